@@ -1,0 +1,1 @@
+"""What each operation means: descriptors, definitions, validation and shape rules. Nothing here computes."""

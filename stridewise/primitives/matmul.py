@@ -1,0 +1,99 @@
+"""Matmul and gemm: matrix products with numpy.matmul's shapes."""
+
+from typing import Any
+
+import numpy as np
+
+from .definition import (
+    OUT_DTYPE,
+    Attribute,
+    Definition,
+    Operand,
+    Outline,
+    Tensor,
+    check_addend,
+    contraction_types,
+    flag,
+    number,
+    spread,
+)
+from .dtypes import DType
+from .errors import ArgumentError, ArgumentTypeError
+from .layout import broadcast
+from .memory import MAX_RANK, transposed, with_dim, with_rank
+from .problem import Step
+
+
+def _factor(argument: str, value: Any, accumulator: DType) -> Any:
+    """`value` in the accumulator's type, which it may not change."""
+    if accumulator.kind == "c":
+        return complex(value)
+    if accumulator.kind == "f" and not isinstance(value, complex):
+        return float(value)
+    if accumulator.kind in "iu" and not isinstance(value, complex) and value % 1 == 0:
+        return np.array(int(value) % 2**64, np.uint64).astype(accumulator).item()
+    if value == 0:
+        return False
+    raise ArgumentTypeError(f"{argument}={value} cannot scale a {accumulator} result; convert a or b first")
+
+
+def _product(
+    a: Operand,
+    b: Operand,
+    addend: Operand | None,
+    alpha: Any = 1,
+    beta: Any = 1,
+    trans_a: bool = False,
+    trans_b: bool = False,
+    addend_name: str = "c",
+) -> Outline:
+    vector_a, vector_b = len(a.desc.shape) == 1, len(b.desc.shape) == 1
+    left = with_dim(a.desc, 0) if vector_a else transposed(a.desc) if trans_a else a.desc
+    right = with_dim(b.desc, 1) if vector_b else transposed(b.desc) if trans_b else b.desc
+    (rows, depth), (other_depth, columns) = left.shape[-2:], right.shape[-2:]
+    batch = broadcast(left.shape[:-2], right.shape[:-2])
+    if batch is None or depth != other_depth:
+        cause = "their batch dims do not broadcast" if batch is None else f"inner dims {depth} and {other_depth} differ"
+        raise ArgumentError(f"a of shape {a.desc.shape} cannot multiply b of shape {b.desc.shape}: {cause}")
+    rank = len(batch) + 2
+    shape = batch + (rows,) * (not vector_a) + (columns,) * (not vector_b)
+    hidden_dims = (rank - 2,) * vector_a + (rank - 1,) * vector_b
+    result, accumulator = contraction_types(a, b)
+    inputs, steps = [with_rank(left, rank), with_rank(right, rank)], []
+    if alpha != 1:
+        steps.append(Step("scale", accumulator, parameters=(_factor("alpha", alpha, accumulator),)))
+    if addend is not None:
+        desc = spread(addend_name, addend.used_as(accumulator) if beta else addend.desc, shape)
+        for dim in hidden_dims:
+            desc = with_dim(desc, dim)
+        inputs.append(desc)
+        if beta != 0:
+            check_addend(addend_name, addend, accumulator)
+            factors = () if beta == 1 else (_factor("beta", beta, accumulator),)
+            steps.append(Step("add_scaled" if factors else "add", accumulator, 2, accumulator, parameters=factors))
+    return Outline(inputs, shape, None, result, accumulator, steps, hidden_dims)
+
+
+_OPERANDS = Tensor("a", "src", range(1, MAX_RANK + 1)), Tensor("b", "wei", range(1, MAX_RANK + 1))
+
+MATMUL = Definition(
+    "matmul",
+    primitive="matmul",
+    tensors=(*_OPERANDS, Tensor("bias", "bia", optional=True)),
+    attributes=(OUT_DTYPE,),
+    rule=lambda a, b, bias: _product(a, b, bias, addend_name="bias"),
+)
+
+GEMM = Definition(
+    "gemm",
+    primitive="matmul",
+    tensors=(*_OPERANDS, Tensor("c", "bia", optional=True)),
+    attributes=(
+        Attribute("alpha", number, 1.0),
+        Attribute("beta", number, 1.0),
+        Attribute("trans_a", flag, False),
+        Attribute("trans_b", flag, False),
+        OUT_DTYPE,
+    ),
+    rule=_product,
+)

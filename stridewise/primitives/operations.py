@@ -1,0 +1,50 @@
+"""The element-wise operations, which serve both as primitives and as post-ops."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Operation(NamedTuple):
+    name: str
+    logged: str
+    """oneDNN's word for it."""
+    typed_like: np.ufunc
+    """The ufunc whose type rules it follows."""
+    takes_complex: bool = True
+
+
+def _table(*operations: Operation) -> dict[str, Operation]:
+    return {operation.name: operation for operation in operations}
+
+
+COMPARISONS = _table(
+    Operation("equal", "binary_eq", np.equal),
+    Operation("not_equal", "binary_ne", np.not_equal),
+    Operation("less", "binary_lt", np.less),
+    Operation("less_equal", "binary_le", np.less_equal),
+    Operation("greater", "binary_gt", np.greater),
+    Operation("greater_equal", "binary_ge", np.greater_equal),
+)
+
+BINARY = _table(
+    Operation("add", "binary_add", np.add),
+    Operation("subtract", "binary_sub", np.subtract),
+    Operation("multiply", "binary_mul", np.multiply),
+    Operation("divide", "binary_div", np.divide),
+    Operation("maximum", "binary_max", np.maximum),
+    Operation("minimum", "binary_min", np.minimum),
+    Operation("power", "binary_pow", np.power),
+    *COMPARISONS.values(),
+)
+
+UNARY = _table(
+    Operation("relu", "eltwise_relu", np.absolute, takes_complex=False),
+    Operation("clip", "eltwise_clip", np.absolute, takes_complex=False),
+    Operation("sigmoid", "eltwise_logistic", np.exp, takes_complex=False),
+    Operation("tanh", "eltwise_tanh", np.tanh),
+    Operation("gelu", "eltwise_gelu_erf", np.exp, takes_complex=False),
+    Operation("gelu_tanh", "eltwise_gelu_tanh", np.exp, takes_complex=False),
+)
+
+OPERATIONS = BINARY | UNARY
