@@ -1,0 +1,147 @@
+"""How far from the reference an honest result can be, element by element.
+
+A sum may be off by a multiple of the magnitudes that went into it. Each later step turns the uncertainty of its input
+into that of its output. A bound of 0 asks for equality; an infinite one means that nothing can be said.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..primitives import dtypes
+from ..primitives.dtypes import DType
+from ..primitives.operations import COMPARISONS
+from ..primitives.problem import Problem, Step
+from . import contractions, steps
+from .pieces import Box, shape_of, wide
+
+_APPROXIMATION_ULPS = 8
+"""What a vector approximation or a complex operation may be off by, in units of the result's epsilon."""
+
+
+def _epsilon(dtype: DType) -> float:
+    return 2.0**-7 if dtypes.name(dtype) == "bfloat16" else float(np.finfo(dtype).eps)
+
+
+def _tiny(dtype: DType) -> float:
+    return float(np.finfo(dtypes.widened(dtype)).tiny)
+
+
+def _magnitude(values: np.ndarray) -> np.ndarray:
+    return np.abs(values.astype(wide(dtypes.widened(values.dtype)))).astype(np.float64)
+
+
+def _finite_magnitude(values: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(_magnitude(values), nan=0, posinf=0)
+
+
+def of_sum(problem: Problem, inputs: Sequence[np.ndarray], box: Box, window_tolerance: float) -> np.ndarray:
+    """The bound on the primitive's own value. `window_tolerance` is that of an algorithm that mixes a whole window."""
+    dtype = problem.accumulator
+    if problem.primitive == "binary" or dtype.kind not in "fc":
+        return np.zeros(shape_of(box))
+
+    def read(values: np.ndarray) -> np.ndarray:
+        return _finite_magnitude(values.astype(dtype))
+
+    a, b = inputs[:2]
+    if problem.window is None:
+        terms, magnitude = a.shape[-1], contractions.matmul(a, b, box, read)
+    else:
+        terms, magnitude = math.prod(b.shape[1:]), contractions.conv(a, b, problem.window, box, read)
+    # Any order of n terms is within n roundings. Single-precision kernels sum in blocks, which holds long sums to less.
+    roundings = min(terms, 32 * math.sqrt(terms)) / 2 if _epsilon(dtype) > 1e-10 else terms
+    bound = (roundings + 2) * _epsilon(dtype) * (2 if dtype.kind == "c" else 1) * magnitude + terms * _tiny(dtype)
+    if problem.window is not None:
+        bound += _of_window(problem, a, b, box, window_tolerance)
+    return np.where(magnitude > np.finfo(dtype).max, np.inf, bound)  # a partial sum may overflow
+
+
+def _of_window(problem: Problem, x: np.ndarray, w: np.ndarray, box: Box, tolerance: float) -> np.ndarray:
+    """Tolerance times the window's largest input times the filter's 1-norm; no bound where infinity meets padding."""
+    assert problem.window is not None
+    filters, pixels = w[box[1]], shape_of(box[2:])
+    per_channel = (-1,) + (1,) * len(pixels)
+    non_finite = (~np.isfinite(_magnitude(filters))).sum(axis=1)
+    over_padding = np.zeros((len(filters), *pixels), int) + non_finite.reshape(len(filters), -1).sum(1).reshape(
+        per_channel
+    )
+    largest = np.zeros((box[0].stop - box[0].start, 1, *pixels))
+    for tap, outputs, inputs in contractions.taps(problem.window, x.shape[2:], w.shape[2:], box[2:]):
+        over_padding[(..., *outputs)] -= non_finite[(..., *tap)].reshape(per_channel)
+        if tolerance:
+            seen = _finite_magnitude(x[(box[0], slice(None), *inputs)]).max(axis=1, keepdims=True, initial=0)
+            np.maximum(largest[(..., *outputs)], seen, out=largest[(..., *outputs)])
+    norms = _finite_magnitude(filters).reshape(len(filters), -1).sum(axis=1).reshape(per_channel)
+    return np.where(over_padding > 0, np.inf, tolerance * largest * norms)
+
+
+def distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """|first - second|, where NaN equals NaN and is infinitely far from all else. Never 0 for unequal values."""
+    if first.dtype.kind in "biu":
+        high, low = np.maximum(first, second).astype(np.uint64), np.minimum(first, second).astype(np.uint64)
+        return np.asarray(high - low, np.float64)
+    common = wide(dtypes.widened(first.dtype))
+    first, second = first.astype(common), second.astype(common)
+    same = (first == second) | (np.isnan(first) & np.isnan(second))
+    if common.kind == "c":  # which part of an overflowed product is NaN and which infinite depends on the formula
+        same |= ~np.isfinite(first) & ~np.isfinite(second)
+    return np.where(same, 0, np.nan_to_num(np.abs(first - second).astype(np.float64), nan=np.inf, posinf=np.inf))
+
+
+def _neighbours(value: np.ndarray, bound: np.ndarray) -> list[np.ndarray]:
+    """The ends of the interval that `value` is known to lie in."""
+    if value.dtype.kind == "b":
+        return [value ^ (bound > 0)]
+    if value.dtype.kind in "iu":  # uncertain only after an uncertain comparison
+        return [value + np.minimum(bound, 1).astype(value.dtype), value - np.minimum(bound, 1).astype(value.dtype)]
+    exact = value.astype(wide(dtypes.widened(value.dtype)))
+    directions = (1, -1, 1j, -1j) if value.dtype.kind == "c" else (1, -1)
+    reach = np.where(bound > 0, bound + _epsilon(value.dtype) * _finite_magnitude(value), 0)
+    return [np.where(bound > 0, exact + direction * reach, exact).astype(value.dtype) for direction in directions]
+
+
+def after_step(
+    step: Step, value: np.ndarray, bound: np.ndarray, operand: np.ndarray | None, result: np.ndarray
+) -> np.ndarray:
+    moved = np.zeros(np.broadcast_shapes(bound.shape, result.shape))
+    if bound.any():
+        if step.dtype.kind in "iu":
+            return np.where(bound > 0, np.inf, moved)
+        for neighbour in _neighbours(value, bound):
+            moved = np.maximum(moved, distance(steps.apply(step, neighbour, operand), result))
+        if step.op in COMPARISONS and operand is not None and step.dtype.kind in "fc":
+            near = distance(value.astype(step.dtype), operand.astype(step.dtype)) <= bound
+            moved = np.maximum(moved, near & (bound > 0))
+        if step.op == "power" or (step.op == "divide" and step.reverse):  # a pole or a turn may lie between the ends
+            moved = np.where((bound > 0) & (_magnitude(value) <= bound), np.inf, moved)
+        moved = np.where(np.isinf(bound), np.inf, moved * (2 if step.dtype.kind == "c" else 1))
+    if dtypes.kind(result.dtype) not in "fc":
+        return moved
+    rounding = _epsilon(result.dtype) * _finite_magnitude(result)
+    if step.op in steps.TRANSCENDENTAL or step.op == "power" or (step.dtype.kind == "c" and step.op != "convert"):
+        slack = _APPROXIMATION_ULPS * _conditioning(step, value, operand, result) * rounding
+        return moved + slack + 64 * _tiny(result.dtype)  # results that near to underflow may be flushed
+    return np.where(bound > 0, moved + rounding, 0)
+
+
+def _conditioning(step: Step, value: np.ndarray, operand: np.ndarray | None, result: np.ndarray) -> np.ndarray | float:
+    """How many times the operation magnifies a rounding of its own intermediate values."""
+    if step.op in ("gelu", "gelu_tanh") or (step.op == "power" and step.dtype.kind == "c"):
+        return 1 + np.abs(np.log(np.clip(_finite_magnitude(result), 1e-300, 1e300))) / 2  # both are an exp of something
+    if step.op == "add_scaled" and operand is not None:
+        return 1 + _finite_magnitude(value) / np.maximum(_finite_magnitude(result), 1e-300)
+    return 1.0
+
+
+def after_store(value: np.ndarray, bound: np.ndarray, result: np.ndarray, saturate: bool) -> np.ndarray:
+    moved = np.zeros(np.broadcast_shapes(bound.shape, result.shape))
+    if bound.any():
+        for neighbour in _neighbours(value, bound):
+            moved = np.maximum(moved, distance(steps.stored(neighbour, result.dtype, saturate), result))
+        if result.dtype.kind == "b":
+            moved = np.maximum(moved, (bound > 0) & (_magnitude(value) <= bound))
+        elif result.dtype.kind == "c":
+            moved *= 2
+    return np.where(np.isinf(bound), np.inf, moved)

@@ -1,0 +1,73 @@
+"""Sums of products: one box of a matmul or of a convolution."""
+
+import itertools
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from ..primitives.problem import Window
+from .pieces import PIECE, Box, part, shape_of
+
+Reader = Callable[[np.ndarray], np.ndarray]
+"""Turns a piece of an operand into the numbers to multiply."""
+
+
+def _depth_spans(depth: int, elements_per_step: int) -> Iterator[slice]:
+    step = max(1, 4 * PIECE // max(1, elements_per_step))
+    return (slice(start, start + step) for start in range(0, depth, step))
+
+
+def matmul(a: np.ndarray, b: np.ndarray, box: Box, read: Reader) -> np.ndarray:
+    rows, columns = part(a, box[:-2])[..., box[-2], :], part(b, box[:-2])[..., box[-1]]
+    depth = a.shape[-1]
+    total = np.zeros(shape_of(box), read(rows[..., :0]).dtype)
+    for span in _depth_spans(depth, (rows.size + columns.size) // max(1, depth)):
+        total += read(rows[..., span]) @ read(columns[..., span, :])
+    return total
+
+
+def taps(window: Window, image: tuple[int, ...], kernel: tuple[int, ...], box: Box) -> Iterator[tuple[Box, Box, Box]]:
+    """For each kernel position: its index, the outputs in the spatial `box` that it puts on the image, and their inputs."""
+    per_dim = []
+    for size, length, span, stride, dilation, before in zip(image, kernel, box, *window[:3]):
+        found = []
+        for tap in range(length):
+            shift = tap * dilation - before
+            first, last = max(span.start, -(shift // stride)), min(span.stop - 1, (size - 1 - shift) // stride)
+            if first <= last:
+                outputs = slice(first - span.start, last + 1 - span.start)
+                found.append((tap, outputs, slice(first * stride + shift, last * stride + shift + 1, stride)))
+        per_dim.append(found)
+    for combination in itertools.product(*per_dim):
+        tap_index, outputs_index, inputs_index = zip(*combination)
+        yield tap_index, outputs_index, inputs_index
+
+
+def group_runs(channels: slice, per_group: int) -> Iterator[tuple[slice, slice]]:
+    """Splits output channels into runs that take equally many from each of their groups: (groups, channels)."""
+    start = channels.start
+    while start < channels.stop:
+        group, offset = divmod(start, per_group)
+        whole = 0 if offset else (channels.stop - start) // per_group
+        stop = start + whole * per_group if whole else min(channels.stop, (group + 1) * per_group)
+        yield slice(group, group + max(1, whole)), slice(start, stop)
+        start = stop
+
+
+def conv(x: np.ndarray, w: np.ndarray, window: Window, box: Box, read: Reader) -> np.ndarray:
+    """Adds up one matrix product for each kernel position. Padding contributes nothing."""
+    batch, depth = box[0].stop - box[0].start, w.shape[1]
+    grouped = x[box[0]].reshape(batch, window.groups, depth, *x.shape[2:])
+    totals = []
+    for groups, channels in group_runs(box[1], w.shape[0] // window.groups):
+        count = groups.stop - groups.start
+        weights = w[channels].reshape(count, (channels.stop - channels.start) // count, *w.shape[1:])
+        total = np.zeros((batch, *weights.shape[:2], *shape_of(box[2:])), read(w[:0]).dtype)
+        for tap, outputs, inputs in taps(window, x.shape[2:], w.shape[2:], box[2:]):
+            target = total[(..., *outputs)]
+            for span in _depth_spans(depth, target.size // target.shape[2]):
+                pixels = read(grouped[(slice(None), groups, span, *inputs)])
+                factors = read(weights[(slice(None), slice(None), span, *tap)])
+                target += (factors @ pixels.reshape(*pixels.shape[:3], -1)).reshape(target.shape)
+        totals.append(total.reshape(batch, -1, *total.shape[3:]))
+    return np.concatenate(totals, axis=1)

@@ -1,0 +1,1 @@
+"""The log: oneDNN's v1 line format under our own marker."""
