@@ -1,0 +1,1 @@
+"""Implementations that are compiled at run time. docs/internals.md is the map."""

@@ -1,0 +1,40 @@
+"""What the dispatcher knows of a JIT implementation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ..primitives.problem import Problem
+from .isa import Isa
+from .schedule import Plan
+
+Reason = Callable[[Problem, Isa], str | None]
+
+
+@dataclass(frozen=True, eq=False)
+class Algorithm:
+    """With an ISA, an implementation. None of its functions compiles anything."""
+
+    name: str
+    decline: Reason
+    """Why it cannot run a problem. Never depends on the layout of `dst` or on which inputs are constants."""
+    plan: Callable[[Problem, Isa, int], Plan]
+    """Takes a thread count, which changes how the work is split but never the result's bits."""
+    rival: Algorithm | None = None
+    """A more general algorithm that accepts whatever this one does."""
+    defer: Reason | None = None
+    """Why the rival would be faster."""
+    window_tolerance: float = 0
+    """Declares that it rounds even on small integers: by at most this times an output's largest input and its filter's
+    1-norm."""
+
+
+def unsupported_steps(problem: Problem) -> str | None:
+    """The steps that only the reference runs."""
+    for step in problem.steps:
+        if step.operand is not None and step.operand_dtype != step.dtype:
+            return f"compares {step.dtype} with {step.operand_dtype}"
+        if step.op == "power" and step.reverse and step.dtype.kind == "i":
+            return "the running value is an integer exponent and could be negative"
+    return None

@@ -1,0 +1,1 @@
+"""What kernels are written in: typed values, loops, vector memory access and arithmetic, on top of llvmlite."""

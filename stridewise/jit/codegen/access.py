@@ -1,0 +1,95 @@
+"""Vectors in memory. NumPy's buffers have no slack, so nothing here touches a byte beyond the lanes asked for."""
+
+from collections.abc import Sequence
+
+from llvmlite import ir
+
+from ...primitives.dtypes import BOOL, INT32, UINT8, DType
+from .builder import Builder, in_memory
+from .values import POINTER, Value, call_external, intrinsic_name
+
+_UNALIGNED = ir.IntType(32)(1)
+
+
+def first_lanes(k: Builder, count: Value, lanes: int) -> Value:
+    """The mask of the first `count` lanes."""
+    return k.constant(list(range(lanes)), INT32, lanes) < count.cast("trunc", INT32).splat(lanes)
+
+
+def load(k: Builder, address: Value, dtype: DType, lanes: int, count: Value | None = None) -> Value:
+    """The first `count` lanes, at most `lanes`, and zeros after them."""
+    if count is None:
+        return k.load(address, dtype, lanes)
+    if dtype == BOOL:
+        return load(k, address, UINT8, lanes, count).differs(0)
+    if not 0 < k.isa.masked_load_bytes <= dtype.itemsize and lanes > 4:  # LLVM would branch on every lane
+        return gather(k, address, k.integer(dtype.itemsize), dtype, lanes, count)
+    zeros, mask = k.constant(0, dtype, lanes).raw, first_lanes(k, count, lanes).raw
+    name = intrinsic_name("masked.load", zeros.type, POINTER)
+    return Value(k.code, call_external(k.code, name, zeros.type, address.raw, _UNALIGNED, mask, zeros), dtype)
+
+
+def store(k: Builder, stores: Sequence[tuple[Value, Value]], count: Value | None = None) -> None:
+    """Stores the first `count` lanes of each (address, vector). Several at once share the branches of a tail."""
+    stores = [(address, in_memory(vector)) for address, vector in stores]
+    lanes, itemsize = stores[0][1].lanes, stores[0][1].dtype.itemsize
+    if count is None:
+        for address, vector in stores:
+            k.store(address, vector)
+    elif k.isa.masked_stores:
+        mask = first_lanes(k, count, lanes).raw
+        for address, vector in stores:
+            name = intrinsic_name("masked.store", vector.raw.type, POINTER)
+            call_external(k.code, name, ir.VoidType(), vector.raw, address.raw, _UNALIGNED, mask)
+    else:
+        with k.either(count >= lanes) as (whole, partial):
+            with whole:
+                store(k, stores)
+            with partial:
+                _store_by_halves(k, stores, count, itemsize)
+
+
+def _store_by_halves(k: Builder, stores: Sequence[tuple[Value, Value]], count: Value, itemsize: int) -> None:
+    """One store of half the remaining lanes for each bit of `count`."""
+    vectors, half = [vector for _, vector in stores], stores[0][1].lanes // 2
+    while half:
+        lower = [vector.shuffle(list(range(half))) for vector in vectors]
+        rest = [k.variable(vector) for vector in lower]
+        with k.when((count & half).differs(0)):
+            done = (count & -2 * half) * itemsize
+            for (address, _), vector, stored, remaining in zip(stores, vectors, lower, rest):
+                k.store(address + done, stored)
+                remaining.value = vector.shuffle(list(range(half, 2 * half)))
+        vectors, half = [remaining.value for remaining in rest], half // 2
+
+
+def stream(k: Builder, address: Value, vector: Value) -> None:
+    """A store that bypasses the caches, to an address aligned to the vector's size. Needs `k.code.fence` later."""
+    vector = in_memory(vector)
+    instruction = k.code.store(vector.raw, address.raw, align=vector.lanes * vector.dtype.itemsize)
+    instruction.set_metadata("nontemporal", k.module.add_metadata([ir.IntType(32)(1)]))
+
+
+def gather(k: Builder, address: Value, step: Value, dtype: DType, lanes: int, count: Value | None = None) -> Value:
+    """Like `load`, with `step` bytes between the lanes."""
+    if dtype == BOOL:
+        return gather(k, address, step, UINT8, lanes, count).differs(0)
+    vector = k.constant(0, dtype, lanes)
+    if count is None and lanes <= 16:
+        for lane in range(lanes):
+            vector = vector.with_lane(lane, k.load(address + step * lane, dtype))
+        return vector
+    buffer = k.stack(lanes * dtype.itemsize)
+    k.store(buffer, vector)
+    with k.loop(0, lanes if count is None else count) as index:
+        k.store(buffer + index * dtype.itemsize, k.load(address + index * step, dtype))
+    return k.load(buffer, dtype, lanes)
+
+
+def scatter(k: Builder, address: Value, step: Value, vector: Value, count: Value | None = None) -> None:
+    vector = in_memory(vector)
+    itemsize = vector.dtype.itemsize
+    buffer = k.stack(vector.lanes * itemsize)
+    k.store(buffer, vector)
+    with k.loop(0, vector.lanes if count is None else count) as index:
+        k.store(address + index * step, k.load(buffer + index * itemsize, vector.dtype))

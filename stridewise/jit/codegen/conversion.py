@@ -1,0 +1,63 @@
+"""Conversions between real types, lane for lane as NumPy's casts."""
+
+import numpy as np
+
+from ...primitives import dtypes
+from ...primitives.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, DType
+from .values import Value, call_external, intrinsic_name, ir_type
+
+_UINT32 = np.dtype("uint32")
+
+
+def convert(value: Value, dtype: DType, saturate: bool = False) -> Value:
+    """Floats always go to integers rounded half to even, saturated and with NaN as 0. Integers wrap unless `saturate`."""
+    source = value.dtype
+    if source == dtype:
+        return value
+    if dtypes.widened(source) != source:
+        return convert(_to_float32(value), dtype)
+    if dtypes.widened(dtype) != dtype:
+        return _to_half(value, dtype)
+    if dtype == BOOL:
+        return value.differs(0)
+    if source.kind == "f":
+        if dtype.kind == "f":
+            return value.cast("fpext" if dtype.itemsize > source.itemsize else "fptrunc", dtype)
+        return _round_to_integer(value, dtype)
+    if dtype.kind == "f":
+        return value.cast("sitofp" if source.kind == "i" else "uitofp", dtype)
+    if saturate and source != BOOL:
+        have, want = np.iinfo(source), np.iinfo(dtype)
+        value = value.at_least(max(have.min, want.min)).at_most(min(have.max, want.max))
+    if source == BOOL or dtype.itemsize > source.itemsize:
+        return value.cast("sext" if source.kind == "i" else "zext", dtype)
+    return value.cast("trunc", dtype)
+
+
+def _to_float32(value: Value) -> Value:
+    if value.dtype == FLOAT16:
+        return value.cast("fpext", FLOAT32)
+    return (value.cast("zext", _UINT32) << 16).bits_as(FLOAT32)
+
+
+def _to_half(value: Value, dtype: DType) -> Value:
+    single = convert(value, FLOAT32)
+    bits = single.bits_as(_UINT32)
+    if dtype != FLOAT16:
+        rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+        return single.differs(single).choose(0x7FC0, rounded).cast("trunc", dtype)
+    if value.dtype == FLOAT64:  # two roundings give the same as one if the first is to odd
+        back = convert(single, FLOAT64)
+        towards_zero = bits - convert(abs(back) > abs(value), _UINT32)
+        single = (towards_zero | convert(back.differs(value), _UINT32)).bits_as(FLOAT32)
+    return single.cast("fptrunc", FLOAT16)
+
+
+def _round_to_integer(value: Value, dtype: DType) -> Value:
+    rounded, limits = value.intrinsic("rint"), np.iinfo(dtype)
+    if dtype.itemsize <= 2:  # the limits are exact floats, so the plain instruction will do
+        clamped = rounded.equals(rounded).choose(rounded, 0).at_least(limits.min).at_most(limits.max)
+        return clamped.cast("fptosi", INT32).cast("trunc", dtype)
+    type_ = ir_type(dtype, value.lanes)
+    name = intrinsic_name("fptosi.sat" if dtype.kind == "i" else "fptoui.sat", type_, value.raw.type)
+    return Value(value.code, call_external(value.code, name, type_, rounded.raw), dtype)

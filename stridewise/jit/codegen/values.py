@@ -1,0 +1,228 @@
+"""Values of generated code, with NumPy's types and Python's operators."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from ...primitives import dtypes
+from ...primitives.dtypes import BOOL, DType
+
+POINTER = ir.PointerType()
+ADDRESS = np.dtype(object)
+"""The dtype of a pointer. Adding an integer to one moves it by that many bytes."""
+
+_BYTE, _INDEX = ir.IntType(8), ir.IntType(32)
+_FLOATS = {"float16": ir.HalfType(), "float32": ir.FloatType(), "float64": ir.DoubleType()}
+
+
+def ir_type(dtype: DType, lanes: int = 0) -> Any:
+    """The type in registers; 0 lanes is a scalar. LLVM does no arithmetic on bfloat16 for us, so that is its bits."""
+    if dtype is ADDRESS:
+        return POINTER
+    element = _FLOATS.get(dtypes.name(dtype)) or ir.IntType(1 if dtype == BOOL else 8 * dtype.itemsize)
+    return ir.VectorType(element, lanes) if lanes else element
+
+
+def _mangled(type_: Any) -> str:
+    if isinstance(type_, ir.VectorType):
+        return f"v{type_.count}{_mangled(type_.element)}"
+    return "p0" if type_ == POINTER else type_.intrinsic_name
+
+
+def call_external(code: Any, name: str, returns: Any, *arguments: Any) -> Any:
+    """Calls an LLVM intrinsic or a function of the process, declaring it on first use."""
+    function = code.module.globals.get(name)
+    if function is None:
+        function = ir.Function(code.module, ir.FunctionType(returns, [each.type for each in arguments]), name)
+    return code.call(function, arguments)
+
+
+def intrinsic_name(name: str, *overloads: Any) -> str:
+    return ".".join(["llvm", name, *map(_mangled, overloads)])
+
+
+def constant(code: Any, number: Any, dtype: DType, lanes: int = 0) -> Value:
+    """One number in every lane, or a list with one for each."""
+    type_ = ir_type(dtype, lanes)
+    cast: Any = float if dtype.kind == "f" else int
+    if dtype is ADDRESS:
+        raw = ir.Constant(type_, None)
+    elif isinstance(number, list):
+        raw = ir.Constant(type_, list(map(cast, number)))
+    elif lanes:
+        raw = ir.Constant(type_, [cast(number)] * lanes if number else None)  # None is all zeros
+    else:
+        raw = ir.Constant(type_, cast(number))
+    return Value(code, raw, dtype)
+
+
+class Value:
+    """A scalar or a vector. Operators emit one instruction; a Python number takes the other operand's type."""
+
+    __slots__ = ("code", "dtype", "raw")
+
+    def __init__(self, code: Any, raw: Any, dtype: DType) -> None:
+        self.code, self.raw, self.dtype = code, raw, dtype
+
+    @property
+    def lanes(self) -> int:
+        return getattr(self.raw.type, "count", 0)
+
+    def like(self, other: Any) -> Value:
+        return other if isinstance(other, Value) else constant(self.code, other, self.dtype, self.lanes)
+
+    def _new(self, raw: Any, dtype: DType | None = None) -> Value:
+        return Value(self.code, raw, self.dtype if dtype is None else dtype)
+
+    def _apply(self, other: Any, signed: str, unsigned: str = "", floating: str = "") -> Value:
+        name = floating if self.dtype.kind == "f" else signed if self.dtype.kind == "i" else unsigned or signed
+        return self._new(getattr(self.code, name)(self.raw, self.like(other).raw))
+
+    def __add__(self, other: Any) -> Value:
+        if self.dtype is not ADDRESS:
+            return self._apply(other, "add", floating="fadd")
+        if not isinstance(other, Value):
+            if other == 0:
+                return self
+            other = constant(self.code, other, dtypes.INT64)
+        return self._new(self.code.gep(self.raw, [other.raw], source_etype=_BYTE))
+
+    def __sub__(self, other: Any) -> Value:
+        return self._apply(other, "sub", floating="fsub")
+
+    def __rsub__(self, other: Any) -> Value:
+        return self.like(other) - self
+
+    def __mul__(self, other: Any) -> Value:
+        return self._apply(other, "mul", floating="fmul")
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __truediv__(self, other: Any) -> Value:
+        return self._apply(other, "", floating="fdiv")
+
+    def __floordiv__(self, other: Any) -> Value:
+        """For operands that are not negative."""
+        return self._apply(other, "udiv")
+
+    def __mod__(self, other: Any) -> Value:
+        """For operands that are not negative."""
+        return self._apply(other, "urem")
+
+    def __neg__(self) -> Value:
+        return self._new(self.code.fneg(self.raw)) if self.dtype.kind == "f" else 0 - self
+
+    def __abs__(self) -> Value:
+        return self.intrinsic("fabs")
+
+    def __and__(self, other: Any) -> Value:
+        return self._apply(other, "and_")
+
+    def __or__(self, other: Any) -> Value:
+        return self._apply(other, "or_")
+
+    def __invert__(self) -> Value:
+        return self._apply(-1, "xor")
+
+    def __lshift__(self, other: Any) -> Value:
+        return self._apply(other, "shl")
+
+    def __rshift__(self, other: Any) -> Value:
+        return self._apply(other, "ashr", "lshr")
+
+    def compare(self, symbol: str, other: Any) -> Value:
+        """As in Python, NaN makes every comparison false but !=."""
+        if self.dtype.kind == "f":
+            compare = self.code.fcmp_unordered if symbol == "!=" else self.code.fcmp_ordered
+        else:
+            compare = self.code.icmp_signed if self.dtype.kind == "i" else self.code.icmp_unsigned
+        return self._new(compare(symbol, self.raw, self.like(other).raw), BOOL)
+
+    def __lt__(self, other: Any) -> Value:
+        return self.compare("<", other)
+
+    def __le__(self, other: Any) -> Value:
+        return self.compare("<=", other)
+
+    def __gt__(self, other: Any) -> Value:
+        return self.compare(">", other)
+
+    def __ge__(self, other: Any) -> Value:
+        return self.compare(">=", other)
+
+    def equals(self, other: Any) -> Value:
+        return self.compare("==", other)
+
+    def differs(self, other: Any) -> Value:
+        return self.compare("!=", other)
+
+    def __bool__(self) -> bool:
+        raise TypeError("a value of generated code is not known while generating; use `with k.when(...)`")
+
+    def within(self, stop: Value) -> Value:
+        """0 <= self < stop, in one comparison."""
+        return self._new(self.code.icmp_unsigned("<", self.raw, stop.raw), BOOL)
+
+    def choose(self, if_true: Any, if_false: Any) -> Value:
+        """Selects by this condition. At least one of the choices is a `Value`."""
+        model = if_true if isinstance(if_true, Value) else if_false
+        return model._new(self.code.select(self.raw, model.like(if_true).raw, model.like(if_false).raw))
+
+    def at_least(self, bound: Any) -> Value:
+        """One max instruction, which keeps a NaN in `self` and ignores one in `bound`."""
+        return (self < bound).choose(bound, self)
+
+    def at_most(self, bound: Any) -> Value:
+        return (self > bound).choose(bound, self)
+
+    def times_plus(self, factor: Any, addend: Any) -> Value:
+        """self * factor + addend, with one rounding."""
+        if self.dtype.kind == "f":
+            return self.intrinsic("fma", factor, addend)
+        return self * factor + addend
+
+    def intrinsic(self, name: str, *others: Any) -> Value:
+        """An LLVM intrinsic whose operands and result all have this type."""
+        type_, operands = self.raw.type, [self.like(each).raw for each in others]
+        return self._new(call_external(self.code, intrinsic_name(name, type_), type_, self.raw, *operands))
+
+    def bits_as(self, dtype: DType) -> Value:
+        return self._new(self.code.bitcast(self.raw, ir_type(dtype, self.lanes)), dtype)
+
+    def cast(self, instruction: str, dtype: DType) -> Value:
+        return self._new(getattr(self.code, instruction)(self.raw, ir_type(dtype, self.lanes)), dtype)
+
+    def shuffle(self, indices: list[int], other: Value | None = None) -> Value:
+        """The given lanes, counting on into `other`'s."""
+        mask = ir.Constant(ir.VectorType(_INDEX, len(indices)), indices)
+        return self._new(self.code.shuffle_vector(self.raw, (self if other is None else other).raw, mask))
+
+    def lane(self, index: int) -> Value:
+        return self._new(self.code.extract_element(self.raw, _INDEX(index)))
+
+    def with_lane(self, index: int, scalar: Value) -> Value:
+        return self._new(self.code.insert_element(self.raw, scalar.raw, _INDEX(index)))
+
+    def splat(self, lanes: int) -> Value:
+        type_ = ir.VectorType(self.raw.type, lanes)
+        first = self.code.insert_element(ir.Constant(type_, ir.Undefined), self.raw, _INDEX(0))
+        zeros = ir.Constant(ir.VectorType(_INDEX, lanes), None)
+        return self._new(self.code.shuffle_vector(first, ir.Constant(type_, ir.Undefined), zeros))
+
+    def fold(self, combine: Any) -> Value:
+        """Combines the lanes into a scalar, half by half."""
+        vector = self
+        while vector.lanes > 1:
+            half = vector.lanes // 2
+            vector = combine(vector.shuffle(list(range(half))), vector.shuffle(list(range(half, 2 * half))))
+        return vector.lane(0)
+
+
+def joined(parts: list[Value]) -> Value:
+    """One vector from a power of two of equal ones."""
+    while len(parts) > 1:
+        parts = [a.shuffle(list(range(2 * a.lanes)), b) for a, b in zip(parts[::2], parts[1::2])]
+    return parts[0]

@@ -1,0 +1,1 @@
+"""Sums of products in registers, shared by matmul and the convolutions."""

@@ -1,0 +1,168 @@
+"""The register tile: a few rows of A, broadcast an element at a time, times a few vectors of B."""
+
+import itertools
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ...primitives.dtypes import DType
+from ..codegen import access
+from ..codegen.builder import Builder, Record, Variable
+from ..codegen.values import Value
+from ..isa import BASELINE, Isa
+from ..schedule import LINE, WORD, Address, Expr
+from .output import store_sums
+
+UNROLL = 4
+"""Steps of the depth in one turn of the inner loop."""
+
+
+class TileArguments(NamedTuple):
+    """Followed by a `Destination`.
+
+    The sum runs over taps and, within each, over `depth`. A tap moves A by its entry in `tap_offsets`, and B by
+    `b_tap_step`. B's columns come in panels that are `b_panel_step` apart.
+    """
+
+    batches: Expr
+    rows: Expr
+    columns: Expr
+    depth: Expr
+    taps: int
+    tap_offsets: Address
+    a: Address
+    a_batch_step: int
+    a_row_step: int
+    a_depth_step: int
+    row_offsets: Address
+    """If not null, each row's offset, in place of `a_row_step`."""
+    b: Address
+    b_batch_step: int
+    b_tap_step: int
+    b_depth_step: int
+    b_panel_step: int
+    prefetch: Address
+    """Memory to bring closer meanwhile, for batch 0, a little with each turn of the inner loop."""
+    prefetch_step: int
+    # For `Cover` alone:
+    kernels: Address
+    """Three for each number of rows: for wide tiles, narrow ones, and the columns left over."""
+    tile_rows: int
+    wide: int
+    narrow: int
+    batches_at_once: int
+    # Set by `Cover`; with the first three fields as their ends, they give one kernel its region:
+    first_batch: int = 0
+    first_row: int = 0
+    first_column: int = 0
+
+
+class Cover(NamedTuple):
+    """Covers a block with tiles, calling the kernel of each size once for all the tiles of that size."""
+
+    isa: Isa = BASELINE
+
+    def generate(self) -> str:
+        k = Builder(self.isa)
+        args = k.arguments(TileArguments)
+        batches, rows, columns, kernels, height = args.batches, args.rows, args.columns, args.kernels, args.tile_rows
+        spare_rows, spare_columns = rows % height, columns % args.wide
+        row_spans = [(k.integer(0), rows - spare_rows, height), (rows - spare_rows, rows, spare_rows)]
+        edges = [k.integer(0), columns - spare_columns, columns - spare_columns % args.narrow, columns]
+        with k.loop(0, batches, args.batches_at_once) as batch:
+            args.first_batch, args.batches = batch, (batch + args.batches_at_once).at_most(batches)
+            for first_row, row_stop, tile_rows in row_spans:
+                for region, (first_column, column_stop) in enumerate(itertools.pairwise(edges)):
+                    with k.when((first_row < row_stop) & (first_column < column_stop)):
+                        args.first_row, args.rows = first_row, row_stop
+                        args.first_column, args.columns = first_column, column_stop
+                        k.call(k.load(kernels + (tile_rows * 3 + region) * WORD, kernels.dtype), *k.parameters)
+        return k.finish()
+
+
+class Tile(NamedTuple):
+    isa: Isa
+    dtype: DType
+    rows: int
+    vectors: int
+    panel_vectors: int
+    ragged: bool
+    """Whether the last vector may be partly outside the block."""
+    a_dense: bool
+    """Whether A's elements follow each other along the depth."""
+    b_packed: bool
+    """Whether a panel's rows follow each other, padded to whole vectors."""
+    prefetches: int = 0
+    """Cache lines for each turn of the inner loop."""
+
+    def generate(self) -> str:
+        k = Builder(self.isa)
+        args, lanes = k.arguments(TileArguments), self.isa.lanes(self.dtype)
+        with k.loop(args.first_batch, args.batches) as batch:
+            ahead = k.variable(args.prefetch + args.b_batch_step * batch)
+            with k.loop(args.first_row, args.rows, self.rows) as row:
+                a_rows = self._rows_of_a(k, args, batch, row)
+                with k.loop(args.first_column, args.columns, self.vectors * lanes) as column:
+                    count = args.columns - column - (self.vectors - 1) * lanes if self.ragged else None
+                    panel = (
+                        args.b + args.b_batch_step * batch + column // (self.panel_vectors * lanes) * args.b_panel_step
+                    )
+                    sums = self._sum(k, args, a_rows, panel, None if self.b_packed else count, ahead)
+                    store_sums(k, args.tail, sums, batch, consecutive(row, self.rows), column, count)
+        return k.finish()
+
+    def _rows_of_a(self, k: Builder, args: Record, batch: Value, row: Value) -> list[Value]:
+        offsets = [k.variable(offset) for offset in consecutive(row, self.rows)(args.a_row_step)]
+        with k.when(args.row_offsets.differs(0)):
+            for index, offset in enumerate(offsets):
+                offset.value = k.load(args.row_offsets + (row + index) * WORD)
+        start = args.a + args.a_batch_step * batch
+        return [start + offset.value for offset in offsets]
+
+    def _sum(
+        self, k: Builder, args: Record, a_rows: list[Value], panel: Value, count: Value | None, ahead: Variable
+    ) -> list[list[Value]]:
+        dtype, lanes, vector_bytes = self.dtype, self.isa.lanes(self.dtype), self.isa.vector_bytes
+        a_step = dtype.itemsize if self.a_dense else args.a_depth_step
+        b_step = self.panel_vectors * vector_bytes if self.b_packed else args.b_depth_step
+        panel_step = args.b_panel_step if self.b_packed else self.panel_vectors * vector_bytes
+        panel_offsets = [0, *[panel_step * i for i in range(1, -(-self.vectors // self.panel_vectors))]]
+        depth, prefetch_step = args.depth, args.prefetch_step
+        tile = [[k.variable(k.constant(0, dtype, lanes)) for _ in range(self.vectors)] for _ in a_rows]
+
+        def advance(steps: int) -> None:
+            sums, at, b_row = [[cell.value for cell in row] for row in tile], a_offset.value, b.value
+            for _ in range(steps):
+                vectors = []
+                for index in range(self.vectors):
+                    which, within = divmod(index, self.panel_vectors)
+                    address = b_row + panel_offsets[which] + within * vector_bytes
+                    vectors.append(access.load(k, address, dtype, lanes, count if index == self.vectors - 1 else None))
+                for row, start in zip(sums, a_rows):
+                    factor = k.load(start + at, dtype).splat(lanes)
+                    row[:] = [factor.times_plus(vector, total) for vector, total in zip(vectors, row)]
+                at, b_row = at + a_step, b_row + b_step
+            a_offset.value, b.value = at, b_row
+            for cells, row in zip(tile, sums):
+                for cell, total in zip(cells, row):
+                    cell.value = total
+
+        with k.loop(0, args.taps) as tap:
+            a_offset, b = k.variable(k.load(args.tap_offsets + tap * WORD)), k.variable(panel + args.b_tap_step * tap)
+            with k.loop(0, depth // UNROLL):
+                for line in range(self.prefetches):
+                    k.prefetch(ahead.value + line * LINE, level=2)
+                if self.prefetches:
+                    ahead.value += prefetch_step
+                advance(UNROLL)
+            with k.loop(0, depth % UNROLL):
+                advance(1)
+        return [[cell.value for cell in row] for row in tile]
+
+
+def consecutive(row: Value, count: int) -> Callable[[Value], list[Value]]:
+    """What turns a row step into the offsets of `count` rows from `row` on."""
+
+    def offsets(step: Value) -> list[Value]:
+        return list(itertools.accumulate([row * step] + [step] * (count - 1)))
+
+    return offsets

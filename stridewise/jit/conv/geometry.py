@@ -1,0 +1,125 @@
+"""A convolution's sizes, and the boxes of output pixels that its tasks compute."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ...primitives.memory import Dims
+from ...primitives.problem import Problem
+from ..schedule import Block, Expr, ceil_div, even_step, round_up
+from ..views import Epilogue, View, epilogue_of, input_view
+
+
+class Axis(NamedTuple):
+    """One axis of the pixels. The batch is one too, with a kernel of 1."""
+
+    inputs: int
+    outputs: int
+    kernel: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+
+    @property
+    def reach(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def padded(self) -> bool:
+        return self.before > 0 or (self.outputs - 1) * self.stride + self.reach > self.inputs
+
+
+class Conv(NamedTuple):
+    """The image views have steps for the pixel axes, the group, and the channel within it.
+
+    The weights have steps for the pixel axes (the kernel's), the group, the input channel and the output channel.
+    """
+
+    axes: list[Axis]
+    groups: int
+    channels: int
+    """Input channels in a group."""
+    filters: int
+    """Output channels in a group."""
+    x: View
+    w: View
+    epilogue: Epilogue
+    constant_w: bool
+
+    @property
+    def taps(self) -> int:
+        return math.prod([axis.kernel for axis in self.axes])
+
+    @property
+    def pixels(self) -> int:
+        return math.prod([axis.outputs for axis in self.axes])
+
+    @property
+    def cycles(self) -> float:
+        """A rough count for one core."""
+        products = self.pixels * self.groups * max(self.filters, 2) * (self.channels * self.taps + 4)
+        return products * self.epilogue.accumulator.itemsize / 64
+
+
+def conv_of(problem: Problem) -> Conv:
+    (x, w), window = problem.inputs[:2], problem.window
+    assert window is not None
+    groups, channels, filters = window.groups, w.shape[1], w.shape[0] // window.groups
+    axes = [Axis(x.shape[0], x.shape[0]), *map(Axis, x.shape[2:], problem.dst.shape[2:], w.shape[2:], *window[:3])]
+
+    def by_group(view: View, per_group: int) -> View:
+        steps = view.steps
+        return View(view.address, (steps[0], *steps[2:], steps[1] * per_group, steps[1]), view.dtype)
+
+    weights = input_view(problem, 1)._replace(steps=(0, *w.steps[2:], w.steps[0] * filters, w.steps[1], w.steps[0]))
+    epilogue = epilogue_of(problem).map(lambda view: by_group(view, filters))
+    image = by_group(input_view(problem, 0), channels)
+    return Conv(axes, groups, channels, filters, image, weights, epilogue, problem.constants[1])
+
+
+def run_of(totals: Sequence[int], most: int, parts: int = 1, multiple: int = 1) -> list[int]:
+    """The sides of a box of at most `most` positions that follow each other in C order: whole inner axes, part of one
+    more, and 1 on the rest. If it can, it makes the number of boxes a multiple of `parts`."""
+    sides, inner = [1] * len(totals), 1
+    most = min(most, ceil_div(math.prod(totals), parts))
+    for axis in reversed(range(len(totals))):
+        if inner * totals[axis] > most:
+            unit = multiple // math.gcd(multiple, inner)
+            unit = unit if most // inner >= 2 * unit else 1
+            count = ceil_div(totals[axis], even_step(totals[axis], max(1, most // inner), unit))
+            count = round_up(count, parts // math.gcd(parts, math.prod(totals[:axis])))
+            sides[axis] = min(totals[axis], round_up(ceil_div(totals[axis], count), unit))
+            break
+        sides[axis] = totals[axis]
+        inner *= totals[axis]
+    return sides
+
+
+def run_size(box: Sequence[Block]) -> Expr:
+    """The positions in a box from `run_of`, of which only one side varies."""
+    return math.prod([block.size for block in box])  # type: ignore[type-var, return-value]
+
+
+def run_sizes(totals: Sequence[int], sides: Sequence[int]) -> list[int]:
+    """Of a whole box and of the last."""
+    return [math.prod(sides), math.prod([total % side or side for total, side in zip(totals, sides)])]
+
+
+def run_step(steps: Dims, sides: Sequence[int]) -> int | None:
+    """The one step that leads through a box in C order, if there is one."""
+    step, inner = None, 1
+    for each, side in zip(steps[: len(sides)][::-1], sides[::-1]):
+        if side > 1:
+            step = each if step is None else step
+            if each != step * inner:
+                return None
+            inner *= side
+    return step or 0
+
+
+def grid_offsets(offsets_by_axis: Sequence[Sequence[int]]) -> list[int]:
+    """Every sum of one offset from each axis, in C order."""
+    sums = [0]
+    for offsets in offsets_by_axis:
+        sums = [total + offset for total in sums for offset in offsets]
+    return sums

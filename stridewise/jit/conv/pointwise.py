@@ -1,0 +1,38 @@
+"""`jit:pointwise`: a 1x1 convolution without padding is a matrix product, in whichever layout it comes."""
+
+from ...primitives.problem import Problem
+from .. import matmul
+from ..elementwise.plan import plan_empty_sum
+from ..isa import Isa
+from ..matmul.plan import plan_product
+from ..matmul.product import product_of
+from ..schedule import Plan
+from .geometry import conv_of
+
+
+def decline(problem: Problem, isa: Isa) -> str | None:
+    assert problem.window is not None
+    if max(problem.inputs[1].shape[2:]) > 1:
+        return "the kernel is larger than one pixel"
+    if any(problem.window.before + problem.window.after):
+        return "padding"
+    return matmul.decline(problem, isa)
+
+
+def defer(problem: Problem, isa: Isa) -> str | None:
+    assert problem.window is not None
+    return "with a stride the pixels are no single matrix" if max(problem.window.stride[:-1], default=1) > 1 else None
+
+
+def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
+    conv = conv_of(problem)
+    if conv.channels == 0:
+        return plan_empty_sum(problem, isa, threads)
+    pixel_axes = range(len(conv.axes))
+    order = [-2, *pixel_axes, -1]
+    strided = [axis.stride * step for axis, step in zip(conv.axes, conv.x.steps)]
+    a = conv.x._replace(steps=(*strided, *conv.x.steps[-2:])).pick(order)
+    b = conv.w.pick([-3, *[None for _ in pixel_axes[1:]], -2, -1])
+    shape = [conv.groups, *[axis.outputs for axis in conv.axes], conv.filters]
+    epilogue = conv.epilogue.map(lambda view: view.pick(order))
+    return plan_product(product_of(shape, conv.channels, a, b, epilogue, problem.constants, isa), isa, threads)

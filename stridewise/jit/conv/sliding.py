@@ -1,0 +1,166 @@
+"""The kernel for convolutions with too few filters for the contraction tile.
+
+A tile is one vector at each of several output positions along the sliding axis. Each input is loaded once for all the
+taps along that axis. The lanes run along the channels (depthwise, narrow groups) or along the image's rows (planar).
+"""
+
+import contextlib
+from typing import NamedTuple
+
+from ...primitives.dtypes import DType
+from ..codegen import access
+from ..codegen.builder import Builder, Record, Variable
+from ..codegen.values import Value
+from ..contraction.output import store_sums
+from ..isa import Isa
+from ..schedule import Address, Expr
+
+LONGEST_RUN = 7
+"""The most taps along the sliding axis whose weights stay in registers."""
+
+
+class SlidingArguments(NamedTuple):
+    """Followed by a `Destination`, whose rows are the positions."""
+
+    batches: Expr
+    positions: Expr
+    columns: Expr
+    x: Address
+    x_batch_step: int
+    x_step: int
+    """From one input to the next along the sliding axis."""
+    w: Address
+    w_batch_step: int
+    w_step: int
+    """From one tap to the next along the sliding axis."""
+    taps: int
+    tap_table: Address
+    depth: int
+    """Input channels to sum over, for each entry of the table."""
+    x_depth_step: int
+    w_depth_step: int
+    # Where the first output's window starts, and the image's size, for a kernel that skips the padding itself:
+    origin_z: Expr = 0
+    origin_y: Expr = 0
+    origin_x: Expr = 0
+    batch_stride: int = 0
+    """Batches move along y."""
+    size_z: int = 0
+    size_y: int = 0
+    size_x: int = 0
+
+
+class Tap(NamedTuple):
+    """The start of a run of taps along the sliding axis."""
+
+    x_offset: int
+    w_offset: int
+    z: int = 0
+    y: int = 0
+    x: int = 0
+
+
+def tile_positions(isa: Isa, run: int, outputs: int) -> int:
+    """As even a share of the outputs as the registers allow."""
+    most = min(isa.registers - run - 2, 10 if isa.registers < 32 else 14)
+    return max(4, -(-outputs // -(-outputs // most))) if outputs < 8 * most else most
+
+
+class Sliding(NamedTuple):
+    isa: Isa
+    dtype: DType
+    positions: int
+    run: int
+    stride: int
+    dilation: int
+    group: int
+    """Channels in a group, of which a vector holds a whole number; 0 if the lanes are pixels and share each weight."""
+    ragged: bool
+
+    def generate(self) -> str:
+        k = Builder(self.isa)
+        args, lanes = k.arguments(SlidingArguments), self.isa.lanes(self.dtype)
+        with k.loop(0, args.batches) as batch, k.loop(0, args.positions, self.positions) as position:
+            x = args.x + args.x_batch_step * batch + args.x_step * position * self.stride
+            rows = [(position + i).at_most(args.positions - 1) for i in range(self.positions)]
+            with k.loop(0, args.columns, lanes) as column:
+                count = (args.columns - column).at_most(lanes) if self.ragged else None
+                sums = [k.variable(k.constant(0, self.dtype, lanes)) for _ in rows]
+                with k.loop(0, args.taps) as index:
+                    tap = k.record(Tap, args.tap_table)[index]
+                    start, w = (
+                        x + column * self.dtype.itemsize + tap.x_offset,
+                        args.w + args.w_batch_step * batch + tap.w_offset,
+                    )
+                    if self.group:
+                        self._channels(
+                            k, args, tap, batch, position, start, w + column * self.dtype.itemsize, count, sums
+                        )
+                    else:
+                        self._pixels(k, args, start, w, sums)
+                vectors = [[total.value] for total in sums]
+                store_sums(k, args.tail, vectors, batch, lambda step: [row * step for row in rows], column, count)
+        return k.finish()
+
+    def _uses(self) -> dict[int, list[tuple[int, int]]]:
+        """For each input of a tile, the (output, tap) pairs that it takes part in."""
+        uses: dict[int, list[tuple[int, int]]] = {}
+        for output in range(self.positions):
+            for tap in range(self.run):
+                uses.setdefault(output * self.stride + tap * self.dilation, []).append((output, tap))
+        return dict(sorted(uses.items()))
+
+    def _pixels(self, k: Builder, args: Record, x: Value, w: Value, sums: list[Variable]) -> None:
+        """Reads a staged image, which has room for whole tiles."""
+        lanes, x_step, w_step = sums[0].value.lanes, args.x_step, args.w_step
+        with k.loop(0, args.depth) as channel:
+            address, previous, first = x + channel * args.x_depth_step, 0, w + channel * args.w_depth_step
+            weights = [k.load(first + w_step * tap, self.dtype).splat(lanes) for tap in range(self.run)]
+            for offset, uses in self._uses().items():
+                address, previous = address + x_step * (offset - previous), offset
+                vector = k.load(address, self.dtype, lanes)
+                for output, tap in uses:
+                    sums[output].value = vector.times_plus(weights[tap], sums[output].value)
+
+    def _channels(
+        self, k: Builder, args: Record, tap: Record, batch: Value, position: Value, x: Value, w: Value,
+        count: Value | None, sums: list[Variable],
+    ) -> None:  # fmt: skip
+        """Reads the image where it lies, and skips what is off it."""
+        on_image = (args.origin_z + tap.z).within(args.size_z)
+        on_image &= (args.origin_y + batch * args.batch_stride + tap.y).within(args.size_y)
+        with k.when(on_image):
+            first, size = args.origin_x + position * self.stride + tap.x, args.size_x
+            with k.either((first >= 0) & (first + max(self._uses()) < size)) as (inside, at_edge):
+                with inside:
+                    self._slide(k, args, x, w, count, sums, None)
+                with at_edge:
+                    self._slide(k, args, x, w, count, sums, (first, size))
+
+    def _slide(
+        self, k: Builder, args: Record, x: Value, w: Value, count: Value | None, sums: list[Variable],
+        edge: tuple[Value, Value] | None,
+    ) -> None:  # fmt: skip
+        dtype, lanes, x_step, w_step = self.dtype, self.isa.lanes(self.dtype), args.x_step, args.w_step
+
+        def add_channel(channel: Value | int) -> None:
+            """Each lane gets this input channel of its own group."""
+            weights = [k.load(w + args.w_depth_step * channel + w_step * tap, dtype, lanes) for tap in range(self.run)]
+            address, previous = x, 0
+            for offset, uses in self._uses().items():
+                address, previous = address + x_step * (offset - previous), offset
+                with k.when((edge[0] + offset).within(edge[1]), likely=True) if edge else contextlib.nullcontext():
+                    if isinstance(channel, Value):
+                        vector = k.load(address + channel * dtype.itemsize, dtype).splat(lanes)
+                    else:
+                        picks = [lane - lane % self.group + channel for lane in range(lanes)]
+                        vector = access.load(k, address, dtype, lanes, count).shuffle(picks)
+                    for output, tap in uses:
+                        sums[output].value = vector.times_plus(weights[tap], sums[output].value)
+
+        if self.group == lanes:
+            with k.loop(0, lanes) as channel:
+                add_channel(channel)
+        else:
+            for index in range(self.group):
+                add_channel(index)

@@ -1,0 +1,186 @@
+"""`jit:winograd`: 3x3 convolutions in a quarter, or four ninths, of the multiplications.
+
+A task takes a box of tiles from pixels to points, multiplies them by the weights at each point, and takes the products
+back to pixels, all within the cache. The transforms mix a whole tile, so a tile whose inputs differ too much in size, or
+are not finite, is computed directly instead. docs/numerics.md has the bound that this gives.
+"""
+
+import math
+
+from ...primitives.dtypes import FLOAT32
+from ...primitives.problem import Problem
+from .. import isa as machine
+from .. import matmul
+from ..contraction.output import Output
+from ..contraction.tile import Tile
+from ..contraction.tiling import NO_PREFETCH, Panels, multiply, outer_tiling, panel_width, prefetch_for, tile_height
+from ..elementwise.emit import emit
+from ..elementwise.kernel import Stores
+from ..isa import Isa
+from ..schedule import (
+    DERIVED,
+    LINE,
+    WORD,
+    Block,
+    Plan,
+    Schedule,
+    block_sizes,
+    ceil_div,
+    even_step,
+    register,
+    round_up,
+    whole,
+)
+from ..views import View, copy_to, dense_view
+from . import winograd_kernels as kernels
+from .geometry import Axis, Conv, conv_of, run_of, run_size, run_sizes
+from .staging import Staging, gathering
+from .weights import PackedWeights, pack_weights
+from .winograd_kernels import TileArguments
+
+TOLERANCE = 1e-4
+"""Times an output's largest input and its filter's 1-norm. Tiles made to be as bad as can pass reach a fifth of it."""
+_SIZE = FLOAT32.itemsize
+_DEPTH = 512
+"""Channels in one pass. Shorter chains of additions keep the error down, which the output transform magnifies."""
+
+
+def decline(problem: Problem, isa: Isa) -> str | None:
+    window, w = problem.window, problem.inputs[1]
+    assert window is not None
+    if w.shape[2:] != (3, 3):
+        return "the kernel is not 3x3"
+    if window.stride != (1, 1) or window.dilation != (1, 1) or window.groups != 1:
+        return "stride or dilation or groups is not 1"
+    if problem.accumulator != FLOAT32:
+        return "the accumulator is not float32"
+    return matmul.decline(problem, isa) if w.shape[1] else "no input channels"
+
+
+def _costs(problem: Problem, isa: Isa) -> dict[int, float]:
+    """Estimated times, in vector multiply-adds, by the size of the output tile; 1 is the direct algorithm."""
+    (images, filters, height, width), channels = problem.dst.shape, problem.inputs[1].shape[1]
+    lanes, caches = isa.lanes(FLOAT32), machine.host_caches()
+    inputs, outputs, costs = ceil_div(channels, lanes), ceil_div(filters, lanes), {}
+    for m, transform in ((1, 0), (2, 5), (4, 7)):
+        points, tiles = 9 if m == 1 else (m + 2) ** 2, images * ceil_div(height, m) * ceil_div(width, m)
+        weights = points * channels * outputs
+        # Weights that outgrow a cache arrive at a rate that only enough tiles can hide.
+        size = weights * isa.vector_bytes
+        fetch = 1 if size <= caches.l2 else 5 if size <= caches.l3 // 2 else 10
+        costs[m] = weights * max(tiles + fetch / 3, fetch) * (1 + 6 / channels if m > 1 else 1)
+        costs[m] += tiles * points * (inputs + outputs) * transform
+        if not problem.constants[1]:
+            costs[m] += weights * (fetch + 3)
+    return costs
+
+
+def defer(problem: Problem, isa: Isa) -> str | None:
+    costs = _costs(problem, isa)
+    if min(costs[2], costs[4]) < 0.9 * costs[1]:
+        return None
+    return "too few channels or pixels to repay the transforms"
+
+
+def _transform_weights(schedule: Schedule, conv: Conv, m: int, panel: int) -> tuple[PackedWeights, View]:
+    """The packed taps, which repairs need, and from them [point][panel][channel][filter]."""
+    taps = pack_weights(schedule, conv, register(DERIVED), panel, conv.channels)
+    point_step = round_up(round_up(conv.filters, panel) * conv.channels * _SIZE, LINE) | LINE
+    points = View(taps.address + round_up(taps.size, LINE), (point_step, panel * _SIZE, conv.channels * _SIZE), FLOAT32)
+    with schedule.tasks((conv.filters, panel)) as (filters,):
+        source, target = (
+            taps.address + filters.start * taps.filter_step,
+            points.address + filters.start * points.steps[2],
+        )
+        arguments = kernels.FilterArguments(
+            taps.tap_step // schedule.isa.vector_bytes, source, taps.tap_step, target, point_step
+        )
+        schedule.call(kernels.FilterTransform(schedule.isa, m), arguments)
+    size = round_up(taps.size, LINE) + (m + 2) ** 2 * point_step
+    schedule.derive(1, ("winograd", m, panel), size, conv.constant_w)
+    return taps, points
+
+
+def _split(conv: Conv, m: int, tiles: list[int], panel: int, threads: int) -> tuple[list[int], int, int]:
+    """A task's box of tiles, its filters, and how many of those it takes at a time."""
+    points, l2 = (m + 2) ** 2, machine.host_caches().l2
+    at_once = max(panel, 64)
+    per_tile = (points + 1.5 * m * m) * (conv.channels + min(at_once, conv.filters)) * _SIZE
+    weights = points * conv.channels * conv.filters * _SIZE
+    # Each box reads all the weights, so if those come from far away a box must be large even if it spills.
+    most = int(max(min(l2 / per_tile, 96), 12 if weights <= l2 else 28 if weights <= 8 * l2 else 56))
+    if math.prod(tiles) < threads * min(most, 24) and conv.filters >= threads * panel and weights > l2:
+        task_filters = round_up(ceil_div(conv.filters, threads), panel)
+        return run_of(tiles, most, 1), task_filters, even_step(task_filters, at_once, panel)
+    return run_of(tiles, most, threads, 6), conv.filters, even_step(conv.filters, at_once, panel)
+
+
+def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
+    conv, costs, lanes = conv_of(problem), _costs(problem, isa), isa.lanes(FLOAT32)
+    m = 4 if costs[4] <= costs[2] else 2
+    schedule, points, panel = (
+        Schedule(isa, threads, conv.cycles / 2),
+        (m + 2) ** 2,
+        panel_width(isa, FLOAT32, conv.filters),
+    )
+    taps, weights = _transform_weights(schedule, conv, m, panel)
+
+    scales = (1, m, m)
+    tiles = [ceil_div(axis.outputs, scale) for axis, scale in zip(conv.axes, scales)]
+    sides, task_filters, filter_block = _split(conv, m, tiles, panel, schedule.threads)
+    box_tiles, box_pixels = math.prod(sides), [side * scale for side, scale in zip(sides, scales)]
+    channels, padded_filters = round_up(conv.channels, lanes), round_up(filter_block, lanes)
+    staging = Staging(
+        schedule, conv.axes, list(map(gathering, conv.axes, box_pixels)), box_pixels, FLOAT32, 1, channels
+    )
+
+    def at_points(width: int) -> View:
+        point_step = round_up(box_tiles * width * _SIZE, LINE) | LINE  # odd, so that the points fall in different sets
+        return View(schedule.scratch(points * point_step), (point_step, width * _SIZE, _SIZE), FLOAT32)
+
+    inputs, products, flags = at_points(channels), at_points(padded_filters), schedule.scratch(box_tiles * WORD)
+    result_shape = [*box_pixels, padded_filters]
+    results = dense_view(schedule.scratch(math.prod(result_shape) * _SIZE), result_shape, FLOAT32)
+
+    rows, vectors = tile_height(isa, FLOAT32, panel, box_tiles), panel // lanes
+    depth_step = even_step(conv.channels, _DEPTH)
+    streamed = points * weights.steps[0] > machine.host_caches().l2 // 2 and depth_step == conv.channels
+    prefetch = prefetch_for(panel * _SIZE, box_tiles // rows) if streamed else NO_PREFETCH
+    model = Tile(isa, FLOAT32, rows, vectors, vectors, False, True, True, prefetch.lines)
+    column_counts = [
+        size for each in block_sizes(conv.filters, task_filters) for size in block_sizes(each, filter_block)
+    ]
+    tiling = outer_tiling(model, run_sizes(tiles, sides), column_counts, whole_vectors=True)
+    output = Output(schedule, copy_to(products), [points, box_tiles, padded_filters], lambda view: view.steps)
+
+    with schedule.tasks((conv.filters, task_filters), *zip(tiles, sides)) as (some_filters, *box):
+        starts, sizes = [part.start * scale for part, scale in zip(box, scales)], [part.size for part in box]
+        staging.fill(conv.x.pick((0, 1, 2, 4)), starts, whole(conv.channels), Stores.PADDED)
+        staged = staging.address, *staging.place_steps
+        remaining = [axis.outputs - start for axis, start in zip(conv.axes, starts)]
+        from_pixels = TileArguments(*sizes, channels, *staged, inputs.address, *inputs.steps[:2], flags)
+        schedule.call(kernels.Screen(isa, m), from_pixels, remaining[1:])
+        schedule.call(kernels.InputTransform(isa, m), from_pixels)
+        with schedule.loop(some_filters, filter_block) as filters:
+            start = some_filters.start + filters.start
+            with schedule.loop(whole(conv.channels), depth_step) as slab:
+                first = weights.address + slab.start * weights.steps[1] + start * weights.steps[2]
+                b = Panels(first, weights.steps[0], 0, 0, panel * weights.steps[2])
+                a = inputs._replace(address=inputs.address + slab.start * _SIZE)
+                extents, ahead = (points, run_size(box), filters.size, slab.size), first + weights.steps[0]
+                multiply(schedule, tiling, extents, a, b, output.words((), depth=slab), prefetch=(ahead, prefetch.step))
+            to_pixels = TileArguments(
+                *sizes, filters.size, results.address, *results.steps[:3], products.address, *products.steps[:2], flags
+            )
+            schedule.call(kernels.OutputTransform(isa, m), to_pixels)
+            direct = kernels.Direct(*staged, conv.channels, taps.address + start * taps.filter_step, panel)
+            schedule.call(kernels.Repair(isa, m), to_pixels, direct)
+            block = list(map(_pixels, box, scales, conv.axes)) + [filters._replace(start=start)]
+            emit(schedule, block, results, conv.epilogue.map(lambda view: view.pick((0, 1, 2, 4)).at(block)))
+    return schedule.plan()
+
+
+def _pixels(tiles: Block, scale: int, axis: Axis) -> Block:
+    """The outputs in a block of tiles, of which the image's last may be partly outside it."""
+    size = tiles.size * scale - tiles.last * (-axis.outputs % scale)
+    return Block(tiles.start * scale, size, tiles.first, tiles.last, tiles.limit * scale)

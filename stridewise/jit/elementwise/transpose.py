@@ -1,0 +1,96 @@
+"""A copy whose source runs along the rows and whose destination runs along the columns."""
+
+from typing import NamedTuple
+
+from ...primitives.dtypes import BOOL, UINT8, DType
+from ..codegen import access
+from ..codegen.builder import Builder
+from ..codegen.conversion import convert
+from ..codegen.values import Value, joined
+from ..isa import Isa
+from ..schedule import Address, Expr
+
+_QUAD_BYTES = 16
+"""Shuffles within this much of a vector are cheap on every ISA, so loads do the moving between such parts."""
+
+
+class TransposeArguments(NamedTuple):
+    planes: Expr
+    rows: Expr
+    columns: Expr
+    source: Address
+    source_plane_step: int
+    source_column_step: int
+    target: Address
+    target_plane_step: int
+    target_row_step: int
+
+
+def tile_rows(target: DType) -> int:
+    return min(8, _QUAD_BYTES // target.itemsize)
+
+
+def _interleave(a: Value, b: Value, quad: int, upper: bool) -> Value:
+    """Alternates the lower or upper halves of each `quad` lanes of two vectors."""
+    picks = [at + upper * quad // 2 + i // 2 + i % 2 * a.lanes for at in range(0, a.lanes, quad) for i in range(quad)]
+    return a.shuffle(picks, b)
+
+
+class Transpose(NamedTuple):
+    """A tile is a few rows of one vector each. The last rows' tile steps back to stay inside."""
+
+    isa: Isa
+    source: DType
+    target: DType
+    follow_source: bool
+    """Whether the inner loop runs along the source's elements. It should follow the one that is further from the core."""
+    padded: bool
+    """Whether to store the last vector of a row whole, with its last element repeated."""
+
+    def generate(self) -> str:
+        k = Builder(self.isa)
+        args, quad = k.arguments(TransposeArguments), tile_rows(self.target)
+        lanes = min(16, self.isa.lanes(self.target))
+        source_size, target_size = self.source.itemsize, self.target.itemsize
+        rows, columns, column_step, row_step = args.rows, args.columns, args.source_column_step, args.target_row_step
+        moved = UINT8 if self.source == self.target == BOOL else self.source
+
+        def tile(starts: list[Value], row: Value, target: Value, count: Value | None) -> None:
+            row = row.at_most(rows - quad)
+            parts = [convert(k.load(start + row * source_size, moved, quad), stored) for start in starts]
+            vectors = [joined(parts[i::quad]) for i in range(quad)]
+            for _ in range(quad.bit_length() - 1):
+                pairs = zip(vectors[: quad // 2], vectors[quad // 2 :])
+                vectors = [_interleave(a, b, quad, upper) for a, b in pairs for upper in (False, True)]
+            first = target + row * row_step
+            access.store(k, [(first + row_step * i, vector) for i, vector in enumerate(vectors)], count)
+
+        stored = moved if self.source == self.target else self.target
+        with k.loop(0, args.planes) as plane:
+            source, target = args.source + args.source_plane_step * plane, args.target + args.target_plane_step * plane
+            with k.either(rows < quad) as (few_rows, enough_rows):
+                with few_rows, k.loop(0, rows) as row, k.loop(0, columns, lanes) as column:
+                    count, start = (columns - column).at_most(lanes), source + row * source_size + column * column_step
+                    vector = convert(access.gather(k, start, column_step, moved, lanes, count), stored)
+                    access.store(
+                        k, [(target + row * row_step + column * target_size, vector)], None if self.padded else count
+                    )
+                with enough_rows:
+                    whole = columns & -lanes
+                    offsets = [column_step * lane for lane in range(lanes)]
+
+                    def whole_tile(row: Value, column: Value) -> None:
+                        first = source + column * column_step
+                        tile([first + offset for offset in offsets], row, target + column * target_size, None)
+
+                    if self.follow_source:
+                        with k.loop(0, whole, lanes) as column, k.loop(0, rows, quad) as row:
+                            whole_tile(row, column)
+                    else:
+                        with k.loop(0, rows, quad) as row, k.loop(0, whole, lanes) as column:
+                            whole_tile(row, column)
+                    with k.when(whole < columns):
+                        starts = [source + (whole + lane).at_most(columns - 1) * column_step for lane in range(lanes)]
+                        with k.loop(0, rows, quad) as row:
+                            tile(starts, row, target + whole * target_size, None if self.padded else columns - whole)
+        return k.finish()

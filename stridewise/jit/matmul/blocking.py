@@ -1,0 +1,130 @@
+"""Decides how a product is computed: which tile, what is copied, and the block sizes.
+
+A strip of A stays in L1 while a block of B streams past it from L2. So A is mostly read where it lies, and each thread
+packs only the block of B that it is about to use. Whatever changes the order of a sum ignores the thread count.
+"""
+
+import math
+from enum import Enum
+from typing import NamedTuple
+
+from .. import isa as machine
+from ..contraction.tiling import dot_shape, panel_width, tile_height
+from ..isa import Isa
+from ..schedule import ceil_div, even_step, round_up
+from .product import Product, is_dense
+
+_STREAMS = 16
+"""Rows of an unpacked B that the hardware prefetcher can follow at once."""
+_DEPTH_PARTS = 8
+
+
+class Reading(Enum):
+    """How the tiles get at B."""
+
+    IN_PLACE = "in place"
+    PACKED = "packed a block at a time"
+    PREPACKED = "packed once"
+    DOTS = "in place, a column at a time"
+    COPIED_DOTS = "copied so that columns are dense"
+
+
+class Method(NamedTuple):
+    reading: Reading
+    copy_a: bool
+    tile_rows: int
+    panel: int
+    depth_step: int
+    depth_parts: int
+    """Parts of a long sum that threads can work on side by side, and that a last stage adds up."""
+
+    @property
+    def dots(self) -> bool:
+        return self.reading in (Reading.DOTS, Reading.COPIED_DOTS)
+
+
+def _reading(product: Product, isa: Isa, tile_rows: int) -> Reading:
+    _, rows, columns, depth, a, b, epilogue, constant_b = product
+    dtype = epilogue.accumulator
+    lanes, same_type = isa.lanes(dtype), b.dtype == dtype
+    narrow = 2 * columns <= lanes and depth >= 4 * lanes
+    if is_dense(b, -2) and depth >= lanes and (narrow or rows <= (1 if constant_b is not None and same_type else 6)):
+        if same_type:
+            return Reading.DOTS
+        if constant_b is None:
+            return Reading.COPIED_DOTS
+    if narrow and is_dense(a, -1):
+        return Reading.COPIED_DOTS
+    in_place = same_type and (is_dense(b, -1) or columns == 1)
+    if constant_b is not None and not (in_place and depth * columns < 16 * lanes):
+        return Reading.PREPACKED
+    fits_l1 = depth * abs(b.steps[-2]) <= machine.host_caches().l1 * 3 // 4
+    return Reading.IN_PLACE if in_place and (fits_l1 or rows <= 2 * tile_rows) else Reading.PACKED
+
+
+def choose_method(product: Product, isa: Isa) -> Method:
+    batch, rows, columns, depth, a, b, epilogue, _ = product
+    dtype, caches = epilogue.accumulator, machine.host_caches()
+    panel = panel_width(isa, dtype, columns)
+    tile_rows = tile_height(isa, dtype, panel, rows)
+    reading = _reading(product, isa, tile_rows)
+    copy_a, depth_limit = a.dtype != dtype, min(caches.l1 // 16, 2048) // dtype.itemsize
+    if reading in (Reading.DOTS, Reading.COPIED_DOTS):
+        tile_rows, panel = dot_shape(isa, rows, columns)
+        copy_a, depth_limit = copy_a or not is_dense(a, -1), depth_limit * 8
+    elif abs(a.steps[-1]) > dtype.itemsize and columns > 2 * panel and depth > _STREAMS:
+        copy_a = True  # each step of the depth would take another cache line
+    if reading is Reading.IN_PLACE and abs(b.steps[-2]) >= 512 and depth * abs(b.steps[-2]) > caches.l1:
+        depth_limit = _STREAMS
+    deep = math.prod(batch) == 1 and depth >= 32 * max(rows, columns, 128) and rows * columns <= 128 * 128
+    parts = _DEPTH_PARTS if deep and reading is not Reading.PREPACKED else 1
+    return Method(reading, copy_a, tile_rows, panel, even_step(ceil_div(depth, parts), depth_limit, 16), parts)
+
+
+class Split(NamedTuple):
+    """The block of the result that a task computes."""
+
+    batches: int
+    rows: int
+    columns: int
+
+
+def choose_split(product: Product, method: Method, threads: int, buffered: bool) -> Split:
+    """`buffered` says that a task keeps its sums in scratch memory."""
+    batch, rows, columns, depth, _, _, epilogue, _ = product
+    itemsize, caches, reading = epilogue.accumulator.itemsize, machine.host_caches(), method.reading
+    packs = reading in (Reading.PACKED, Reading.COPIED_DOTS)
+    # A prepacked block shares L2 with the next, which is on its way in.
+    block_bytes = caches.l2 // (4 if reading is Reading.PREPACKED else 2)
+    most_columns = min(4096, block_bytes // (min(depth, method.depth_step) * itemsize))
+    width = method.panel * (4 if method.tile_rows <= 3 and columns >= 8 * method.panel else 1)
+    column_parts = ceil_div(columns, max(width, most_columns // width * width))
+    most_rows = 2048 if packs else 512
+    if buffered:
+        most_rows = min(most_rows, 4 * caches.l2 // (min(columns, most_columns) * itemsize))
+    row_parts = ceil_div(rows, max(most_rows, method.tile_rows))
+
+    problems = math.prod(batch) * method.depth_parts
+    if row_parts == column_parts == 1 and not packs and not method.copy_a and problems >= 4 * threads:
+        each = (rows * depth + depth * columns + rows * columns) * itemsize
+        return Split(
+            even_step(batch[-1], min(caches.l2 // (2 * each), ceil_div(problems, 4 * threads)) or 1), rows, columns
+        )
+
+    def split(row_parts: int, column_parts: int) -> tuple[float, Split]:
+        height, across = (
+            round_up(ceil_div(rows, row_parts), method.tile_rows),
+            round_up(ceil_div(columns, column_parts), width),
+        )
+        tasks = problems * ceil_div(rows, height) * ceil_div(columns, across)
+        # Fetching or packing an operand costs about as much as multiplying it by this many more rows or columns.
+        cost = ceil_div(tasks, threads) * (min(height, rows) + (12 if packs else 4)) * (min(across, columns) + 8)
+        return cost, Split(1, height, across)
+
+    if threads == 1:
+        return split(row_parts, column_parts)[1]
+    more_rows, more_columns = round_up(row_parts, threads), round_up(column_parts, threads)
+    side = math.isqrt(threads)
+    options = {(row_parts, column_parts), (row_parts, more_columns), (more_rows, column_parts)}
+    options.add((round_up(row_parts, side), round_up(column_parts, threads // side)))
+    return min([split(*option) for option in options])[1]

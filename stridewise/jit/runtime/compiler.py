@@ -1,0 +1,94 @@
+"""From a kernel's description to machine code in memory, by way of the disk cache."""
+
+import hashlib
+import importlib.util
+import os
+import threading
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from llvmlite import binding as llvm
+
+from ..codegen.builder import SYMBOL
+from ..isa import Isa
+from ..schedule import Kernel
+from . import store
+
+_KERNELS_KEPT = 512
+
+# A child that was forked in the middle of a compilation would inherit LLVM's and Numba's locks, held for ever.
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+class Code:
+    """A loaded kernel. Its memory is freed with this object, so whatever holds the address must hold this too."""
+
+    def __init__(self, machine_code: bytes) -> None:
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target().create_target_machine())
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(machine_code))
+        self._engine.finalize_object()
+        self.address: int = self._engine.get_function_address(SYMBOL)
+
+
+@cache
+def _target() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.Target.from_triple(llvm.get_process_triple())
+
+
+@cache
+def _machine(isa: Isa) -> Any:
+    features = ",".join(f"+{feature}" for feature in isa.features)
+    return _target().create_target_machine(isa.tuning, features, opt=2, jit=True)
+
+
+@cache
+def _toolchain() -> bytes:
+    """A digest of all that generated code depends on besides the kernel's description, which names the CPU features."""
+    package = Path(__file__).parents[2]
+    sources = sorted([*package.glob("jit/**/*.py*"), *package.glob("primitives/*.py*")])
+    digest = hashlib.sha256(f"{llvm.llvm_version_info} {llvm.get_process_triple()} {np.__version__}".encode())
+    # Importing Numba to ask for its version would take longer than the rest of a warm start.
+    for library in map(importlib.util.find_spec, ("numba", "llvmlite")):
+        sources += Path(library.origin).parent.glob("_version.py") if library and library.origin else []
+    for source in sources:
+        if source.parent.name != "__pycache__":
+            digest.update(source.read_bytes())
+    return digest.digest()
+
+
+def optimized(text: str, machine: Any) -> Any:
+    """Kernels are written as they should run, so they need little beyond having their variables put in registers."""
+    module = llvm.parse_assembly(text, llvm.create_context())
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_global_dead_code_eliminate_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    for function in module.functions:  # LLVM would abort the process that failed to find one
+        assert not (function.is_declaration and function.name.startswith(("numba", "NRT"))), f"needs {function.name}"
+    return module
+
+
+@lru_cache(maxsize=_KERNELS_KEPT, typed=True)
+def load(kernel: Kernel) -> Code:
+    key = hashlib.sha256(_toolchain() + repr(kernel).encode()).hexdigest()[:32]
+    name = f"{type(kernel).__name__}-{kernel.isa.name}-{key}"
+    with _lock:
+        machine_code = None if store.dump_folder else store.read(f"{name}.kernel")
+        if machine_code is None:
+            machine = _machine(kernel.isa)
+            module = optimized(kernel.generate(), machine)
+            if store.dump_folder:
+                (store.dump_folder / f"{name}.ll").write_text(f"; {kernel}\n{module}")
+                (store.dump_folder / f"{name}.s").write_text(machine.emit_assembly(module.clone()))
+            machine_code = machine.emit_object(module)
+            store.write(f"{name}.kernel", machine_code)
+        return Code(machine_code)

@@ -1,0 +1,233 @@
+"""The way from Python into a plan: one generated CPython function, `entry(out, *operands)`.
+
+It reads the arrays' C structures, as extension modules do, and returns None without touching anything unless each is
+exactly what the plan was made for. Python then takes the slow path, which knows how to explain and how to adapt.
+"""
+
+from typing import NamedTuple
+
+from ...primitives.dtypes import BOOL, INT32, INT64
+from ..codegen.builder import Builder, Record
+from ..codegen.values import ADDRESS, Value
+from ..isa import BASELINE, Isa
+from ..schedule import DERIVED, FIRST_LOCAL, PROGRAM, SCRATCH, SHARED, WORD, Address
+from . import pool
+
+_WRITEABLE = 0x400
+_PAGE = 4096
+_MEMORY_KEPT = 64 << 20
+"""Working memory up to this size is kept for the next call, which saves it the page faults."""
+
+
+class Array(NamedTuple):
+    """NumPy's PyArrayObject after the object header. `rank` and `flags` are 32 bits wide."""
+
+    data: Address
+    rank: int
+    shape: Address
+    strides: Address
+    base: Address
+    dtype: Address
+    flags: int
+
+
+class Program(NamedTuple):
+    """The head of a linked plan. Offsets are in bytes from here."""
+
+    pool: Address
+    driver: Address
+    none: Address
+    array_type: Address
+    new_array: Address
+    constant_type: Address
+    array_name: Address
+    derived_name: Address
+    derived_key: Address
+    operands: int
+    expected_offset: int
+    """The result's `Expected`, then each operand's."""
+    new_strides_offset: int
+    """The byte strides of a result that the call allocates; 0 if it has gaps, so that the caller must bring it."""
+    release_gil: int
+    threads: int
+    scratch_bytes: int
+    shared_bytes: int
+    derived_offset: int
+    """Where in the shared memory a tensor that is derived on each call lies."""
+    stages: int
+    stages_offset: int
+
+
+class Expected(NamedTuple):
+    """Followed by the shape, and by the byte strides with 0 for those that mean nothing."""
+
+    register: int
+    dtype: Address
+    rank: int
+    low: int
+    high: int
+    constant: int
+    derived: int
+    """Whether the plan needs what was derived from this constant."""
+    in_place: int
+
+
+class StageEntry(NamedTuple):
+    tasks: int
+    body_offset: int
+    calls: int
+
+
+def _type_of(k: Builder, instance: Value) -> Value:
+    return k.load(instance + (object.__basicsize__ - WORD), ADDRESS)
+
+
+def _array(k: Builder, instance: Value) -> Record:
+    return k.record(Array, instance + object.__basicsize__)
+
+
+def _matches(beside: Builder) -> Builder:
+    """matches(program, object, expected)"""
+    k = Builder(BASELINE, (ADDRESS,) * 3, BOOL, beside)
+    program, expected = k.arguments(Program), k.record(Expected, k.parameters[2])
+    array, no = _array(k, k.parameters[1]), k.constant(0, BOOL)
+    with k.when(_type_of(k, k.parameters[1]).differs(program.array_type)):
+        k.leave(no)
+    rank = k.load(array.field("rank"), INT32).cast("sext", INT64)
+    with k.when(rank.differs(expected.rank) | array.dtype.differs(expected.dtype)):
+        k.leave(no)
+    with k.loop(0, rank * WORD, WORD) as at:
+        size, step = k.load(expected.tail + at), k.load(expected.tail + rank * WORD + at)
+        with k.when(
+            size.differs(k.load(array.shape + at)) | (step.differs(0) & step.differs(k.load(array.strides + at)))
+        ):
+            k.leave(no)
+    k.leave(~no)
+    return k
+
+
+def _run_stages(beside: Builder) -> Builder:
+    """run_stages(program, registers), which needs no GIL. Returns false, having run nothing, if memory is short."""
+    run_job = pool.run_job(beside)
+    k = Builder(BASELINE, returns=BOOL, beside=beside)
+    program, registers = k.arguments(Program), k.parameters[1]
+    spare = k.record(pool.Pool, program.pool).field("spare_memory")
+    size, null = program.shared_bytes + program.threads * program.scratch_bytes, k.constant(0, ADDRESS)
+    block = k.variable(null)  # starts with its own size
+    with k.when(size > 0):
+        block.value = pool.exchange(k, spare, null)
+        with k.when(block.value.differs(null)), k.when(k.load(block.value) < size):
+            k.call("free", block.value)
+            block.value = null
+        with k.when(block.value.equals(null)):
+            block.value = k.call("malloc", size + _PAGE + WORD, returns=ADDRESS)
+            with k.when(block.value.equals(null)):
+                k.leave(k.constant(0, BOOL))
+            k.store(block.value, size)
+    shared = (block.value.cast("ptrtoint", INT64) + (_PAGE + WORD - 1)) & -_PAGE
+    k.store(registers + PROGRAM * WORD, program.address_)
+    k.store(registers + SHARED * WORD, shared)
+    k.store(registers + SCRATCH * WORD, shared + program.shared_bytes)
+    with k.when(program.derived_offset >= 0):
+        k.store(registers + DERIVED * WORD, shared + program.derived_offset)
+    job = k.record(pool.Job, k.stack(len(pool.Job._fields) * WORD))
+    job.driver, job.registers, job.scratch_bytes = program.driver, registers, program.scratch_bytes
+    with k.loop(0, program.stages) as index:
+        stage = k.record(StageEntry, program.address_ + program.stages_offset)[index]
+        job.body, job.calls, job.tasks = program.address_ + stage.body_offset, stage.calls, stage.tasks
+        job.threads = program.threads.at_most(stage.tasks)
+        k.call(run_job, program.pool, job.address_)
+    with k.when(size > 0):
+        with k.when(k.load(block.value) <= _MEMORY_KEPT):
+            block.value = pool.exchange(k, spare, block.value)
+        k.call("free", block.value)
+    k.leave(k.constant(1, BOOL))
+    return k
+
+
+class Entry(NamedTuple):
+    """A METH_FASTCALL function whose `self` is the array that holds the program."""
+
+    isa: Isa = BASELINE
+
+    def generate(self) -> str:
+        k = Builder(self.isa, (ADDRESS, ADDRESS, INT64), ADDRESS)
+        matches, run_stages = _matches(k), _run_stages(k)
+        program = k.record(Program, _array(k, k.parameters[0]).data)
+        result = k.record(Expected, program.address_ + program.expected_offset)
+        arguments, registers = k.parameters[1], k.stack(FIRST_LOCAL * WORD)
+
+        def decline_if(condition: Value) -> None:
+            with k.when(condition, likely=False):
+                k.call("Py_IncRef", program.none)
+                k.leave(program.none)
+
+        def attribute(instance: Value, name: Value) -> Value:
+            """Borrowed from a constant, which never lets go of it."""
+            value = k.call("PyObject_GetAttr", instance, name, returns=ADDRESS)
+            with k.when(value.equals(0), likely=False):
+                k.leave(value)
+            k.call("Py_DecRef", value)
+            return value
+
+        def bind(instance: Value, expected: Record) -> Value:
+            data = _array(k, instance).data.cast("ptrtoint", INT64)
+            k.store(registers + expected.register * WORD, data)
+            return data
+
+        decline_if(k.parameters[2].differs(program.operands + 1))
+        out, out_data = k.variable(k.load(arguments, ADDRESS)), k.variable(0)
+        given = out.value.differs(program.none)
+        decline_if(~given & program.new_strides_offset.equals(0))
+        with k.when(given):
+            decline_if(~k.call(matches, program.address_, out.value, result.address_))
+            decline_if((k.load(_array(k, out.value).field("flags"), INT32) & _WRITEABLE).equals(0))
+            out_data.value = bind(out.value, result)
+
+        following = k.variable(result.tail + result.rank * (2 * WORD))
+        with k.loop(0, program.operands) as slot:
+            expected = k.record(Expected, following.value)
+            following.value = expected.tail + expected.rank * (2 * WORD)
+            operand = k.variable(k.load(arguments + (slot + 1) * WORD, ADDRESS))
+            with k.when(expected.constant.differs(0)):
+                decline_if(_type_of(k, operand.value).differs(program.constant_type))
+                with k.when(expected.derived.differs(0)):
+                    table = attribute(operand.value, program.derived_name)
+                    derived = k.call("PyDict_GetItem", table, program.derived_key, returns=ADDRESS)
+                    decline_if(derived.equals(0))
+                    k.store(registers + DERIVED * WORD, _array(k, derived).data)
+                operand.value = attribute(operand.value, program.array_name)
+            decline_if(~k.call(matches, program.address_, operand.value, expected.address_))
+            distance = bind(operand.value, expected) - out_data.value
+            overlaps = (distance + expected.low).at_least(result.low) < (distance + expected.high).at_most(result.high)
+            decline_if(given & overlaps & (distance.differs(0) | expected.in_place.equals(0)))
+
+        with k.either(given) as (returned, allocated):
+            with returned:
+                k.call("Py_IncRef", out.value)
+            with allocated:
+                out.value = _new_array(k, program, result)
+                bind(out.value, result)
+
+        thread = k.variable(k.constant(0, ADDRESS))
+        with k.when(program.release_gil.differs(0)):
+            thread.value = k.call("PyEval_SaveThread", returns=ADDRESS)
+        ran = k.call(run_stages, program.address_, registers)
+        with k.when(program.release_gil.differs(0)):
+            k.call("PyEval_RestoreThread", thread.value)
+        with k.when(~ran, likely=False):
+            k.call("Py_DecRef", out.value)
+            k.leave(k.call("PyErr_NoMemory", returns=ADDRESS))
+        return k.finish(out.value)
+
+
+def _new_array(k: Builder, program: Record, result: Record) -> Value:
+    """Calls PyArray_NewFromDescr, and leaves with its error if it fails."""
+    null, rank = k.constant(0, ADDRESS), result.rank
+    k.call("Py_IncRef", result.dtype)  # which NumPy takes over
+    strides = program.address_ + program.new_strides_offset
+    described = program.array_type, result.dtype, rank.cast("trunc", INT32), result.tail, strides
+    array = k.call(program.new_array, *described, null, k.constant(0, INT32), null, returns=ADDRESS)
+    with k.when(array.equals(null), likely=False):
+        k.leave(null)
+    return array

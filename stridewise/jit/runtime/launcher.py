@@ -1,0 +1,118 @@
+"""Makes a plan callable."""
+
+import ctypes
+import sys
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ...primitives import memory
+from ...primitives.definition import Operand
+from ...primitives.dtypes import UINT8
+from ...primitives.layout import is_dense
+from ...primitives.memory import MemoryDesc
+from ...primitives.tensors import Constant
+from ..schedule import DERIVED, DST, FIRST_INPUT, LINE, Plan, round_up
+from . import pool
+from .compiler import load
+from .entry import Entry, Expected, Program, StageEntry
+from .linker import DRIVER, Linker
+
+_METH_FASTCALL = 0x80
+_PYARRAY_NEW_FROM_DESCR = 94
+"""Its place in NumPy's C API table."""
+_ARRAY, _DERIVED = sys.intern("_array"), sys.intern("_derived")
+
+
+class _MethodDef(ctypes.Structure):
+    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+
+
+class _Words(np.ndarray):
+    """A program, with the objects whose addresses are in it."""
+
+    referents: object
+
+
+def _python_function(name: str, returns: Any, *parameters: Any) -> Any:
+    return ctypes.PYFUNCTYPE(returns, *parameters)((name, ctypes.pythonapi))
+
+
+@cache
+def _runtime() -> tuple[Callable[[_Words], Any], tuple[int, ...]]:
+    """What makes a program into a function, and the words that every program starts with."""
+    entry, driver = load(Entry()), load(DRIVER)
+    method = _MethodDef(b"entry", entry.address, _METH_FASTCALL, None)
+    ctypes.pythonapi.Py_IncRef(
+        ctypes.py_object((entry, driver, method))
+    )  # workers run this code until the process ends
+    new_function = _python_function("PyCFunction_NewEx", ctypes.py_object, *[ctypes.c_void_p] * 3)
+    open_capsule = _python_function(
+        "PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_void_p
+    )
+    new_array = open_capsule(np._core._multiarray_umath._ARRAY_API, None)[_PYARRAY_NEW_FROM_DESCR]  # type: ignore[attr-defined]
+    head = pool.address(), driver.address, id(None), id(np.ndarray), new_array, id(Constant), id(_ARRAY), id(_DERIVED)
+    return lambda program: new_function(ctypes.addressof(method), id(program), None), head
+
+
+def _expected(register: int, desc: MemoryDesc, constant: bool, derived: bool, in_place: bool) -> tuple[int, ...]:
+    low, high = memory.extent(desc)
+    return (
+        *Expected(register, id(desc.dtype), len(desc.shape), low, high, constant, derived, in_place),
+        *desc.shape,
+        *desc.steps,
+    )
+
+
+def _link(plan: Plan, operands: dict[int, Operand], result: MemoryDesc, register: int, in_place: Sequence[int]) -> Any:
+    """`operands` are by slot, and the result's address goes in `register`."""
+    bind, head = _runtime()
+    stages, shared_bytes, derivation = plan.stages, plan.shared_bytes, plan.derivation
+    derived_offset, derived_slot, key = -1, -1, ""
+    if derivation and derivation.once:
+        derived_slot, key = derivation.slot, derivation.key
+    elif derivation:
+        stages, derived_offset = derivation.stages + stages, shared_bytes
+        shared_bytes += round_up(derivation.size, LINE)
+    linker = Linker(reserved=len(Program._fields))
+    expected_offset = linker.place(_expected(register, result, False, False, False))
+    for slot, (desc, constant, _) in operands.items():
+        linker.place(_expected(FIRST_INPUT + slot, desc, constant, slot == derived_slot, slot in in_place))
+    strides_offset = linker.place([s * result.dtype.itemsize for s in result.strides]) if is_dense(result) else 0
+    entries = [StageEntry(stage.tasks, linker.place_body(stage.body), len(stage.body)) for stage in stages]
+    stages_offset = linker.place([word for entry in entries for word in entry])
+    threads = min(plan.threads, max([stage.tasks for stage in stages], default=1))
+    linker.words[: len(Program._fields)] = (
+        *head, id(key), len(operands), expected_offset, strides_offset, not plan.brief,
+        threads, plan.scratch_bytes, shared_bytes, derived_offset, len(stages), stages_offset,
+    )  # fmt: skip
+    program = np.fromiter(linker.words, np.int64, len(linker.words)).view(_Words)
+    program.referents = linker.code, key
+    return bind(program)
+
+
+class Launcher:
+    def __init__(self, plan: Plan, operands: Sequence[Operand], result: MemoryDesc, in_place: Sequence[int]) -> None:
+        self.plan, self._operands = plan, operands
+        self.entry: Callable[..., np.ndarray | None] = _link(plan, dict(enumerate(operands)), result, DST, in_place)
+
+    def derive(self, operands: Sequence[Any]) -> None:
+        """Leaves what the plan derives from a constant with that constant, unless it is there."""
+        derivation = self.plan.derivation
+        if not derivation or not derivation.once or derivation.key in operands[derivation.slot]._derived:
+            return
+        slot, size = derivation.slot, derivation.size
+        space = np.empty(size + LINE, UINT8)
+        derived = space[-space.ctypes.data % LINE :][:size]
+        plan = self.plan._replace(stages=derivation.stages, derivation=None, brief=False)
+        _link(plan, {slot: self._operands[slot]}, memory.dense((size,), UINT8), DERIVED, ())(derived, operands[slot])
+        operands[slot]._derived.setdefault(derivation.key, derived)  # never replace one that another thread is reading
+
+    def run(self, out: np.ndarray | None, operands: Sequence[Any]) -> np.ndarray:
+        """For operands that have been checked."""
+        self.derive(operands)
+        result = self.entry(out, *operands)
+        assert result is not None, "the entry declined operands that the dispatcher had checked"
+        return result

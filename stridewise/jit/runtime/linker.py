@@ -1,0 +1,76 @@
+"""Lays a plan's loops out as words for the driver, compiling the kernels that they call.
+
+A call is (kernel address, argument count, term count), the arguments' constant parts, and then a (argument, register,
+factor) for each term. A loop is a call of the driver itself.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ..isa import BASELINE, Isa
+from ..schedule import MAX_ARGUMENTS, PROGRAM, WORD, Affine, Call, Expr, Kernel, Loop
+from .compiler import Code, load
+
+
+class Driver(NamedTuple):
+    isa: Isa = BASELINE
+
+    def generate(self) -> str:
+        from . import driver, numba_kernels
+
+        return numba_kernels.generate(driver.run_loop)
+
+
+DRIVER = Driver()
+
+
+class LoopArguments(NamedTuple):
+    total: Expr
+    step: int
+    register: int
+    task_divisor: int
+    body: Expr
+    calls: int
+
+
+class Linker:
+    """The words refer to each other by offsets from register PROGRAM, so they can be placed anywhere."""
+
+    def __init__(self, reserved: int) -> None:
+        self.words = [0] * reserved
+        self.code: set[Code] = set()
+
+    def address_of(self, kernel: Kernel) -> int:
+        code = load(kernel)
+        self.code.add(code)
+        return code.address
+
+    def place(self, words: Sequence[int]) -> int:
+        """Appends words, and returns their offset in bytes."""
+        offset = len(self.words) * WORD
+        self.words += words
+        return offset
+
+    def place_body(self, body: list[Call | Loop]) -> int:
+        words: list[int] = []
+        for node in body:
+            if isinstance(node, Loop):
+                inner = Affine(self.place_body(node.body), ((PROGRAM, 1),))
+                node = Call(DRIVER, LoopArguments(*node[:4], inner, len(node.body)))  # type: ignore[call-arg]
+            arguments: list[Any] = [*node.arguments, *node.tail]
+            assert len(arguments) <= MAX_ARGUMENTS
+            terms: list[int] = []
+            for index, word in enumerate(arguments):
+                if type(word) is int:
+                    continue
+                if type(word) is Affine:
+                    arguments[index] = word.constant
+                    for term in word.terms:
+                        terms += (index, *term)
+                elif type(word) is list:
+                    arguments[index] = self.place([w if type(w) is int else self.address_of(w) for w in word])
+                    terms += (index, PROGRAM, 1)
+                else:
+                    arguments[index] = self.address_of(word)
+            words += (self.address_of(node.kernel), len(arguments), len(terms) // 3, *arguments, *terms)
+        return self.place(words)

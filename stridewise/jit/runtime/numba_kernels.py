@@ -1,0 +1,88 @@
+"""Kernels that are written in Python for Numba. Importing this imports Numba, which a warm cache never needs."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import binding as llvm
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from ..codegen.builder import SYMBOL
+
+Words = Any
+"""A pointer to 64-bit integers."""
+
+_WORDS = types.CPointer(types.int64)
+
+
+def generate(function: Callable[[Words, Words], None]) -> str:
+    """The IR of `function(arguments, registers)` as a kernel that stands alone."""
+    compiled = numba.cfunc(types.void(_WORDS, _WORDS), error_model="numpy")(function)
+    module = llvm.parse_assembly(compiled.inspect_llvm())
+    for value in [*module.functions, *module.global_variables]:
+        if not value.is_declaration:
+            value.linkage = "internal"
+    # Numba's own C wrapper reports exceptions through Numba's runtime, which is absent when the code comes from the
+    # cache. These functions raise none, so this one calls the body with room for a result and an exception, and ends.
+    body = compiled.native_name.removeprefix("cfunc.")
+    return f"""{module}
+define void @{SYMBOL}(ptr %arguments, ptr %registers) nounwind {{
+  %result = alloca ptr
+  %exception = alloca ptr
+  call i32 @"{body}"(ptr %result, ptr %exception, ptr %arguments, ptr %registers)
+  ret void
+}}"""
+
+
+@intrinsic
+def words_at(_: Any, address: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(_WORDS))
+
+    return _WORDS(types.int64), lower
+
+
+@intrinsic
+def after(_: Any, words: Any, count: Any) -> Any:
+    """The pointer `count` words further on."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.gep(arguments[0], [arguments[1]])
+
+    return _WORDS(_WORDS, types.int64), lower
+
+
+@intrinsic
+def call_kernel(_: Any, address: Any, kernel_arguments: Any, registers: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kernel = ir.FunctionType(ir.VoidType(), [pointer.type for pointer in arguments[1:]])
+        builder.call(builder.inttoptr(arguments[0], kernel.as_pointer()), arguments[1:])
+
+    return types.void(types.int64, _WORDS, _WORDS), lower
+
+
+def accessors(dtype: Any) -> tuple[Any, Any]:
+    """`read(address)` and `write(address, value)` for elements of `dtype`, aligned or not."""
+    element = numba.from_dtype(dtype)
+
+    def pointer(context: Any, builder: Any, address: Any) -> Any:
+        return builder.inttoptr(address, context.get_data_type(element).as_pointer())
+
+    @intrinsic
+    def read(_: Any, address: Any) -> Any:
+        def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return context.unpack_value(builder, element, pointer(context, builder, arguments[0]), align=1)
+
+        return element(types.int64), lower
+
+    @intrinsic
+    def write(_: Any, address: Any, value: Any) -> Any:
+        def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            converted = context.cast(builder, arguments[1], value, element)
+            context.pack_value(builder, element, converted, pointer(context, builder, arguments[0]), align=1)
+
+        return types.void(types.int64, value), lower
+
+    return read, write

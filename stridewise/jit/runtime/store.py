@@ -1,0 +1,75 @@
+"""Compiled code on disk. It is disposable: whatever goes wrong here only means compiling again."""
+
+import contextlib
+import hashlib
+import itertools
+import os
+import stat
+import tempfile
+from pathlib import Path
+
+MAX_BYTES = 64 << 20
+_WRITES_BETWEEN_PRUNINGS = 128
+_DIGEST_BYTES = 32
+
+_root: Path | None = None
+dump_folder: Path | None = None
+_writes = itertools.count()
+
+
+def configure(cache_dir: Path | None, jit_dump: Path | None) -> None:
+    global _root, dump_folder
+    _root, dump_folder = cache_dir, jit_dump
+
+
+def _folder() -> Path:
+    """Raises OSError unless it is this user's alone, since whoever can write there can run code here."""
+    root = _root or Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "stridewise")
+    if not root.is_absolute():
+        raise FileNotFoundError("no home folder")
+    folder = root / "kernels"
+    root.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.mkdir(mode=0o700, exist_ok=True)
+    status = folder.stat()
+    if hasattr(os, "geteuid") and (status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)):
+        raise PermissionError(f"others can write to {folder}")
+    return folder
+
+
+def _seal(key: str, code: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + code).digest()
+
+
+def read(key: str) -> bytes | None:
+    try:
+        content = (_folder() / key).read_bytes()
+    except OSError:
+        return None
+    seal, code = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
+    return code if seal == _seal(key, code) else None
+
+
+def write(key: str, code: bytes) -> None:
+    """Readers see the whole file or none. What a killed writer leaves behind is pruned like any old file."""
+    with contextlib.suppress(OSError):
+        folder = _folder()
+        if next(_writes) % _WRITES_BETWEEN_PRUNINGS == 0:
+            _prune(folder)
+        with tempfile.NamedTemporaryFile(dir=folder, prefix="partial-", delete=False) as file:
+            file.write(_seal(key, code) + code)
+        os.replace(file.name, folder / key)
+
+
+def _prune(folder: Path) -> None:
+    """Deletes the oldest of our files until the rest leave room under `MAX_BYTES`."""
+    files = []
+    for path in itertools.chain(folder.glob("*.kernel"), folder.glob("partial-*")):
+        with contextlib.suppress(OSError):
+            status = path.stat()
+            files.append((status.st_mtime, status.st_size, path))
+    kept = 0
+    for _, size, path in sorted(files, reverse=True):
+        kept += size
+        if kept > MAX_BYTES * 3 // 4:
+            with contextlib.suppress(OSError):
+                path.unlink()

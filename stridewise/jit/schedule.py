@@ -1,0 +1,261 @@
+"""Plans: nests of loops around kernel calls, as data.
+
+A planner writes down the loops that a hand-written driver would have, and one Numba driver runs them all. What varies
+while a plan runs (tensor addresses, each loop's position) lives in numbered registers, and a kernel's arguments are
+affine in those. So a new size costs a plan and never a compilation.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Annotated, Any, NamedTuple, Protocol
+
+from ..primitives.post_ops import MAX_POST_OPS
+from .isa import Isa
+
+WORD = 8
+LINE = 64
+
+PROGRAM, TASK, SCRATCH, SHARED, DERIVED, DST, FIRST_INPUT = range(7)
+"""Registers: the linked plan's address, the task's number, this thread's scratch memory, memory that the threads
+share, the derived tensor, and the problem's tensors."""
+FIRST_LOCAL = FIRST_INPUT + 3 + MAX_POST_OPS
+REGISTERS = 512
+MAX_ARGUMENTS = 384
+"""Words in one call. They are bound in the space after the registers."""
+_CYCLES_PER_THREAD = 6000
+"""Handing work to another core costs a microsecond or two, so each must get more than that."""
+
+
+class Affine:
+    """A constant plus multiples of registers."""
+
+    __slots__ = ("constant", "terms")
+
+    def __init__(self, constant: int, terms: tuple[tuple[int, int], ...]) -> None:
+        self.constant, self.terms = constant, terms
+
+    def __add__(self, other: Expr) -> Affine:
+        if isinstance(other, Affine):
+            return Affine(self.constant + other.constant, self.terms + other.terms)
+        return Affine(self.constant + other, self.terms) if other else self
+
+    def __mul__(self, factor: int) -> Expr:
+        if factor in (0, 1):
+            return self if factor else 0
+        return Affine(self.constant * factor, tuple([(register, c * factor) for register, c in self.terms]))
+
+    def __sub__(self, other: Expr) -> Affine:
+        return self + other * -1
+
+    def __rsub__(self, other: int) -> Expr:
+        return self * -1 + other
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __repr__(self) -> str:
+        return " + ".join([str(self.constant), *[f"{c}*r{register}" for register, c in self.terms]])
+
+
+Expr = int | Affine
+
+
+def register(number: int) -> Affine:
+    return Affine(0, ((number, 1),))
+
+
+class Kernel(Protocol):
+    """Hashable data that says which code is wanted. Its repr is its name in the disk cache."""
+
+    @property
+    def isa(self) -> Isa: ...
+
+    def generate(self) -> str:
+        """The LLVM IR."""
+
+
+Address = Annotated[Any, "An Expr, a kernel, or a list of words to be stored with the plan; kernels get a pointer."]
+
+
+class Call(NamedTuple):
+    kernel: Kernel
+    arguments: tuple[Any, ...]
+    """A NamedTuple of words."""
+    tail: Sequence[Any] = ()
+    """Further words, for kernels that take any number of something."""
+
+
+class Loop(NamedTuple):
+    """Runs `body` on each block of `step` out of `total`, with the block described in four registers."""
+
+    total: Expr
+    step: int
+    register: int
+    task_divisor: int
+    """If not 0, only the block that the task's number picks is run."""
+    body: list[Call | Loop]
+
+
+class Stage(NamedTuple):
+    """Tasks that can run in any order, on any thread. A stage starts when the one before has ended."""
+
+    tasks: int
+    body: list[Call | Loop]
+
+
+class Derivation(NamedTuple):
+    """How to pack or transform an input: once if it is a constant, and otherwise on each call."""
+
+    slot: int
+    key: str
+    """Names the layout, so that plans for other sizes can share it."""
+    size: int
+    stages: list[Stage]
+    once: bool
+
+
+class Plan(NamedTuple):
+    stages: list[Stage]
+    threads: int
+    scratch_bytes: int
+    shared_bytes: int
+    derivation: Derivation | None
+    brief: bool
+    """Whether it ends sooner than the GIL could change hands."""
+
+
+NOTHING = Plan([], 1, 0, 0, None, brief=True)
+
+
+class Block(NamedTuple):
+    """One turn of a loop. In a loop of one turn, all of these are plain integers."""
+
+    start: Expr
+    size: Expr
+    first: Expr
+    last: Expr
+    limit: int
+    """The largest that `size` can be."""
+
+
+def whole(size: int) -> Block:
+    return Block(0, size, 1, 1, size)
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(a: int, b: int) -> int:
+    return -(-a // b) * b
+
+
+def even_step(total: int, limit: int, multiple: int = 1) -> int:
+    """The step that cuts `total` into as few blocks as `limit` allows, of nearly equal size."""
+    return round_up(ceil_div(total, ceil_div(total, max(multiple, limit // multiple * multiple))), multiple)
+
+
+def block_sizes(total: int, step: int) -> list[int]:
+    """Of a loop's first block and of its last."""
+    return [min(step, total), total % step or step]
+
+
+class _Nest:
+    """Ends the loops that were opened for a `with` block, and frees their registers."""
+
+    __slots__ = ("body", "free", "schedule", "value")
+
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule, self.body, self.free = schedule, schedule._body, schedule._free
+        self.value: Any = None
+
+    def __enter__(self) -> Any:
+        return self.value
+
+    def __exit__(self, *_: object) -> None:
+        self.schedule._body, self.schedule._free = self.body, self.free
+
+
+class Schedule:
+    """Builds a plan. As in kernel generators, `with` is a loop."""
+
+    def __init__(self, isa: Isa, threads: int, cycles: float) -> None:
+        """`cycles` is a rough count for the whole job on one core."""
+        self.isa, self.threads = isa, max(1, min(threads, int(cycles // _CYCLES_PER_THREAD)))
+        self._brief = cycles < _CYCLES_PER_THREAD
+        self._stages: list[Stage] = []
+        self._body: list[Call | Loop] = []
+        self._free = FIRST_LOCAL
+        self._scratch_bytes = self._shared_bytes = 0
+        self._derivation: Derivation | None = None
+
+    def plan(self) -> Plan:
+        return Plan(self._stages, self.threads, self._scratch_bytes, self._shared_bytes, self._derivation, self._brief)
+
+    def scratch(self, size: int) -> Affine:
+        """Memory of the thread that runs the task."""
+        offset, self._scratch_bytes = self._scratch_bytes, self._scratch_bytes + round_up(size, LINE)
+        return Affine(offset, ((SCRATCH, 1),))
+
+    def shared(self, size: int) -> Affine:
+        """Memory in which a stage can leave something for the next."""
+        offset, self._shared_bytes = self._shared_bytes, self._shared_bytes + round_up(size, LINE)
+        return Affine(offset, ((SHARED, 1),))
+
+    def derive(self, slot: int, layout: tuple[Any, ...], size: int, once: bool) -> None:
+        """Declares that the stages so far fill `size` bytes at register DERIVED from input `slot` alone."""
+        self._derivation, self._stages = Derivation(slot, repr(layout), size, self._stages, once), []
+
+    def locals(self, count: int) -> int:
+        """The first of `count` registers for kernels to write, free again when the enclosing loop ends."""
+        self._free += count
+        assert self._free <= REGISTERS - 4  # the last four describe the task itself
+        return self._free - count
+
+    def call(self, kernel: Kernel, arguments: tuple[Any, ...], tail: Sequence[Any] = ()) -> None:
+        self._body.append(Call(kernel, arguments, tail))
+
+    def tasks(self, *cuts: tuple[int, int]) -> _Nest:
+        """A new stage with a task for each combination of (total, step) blocks. The last varies fastest."""
+        nest, counts = _Nest(self), [ceil_div(total, step) for total, step in cuts]
+        divisor = 1
+        for count in counts:
+            divisor *= count
+        self._body = []
+        self._stages.append(Stage(divisor, self._body))
+        nest.value = []
+        for (total, step), count in zip(cuts, counts):
+            divisor //= count
+            nest.value.append(self._open(total, total, step, divisor))
+        return nest
+
+    def loops(self, *cuts: tuple[Block, int]) -> _Nest:
+        """Nested loops that cut each block into smaller ones, whose starts count from the block's."""
+        nest = _Nest(self)
+        nest.value = [self._open(block.size, block.limit, step) for block, step in cuts]
+        return nest
+
+    def loop(self, block: Block, step: int) -> _Nest:
+        nest = self.loops((block, step))
+        nest.value = nest.value[0]
+        return nest
+
+    def when(self, *conditions: Expr) -> _Nest:
+        """Runs the body only if all of `conditions` are positive."""
+        nest = _Nest(self)
+        for condition in conditions:
+            if isinstance(condition, Affine):
+                self._open(condition, 2**62, 2**61)
+            elif condition <= 0:
+                self._body = []
+        return nest
+
+    def _open(self, total: Expr, limit: int, step: int, task_divisor: int = 0) -> Block:
+        if limit <= step:
+            return Block(0, total, 1, 1, limit)
+        at = self.locals(4)
+        loop = Loop(total, step, at, task_divisor, [])
+        self._body.append(loop)
+        self._body = loop.body
+        size = step if step == 1 or (isinstance(total, int) and total % step == 0) else register(at + 1)
+        return Block(register(at), size, register(at + 2), register(at + 3), step)

@@ -1,0 +1,106 @@
+"""Tensors as a plan sees them: an address that moves with the loops, and a step in bytes for each axis."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..primitives.dtypes import DType
+from ..primitives.memory import Dims
+from ..primitives.problem import Problem, Step
+from .schedule import DST, FIRST_INPUT, Affine, Block, Expr, register
+
+
+class View(NamedTuple):
+    address: Expr
+    steps: Dims
+    dtype: DType
+
+    def at(self, blocks: Sequence[Block]) -> View:
+        """Moved to the start of a block on each axis."""
+        address = self.address
+        for block, step in zip(blocks, self.steps):
+            if step and block.start != 0:
+                address = address + block.start * step
+        return View(address, self.steps, self.dtype)
+
+    def pick(self, axes: Sequence[int | None]) -> View:
+        """With the given axes in the given order; None is a new one along which it stays put."""
+        steps = self.steps
+        return View(self.address, tuple([0 if axis is None else steps[axis] for axis in axes]), self.dtype)
+
+
+def dense_view(address: Expr, shape: Sequence[int], dtype: DType) -> View:
+    steps, step = [], dtype.itemsize
+    for size in reversed(shape):
+        steps.append(step)
+        step *= size
+    return View(address, tuple(steps[::-1]), dtype)
+
+
+def input_view(problem: Problem, slot: int) -> View:
+    desc = problem.inputs[slot]
+    return View(register(FIRST_INPUT + slot), desc.steps, desc.dtype)
+
+
+class Epilogue(NamedTuple):
+    """What happens to a value of type `accumulator` on its way to memory."""
+
+    accumulator: DType
+    steps: tuple[Step, ...]
+    views: list[View]
+    """The destination, then the operand of each step that has one."""
+    saturate: bool = False
+
+    @property
+    def dst(self) -> View:
+        return self.views[0]
+
+    def map(self, change: Callable[[View], View]) -> Epilogue:
+        return Epilogue(self.accumulator, self.steps, list(map(change, self.views)), self.saturate)
+
+    def at(self, blocks: Sequence[Block]) -> Epilogue:
+        return Epilogue(self.accumulator, self.steps, [view.at(blocks) for view in self.views], self.saturate)
+
+
+def epilogue_of(problem: Problem) -> Epilogue:
+    operands = [input_view(problem, step.operand) for step in problem.steps if step.operand is not None]
+    dst = View(register(DST), problem.dst.steps, problem.dst.dtype)
+    return Epilogue(problem.accumulator, problem.steps, [dst, *operands], problem.saturate)
+
+
+def copy_to(dst: View) -> Epilogue:
+    return Epilogue(dst.dtype, (), [dst])
+
+
+def merge_axes(blocks: Sequence[Block], views: Sequence[View], order: Sequence[int]) -> tuple[list[Block], list[int]]:
+    """Goes through the axes in `order`, outermost first, dropping those of size 1 and joining those that continue each
+    other in every view. Returns the blocks that are left, and the axis that has the step of each."""
+    merged: list[Block] = []
+    axes: list[int] = []
+    for axis in order:
+        block = blocks[axis]
+        if block.limit == 1 and not isinstance(block.size, Affine):
+            continue
+        size = block.size
+        if axes and isinstance(size, int) and all([view.steps[axes[-1]] == view.steps[axis] * size for view in views]):
+            merged[-1], axes[-1] = Block(0, merged[-1].size * size, 1, 1, merged[-1].limit * size), axis
+        else:
+            merged.append(block)
+            axes.append(axis)
+    return merged, axes
+
+
+def words_of(number: complex, dtype: DType) -> list[int]:
+    """A number as kernel arguments: its bytes in `dtype`, padded to whole words."""
+    with np.errstate(over="ignore"):
+        raw = np.array(number).astype(dtype).tobytes()
+    return [int.from_bytes(raw[at : at + 8].ljust(8, b"\0"), "little", signed=True) for at in range(0, len(raw), 8)]
+
+
+def blank(step: Step) -> Step:
+    """A step as part of a kernel's description: without its operand's slot or its parameters' values."""
+    operand = None if step.operand is None else 0
+    return Step(step.op, step.dtype, operand, step.operand_dtype, step.reverse, (0,) * len(step.parameters))
