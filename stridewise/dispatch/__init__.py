@@ -1,0 +1,1 @@
+"""Who runs a problem: implementation lists, settings, selection, the plan cache and prepared primitives."""

@@ -1,0 +1,166 @@
+"""A problem bound to an implementation, and the cache of those."""
+
+import contextlib
+import os
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from .. import reference
+from ..jit.runtime.launcher import Launcher
+from ..jit.schedule import NOTHING
+from ..primitives import memory
+from ..primitives.definition import Operand
+from ..primitives.errors import ArgumentError, ScalarRangeError, TooLargeError
+from ..primitives.formulate import Signature, formulate
+from ..primitives.layout import memory_order
+from ..primitives.memory import MemoryDesc
+from ..primitives.problem import Problem
+from ..primitives.tensors import Constant
+from .lists import Implementation
+from .selection import Choice
+
+Entry = Callable[..., np.ndarray | None]
+"""Takes `out` or None, then the operands. Returns None, having done nothing, unless they are just what it expects."""
+
+T = TypeVar("T")
+
+
+class BoundedCache(dict[Hashable, T], Generic[T]):
+    """Drops its oldest entry when full, so that a hit costs only a lookup. Safe to share between threads."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+
+    def put(self, key: Hashable, value: T) -> None:
+        self[key] = value
+        while len(self) > self.capacity:
+            with contextlib.suppress(RuntimeError, StopIteration):  # another thread changed it
+                self.pop(next(iter(self)), None)
+
+
+@cache
+def _physical_memory() -> float:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else float("inf")
+
+
+def check_allocatable(desc: MemoryDesc) -> None:
+    """The system may grant more than it has, and kill the process when the pages are touched."""
+    if memory.nbytes(desc) > _physical_memory():
+        size = f"{memory.nbytes(desc) / 2**30:,.0f} GiB"
+        raise TooLargeError(f"a {desc.dtype} result of shape {desc.shape} is too large to allocate: {size}")
+
+
+def allocate(desc: MemoryDesc) -> np.ndarray:
+    """An array for a dense descriptor."""
+    order = memory_order(desc)
+    try:
+        stored = np.empty([desc.shape[dim] for dim in order], desc.dtype)
+    except MemoryError as error:
+        raise TooLargeError(f"the result cannot be allocated: {error}") from None
+    return stored if order == tuple(range(len(order))) else stored.transpose(np.argsort(order))
+
+
+def arrays_of(operands: Sequence[Any]) -> list[np.ndarray]:
+    return [operand._array if type(operand) is Constant else operand for operand in operands]
+
+
+class Executable:
+    """Compiled and ready to run. Holds no state between calls, so threads can share it."""
+
+    def __init__(
+        self, signature: Signature, problem: Problem, result: MemoryDesc, choice: Choice, threads: int
+    ) -> None:
+        if signature.out is None:
+            check_allocatable(result)
+        self.signature, self.problem, self.result, self.threads = signature, problem, result, threads
+        self.implementation, self.declined = choice
+        self._scalars = [(slot, each.weak) for slot, each in enumerate(signature.operands) if each.weak]
+        powers = [step for step in problem.steps if step.op == "power" and step.dtype.kind == "i"]
+        self._exponents = [step.operand for step in powers if not step.reverse and 0 not in result.shape]
+        self._may_fail_midway = any(step.reverse for step in powers)
+        self._launcher: Launcher | None = None
+        self._detour: Executable | None = None
+        self.entry: Entry | None = None
+        """The way in that skips Python's checks, if there is one."""
+        if algorithm := self.implementation.algorithm:
+            expected = [
+                Operand(each.used_as(desc.dtype), each.constant)
+                for each, desc in zip(signature.operands, problem.inputs)
+            ]
+            plan = algorithm.plan(problem, self.implementation.isa, threads) if 0 not in result.shape else NOTHING
+            self._launcher = Launcher(plan, expected, result, problem.in_place_inputs)
+            if not powers:
+                self.entry = self._enter_with_scalars if self._scalars else self._launcher.entry
+
+    @classmethod
+    def on(cls, implementation: Implementation, signature: Signature, threads: int) -> "Executable":
+        """For a signature that differs from one that the implementation accepted only in its `out` or its constants."""
+        return cls(signature, *formulate(signature), Choice(implementation, {}), threads)
+
+    def _enter_with_scalars(self, out: Any, *operands: Any) -> np.ndarray | None:
+        assert self._launcher is not None
+        if len(operands) != len(self.problem.inputs):
+            return None
+        converted = list(operands)
+        for slot, kind in self._scalars:
+            # Any float type holds a scalar this small; what else can go wrong is reported on the checked path.
+            if type(operands[slot]) is not kind or not abs(operands[slot]) < 3e38:
+                return None
+            try:
+                converted[slot] = np.array(operands[slot], self.problem.inputs[slot].dtype)
+            except OverflowError:
+                return None
+        return self._launcher.entry(out, *converted)
+
+    def checked_values(self, operands: Sequence[Any]) -> list[Any]:
+        """The operands with Python scalars as arrays, once the values that can be wrong have been looked at."""
+        operands = list(operands)
+        for slot, _ in self._scalars:
+            dtype = self.problem.inputs[slot].dtype
+            try:
+                with np.errstate(over="ignore"):
+                    operands[slot] = np.array(operands[slot], dtype)
+            except OverflowError:
+                shown = operands[slot] if abs(operands[slot]) < 2**128 else "of more than 128 bits"
+                raise ScalarRangeError(f"the Python integer {shown} is out of bounds for {dtype}") from None
+        for slot in self._exponents:
+            if np.min(operands[slot]) < 0:
+                raise ArgumentError("power: integers cannot be raised to negative integer powers")
+        return operands
+
+    def derive(self, operands: Sequence[Any]) -> None:
+        """Packs the constants that the plan wants packed, unless that has been done."""
+        if self._launcher:
+            self._launcher.derive(operands)
+
+    def needs_temporary(self, operands: Sequence[Any], out: np.ndarray) -> bool:
+        """Whether the result must be made elsewhere and then copied to `out`."""
+        if self._may_fail_midway or memory.inexpressible(out):
+            return True
+        for slot, array in enumerate(arrays_of(operands)):
+            if np.may_share_memory(array, out):
+                exact = slot in self.problem.in_place_inputs and array.ctypes.data == out.ctypes.data
+                if not exact:
+                    return True
+        return False
+
+    def detour(self) -> "Executable":
+        """The same work on the same implementation, into a new dense array."""
+        if self._detour is None:
+            dense = memory.dense(self.result.shape, self.result.dtype, memory_order(self.result))
+            check_allocatable(dense)
+            if dense == self.result:
+                return self
+            self._detour = Executable.on(self.implementation, self.signature._replace(out=dense), self.threads)
+        return self._detour
+
+    def run(self, operands: Sequence[Any], out: np.ndarray | None) -> np.ndarray:
+        """Takes checked values, and an `out` that needs no temporary."""
+        if self._launcher:
+            return self._launcher.run(out, operands)
+        out = allocate(self.result) if out is None else out
+        reference.run(self.problem, arrays_of(operands), out)
+        return out

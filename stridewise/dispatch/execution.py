@@ -1,0 +1,104 @@
+"""The checked way through a call: create or find the executable, run it, log it, verify it."""
+
+import time
+from types import TracebackType
+from typing import Any
+
+import numpy as np
+
+from .. import reference
+from ..primitives.errors import ArgumentError, ArgumentTypeError, Error, VerificationError
+from ..primitives.formulate import Signature, formulate
+from ..verbose import lines
+from .arguments import Values
+from .executable import BoundedCache, Executable, allocate, arrays_of
+from .selection import log_declined, select
+from .settings import Settings
+
+PLAN_CACHE_SIZE = 1024
+_executables: BoundedCache[Executable] = BoundedCache(PLAN_CACHE_SIZE)
+
+
+class ErrorsLogged:
+    """Logs the library's errors on their way out of a `with` block."""
+
+    def __init__(self, primitive: str, settings: Settings) -> None:
+        self._primitive, self._log = primitive, settings.log
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        if isinstance(error, ArgumentError | ArgumentTypeError) and self._log.wants("check", self._primitive):
+            self._log.write("create:check", lines.logged_name(self._primitive), str(error))
+        if isinstance(error, Error) and self._log.wants("error", self._primitive):
+            self._log.write("error", lines.logged_name(self._primitive), str(error))
+
+
+def create(signature: Signature, settings: Settings) -> Executable:
+    """From the plan cache, or else validated, dispatched and compiled."""
+    started, clock = time.time(), time.perf_counter()
+    primitive = signature.definition.primitive
+    key = signature, settings.candidates[primitive], settings.threads
+    executable = cached = _executables.get(key)
+    if executable is None:
+        problem, result = formulate(signature)
+        executable = Executable(signature, problem, result, select(problem, settings), settings.threads)
+        _executables.put(key, executable)
+    if not settings.quiet:
+        seconds = time.perf_counter() - clock
+        log_declined(executable.problem, executable.declined, settings)
+        if settings.log.wants("profile_create", primitive):
+            fields = lines.fields(executable.problem, executable.implementation.name)
+            settings.log.write("create:cache_hit" if cached else "create:cache_miss", fields, seconds, started)
+    return executable
+
+
+def execute(executable: Executable, values: Values, settings: Settings) -> np.ndarray:
+    """Returns `values.out` if there is one."""
+    operands, out = executable.checked_values(values.operands), values.out
+    verifying = settings.verify and executable.implementation.algorithm is not None
+    through_temporary = out is not None and executable.needs_temporary(operands, out)
+    runner, target = (executable.detour(), None) if through_temporary else (executable, out)
+    before = target.copy() if verifying and target is not None else None
+    started, clock = time.time(), time.perf_counter()
+    result = runner.run(operands, target)
+    seconds = time.perf_counter() - clock
+
+    def fields() -> str:
+        copied = [executable.problem.roles[slot] for slot in values.copied] + ["dst"] * through_temporary
+        return lines.fields(executable.problem, executable.implementation.name, tuple(copied))
+
+    if settings.log.wants("profile_exec", executable.problem.primitive):
+        settings.log.write("exec", fields(), seconds, started)
+    if verifying and (mismatch := _compare(runner, operands, result, before)):
+        raise VerificationError(_report(executable, settings.log.line("exec", fields(), seconds, started), mismatch))
+    if out is None:
+        return result
+    if through_temporary:
+        np.copyto(out, result)
+    return out
+
+
+def _compare(
+    executable: Executable, operands: list[Any], result: np.ndarray, before: np.ndarray | None
+) -> reference.Mismatch | None:
+    """Leaves `result` as it was `before` the run, unless it is right."""
+    got = result
+    if before is not None:  # work in place has replaced an input, which the reference needs back
+        got = allocate(executable.detour().result)
+        got[...], result[...] = result, before
+    tolerance = executable.implementation.window_tolerance
+    mismatch = reference.compare(executable.problem, arrays_of(operands), got, tolerance)
+    if before is not None and mismatch is None:
+        result[...] = got
+    return mismatch
+
+
+def _report(executable: Executable, line: str, mismatch: reference.Mismatch) -> str:
+    name, variable = executable.implementation.name, f"STRIDEWISE_IMPLS_{executable.problem.primitive.upper()}"
+    return (
+        f"{name} disagrees with the reference on {mismatch.total} elements\n{line}\n"
+        f"worst element {mismatch.position}: got {mismatch.got!s}, expected {mismatch.expected!s} "
+        f"within {mismatch.bound:.3g}\nturn it off with {variable}=-{name}"
+    )

@@ -1,0 +1,61 @@
+"""Walks a list until an implementation accepts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..primitives.errors import NoImplementationError
+from ..primitives.problem import Problem
+from ..verbose import lines
+from .lists import Implementation
+from .settings import Settings
+
+
+class Choice(NamedTuple):
+    implementation: Implementation
+    declined: dict[str, str]
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """The dispatcher's decision for one call."""
+
+    chosen: str
+    declined: dict[str, str]
+    """The reason of each implementation that was asked before the chosen one."""
+
+    def __repr__(self) -> str:
+        rows = {name: f"declined: {reason}" for name, reason in self.declined.items()} | {self.chosen: "chosen"}
+        return _table(rows)
+
+
+def _table(rows: dict[str, str]) -> str:
+    width = max(map(len, rows))
+    return "\n".join(f"{name:{width}}  {text}" for name, text in rows.items())
+
+
+def _deferral(implementation: Implementation, problem: Problem, later: Sequence[Implementation]) -> str | None:
+    """Why a later candidate should have the problem. With no such candidate, speed is no reason to decline."""
+    algorithm = implementation.algorithm
+    if algorithm and algorithm.defer and any(each.algorithm is algorithm.rival for each in later):
+        return algorithm.defer(problem, implementation.isa)
+    return None
+
+
+def select(problem: Problem, settings: Settings) -> Choice:
+    candidates, declined = settings.candidates[problem.primitive], {}
+    for index, implementation in enumerate(candidates):
+        reason = implementation.decline(problem) or _deferral(implementation, problem, candidates[index + 1 :])
+        if reason is None:
+            return Choice(implementation, declined)
+        declined[implementation.name] = reason
+    log_declined(problem, declined, settings)
+    reasons = _table(declined | settings.excluded[problem.primitive])
+    raise NoImplementationError(f"no implementation is left for {lines.fields(problem, '')}\n{reasons}")
+
+
+def log_declined(problem: Problem, declined: dict[str, str], settings: Settings) -> None:
+    if settings.log.wants("dispatch", problem.primitive):
+        operation = f"create:dispatch,{lines.logged_name(problem.primitive)}"
+        for name, reason in declined.items():
+            settings.log.write(operation, lines.fields(problem, name), reason)

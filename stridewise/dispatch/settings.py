@@ -1,0 +1,136 @@
+"""The settings in force: the environment, then `set_config`, then each enclosing `config` block."""
+
+import contextlib
+import os
+import threading
+import weakref
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
+from functools import lru_cache
+from typing import Any
+
+from ..jit.isa import ISAS, host_runs
+from ..jit.runtime import store
+from ..verbose.log import Log
+from . import options
+from .lists import LISTS, Implementation, primitive_named
+from .options import Options
+
+Impls = str | Mapping[str, str] | None
+
+
+class Settings:
+    """One combination of options. Equal combinations share an object, so caches can key on its identity."""
+
+    def __init__(self, values: Options) -> None:
+        self.threads: int = values["num_threads"]
+        self.verify: bool = values["verify"]
+        ceiling = ISAS[values["max_isa"]]
+        usable = [isa for isa in ISAS.values() if isa.level <= ceiling.level and host_runs(isa)]
+        self.log = Log(
+            values["verbose"], bool(values["verbose_timestamp"]), values["verbose_file"], self.threads, usable[0].name
+        )
+        self.quiet = not self.verify and not self.log.verbosity.kinds - {"error", "check"}
+        """Whether a call that succeeds has nothing to do but run."""
+        self.candidates: dict[str, tuple[Implementation, ...]] = {}
+        self.excluded: dict[str, dict[str, str]] = {}
+        """Why each of the other implementations is not a candidate."""
+        for primitive, everything in LISTS.items():
+            allowed = values[primitive].apply(everything)
+            self.candidates[primitive] = tuple(each for each in allowed if each.isa in usable)
+            self.excluded[primitive] = {}
+            for each in everything:
+                if each not in allowed:
+                    if each.isa in usable:
+                        self.excluded[primitive][each.name] = f"turned off by {values[primitive].setting}"
+                elif each.isa not in usable:
+                    cause = f"above the ISA ceiling {ceiling.name}" if host_runs(each.isa) else "not on this CPU"
+                    self.excluded[primitive][each.name] = f"{each.isa.name} is {cause}"
+
+
+@lru_cache(maxsize=256)
+def _shared(items: frozenset[tuple[str, Any]]) -> Settings:
+    return Settings(dict(items))
+
+
+class Scope:
+    """The options that `config` blocks have overridden. `settings` is None until someone needs it afresh."""
+
+    __slots__ = ("__weakref__", "overrides", "settings")
+
+    def __init__(self, overrides: Options) -> None:
+        self.overrides = overrides
+        self.settings: Settings | None = None
+
+
+_lock = threading.RLock()
+_process: Options = {}
+_resolved: weakref.WeakSet[Scope] = weakref.WeakSet()
+_outermost = Scope({})
+scope: ContextVar[Scope] = ContextVar("stridewise.config", default=_outermost)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+def _process_options() -> Options:
+    if not _process:
+        values = options.from_environment()
+        store.configure(values["cache_dir"], values["jit_dump"])
+        _process.update(values)
+    return _process
+
+
+def current() -> Settings:
+    here = scope.get()
+    settings = here.settings
+    if settings is None:
+        with _lock:
+            settings = here.settings = _shared(frozenset((_process_options() | here.overrides).items()))
+            _resolved.add(here)
+    return settings
+
+
+def set_config(
+    *,
+    impls: Impls = None,
+    max_isa: str | None = None,
+    num_threads: int | None = None,
+    verbose: str | int | None = None,
+    verify: bool | None = None,
+) -> None:
+    """Changes settings for the whole process. Each takes the values of its STRIDEWISE_* variable.
+
+    `impls` is one list for all primitives, or a mapping from some of them to theirs; "" restores the default.
+    """
+    changes = options.from_arguments(impls, max_isa=max_isa, num_threads=num_threads, verbose=verbose, verify=verify)
+    with _lock:
+        _process_options().update(changes)
+        for stale in _resolved:
+            stale.settings = None
+
+
+def config(
+    *,
+    impls: Impls = None,
+    max_isa: str | None = None,
+    num_threads: int | None = None,
+    verbose: str | int | None = None,
+    verify: bool | None = None,
+) -> contextlib.AbstractContextManager[None]:
+    """Like `set_config`, but for a `with` block, and for this thread or task only."""
+    changes = options.from_arguments(impls, max_isa=max_isa, num_threads=num_threads, verbose=verbose, verify=verify)
+    return _overriding(changes)
+
+
+@contextlib.contextmanager
+def _overriding(changes: Options) -> Iterator[None]:
+    token = scope.set(Scope(scope.get().overrides | changes))
+    try:
+        yield
+    finally:
+        scope.reset(token)
+
+
+def implementations(primitive: str) -> list[str]:
+    """The names of the implementations that this CPU and the current settings leave for a primitive, best first."""
+    return [each.name for each in current().candidates[primitive_named(primitive, "implementations")]]
