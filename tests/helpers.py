@@ -1,0 +1,213 @@
+"""Arrays in awkward places, and ways to run a call on a chosen implementation."""
+
+import contextlib
+import copy
+import ctypes
+import dataclasses
+import mmap
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+from typing import NamedTuple
+
+import ml_dtypes
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import as_strided
+
+import stridewise as sw
+from stridewise.dispatch import settings
+from stridewise.dispatch.lists import LISTS, Implementation
+from stridewise.jit.isa import VECTOR_ISAS, host_runs
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
+NUMPY_DTYPES = ("bool", *INTEGERS, "float16", "float32", "float64", "complex64", "complex128")
+DTYPES = (*NUMPY_DTYPES, "bfloat16")
+ARITHMETIC = ("add", "subtract", "multiply", "divide", "maximum", "minimum", "power")
+COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
+OPERATIONS = ARITHMETIC + COMPARISONS
+
+HOST_ISA = next(filter(host_runs, VECTOR_ISAS), None)
+needs_vector_isa = pytest.mark.skipif(HOST_ISA is None, reason="this CPU has no vector kernels")
+
+
+# Arrays
+
+
+def f32(values):
+    return np.array(values, np.float32)
+
+
+def integers(shape, dtype="float32", seed=0):
+    """Values so small that their sums of products are exact in any order."""
+    dtype = np.dtype(dtype)
+    low, high = {"b": (0, 1), "u": (0, 4)}.get(dtype.kind, (-3, 3))
+    real, imaginary = np.random.default_rng(seed).integers(low, high, (2, *shape), endpoint=True)
+    return np.array(real + 1j * imaginary if dtype.kind == "c" else real).astype(dtype)
+
+
+def reals(shape, dtype="float32", seed=0):
+    """Values that use every bit of the type: normal floats, or integers from its whole range."""
+    dtype, generator = np.dtype(dtype), np.random.default_rng(seed)
+    if dtype.kind == "b":
+        return integers(shape, dtype, seed)
+    if dtype.kind in "iu":
+        return generator.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+    real, imaginary = generator.standard_normal((2, *shape))
+    return np.array(real + 1j * imaginary if dtype.kind == "c" else real).astype(dtype)
+
+
+def view(values, shape, strides):
+    """A view of the array `values` with strides in elements."""
+    return as_strided(values, shape, [stride * values.itemsize for stride in strides])
+
+
+def channels_last(array):
+    return np.moveaxis(np.ascontiguousarray(np.moveaxis(array, 1, -1)), -1, 1)
+
+
+_mprotect = ctypes.CDLL(None).mprotect
+_mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+
+
+class Fenced:
+    """An `array` whose last or first byte touches a page that cannot be accessed.
+
+    Every other byte between the fences is `filler`. The default makes a float that is read by mistake a NaN.
+    """
+
+    def __init__(self, desc, at_end=True, filler=0xFF):
+        itemsize, page = desc.dtype.itemsize, mmap.PAGESIZE
+        reaches = [step * (size - 1) for size, step in zip(desc.shape, desc.steps)]
+        span = 0 if 0 in desc.shape else sum(map(abs, reaches)) + itemsize
+        room = (span // page + 1) * page
+        mapping = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
+        for fence in (0, page + room):
+            assert _mprotect(mapping.ctypes.data + fence, page, 0) == 0
+        self.memory, self._filler = mapping[page:-page], filler
+        self.memory[:] = filler
+        first = (room - span) * at_end - sum(reach for reach in reaches if reach < 0)
+        strides = [stride * itemsize for stride in desc.strides]
+        self.array = np.ndarray(desc.shape, desc.dtype, self.memory, first, strides)
+        self._layout = (*desc.shape, itemsize), np.uint8, first, (*strides, 1)
+
+    def gaps_are_intact(self):
+        shape, dtype, first, strides = self._layout
+        blanked = self.memory.copy()
+        np.ndarray(shape, dtype, blanked, first, strides)[...] = self._filler
+        return bool((blanked == self._filler).all())
+
+
+def assert_same(got, expected, message=""):
+    """The same shape, dtype and values, with NaN equal to NaN."""
+    assert type(got) is np.ndarray, message
+    assert (got.shape, got.dtype) == (expected.shape, expected.dtype), message
+    if got.dtype == BFLOAT16:
+        got, expected = got.astype(np.float32), expected.astype(np.float32)
+    if not np.array_equal(got, expected):
+        np.testing.assert_array_equal(got, expected, err_msg=message)
+
+
+# Implementations
+
+
+class Target(NamedTuple):
+    """A registered implementation in a form that this CPU can run."""
+
+    primitive: str
+    implementation: Implementation
+    emulated: bool
+    """Whether its kernels, which keep the shape of their own ISA, are compiled for the host's."""
+
+    def __str__(self):
+        return f"{self.primitive}-{self.implementation.name}" + "-emulated" * self.emulated
+
+    @contextlib.contextmanager
+    def forced(self, **options):
+        with sw.config(impls={self.primitive: self.implementation.name}, **options):
+            if self.emulated:
+                patched = settings.scope.get().settings = copy.copy(settings.current())
+                patched.candidates = patched.candidates | {self.primitive: (self.implementation,)}
+                patched.excluded = patched.excluded | {self.primitive: {}}
+            yield
+
+    def accepts(self, function, *args, **kwargs):
+        try:
+            with self.forced():
+                return sw.explain(function, *args, **kwargs).chosen == self.implementation.name
+        except sw.NoImplementationError:
+            return False
+
+
+def _targets():
+    emulations = {
+        isa: dataclasses.replace(
+            isa, architecture=HOST_ISA.architecture, features=HOST_ISA.features, tuning=HOST_ISA.tuning
+        )
+        for isa in VECTOR_ISAS
+        if HOST_ISA
+    }
+    for primitive, implementations in LISTS.items():
+        for each in implementations:
+            if host_runs(each.isa):
+                yield Target(primitive, each, emulated=False)
+            elif HOST_ISA:
+                yield Target(primitive, dataclasses.replace(each, isa=emulations[each.isa]), emulated=True)
+
+
+TARGETS = tuple(_targets())
+
+
+def is_vector_kernel(name):
+    return name.startswith("jit:") and name != "jit:numba"
+
+
+def accepting(function, *args, **kwargs):
+    """The implementations for this CPU that take a call. The reference must be one of them."""
+    primitive = {sw.matmul: "matmul", sw.gemm: "matmul", sw.conv: "conv"}.get(function, "binary")
+    native = [target for target in TARGETS if target.primitive == primitive and not target.emulated]
+    found = [target for target in native if target.accepts(function, *args, **kwargs)]
+    assert found[-1].implementation.name == "ref:any"
+    return found
+
+
+def results_everywhere(function, *args, **kwargs):
+    """Yields each implementation that takes a call, and its result."""
+    for target in accepting(function, *args, **kwargs):
+        with target.forced():
+            result = function(*args, **kwargs)
+        yield target.implementation, result
+
+
+def assert_everywhere(expected, function, *args, **kwargs):
+    """Each implementation that takes the call gives `expected`, exactly unless it declares that it rounds."""
+    expected = expected if isinstance(expected, np.ndarray) else f32(expected)
+    for implementation, result in results_everywhere(function, *args, **kwargs):
+        if implementation.window_tolerance:
+            x, w = (np.nan_to_num(np.abs(tensor), posinf=0) for tensor in args[:2])
+            bound = implementation.window_tolerance * x.max() * w.reshape(len(w), -1).sum(axis=1).max()
+            np.testing.assert_allclose(result, expected, rtol=0, atol=bound, err_msg=implementation.name)
+        else:
+            assert_same(result, expected, implementation.name)
+
+
+def on_reference(function, *args, **kwargs):
+    with sw.config(impls="ref"):
+        return function(*args, **kwargs)
+
+
+def run_python(code, **variables):
+    """The output of `code` in a new process, where `np` and `sw` are imported."""
+    path = os.pathsep.join([str(Path(sw.__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])])
+    done = subprocess.run(
+        [sys.executable, "-c", "import numpy as np, stridewise as sw\n" + textwrap.dedent(code)],
+        env=os.environ | {"PYTHONPATH": path} | {name: str(value) for name, value in variables.items()},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
