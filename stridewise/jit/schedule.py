@@ -251,7 +251,8 @@ class Schedule:
         return nest
 
     def _open(self, total: Expr, limit: int, step: int, task_divisor: int = 0) -> Block:
-        if limit <= step:
+        # A loop that would turn at most once is left out, unless turning no times is how an empty block is skipped.
+        if limit <= step and (step > 1 or isinstance(total, int)):
             return Block(0, total, 1, 1, limit)
         at = self.locals(4)
         loop = Loop(total, step, at, task_divisor, [])
