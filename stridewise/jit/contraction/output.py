@@ -35,6 +35,17 @@ class Destination(NamedTuple):
     high: int
 
 
+def prefetch_destination(
+    k: Builder, at: Value, batch: Value, row_offsets: Callable[[Value], list[Value]], start: Value, width: int
+) -> None:
+    """Asks for the lines that `width` bytes of each row will go to, so that they arrive while the sums are made."""
+    target = k.record(Destination, at)
+    first = target.address + target.batch_step * batch + start
+    for offset in row_offsets(target.row_step):
+        for end in range(width, 0, -LINE):  # where rows are not aligned, the tile before has asked for the first line
+            k.prefetch(first + offset + (end - 1))
+
+
 def store_sums(
     k: Builder,
     at: Value,

@@ -1,5 +1,6 @@
 """The register tile: a few rows of A, broadcast an element at a time, times a few vectors of B."""
 
+import contextlib
 import itertools
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from ..codegen.builder import Builder, Record, Variable
 from ..codegen.values import Value
 from ..isa import BASELINE, Isa
 from ..schedule import LINE, WORD, Address, Expr
-from .output import store_sums
+from .output import prefetch_destination, store_sums
 
 UNROLL = 4
 """Steps of the depth in one turn of the inner loop."""
@@ -34,7 +35,7 @@ class TileArguments(NamedTuple):
     a_row_step: int
     a_depth_step: int
     row_offsets: Address
-    """If not null, each row's offset, in place of `a_row_step`."""
+    """Each row's offset, in place of `a_row_step`."""
     b: Address
     b_batch_step: int
     b_tap_step: int
@@ -93,30 +94,31 @@ class Tile(NamedTuple):
     """Whether a panel's rows follow each other, padded to whole vectors."""
     prefetches: int = 0
     """Cache lines for each turn of the inner loop."""
+    indirect: bool = False
+    """Whether there are taps, and a table of the rows' offsets."""
 
     def generate(self) -> str:
         k = Builder(self.isa)
         args, lanes = k.arguments(TileArguments), self.isa.lanes(self.dtype)
+        width = self.vectors * self.isa.vector_bytes
         with k.loop(args.first_batch, args.batches) as batch:
-            ahead = k.variable(args.prefetch + args.b_batch_step * batch)
+            b, ahead = args.b + args.b_batch_step * batch, k.variable(args.prefetch + args.b_batch_step * batch)
             with k.loop(args.first_row, args.rows, self.rows) as row:
-                a_rows = self._rows_of_a(k, args, batch, row)
+                a_rows, offsets = self._rows_of_a(k, args, batch, row), consecutive(row, self.rows)
                 with k.loop(args.first_column, args.columns, self.vectors * lanes) as column:
                     count = args.columns - column - (self.vectors - 1) * lanes if self.ragged else None
-                    panel = (
-                        args.b + args.b_batch_step * batch + column // (self.panel_vectors * lanes) * args.b_panel_step
-                    )
+                    panel = b + column // (self.panel_vectors * lanes) * args.b_panel_step
+                    if self.b_packed:  # otherwise the product is small, or bound by reading B
+                        prefetch_destination(k, args.tail, batch, offsets, column * self.dtype.itemsize, width)
                     sums = self._sum(k, args, a_rows, panel, None if self.b_packed else count, ahead)
-                    store_sums(k, args.tail, sums, batch, consecutive(row, self.rows), column, count)
+                    store_sums(k, args.tail, sums, batch, offsets, column, count)
         return k.finish()
 
     def _rows_of_a(self, k: Builder, args: Record, batch: Value, row: Value) -> list[Value]:
-        offsets = [k.variable(offset) for offset in consecutive(row, self.rows)(args.a_row_step)]
-        with k.when(args.row_offsets.differs(0)):
-            for index, offset in enumerate(offsets):
-                offset.value = k.load(args.row_offsets + (row + index) * WORD)
         start = args.a + args.a_batch_step * batch
-        return [start + offset.value for offset in offsets]
+        if self.indirect:
+            return [start + k.load(args.row_offsets + (row + index) * WORD) for index in range(self.rows)]
+        return [start + offset for offset in consecutive(row, self.rows)(args.a_row_step)]
 
     def _sum(
         self, k: Builder, args: Record, a_rows: list[Value], panel: Value, count: Value | None, ahead: Variable
@@ -146,8 +148,10 @@ class Tile(NamedTuple):
                 for cell, total in zip(cells, row):
                     cell.value = total
 
-        with k.loop(0, args.taps) as tap:
-            a_offset, b = k.variable(k.load(args.tap_offsets + tap * WORD)), k.variable(panel + args.b_tap_step * tap)
+        a_offset, b = k.variable(0), k.variable(panel)
+        with k.loop(0, args.taps) if self.indirect else contextlib.nullcontext() as tap:
+            if tap is not None:
+                a_offset.value, b.value = k.load(args.tap_offsets + tap * WORD), panel + args.b_tap_step * tap
             with k.loop(0, depth // UNROLL):
                 for line in range(self.prefetches):
                     k.prefetch(ahead.value + line * LINE, level=2)

@@ -114,10 +114,10 @@ NO_PREFETCH = Prefetch(0, 0)
 
 def prefetch_for(panel_bytes: int, strips: int) -> Prefetch:
     """Fetches one block of B in the time that `strips` rows of tiles take over another."""
-    if strips < 2:  # then B is a plain stream, which the hardware follows
+    if strips < 8:  # the requests would crowd out the tiles' own loads, and the hardware follows such a stream anyway
         return NO_PREFETCH
     step = ceil_div(UNROLL * panel_bytes, strips)
-    return Prefetch(1 if step <= LINE else ceil_div(UNROLL * panel_bytes, 2 * LINE), step)
+    return Prefetch(ceil_div(step, LINE), step)
 
 
 class Panels(NamedTuple):
@@ -144,8 +144,6 @@ def multiply(
     batches_at_once: int = 1,
 ) -> None:
     """`sizes` are the batches, rows, columns and depth, and `a` has steps for (batch, row, depth)."""
-    taps = tap_offsets or [0]
-    arguments = TileArguments(
-        *sizes, len(taps), taps, a.address, *a.steps, row_offsets or 0, *b, *prefetch, *tiling, batches_at_once
-    )  # type: ignore[call-arg, arg-type]
-    schedule.call(_COVER, arguments, destination)
+    taps = (len(tap_offsets), tap_offsets) if tap_offsets else (0, 0)
+    words: tuple[Any, ...] = *sizes, *taps, a.address, *a.steps, row_offsets or 0, *b, *prefetch, *tiling
+    schedule.call(_COVER, TileArguments(*words, batches_at_once), destination)  # type: ignore[call-arg]

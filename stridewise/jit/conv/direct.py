@@ -53,7 +53,7 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
 
     totals = [axis.outputs for axis in conv.axes]
     sides, group_block, task_filters = _split(conv, schedule, panel, tile_height(isa, dtype, panel, conv.pixels))
-    filter_block = min(task_filters, even_step(task_filters, l2 // (4 * weights.filter_step), panel))
+    filter_block = min(task_filters, even_step(task_filters, l2 // (3 * weights.filter_step), panel))
     rows = tile_height(isa, dtype, panel, math.prod(sides))
     streamed = weights.size > l2 // 2 and group_block == 1
     prefetch = prefetch_for(panel * itemsize, math.prod(sides) // rows) if streamed else NO_PREFETCH
@@ -61,7 +61,7 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     column_counts = [
         size for each in block_sizes(conv.filters, task_filters) for size in block_sizes(each, filter_block)
     ]
-    model = Tile(isa, dtype, rows, vectors, vectors, False, True, True, prefetch.lines)
+    model = Tile(isa, dtype, rows, vectors, vectors, False, True, True, prefetch.lines, indirect=True)
     tiling = outer_tiling(model, run_sizes(totals, sides), column_counts)
 
     def flatten(view: View) -> tuple[int, ...] | None:

@@ -13,7 +13,7 @@ from .. import isa as machine
 from .. import matmul
 from ..contraction.output import Output
 from ..contraction.tile import Tile
-from ..contraction.tiling import NO_PREFETCH, Panels, multiply, outer_tiling, panel_width, prefetch_for, tile_height
+from ..contraction.tiling import Panels, multiply, outer_tiling, panel_width, tile_height
 from ..elementwise.emit import emit
 from ..elementwise.kernel import Stores
 from ..isa import Isa
@@ -104,11 +104,11 @@ def _transform_weights(schedule: Schedule, conv: Conv, m: int, panel: int) -> tu
 def _split(conv: Conv, m: int, tiles: list[int], panel: int, threads: int) -> tuple[list[int], int, int]:
     """A task's box of tiles, its filters, and how many of those it takes at a time."""
     points, l2 = (m + 2) ** 2, machine.host_caches().l2
-    at_once = max(panel, 64)
+    at_once = max(panel, 32)
     per_tile = (points + 1.5 * m * m) * (conv.channels + min(at_once, conv.filters)) * _SIZE
     weights = points * conv.channels * conv.filters * _SIZE
     # Each box reads all the weights, so if those come from far away a box must be large even if it spills.
-    most = int(max(min(l2 / per_tile, 96), 12 if weights <= l2 else 28 if weights <= 8 * l2 else 56))
+    most = int(max(min(0.75 * l2 / per_tile, 96), 12 if weights <= l2 else 28 if weights <= 8 * l2 else 56))
     if math.prod(tiles) < threads * min(most, 24) and conv.filters >= threads * panel and weights > l2:
         task_filters = round_up(ceil_div(conv.filters, threads), panel)
         return run_of(tiles, most, 1), task_filters, even_step(task_filters, at_once, panel)
@@ -144,9 +144,7 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
 
     rows, vectors = tile_height(isa, FLOAT32, panel, box_tiles), panel // lanes
     depth_step = even_step(conv.channels, _DEPTH)
-    streamed = points * weights.steps[0] > machine.host_caches().l2 // 2 and depth_step == conv.channels
-    prefetch = prefetch_for(panel * _SIZE, box_tiles // rows) if streamed else NO_PREFETCH
-    model = Tile(isa, FLOAT32, rows, vectors, vectors, False, True, True, prefetch.lines)
+    model = Tile(isa, FLOAT32, rows, vectors, vectors, False, True, True)
     column_counts = [
         size for each in block_sizes(conv.filters, task_filters) for size in block_sizes(each, filter_block)
     ]
@@ -167,8 +165,8 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
                 first = weights.address + slab.start * weights.steps[1] + start * weights.steps[2]
                 b = Panels(first, weights.steps[0], 0, 0, panel * weights.steps[2])
                 a = inputs._replace(address=inputs.address + slab.start * _SIZE)
-                extents, ahead = (points, run_size(box), filters.size, slab.size), first + weights.steps[0]
-                multiply(schedule, tiling, extents, a, b, output.words((), depth=slab), prefetch=(ahead, prefetch.step))
+                extents = points, run_size(box), filters.size, slab.size
+                multiply(schedule, tiling, extents, a, b, output.words((), depth=slab))
             to_pixels = TileArguments(
                 *sizes, filters.size, results.address, *results.steps[:3], products.address, *products.steps[:2], flags
             )

@@ -95,7 +95,7 @@ def choose_split(product: Product, method: Method, threads: int, buffered: bool)
     itemsize, caches, reading = epilogue.accumulator.itemsize, machine.host_caches(), method.reading
     packs = reading in (Reading.PACKED, Reading.COPIED_DOTS)
     # A prepacked block shares L2 with the next, which is on its way in.
-    block_bytes = caches.l2 // (4 if reading is Reading.PREPACKED else 2)
+    block_bytes = caches.l2 // (3 if reading is Reading.PREPACKED else 2)
     most_columns = min(4096, block_bytes // (min(depth, method.depth_step) * itemsize))
     width = method.panel * (4 if method.tile_rows <= 3 and columns >= 8 * method.panel else 1)
     column_parts = ceil_div(columns, max(width, most_columns // width * width))

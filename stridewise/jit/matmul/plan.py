@@ -29,12 +29,15 @@ from ..schedule import (
 from ..views import Epilogue, View, copy_to, dense_view
 from .blocking import Method, Reading, choose_method, choose_split
 from .product import Product, is_dense
+from .tiny import plan_tiny
 
 _STRIPS_AT_ONCE = 8
 """Rows of tiles between a copy of A, their product, and the finishing of their sums."""
 
 
 def plan_product(product: Product, isa: Isa, threads: int) -> Plan:
+    if tiny := plan_tiny(product, isa, threads):
+        return tiny
     batch, rows, columns, depth, _, _, epilogue, _ = product
     dtype, method = epilogue.accumulator, choose_method(product, isa)
     vectors = math.prod(batch) * dtype.itemsize / 32

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..isa import Isa
-from ..schedule import whole
+from ..schedule import round_up, whole
 from ..views import Epilogue, View, merge_axes
 
 
@@ -26,6 +26,14 @@ def is_dense(view: View, axis: int) -> bool:
     return view.steps[axis] == view.dtype.itemsize
 
 
+def _better_turned(rows: int, columns: int, depth: int, a_by_rows: bool, dst_by_rows: bool, lanes: int) -> bool:
+    """Whether the lanes should run along the rows. `a_by_rows` and `dst_by_rows` say that those are dense that way."""
+    if 2 * columns <= lanes:
+        return (columns == 1 and depth > 8) or (a_by_rows and rows > lanes)
+    # Transposing the result costs about as much as leaving a tenth of the lanes idle.
+    return dst_by_rows and rows / round_up(rows, lanes) > 0.9 * columns / round_up(columns, lanes)
+
+
 def product_of(
     shape: Sequence[int], depth: int, a: View, b: View, epilogue: Epilogue, constants: Sequence[bool], isa: Isa
 ) -> Product:
@@ -41,10 +49,8 @@ def product_of(
     a_axes, b_axes, dst_axes = [row_axis, rank - 1], [rank - 2, rank - 1], [row_axis, rank - 1]
 
     lanes, dst = isa.lanes(epilogue.accumulator), epilogue.dst
-    if row_axis is not None and (
-        (columns == 1 and depth >= 4)
-        or (rows >= lanes and is_dense(dst, row_axis))
-        or (2 * columns <= lanes < rows and is_dense(a, row_axis))
+    if row_axis is not None and _better_turned(
+        rows, columns, depth, is_dense(a, row_axis), is_dense(dst, row_axis), lanes
     ):
         a, b, rows, columns, slot = b, a, columns, rows, 0
         a_axes, b_axes, dst_axes = b_axes[::-1], a_axes[::-1], dst_axes[::-1]
