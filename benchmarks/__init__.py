@@ -1,0 +1,1 @@
+"""Times stridewise beside whichever peers are installed. Run `python -m benchmarks --help`."""
