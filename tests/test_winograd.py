@@ -1,0 +1,168 @@
+"""Winograd stays honest: small errors, bad values kept to their windows, and a choice that follows the machine."""
+
+import itertools
+
+import numpy as np
+import pytest
+from helpers import assert_same, channels_last, needs_vector_isa, reals, run_python
+from numpy.lib.stride_tricks import sliding_window_view
+
+import stridewise as sw
+from stridewise.dispatch.executable import Executable
+from stridewise.jit import isa
+from stridewise.jit.conv import winograd
+from stridewise.jit.conv.winograd_kernels import RANGE
+
+pytestmark = needs_vector_isa
+
+
+@pytest.fixture(params=[2, 4], ids="F{}".format)
+def tile(request, monkeypatch):
+    """The size of the output tile, which `by_winograd` then uses."""
+    monkeypatch.setattr(winograd, "_costs", lambda *_: {1: 9, 2: 2, 4: 2} | {request.param: 1})
+    return request.param
+
+
+def by_winograd(x, w, padding=0, threads=2):
+    """Plans anew, because the plan cache does not know that the tile size is being forced."""
+    with sw.config(impls={"conv": "jit:winograd"}):
+        chosen = sw.prepare(sw.conv, x, w, padding=padding)._executable
+    return Executable.on(chosen.implementation, chosen.signature, threads).run([x, w], None)
+
+
+def windows(x, padding):
+    return sliding_window_view(np.pad(x, [(0, 0)] * 2 + [(padding, padding)] * 2), (3, 3), (2, 3))
+
+
+def exact(x, w, padding=0):
+    with np.errstate(invalid="ignore"):
+        return np.einsum("nchwyx,fcyx->nfhw", windows(x.astype(float), padding), w.astype(float), optimize=True)
+
+
+def error_ratios(x, w, padding=0):
+    """Each output's error over the largest input in its window times its filter's 1-norm."""
+    largest = windows(np.abs(x).max(axis=1, keepdims=True), padding).max(axis=(4, 5))
+    scale = largest * np.abs(w).sum(axis=(1, 2, 3), dtype=float)[:, None, None]
+    return np.abs(by_winograd(x, w, padding) - exact(x, w, padding)) / np.maximum(scale, 1e-300)
+
+
+def assert_close(got, expected, where=True):
+    """Within 5e-6 of the largest of the outputs that are looked at."""
+    where = np.broadcast_to(where, expected.shape)
+    assert np.abs(got[where] - expected[where]).max() <= 5e-6 * np.abs(expected[where]).max()
+
+
+def layer(channels=32, filters=32, size=(22, 23)):
+    return channels_last(reals((2, channels, *size))), reals((filters, channels, 3, 3), seed=1)
+
+
+@pytest.mark.parametrize("channels", [1, 3, 64, 256, 512, 1024, 2048])
+def test_error_on_zero_mean_data(tile, channels):
+    x, w = layer(channels, size=(14, 15))
+    assert_close(by_winograd(x, w, 1), exact(x, w, 1))
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 1e9, -3e37])
+@pytest.mark.parametrize("layout", [channels_last, np.ascontiguousarray])
+def test_a_bad_value_spoils_only_its_windows(tile, value, layout):
+    x, w = layer()
+    x, bad = layout(x), np.zeros(x.shape, bool)
+    for index, (row, column) in enumerate([(0, 0), (21, 22), (0, 13), (5, 6), (8, 11), (11, 16), (14, 1), (18, 22)]):
+        bad[index % 2, index * 31 % 32, row, column] = True
+    spoiled = windows(bad.any(axis=1, keepdims=True), 1).any(axis=(4, 5))
+    clean = exact(x, w, 1)
+    x[bad] = value
+    got, expected = by_winograd(x, w, 1), exact(x, w, 1)
+    assert_close(got, clean, ~spoiled)
+    spoiled = np.broadcast_to(spoiled, got.shape)
+    np.testing.assert_allclose(
+        got[spoiled], expected[spoiled], rtol=0, atol=5e-6 * abs(np.nan_to_num(value, posinf=0, neginf=0))
+    )
+
+
+@pytest.mark.parametrize("value", [1e9, -9999, np.nan, 0])
+def test_a_no_data_region_leaves_its_surroundings_alone(tile, value):
+    x, w = layer()
+    region = np.add.outer(np.arange(22), np.arange(23)) < 17  # its edge crosses tiles at every offset
+    x[:, :, region] = value
+    covered, got = windows(region[None, None], 0), by_winograd(x, w)
+    assert_close(got, exact(np.nan_to_num(x), w), ~covered.any(axis=(4, 5)))
+    if value == 0:
+        assert not got[:, :, covered.all(axis=(4, 5))[0, 0]].any()
+    elif np.isnan(value):
+        assert np.isnan(got[:, :, covered.any(axis=(4, 5))[0, 0]]).all()
+    else:
+        assert error_ratios(x, w).max() <= winograd.TOLERANCE
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_a_non_finite_weight_spoils_only_its_filter(tile, value):
+    x, w = layer()
+    clean = exact(x, w)
+    w[5, 7, 0, 2] = value
+    got = by_winograd(x, w)
+    np.testing.assert_array_equal(got[:, 5], x[:, 7, :-2, 2:] * np.float32(value))
+    assert_close(got, clean, (np.arange(32) != 5)[:, None, None])
+
+
+def hardest_tiles(m, channels, count, alike, seed=0):
+    """Single tiles that just pass the screen: one window of size 1, and all around it `RANGE` times as large.
+
+    Channels that are `alike` make the rounding errors of a sum add up, where otherwise they partly cancel.
+    """
+    generator, distinct = np.random.default_rng(seed), 1 if alike else channels
+    sizes = np.full((m * m, 1, m + 2, m + 2), RANGE * 0.97)
+    for each, (row, column) in zip(sizes, itertools.product(range(m), repeat=2)):
+        each[:, row : row + 3, column : column + 3] = 1
+    shape = (count, m * m, distinct, m + 2, m + 2)
+    x = (sizes * generator.uniform(0.98, 1, shape) * generator.choice([-1, 1], shape)).reshape(-1, *shape[2:])
+    w = np.zeros((32, distinct, 9))
+    w[:18] = np.tile(np.eye(9), (2, 1))[:, None]  # one tap
+    w[18:] = generator.choice([-1, 1], (14, distinct, 9))
+    w = (w * generator.uniform(0.5, 1, (32, distinct, 1))).reshape(32, distinct, 3, 3)
+    return [np.repeat(each.astype(np.float32), channels // distinct, axis=1) for each in (x, w)]
+
+
+@pytest.mark.parametrize(("channels", "alike"), [(1, False), (4, False), (512, False), (4, True), (512, True)])
+def test_tiles_that_just_pass_the_screen_stay_within_the_declared_tolerance(tile, channels, alike, request):
+    if (tile, channels, alike) == (4, 512, True):
+        request.applymarker(pytest.mark.xfail(strict=True, reason="equal channels reach 3e-3, above TOLERANCE"))
+    x, w = hardest_tiles(tile, channels, max(4, 256 // channels), alike)
+    assert error_ratios(x, w).max() <= winograd.TOLERANCE
+
+
+@pytest.mark.parametrize(("channels", "filters", "size"), [(32, 32, (22, 23)), (256, 256, (6, 6))])
+def test_same_bits_for_any_thread_count(tile, channels, filters, size):
+    x, w = layer(channels, filters, size)
+    x[0, 1, 2, 3], x[1, 0, 5, 5], w[3, 2, 1, 1] = 1e9, np.nan, np.inf
+    alone = by_winograd(x, w, 1, threads=1)
+    for threads in (2, 3, 8):
+        assert_same(by_winograd(x, w, 1, threads), alone)
+
+
+def chooses_winograd(channels, side, constant):
+    x = channels_last(np.zeros((1, channels, side, side), np.float32))
+    w = np.zeros((channels, channels, 3, 3), np.float32)
+    return "winograd" in sw.explain(sw.conv, x, sw.constant(w) if constant else w, padding=1).chosen
+
+
+def test_weights_that_are_transformed_on_each_call_need_more_pixels(monkeypatch):
+    monkeypatch.setattr(isa, "host_caches", isa.Caches)
+    constant, plain = ({side for side in range(2, 30) if chooses_winograd(128, side, each)} for each in (True, False))
+    assert set() < plain < constant
+
+
+def test_small_caches_need_more_pixels(monkeypatch):
+    chosen = []
+    for caches in (isa.Caches(l2=128 << 10, l3=1 << 20), isa.Caches(l2=64 << 20, l3=256 << 20)):
+        monkeypatch.setattr(isa, "host_caches", lambda caches=caches: caches)
+        chosen.append({side for side in range(2, 30) if chooses_winograd(128, side, constant=True)})
+    assert set() < chosen[0] < chosen[1]
+
+
+def test_it_can_be_turned_off():
+    assert chooses_winograd(64, 56, constant=True)
+    with sw.config(impls={"conv": "-jit:winograd"}):
+        assert not chooses_winograd(64, 56, constant=True)
+    names = run_python("print(sw.implementations('conv'))", STRIDEWISE_IMPLS="-jit:winograd")
+    assert "jit:direct" in names and "winograd" not in names
