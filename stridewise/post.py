@@ -7,26 +7,43 @@ A post-op's tensor broadcasts to the result, never enlarges it, and promotes typ
 import typing as _typing
 
 from .primitives import definition as _definition
+from .primitives import eltwise as _eltwise
 from .primitives import errors as _errors
 from .primitives import post_ops as _post_ops
 
 __all__ = [
+    "abs",
     "add",
     "clip",
     "divide",
+    "elu",
     "equal",
+    "erf",
+    "exp",
     "gelu",
     "greater",
     "greater_equal",
+    "hardsigmoid",
+    "hardswish",
+    "leaky_relu",
     "less",
     "less_equal",
+    "log",
     "maximum",
     "minimum",
+    "mish",
     "multiply",
+    "negative",
     "not_equal",
     "power",
+    "prelu",
+    "reciprocal",
     "relu",
+    "round",
     "sigmoid",
+    "silu",
+    "softplus",
+    "sqrt",
     "subtract",
     "tanh",
 ]
@@ -61,35 +78,60 @@ less_equal = _binary("less_equal")
 greater = _binary("greater")
 greater_equal = _binary("greater_equal")
 
-_approximation = _definition.choice(["none", "tanh"])
+
+def _unary(op: str) -> _typing.Callable[[], _post_ops.PostOp]:
+    def post_op() -> _post_ops.PostOp:
+        return _eltwise.post_op(op)
+
+    post_op.__name__ = post_op.__qualname__ = op
+    post_op.__doc__ = f"`stridewise.{op}(result)`."
+    return post_op
 
 
-def relu() -> _post_ops.PostOp:
-    """`maximum(result, 0)`. NaN stays NaN."""
-    return _post_ops.PostOp(_post_ops.Form("relu"))
+relu = _unary("relu")
+sigmoid = _unary("sigmoid")
+tanh = _unary("tanh")
+silu = _unary("silu")
+hardswish = _unary("hardswish")
+softplus = _unary("softplus")
+mish = _unary("mish")
+exp = _unary("exp")
+log = _unary("log")
+erf = _unary("erf")
+sqrt = _unary("sqrt")
+reciprocal = _unary("reciprocal")
+abs = _unary("abs")
+negative = _unary("negative")
+round = _unary("round")
 
 
-def clip(low: float | None = None, high: float | None = None) -> _post_ops.PostOp:
-    """`minimum(maximum(result, low), high)`. None leaves a side open."""
-    bounds = tuple(
-        None if bound is None else _definition.number(bound, name) for name, bound in (("low", low), ("high", high))
-    )
-    if any(isinstance(bound, complex) for bound in bounds):
-        raise _errors.AttributeTypeError(f"low and high must be real, not {low!r} and {high!r}")
-    return _post_ops.PostOp(_post_ops.Form("clip", False, bounds, tuple(map(type, bounds))))
+def leaky_relu(alpha: float = 0.01) -> _post_ops.PostOp:
+    """`stridewise.leaky_relu(result, alpha)`."""
+    return _eltwise.post_op("leaky_relu", alpha)
 
 
-def sigmoid() -> _post_ops.PostOp:
-    """`1 / (1 + exp(-result))`."""
-    return _post_ops.PostOp(_post_ops.Form("sigmoid"))
-
-
-def tanh() -> _post_ops.PostOp:
-    """The hyperbolic tangent."""
-    return _post_ops.PostOp(_post_ops.Form("tanh"))
+def elu(alpha: float = 1.0) -> _post_ops.PostOp:
+    """`stridewise.elu(result, alpha)`."""
+    return _eltwise.post_op("elu", alpha)
 
 
 def gelu(approximate: str = "none") -> _post_ops.PostOp:
-    """The result times its standard normal CDF, or times the "tanh" approximation of that."""
-    exact = _approximation(approximate, "approximate") == "none"
-    return _post_ops.PostOp(_post_ops.Form("gelu" if exact else "gelu_tanh"))
+    """`stridewise.gelu(result, approximate)`."""
+    return _eltwise.post_op("gelu", approximate)
+
+
+def hardsigmoid(alpha: float = 1 / 6, beta: float = 0.5) -> _post_ops.PostOp:
+    """`stridewise.hardsigmoid(result, alpha, beta)`."""
+    return _eltwise.post_op("hardsigmoid", alpha, beta)
+
+
+def clip(low: float | None = None, high: float | None = None) -> _post_ops.PostOp:
+    """`stridewise.clip(result, low, high)`."""
+    return _eltwise.post_op("clip", low, high)
+
+
+def prelu(slope: _typing.Any) -> _post_ops.PostOp:
+    """`stridewise.prelu(result, slope)`."""
+    if slope is None:
+        raise _errors.ArgumentTypeError("post.prelu needs a slope, not None")
+    return _post_ops.PostOp(_post_ops.Form("prelu"), slope)

@@ -12,6 +12,7 @@ from ..primitives.formulate import Signature, argument_names
 from ..primitives.layout import memory_order, overlaps_itself
 from ..primitives.memory import MemoryDesc
 from ..primitives.post_ops import MAX_POST_OPS, Form, PostOp
+from ..primitives.quantized import Quantized, Schemes, flatten
 from ..primitives.tensors import Constant, view_of, writable_view_of
 
 _SCALARS = {kind: Operand(MemoryDesc((), kind), weak=kind) for kind in (int, float, complex)}
@@ -35,13 +36,16 @@ class Values(NamedTuple):
     """The operands that no descriptor could express, and that are now copies."""
 
 
-def split(call: Call) -> tuple[tuple[Any, ...], tuple[bool, ...], tuple[Form, ...], list[Any]]:
-    """The parsed attributes, which tensors are present, the post-ops' forms, and all tensors in slot order."""
+def split(call: Call) -> tuple[tuple[Any, ...], tuple[bool, ...], tuple[Form, ...], Schemes, list[Any]]:
+    """The parsed attributes, which tensors are present, the post-ops' forms, the schemes, and all tensors by slot."""
     attributes = tuple(
         [each.parse(value, each.name) for each, value in zip(call.definition.attributes, call.attributes)]
     )
     present = tuple([tensor is not None for tensor in call.tensors])
     tensors = [tensor for tensor in call.tensors if tensor is not None]
+    schemes: Schemes = ()
+    if Quantized in map(type, tensors) and call.definition.takes_quantized and present[0] and present[1]:
+        schemes = flatten(tensors, len(tensors))
     post_ops = () if call.post_ops is None else call.post_ops
     if not isinstance(post_ops, list | tuple):
         raise ArgumentTypeError(f"post_ops must be a list such as [sw.post.relu()], not {post_ops!r}")
@@ -52,14 +56,14 @@ def split(call: Call) -> tuple[tuple[Any, ...], tuple[bool, ...], tuple[Form, ..
             raise ArgumentTypeError(f"post_ops[{index}] must come from a call such as sw.post.relu(), not {post_op!r}")
         if post_op._tensor is not None:
             tensors.append(post_op._tensor)
-    return attributes, present, tuple([post_op._form for post_op in post_ops]), tensors
+    return attributes, present, tuple([post_op._form for post_op in post_ops]), schemes, tensors
 
 
 def read_call(call: Call, descriptors_allowed: bool) -> tuple[Signature, Values]:
-    attributes, present, forms, tensors = split(call)
-    names = argument_names(call.definition, present, forms)
+    attributes, present, forms, schemes, tensors = split(call)
+    names = argument_names(call.definition, present, forms, schemes)
     operands, out, values = read_tensors(tensors, names, call.out, descriptors_allowed)
-    return Signature(call.definition, attributes, present, forms, operands, out), values
+    return Signature(call.definition, attributes, present, forms, operands, out, schemes), values
 
 
 def read_tensors(

@@ -14,6 +14,7 @@ from ..primitives.definition import Definition
 from ..primitives.errors import Error, ScalarRangeError
 from ..primitives.operations import COMPARISONS
 from ..primitives.post_ops import PostOp
+from ..primitives.quantized import Quantized
 from .arguments import Call, read_call, split
 from .executable import BoundedCache, Entry
 from .execution import PLAN_CACHE_SIZE, ErrorsLogged, create, execute
@@ -25,7 +26,7 @@ _find, _scope = _shortcuts.get, scope.get
 
 
 def run_pair(definition: Definition, attribute: str | None, a: Any, b: Any, out: Any) -> np.ndarray:
-    """`run` for two tensors, one parsed attribute and no post-ops. Tiny calls are made of little but this."""
+    """`run` for two tensors, at most one parsed attribute and no post-ops. Tiny calls are made of little but this."""
     key: tuple[Any, ...] | None
     try:
         key = _scope().settings, attribute or definition, a.shape, getattr(b, "shape", None), out is None
@@ -35,16 +36,17 @@ def run_pair(definition: Definition, attribute: str | None, a: Any, b: Any, out:
     for entry in entries:
         if (result := entry(out, a, b)) is not None:
             return result
-    call = Call(definition, (a, b, None)[: len(definition.tensors)], (attribute,), (), out)
-    return _run_checked(call, key[1:]) if key else run(call)
+    attributes = (attribute, *[each.default for each in definition.attributes[1:]])
+    call = Call(definition, (a, b, None)[: len(definition.tensors)], attributes, (), out)
+    return _run_checked(call, key[1:]) if key and Quantized not in (type(a), type(b)) else run(call)
 
 
 def run(call: Call) -> np.ndarray:
     key: tuple[Any, ...] | None
     try:
-        attributes, present, forms, tensors = split(call)
+        attributes, present, forms, schemes, tensors = split(call)
         shapes = [getattr(tensor, "shape", None) for tensor in tensors]
-        key = _scope().settings, call.definition, attributes, present, forms, call.out is None, *shapes
+        key = _scope().settings, call.definition, attributes, present, forms, schemes, call.out is None, *shapes
         entries = _find(key, ())
     except (Error, TypeError):  # the checked path reports it
         key, entries = None, ()
@@ -82,6 +84,7 @@ def _with_wide_comparands(call: Call) -> Call:
             return value
         return np.array(value if -(2**63) <= value < 2**64 else math.inf if value > 0 else -math.inf)
 
-    tensors = tuple(widen(call.attributes[0], tensor) for tensor in call.tensors)
+    own = call.attributes[0] if call.definition.primitive == "binary" else None
+    tensors = tuple(widen(own, tensor) for tensor in call.tensors)
     post_ops = [PostOp(each._form, widen(each._form.op, each._tensor)) for each in call.post_ops or ()]
     return call._replace(tensors=tensors, post_ops=post_ops)

@@ -10,7 +10,9 @@ from ..jit.algorithm import Algorithm
 from ..jit.isa import BASELINE, VECTOR_ISAS, Isa
 from ..primitives.errors import ConfigError, unknown
 from ..primitives.layout import zero_stride_dim
+from ..primitives.operations import BINARY
 from ..primitives.problem import Problem
+from ..verbose.lines import PRIMITIVE_NAMES
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +33,28 @@ class Implementation:
         for role, desc in zip(problem.roles, problem.inputs):
             if (dim := zero_stride_dim(desc)) is not None:
                 return f"zero stride on dim {dim} of {role}"
-        return self.algorithm.decline(problem, self.isa)
+        return _awaiting_kernels(problem) or self.algorithm.decline(problem, self.isa)
+
+
+_STEPS_WITH_KERNELS = {
+    *BINARY,
+    "relu",
+    "clip",
+    "sigmoid",
+    "tanh",
+    "gelu",
+    "gelu_tanh",
+    "scale",
+    "add_scaled",
+    "convert",
+}
+
+
+def _awaiting_kernels(problem: Problem) -> str | None:
+    """What the reference runs and no JIT implementation does yet."""
+    if any(problem.quantization):
+        return "quantized operands"
+    return next((f"no kernel for {step.op}" for step in problem.steps if step.op not in _STEPS_WITH_KERNELS), None)
 
 
 def _list(vector: list[Algorithm], loops: Algorithm) -> tuple[Implementation, ...]:
@@ -43,10 +66,27 @@ LISTS = {
     "binary": _list([elementwise.UNI], portable.BINARY),
     "matmul": _list([matmul.GEMM], portable.MATMUL),
     "conv": _list([conv.DEPTHWISE, conv.PLANAR, conv.POINTWISE, conv.WINOGRAD, conv.DIRECT], portable.CONV),
+    "eltwise": (Implementation("ref:any"),),
+    "where": (Implementation("ref:any"),),
+    "reorder": (Implementation("ref:any"),),
+    "softmax": (Implementation("ref:any"),),
+    "layer_norm": (Implementation("ref:any"),),
+    "group_norm": (Implementation("ref:any"),),
+    "batch_norm": (Implementation("ref:any"),),
+    "pooling": (Implementation("ref:any"),),
+    "reduce": (Implementation("ref:any"),),
+    "conv_transpose": (Implementation("ref:any"),),
+    "attention": (Implementation("ref:any"),),
 }
 """For every CPU. An implementation joins the test battery by being here."""
 
-_ALIASES = {"gemm": "matmul", "convolution": "conv"}
+_ALIASES = {logged: name for name, logged in PRIMITIVE_NAMES.items()} | {
+    "gemm": "matmul",
+    "log_softmax": "softmax",
+    "rms_norm": "layer_norm",
+    "max_pool": "pooling",
+    "avg_pool": "pooling",
+}
 
 
 def primitive_named(word: object, source: str) -> str:

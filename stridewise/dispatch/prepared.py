@@ -1,5 +1,6 @@
 """Calls that are validated and dispatched ahead of running, or without running at all."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from ..primitives.definition import Operand
 from ..primitives.errors import ArgumentError, ArgumentTypeError
 from ..primitives.formulate import Signature, argument_names, formulate
 from ..primitives.memory import MemoryDesc
+from ..primitives.quantized import Schemes, flatten
 from .arguments import Call, read_call, read_tensors
 from .executable import BoundedCache, Entry, Executable
 from .execution import ErrorsLogged, create, execute
@@ -65,20 +67,30 @@ class Prepared:
     def _run_checked(self, tensors: tuple[Any, ...], out: Any) -> np.ndarray:
         settings, prepared = current(), self._executable.signature
         with ErrorsLogged(prepared.definition.primitive, settings):
-            names = argument_names(prepared.definition, prepared.present, prepared.post_ops)
+            described = prepared.definition, prepared.present, prepared.post_ops
+            names = argument_names(*described)
             if len(tensors) != len(names):
                 raise ArgumentTypeError(f"{self!r} takes {', '.join(names)}, but got {len(tensors)} tensors")
-            operands, out_desc, values = read_tensors(tensors, names, out, descriptors_allowed=False)
-            for name, given, expected in zip(names, operands, prepared.operands):
-                _check(name, given, expected)
+            expected = dict(zip(argument_names(*described, prepared.schemes), prepared.operands))
+            flat = list(tensors)
+            schemes = flatten(flat, self._required) if prepared.definition.takes_quantized else ()
+            _check_schemes(names, schemes, prepared.schemes)
+            names = argument_names(*described, schemes)
+            operands, out_desc, values = read_tensors(flat, names, out, descriptors_allowed=False)
+            for name, given in zip(names, operands):
+                _check(name, given, expected.setdefault(name, given))  # a zero point may come and go
             if out_desc is not None:
                 _check("out", Operand(out_desc), Operand(self._executable.result))
-            operands = tuple(old._replace(constant=new.constant) for old, new in zip(prepared.operands, operands))
-            executable = self._variant(prepared._replace(operands=operands), settings.threads)
+            operands = tuple(expected[name]._replace(constant=new.constant) for name, new in zip(names, operands))
+            executable = self._variant(prepared._replace(operands=operands, schemes=schemes), settings.threads)
             executable = executable.detour() if out is None else executable
             result = execute(executable, values, settings)
         if settings.quiet and executable.result == self._executable.result:
-            self._shortcut = settings, executable.entry
+            entry = executable.entry
+            self._shortcut = (
+                settings,
+                partial(_enter_flat, entry, schemes, self._required) if entry and schemes else entry,
+            )
         return out if isinstance(out, np.ndarray) else result
 
     def _variant(self, signature: Signature, threads: int) -> Executable:
@@ -86,9 +98,30 @@ class Prepared:
         first, key = self._executable, (signature, threads)
         if key == (first.signature, first.threads):
             return first
+        unchecked = signature.schemes != first.signature.schemes and key not in self._variants
+        if unchecked and (reason := first.implementation.decline(formulate(signature)[0])):
+            raise ArgumentError(f"{self!r} cannot take other zero points than it was prepared for: {reason}")
         executable = self._variants.get(key) or Executable.on(first.implementation, signature, threads)
         self._variants.put(key, executable)
         return executable
+
+
+def _enter_flat(entry: Entry, schemes: Schemes, present: int, out: Any, *tensors: Any) -> np.ndarray | None:
+    flat = list(tensors)
+    return entry(out, *flat) if len(flat) >= present and flatten(flat, present) == schemes else None
+
+
+def _check_schemes(names: list[str], given: Schemes, expected: Schemes) -> None:
+    """Whether there is a zero point is a matter of values, so that may differ."""
+    for name, *pair in zip(names, given or (None, None), expected or (None, None)):
+        now, then = (
+            f"a Quantized with axis={each.axis}, group_size={each.group_size}, bits={each.bits}"
+            if each
+            else "a plain tensor"
+            for each in pair
+        )
+        if now != then:
+            raise ArgumentError(f"{name} is {now}, but the primitive was prepared for {then}")
 
 
 def _check(name: str, given: Operand, expected: Operand) -> None:

@@ -3,7 +3,7 @@
 from . import dtypes
 from .definition import Attribute, Definition, Operand, Outline, Tensor, choice
 from .errors import ArgumentError
-from .layout import broadcast, memory_order
+from .layout import broadcast, order_like
 from .memory import with_rank
 from .operations import BINARY as OPERATIONS
 from .problem import Step
@@ -15,9 +15,8 @@ def _rule(a: Operand, b: Operand, op: str) -> Outline:
         raise ArgumentError(f"a of shape {a.desc.shape} and b of shape {b.desc.shape} do not broadcast")
     left, right, result = dtypes.resolve(OPERATIONS[op].typed_like, a.type, b.type)
     inputs = [with_rank(a.used_as(left), len(shape)), with_rank(b.used_as(right), len(shape))]
-    full = [desc for desc in inputs if desc.shape == shape]
     step = Step(op, dtypes.widened(left), 1, dtypes.widened(right))
-    return Outline(inputs, shape, memory_order(full[0]) if full else None, result, step.dtype, [step])
+    return Outline(inputs, shape, order_like(shape, *inputs), result, step.dtype, [step])
 
 
 BINARY = Definition(

@@ -1,9 +1,11 @@
 """The declarative form of a primitive. Validation, and anything else that lists operators, reads these."""
 
+import math
 import numbers
 import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +15,7 @@ from .dtypes import DType, Weak
 from .errors import ArgumentError, ArgumentTypeError, AttributeTypeError, unknown
 from .layout import broadcast
 from .memory import MAX_RANK, Dims, MemoryDesc, describe, with_rank
-from .problem import Step, Window
+from .problem import Details, Step, Window
 
 
 class Operand(NamedTuple):
@@ -59,8 +61,15 @@ class Outline(NamedTuple):
     accumulator: DType
     steps: list[Step]
     hidden_dims: Dims = ()
-    """Where size-1 dims go to give the result the rank of `inputs`: those of matmul's 1-D operands."""
+    """Where size-1 dims go to give the result the rank of `inputs`: for matmul's 1-D operands, or reduced axes."""
     window: Window | None = None
+    details: Details | None = None
+    places: tuple[Dims, Dims] | None = None
+    """Where the dims of the two main operands have gone in `inputs`, if they may have moved."""
+    stored: DType | None = None
+    """The type that the caller asked the result to be converted to."""
+    order_is_binding: bool = False
+    """Whether the caller asked for `order`, so that `out` must have it too."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,12 +80,13 @@ class Definition:
     tensors: tuple[Tensor, ...]
     attributes: tuple[Attribute, ...]
     rule: Callable[..., Outline]
-    """The shape and type rule. Takes an `Operand` or None for each tensor, then each attribute but `out_dtype`."""
+    """The shape and type rule. Takes an `Operand` or None for each tensor, then each attribute but `STORAGE`."""
     dtypes: tuple[str, ...] = dtypes.NAMES
 
     @property
-    def takes_out_dtype(self) -> bool:
-        return self.attributes[-1] is OUT_DTYPE
+    def takes_quantized(self) -> bool:
+        """Whether its first two tensors can be `Quantized`, and its attributes end with `STORAGE`."""
+        return self.primitive in ("matmul", "conv")
 
 
 def integer(value: Any, argument: str, minimum: int) -> int:
@@ -112,6 +122,29 @@ def number(value: Any, argument: str) -> int | float | complex:
     raise AttributeTypeError(f"{argument} must be a number, not {value!r}")
 
 
+def real(value: Any, argument: str) -> int | float:
+    parsed = number(value, argument)
+    if isinstance(parsed, complex):
+        raise AttributeTypeError(f"{argument} must be real, not {value!r}")
+    return parsed
+
+
+def finite(value: Any, argument: str, minimum: float = -math.inf) -> float:
+    parsed = float(real(value, argument))
+    if not math.isfinite(parsed) or parsed < minimum:
+        floor = f" and at least {minimum:g}" * math.isfinite(minimum)
+        raise ArgumentError(f"{argument} must be finite{floor}, not {value!r}")
+    return parsed
+
+
+def signed(value: Any, argument: str) -> int:
+    return integer(value, argument, -(2**31))
+
+
+def optional(parse: Callable[[Any, str], Any]) -> Callable[[Any, str], Any]:
+    return lambda value, argument: None if value is None else parse(value, argument)
+
+
 def choice(words: Iterable[str]) -> Callable[[Any, str], str]:
     words = tuple(words)
 
@@ -126,7 +159,32 @@ def choice(words: Iterable[str]) -> Callable[[Any, str], str]:
     return parse
 
 
-OUT_DTYPE = Attribute("out_dtype", lambda value, argument: None if value is None else dtypes.parse(value, argument))
+AXIS = Attribute("axis", signed, -1)
+GROUPS = Attribute("groups", partial(integer, minimum=1), 1)
+STORAGE = (
+    Attribute("out_dtype", optional(dtypes.parse)),
+    Attribute("out_scale", optional(partial(finite, minimum=float(np.finfo(np.float32).tiny)))),
+    Attribute("out_zero_point", signed, 0),
+)
+
+
+def dim_of(axis: int, shape: Dims, argument: str = "x") -> int:
+    """The dim that `axis` names, counting from the end if it is negative."""
+    if not -len(shape) <= axis < len(shape):
+        raise ArgumentError(f"axis {axis} is out of range for {argument} of shape {shape}")
+    return axis % len(shape)
+
+
+def check_real(**operands: Operand | None) -> None:
+    for argument, operand in operands.items():
+        if operand is not None and operand.desc.dtype.kind == "c":
+            raise ArgumentTypeError(f"{argument} must be real, not {operand.desc.dtype}")
+
+
+def float_types(dtype: DType) -> tuple[DType, DType]:
+    """The result type and the accumulator of work that needs fractions. Integers promote as for `numpy.exp`."""
+    result = dtypes.resolve(np.exp, dtype)[-1]
+    return result, dtypes.widened(result)
 
 
 def contraction_types(a: Operand, b: Operand) -> tuple[DType, DType]:

@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from . import dtypes
-from .definition import Definition, Operand, spread
+from . import dtypes, quantization
+from .definition import STORAGE, Definition, Operand, Outline, spread
 from .dtypes import DType
 from .errors import ArgumentError, ArgumentTypeError
 from .layout import overlaps_itself
 from .memory import MemoryDesc, dense, with_dim
-from .operations import BINARY
+from .operations import WITH_TENSOR
 from .post_ops import Form, binary_step, unary_step
 from .problem import Problem, Step
+from .quantized import Schemes, part_names
 
 
 class Signature(NamedTuple):
@@ -24,24 +25,34 @@ class Signature(NamedTuple):
     """For each of the definition's tensors, whether it was passed."""
     post_ops: tuple[Form, ...]
     operands: tuple[Operand, ...]
-    """The tensors that are present, then those of the post-ops."""
+    """The tensors that are present, the scales and zero points of the quantized ones, then the post-ops' tensors."""
     out: MemoryDesc | None
+    schemes: Schemes = ()
 
 
-def argument_names(definition: Definition, present: Sequence[bool], post_ops: Sequence[Form]) -> list[str]:
+def argument_names(
+    definition: Definition, present: Sequence[bool], post_ops: Sequence[Form], schemes: Schemes = ()
+) -> list[str]:
     """What the caller calls each operand."""
     names = [tensor.name for tensor, given in zip(definition.tensors, present) if given]
-    return names + [f"the tensor of post_ops[{index}]" for index, form in enumerate(post_ops) if form.op in BINARY]
+    names += [f"the {part} of {name}" for name, part in part_names(names, schemes)]
+    return names + [f"the tensor of post_ops[{i}]" for i, form in enumerate(post_ops) if form.op in WITH_TENSOR]
 
 
 def formulate(signature: Signature) -> tuple[Problem, MemoryDesc]:
     """The problem, and the descriptor of the result as the caller sees it."""
-    definition, attributes, _, post_ops, operands, out = signature
-    out_dtype = None
-    if definition.takes_out_dtype:
-        attributes, out_dtype = attributes[:-1], attributes[-1]
+    definition, attributes, _, post_ops, operands, out, schemes = signature
+    out_dtype, out_scale, out_zero_point = None, None, 0
+    if definition.takes_quantized:
+        attributes, (out_dtype, out_scale, out_zero_point) = attributes[: -len(STORAGE)], attributes[-len(STORAGE) :]
     main, roles = _main_operands(signature)
-    outline = definition.rule(*main, *attributes)
+    if schemes:
+        outline = definition.rule(*quantization.as_real(operands, schemes), *main[2:], *attributes)
+        outline, quantized = quantization.attach(outline, operands, schemes)
+        roles += [f"{role}_{part}" for role, part in part_names(roles, schemes)]
+    else:
+        outline, quantized = definition.rule(*main, *attributes), (None, None)
+    out_dtype = out_dtype if outline.stored is None else outline.stored
 
     def unhide(desc: MemoryDesc) -> MemoryDesc:
         for dim in outline.hidden_dims:
@@ -50,7 +61,7 @@ def formulate(signature: Signature) -> tuple[Problem, MemoryDesc]:
 
     inputs, steps, dtype = list(outline.inputs), list(outline.steps), outline.dtype
     for index, form in enumerate(post_ops):
-        if form.op in BINARY:
+        if form.op in WITH_TENSOR:
             tensor = operands[len(inputs)]
             step, dtype = binary_step(form, dtype, tensor, len(inputs))
             desc = tensor.used_as(step.operand_dtype or step.dtype)
@@ -60,14 +71,17 @@ def formulate(signature: Signature) -> tuple[Problem, MemoryDesc]:
             step, dtype = unary_step(form, dtype)
         steps.append(step)
 
+    if out_scale is not None or out_zero_point:
+        out_dtype = out.dtype if out_dtype is None and out is not None else out_dtype
+        steps += quantization.requantizing(dtype, out_dtype, out_scale or 1.0, out_zero_point)
     if out_dtype is not None and dtype.kind == "c" and out_dtype.kind != "c":
         raise ArgumentTypeError(f"out_dtype {out_dtype} cannot hold a {dtype} result")
     if out is None:
         out = dense(outline.shape, out_dtype or dtype, outline.order)
     else:
-        _check_out(out, outline.shape, dtype, out_dtype)
+        _check_out(out, outline, dtype, out_dtype)
     first_post_op = len(outline.steps)
-    if definition.primitive == "binary" and not post_ops and out.dtype != dtype != steps[-1].result:
+    if definition.primitive in ("binary", "eltwise") and not post_ops and out.dtype != dtype != steps[-1].result:
         # NumPy rounds a 16-bit result before it casts it to a wider out.
         steps.append(Step("convert", dtype))
         first_post_op += 1
@@ -82,6 +96,8 @@ def formulate(signature: Signature) -> tuple[Problem, MemoryDesc]:
         first_post_op,
         out_dtype is not None,
         outline.window,
+        outline.details,
+        quantized,
     )
     return problem, out
 
@@ -105,12 +121,17 @@ def _main_operands(signature: Signature) -> tuple[list[Operand | None], list[str
     return main, roles
 
 
-def _check_out(out: MemoryDesc, shape: tuple[int, ...], dtype: DType, out_dtype: DType | None) -> None:
-    if out.shape != shape:
-        raise ArgumentError(f"out has shape {out.shape} but the result has shape {shape}")
+def _check_out(out: MemoryDesc, outline: Outline, dtype: DType, out_dtype: DType | None) -> None:
+    if out.shape != outline.shape:
+        raise ArgumentError(f"out has shape {out.shape} but the result has shape {outline.shape}")
     if out_dtype is not None and out.dtype != out_dtype:
-        raise ArgumentTypeError(f"out has dtype {out.dtype} but out_dtype is {out_dtype}")
+        argument = "out_dtype" if outline.stored is None else "dtype"
+        raise ArgumentTypeError(f"out has dtype {out.dtype} but {argument} is {out_dtype}")
     if out_dtype is None and not dtypes.can_store(dtype, out.dtype):
         raise ArgumentTypeError(f"out of dtype {out.dtype} is not a same_kind cast of the {dtype} result")
     if overlaps_itself(out):
         raise ArgumentError(f"out of shape {out.shape} with strides {out.strides} overlaps itself")
+    if outline.order_is_binding:
+        steps = [abs(out.steps[dim]) for dim in outline.order or () if out.steps[dim]]
+        if steps != sorted(steps, reverse=True):
+            raise ArgumentError(f"out of shape {out.shape} with strides {out.strides} does not have the given layout")

@@ -46,6 +46,11 @@ def memory_order(desc: MemoryDesc) -> Dims:
     return tuple([next(remaining) if steps[dim] else dim for dim in dims])
 
 
+def order_like(shape: Dims, *inputs: MemoryDesc) -> Dims | None:
+    """How an element-wise result lies in memory: like the first input of its full shape, or else in C order."""
+    return next((memory_order(desc) for desc in inputs if desc.shape == shape), None)
+
+
 def overlaps_itself(desc: MemoryDesc) -> bool:
     """Whether two different indices reach the same element."""
     if 0 in desc.shape:

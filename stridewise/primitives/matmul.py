@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .definition import (
-    OUT_DTYPE,
+    STORAGE,
     Attribute,
     Definition,
     Operand,
@@ -20,7 +20,7 @@ from .definition import (
 from .dtypes import DType
 from .errors import ArgumentError, ArgumentTypeError
 from .layout import broadcast
-from .memory import MAX_RANK, transposed, with_dim, with_rank
+from .memory import MAX_RANK, Dims, transposed, with_dim, with_rank
 from .problem import Step
 
 
@@ -35,6 +35,12 @@ def _factor(argument: str, value: Any, accumulator: DType) -> Any:
     if value == 0:
         return False
     raise ArgumentTypeError(f"{argument}={value} cannot scale a {accumulator} result; convert a or b first")
+
+
+def _places(operand: Operand, rank: int, transpose: bool, summed: int) -> Dims:
+    """Where each of an operand's dims lies in its normal form."""
+    dims = tuple(range(rank - len(operand.desc.shape), rank))
+    return (summed,) if len(dims) == 1 else dims[:-2] + dims[:-3:-1] if transpose else dims
 
 
 def _product(
@@ -71,7 +77,8 @@ def _product(
             check_addend(addend_name, addend, accumulator)
             factors = () if beta == 1 else (_factor("beta", beta, accumulator),)
             steps.append(Step("add_scaled" if factors else "add", accumulator, 2, accumulator, parameters=factors))
-    return Outline(inputs, shape, None, result, accumulator, steps, hidden_dims)
+    places = _places(a, rank, trans_a, rank - 1), _places(b, rank, trans_b, rank - 2)
+    return Outline(inputs, shape, None, result, accumulator, steps, hidden_dims, places=places)
 
 
 _OPERANDS = Tensor("a", "src", range(1, MAX_RANK + 1)), Tensor("b", "wei", range(1, MAX_RANK + 1))
@@ -80,7 +87,7 @@ MATMUL = Definition(
     "matmul",
     primitive="matmul",
     tensors=(*_OPERANDS, Tensor("bias", "bia", optional=True)),
-    attributes=(OUT_DTYPE,),
+    attributes=STORAGE,
     rule=lambda a, b, bias: _product(a, b, bias, addend_name="bias"),
 )
 
@@ -93,7 +100,7 @@ GEMM = Definition(
         Attribute("beta", number, 1.0),
         Attribute("trans_a", flag, False),
         Attribute("trans_b", flag, False),
-        OUT_DTYPE,
+        *STORAGE,
     ),
     rule=_product,
 )

@@ -160,6 +160,18 @@ def with_rank(desc: MemoryDesc, rank: int) -> MemoryDesc:
     return describe((1,) * missing + desc.shape, desc.dtype, (0,) * missing + desc.strides) if missing else desc
 
 
+def placed(desc: MemoryDesc, places: Sequence[int], rank: int) -> MemoryDesc:
+    """The same elements with each dim moved to its place among `rank` dims. The others have size 1."""
+    shape, strides = [1] * rank, [0] * rank
+    for place, size, stride in zip(places, desc.shape, desc.strides):
+        shape[place], strides[place] = size, stride
+    return describe(tuple(shape), desc.dtype, tuple(strides))
+
+
+def retyped(desc: MemoryDesc, dtype: DType) -> MemoryDesc:
+    return describe(desc.shape, dtype, desc.strides)
+
+
 def transposed(desc: MemoryDesc) -> MemoryDesc:
     """The same elements with the last two dims swapped."""
     shape, strides = desc.shape, desc.strides

@@ -12,6 +12,8 @@ class Operation(NamedTuple):
     typed_like: np.ufunc
     """The ufunc whose type rules it follows."""
     takes_complex: bool = True
+    logged_parameters: tuple[float, ...] = ()
+    """The alpha and beta that make oneDNN's more general operation into this one."""
 
 
 def _table(*operations: Operation) -> dict[str, Operation]:
@@ -40,11 +42,29 @@ BINARY = _table(
 
 UNARY = _table(
     Operation("relu", "eltwise_relu", np.absolute, takes_complex=False),
+    Operation("leaky_relu", "eltwise_relu", np.exp, takes_complex=False),
+    Operation("prelu", "prelu", np.exp, takes_complex=False),
+    Operation("elu", "eltwise_elu", np.exp, takes_complex=False),
     Operation("clip", "eltwise_clip", np.absolute, takes_complex=False),
     Operation("sigmoid", "eltwise_logistic", np.exp, takes_complex=False),
     Operation("tanh", "eltwise_tanh", np.tanh),
     Operation("gelu", "eltwise_gelu_erf", np.exp, takes_complex=False),
     Operation("gelu_tanh", "eltwise_gelu_tanh", np.exp, takes_complex=False),
+    Operation("silu", "eltwise_swish", np.exp, takes_complex=False, logged_parameters=(1,)),
+    Operation("hardsigmoid", "eltwise_hardsigmoid", np.exp, takes_complex=False),
+    Operation("hardswish", "eltwise_hardswish", np.exp, takes_complex=False, logged_parameters=(1 / 6, 0.5)),
+    Operation("softplus", "eltwise_soft_relu", np.exp, takes_complex=False, logged_parameters=(1,)),
+    Operation("mish", "eltwise_mish", np.exp, takes_complex=False),
+    Operation("exp", "eltwise_exp", np.exp),
+    Operation("log", "eltwise_log", np.exp),
+    Operation("erf", "eltwise_erf", np.exp, takes_complex=False),
+    Operation("sqrt", "eltwise_sqrt", np.exp),
+    Operation("reciprocal", "eltwise_pow", np.exp, logged_parameters=(1, -1)),
+    Operation("abs", "eltwise_abs", np.absolute),
+    Operation("negative", "eltwise_linear", np.negative, logged_parameters=(-1,)),
+    Operation("round", "eltwise_round", np.rint),
 )
+"""Those whose type depends on the running value alone. One of them, prelu, also reads a tensor."""
 
 OPERATIONS = BINARY | UNARY
+WITH_TENSOR = frozenset([*BINARY, "prelu"])

@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import dtypes
-from .definition import Operand
+from .definition import Operand, check_real
 from .dtypes import DType
 from .errors import ArgumentTypeError
 from .operations import COMPARISONS, OPERATIONS
 from .problem import Step
 
 MAX_POST_OPS = 32
+MAX_INPUTS = 7 + MAX_POST_OPS
+"""In any problem: two operands, each with a scale and a zero point, a bias, and the post-ops' tensors."""
 
 
 class Form(NamedTuple):
@@ -41,6 +43,10 @@ class PostOp:
 
 def binary_step(form: Form, running: DType, tensor: Operand, slot: int) -> tuple[Step, DType]:
     """The step for a post-op with a tensor, and the type of the result so far if it were stored."""
+    if form.op == "prelu":
+        check_real(slope=tensor)
+        step, result = unary_step(form, running)
+        return step._replace(operand=slot, operand_dtype=step.dtype), result
     other = tensor.weak or dtypes.weakened(tensor.desc.dtype)
     if form.op in COMPARISONS and running.kind in "iu" and other is int and not tensor.weak:
         other = tensor.desc.dtype  # Python integers compare by value, whatever the other side can hold
@@ -52,14 +58,17 @@ def unary_step(form: Form, running: DType) -> tuple[Step, DType]:
     """The step for a post-op without a tensor, and the type of the result so far if it were stored."""
     operation = OPERATIONS[form.op]
     if running.kind == "c" and not operation.takes_complex:
-        raise ArgumentTypeError(f"the post-op {form.op} is not defined for {running}")
-    result = dtypes.resolve(operation.typed_like, running)[-1]
+        raise ArgumentTypeError(f"{form.op} is not defined for {running}")
+    if form.op == "round" and running.kind in "iu":
+        return Step(form.op, running), running
+    operand, result = dtypes.resolve(operation.typed_like, running)
+    if form.op != "clip":
+        return Step(form.op, dtypes.widened(operand), parameters=form.parameters), result
     for bound in form.parameters:
         if bound is not None:
             result = dtypes.resolve(np.maximum, result, type(bound))[-1]
     dtype = dtypes.widened(result)
-    parameters = _clip_bounds(dtype, *form.parameters) if form.op == "clip" else ()
-    return Step(form.op, dtype, parameters=parameters), result
+    return Step(form.op, dtype, parameters=_clip_bounds(dtype, *form.parameters)), result
 
 
 def _clip_bounds(dtype: DType, low: Any, high: Any) -> tuple[Any, Any]:

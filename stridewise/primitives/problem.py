@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from . import dtypes
 from .dtypes import DType
 from .memory import Dims, MemoryDesc
@@ -12,7 +14,7 @@ class Step(NamedTuple):
     """One element-wise operation on the running value, which is first converted to `dtype`.
 
     Besides the names in `operations`, `op` can be "scale" (times `parameters[0]`), "add_scaled" (plus the operand times
-    `parameters[0]`) or "convert" (nothing more).
+    `parameters[0]`), "divide_by" or "shift" (over, or plus, `parameters[0]`), or "convert" (nothing more).
     """
 
     op: str
@@ -27,11 +29,13 @@ class Step(NamedTuple):
 
     @property
     def result(self) -> DType:
+        if self.op == "abs" and self.dtype.kind == "c":
+            return dtypes.resolve(np.absolute, self.dtype)[-1]
         return dtypes.BOOL if self.op in COMPARISONS else self.dtype
 
 
 class Window(NamedTuple):
-    """How a convolution's kernel moves over each spatial dim."""
+    """How a kernel moves over each spatial dim: of the input, or for a transposed convolution of the result."""
 
     stride: Dims
     dilation: Dims
@@ -40,16 +44,76 @@ class Window(NamedTuple):
     groups: int
 
 
+class Softmax(NamedTuple):
+    axis: int
+    log: bool
+
+
+class Norm(NamedTuple):
+    """Over all dims from `axis` on. RMS normalisation is not `centred`."""
+
+    axis: int
+    eps: float
+    centred: bool
+
+
+class GroupNorm(NamedTuple):
+    groups: int
+    eps: float
+
+
+class BatchNorm(NamedTuple):
+    eps: float
+
+
+class Pool(NamedTuple):
+    """A window may reach beyond the trailing padding; an average never counts that part."""
+
+    op: str
+    kernel: Dims
+    count_include_pad: bool
+
+
+class Reduce(NamedTuple):
+    op: str
+    axes: Dims
+
+
+class Attention(NamedTuple):
+    """With `causal`, the last query sees every key, and each earlier one a key fewer."""
+
+    scale: float
+    causal: bool
+
+
+Details = Softmax | Norm | GroupNorm | BatchNorm | Pool | Reduce | Attention
+
+
+class Quantization(NamedTuple):
+    """A main operand that stands for `scale * (values - zero_point)`. Both are slots among the problem's inputs.
+
+    They have the values' rank and orientation. With `group_size`, an entry serves that many values along `axis`.
+    """
+
+    scale: int | None
+    """None where the sum is of integers and a step applies the scale."""
+    zero_point: int | None
+    axis: int | None
+    group_size: int | None
+    bits: int
+
+
 class Problem(NamedTuple):
     """The primitive makes a value of type `accumulator`; `steps` run on it in order; the outcome is stored in `dst`.
 
     All descriptors have `dst`'s rank, and a size-1 dim broadcasts. Matmul's are at least matrices, and already
-    transposed if gemm asked for that. Binary's value is its first input, and its operation is the first step.
+    transposed if gemm asked for that. The value of binary, eltwise and reorder is the first input, and any operation
+    is the first step. That of a normalisation is the normalised input; its scale and bias are steps.
     """
 
     primitive: str
     inputs: tuple[MemoryDesc, ...]
-    """The tensors that are present, in the definition's order, then those of the post-ops."""
+    """The tensors that are present, in the definition's order, then scales and zero points, then the post-ops'."""
     roles: tuple[str, ...]
     """The name of each input in logs and reasons."""
     constants: tuple[bool, ...]
@@ -57,10 +121,12 @@ class Problem(NamedTuple):
     accumulator: DType
     steps: tuple[Step, ...]
     first_post_op: int
-    """The steps before this one are the primitive's own: its operation, alpha, bias or c."""
+    """The steps before this one are the primitive's own: its operation, scales, alpha, bias or c."""
     saturate: bool
     """Whether storing rounds and saturates (`out_dtype`) or casts as NumPy does."""
     window: Window | None = None
+    details: Details | None = None
+    quantization: tuple[Quantization | None, Quantization | None] = None, None
 
     @property
     def result(self) -> DType:
@@ -68,11 +134,18 @@ class Problem(NamedTuple):
         return self.steps[-1].result if self.steps else self.accumulator
 
     @property
+    def requantization(self) -> tuple[Step, ...]:
+        """The steps that `out_scale` and `out_zero_point` put after the post-ops."""
+        return self.steps[-3:] if self.steps and self.steps[-1].op == "shift" else ()
+
+    @property
     def in_place_inputs(self) -> list[int]:
-        """The inputs that may be the very memory of `dst`: each element is read only to make the one that replaces it."""
-        if self.primitive != "binary":
+        """The inputs that may be the very memory of `dst`: no element is read once its replacement is made."""
+        if self.primitive in ("binary", "eltwise", "where", "reorder", "batch_norm"):
+            inputs = self.inputs
+        elif self.primitive in ("softmax", "layer_norm", "group_norm"):
+            inputs = self.inputs[:1]
+        else:
             return []
         wanted = self.dst.shape, self.dst.steps, self.dst.dtype.itemsize
-        return [
-            slot for slot, desc in enumerate(self.inputs) if (desc.shape, desc.steps, desc.dtype.itemsize) == wanted
-        ]
+        return [slot for slot, desc in enumerate(inputs) if (desc.shape, desc.steps, desc.dtype.itemsize) == wanted]

@@ -5,7 +5,6 @@ into that of its output. A bound of 0 asks for equality; an infinite one means t
 """
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -16,46 +15,56 @@ from ..primitives.problem import Problem, Step
 from . import contractions, steps
 from .pieces import Box, shape_of, wide
 
-_APPROXIMATION_ULPS = 8
+APPROXIMATION_ULPS = 8
 """What a vector approximation or a complex operation may be off by, in units of the result's epsilon."""
 
 
-def _epsilon(dtype: DType) -> float:
+def epsilon(dtype: DType) -> float:
     return 2.0**-7 if dtypes.name(dtype) == "bfloat16" else float(np.finfo(dtype).eps)
 
 
-def _tiny(dtype: DType) -> float:
+def tiny(dtype: DType) -> float:
     return float(np.finfo(dtypes.widened(dtype)).tiny)
 
 
 def _magnitude(values: np.ndarray) -> np.ndarray:
-    return np.abs(values.astype(wide(dtypes.widened(values.dtype)))).astype(np.float64)
+    return np.abs(values.astype(wide(values.dtype))).astype(np.float64)
 
 
-def _finite_magnitude(values: np.ndarray) -> np.ndarray:
+def finite_magnitude(values: np.ndarray) -> np.ndarray:
     return np.nan_to_num(_magnitude(values), nan=0, posinf=0)
 
 
-def of_sum(problem: Problem, inputs: Sequence[np.ndarray], box: Box, window_tolerance: float) -> np.ndarray:
-    """The bound on the primitive's own value. `window_tolerance` is that of an algorithm that mixes a whole window."""
-    dtype = problem.accumulator
-    if problem.primitive == "binary" or dtype.kind not in "fc":
-        return np.zeros(shape_of(box))
-
-    def read(values: np.ndarray) -> np.ndarray:
-        return _finite_magnitude(values.astype(dtype))
-
-    a, b = inputs[:2]
-    if problem.window is None:
-        terms, magnitude = a.shape[-1], contractions.matmul(a, b, box, read)
-    else:
-        terms, magnitude = math.prod(b.shape[1:]), contractions.conv(a, b, problem.window, box, read)
+def roundings(terms: int, dtype: DType) -> float:
+    """What a sum may be off by, in epsilons of its terms' total magnitude."""
     # Any order of n terms is within n roundings. Single-precision kernels sum in blocks, which holds long sums to less.
-    roundings = min(terms, 32 * math.sqrt(terms)) / 2 if _epsilon(dtype) > 1e-10 else terms
-    bound = (roundings + 2) * _epsilon(dtype) * (2 if dtype.kind == "c" else 1) * magnitude + terms * _tiny(dtype)
-    if problem.window is not None:
-        bound += _of_window(problem, a, b, box, window_tolerance)
+    return (min(terms, 32 * math.sqrt(terms)) / 2 if epsilon(dtype) > 1e-10 else terms) + 2
+
+
+def of_sum(magnitude: np.ndarray, terms: int, dtype: DType) -> np.ndarray:
+    """For a sum in `dtype` whose finite terms have this total magnitude."""
+    bound = roundings(terms, dtype) * epsilon(dtype) * (2 if dtype.kind == "c" else 1) * magnitude + terms * tiny(dtype)
     return np.where(magnitude > np.finfo(dtype).max, np.inf, bound)  # a partial sum may overflow
+
+
+def where_finite(value: np.ndarray, bound: np.ndarray) -> np.ndarray:
+    """`bound`, with none where it could not be worked out. NaN and infinities must be matched exactly."""
+    return np.where(np.isfinite(value), np.where(np.isnan(bound), np.inf, bound), 0)
+
+
+def of_product(problem: Problem, a: np.ndarray, b: np.ndarray, box: Box, window_tolerance: float) -> np.ndarray:
+    """For a sum of products. `window_tolerance` is that of an algorithm that mixes a whole window."""
+    dtype = problem.accumulator
+    magnitude = contractions.product(problem, a, b, box, lambda values: finite_magnitude(values.astype(dtype)))
+    if problem.window is None:
+        return of_sum(magnitude, a.shape[-1], dtype)
+    bound = of_sum(magnitude, a.shape[1] // problem.window.groups * math.prod(b.shape[2:]), dtype)
+    if problem.primitive == "conv":
+        return bound + _of_window(problem, a, b, box, window_tolerance)
+    # A transposed convolution may be run over padding too, so an infinite weight leaves its channel open.
+    groups, finite = problem.window.groups, np.isfinite(b).all(axis=tuple(range(2, b.ndim)))
+    finite = np.reshape(finite, (groups, len(b) // groups, b.shape[1])).all(axis=1)
+    return np.where(finite.reshape(-1, *[1] * (b.ndim - 2))[box[1]], bound, np.inf)
 
 
 def _of_window(problem: Problem, x: np.ndarray, w: np.ndarray, box: Box, tolerance: float) -> np.ndarray:
@@ -71,9 +80,9 @@ def _of_window(problem: Problem, x: np.ndarray, w: np.ndarray, box: Box, toleran
     for tap, outputs, inputs in contractions.taps(problem.window, x.shape[2:], w.shape[2:], box[2:]):
         over_padding[(..., *outputs)] -= non_finite[(..., *tap)].reshape(per_channel)
         if tolerance:
-            seen = _finite_magnitude(x[(box[0], slice(None), *inputs)]).max(axis=1, keepdims=True, initial=0)
+            seen = finite_magnitude(x[(box[0], slice(None), *inputs)]).max(axis=1, keepdims=True, initial=0)
             np.maximum(largest[(..., *outputs)], seen, out=largest[(..., *outputs)])
-    norms = _finite_magnitude(filters).reshape(len(filters), -1).sum(axis=1).reshape(per_channel)
+    norms = finite_magnitude(filters).reshape(len(filters), -1).sum(axis=1).reshape(per_channel)
     return np.where(over_padding > 0, np.inf, tolerance * largest * norms)
 
 
@@ -98,7 +107,7 @@ def _neighbours(value: np.ndarray, bound: np.ndarray) -> list[np.ndarray]:
         return [value + np.minimum(bound, 1).astype(value.dtype), value - np.minimum(bound, 1).astype(value.dtype)]
     exact = value.astype(wide(dtypes.widened(value.dtype)))
     directions = (1, -1, 1j, -1j) if value.dtype.kind == "c" else (1, -1)
-    reach = np.where(bound > 0, bound + _epsilon(value.dtype) * _finite_magnitude(value), 0)
+    reach = np.where(bound > 0, bound + epsilon(value.dtype) * finite_magnitude(value), 0)
     return [np.where(bound > 0, exact + direction * reach, exact).astype(value.dtype) for direction in directions]
 
 
@@ -114,24 +123,38 @@ def after_step(
         if step.op in COMPARISONS and operand is not None and step.dtype.kind in "fc":
             near = distance(value.astype(step.dtype), operand.astype(step.dtype)) <= bound
             moved = np.maximum(moved, near & (bound > 0))
-        if step.op == "power" or (step.op == "divide" and step.reverse):  # a pole or a turn may lie between the ends
+        # A pole or a turn may lie between the ends.
+        if step.op in ("power", "reciprocal") or (step.op == "divide" and step.reverse):
             moved = np.where((bound > 0) & (_magnitude(value) <= bound), np.inf, moved)
         moved = np.where(np.isinf(bound), np.inf, moved * (2 if step.dtype.kind == "c" else 1))
     if dtypes.kind(result.dtype) not in "fc":
         return moved
-    rounding = _epsilon(result.dtype) * _finite_magnitude(result)
-    if step.op in steps.TRANSCENDENTAL or step.op == "power" or (step.dtype.kind == "c" and step.op != "convert"):
-        slack = _APPROXIMATION_ULPS * _conditioning(step, value, operand, result) * rounding
-        return moved + slack + 64 * _tiny(result.dtype)  # results that near to underflow may be flushed
+    rounding = epsilon(result.dtype) * finite_magnitude(result)
+    if step.op in steps.APPROXIMATED or step.op == "power" or (step.dtype.kind == "c" and step.op != "convert"):
+        slack = APPROXIMATION_ULPS * _conditioning(step, value, operand, result) * rounding
+        return moved + slack + _absolute_slack(step, value)
     return np.where(bound > 0, moved + rounding, 0)
+
+
+def _absolute_slack(step: Step, value: np.ndarray) -> np.ndarray | float:
+    """What an approximation may be off by however small its result is."""
+    # Results near to underflow may be flushed, and so may a gate before the value multiplies it.
+    flushed = (1024 if step.op in ("silu", "mish") else 64) * tiny(step.dtype)
+    if step.op not in ("hardsigmoid", "hardswish"):
+        return flushed
+    alpha, beta = step.parameters or (1 / 6, 0.5)
+    x = value.astype(np.float64)
+    cancelled = 2 * epsilon(step.dtype) * abs(beta)  # in alpha * x + beta, unless that is clipped anyway
+    slack = cancelled * (np.abs(x) if step.op == "hardswish" else 1)
+    return flushed + np.where(np.abs(alpha * x + beta - 0.5) <= 0.5 + cancelled, slack, 0)
 
 
 def _conditioning(step: Step, value: np.ndarray, operand: np.ndarray | None, result: np.ndarray) -> np.ndarray | float:
     """How many times the operation magnifies a rounding of its own intermediate values."""
     if step.op in ("gelu", "gelu_tanh") or (step.op == "power" and step.dtype.kind == "c"):
-        return 1 + np.abs(np.log(np.clip(_finite_magnitude(result), 1e-300, 1e300))) / 2  # both are an exp of something
+        return 1 + np.abs(np.log(np.clip(finite_magnitude(result), 1e-300, 1e300))) / 2  # both are an exp of something
     if step.op == "add_scaled" and operand is not None:
-        return 1 + _finite_magnitude(value) / np.maximum(_finite_magnitude(result), 1e-300)
+        return 1 + finite_magnitude(value) / np.maximum(finite_magnitude(result), 1e-300)
     return 1.0
 
 

@@ -1,11 +1,11 @@
-"""Sums of products: one box of a matmul or of a convolution."""
+"""Sums of products: one box of a matmul, a convolution or a transposed convolution."""
 
 import itertools
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ..primitives.problem import Window
+from ..primitives.problem import Problem, Window
 from .pieces import PIECE, Box, part, shape_of
 
 Reader = Callable[[np.ndarray], np.ndarray]
@@ -27,7 +27,7 @@ def matmul(a: np.ndarray, b: np.ndarray, box: Box, read: Reader) -> np.ndarray:
 
 
 def taps(window: Window, image: tuple[int, ...], kernel: tuple[int, ...], box: Box) -> Iterator[tuple[Box, Box, Box]]:
-    """For each kernel position: its index, the outputs in the spatial `box` that it puts on the image, and their inputs."""
+    """For each tap: its index, the outputs in the spatial `box` that it puts on the image, and their inputs."""
     per_dim = []
     for size, length, span, stride, dilation, before in zip(image, kernel, box, *window[:3]):
         found = []
@@ -54,6 +54,13 @@ def group_runs(channels: slice, per_group: int) -> Iterator[tuple[slice, slice]]
         start = stop
 
 
+def _add_products(target: np.ndarray, weights: np.ndarray, image: np.ndarray, read: Reader) -> None:
+    """(N, groups, OC, pixels...) += (groups, OC, C) times (N, groups, C, pixels...)."""
+    for span in _depth_spans(weights.shape[2], target.size // target.shape[2]):
+        pixels = read(image[:, :, span])
+        target += (read(weights[:, :, span]) @ pixels.reshape(*pixels.shape[:3], -1)).reshape(target.shape)
+
+
 def conv(x: np.ndarray, w: np.ndarray, window: Window, box: Box, read: Reader) -> np.ndarray:
     """Adds up one matrix product for each kernel position. Padding contributes nothing."""
     batch, depth = box[0].stop - box[0].start, w.shape[1]
@@ -64,10 +71,40 @@ def conv(x: np.ndarray, w: np.ndarray, window: Window, box: Box, read: Reader) -
         weights = w[channels].reshape(count, (channels.stop - channels.start) // count, *w.shape[1:])
         total = np.zeros((batch, *weights.shape[:2], *shape_of(box[2:])), read(w[:0]).dtype)
         for tap, outputs, inputs in taps(window, x.shape[2:], w.shape[2:], box[2:]):
-            target = total[(..., *outputs)]
-            for span in _depth_spans(depth, target.size // target.shape[2]):
-                pixels = read(grouped[(slice(None), groups, span, *inputs)])
-                factors = read(weights[(slice(None), slice(None), span, *tap)])
-                target += (factors @ pixels.reshape(*pixels.shape[:3], -1)).reshape(target.shape)
+            _add_products(
+                total[(slice(None),) * 3 + outputs],
+                weights[(slice(None),) * 3 + tap],
+                grouped[(slice(None), groups, slice(None), *inputs)],
+                read,
+            )
         totals.append(total.reshape(batch, -1, *total.shape[3:]))
     return np.concatenate(totals, axis=1)
+
+
+def conv_transpose(x: np.ndarray, w: np.ndarray, window: Window, box: Box, read: Reader) -> np.ndarray:
+    """Scatters one matrix product for each kernel position: the box is the image of a conv whose outputs are `x`."""
+    batch, depth, per_group = box[0].stop - box[0].start, w.shape[0] // window.groups, w.shape[1]
+    grouped = x[box[0]].reshape(batch, window.groups, depth, *x.shape[2:])
+    filters = w.reshape(window.groups, depth, *w.shape[1:]).swapaxes(1, 2)
+    shifted = window._replace(before=tuple([before + span.start for before, span in zip(window.before, box[2:])]))
+    everywhere = tuple([slice(0, size) for size in x.shape[2:]])
+    totals = []
+    for groups, channels in group_runs(box[1], per_group):
+        first = channels.start % per_group
+        weights = filters[groups, first : first + (channels.stop - channels.start) // (groups.stop - groups.start)]
+        total = np.zeros((batch, *weights.shape[:2], *shape_of(box[2:])), read(w[:0]).dtype)
+        for tap, inputs, outputs in taps(shifted, shape_of(box[2:]), w.shape[2:], everywhere):
+            _add_products(
+                total[(slice(None),) * 3 + outputs],
+                weights[(slice(None),) * 3 + tap],
+                grouped[(slice(None), groups, slice(None), *inputs)],
+                read,
+            )
+        totals.append(total.reshape(batch, -1, *total.shape[3:]))
+    return np.concatenate(totals, axis=1)
+
+
+def product(problem: Problem, a: np.ndarray, b: np.ndarray, box: Box, read: Reader) -> np.ndarray:
+    if problem.window is None:
+        return matmul(a, b, box, read)
+    return (conv if problem.primitive == "conv" else conv_transpose)(a, b, problem.window, box, read)

@@ -1,14 +1,16 @@
 """Runs a problem, or checks another implementation's result for it, one box of the result at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..primitives.memory import MemoryDesc
 from ..primitives.problem import Problem, Step
-from . import bounds, contractions, steps
-from .pieces import Box, boxes, part, wide
+from . import attention, bounds, contractions, normalization, reductions, steps
+from .dequantized import main_operands
+from .pieces import Box, Piece, boxes, part, wide
 
 
 class Mismatch(NamedTuple):
@@ -26,8 +28,7 @@ def run(problem: Problem, arrays: Sequence[np.ndarray], out: np.ndarray) -> None
     """Writes the result to `out`, which overlaps no input unless it is that input, element for element."""
     inputs, dst = list(map(_as_described, arrays, problem.inputs)), out.reshape(problem.dst.shape)
     with np.errstate(all="ignore"):
-        for box in boxes(dst.shape):
-            value = _value(problem, inputs, box)
+        for box, value, _ in _pieces(problem, inputs):
             for step, operand in _steps(problem, inputs, box):
                 value = steps.apply(step, value, operand)
             dst[(*box, ...)] = steps.stored(value, dst.dtype, problem.saturate)
@@ -40,9 +41,10 @@ def compare(
     inputs, dst = list(map(_as_described, arrays, problem.inputs)), out.reshape(problem.dst.shape)
     worst, worst_excess, total = None, (0.0, 0.0), 0
     with np.errstate(all="ignore"):
-        for box in boxes(dst.shape):
+        for piece in _pieces(problem, inputs, window_tolerance):
+            box = piece.box
             got = dst[(*box, ...)]
-            expected, bound, _ = np.broadcast_arrays(*_expect(problem, inputs, box, window_tolerance), got)
+            expected, bound, _ = np.broadcast_arrays(*_expect(problem, inputs, piece), got)
             error = bounds.distance(got, expected)
             wrong = error > bound
             if not wrong.any():
@@ -58,8 +60,9 @@ def compare(
     return worst and worst._replace(total=total)
 
 
-def _expect(problem: Problem, inputs: list[np.ndarray], box: Box, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
-    value, bound = _value(problem, inputs, box), bounds.of_sum(problem, inputs, box, tolerance)
+def _expect(problem: Problem, inputs: list[np.ndarray], piece: Piece) -> tuple[np.ndarray, np.ndarray]:
+    box, value, find_bound = piece
+    bound = find_bound() if find_bound and problem.accumulator.kind in "fc" else np.zeros(value.shape)
     for step, operand in _steps(problem, inputs, box):
         result = steps.apply(step, value, operand)
         value, bound = result, bounds.after_step(step, value, bound, operand, result)
@@ -75,20 +78,47 @@ def _as_described(array: np.ndarray, desc: MemoryDesc) -> np.ndarray:
     return array.reshape(desc.shape)
 
 
-def _value(problem: Problem, inputs: list[np.ndarray], box: Box) -> np.ndarray:
-    """The primitive's own value: summed wide, then rounded once to the accumulator."""
-    accumulator = problem.accumulator
+def _pieces(problem: Problem, inputs: list[np.ndarray], window_tolerance: float = 0) -> Iterator[Piece]:
+    """The primitive's own value: worked out wide, then rounded once to the accumulator."""
+    if 0 in problem.dst.shape:
+        return
+    make = _PIECES.get(problem.primitive)
+    for box, value, bound in make(problem, inputs) if make else _products(problem, inputs, window_tolerance):
+        yield Piece(box, np.asarray(value).astype(problem.accumulator, copy=False), bound)
 
-    def read(values: np.ndarray) -> np.ndarray:
-        return values.astype(wide(accumulator))
 
-    if problem.primitive == "binary":
-        value = part(inputs[0], box)
-    elif problem.window is None:
-        value = contractions.matmul(inputs[0], inputs[1], box, read)
-    else:
-        value = contractions.conv(inputs[0], inputs[1], problem.window, box, read)
-    return value.astype(accumulator, copy=False)
+def _products(problem: Problem, inputs: list[np.ndarray], window_tolerance: float) -> Iterator[Piece]:
+    dtype = wide(problem.accumulator)
+    (a, b), (a_size, b_size) = main_operands(problem, inputs), main_operands(problem, inputs, magnitudes=True)
+    for box in boxes(problem.dst.shape):
+        value = contractions.product(problem, a, b, box, lambda values: values.astype(dtype))
+        yield Piece(box, value, partial(bounds.of_product, problem, a_size, b_size, box, window_tolerance))
+
+
+def _first_input(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
+    return (Piece(box, part(inputs[0], box)) for box in boxes(problem.dst.shape))
+
+
+def _where(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
+    for box in boxes(problem.dst.shape):
+        a, b = (part(each, box).astype(problem.accumulator) for each in inputs[1:])
+        yield Piece(box, np.where(part(inputs[0], box) != 0, a, b))
+
+
+_PIECES: dict[str, Callable[[Problem, list[np.ndarray]], Iterator[Piece]]] = {
+    "binary": _first_input,
+    "eltwise": _first_input,
+    "reorder": _first_input,
+    "where": _where,
+    "softmax": normalization.softmax,
+    "layer_norm": normalization.layer_norm,
+    "group_norm": normalization.group_norm,
+    "batch_norm": normalization.batch_norm,
+    "pooling": reductions.pooling,
+    "reduce": reductions.reduce,
+    "attention": attention.attention,
+}
+"""For all but the sums of products."""
 
 
 def _steps(problem: Problem, inputs: list[np.ndarray], box: Box) -> Iterator[tuple[Step, np.ndarray | None]]:

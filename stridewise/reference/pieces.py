@@ -1,15 +1,26 @@
 """Cutting a result into boxes, so that temporaries stay small whatever the problem's size."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from ..primitives.dtypes import DType
+from ..primitives.dtypes import DType, widened
 
 Box = tuple[slice, ...]
 PIECE = 1 << 18
 """Elements in a box."""
+
+
+class Piece(NamedTuple):
+    """The primitive's own value on a box of the result, before it is rounded to the accumulator."""
+
+    box: Box
+    value: np.ndarray
+    bound: Callable[[], np.ndarray] | None = None
+    """Works out the error bound; None if the value is exact. To be called before the next piece is made."""
 
 
 def boxes(shape: Sequence[int], limit: int = PIECE) -> Iterator[Box]:
@@ -23,6 +34,16 @@ def boxes(shape: Sequence[int], limit: int = PIECE) -> Iterator[Box]:
     return itertools.product(*spans)
 
 
+def slabs(shape: Sequence[int], axes: Sequence[int]) -> Iterator[tuple[Box, list[Box]]]:
+    """Covers `shape` with slabs that are whole along `axes`: the box of each, with `axes` cut to size 1, and the boxes
+    that cover it. A slab of more than one box has size 1 on every other dim."""
+    inner = [size if dim in axes else 1 for dim, size in enumerate(shape)]
+    cuts = list(boxes(inner))
+    outer = [1 if dim in axes else size for dim, size in enumerate(shape)]
+    for slab in boxes(outer, max(1, PIECE // max(1, math.prod(inner))) if len(cuts) < 2 else 1):
+        yield slab, [tuple([cut[dim] if dim in axes else span for dim, span in enumerate(slab)]) for cut in cuts]
+
+
 def part(array: np.ndarray, box: Box) -> np.ndarray:
     """What a broadcast array contributes to a box over its leading dims."""
     return array[(*[slice(None) if size == 1 else span for size, span in zip(array.shape, box)], ...)]
@@ -34,4 +55,12 @@ def shape_of(box: Box) -> tuple[int, ...]:
 
 def wide(dtype: DType) -> DType:
     """At least double precision for floats. Integers wrap in their own type."""
+    dtype = widened(dtype)
     return np.promote_types(dtype, np.float64) if dtype.kind in "fc" else dtype
+
+
+def extreme(dtype: DType, highest: bool) -> np.ndarray:
+    """The identity of a minimum if `highest`, else of a maximum."""
+    if dtype.kind in "iu":
+        return np.array(np.iinfo(dtype).max if highest else np.iinfo(dtype).min, dtype)
+    return np.array(highest if dtype.kind == "b" else math.inf if highest else -math.inf, dtype)

@@ -16,40 +16,69 @@ def _sigmoid(x: np.ndarray) -> np.ndarray:
     return np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x)))
 
 
-def _gelu(x: np.ndarray) -> np.ndarray:
-    erfc = np.fromiter(map(math.erfc, np.ravel(x / -math.sqrt(2)).tolist()), np.float64, x.size)
-    return x * (erfc.reshape(x.shape) / 2)
+def _mapped(function: Callable[[float], float], x: np.ndarray) -> np.ndarray:
+    return np.fromiter(map(function, np.ravel(x).tolist()), np.float64, np.size(x)).reshape(np.shape(x))
 
 
-def _gelu_tanh(x: np.ndarray) -> np.ndarray:
-    """x (1 + tanh u) / 2, written so that it does not cancel for negative x."""
-    return x * _sigmoid(2 * math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))
+def _gated(gate: Callable[[np.ndarray], np.ndarray]) -> Callable[[np.ndarray], np.ndarray]:
+    """x times a gate that closes fast enough for the limit at -inf to be 0."""
+    return lambda x: np.where(x == -np.inf, -0.0, x * gate(x))
 
 
-TRANSCENDENTAL: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+def _softplus(x: np.ndarray) -> np.ndarray:
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+
+
+def _leaky(x: np.ndarray, slope: np.ndarray) -> np.ndarray:
+    return np.where(x < 0, x * slope, x)
+
+
+APPROXIMATED: dict[str, Callable[..., np.ndarray]] = {
     "sigmoid": _sigmoid,
     "tanh": np.tanh,
-    "gelu": _gelu,
-    "gelu_tanh": _gelu_tanh,
+    "gelu": _gated(lambda x: _mapped(math.erfc, x / -math.sqrt(2)) / 2),
+    # (1 + tanh u) / 2 would cancel for negative x.
+    "gelu_tanh": _gated(lambda x: _sigmoid(2 * math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))),
+    "silu": _gated(_sigmoid),
+    "mish": _gated(lambda x: np.tanh(_softplus(x))),
+    "hardswish": _gated(lambda x: np.clip((x + 3) / 6, 0, 1)),
+    "hardsigmoid": lambda x, alpha, beta: np.clip(alpha * x + beta, 0, 1),
+    "elu": lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x),
+    "softplus": _softplus,
+    "exp": np.exp,
+    "log": np.log,
+    "erf": lambda x: _mapped(math.erf, x),
 }
+"""Worked out wide and rounded once. Each takes the value, then the parameters."""
+
+_EXACT: dict[str, Callable[..., np.ndarray]] = {
+    "relu": lambda x: np.maximum(x, np.zeros((), x.dtype)),
+    "leaky_relu": _leaky,
+    "prelu": _leaky,
+    "clip": lambda x, low, high: np.minimum(np.maximum(x, low), high),
+    "sqrt": np.sqrt,
+    "reciprocal": np.reciprocal,
+    "abs": np.absolute,
+    "round": lambda x: x if x.dtype.kind in "iu" else np.rint(x),
+    "scale": np.multiply,
+    "add_scaled": lambda x, addend, factor: x + addend * factor,
+    "divide_by": np.divide,
+    "shift": np.add,
+    "convert": lambda x: x,
+}
+"""Worked out in the step's type, where kernels round alike. Those not here are NumPy's functions of the same name."""
 
 
 def apply(step: Step, value: np.ndarray, operand: np.ndarray | None) -> np.ndarray:
     value = value.astype(step.dtype, copy=False)
     parameters = [np.array(parameter).astype(step.dtype) for parameter in step.parameters]
+    if step.op in APPROXIMATED:
+        return np.asarray(APPROXIMATED[step.op](value.astype(wide(step.dtype)), *parameters)).astype(step.dtype)
+    operands = [value]
     if operand is not None:
-        operand = operand.astype(step.operand_dtype, copy=False)
-        if step.op == "add_scaled":
-            return np.asarray(value + operand * parameters[0])
-        left, right = (operand, value) if step.reverse else (value, operand)
-        return np.asarray(_power(left, right) if step.op == "power" else getattr(np, step.op)(left, right))
-    if step.op in TRANSCENDENTAL:
-        return np.asarray(TRANSCENDENTAL[step.op](value.astype(wide(step.dtype)))).astype(step.dtype)
-    if step.op == "relu":
-        return np.asarray(np.maximum(value, np.zeros((), step.dtype)))
-    if step.op == "clip":
-        return np.asarray(np.minimum(np.maximum(value, parameters[0]), parameters[1]))
-    return np.asarray(value * parameters[0]) if step.op == "scale" else value
+        operands.insert(0 if step.reverse else 1, operand.astype(step.operand_dtype, copy=False))
+    function = _power if step.op == "power" else _EXACT.get(step.op) or getattr(np, step.op)
+    return np.asarray(function(*operands, *parameters))
 
 
 def _power(base: np.ndarray, exponent: np.ndarray) -> np.ndarray:

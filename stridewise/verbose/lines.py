@@ -1,19 +1,26 @@
 """A problem as the fields of a verbose line. docs/dispatch.md describes the format."""
 
-import math
-from typing import Any
-
-from ..primitives import dtypes
-from ..primitives.layout import is_dense, memory_order
-from ..primitives.memory import Dims, MemoryDesc, describe
+from ..primitives.memory import Dims, MemoryDesc, describe, placed
 from ..primitives.operations import OPERATIONS
-from ..primitives.problem import Problem, Step
+from ..primitives.problem import Attention, GroupNorm, Norm, Pool, Problem, Reduce, Softmax
+from .attributes import attributes
+from .words import descriptor, dims, masked, number
 
-PRIMITIVE_NAMES = {"conv": "convolution"}
+PRIMITIVE_NAMES = {
+    "conv": "convolution",
+    "conv_transpose": "deconvolution",
+    "layer_norm": "layer_normalization",
+    "group_norm": "group_normalization",
+    "batch_norm": "batch_normalization",
+    "reduce": "reduction",
+    "attention": "sdpa",
+}
 """Where oneDNN's name differs from ours."""
 
-_LETTERS = "abcdefghijklmnopqrstuvwxyzABCDEFG"
-_OPEN_BOUND = "3.40282e+38"  # oneDNN's tools cannot read "inf"
+_WITHOUT_PROPAGATION = ("binary", "matmul", "where", "reorder", "reduce", "attention")
+
+Layout = tuple[list[str], str, str]
+"""The inputs' descriptors, the auxiliary field and the problem descriptor."""
 
 
 def logged_name(primitive: str) -> str:
@@ -22,116 +29,147 @@ def logged_name(primitive: str) -> str:
 
 def fields(problem: Problem, implementation: str, copied: tuple[str, ...] = ()) -> str:
     """From the engine to the problem descriptor. `copied` names the tensors that went through a temporary."""
-    descriptors, auxiliary, sizes = _LAYOUTS[problem.primitive](problem)
-    propagation = "forward_inference" if problem.window else "undef"
-    attributes = " ".join(_attributes(problem) + [f"attr-copy:{'+'.join(copied)}"] * bool(copied))
+    inputs, auxiliary, sizes = _LAYOUTS[problem.primitive](problem)
+    descriptors = " ".join([*inputs, descriptor("dst", problem.dst)])
+    propagation = "undef" if problem.primitive in _WITHOUT_PROPAGATION else "forward_inference"
+    extras = " ".join(attributes(problem) + [f"attr-copy:{'+'.join(copied)}"] * bool(copied))
     name = logged_name(problem.primitive)
-    return ",".join(["cpu", name, implementation, propagation, " ".join(descriptors), attributes, auxiliary, sizes])
+    return ",".join(["cpu", name, implementation, propagation, descriptors, extras, auxiliary, sizes])
 
 
-def _dtype(dtype: dtypes.DType) -> str:
-    if dtype.kind == "b":
-        return "boolean"
-    prefix = "bf" if dtypes.name(dtype) == "bfloat16" else {"i": "s"}.get(dtype.kind, dtype.kind)
-    return f"{prefix}{8 * dtype.itemsize}"
+def _shapes(*descs: MemoryDesc) -> str:
+    return ":".join(dims(desc.shape) for desc in descs)
 
 
-def _dims(dims: Dims) -> str:
-    return "x".join(map(str, dims)) or "1"
+def _described(problem: Problem, whole: int = 1) -> list[str]:
+    """Every input under its role. Those after the first `whole` broadcast, and have a mask."""
+    pairs = enumerate(zip(problem.roles, problem.inputs))
+    return [descriptor(role, desc) if slot < whole else masked(role, desc) for slot, (role, desc) in pairs]
 
 
-def _tag(desc: MemoryDesc) -> str:
-    repeated = [size > 1 and not step and 0 not in desc.shape for size, step in zip(desc.shape, desc.steps)]
-    order = sorted(memory_order(desc), key=lambda dim: not repeated[dim])
-    return "".join(_LETTERS[dim] for dim in order) or "a"
-
-
-def _strides(desc: MemoryDesc) -> str:
-    return "" if is_dense(desc) else _dims(desc.strides)
-
-
-def _descriptor(argument: str, desc: MemoryDesc) -> str:
-    return f"{argument}:{_dtype(desc.dtype)}::blocked:{_tag(desc)}:{_strides(desc)}:f0"
-
-
-def _mask(desc: MemoryDesc) -> int:
-    """A bit for each dim that the tensor does not broadcast along."""
-    return sum(1 << dim for dim, size in enumerate(desc.shape) if size != 1)
-
-
-def _number(value: Any) -> str:
-    if isinstance(value, complex):
-        return repr(value).strip("()").replace("e+", "e")
-    if isinstance(value, float) and math.isinf(value):
-        return "-" * (value < 0) + _OPEN_BOUND
-    return repr(value + 0).removesuffix(".0").replace("e+", "e")  # "+" separates post-ops
-
-
-def _post_op(problem: Problem, step: Step) -> str:
-    word = OPERATIONS[step.op].logged
-    if step.operand is None:
-        return ":".join([word, *map(_number, step.parameters)])
-    desc = problem.inputs[step.operand]
-    tag = _tag(desc)
-    return f"{word}:{_dtype(desc.dtype)}:{_mask(desc)}" + f":{tag}" * (not _LETTERS.startswith(tag))
-
-
-def _attributes(problem: Problem) -> list[str]:
-    own, post_ops = problem.steps[: problem.first_post_op], problem.steps[problem.first_post_op :]
-    tensors = [(index, problem.inputs[step.operand]) for index, step in enumerate(post_ops) if step.operand is not None]
-    unread_c = "bia" in problem.roles and all(step.operand != 2 for step in own)
-    window = problem.window
-    words = {
-        "post-ops": [_post_op(problem, step) for step in post_ops],
-        "post-op-strides": [f"{index}:{_strides(desc)}" for index, desc in tensors if _strides(desc)],
-        "post-op-reverse": [str(index) for index, step in enumerate(post_ops) if step.reverse],
-        "alpha": [_number(step.parameters[0]) for step in own if step.op == "scale"],
-        "beta": [_number(step.parameters[0]) for step in own if step.op == "add_scaled"] + ["0"] * unread_c,
-        "padding-after": [_dims(window.after)] if window and window.after != window.before else [],
-        "out-dtype": [_dtype(problem.dst.dtype)] * problem.saturate,
-        "constant": [role for role, constant in zip(problem.roles, problem.constants) if constant],
-    }
-    return [f"attr-{name}:{'+'.join(values)}" for name, values in words.items() if values]
-
-
-def _binary(problem: Problem) -> tuple[list[str], str, str]:
+def _binary(problem: Problem) -> Layout:
     a, b = problem.inputs[:2]
-    descriptors = [_descriptor("src", a), _descriptor("src", b), _descriptor("dst", problem.dst)]
-    return descriptors, f"alg:{OPERATIONS[problem.steps[0].op].logged}", f"{_dims(a.shape)}:{_dims(b.shape)}"
+    return [descriptor("src", a), descriptor("src", b)], f"alg:{OPERATIONS[problem.steps[0].op].logged}", _shapes(a, b)
 
 
-def _masked_bias(bias: MemoryDesc) -> str:
-    return f"{_descriptor('bia', bias)}_mask{_mask(bias)}"
+def _eltwise(problem: Problem) -> Layout:
+    step = problem.steps[0]
+    operation = OPERATIONS[step.op]
+    alpha, beta = (step.parameters + operation.logged_parameters + (0, 0))[:2]
+    word = "eltwise_" + (
+        step.op if step.op == "leaky_relu" and not alpha else operation.logged.removeprefix("eltwise_")
+    )
+    return _described(problem), f"alg:{word} alpha:{number(alpha)} beta:{number(beta)}", _shapes(problem.dst)
 
 
-def _matmul(problem: Problem) -> tuple[list[str], str, str]:
+def _where(problem: Problem) -> Layout:
+    return [descriptor("src", desc) for desc in problem.inputs], "alg:binary_select", _shapes(*problem.inputs)
+
+
+def _reorder(problem: Problem) -> Layout:
+    return _described(problem), "", _shapes(problem.dst)
+
+
+def _main_operands(problem: Problem, *descs: MemoryDesc) -> list[str]:
+    described = zip(problem.roles, descs, problem.quantization)
+    return [descriptor(role, desc, each.bits if each else None) for role, desc, each in described]
+
+
+def _matmul(problem: Problem) -> Layout:
     a, b = problem.inputs[:2]
-    bias = [_masked_bias(problem.inputs[2])] if "bia" in problem.roles else []
-    descriptors = [_descriptor("src", a), _descriptor("wei", b), *bias, _descriptor("dst", problem.dst)]
-    return descriptors, "", f"{_dims(a.shape)}:{_dims(b.shape)}"
+    bias = [masked("bia", problem.inputs[2])] if "bia" in problem.roles else []
+    return _main_operands(problem, a, b) + bias, "", _shapes(a, b)
 
 
-def _conv(problem: Problem) -> tuple[list[str], str, str]:
+def _spatial(problem: Problem, kernel: Dims) -> str:
+    assert problem.window is not None
+    image, outputs = problem.inputs[0].shape[2:], problem.dst.shape[2:]
+    return "".join(
+        f"_i{d}{size}o{d}{count}k{d}{length}s{d}{stride}d{d}{dilation - 1}p{d}{before}"
+        for d, size, count, length, stride, dilation, before in zip(
+            "dhw"[-len(image) :], image, outputs, kernel, *problem.window[:3]
+        )
+    )
+
+
+def _conv(problem: Problem) -> Layout:
     (x, w), dst, window = problem.inputs[:2], problem.dst, problem.window
     assert window is not None
-    sizes = f"g{window.groups}" * (window.groups > 1) + f"mb{x.shape[0]}_ic{x.shape[1]}oc{dst.shape[1]}"
-    spatial = zip("dhw"[5 - len(x.shape) :], x.shape[2:], dst.shape[2:], w.shape[2:], *window[:3])
-    for d, size, outputs, kernel, stride, dilation, before in spatial:
-        sizes += f"_i{d}{size}o{d}{outputs}k{d}{kernel}s{d}{stride}d{d}{dilation - 1}p{d}{before}"
-    if window.groups > 1:
+    grouped = window.groups > 1
+    sizes = (
+        f"g{window.groups}" * grouped
+        + f"mb{x.shape[0]}_ic{x.shape[1]}oc{dst.shape[1]}"
+        + _spatial(problem, w.shape[2:])
+    )
+    if grouped:
         per_group = w.shape[0] // window.groups
         w = describe((window.groups, per_group, *w.shape[1:]), w.dtype, (per_group * w.strides[0], *w.strides))
+    if problem.primitive == "conv_transpose":  # oneDNN has the output channels first here too
+        channels = (0, 2, 1) if grouped else (1, 0)
+        w = placed(w, (*channels, *range(len(channels), len(w.shape))), len(w.shape))
     bias = "bia:undef::undef:::"
     if "bia" in problem.roles:
         desc = problem.inputs[2]
         per_channel = desc.shape == (1, dst.shape[1]) + (1,) * len(window.stride)
         vector = describe(desc.shape[1:2], desc.dtype, desc.strides[1:2])
-        bias = _descriptor("bia", vector) if per_channel else _masked_bias(desc)
-    return (
-        [_descriptor("src", x), _descriptor("wei", w), bias, _descriptor("dst", dst)],
-        "alg:convolution_direct",
-        sizes,
-    )
+        bias = descriptor("bia", vector) if per_channel else masked("bia", desc)
+    return [*_main_operands(problem, x, w), bias], f"alg:{logged_name(problem.primitive)}_direct", sizes
 
 
-_LAYOUTS = {"binary": _binary, "matmul": _matmul, "conv": _conv}
+def _softmax(problem: Problem) -> Layout:
+    assert isinstance(problem.details, Softmax)
+    axis, log = problem.details
+    return _described(problem), f"alg:softmax_{'log' if log else 'accurate'} axis:{axis}", _shapes(problem.dst)
+
+
+def _normalization(problem: Problem) -> Layout:
+    details, shape = problem.details, problem.dst.shape
+    flags = "".join(flag for role, flag in (("mean", "G"), ("scale", "C"), ("shift", "H")) if role in problem.roles)
+    if isinstance(details, Norm):
+        return _described(problem), f"flags:{flags}{'' if details.centred else 'M'}", dims(shape)
+    sizes = f"g{details.groups}" if isinstance(details, GroupNorm) else ""
+    if len(shape) > 5:  # more dims than oneDNN has letters for
+        sizes += f"mb{shape[0]}ic{shape[1]}_{dims(shape[2:])}"
+    else:
+        sizes += f"mb{shape[0]}ic{shape[1]}" + "".join(
+            f"i{d}{size}" for d, size in zip("dhw"[5 - len(shape) :], shape[2:])
+        )
+    return _described(problem), f"flags:{flags}", sizes
+
+
+def _pooling(problem: Problem) -> Layout:
+    assert isinstance(problem.details, Pool)
+    (op, kernel, count_include_pad), shape = problem.details, problem.dst.shape
+    word = "max" if op == "max" else f"avg_{'include' if count_include_pad else 'exclude'}_padding"
+    return _described(problem), f"alg:pooling_{word}", f"mb{shape[0]}ic{shape[1]}{_spatial(problem, kernel)}"
+
+
+def _reduce(problem: Problem) -> Layout:
+    assert isinstance(problem.details, Reduce)
+    op = problem.details.op
+    word, p = {"prod": ("mul", 0), "l1": ("norm_lp_sum", 1), "l2": ("norm_lp_sum", 2)}.get(op, (op, 0))
+    return _described(problem), f"alg:reduction_{word} p:{p} eps:0", _shapes(problem.inputs[0], problem.dst)
+
+
+def _attention(problem: Problem) -> Layout:
+    assert isinstance(problem.details, Attention)
+    auxiliary = "alg:softmax_accurate_inf_as_zero" + " msk:causal:bottom_right" * problem.details.causal
+    return _described(problem, 3), auxiliary, _shapes(*problem.inputs[:3])
+
+
+_LAYOUTS = {
+    "binary": _binary,
+    "matmul": _matmul,
+    "conv": _conv,
+    "eltwise": _eltwise,
+    "where": _where,
+    "reorder": _reorder,
+    "softmax": _softmax,
+    "layer_norm": _normalization,
+    "group_norm": _normalization,
+    "batch_norm": _normalization,
+    "pooling": _pooling,
+    "reduce": _reduce,
+    "conv_transpose": _conv,
+    "attention": _attention,
+}

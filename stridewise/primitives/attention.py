@@ -1,0 +1,63 @@
+"""Scaled dot-product attention on (..., heads, length, dim) tensors."""
+
+import math
+
+import numpy as np
+
+from . import dtypes
+from .definition import Attribute, Definition, Operand, Outline, Tensor, check_real, finite, flag, float_types, optional
+from .errors import ArgumentError, ArgumentTypeError
+from .layout import broadcast
+from .memory import MAX_RANK, with_rank
+from .problem import Attention
+
+
+def _rule(q: Operand, k: Operand, v: Operand, mask: Operand | None, scale: float | None, causal: bool) -> Outline:
+    def mismatch(cause: str) -> ArgumentError:
+        return ArgumentError(
+            f"q of shape {q.desc.shape}, k of shape {k.desc.shape} and v of shape {v.desc.shape} do not fit: {cause}"
+        )
+
+    check_real(q=q, k=k, v=v)
+    given_rank = max(len(each.desc.shape) for each in (q, k, v))
+    rank = max(3, given_rank)
+    inputs = [with_rank(each.desc, rank) for each in (q, k, v)]
+    queries, keys, values = (desc.shape for desc in inputs)
+    heads, length, depth = queries[-3:]
+    if keys[-1] != depth:
+        raise mismatch("the last dims of q and k differ")
+    if keys[-2] != values[-2]:
+        raise mismatch("the lengths of k and v differ")
+    if any(count != heads and (not count or heads % count) for count in (keys[-3], values[-3])):
+        raise mismatch(f"the heads of k and v must divide the {heads} of q")
+    batch = broadcast(queries[:-3], keys[:-3])
+    if batch is None or (batch := broadcast(batch, values[:-3])) is None:
+        raise mismatch("their batch dims do not broadcast")
+    common = dtypes.resolve(np.multiply, q.desc.dtype, k.desc.dtype)[-1]
+    result, accumulator = float_types(dtypes.resolve(np.multiply, common, v.desc.dtype)[-1])
+    if mask is not None:
+        if dtypes.kind(mask.desc.dtype) not in "bf":
+            raise ArgumentTypeError(f"mask must be boolean (true keeps) or float (added), not {mask.desc.dtype}")
+        scores = (*batch, heads, length, keys[-2])[-given_rank:]
+        if broadcast(mask.desc.shape, scores) != scores:
+            raise ArgumentError(f"mask of shape {mask.desc.shape} does not broadcast to the scores' shape {scores}")
+        inputs.append(with_rank(mask.used_as(accumulator), rank))
+    shape = (*batch, heads, length, values[-1])[-given_rank:]
+    details = Attention(1 / math.sqrt(depth or 1) if scale is None else scale, causal)
+    return Outline(inputs, shape, None, result, accumulator, [], (0,) * (rank - given_rank), details=details)
+
+
+_RANKS = range(2, MAX_RANK + 1)
+
+ATTENTION = Definition(
+    "attention",
+    primitive="attention",
+    tensors=(
+        Tensor("q", "query", _RANKS),
+        Tensor("k", "key", _RANKS),
+        Tensor("v", "val", _RANKS),
+        Tensor("mask", "msk", optional=True),
+    ),
+    attributes=(Attribute("scale", optional(finite)), Attribute("causal", flag, False)),
+    rule=_rule,
+)

@@ -1,0 +1,45 @@
+"""Max and average pooling over one to three spatial dims, with PyTorch's rules for the last window."""
+
+from functools import partial
+from typing import Any
+
+from . import dtypes
+from .definition import Attribute, Definition, Operand, Outline, Tensor, check_real, flag, float_types, optional
+from .errors import ArgumentError
+from .layout import memory_order
+from .problem import Pool, Window
+from .window import DILATION, IMAGE_RANKS, PADDING, integers, padding_pairs, per_dim, reach_of
+
+
+def _rule(
+    op: str, x: Operand, kernel: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool, count_pad: bool = False
+) -> Outline:
+    check_real(x=x)
+    image, dtype = x.desc.shape, x.desc.dtype
+    kernel, dilation = per_dim("kernel", kernel, image), per_dim("dilation", dilation, image)
+    stride = kernel if stride is None else per_dim("stride", stride, image)
+    reach = reach_of(kernel, dilation)
+    before, after = zip(*padding_pairs(padding, image, reach, stride))
+    shape = image[:2]
+    for size, b, a, r, s in zip(image[2:], before, after, reach, stride):
+        last = (size + b + a - r + (s - 1) * ceil_mode) // s
+        if last < 0 and padding != "same":
+            raise ArgumentError(f"the kernel spans {tuple(reach)}, more than the padded x of shape {image}")
+        shape += (last if ceil_mode and last * s >= size + b else last + 1,)
+    result, accumulator = (dtype, dtypes.widened(dtype)) if op == "max" else float_types(dtype)
+    window, details = Window(stride, dilation, before, after, 1), Pool(op, kernel, count_pad)
+    return Outline([x.desc], shape, memory_order(x.desc), result, accumulator, [], window=window, details=details)
+
+
+_TENSORS = (Tensor("x", "src", IMAGE_RANKS),)
+_GEOMETRY = (
+    Attribute("kernel", integers),
+    Attribute("stride", optional(integers)),
+    PADDING,
+    DILATION,
+    Attribute("ceil_mode", flag, False),
+)
+_COUNT_PAD = Attribute("count_include_pad", flag, False)
+
+MAX_POOL = Definition("max_pool", "pooling", _TENSORS, _GEOMETRY, partial(_rule, "max"))
+AVG_POOL = Definition("avg_pool", "pooling", _TENSORS, (*_GEOMETRY, _COUNT_PAD), partial(_rule, "avg"))

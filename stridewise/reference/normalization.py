@@ -1,0 +1,100 @@
+"""Softmax and the normalisations, with their bounds.
+
+A slab's statistics are complete before its first piece is given out, so the result may replace the input.
+"""
+
+import math
+from collections.abc import Iterator
+from functools import partial, reduce
+
+import numpy as np
+
+from ..primitives.dtypes import DType
+from ..primitives.memory import Dims
+from ..primitives.problem import BatchNorm, GroupNorm, Norm, Problem, Softmax
+from .bounds import APPROXIMATION_ULPS, epsilon, finite_magnitude, roundings, tiny, where_finite
+from .pieces import Box, Piece, boxes, part, shape_of, slabs, wide
+
+
+def _read(x: np.ndarray, cuts: list[Box], dtype: DType) -> Iterator[np.ndarray]:
+    return (x[box].astype(wide(dtype)) for box in cuts)
+
+
+def _total(pieces: Iterator[np.ndarray], axes: Dims) -> np.ndarray:
+    return reduce(np.add, (piece.sum(axes, keepdims=True) for piece in pieces))
+
+
+def softmax(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
+    assert isinstance(problem.details, Softmax)
+    x, dtype, (axis, log) = inputs[0], problem.accumulator, problem.details
+
+    def bound(shifted: np.ndarray, value: np.ndarray) -> np.ndarray:
+        # Rounding x - max moves its exponential by that much; a sum that is rescaled on the way rounds twice a term.
+        ulps = 2 * (finite_magnitude(shifted) + APPROXIMATION_ULPS + roundings(x.shape[axis], dtype))
+        error = epsilon(dtype) * (ulps + np.abs(value) if log else ulps * value)
+        return where_finite(value, error + 64 * tiny(dtype) * np.isfinite(shifted))
+
+    for _, cuts in slabs(x.shape, (axis,)):
+        largest = reduce(np.maximum, (piece.max(axis, keepdims=True) for piece in _read(x, cuts, dtype)))
+        total = _total((np.exp(piece - largest) for piece in _read(x, cuts, dtype)), (axis,))
+        for box, piece in zip(cuts, _read(x, cuts, dtype)):
+            shifted = piece - largest
+            value = shifted - np.log(total) if log else np.exp(shifted) / total
+            yield Piece(box, value, partial(bound, shifted, value))
+
+
+def _normalized(x: np.ndarray, norm: Norm, dtype: DType) -> Iterator[Piece]:
+    axes, count = tuple(range(norm.axis, x.ndim)), math.prod(x.shape[norm.axis :])
+
+    def bound(value: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+        # Tighter than for other sums, or it would excuse a variance that is found by cancellation.
+        relative = epsilon(dtype) * (min(count / 2, 4 * math.sqrt(count)) + 4)
+        deviation, spread = np.sqrt(variance), variance + norm.eps
+        of_mean = relative * (np.abs(mean) + deviation) * norm.centred
+        of_variance = relative * variance + of_mean**2 + 4 * epsilon(dtype) * np.abs(mean) * deviation + tiny(dtype)
+        error = of_mean / np.sqrt(spread) + np.abs(value) * (of_variance / (2 * spread) + 4 * epsilon(dtype))
+        overflows = count * np.maximum(variance, np.abs(mean)) > np.finfo(dtype).max
+        return np.where(overflows & np.isfinite(variance), np.inf, where_finite(value, error + tiny(dtype)))
+
+    for _, cuts in slabs(x.shape, axes):
+        mean = _total(_read(x, cuts, dtype), axes) / count if norm.centred else np.zeros(())
+        variance = _total(((piece - mean) ** 2 for piece in _read(x, cuts, dtype)), axes) / count
+        for box, piece in zip(cuts, _read(x, cuts, dtype)):
+            value = (piece - mean) / np.sqrt(variance + norm.eps)
+            yield Piece(box, value, partial(bound, value, mean, variance))
+
+
+def layer_norm(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
+    assert isinstance(problem.details, Norm)
+    return _normalized(inputs[0], problem.details, problem.accumulator)
+
+
+def group_norm(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
+    """A layer norm of (N, groups, channels, ...). Each piece has whole groups or lies within one."""
+    assert isinstance(problem.details, GroupNorm)
+    x, (groups, eps) = inputs[0], problem.details
+    width = x.shape[1] // groups
+
+    def joined(piece: Piece) -> Piece:
+        (items, group, channels, *rest), value, bound = piece
+        assert bound is not None
+        box = (items, slice(group.start * width + channels.start, (group.stop - 1) * width + channels.stop), *rest)
+        return Piece(box, value.reshape(shape_of(box)), lambda: bound().reshape(shape_of(box)))
+
+    grouped = x.reshape(len(x), groups, width, *x.shape[2:])
+    return map(joined, _normalized(grouped, Norm(2, eps, True), problem.accumulator))
+
+
+def batch_norm(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
+    assert isinstance(problem.details, BatchNorm)
+    dtype = problem.accumulator
+
+    def bound(value: np.ndarray, offset: np.ndarray) -> np.ndarray:
+        # A kernel may fold the mean into the bias.
+        return where_finite(value, 4 * epsilon(dtype) * (np.abs(value) + np.abs(offset)) + tiny(dtype))
+
+    for box in boxes(problem.dst.shape):
+        x, mean, variance = (part(each, box).astype(dtype).astype(wide(dtype)) for each in inputs[:3])
+        deviation = np.sqrt(variance + problem.details.eps)
+        value = (x - mean) / deviation
+        yield Piece(box, value, partial(bound, value, mean / deviation))
