@@ -4,12 +4,11 @@ import contextlib
 import os
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
 from .. import reference
-from ..jit.runtime.launcher import Launcher
 from ..jit.schedule import NOTHING
 from ..primitives import memory
 from ..primitives.definition import Operand
@@ -21,6 +20,9 @@ from ..primitives.problem import Problem
 from ..primitives.tensors import Constant
 from .lists import Implementation
 from .selection import Choice
+
+if TYPE_CHECKING:
+    from ..jit.runtime.launcher import Launcher
 
 Entry = Callable[..., np.ndarray | None]
 """Takes `out` or None, then the operands. Returns None, having done nothing, unless they are just what it expects."""
@@ -86,12 +88,14 @@ class Executable:
         self.entry: Entry | None = None
         """The way in that skips Python's checks, if there is one."""
         if algorithm := self.implementation.algorithm:
+            from ..jit.runtime import launcher  # which loads LLVM, as importing the library need not
+
             expected = [
                 Operand(each.used_as(desc.dtype), each.constant)
                 for each, desc in zip(signature.operands, problem.inputs)
             ]
             plan = algorithm.plan(problem, self.implementation.isa, threads) if 0 not in result.shape else NOTHING
-            self._launcher = Launcher(plan, expected, result, problem.in_place_inputs)
+            self._launcher = launcher.Launcher(plan, expected, result, problem.in_place_inputs)
             if not powers:
                 self.entry = self._enter_with_scalars if self._scalars else self._launcher.entry
 

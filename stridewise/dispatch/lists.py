@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from ..jit import conv, elementwise, matmul, portable
+from ..jit import attention, conv, elementwise, lines, matmul, portable
 from ..jit.algorithm import Algorithm
+from ..jit.contraction.arithmetic import uses_extension
 from ..jit.isa import BASELINE, VECTOR_ISAS, Isa
 from ..primitives.errors import ConfigError, unknown
 from ..primitives.layout import zero_stride_dim
-from ..primitives.operations import BINARY
 from ..primitives.problem import Problem
 from ..verbose.lines import PRIMITIVE_NAMES
 
@@ -33,50 +33,39 @@ class Implementation:
         for role, desc in zip(problem.roles, problem.inputs):
             if (dim := zero_stride_dim(desc)) is not None:
                 return f"zero stride on dim {dim} of {role}"
-        return _awaiting_kernels(problem) or self.algorithm.decline(problem, self.isa)
+        if self.isa.extends_for and not uses_extension(problem, self.isa):
+            return f"not a product of {' or '.join(self.isa.extends_for)}"
+        return self.algorithm.decline(problem, self.isa)
 
 
-_STEPS_WITH_KERNELS = {
-    *BINARY,
-    "relu",
-    "clip",
-    "sigmoid",
-    "tanh",
-    "gelu",
-    "gelu_tanh",
-    "scale",
-    "add_scaled",
-    "convert",
-}
-
-
-def _awaiting_kernels(problem: Problem) -> str | None:
-    """What the reference runs and no JIT implementation does yet."""
-    if any(problem.quantization):
-        return "quantized operands"
-    return next((f"no kernel for {step.op}" for step in problem.steps if step.op not in _STEPS_WITH_KERNELS), None)
-
-
-def _list(vector: list[Algorithm], loops: Algorithm) -> tuple[Implementation, ...]:
-    kernels = [Implementation(f"jit:{each.name}:{isa.name}", each, isa) for isa in VECTOR_ISAS for each in vector]
-    return (*kernels, Implementation("jit:numba", loops), Implementation("ref:any"))
+def _list(*vector: Algorithm, loops: Algorithm | None = None) -> tuple[Implementation, ...]:
+    """By ISA and then by algorithm. One that can use an ISA's extensions tries those first."""
+    kernels = [
+        Implementation(f"jit:{algorithm.name}:{isa.name}", algorithm, isa)
+        for base in VECTOR_ISAS
+        if not base.extends_for
+        for algorithm in vector
+        for isa in VECTOR_ISAS
+        if isa is base or (algorithm.dot_products and isa.name.startswith(base.name))
+    ]
+    return (*kernels, *[Implementation("jit:numba", loops)] * bool(loops), Implementation("ref:any"))
 
 
 LISTS = {
-    "binary": _list([elementwise.UNI], portable.BINARY),
-    "matmul": _list([matmul.GEMM], portable.MATMUL),
-    "conv": _list([conv.DEPTHWISE, conv.PLANAR, conv.POINTWISE, conv.WINOGRAD, conv.DIRECT], portable.CONV),
-    "eltwise": (Implementation("ref:any"),),
-    "where": (Implementation("ref:any"),),
-    "reorder": (Implementation("ref:any"),),
-    "softmax": (Implementation("ref:any"),),
-    "layer_norm": (Implementation("ref:any"),),
-    "group_norm": (Implementation("ref:any"),),
-    "batch_norm": (Implementation("ref:any"),),
-    "pooling": (Implementation("ref:any"),),
-    "reduce": (Implementation("ref:any"),),
-    "conv_transpose": (Implementation("ref:any"),),
-    "attention": (Implementation("ref:any"),),
+    "binary": _list(elementwise.UNI, loops=portable.ELEMENTWISE),
+    "matmul": _list(matmul.DEQUANT, matmul.GEMM, loops=portable.MATMUL),
+    "conv": _list(conv.DEPTHWISE, conv.PLANAR, conv.POINTWISE, conv.WINOGRAD, conv.DIRECT, loops=portable.CONV),
+    "eltwise": _list(elementwise.UNI, loops=portable.ELEMENTWISE),
+    "where": _list(elementwise.WHERE),
+    "reorder": _list(elementwise.UNI, loops=portable.ELEMENTWISE),
+    "softmax": _list(lines.SOFTMAX),
+    "layer_norm": _list(lines.LAYER_NORM),
+    "group_norm": _list(lines.GROUP_NORM),
+    "batch_norm": _list(elementwise.BATCH_NORM),
+    "pooling": _list(conv.POOLING),
+    "reduce": _list(lines.REDUCE),
+    "conv_transpose": _list(conv.TRANSPOSED),
+    "attention": _list(attention.FLASH),
 }
 """For every CPU. An implementation joins the test battery by being here."""
 

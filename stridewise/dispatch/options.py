@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..jit.isa import ISAS
-from ..jit.runtime.pool import MAX_THREADS
+from ..jit.schedule import MAX_THREADS
 from ..primitives.errors import ConfigError, unknown
 from ..verbose.log import Verbosity, parse_verbosity
 from .lists import LISTS, parse_patterns, primitive_named

@@ -27,8 +27,9 @@ class Settings:
         self.verify: bool = values["verify"]
         ceiling = ISAS[values["max_isa"]]
         usable = [isa for isa in ISAS.values() if isa.level <= ceiling.level and host_runs(isa)]
+        widest = next(isa.name for isa in usable if not isa.extends_for)
         self.log = Log(
-            values["verbose"], bool(values["verbose_timestamp"]), values["verbose_file"], self.threads, usable[0].name
+            values["verbose"], bool(values["verbose_timestamp"]), values["verbose_file"], self.threads, widest
         )
         self.quiet = not self.verify and not self.log.verbosity.kinds - {"error", "check"}
         """Whether a call that succeeds has nothing to do but run."""

@@ -25,6 +25,8 @@ class Algorithm:
     """A more general algorithm that accepts whatever this one does."""
     defer: Reason | None = None
     """Why the rival would be faster."""
+    dot_products: bool = False
+    """Whether it can use an ISA's extensions for bytes and for bfloat16."""
     window_tolerance: float = 0
     """Declares that it rounds even on small integers: by at most this times an output's largest input and its filter's
     1-norm."""

@@ -2,7 +2,7 @@
 
 import contextlib
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -28,6 +28,9 @@ class Isa:
     masked_stores: bool = False
     """Whether they are fast. AVX2's take some 40 micro-operations on AMD before Zen 4."""
 
+    extends_for: tuple[str, ...] = ()
+    """For an extension that adds dot products: the dtypes that they take."""
+
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.itemsize
 
@@ -35,12 +38,26 @@ class Isa:
 _AVX2 = ("avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
 _AVX512 = (*_AVX2, "avx512f", "avx512vl", "avx512bw", "avx512dq", "avx512cd")
 
-AVX512 = Isa("avx512", 3, "x86_64", _AVX512, "x86-64-v4", 64, 32, masked_load_bytes=1, masked_stores=True)
-AVX2 = Isa("avx2", 2, "x86_64", _AVX2, "x86-64-v3", 32, 16, masked_load_bytes=4)
-NEON = Isa("neon", 1, "aarch64", (), "generic", 16, 32)  # baseline there, and LLVM may report no features at all
+AVX512 = Isa("avx512", 30, "x86_64", _AVX512, "x86-64-v4", 64, 32, masked_load_bytes=1, masked_stores=True)
+AVX2 = Isa("avx2", 20, "x86_64", _AVX2, "x86-64-v3", 32, 16, masked_load_bytes=4)
+NEON = Isa("neon", 10, "aarch64", (), "generic", 16, 32)  # baseline there, and LLVM may report no features at all
 BASELINE = Isa("generic", 0, None, (), "generic", 16, 16)
 
-VECTOR_ISAS = (AVX512, AVX2, NEON)
+
+def _extended(isa: Isa, suffix: str, rank: int, feature: str, *dtypes: str) -> Isa:
+    features = (*isa.features, feature)
+    return replace(isa, name=f"{isa.name}_{suffix}", level=isa.level + rank, features=features, extends_for=dtypes)
+
+
+VECTOR_ISAS = (
+    _extended(AVX512, "bf16", 2, "avx512bf16", "bfloat16"),
+    _extended(AVX512, "vnni", 1, "avx512vnni", "int8", "uint8"),
+    AVX512,
+    _extended(AVX2, "vnni", 1, "avxvnni", "int8", "uint8"),
+    AVX2,
+    _extended(NEON, "dot", 1, "dotprod", "int8", "uint8"),
+    NEON,
+)
 ISAS = {isa.name: isa for isa in (*VECTOR_ISAS, BASELINE)}
 
 

@@ -7,19 +7,22 @@ affine in those. So a new size costs a plan and never a compilation.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Annotated, Any, NamedTuple, Protocol
 
-from ..primitives.post_ops import MAX_POST_OPS
+from ..primitives.post_ops import MAX_INPUTS
 from .isa import Isa
 
+MAX_THREADS = 1024
 WORD = 8
 LINE = 64
 
-PROGRAM, TASK, SCRATCH, SHARED, DERIVED, DST, FIRST_INPUT = range(7)
+PROGRAM, TASK, SCRATCH, SHARED, DST, FIRST_DERIVED = range(6)
 """Registers: the linked plan's address, the task's number, this thread's scratch memory, memory that the threads
-share, the derived tensor, and the problem's tensors."""
-FIRST_LOCAL = FIRST_INPUT + 3 + MAX_POST_OPS
+share, the result, and what was derived from constants."""
+FIRST_INPUT = FIRST_DERIVED + 3
+FIRST_LOCAL = FIRST_INPUT + MAX_INPUTS
 REGISTERS = 512
 MAX_ARGUMENTS = 384
 """Words in one call. They are bound in the space after the registers."""
@@ -104,14 +107,14 @@ class Stage(NamedTuple):
 
 
 class Derivation(NamedTuple):
-    """How to pack or transform an input: once if it is a constant, and otherwise on each call."""
+    """How to pack or transform a constant, once."""
 
     slot: int
     key: str
     """Names the layout, so that plans for other sizes can share it."""
     size: int
+    register: int
     stages: list[Stage]
-    once: bool
 
 
 class Plan(NamedTuple):
@@ -119,12 +122,12 @@ class Plan(NamedTuple):
     threads: int
     scratch_bytes: int
     shared_bytes: int
-    derivation: Derivation | None
+    derivations: list[Derivation]
     brief: bool
     """Whether it ends sooner than the GIL could change hands."""
 
 
-NOTHING = Plan([], 1, 0, 0, None, brief=True)
+NOTHING = Plan([], 1, 0, 0, [], brief=True)
 
 
 class Block(NamedTuple):
@@ -142,6 +145,15 @@ def whole(size: int) -> Block:
     return Block(0, size, 1, 1, size)
 
 
+def scaled(block: Block, factor: int) -> Block:
+    return Block(block.start * factor, block.size * factor, block.first, block.last, block.limit * factor)
+
+
+def part_of(number: Block, total: int, step: int) -> Block:
+    """The block of `step` out of `total` that a loop over the blocks' numbers is at."""
+    return Block(number.start * step, step - number.last * (-total % step), number.first, number.last, step)
+
+
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
@@ -155,9 +167,12 @@ def even_step(total: int, limit: int, multiple: int = 1) -> int:
     return round_up(ceil_div(total, ceil_div(total, max(multiple, limit // multiple * multiple))), multiple)
 
 
-def block_sizes(total: int, step: int) -> list[int]:
-    """Of a loop's first block and of its last."""
-    return [min(step, total), total % step or step]
+def block_sizes(total: int, *steps: int) -> list[int]:
+    """The sizes that blocks can have when `total` is cut by each of `steps` in turn."""
+    sizes = [total]
+    for step in steps:
+        sizes = [part for size in sizes for part in (min(step, size), size % step or step)]
+    return sizes
 
 
 class _Nest:
@@ -186,25 +201,41 @@ class Schedule:
         self._stages: list[Stage] = []
         self._body: list[Call | Loop] = []
         self._free = FIRST_LOCAL
-        self._scratch_bytes = self._shared_bytes = 0
-        self._derivation: Derivation | None = None
+        self._scratch_used = self._scratch_bytes = self._shared_bytes = 0
+        self._derivations: list[Derivation] = []
 
     def plan(self) -> Plan:
-        return Plan(self._stages, self.threads, self._scratch_bytes, self._shared_bytes, self._derivation, self._brief)
+        return Plan(self._stages, self.threads, self._scratch_bytes, self._shared_bytes, self._derivations, self._brief)
 
     def scratch(self, size: int) -> Affine:
         """Memory of the thread that runs the task."""
-        offset, self._scratch_bytes = self._scratch_bytes, self._scratch_bytes + round_up(size, LINE)
+        offset, self._scratch_used = self._scratch_used, self._scratch_used + round_up(size, LINE)
+        self._scratch_bytes = max(self._scratch_bytes, self._scratch_used)
         return Affine(offset, ((SCRATCH, 1),))
+
+    def reuse_scratch(self) -> None:
+        """Lets later stages have the scratch memory of those so far."""
+        self._scratch_used = 0
 
     def shared(self, size: int) -> Affine:
         """Memory in which a stage can leave something for the next."""
         offset, self._shared_bytes = self._shared_bytes, self._shared_bytes + round_up(size, LINE)
         return Affine(offset, ((SHARED, 1),))
 
-    def derive(self, slot: int, layout: tuple[Any, ...], size: int, once: bool) -> None:
-        """Declares that the stages so far fill `size` bytes at register DERIVED from input `slot` alone."""
-        self._derivation, self._stages = Derivation(slot, repr(layout), size, self._stages, once), []
+    @contextmanager
+    def deriving(self, slot: int | None, layout: tuple[Any, ...], size: int) -> Iterator[Affine]:
+        """Yields `size` bytes for the stages inside to fill from one input.
+
+        If that is the constant in `slot`, they run once for all plans with the same `layout`. With None, on each call.
+        """
+        if slot is None:
+            yield self.shared(size)
+            return
+        at, outer, self._stages = FIRST_DERIVED + len(self._derivations), self._stages, []
+        assert at < FIRST_INPUT
+        self._derivations.append(Derivation(slot, repr(layout), size, at, self._stages))
+        yield register(at)
+        self._stages = outer
 
     def locals(self, count: int) -> int:
         """The first of `count` registers for kernels to write, free again when the enclosing loop ends."""

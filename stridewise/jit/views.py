@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -10,11 +11,11 @@ import numpy as np
 from ..primitives.dtypes import DType
 from ..primitives.memory import Dims
 from ..primitives.problem import Problem, Step
-from .schedule import DST, FIRST_INPUT, Affine, Block, Expr, register
+from .schedule import DST, FIRST_INPUT, Address, Affine, Block, Expr, Schedule, register
 
 
 class View(NamedTuple):
-    address: Expr
+    address: Address
     steps: Dims
     dtype: DType
 
@@ -40,6 +41,26 @@ def dense_view(address: Expr, shape: Sequence[int], dtype: DType) -> View:
     return View(address, tuple(steps[::-1]), dtype)
 
 
+def broadcast_view(address: Expr, shape: Sequence[int], dtype: DType) -> View:
+    """In C order, and staying put along the size-1 axes."""
+    steps = dense_view(address, shape, dtype).steps
+    return View(address, tuple([step if size > 1 else 0 for size, step in zip(shape, steps)]), dtype)
+
+
+def shared_view(schedule: Schedule, shape: Sequence[int], dtype: DType) -> View:
+    return broadcast_view(schedule.shared(math.prod(shape) * dtype.itemsize), shape, dtype)
+
+
+def number_view(number: complex, dtype: DType, rank: int) -> View:
+    """One number, kept with the plan, at every position."""
+    return View(words_of(number, dtype), (0,) * rank, dtype)
+
+
+def table_view(numbers: Sequence[float], dtype: DType) -> View:
+    """Numbers that fill whole words, kept with the plan."""
+    return View(np.array(numbers, dtype).view(np.int64).tolist(), (dtype.itemsize,), dtype)
+
+
 def input_view(problem: Problem, slot: int) -> View:
     desc = problem.inputs[slot]
     return View(register(FIRST_INPUT + slot), desc.steps, desc.dtype)
@@ -58,6 +79,11 @@ class Epilogue(NamedTuple):
     def dst(self) -> View:
         return self.views[0]
 
+    def after(self, steps: Sequence[Step], operands: Sequence[View] = ()) -> Epilogue:
+        """With further steps in front, and their operands."""
+        views = [self.views[0], *operands, *self.views[1:]]
+        return Epilogue(self.accumulator, (*steps, *self.steps), views, self.saturate)
+
     def map(self, change: Callable[[View], View]) -> Epilogue:
         return Epilogue(self.accumulator, self.steps, list(map(change, self.views)), self.saturate)
 
@@ -69,6 +95,11 @@ def epilogue_of(problem: Problem) -> Epilogue:
     operands = [input_view(problem, step.operand) for step in problem.steps if step.operand is not None]
     dst = View(register(DST), problem.dst.steps, problem.dst.dtype)
     return Epilogue(problem.accumulator, problem.steps, [dst, *operands], problem.saturate)
+
+
+def with_operand(op: str, dtype: DType) -> Step:
+    """A step of the planner's own that takes the next of the epilogue's views."""
+    return Step(op, dtype, 0, dtype)
 
 
 def copy_to(dst: View) -> Epilogue:
@@ -91,6 +122,10 @@ def merge_axes(blocks: Sequence[Block], views: Sequence[View], order: Sequence[i
             merged.append(block)
             axes.append(axis)
     return merged, axes
+
+
+def outermost_first(view: View) -> list[int]:
+    return sorted(range(len(view.steps)), key=lambda axis: -abs(view.steps[axis]))
 
 
 def words_of(number: complex, dtype: DType) -> list[int]:

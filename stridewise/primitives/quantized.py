@@ -138,6 +138,8 @@ def snapshot(tensor: Quantized) -> Quantized:
     """The same with every part a constant."""
     frozen = copy.copy(tensor)
     values, *parts = [each if type(each) is Constant else Constant(each) for each in (tensor._values, *tensor._parts)]
+    if len(parts) > 1 and not parts[1]._array.any():  # exporters write zeros out, which would cost time on each call
+        parts, frozen._scheme = parts[:1], tensor._scheme._replace(has_zero_point=False)
     frozen._values, frozen._parts = values, tuple(parts)
     if frozen.bits == 4:  # the array may have changed since it was checked
         frozen._check_range("values", values._array)

@@ -1,19 +1,17 @@
 """Transcendental functions on vectors of float32 or float64. docs/numerics.md gives their measured errors."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ...primitives.dtypes import FLOAT32, FLOAT64, INT64
+from ...primitives.dtypes import FLOAT32, FLOAT64, INT32
 from .conversion import convert
 from .values import Value, call_external
 
 _LN2_HIGH = {FLOAT32: 0.693359375, FLOAT64: 0.6931471803691238}
 """Few enough bits that a multiple by any exponent is exact."""
 _LN2_LOW = {FLOAT32: -2.1219444005469057e-4, FLOAT64: 1.9082149292705877e-10}
-_TAYLOR_DEGREE = {FLOAT32: 7, FLOAT64: 13}
-"""Leaves less than a tenth of an ulp for |r| <= ln(2) / 2."""
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
@@ -24,17 +22,30 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return total
 
 
-def _exp_parts(x: Value, degree: int = 0) -> tuple[Value, Value]:
-    """(2**n, e**r - 1) for x = n ln 2 + r, where 2**n must be a normal number."""
+def _fit(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:
+    """Interpolation at Chebyshev's points, which is close to the best polynomial. Precise enough for float32."""
+    fit = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, domain=(low, high))
+    return list(fit.convert(kind=np.polynomial.Polynomial).coef)
+
+
+def _same_size_integer(x: Value) -> np.dtype:
+    return np.dtype(f"int{8 * x.dtype.itemsize}")
+
+
+def _exp_parts(x: Value, terms: int = 12, scaled_by: Value | None = None) -> tuple[Value, Value]:
+    """(2**n, e**r - 1) for x = n ln 2 + r. The power, times 2**`scaled_by` if given, must be a normal number."""
     info = np.finfo(x.dtype)
     # Adding this rounds to an integer, and leaves the biased exponent of 2**n in the low bits.
     magic = 1.5 * 2.0**info.nmant + (info.maxexp - 1)
     shifted = x.times_plus(1 / math.log(2), magic)
     n = shifted - magic
     r = n.times_plus(-_LN2_LOW[x.dtype], n.times_plus(-_LN2_HIGH[x.dtype], x))
-    series = _polynomial(r, [1 / math.factorial(i) for i in range(2, (degree or _TAYLOR_DEGREE[x.dtype]) + 1)])
-    power = (shifted.bits_as(np.dtype(f"int{info.bits}")) << info.nmant).bits_as(x.dtype)
-    return power, (r * r).times_plus(series, r)
+    series = [1 / math.factorial(i + 2) for i in range(terms)]
+    if x.dtype == FLOAT32:
+        series = _fit(np.polynomial.Polynomial(series), -0.3466, 0.3466, 4)
+    shifted = shifted if scaled_by is None else shifted + scaled_by
+    power = (shifted.bits_as(_same_size_integer(x)) << info.nmant).bits_as(x.dtype)
+    return power, (r * r).times_plus(_polynomial(r, series), r)
 
 
 def exp_of_negative(x: Value) -> Value:
@@ -44,20 +55,77 @@ def exp_of_negative(x: Value) -> Value:
     return (x < lowest).choose(0, power.times_plus(rest, power))
 
 
+def exp(x: Value) -> Value:
+    """Scales in two steps, so that it overflows and underflows just where the exact result does."""
+    info, negative = np.finfo(x.dtype), x < 0
+    limited = x.at_least(math.log(info.smallest_subnormal) - 2).at_most(math.log(info.max) + 1)
+    power, rest = _exp_parts(limited, scaled_by=negative.choose(x.like(64), -2))
+    return power.times_plus(rest, power) * negative.choose(x.like(2.0**-64), 4)
+
+
+def _expm1_of_negative(x: Value) -> Value:
+    power, rest = _exp_parts(x.at_least(-40))
+    return power.times_plus(rest, power - 1)
+
+
+def _atanh_tail(s: Value, terms: int) -> Value:
+    """(2 atanh(s) - 2 s) / s"""
+    return s * s * _polynomial(s * s, [2 / (2 * i + 3) for i in range(terms)])
+
+
+def log(x: Value, terms: int = 0) -> Value:
+    info, integer = np.finfo(x.dtype), _same_size_integer(x)
+    denormal = x < float(info.tiny)
+    bits = denormal.choose(x * 2.0**64, x).bits_as(integer)
+    # Splits x into 2**n (1 + f) with 1 + f between sqrt(1/2) and sqrt(2).
+    scaled = (bits - int(x.dtype.type(math.sqrt(0.5)).view(integer))) & -(1 << info.nmant)
+    f = (bits - scaled).bits_as(x.dtype) - 1
+    n = convert(convert(scaled >> info.nmant, INT32), x.dtype) - denormal.choose(x.like(64), 0)
+    s = f / (f + 2)
+    mantissa_log = s.times_plus(_atanh_tail(s, terms or (4 if x.dtype == FLOAT32 else 10)) - f, f)  # 2s = f - sf
+    logarithm = n.times_plus(_LN2_HIGH[x.dtype], n.times_plus(_LN2_LOW[x.dtype], mantissa_log))
+    return (x > 0).choose((x < math.inf).choose(logarithm, x), x.equals(0).choose(x.like(-math.inf), math.nan))
+
+
 def sigmoid(x: Value) -> Value:
     decay = exp_of_negative(-abs(x))
     return (x < 0).choose(decay, 1) / (decay + 1)
 
 
 def tanh(x: Value) -> Value:
-    power, rest = _exp_parts(abs(x).at_most(20) * -2)
-    expm1 = power.times_plus(rest, power - 1)
+    expm1 = _expm1_of_negative(abs(x) * -2)
     return (expm1 / (expm1 + 2)).intrinsic("copysign", x)
+
+
+def elu(x: Value, alpha: Value) -> Value:
+    return (x < 0).choose(alpha * _expm1_of_negative(x.at_most(0)), x)
+
+
+def softplus(x: Value) -> Value:
+    decay = exp_of_negative(-abs(x))
+    s = decay / (decay + 2)
+    return x.at_least(0) + s.times_plus(_atanh_tail(s, 7 if x.dtype == FLOAT32 else 16) - decay, decay)
+
+
+def _gated(x: Value, gate: Value) -> Value:
+    """x times a gate that closes faster than x grows, so that -inf gives 0."""
+    return x.at_least(-1e4) * gate
+
+
+def silu(x: Value) -> Value:
+    return _gated(x, sigmoid(x))
+
+
+def mish(x: Value) -> Value:
+    """tanh(log(1 + e**x)) as a ratio of polynomials in e**-|x|."""
+    decay = exp_of_negative(-abs(x))
+    above = (x < 0).choose(decay * (decay + 2), decay.times_plus(2, 1))
+    return _gated(x, above / (x < 0).choose(1, decay * decay).times_plus(2, above))
 
 
 def gelu_tanh(x: Value) -> Value:
     scale = 2 * math.sqrt(2 / math.pi)
-    return x * sigmoid(x * (x * x).times_plus(0.044715 * scale, scale))
+    return _gated(x, sigmoid(x * (x * x).times_plus(0.044715 * scale, scale)))
 
 
 def _lane_by_lane(name: str, *operands: Value) -> Value:
@@ -70,40 +138,41 @@ def _lane_by_lane(name: str, *operands: Value) -> Value:
     return result
 
 
+def _normal_tail(x: Value, factor: float) -> Value:
+    """The chance that a standard normal variable exceeds z = |x| factor.
+
+    That is exp(-z**2 / 2) t p(t) for t = 1 / (1 + z / 4), with a p that a polynomial fits closely.
+    """
+    t = x.like(1) / abs(x).times_plus(factor / 4, 1)
+    p = _fit(lambda t: math.erfc(math.sqrt(8) * (1 / t - 1)) / 2 * math.exp(8 * (1 / t - 1) ** 2) / t, 0.22, 1, 8)
+    return exp_of_negative(x * x * (-(factor**2) / 2)) * (t * _polynomial(t, p))
+
+
 def gelu(x: Value) -> Value:
     if x.dtype == FLOAT64:
-        return x * (_lane_by_lane("erfc", x * -math.sqrt(0.5)) * 0.5)
-    # The normal tail at |x| is exp(-x**2 / 2) t p(t) for t = 1 / (1 + |x| / 4), with a p that a polynomial fits closely.
-    t = x.like(1) / abs(x).times_plus(0.25, 1)
-
-    def exact(points: np.ndarray) -> list[float]:
-        return [math.erfc(math.sqrt(8) * (1 / p - 1)) / 2 * math.exp(8 * (1 / p - 1) ** 2) / p for p in points]
-
-    fit = np.polynomial.Chebyshev.interpolate(exact, 8, domain=(0.22, 1))  # type: ignore[arg-type]
-    tail = exp_of_negative(x * x * -0.5) * t * _polynomial(t, list(fit.convert(kind=np.polynomial.Polynomial).coef))
-    return x * (x < 0).choose(tail, 1 - tail)
+        return _gated(x, _lane_by_lane("erfc", x * -math.sqrt(0.5)) * 0.5)
+    return (-abs(x)).at_least(-1e4).times_plus(_normal_tail(x, 1), x.at_least(0))
 
 
-def _log(x: Value) -> Value:
-    """For a float64 that is 0, a normal positive number, infinite or NaN. Good to 12 digits."""
-    bits = x.bits_as(INT64)
-    # Splits x into 2**n m with m between sqrt(1/2) and sqrt(2).
-    scaled = (bits - int(np.float64(math.sqrt(0.5)).view(np.int64))) & -(1 << 52)
-    m = (bits - scaled).bits_as(FLOAT64)
-    n = convert((scaled >> 52).cast("trunc", np.dtype("int32")), FLOAT64)
-    s = (m - 1) / (m + 1)
-    logarithm = n.times_plus(math.log(2), s * _polynomial(s * s, [2 / odd for odd in range(1, 15, 2)]))
-    return (x < math.inf).choose(x.equals(0).choose(-math.inf, logarithm), x)
+def erf(x: Value) -> Value:
+    if x.dtype == FLOAT64:
+        return _lane_by_lane("erf", x)
+    near = x * _polynomial(x * x, _fit(lambda square: math.erf(math.sqrt(square)) / math.sqrt(square), 0, 1, 6))
+    return (abs(x) < 1).choose(near, _normal_tail(x, math.sqrt(2)).times_plus(-2, 1).intrinsic("copysign", x))
 
 
 def power(base: Value, exponent: Value) -> Value:
-    """C's pow. float32 goes through float64, so that exact results stay exact."""
+    """C's pow. float32 goes through 11 digits of float64, so that exact results stay exact."""
     if base.dtype == FLOAT64:
         return _lane_by_lane("pow", base, exponent)
-    product = convert(exponent, FLOAT64) * _log(convert(abs(base), FLOAT64))
-    scale, rest = _exp_parts(product.at_least(-150).at_most(150), degree=9)
+    product = convert(exponent, FLOAT64) * log(convert(abs(base), FLOAT64), terms=6)
+    scale, rest = _exp_parts(product.at_least(-150).at_most(150), terms=8)
     magnitude = abs(base).equals(1).choose(1, convert(scale.times_plus(rest, scale), FLOAT32))
     whole, half = exponent.intrinsic("rint").equals(exponent), exponent * 0.5
     signed = (whole & half.intrinsic("rint").differs(half)).choose(magnitude.intrinsic("copysign", base), magnitude)
     undefined = (base < 0) & (base > -math.inf) & ~whole
     return exponent.equals(0).choose(1, undefined.choose(math.nan, signed))
+
+
+_ALL: tuple[Callable[..., Value], ...] = exp, log, sigmoid, tanh, elu, softplus, silu, mish, gelu, gelu_tanh, erf, power
+FUNCTIONS = {function.__name__: function for function in _ALL}

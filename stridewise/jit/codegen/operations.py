@@ -20,12 +20,16 @@ _COMPARISONS = {
 }
 
 
-def _maximum(a: Value, b: Value) -> Value:
+def maximum(a: Value, b: Value) -> Value:
     return b.differs(b).choose(b, a.at_least(b)) if a.dtype.kind == "f" else a.at_least(b)
 
 
-def _minimum(a: Value, b: Value) -> Value:
+def minimum(a: Value, b: Value) -> Value:
     return b.differs(b).choose(b, a.at_most(b)) if a.dtype.kind == "f" else a.at_most(b)
+
+
+def _leaky(x: Value, slope: Value) -> Value:
+    return (x < 0).choose(x * slope, x)
 
 
 _FUNCTIONS: dict[str, Callable[..., Value]] = {
@@ -33,15 +37,24 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "subtract": operator.sub,
     "multiply": operator.mul,
     "divide": operator.truediv,
-    "maximum": _maximum,
-    "minimum": _minimum,
-    "power": approximations.power,
+    "maximum": maximum,
+    "minimum": minimum,
     "relu": lambda x: x.at_least(0),
-    "clip": lambda x, low, high: _minimum(_maximum(x, low), high),
-    "sigmoid": approximations.sigmoid,
-    "tanh": approximations.tanh,
-    "gelu": approximations.gelu,
-    "gelu_tanh": approximations.gelu_tanh,
+    "clip": lambda x, low, high: minimum(maximum(x, low), high),
+    "leaky_relu": _leaky,
+    "prelu": _leaky,
+    "hardsigmoid": lambda x, alpha, beta: x.times_plus(alpha, beta).at_least(0).at_most(1),
+    "hardswish": lambda x: x.at_least(-3) * ((x + 3).at_least(0) * (1 / 6)).at_most(1),
+    "sqrt": lambda x: x.intrinsic("sqrt"),
+    "reciprocal": lambda x: x.like(1) / x,
+    "abs": abs,
+    "negative": operator.neg,
+    "round": lambda x: x.intrinsic("rint") if x.dtype.kind == "f" else x,
+    **approximations.FUNCTIONS,
+    "shift": operator.add,
+    "divide_by": operator.truediv,
+    "select": lambda a, b, condition: condition.choose(a, b),
+    "add_product": lambda x, first, second: x + first * second,
     "scale": operator.mul,
     "add_scaled": lambda x, addend, factor: x + addend * factor,
     "convert": lambda x: x,

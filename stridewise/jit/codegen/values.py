@@ -116,7 +116,7 @@ class Value:
         return self._new(self.code.fneg(self.raw)) if self.dtype.kind == "f" else 0 - self
 
     def __abs__(self) -> Value:
-        return self.intrinsic("fabs")
+        return self.intrinsic("fabs") if self.dtype.kind == "f" else (self < 0).choose(-self, self)
 
     def __and__(self, other: Any) -> Value:
         return self._apply(other, "and_")

@@ -11,6 +11,7 @@ from ..codegen.builder import Builder, Record, Variable
 from ..codegen.values import Value
 from ..isa import BASELINE, Isa
 from ..schedule import LINE, WORD, Address, Expr
+from .arithmetic import Arithmetic
 from .output import prefetch_destination, store_sums
 
 UNROLL = 4
@@ -82,7 +83,7 @@ class Cover(NamedTuple):
 
 class Tile(NamedTuple):
     isa: Isa
-    dtype: DType
+    arithmetic: Arithmetic
     rows: int
     vectors: int
     panel_vectors: int
@@ -96,6 +97,10 @@ class Tile(NamedTuple):
     """Cache lines for each turn of the inner loop."""
     indirect: bool = False
     """Whether there are taps, and a table of the rows' offsets."""
+
+    @property
+    def dtype(self) -> DType:
+        return self.arithmetic.sums
 
     def generate(self) -> str:
         k = Builder(self.isa)
@@ -123,12 +128,14 @@ class Tile(NamedTuple):
     def _sum(
         self, k: Builder, args: Record, a_rows: list[Value], panel: Value, count: Value | None, ahead: Variable
     ) -> list[list[Value]]:
-        dtype, lanes, vector_bytes = self.dtype, self.isa.lanes(self.dtype), self.isa.vector_bytes
+        isa, arithmetic, dtype, lanes = self.isa, self.arithmetic, self.dtype, self.isa.lanes(self.dtype)
+        a_type, b_type = arithmetic.stored_as(arithmetic.a), arithmetic.stored_as(arithmetic.b)
+        vector_bytes, unroll = lanes * b_type.itemsize, UNROLL if arithmetic.is_native(isa) else 1
         a_step = dtype.itemsize if self.a_dense else args.a_depth_step
         b_step = self.panel_vectors * vector_bytes if self.b_packed else args.b_depth_step
         panel_step = args.b_panel_step if self.b_packed else self.panel_vectors * vector_bytes
         panel_offsets = [0, *[panel_step * i for i in range(1, -(-self.vectors // self.panel_vectors))]]
-        depth, prefetch_step = args.depth, args.prefetch_step
+        depth, prefetch_step = (args.depth + (arithmetic.per_lane - 1)) // arithmetic.per_lane, args.prefetch_step
         tile = [[k.variable(k.constant(0, dtype, lanes)) for _ in range(self.vectors)] for _ in a_rows]
 
         def advance(steps: int) -> None:
@@ -138,10 +145,13 @@ class Tile(NamedTuple):
                 for index in range(self.vectors):
                     which, within = divmod(index, self.panel_vectors)
                     address = b_row + panel_offsets[which] + within * vector_bytes
-                    vectors.append(access.load(k, address, dtype, lanes, count if index == self.vectors - 1 else None))
+                    vector = access.load(k, address, b_type, lanes, count if index == self.vectors - 1 else None)
+                    vectors.append(arithmetic.unpacked(isa, vector, arithmetic.b))
                 for row, start in zip(sums, a_rows):
-                    factor = k.load(start + at, dtype).splat(lanes)
-                    row[:] = [factor.times_plus(vector, total) for vector, total in zip(vectors, row)]
+                    factor = arithmetic.unpacked(isa, k.load(start + at, a_type).splat(lanes), arithmetic.a)
+                    row[:] = [
+                        arithmetic.multiply_add(isa, factor, vector, total) for vector, total in zip(vectors, row)
+                    ]
                 at, b_row = at + a_step, b_row + b_step
             a_offset.value, b.value = at, b_row
             for cells, row in zip(tile, sums):
@@ -157,7 +167,8 @@ class Tile(NamedTuple):
                     k.prefetch(ahead.value + line * LINE, level=2)
                 if self.prefetches:
                     ahead.value += prefetch_step
-                advance(UNROLL)
+                with k.loop(0, UNROLL // unroll) if unroll < UNROLL else contextlib.nullcontext():
+                    advance(unroll)
             with k.loop(0, depth % UNROLL):
                 advance(1)
         return [[cell.value for cell in row] for row in tile]

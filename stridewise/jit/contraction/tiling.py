@@ -8,6 +8,7 @@ from ...primitives.dtypes import DType
 from ..isa import Isa
 from ..schedule import LINE, Expr, Schedule, ceil_div
 from ..views import View
+from .arithmetic import Arithmetic
 from .dot import Dot
 from .tile import UNROLL, Cover, Tile, TileArguments
 
@@ -23,15 +24,14 @@ def panel_width(isa: Isa, dtype: DType, columns: int) -> int:
     return lanes * (vectors if vectors <= max(usual, 3) else usual)
 
 
-def most_rows(isa: Isa, dtype: DType, panel: int) -> int:
-    """As many as leave registers for one row of B and one element of A."""
-    vectors = panel // isa.lanes(dtype)
-    return min(_MOST_ROWS, (isa.registers - vectors - 1) // vectors)
+def tile_height(isa: Isa, arithmetic: Arithmetic, panel: int, rows: int) -> int:
+    """As many rows as leave registers for a row of B and an element of A.
 
-
-def tile_height(isa: Isa, dtype: DType, panel: int, rows: int) -> int:
-    """Few rows are shared out evenly, since a tile of one or two rows waits on its multiply-adds."""
-    most = most_rows(isa, dtype, panel)
+    Few rows are shared out evenly, since a tile of one or two waits on its multiply-adds.
+    """
+    vectors = panel // isa.lanes(arithmetic.sums)
+    factors = vectors + 1 if arithmetic.is_native(isa) else 2 * vectors + 3
+    most = min(_MOST_ROWS, (isa.registers - factors) // vectors)
     return ceil_div(rows, ceil_div(rows, most)) if rows < 4 * most else most
 
 
@@ -84,6 +84,7 @@ def outer_tiling(
     narrow = model.vectors * lanes
     # A tile of very few rows spans several panels, to have enough independent sums and streams from memory.
     panels = max(1, min(8, (model.isa.registers - 4) // model.rows) // model.vectors) if model.rows <= 3 else 1
+    panels = panels if model.arithmetic.is_native(model.isa) else ceil_div(panels, 2)
     wide = panels * narrow
     # Only the number of vectors left over matters, and whether the last is whole.
     spare = frozenset([count % wide - (count % lanes > 1) * (count % lanes - 1) for count in column_counts])

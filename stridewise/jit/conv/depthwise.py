@@ -6,14 +6,15 @@ from operator import mul
 
 from ...primitives.problem import Problem
 from .. import isa as machine
-from .. import matmul
+from ..contraction.factors import factors_of
 from ..contraction.output import Output
 from ..elementwise.emit import emit
 from ..elementwise.kernel import Stores
 from ..isa import Isa
-from ..schedule import DERIVED, Plan, Schedule, ceil_div, even_step, register, round_up, whole
+from ..matmul import gemm
+from ..schedule import Plan, Schedule, ceil_div, even_step, round_up, whole
 from ..views import View, copy_to, dense_view
-from .geometry import Axis, Conv, conv_of
+from .geometry import Axis, Conv, conv_of, cycles_of
 from .sliding import LONGEST_RUN, Sliding, SlidingArguments, Tap, tile_positions
 
 
@@ -28,32 +29,25 @@ def decline(problem: Problem, isa: Isa) -> str | None:
         return f"groups of {w.shape[1]} channels do not fill a vector evenly"
     if x.steps[1] != x.dtype.itemsize:
         return "src is not channels-last"
-    if x.dtype != problem.accumulator:
-        return f"src is not {problem.accumulator}"
-    return matmul.decline(problem, isa)
+    return gemm.decline(problem, isa)
 
 
 def _pack(schedule: Schedule, conv: Conv) -> View:
     """As [taps...][channel in the group][all the output channels, padded to whole vectors]."""
     dtype, kernel = conv.epilogue.accumulator, [axis.kernel for axis in conv.axes]
     shape = [*kernel, conv.channels, round_up(conv.groups * conv.filters, schedule.isa.lanes(dtype))]
-    packed, size = dense_view(register(DERIVED), shape, dtype), math.prod(shape) * dtype.itemsize
-    with schedule.tasks():
-        source = conv.w.pick([*range(len(kernel)), -2, -1])
-        emit(
-            schedule,
-            [*map(whole, shape[:-1]), whole(conv.groups * conv.filters)],
-            source,
-            copy_to(packed),
-            Stores.PADDED,
-        )
-    schedule.derive(1, ("depthwise", shape, dtype.char), size, conv.constant_w)
+    with schedule.deriving(conv.constant_w, ("depthwise", shape, dtype.char), math.prod(shape) * dtype.itemsize) as at:
+        packed, source = dense_view(at, shape, dtype), conv.w.pick([*range(len(kernel)), -2, -1])
+        with schedule.tasks():
+            blocks = [*map(whole, shape[:-1]), whole(conv.groups * conv.filters)]
+            emit(schedule, blocks, source, copy_to(packed), Stores.PADDED)
     return packed
 
 
 def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
-    conv, dtype = conv_of(problem), problem.accumulator
-    schedule, lanes, channels = Schedule(isa, threads, conv.cycles), isa.lanes(dtype), conv.groups * conv.filters
+    schedule, dtype = Schedule(isa, threads, cycles_of(problem)), problem.accumulator
+    conv = conv_of(problem, factors_of(schedule, problem))
+    lanes, channels = isa.lanes(dtype), conv.groups * conv.filters
     # Everything gets three spatial axes, and one axis for all the channels.
     missing = 4 - len(conv.axes)
     order = [0, *[None] * missing, *range(1, len(conv.axes))]
@@ -68,9 +62,8 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
         shifts = [index * axis.dilation for index, axis in zip(tap, axes[1:])]
         table += Tap(sum(map(mul, shifts, x.steps[1:])), sum(map(mul, tap, w.steps[1:])), *shifts)
     positions = tile_positions(isa, run, along.outputs)
-    kernel = Sliding(
-        isa, dtype, positions, run, along.stride, along.dilation if run > 1 else 1, conv.channels, channels % lanes > 0
-    )
+    dilation = along.dilation if run > 1 else 1
+    kernel = Sliding(isa, dtype, x.dtype, positions, run, along.stride, dilation, conv.channels, channels % lanes > 0)
 
     # The rows under the kernel should stay in L2 until the next output row has used them.
     room = machine.host_caches().l2 // (2 * dtype.itemsize)
@@ -85,13 +78,8 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     output = Output(schedule, epilogue, sides, lambda view: view.steps[-3:])
 
     cuts = [(axis.outputs, side) for axis, side in zip(axes, sides)]
-    with schedule.tasks(cuts[0], (channels, channel_block), cuts[1], cuts[3], cuts[2]) as (
-        image,
-        lanes_block,
-        z,
-        span,
-        band,
-    ):
+    with schedule.tasks(cuts[0], (channels, channel_block), cuts[1], cuts[3], cuts[2]) as task:
+        image, lanes_block, z, span, band = task
         block = [image, z, band, span, lanes_block]
         origins = [part.start * axis.stride - axis.before for part, axis in zip(block, axes)]
         start = x.at([part._replace(start=origin) for part, origin in zip(block, origins)] + [lanes_block]).address

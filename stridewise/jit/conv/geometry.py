@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from ...primitives.memory import Dims
 from ...primitives.problem import Problem
-from ..schedule import Block, Expr, ceil_div, even_step, round_up
-from ..views import Epilogue, View, epilogue_of, input_view
+from ..contraction.arithmetic import Arithmetic
+from ..contraction.factors import Factors
+from ..schedule import Address, Block, Expr, ceil_div, even_step, round_up
+from ..views import Epilogue, View
 
 
 class Axis(NamedTuple):
@@ -26,7 +28,7 @@ class Axis(NamedTuple):
 
     @property
     def padded(self) -> bool:
-        return self.before > 0 or (self.outputs - 1) * self.stride + self.reach > self.inputs
+        return self.before > 0 or (self.outputs - 1) * self.stride + self.reach - self.before > self.inputs
 
 
 class Conv(NamedTuple):
@@ -44,7 +46,10 @@ class Conv(NamedTuple):
     x: View
     w: View
     epilogue: Epilogue
-    constant_w: bool
+    constant_w: int | None
+    """The weights' slot, if they are a constant."""
+    arithmetic: Arithmetic
+    padding: Address
 
     @property
     def taps(self) -> int:
@@ -54,27 +59,30 @@ class Conv(NamedTuple):
     def pixels(self) -> int:
         return math.prod([axis.outputs for axis in self.axes])
 
-    @property
-    def cycles(self) -> float:
-        """A rough count for one core."""
-        products = self.pixels * self.groups * max(self.filters, 2) * (self.channels * self.taps + 4)
-        return products * self.epilogue.accumulator.itemsize / 64
+
+def cycles_of(problem: Problem) -> float:
+    """A rough count for one core."""
+    return (
+        math.prod(problem.dst.shape) * (math.prod(problem.inputs[1].shape[1:]) + 4) * problem.accumulator.itemsize / 48
+    )
 
 
-def conv_of(problem: Problem) -> Conv:
+def by_group(view: View, per_group: int) -> View:
+    """An image's steps in the order that `Conv` has them."""
+    steps = view.steps
+    return View(view.address, (steps[0], *steps[2:], steps[1] * per_group, steps[1]), view.dtype)
+
+
+def conv_of(problem: Problem, factors: Factors) -> Conv:
     (x, w), window = problem.inputs[:2], problem.window
     assert window is not None
-    groups, channels, filters = window.groups, w.shape[1], w.shape[0] // window.groups
+    groups, channels, filters, steps = window.groups, w.shape[1], w.shape[0] // window.groups, factors.b.steps
     axes = [Axis(x.shape[0], x.shape[0]), *map(Axis, x.shape[2:], problem.dst.shape[2:], w.shape[2:], *window[:3])]
-
-    def by_group(view: View, per_group: int) -> View:
-        steps = view.steps
-        return View(view.address, (steps[0], *steps[2:], steps[1] * per_group, steps[1]), view.dtype)
-
-    weights = input_view(problem, 1)._replace(steps=(0, *w.steps[2:], w.steps[0] * filters, w.steps[1], w.steps[0]))
-    epilogue = epilogue_of(problem).map(lambda view: by_group(view, filters))
-    image = by_group(input_view(problem, 0), channels)
-    return Conv(axes, groups, channels, filters, image, weights, epilogue, problem.constants[1])
+    weights = factors.b._replace(steps=(0, *steps[2:], steps[0] * filters, steps[1], steps[0]))
+    image, epilogue = by_group(factors.a, channels), factors.epilogue.map(lambda view: by_group(view, filters))
+    return Conv(
+        axes, groups, channels, filters, image, weights, epilogue, 1 if factors.constants[1] else None, *factors[-2:]
+    )
 
 
 def run_of(totals: Sequence[int], most: int, parts: int = 1, multiple: int = 1) -> list[int]:
@@ -97,7 +105,7 @@ def run_of(totals: Sequence[int], most: int, parts: int = 1, multiple: int = 1) 
 
 def run_size(box: Sequence[Block]) -> Expr:
     """The positions in a box from `run_of`, of which only one side varies."""
-    return math.prod([block.size for block in box])  # type: ignore[type-var, return-value]
+    return math.prod([block.size for block in box])
 
 
 def run_sizes(totals: Sequence[int], sides: Sequence[int]) -> list[int]:

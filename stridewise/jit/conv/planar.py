@@ -4,13 +4,13 @@ import math
 
 from ...primitives.problem import Problem
 from .. import isa as machine
+from ..contraction.factors import factors_of
 from ..contraction.output import Output
-from ..elementwise.emit import emit
-from ..elementwise.plan import plan_empty_sum
+from ..elementwise.plan import plan_empty_sum, write_elementwise
 from ..isa import Isa
-from ..schedule import DERIVED, Plan, Schedule, ceil_div, even_step, register, round_up, whole
+from ..schedule import Plan, Schedule, ceil_div, even_step, round_up, scaled, whole
 from ..views import View, copy_to, dense_view
-from .geometry import Axis, Conv, conv_of, grid_offsets
+from .geometry import Axis, Conv, conv_of, cycles_of, grid_offsets
 from .sliding import LONGEST_RUN, Sliding, SlidingArguments, Tap, tile_positions
 from .staging import Staging, gathering
 
@@ -36,10 +36,9 @@ def _converted(schedule: Schedule, conv: Conv) -> View:
     if conv.w.dtype == dtype:
         return conv.w
     shape = [*[axis.kernel for axis in conv.axes], conv.groups, conv.channels, conv.filters]
-    converted = dense_view(register(DERIVED), shape, dtype)
-    with schedule.tasks():
-        emit(schedule, list(map(whole, shape)), conv.w, copy_to(converted))
-    schedule.derive(1, ("planar", shape, dtype.char), math.prod(shape) * dtype.itemsize, conv.constant_w)
+    with schedule.deriving(conv.constant_w, ("planar", shape, dtype.char), math.prod(shape) * dtype.itemsize) as at:
+        converted = dense_view(at, shape, dtype)
+        write_elementwise(schedule, shape, conv.w, copy_to(converted))
     return converted
 
 
@@ -65,10 +64,14 @@ def _block(conv: Conv, axes: list[Axis], threads: int, lanes: int, positions: in
 
 
 def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
-    conv, dtype = conv_of(problem), problem.accumulator
-    if conv.channels == 0:
+    if problem.inputs[1].shape[1] == 0:
         return plan_empty_sum(problem, isa, threads)
-    schedule, lanes = Schedule(isa, threads, conv.cycles), isa.lanes(dtype)
+    schedule, dtype, lanes = (
+        Schedule(isa, threads, cycles_of(problem)),
+        problem.accumulator,
+        isa.lanes(problem.accumulator),
+    )
+    conv = conv_of(problem, factors_of(schedule, problem))
     axes, x, w, epilogue = conv.axes, conv.x, _converted(schedule, conv), conv.epilogue
     down, along = axes[-2:]  # in one dimension, the batch takes the place of the rows
     one_row = down.outputs == 1
@@ -92,12 +95,12 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     )
     ragged = columns % lanes > 0 or along.outputs % lanes > 0
     if one_row:
-        kernel, x_step = Sliding(isa, dtype, positions, 1, 1, 1, 0, False), isa.vector_bytes
+        kernel, x_step = Sliding(isa, dtype, dtype, positions, 1, 1, 1, 0, False), isa.vector_bytes
     elif gatherings[-2].runs == gatherings[-2].step == 1 and 1 < down.kernel <= LONGEST_RUN:
-        kernel = Sliding(isa, dtype, positions, down.kernel, gatherings[-2].pitch, down.dilation, 0, ragged)
+        kernel = Sliding(isa, dtype, dtype, positions, down.kernel, gatherings[-2].pitch, down.dilation, 0, ragged)
         x_step, x_taps[-2], w_taps[-2] = staging.place_steps[-2], [0], [0]
     else:
-        kernel, x_step = Sliding(isa, dtype, positions, 1, 1, 1, 0, ragged), staging.pixel_steps[-2]
+        kernel, x_step = Sliding(isa, dtype, dtype, positions, 1, 1, 1, 0, ragged), staging.pixel_steps[-2]
     table = [word for offsets in zip(grid_offsets(x_taps), grid_offsets(w_taps)) for word in Tap(*offsets)]
 
     # The output's axes become (filter, the outer pixel axes, group, row, column).
@@ -111,9 +114,8 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     cuts = [(axis.outputs, side) for axis, side in zip(axes, sides)]
     with schedule.tasks(*cuts[:-2], (conv.groups, group_block), *cuts[-2:]) as task:
         *outer, groups, band, span = task
-        channels = groups._replace(size=groups.size * conv.channels, limit=groups.limit * conv.channels)
         image = View(x.address + groups.start * x.steps[-2], (*x.steps[:-2], x.steps[-1]), x.dtype)
-        staging.fill(image, [part.start for part in (*outer, band, span)], channels)
+        staging.fill(image, [part.start for part in (*outer, band, span)], scaled(groups, conv.channels))
         with schedule.loop(whole(conv.filters), 1) as which:
             extents = (ceil_div(columns, lanes), lanes) if one_row else (band.size, span.size)
             arguments = SlidingArguments(

@@ -1,13 +1,14 @@
 """`jit:pointwise`: a 1x1 convolution without padding is a matrix product, in whichever layout it comes."""
 
 from ...primitives.problem import Problem
-from .. import matmul
+from ..contraction.factors import factors_of
 from ..elementwise.plan import plan_empty_sum
 from ..isa import Isa
-from ..matmul.plan import plan_product
+from ..matmul import gemm
+from ..matmul.plan import write_product
 from ..matmul.product import product_of
-from ..schedule import Plan
-from .geometry import conv_of
+from ..schedule import Plan, Schedule
+from .geometry import conv_of, cycles_of
 
 
 def decline(problem: Problem, isa: Isa) -> str | None:
@@ -16,7 +17,7 @@ def decline(problem: Problem, isa: Isa) -> str | None:
         return "the kernel is larger than one pixel"
     if any(problem.window.before + problem.window.after):
         return "padding"
-    return matmul.decline(problem, isa)
+    return gemm.decline(problem, isa)
 
 
 def defer(problem: Problem, isa: Isa) -> str | None:
@@ -25,9 +26,11 @@ def defer(problem: Problem, isa: Isa) -> str | None:
 
 
 def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
-    conv = conv_of(problem)
-    if conv.channels == 0:
+    if problem.inputs[1].shape[1] == 0:
         return plan_empty_sum(problem, isa, threads)
+    schedule = Schedule(isa, threads, cycles_of(problem))
+    factors = factors_of(schedule, problem, dot_products=True)
+    conv = conv_of(problem, factors)
     pixel_axes = range(len(conv.axes))
     order = [-2, *pixel_axes, -1]
     strided = [axis.stride * step for axis, step in zip(conv.axes, conv.x.steps)]
@@ -35,4 +38,5 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     b = conv.w.pick([-3, *[None for _ in pixel_axes[1:]], -2, -1])
     shape = [conv.groups, *[axis.outputs for axis in conv.axes], conv.filters]
     epilogue = conv.epilogue.map(lambda view: view.pick(order))
-    return plan_product(product_of(shape, conv.channels, a, b, epilogue, problem.constants, isa), isa, threads)
+    write_product(schedule, product_of(shape, conv.channels, factors._replace(a=a, b=b, epilogue=epilogue), isa))
+    return schedule.plan()

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ...primitives.dtypes import DType
 from ..codegen import access
 from ..codegen.builder import Builder, Record, Variable
+from ..codegen.conversion import convert
 from ..codegen.values import Value
 from ..contraction.output import store_sums
 from ..isa import Isa
@@ -69,6 +70,7 @@ def tile_positions(isa: Isa, run: int, outputs: int) -> int:
 class Sliding(NamedTuple):
     isa: Isa
     dtype: DType
+    source: DType
     positions: int
     run: int
     stride: int
@@ -89,7 +91,7 @@ class Sliding(NamedTuple):
                 with k.loop(0, args.taps) as index:
                     tap = k.record(Tap, args.tap_table)[index]
                     start, w = (
-                        x + column * self.dtype.itemsize + tap.x_offset,
+                        x + column * self.source.itemsize + tap.x_offset,
                         args.w + args.w_batch_step * batch + tap.w_offset,
                     )
                     if self.group:
@@ -151,10 +153,12 @@ class Sliding(NamedTuple):
                 address, previous = address + x_step * (offset - previous), offset
                 with k.when((edge[0] + offset).within(edge[1]), likely=True) if edge else contextlib.nullcontext():
                     if isinstance(channel, Value):
-                        vector = k.load(address + channel * dtype.itemsize, dtype).splat(lanes)
+                        vector = convert(k.load(address + channel * self.source.itemsize, self.source), dtype).splat(
+                            lanes
+                        )
                     else:
                         picks = [lane - lane % self.group + channel for lane in range(lanes)]
-                        vector = access.load(k, address, dtype, lanes, count).shuffle(picks)
+                        vector = convert(access.load(k, address, self.source, lanes, count), dtype).shuffle(picks)
                     for output, tap in uses:
                         sums[output].value = vector.times_plus(weights[tap], sums[output].value)
 

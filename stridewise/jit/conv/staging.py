@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 from ...primitives.dtypes import INT32, DType
 from ..codegen.builder import Builder
+from ..contraction.packing import as_factor
 from ..elementwise.emit import emit
 from ..elementwise.kernel import Stores
 from ..isa import BASELINE, Isa
 from ..schedule import WORD, Address, Block, Expr, Schedule, register, whole
-from ..views import View, copy_to
+from ..views import View
 from .geometry import Axis
 
 
@@ -53,10 +54,12 @@ class PadArguments(NamedTuple):
     repeats: int
     place_bytes: int
     register: int
+    filler: Address
+    """The byte to fill with, or null for 0."""
 
 
 class Pad(NamedTuple):
-    """Zeroes the places on one axis that are off the image, and leaves the first and the count of the rest in two
+    """Fills the places on one axis that are off the image, and leaves the first and the count of the rest in two
     registers."""
 
     isa: Isa = BASELINE
@@ -70,9 +73,12 @@ class Pad(NamedTuple):
         ]
         k.store(k.parameters[1] + args.register * WORD, first)
         k.store(k.parameters[1] + (args.register + 1) * WORD, stop - first)
+        filler = k.variable(k.constant(0, INT32))
+        with k.when(args.filler.differs(0)):
+            filler.value = k.load(args.filler, INT32)
         for start, count in ((k.integer(0), first), (stop, length - stop)):
             with k.when(count > 0), k.loop(0, args.repeats) as repeat:
-                k.call("memset", args.buffer + (repeat * length + start) * size, k.constant(0, INT32), count * size)
+                k.call("memset", args.buffer + (repeat * length + start) * size, filler.value, count * size)
         return k.finish()
 
 
@@ -84,20 +90,19 @@ class Staging:
 
     def __init__(
         self, schedule: Schedule, axes: Sequence[Axis], gatherings: Sequence[Gathering], sides: Sequence[int],
-        dtype: DType, outer: int, inner: int,
+        dtype: DType, outer: int, inner: int, filler: Address = 0,
     ) -> None:  # fmt: skip
         """`sides` are those of the boxes that the outputs are cut into."""
-        self._sides = sides
+        self._sides, self._filler = sides, filler
         self._schedule, self._axes, self._gatherings, self._dtype = schedule, axes, gatherings, dtype
         self._shape = [outer, *[each.length for each in gatherings], inner]
-        step, steps = dtype.itemsize, []
+        step, steps = dtype.itemsize, list[int]()
         for size in reversed([each.runs for each in gatherings] + self._shape):
             steps.insert(0, step)
             step *= size
         self._run_steps, (self.outer_step, *self.place_steps, _) = steps[: len(axes)], steps[len(axes) :]
-        self.address = schedule.scratch(
-            step + 8 * schedule.isa.vector_bytes
-        )  # kernels may read spare lanes past the end
+        # Kernels may read spare lanes past the end.
+        self.address = schedule.scratch(step + 8 * schedule.isa.vector_bytes)
 
     @property
     def pixel_steps(self) -> list[int]:
@@ -118,36 +123,28 @@ class Staging:
             source, target, blocks, source_steps = x.address, base, [], []
             for index, (axis, each, start, run) in enumerate(zip(self._axes, self._gatherings, starts, runs)):
                 origin, step = start * axis.stride + run.start * each.shift - axis.before, self.place_steps[index]
-                first, count = (
-                    self._pad(index, origin, base)
-                    if self._may_leave(axis, each, self._sides[index])
-                    else (0, each.length)
-                )
+                may_leave = self._may_leave(axis, each, self._sides[index])
+                first, count = self._pad(index, origin, base) if may_leave else (0, each.length)
                 blocks.append(Block(0, count, 1, 1, each.length))
                 source = source + (origin + first * each.step) * x.steps[index]
                 target = target + first * step
                 source_steps.append(x.steps[index] * each.step)
             channel_step = self.outer_step if self._shape[-1] == 1 else itemsize
             copy = View(target, (*self.place_steps, channel_step), self._dtype)
-            emit(
-                schedule,
-                [*blocks, channels],
-                View(source, (*source_steps, x.steps[-1]), x.dtype),
-                copy_to(copy),
-                stores,
-            )
+            inputs = View(source, (*source_steps, x.steps[-1]), x.dtype)
+            emit(schedule, [*blocks, channels], inputs, as_factor(inputs, copy), stores)
 
     @staticmethod
     def _may_leave(axis: Axis, each: Gathering, side: int) -> bool:
         """Whether some box gathers a place that is off the image, if only for outputs that it does not have."""
         last_start = (axis.outputs - 1) // side * side
         furthest = last_start * axis.stride + (each.runs - 1) * each.shift + (each.length - 1) * each.step
-        return axis.before > 0 or furthest >= axis.inputs
+        return axis.before > 0 or furthest - axis.before >= axis.inputs
 
     def _pad(self, index: int, origin: Expr, base: Expr) -> tuple[Expr, Expr]:
         each, at = self._gatherings[index], self._schedule.locals(2)
         sizes = math.prod(self._shape[: index + 1]), self.place_steps[index]
         self._schedule.call(
-            _PAD, PadArguments(origin, each.step, each.length, self._axes[index].inputs, base, *sizes, at)
+            _PAD, PadArguments(origin, each.step, each.length, self._axes[index].inputs, base, *sizes, at, self._filler)
         )
         return register(at), register(at + 1)

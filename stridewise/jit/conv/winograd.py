@@ -10,15 +10,15 @@ import math
 from ...primitives.dtypes import FLOAT32
 from ...primitives.problem import Problem
 from .. import isa as machine
-from .. import matmul
+from ..contraction.factors import factors_of
 from ..contraction.output import Output
 from ..contraction.tile import Tile
 from ..contraction.tiling import Panels, multiply, outer_tiling, panel_width, tile_height
 from ..elementwise.emit import emit
 from ..elementwise.kernel import Stores
 from ..isa import Isa
+from ..matmul import gemm
 from ..schedule import (
-    DERIVED,
     LINE,
     WORD,
     Block,
@@ -27,15 +27,15 @@ from ..schedule import (
     block_sizes,
     ceil_div,
     even_step,
-    register,
     round_up,
+    scaled,
     whole,
 )
 from ..views import View, copy_to, dense_view
 from . import winograd_kernels as kernels
-from .geometry import Axis, Conv, conv_of, run_of, run_size, run_sizes
+from .geometry import Axis, Conv, conv_of, cycles_of, run_of, run_size, run_sizes
 from .staging import Staging, gathering
-from .weights import PackedWeights, pack_weights
+from .weights import PackedWeights, pack_weights, weights_layout
 from .winograd_kernels import TileArguments
 
 TOLERANCE = 1e-4
@@ -54,7 +54,7 @@ def decline(problem: Problem, isa: Isa) -> str | None:
         return "stride or dilation or groups is not 1"
     if problem.accumulator != FLOAT32:
         return "the accumulator is not float32"
-    return matmul.decline(problem, isa) if w.shape[1] else "no input channels"
+    return gemm.decline(problem, isa) if w.shape[1] else "no input channels"
 
 
 def _costs(problem: Problem, isa: Isa) -> dict[int, float]:
@@ -84,20 +84,17 @@ def defer(problem: Problem, isa: Isa) -> str | None:
 
 def _transform_weights(schedule: Schedule, conv: Conv, m: int, panel: int) -> tuple[PackedWeights, View]:
     """The packed taps, which repairs need, and from them [point][panel][channel][filter]."""
-    taps = pack_weights(schedule, conv, register(DERIVED), panel, conv.channels)
+    taps = weights_layout(conv, panel, conv.channels)
     point_step = round_up(round_up(conv.filters, panel) * conv.channels * _SIZE, LINE) | LINE
-    points = View(taps.address + round_up(taps.size, LINE), (point_step, panel * _SIZE, conv.channels * _SIZE), FLOAT32)
-    with schedule.tasks((conv.filters, panel)) as (filters,):
-        source, target = (
-            taps.address + filters.start * taps.filter_step,
-            points.address + filters.start * points.steps[2],
-        )
-        arguments = kernels.FilterArguments(
-            taps.tap_step // schedule.isa.vector_bytes, source, taps.tap_step, target, point_step
-        )
-        schedule.call(kernels.FilterTransform(schedule.isa, m), arguments)
-    size = round_up(taps.size, LINE) + (m + 2) ** 2 * point_step
-    schedule.derive(1, ("winograd", m, panel), size, conv.constant_w)
+    with schedule.deriving(conv.constant_w, ("winograd", m, panel), taps.size + (m + 2) ** 2 * point_step) as address:
+        taps = taps._replace(address=address)
+        points = View(address + taps.size, (point_step, panel * _SIZE, conv.channels * _SIZE), FLOAT32)
+        pack_weights(schedule, conv, taps)
+        with schedule.tasks((conv.filters, panel)) as (filters,):
+            source = taps.address + filters.start * taps.filter_step, taps.tap_step
+            target = points.address + filters.start * points.steps[2], point_step
+            arguments = kernels.FilterArguments(taps.tap_step // schedule.isa.vector_bytes, *source, *target)
+            schedule.call(kernels.FilterTransform(schedule.isa, m), arguments)
     return taps, points
 
 
@@ -116,13 +113,9 @@ def _split(conv: Conv, m: int, tiles: list[int], panel: int, threads: int) -> tu
 
 
 def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
-    conv, costs, lanes = conv_of(problem), _costs(problem, isa), isa.lanes(FLOAT32)
-    m = 4 if costs[4] <= costs[2] else 2
-    schedule, points, panel = (
-        Schedule(isa, threads, conv.cycles / 2),
-        (m + 2) ** 2,
-        panel_width(isa, FLOAT32, conv.filters),
-    )
+    schedule, costs = Schedule(isa, threads, cycles_of(problem) / 2), _costs(problem, isa)
+    conv, m = conv_of(problem, factors_of(schedule, problem)), 4 if costs[4] <= costs[2] else 2
+    points, lanes, panel = (m + 2) ** 2, isa.lanes(FLOAT32), panel_width(isa, FLOAT32, conv.filters)
     taps, weights = _transform_weights(schedule, conv, m, panel)
 
     scales = (1, m, m)
@@ -142,12 +135,10 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     result_shape = [*box_pixels, padded_filters]
     results = dense_view(schedule.scratch(math.prod(result_shape) * _SIZE), result_shape, FLOAT32)
 
-    rows, vectors = tile_height(isa, FLOAT32, panel, box_tiles), panel // lanes
+    rows, vectors = tile_height(isa, conv.arithmetic, panel, box_tiles), panel // lanes
     depth_step = even_step(conv.channels, _DEPTH)
-    model = Tile(isa, FLOAT32, rows, vectors, vectors, False, True, True)
-    column_counts = [
-        size for each in block_sizes(conv.filters, task_filters) for size in block_sizes(each, filter_block)
-    ]
+    model = Tile(isa, conv.arithmetic, rows, vectors, vectors, False, True, True)
+    column_counts = block_sizes(conv.filters, task_filters, filter_block)
     tiling = outer_tiling(model, run_sizes(tiles, sides), column_counts, whole_vectors=True)
     output = Output(schedule, copy_to(products), [points, box_tiles, padded_filters], lambda view: view.steps)
 
@@ -180,5 +171,5 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
 
 def _pixels(tiles: Block, scale: int, axis: Axis) -> Block:
     """The outputs in a block of tiles, of which the image's last may be partly outside it."""
-    size = tiles.size * scale - tiles.last * (-axis.outputs % scale)
-    return Block(tiles.start * scale, size, tiles.first, tiles.last, tiles.limit * scale)
+    block = scaled(tiles, scale)
+    return block._replace(size=block.size - tiles.last * (-axis.outputs % scale))

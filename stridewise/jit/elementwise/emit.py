@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..schedule import LINE, SCRATCH, Affine, Block, Schedule, even_step, round_up, whole
-from ..views import Epilogue, View, blank, merge_axes, words_of
+from ..views import Epilogue, View, blank, merge_axes, outermost_first, words_of
 from .kernel import Access, Elementwise, Extents, Stores, is_cheap, lanes_for
 from .transpose import Transpose, TransposeArguments, tile_rows
 
@@ -18,8 +18,7 @@ def emit(
 ) -> None:
     """Runs `source` through `epilogue`. The views start at the block's first element; only the blocks' sizes count."""
     views = [epilogue.dst, source, *epilogue.views[1:]]
-    dst_steps = views[0].steps
-    order = sorted(range(len(blocks)), key=lambda axis: -abs(dst_steps[axis]))
+    order = outermost_first(epilogue.dst)
     if stores is Stores.PADDED:  # each row has its own padding, so the last axis joins no other
         merged, found = merge_axes(blocks, views, order[:-1])
         merged, found = [*merged, blocks[order[-1]]], [*found, order[-1]]

@@ -5,6 +5,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from ...primitives.dtypes import INT64, DType
+from ...primitives.operations import COMPARISONS
 from ...primitives.problem import Step
 from ..codegen import access, operations
 from ..codegen.builder import Builder
@@ -13,7 +14,10 @@ from ..codegen.values import Value
 from ..isa import Isa
 from ..schedule import LINE, WORD, Address, Expr
 
-_CHEAP = {"add", "subtract", "multiply", "maximum", "minimum", "relu", "clip", "scale", "add_scaled", "convert"}
+_CHEAP = {
+    "add", "subtract", "multiply", "maximum", "minimum", "relu", "leaky_relu", "prelu", "clip", "abs", "negative",
+    "round", "scale", "shift", "add_scaled", "convert", "hold", "select", "add_product", *COMPARISONS,
+}  # fmt: skip
 
 
 class Access(Enum):
@@ -101,8 +105,13 @@ class _Generator:
 
     def compute(self, inputs: list[Value]) -> Value:
         value, operands = convert(inputs[0], self.kernel.accumulator), iter(inputs[1:])
+        held: list[Value] = []
         for step, parameters in zip(self.kernel.steps, self.parameters):
-            value = operations.apply(self.k, step, value, None if step.operand is None else next(operands), parameters)
+            operand = None if step.operand is None else next(operands)
+            if step.op == "hold" and operand is not None:  # a further operand for the next step
+                held = [convert(operand, step.dtype)]
+            else:
+                value, held = operations.apply(self.k, step, value, operand, parameters + held), []
         return convert(value, self.dtypes[0], self.kernel.saturate)
 
     def reader(self, index: int, start: Value) -> Callable[[Value, Value | None], Value]:
@@ -146,10 +155,11 @@ class _Generator:
             done = (to_line // itemsize).at_most(columns)
             partial(k.integer(0), done)
             stop = (to_line % itemsize).equals(0).choose(columns, done)  # elements that straddle lines never align
-        if is_cheap(kernel.steps) and all(how is not Access.STRIDED for _, how in kernel.operands):
-            end = done + ((stop - done) & (-4 * lanes))
-            with k.loop(done, end, 4 * lanes) as column:
-                vectors(column, 4, streamed=kernel.stores is Stores.STREAMED)
+        if all(how is not Access.STRIDED for _, how in kernel.operands):
+            unroll = 4 if is_cheap(kernel.steps) else 2 if len(kernel.steps) == 1 else 1
+            end = done + ((stop - done) & (-unroll * lanes))
+            with k.loop(done, end, unroll * lanes) as column:
+                vectors(column, unroll, streamed=kernel.stores is Stores.STREAMED)
             done = end
         end = done + ((columns - done) & -lanes)
         with k.loop(done, end, lanes) as column:

@@ -1,19 +1,32 @@
-"""`jit:uni`: the binary primitive on vectors."""
+"""`jit:uni` for the primitives that are element-wise through and through."""
 
 import math
+from collections.abc import Sequence
 
 from ...primitives import dtypes
-from ...primitives.problem import Problem
+from ...primitives.problem import Problem, Step
 from .. import isa as machine
-from ..algorithm import Algorithm, unsupported_steps
+from ..algorithm import unsupported_steps
 from ..isa import Isa
 from ..schedule import Plan, Schedule, ceil_div, even_step, whole
-from ..views import Epilogue, View, epilogue_of, input_view, merge_axes
+from ..views import (
+    Epilogue,
+    View,
+    copy_to,
+    epilogue_of,
+    input_view,
+    merge_axes,
+    number_view,
+    outermost_first,
+    shared_view,
+    with_operand,
+)
 from .emit import emit
 from .kernel import Stores, is_cheap
 
 _TASK_BYTES = 256 << 10
 """Of the destination: small enough to balance the threads, large enough that starting a task costs nothing."""
+_LEAST_SHARED_BYTES = 8 << 10
 
 
 def decline(problem: Problem, isa: Isa) -> str | None:
@@ -24,23 +37,28 @@ def decline(problem: Problem, isa: Isa) -> str | None:
     return unsupported_steps(problem)
 
 
-def plan_elementwise(shape: tuple[int, ...], source: View, epilogue: Epilogue, isa: Isa, threads: int) -> Plan:
-    views = [source, *epilogue.views]
-    order = sorted(range(len(shape)), key=lambda axis: -abs(epilogue.dst.steps[axis]))
-    blocks, axes = merge_axes(list(map(whole, shape)), views, order)
-    source, epilogue = source.pick(axes), epilogue.map(lambda view: view.pick(axes))
-    sizes, itemsize = [block.limit for block in blocks], epilogue.dst.dtype.itemsize
-    elements = math.prod(sizes)
-    cycles_per_vector = len(views) if is_cheap(epilogue.steps) else 12 * len(epilogue.steps)
-    schedule = Schedule(isa, threads, elements * max(itemsize, epilogue.accumulator.itemsize) / 32 * cycles_per_vector)
+def schedule_for(shape: Sequence[int], epilogue: Epilogue, isa: Isa, threads: int) -> Schedule:
+    itemsize = max(epilogue.dst.dtype.itemsize, epilogue.accumulator.itemsize)
+    cycles_per_vector = len(epilogue.views) + 1 if is_cheap(epilogue.steps) else 12 * len(epilogue.steps)
+    return Schedule(isa, threads, math.prod(shape) * itemsize / 32 * cycles_per_vector)
 
+
+def write_elementwise(schedule: Schedule, shape: Sequence[int], source: View, epilogue: Epilogue) -> None:
+    """A stage that runs a whole tensor through `epilogue`."""
+    if 0 in shape:
+        return
+    blocks, axes = merge_axes(list(map(whole, shape)), [source, *epilogue.views], outermost_first(epilogue.dst))
+    source, epilogue = source.pick(axes), epilogue.map(lambda view: view.pick(axes))
+    sizes = [block.limit for block in blocks]
+    size = math.prod(sizes) * epilogue.dst.dtype.itemsize
     # An output that cannot stay in the cache would only be read in to be overwritten, and push the inputs out.
-    stores = Stores.STREAMED if elements * itemsize > machine.host_caches().l3 else Stores.ALIGNED
-    parts = ceil_div(ceil_div(elements * itemsize, _TASK_BYTES), schedule.threads) * schedule.threads
-    cuts = _cuts(sizes, parts if schedule.threads > 1 else 1, [source, *epilogue.views[1:]])
+    stores = Stores.STREAMED if size > machine.host_caches().l3 else Stores.ALIGNED
+    parts = ceil_div(ceil_div(size, _TASK_BYTES), schedule.threads) * schedule.threads
+    cuts = _cuts(
+        sizes, parts if schedule.threads > 1 and size > _LEAST_SHARED_BYTES else 1, [source, *epilogue.views[1:]]
+    )
     with schedule.tasks(*cuts) as task:
         emit(schedule, task, source.at(task), epilogue.at(task), stores)
-    return schedule.plan()
 
 
 def _cuts(sizes: list[int], parts: int, inputs: list[View]) -> list[tuple[int, int]]:
@@ -54,14 +72,36 @@ def _cuts(sizes: list[int], parts: int, inputs: list[View]) -> list[tuple[int, i
     return cuts
 
 
+def plan_elementwise(problem: Problem, source: View, epilogue: Epilogue, isa: Isa, threads: int) -> Plan:
+    schedule = schedule_for(problem.dst.shape, epilogue, isa, threads)
+    write_elementwise(schedule, problem.dst.shape, source, epilogue)
+    return schedule.plan()
+
+
 def plan_empty_sum(problem: Problem, isa: Isa, threads: int) -> Plan:
     """For a contraction without terms, whose value is 0."""
-    zero = View([0], (0,) * len(problem.dst.shape), problem.accumulator)  # type: ignore[arg-type]
-    return plan_elementwise(problem.dst.shape, zero, epilogue_of(problem), isa, threads)
+    zero = number_view(0, problem.accumulator, len(problem.dst.shape))
+    return plan_elementwise(problem, zero, epilogue_of(problem), isa, threads)
 
 
-def _plan(problem: Problem, isa: Isa, threads: int) -> Plan:
-    return plan_elementwise(problem.dst.shape, input_view(problem, 0), epilogue_of(problem), isa, threads)
+def plan_steps(problem: Problem, isa: Isa, threads: int) -> Plan:
+    """For binary, eltwise and reorder, which are their steps on their first input."""
+    return plan_elementwise(problem, input_view(problem, 0), epilogue_of(problem), isa, threads)
 
 
-UNI = Algorithm("uni", decline, _plan)
+def plan_where(problem: Problem, isa: Isa, threads: int) -> Plan:
+    condition, a, b = [input_view(problem, slot) for slot in range(3)]
+    steps = with_operand("hold", dtypes.BOOL), with_operand("select", problem.accumulator)
+    return plan_elementwise(problem, a, epilogue_of(problem).after(steps, [condition, b]), isa, threads)
+
+
+def plan_batch_norm(problem: Problem, isa: Isa, threads: int) -> Plan:
+    x, mean, variance = [input_view(problem, slot) for slot in range(3)]
+    dtype, epilogue, shape = problem.accumulator, epilogue_of(problem), problem.inputs[2].shape
+    schedule = schedule_for(problem.dst.shape, epilogue, isa, threads)
+    factor = shared_view(schedule, shape, dtype)
+    root = Step("shift", dtype, parameters=(problem.details.eps,)), Step("sqrt", dtype), Step("reciprocal", dtype)
+    write_elementwise(schedule, shape, variance, copy_to(factor).after(root))
+    steps = with_operand("subtract", dtype), with_operand("multiply", dtype)
+    write_elementwise(schedule, problem.dst.shape, x, epilogue.after(steps, [mean, factor]))
+    return schedule.plan()

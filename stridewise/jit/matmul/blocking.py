@@ -8,7 +8,9 @@ import math
 from enum import Enum
 from typing import NamedTuple
 
+from ...primitives import dtypes
 from .. import isa as machine
+from ..contraction.arithmetic import Arithmetic
 from ..contraction.tiling import dot_shape, panel_width, tile_height
 from ..isa import Isa
 from ..schedule import ceil_div, even_step, round_up
@@ -31,6 +33,7 @@ class Reading(Enum):
 
 class Method(NamedTuple):
     reading: Reading
+    arithmetic: Arithmetic
     copy_a: bool
     tile_rows: int
     panel: int
@@ -44,8 +47,10 @@ class Method(NamedTuple):
 
 
 def _reading(product: Product, isa: Isa, tile_rows: int) -> Reading:
-    _, rows, columns, depth, a, b, epilogue, constant_b = product
-    dtype = epilogue.accumulator
+    _, rows, columns, depth, a, b, _, arithmetic, constant_b = product
+    if arithmetic.per_lane > 1:
+        return Reading.PACKED if constant_b is None else Reading.PREPACKED
+    dtype = arithmetic.sums
     lanes, same_type = isa.lanes(dtype), b.dtype == dtype
     narrow = 2 * columns <= lanes and depth >= 4 * lanes
     if is_dense(b, -2) and depth >= lanes and (narrow or rows <= (1 if constant_b is not None and same_type else 6)):
@@ -63,22 +68,29 @@ def _reading(product: Product, isa: Isa, tile_rows: int) -> Reading:
 
 
 def choose_method(product: Product, isa: Isa) -> Method:
-    batch, rows, columns, depth, a, b, epilogue, _ = product
-    dtype, caches = epilogue.accumulator, machine.host_caches()
+    batch, rows, columns, depth, a, b, _, arithmetic, _ = product
+    dtype, caches = arithmetic.sums, machine.host_caches()
     panel = panel_width(isa, dtype, columns)
-    tile_rows = tile_height(isa, dtype, panel, rows)
+    tile_rows = tile_height(isa, arithmetic, panel, rows)
     reading = _reading(product, isa, tile_rows)
-    copy_a, depth_limit = a.dtype != dtype, min(caches.l1 // 16, 2048) // dtype.itemsize
+    if reading is Reading.PREPACKED and rows <= tile_rows and dtypes.widened(b.dtype) == dtype != b.dtype:
+        arithmetic = arithmetic._replace(b=b.dtype)  # 16-bit weights that are each used once stay that small
+    copy_a = a.dtype != arithmetic.a or (
+        arithmetic.per_lane > 1 and (depth % arithmetic.per_lane > 0 or not is_dense(a, -1))
+    )
+    depth_limit = min(caches.l1 // 16, 2048) // arithmetic.a.itemsize
     if reading in (Reading.DOTS, Reading.COPIED_DOTS):
         tile_rows, panel = dot_shape(isa, rows, columns)
         copy_a, depth_limit = copy_a or not is_dense(a, -1), depth_limit * 8
-    elif abs(a.steps[-1]) > dtype.itemsize and columns > 2 * panel and depth > _STREAMS:
+    elif abs(a.steps[-1]) > a.dtype.itemsize and columns > 2 * panel and depth > _STREAMS:
         copy_a = True  # each step of the depth would take another cache line
     if reading is Reading.IN_PLACE and abs(b.steps[-2]) >= 512 and depth * abs(b.steps[-2]) > caches.l1:
         depth_limit = _STREAMS
     deep = math.prod(batch) == 1 and depth >= 32 * max(rows, columns, 128) and rows * columns <= 128 * 128
     parts = _DEPTH_PARTS if deep and reading is not Reading.PREPACKED else 1
-    return Method(reading, copy_a, tile_rows, panel, even_step(ceil_div(depth, parts), depth_limit, 16), parts)
+    return Method(
+        reading, arithmetic, copy_a, tile_rows, panel, even_step(ceil_div(depth, parts), depth_limit, 16), parts
+    )
 
 
 class Split(NamedTuple):
@@ -89,18 +101,17 @@ class Split(NamedTuple):
     columns: int
 
 
-def choose_split(product: Product, method: Method, threads: int, buffered: bool) -> Split:
-    """`buffered` says that a task keeps its sums in scratch memory."""
-    batch, rows, columns, depth, _, _, epilogue, _ = product
+def choose_split(product: Product, method: Method, threads: int) -> Split:
+    batch, rows, columns, depth, _, _, epilogue, _, _ = product
     itemsize, caches, reading = epilogue.accumulator.itemsize, machine.host_caches(), method.reading
     packs = reading in (Reading.PACKED, Reading.COPIED_DOTS)
     # A prepacked block shares L2 with the next, which is on its way in.
     block_bytes = caches.l2 // (3 if reading is Reading.PREPACKED else 2)
-    most_columns = min(4096, block_bytes // (min(depth, method.depth_step) * itemsize))
+    most_columns = min(4096, block_bytes // (min(depth, method.depth_step) * method.arithmetic.b.itemsize))
     width = method.panel * (4 if method.tile_rows <= 3 and columns >= 8 * method.panel else 1)
     column_parts = ceil_div(columns, max(width, most_columns // width * width))
     most_rows = 2048 if packs else 512
-    if buffered:
+    if epilogue.dst.dtype != epilogue.accumulator or not is_dense(epilogue.dst, -1):  # the sums go to scratch memory
         most_rows = min(most_rows, 4 * caches.l2 // (min(columns, most_columns) * itemsize))
     row_parts = ceil_div(rows, max(most_rows, method.tile_rows))
 

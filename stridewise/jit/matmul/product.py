@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..contraction.arithmetic import Arithmetic
+from ..contraction.factors import Factors
 from ..isa import Isa
 from ..schedule import round_up, whole
 from ..views import Epilogue, View, merge_axes
@@ -18,6 +20,7 @@ class Product(NamedTuple):
     a: View
     b: View
     epilogue: Epilogue
+    arithmetic: Arithmetic
     constant_b: int | None
     """B's slot, if it is a constant."""
 
@@ -34,10 +37,9 @@ def _better_turned(rows: int, columns: int, depth: int, a_by_rows: bool, dst_by_
     return dst_by_rows and rows / round_up(rows, lanes) > 0.9 * columns / round_up(columns, lanes)
 
 
-def product_of(
-    shape: Sequence[int], depth: int, a: View, b: View, epilogue: Epilogue, constants: Sequence[bool], isa: Isa
-) -> Product:
-    """`shape` is the result's. A is input 0 and B input 1."""
+def product_of(shape: Sequence[int], depth: int, factors: Factors, isa: Isa, may_turn: bool = True) -> Product:
+    """`shape` is the result's."""
+    a, b, constants, epilogue, arithmetic, _ = factors
     rank, columns, slot = len(shape), shape[-1], 1
     # The rows are just one more batch axis along which B stays put, so they join the batch axes of that kind.
     along_rows = View(b.address, (*b.steps[:-2], 0), b.dtype)
@@ -46,13 +48,14 @@ def product_of(
     rows, row_axis = (sizes.pop(), axes.pop()) if found and not along_rows.steps[found[-1]] else (1, None)
     if not axes:
         sizes, axes = [1], [None]
-    a_axes, b_axes, dst_axes = [row_axis, rank - 1], [rank - 2, rank - 1], [row_axis, rank - 1]
+    a_axes, b_axes = [*axes, row_axis, rank - 1], [*axes, rank - 2, rank - 1]
+    a, b, epilogue = a.pick(a_axes), b.pick(b_axes), epilogue.map(lambda view: view.pick(a_axes))
 
-    lanes, dst = isa.lanes(epilogue.accumulator), epilogue.dst
-    if row_axis is not None and _better_turned(
-        rows, columns, depth, is_dense(a, row_axis), is_dense(dst, row_axis), lanes
-    ):
-        a, b, rows, columns, slot = b, a, columns, rows, 0
-        a_axes, b_axes, dst_axes = b_axes[::-1], a_axes[::-1], dst_axes[::-1]
-    a, b, epilogue = a.pick(axes + a_axes), b.pick(axes + b_axes), epilogue.map(lambda view: view.pick(axes + dst_axes))
-    return Product(sizes, rows, columns, depth, a, b, epilogue, slot if constants[slot] else None)
+    # The factors of a dot product of bytes differ in type, so they cannot change places.
+    may_turn = may_turn and rows > 1 and arithmetic.per_lane < 4
+    lanes = isa.lanes(arithmetic.sums)
+    if may_turn and _better_turned(rows, columns, depth, is_dense(a, -2), is_dense(epilogue.dst, -2), lanes):
+        turn = [*range(len(axes)), -1, -2]
+        a, b, epilogue = b.pick(turn), a.pick(turn), epilogue.map(lambda view: view.pick(turn))
+        rows, columns, slot = columns, rows, 0
+    return Product(sizes, rows, columns, depth, a, b, epilogue, arithmetic, slot if constants[slot] else None)

@@ -13,7 +13,7 @@ from ..codegen.builder import Builder
 from ..codegen.values import Value
 from ..elementwise.emit import emit
 from ..isa import Isa
-from ..schedule import Address, Expr, Plan, Schedule, ceil_div, even_step, whole
+from ..schedule import Address, Expr, Schedule, ceil_div, even_step, whole
 from ..views import View, dense_view
 from .product import Product
 
@@ -113,11 +113,11 @@ def _is_flat(view: View, shape: tuple[int, ...]) -> bool:
     return all([size == 1 or step == each for size, step, each in zip(shape, view.steps, wanted)])
 
 
-def plan_tiny(product: Product, isa: Isa, threads: int) -> Plan | None:
-    """None if the product is not of this kind."""
-    batch, rows, columns, depth, a, b, epilogue, _ = product
+def tiny_kernel_for(product: Product, isa: Isa) -> tuple[Tiny, Product] | None:
+    """The kernel and the batch that it runs on, if the product is of this kind."""
+    batch, rows, columns, depth, a, b, epilogue, _, _ = product
     dtype, items, b_steps = epilogue.accumulator, batch[0], None
-    if items == 1:  # each row is a product of its own
+    if items == 1 and rows >= _SHORTEST_BATCH:  # each row is a product of its own
         items, rows, a, epilogue = rows, 1, a.pick((1, None, 2)), epilogue.map(lambda view: view.pick((1, None, 2)))
     if len(batch) > 1 or items < _SHORTEST_BATCH or max(rows, columns, depth) > 8 or not a.dtype == b.dtype == dtype:
         return None
@@ -126,19 +126,21 @@ def plan_tiny(product: Product, isa: Isa, threads: int) -> Plan | None:
     elif b.steps[0] and _is_flat(b.pick((0, 2, 1)), (items, columns, depth)):
         b_steps = 1, depth
     kernel, dst = Tiny(isa, dtype, rows, columns, depth, b_steps), epilogue.dst
-    multiply_adds = kernel.group * rows * columns * depth // isa.lanes(dtype)
     flat = _is_flat(a, (items, rows, depth)) and _is_flat(dst, (items, rows, columns)) and dst.dtype == dtype
-    if not flat or (b.steps[0] and not b_steps) or multiply_adds > _MOST_MULTIPLY_ADDS:
-        return None
+    small = kernel.group * rows * columns * depth <= _MOST_MULTIPLY_ADDS * isa.lanes(dtype)
+    if flat and small and (b_steps or not b.steps[0]):
+        return kernel, product._replace(batch=[items], rows=rows, a=a, epilogue=epilogue)
+    return None
 
-    schedule = Schedule(isa, threads, 2 * multiply_adds * items / kernel.group)
-    most = machine.host_caches().l2 // (4 * rows * columns * dtype.itemsize)
-    with schedule.tasks(
-        (items, even_step(items, min(most, ceil_div(items, 4 * schedule.threads)), kernel.group))
-    ) as task:
+
+def write_tiny(schedule: Schedule, kernel: Tiny, product: Product) -> None:
+    (items,), rows, columns, _, a, b, epilogue, _, _ = product
+    most = min(
+        machine.host_caches().l2 // (4 * rows * columns * kernel.dtype.itemsize), ceil_div(items, 4 * schedule.threads)
+    )
+    with schedule.tasks((items, even_step(items, most, kernel.group))) as task:
         result = epilogue.at(task)
-        addresses = a.at(task).address, b.at(task).address, *b.steps[1:], result.dst.address
-        schedule.call(kernel, TinyArguments(task[0].size, *addresses))
+        places = a.at(task).address, b.at(task).address, *b.steps[1:], result.dst.address
+        schedule.call(kernel, TinyArguments._make((task[0].size, *places)))
         if epilogue.steps:
             emit(schedule, [*task, whole(rows), whole(columns)], result.dst, result)
-    return schedule.plan()

@@ -1,8 +1,8 @@
 """`jit:numba`: plain Numba loops, for any CPU, any non-zero strides and any dtype that Numba has."""
 
 from ..algorithm import Algorithm
-from .plan import decline, plan_binary, plan_conv, plan_matmul
+from .plan import decline, plan_conv, plan_elementwise, plan_matmul
 
-BINARY = Algorithm("numba", decline, plan_binary)
+ELEMENTWISE = Algorithm("numba", decline, plan_elementwise)
 MATMUL = Algorithm("numba", decline, plan_matmul)
 CONV = Algorithm("numba", decline, plan_conv)

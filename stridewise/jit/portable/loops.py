@@ -31,7 +31,16 @@ def _integer_power(base: Any, exponent: Any, _: Any) -> Any:
     return result
 
 
-register_jitable(error_model="numpy")(_sigmoid)
+def _softplus(x: float) -> float:
+    return (0.0 if x < 0 else x) + math.log1p(math.exp(-abs(x)))
+
+
+def _gated(x: float, gate: float) -> float:
+    return 0.0 if gate == 0 else x * gate
+
+
+for _helper in (_sigmoid, _softplus, _gated):
+    register_jitable(error_model="numpy")(_helper)
 
 SCALARS: dict[str, Scalar] = {
     "add": lambda a, b, _: a + b,
@@ -53,8 +62,26 @@ SCALARS: dict[str, Scalar] = {
     "sigmoid": lambda x, _, __: _sigmoid(np.float64(x)),
     "tanh": lambda x, _, __: math.tanh(np.float64(x)),
     "complex_tanh": lambda x, _, __: cmath.tanh(np.complex128(x)),
-    "gelu": lambda x, _, __: x * (math.erfc(x * -math.sqrt(0.5)) / 2),
-    "gelu_tanh": lambda x, _, __: x * _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x)),
+    "gelu": lambda x, _, __: _gated(x, math.erfc(x * -math.sqrt(0.5)) / 2),
+    "gelu_tanh": lambda x, _, __: _gated(x, _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))),
+    "silu": lambda x, _, __: _gated(x, _sigmoid(np.float64(x))),
+    "mish": lambda x, _, __: _gated(x, math.tanh(_softplus(np.float64(x)))),
+    "hardswish": lambda x, _, __: _gated(x, np.minimum(np.maximum(np.float64(x) + 3, 0.0), 6.0) / 6),
+    "hardsigmoid": lambda x, alpha, beta: np.minimum(np.maximum(np.float64(x) * alpha + beta, 0.0), 1.0),
+    "softplus": lambda x, _, __: _softplus(np.float64(x)),
+    "leaky_relu": lambda x, slope, _: x * slope if x < 0 else x,
+    "prelu": lambda x, slope, _: x * slope if x < 0 else x,
+    "elu": lambda x, alpha, _: alpha * math.expm1(np.float64(x)) if x < 0 else x,
+    "exp": lambda x, _, __: math.exp(np.float64(x)),
+    "log": lambda x, _, __: math.log(np.float64(x)),
+    "erf": lambda x, _, __: math.erf(np.float64(x)),
+    "sqrt": lambda x, _, __: math.sqrt(x),
+    "reciprocal": lambda x, _, __: 1 / x,
+    "abs": lambda x, _, __: np.abs(x),
+    "negative": lambda x, _, __: -x,
+    "round": lambda x, _, __: np.rint(x),
+    "shift": lambda x, amount, _: x + amount,
+    "divide_by": lambda x, divisor, _: x / divisor,
     "scale": lambda x, factor, _: x * factor,
     "add_scaled": lambda x, addend, factor: x + addend * factor,
     "convert": lambda x, _, __: x,

@@ -5,31 +5,36 @@ Each loop is compiled for one operation and one dtype, so that chains of post-op
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ...primitives import dtypes
 from ...primitives.dtypes import DType
+from ...primitives.operations import BINARY as BINARY_OPERATIONS
 from ...primitives.problem import Problem, Step
 from ..algorithm import unsupported_steps
-from ..conv.geometry import conv_of
+from ..contraction.factors import plain_factors
+from ..conv.geometry import conv_of, cycles_of
 from ..isa import BASELINE, Isa
 from ..schedule import Address, Block, Expr, Plan, Schedule, even_step, whole
-from ..views import Epilogue, View, epilogue_of, input_view, merge_axes, words_of
+from ..views import Epilogue, View, epilogue_of, input_view, merge_axes, number_view, outermost_first
 
 _BLOCK = 2048
+_COMPLEX_STEPS = {*BINARY_OPERATIONS, "scale", "add_scaled", "convert", "negative", "tanh"} - {"power"}
 
 
 def decline(problem: Problem, isa: Isa) -> str | None:
     for role, desc in zip((*problem.roles, "dst"), (*problem.inputs, problem.dst)):
         if dtypes.name(desc.dtype) not in dtypes.NAMES or dtypes.widened(desc.dtype) != desc.dtype:
             return f"{role} is {dtypes.name(desc.dtype)} which Numba lacks"
+    if any(problem.quantization):
+        return "quantized operands"
     for step in problem.steps:
         if dtypes.widened(step.dtype) != step.dtype:
             return f"rounds to {dtypes.name(step.dtype)} which Numba lacks"
-        if step.op == "power" and step.dtype.kind == "c":
-            return "a complex power"
+        if step.dtype.kind == "c" and step.op not in _COMPLEX_STEPS:
+            return f"a complex {step.op}"
     return unsupported_steps(problem)
 
 
@@ -93,7 +98,7 @@ class _Passes:
     def zeros(self, accumulator: DType) -> View:
         """Sums of floats are kept in double precision, since one long chain of additions would lose too much."""
         dtype = np.promote_types(accumulator, np.float64) if accumulator.kind in "fc" else accumulator
-        return self.run("convert", self.buffer(dtype), _number(0, dtype))
+        return self.run("convert", self.buffer(dtype), number_view(0, dtype, 2))
 
     def finish(self, value: View, epilogue: Epilogue) -> None:
         dst, *operands = [view.pick((-2, -1)) for view in epilogue.views]
@@ -102,7 +107,7 @@ class _Passes:
             sources = [self.converted(value, step.dtype)]
             if step.operand is not None:
                 sources.insert(0 if step.reverse else 1, self.converted(operands.pop(0), step.dtype))
-            sources += [_number(each, step.dtype) for each in ((0,) if step.op == "relu" else step.parameters)]
+            sources += [number_view(each, step.dtype, 2) for each in ((0,) if step.op == "relu" else step.parameters)]
             last = index == len(epilogue.steps) - 1 and step.result == dst.dtype
             value = self.run(_operation(step), dst if last else self.buffer(step.result), *sources)
         if value is not dst:
@@ -110,13 +115,11 @@ class _Passes:
             self.run("saturate" if narrows else "convert", dst, value)
 
 
-def _number(number: Any, dtype: DType) -> View:
-    return View(words_of(number, dtype), (0, 0), dtype)  # type: ignore[arg-type]
-
-
 def _operation(step: Step) -> str:
     if step.op == "power" and step.dtype.kind in "iu":
         return "integer_power"
+    if step.op == "round" and step.dtype.kind != "f":
+        return "convert"
     return "complex_tanh" if step.op == "tanh" and step.dtype.kind == "c" else step.op
 
 
@@ -129,10 +132,9 @@ def _cuts(shape: Sequence[int], most_columns: int) -> list[tuple[int, int]]:
     ]
 
 
-def plan_binary(problem: Problem, isa: Isa, threads: int) -> Plan:
+def plan_elementwise(problem: Problem, isa: Isa, threads: int) -> Plan:
     source, epilogue, shape = input_view(problem, 0), epilogue_of(problem), problem.dst.shape
-    order = sorted(range(len(shape)), key=lambda axis: -abs(epilogue.dst.steps[axis]))
-    blocks, found = merge_axes(list(map(whole, shape)), [source, *epilogue.views], order)
+    blocks, found = merge_axes(list(map(whole, shape)), [source, *epilogue.views], outermost_first(epilogue.dst))
     missing = max(0, 2 - len(found))
     sizes, axes = [1] * missing + [block.limit for block in blocks], [*[None] * missing, *found]
     schedule = Schedule(isa, threads, 2 * math.prod(shape) * len(problem.steps))
@@ -167,8 +169,8 @@ def plan_matmul(problem: Problem, isa: Isa, threads: int) -> Plan:
 
 def plan_conv(problem: Problem, isa: Isa, threads: int) -> Plan:
     """A block's rows are pixels along the last axis, and its columns are one group's filters."""
-    conv = conv_of(problem)
-    schedule, along = Schedule(isa, threads, 16 * conv.cycles), conv.axes[-1]
+    conv = conv_of(problem, plain_factors(problem))
+    schedule, along = Schedule(isa, threads, 16 * cycles_of(problem)), conv.axes[-1]
     order = [-2, *range(len(conv.axes)), -1]
     with schedule.tasks(*_cuts([conv.groups, *[axis.outputs for axis in conv.axes], conv.filters], 64)) as block:
         passes, (group, *pixels, filters) = _Passes(schedule, block), block

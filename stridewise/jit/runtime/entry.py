@@ -10,7 +10,7 @@ from ...primitives.dtypes import BOOL, INT32, INT64
 from ..codegen.builder import Builder, Record
 from ..codegen.values import ADDRESS, Value
 from ..isa import BASELINE, Isa
-from ..schedule import DERIVED, FIRST_LOCAL, PROGRAM, SCRATCH, SHARED, WORD, Address
+from ..schedule import FIRST_LOCAL, PROGRAM, SCRATCH, SHARED, WORD, Address
 from . import pool
 
 _WRITEABLE = 0x400
@@ -42,7 +42,6 @@ class Program(NamedTuple):
     constant_type: Address
     array_name: Address
     derived_name: Address
-    derived_key: Address
     operands: int
     expected_offset: int
     """The result's `Expected`, then each operand's."""
@@ -52,8 +51,8 @@ class Program(NamedTuple):
     threads: int
     scratch_bytes: int
     shared_bytes: int
-    derived_offset: int
-    """Where in the shared memory a tensor that is derived on each call lies."""
+    derivations: int
+    derivations_offset: int
     stages: int
     stages_offset: int
 
@@ -67,9 +66,13 @@ class Expected(NamedTuple):
     low: int
     high: int
     constant: int
-    derived: int
-    """Whether the plan needs what was derived from this constant."""
     in_place: int
+
+
+class DerivedEntry(NamedTuple):
+    slot: int
+    key: Address
+    register: int
 
 
 class StageEntry(NamedTuple):
@@ -128,8 +131,6 @@ def _run_stages(beside: Builder) -> Builder:
     k.store(registers + PROGRAM * WORD, program.address_)
     k.store(registers + SHARED * WORD, shared)
     k.store(registers + SCRATCH * WORD, shared + program.shared_bytes)
-    with k.when(program.derived_offset >= 0):
-        k.store(registers + DERIVED * WORD, shared + program.derived_offset)
     job = k.record(pool.Job, k.stack(len(pool.Job._fields) * WORD))
     job.driver, job.registers, job.scratch_bytes = program.driver, registers, program.scratch_bytes
     with k.loop(0, program.stages) as index:
@@ -191,16 +192,18 @@ class Entry(NamedTuple):
             operand = k.variable(k.load(arguments + (slot + 1) * WORD, ADDRESS))
             with k.when(expected.constant.differs(0)):
                 decline_if(_type_of(k, operand.value).differs(program.constant_type))
-                with k.when(expected.derived.differs(0)):
-                    table = attribute(operand.value, program.derived_name)
-                    derived = k.call("PyDict_GetItem", table, program.derived_key, returns=ADDRESS)
-                    decline_if(derived.equals(0))
-                    k.store(registers + DERIVED * WORD, _array(k, derived).data)
                 operand.value = attribute(operand.value, program.array_name)
             decline_if(~k.call(matches, program.address_, operand.value, expected.address_))
             distance = bind(operand.value, expected) - out_data.value
             overlaps = (distance + expected.low).at_least(result.low) < (distance + expected.high).at_most(result.high)
             decline_if(given & overlaps & (distance.differs(0) | expected.in_place.equals(0)))
+
+        with k.loop(0, program.derivations) as index:
+            wanted = k.record(DerivedEntry, program.address_ + program.derivations_offset)[index]
+            table = attribute(k.load(arguments + (wanted.slot + 1) * WORD, ADDRESS), program.derived_name)
+            derived = k.call("PyDict_GetItem", table, wanted.key, returns=ADDRESS)
+            decline_if(derived.equals(0))
+            bind(derived, wanted)
 
         with k.either(given) as (returned, allocated):
             with returned:

@@ -14,10 +14,10 @@ from ...primitives.dtypes import UINT8
 from ...primitives.layout import is_dense
 from ...primitives.memory import MemoryDesc
 from ...primitives.tensors import Constant
-from ..schedule import DERIVED, DST, FIRST_INPUT, LINE, Plan, round_up
+from ..schedule import DST, FIRST_INPUT, LINE, Plan
 from . import pool
 from .compiler import load
-from .entry import Entry, Expected, Program, StageEntry
+from .entry import DerivedEntry, Entry, Expected, Program, StageEntry
 from .linker import DRIVER, Linker
 
 _METH_FASTCALL = 0x80
@@ -57,58 +57,48 @@ def _runtime() -> tuple[Callable[[_Words], Any], tuple[int, ...]]:
     return lambda program: new_function(ctypes.addressof(method), id(program), None), head
 
 
-def _expected(register: int, desc: MemoryDesc, constant: bool, derived: bool, in_place: bool) -> tuple[int, ...]:
-    low, high = memory.extent(desc)
-    return (
-        *Expected(register, id(desc.dtype), len(desc.shape), low, high, constant, derived, in_place),
-        *desc.shape,
-        *desc.steps,
-    )
+def _expected(register: int, desc: MemoryDesc, constant: bool, in_place: bool) -> tuple[int, ...]:
+    head = Expected(register, id(desc.dtype), len(desc.shape), *memory.extent(desc), constant, in_place)
+    return *head, *desc.shape, *desc.steps
 
 
 def _link(plan: Plan, operands: dict[int, Operand], result: MemoryDesc, register: int, in_place: Sequence[int]) -> Any:
     """`operands` are by slot, and the result's address goes in `register`."""
-    bind, head = _runtime()
-    stages, shared_bytes, derivation = plan.stages, plan.shared_bytes, plan.derivation
-    derived_offset, derived_slot, key = -1, -1, ""
-    if derivation and derivation.once:
-        derived_slot, key = derivation.slot, derivation.key
-    elif derivation:
-        stages, derived_offset = derivation.stages + stages, shared_bytes
-        shared_bytes += round_up(derivation.size, LINE)
-    linker = Linker(reserved=len(Program._fields))
-    expected_offset = linker.place(_expected(register, result, False, False, False))
+    (bind, head), linker = _runtime(), Linker(reserved=len(Program._fields))
+    expected_offset = linker.place(_expected(register, result, False, False))
     for slot, (desc, constant, _) in operands.items():
-        linker.place(_expected(FIRST_INPUT + slot, desc, constant, slot == derived_slot, slot in in_place))
+        linker.place(_expected(FIRST_INPUT + slot, desc, constant, slot in in_place))
     strides_offset = linker.place([s * result.dtype.itemsize for s in result.strides]) if is_dense(result) else 0
-    entries = [StageEntry(stage.tasks, linker.place_body(stage.body), len(stage.body)) for stage in stages]
-    stages_offset = linker.place([word for entry in entries for word in entry])
+    derived = [DerivedEntry(each.slot, id(each.key), each.register) for each in plan.derivations]
+    stages = [StageEntry(stage.tasks, linker.place_body(stage.body), len(stage.body)) for stage in plan.stages]
     threads = min(plan.threads, max([stage.tasks for stage in stages], default=1))
     linker.words[: len(Program._fields)] = (
-        *head, id(key), len(operands), expected_offset, strides_offset, not plan.brief,
-        threads, plan.scratch_bytes, shared_bytes, derived_offset, len(stages), stages_offset,
+        *head, len(operands), expected_offset, strides_offset, not plan.brief,
+        threads, plan.scratch_bytes, plan.shared_bytes,
+        len(derived), linker.place([word for entry in derived for word in entry]),
+        len(stages), linker.place([word for entry in stages for word in entry]),
     )  # fmt: skip
     program = np.fromiter(linker.words, np.int64, len(linker.words)).view(_Words)
-    program.referents = linker.code, key
+    program.referents = linker.code, plan.derivations
     return bind(program)
 
 
 class Launcher:
     def __init__(self, plan: Plan, operands: Sequence[Operand], result: MemoryDesc, in_place: Sequence[int]) -> None:
-        self.plan, self._operands = plan, operands
+        self._plan, self._operands = plan._replace(stages=[]), operands
         self.entry: Callable[..., np.ndarray | None] = _link(plan, dict(enumerate(operands)), result, DST, in_place)
 
     def derive(self, operands: Sequence[Any]) -> None:
-        """Leaves what the plan derives from a constant with that constant, unless it is there."""
-        derivation = self.plan.derivation
-        if not derivation or not derivation.once or derivation.key in operands[derivation.slot]._derived:
-            return
-        slot, size = derivation.slot, derivation.size
-        space = np.empty(size + LINE, UINT8)
-        derived = space[-space.ctypes.data % LINE :][:size]
-        plan = self.plan._replace(stages=derivation.stages, derivation=None, brief=False)
-        _link(plan, {slot: self._operands[slot]}, memory.dense((size,), UINT8), DERIVED, ())(derived, operands[slot])
-        operands[slot]._derived.setdefault(derivation.key, derived)  # never replace one that another thread is reading
+        """Leaves what the plan derives from each constant with that constant, unless it is there."""
+        for slot, key, size, register, stages in self._plan.derivations:
+            if key not in operands[slot]._derived:
+                space = np.empty(size + LINE, UINT8)
+                derived = space[-space.ctypes.data % LINE :][:size]
+                plan = self._plan._replace(stages=stages, derivations=[], brief=False)
+                _link(plan, {slot: self._operands[slot]}, memory.dense((size,), UINT8), register, ())(
+                    derived, operands[slot]
+                )
+                operands[slot]._derived.setdefault(key, derived)  # never replace one that another thread is reading
 
     def run(self, out: np.ndarray | None, operands: Sequence[Any]) -> np.ndarray:
         """For operands that have been checked."""

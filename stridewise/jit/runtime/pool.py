@@ -20,10 +20,9 @@ from ...primitives.dtypes import BOOL, INT32, INT64
 from ..codegen.builder import Builder, Record
 from ..codegen.values import ADDRESS, Value, call_external
 from ..isa import BASELINE, host_architecture
-from ..schedule import FIRST_LOCAL, MAX_ARGUMENTS, REGISTERS, SCRATCH, TASK, WORD, Address
+from ..schedule import FIRST_LOCAL, MAX_ARGUMENTS, MAX_THREADS, REGISTERS, SCRATCH, TASK, WORD, Address
 from .linker import LoopArguments
 
-MAX_THREADS = 1024
 _PATIENCE_NS = 20_000
 """How long a thread spins before it starts to yield between looks."""
 _WAKEFULNESS_NS = 400_000

@@ -1,0 +1,153 @@
+"""The steps between attention's two products: a softmax that takes the keys a block at a time."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ...primitives.dtypes import BOOL, DType
+from ..codegen import access, approximations
+from ..codegen.builder import Builder, Record
+from ..codegen.conversion import convert
+from ..codegen.values import Value
+from ..isa import Isa
+from ..lines.line import LARGEST_NUMBER, SUM, Line, Spot
+from ..schedule import Address, Expr
+
+LARGEST, TOTAL, RESCALE, DIVISOR = range(4)
+STATISTICS_AT_START = (-math.inf, 0, 0, 1)
+"""Kept for each query: its largest score so far, the sum of its weights relative to that, the factor that brings earlier
+sums up to date, and the sum again, or 1 if it is 0."""
+
+
+class BlockArguments(NamedTuple):
+    queries: Expr
+    keys: Expr
+    scores: Address
+    scores_step: int
+    statistics: Address
+
+
+class WeighArguments(NamedTuple):
+    """Follows `BlockArguments`."""
+
+    scale: int
+    visible: Expr
+    """How many of the keys the first query may see. Each later one sees one more."""
+    mask: Address = 0
+    mask_row_step: int = 0
+    mask_key_step: int = 0
+
+
+def _statistic(block: Record, query: Value, which: int, dtype: DType) -> Value:
+    return block.statistics + (query * len(STATISTICS_AT_START) + which) * dtype.itemsize
+
+
+class Weigh(NamedTuple):
+    """Turns scores into weights in place. A masked key gets -0.0, which tells it from one that merely underflows."""
+
+    isa: Isa
+    dtype: DType
+    causal: bool
+    mask: DType | None
+    dense_mask: bool
+
+    def generate(self) -> str:
+        k, dtype, lanes = Builder(self.isa), self.dtype, self.isa.lanes(self.dtype)
+        block = k.arguments(BlockArguments)
+        args, line = k.record(WeighArguments, block.tail), Line(k, dtype, lanes, block.keys)
+        scale, masked = k.load(args.field("scale"), dtype).splat(lanes), self.causal or self.mask is not None
+        with k.loop(0, block.queries) as query:
+            row = block.scores + query * block.scores_step, dtype.itemsize
+            statistics = [_statistic(block, query, which, dtype) for which in range(len(STATISTICS_AT_START))]
+
+            def score(spot: Spot) -> list[Value]:
+                vector = self._masked(k, args, query, spot, spot.load(*row, dtype) * scale)
+                spot.store(*row, vector)
+                return [vector]
+
+            before = k.load(statistics[LARGEST], dtype).splat(lanes)
+            largest = line.fold(LARGEST_NUMBER, score)[0].at_least(before)
+            origin = (largest > -math.inf).choose(largest, 0)
+
+            def weight(spot: Spot) -> list[Value]:
+                scores = spot.load(*row, dtype)
+                vector = approximations.exp_of_negative(scores - origin)
+                spot.store(*row, scores.equals(-math.inf).choose(-vector, vector) if masked else vector)
+                return [vector]
+
+            rescale = approximations.exp_of_negative(before - origin).lane(0)
+            total = k.load(statistics[TOTAL], dtype).times_plus(rescale, line.fold(SUM, weight, chains=2)[0].lane(0))
+            for address, value in zip(statistics, (largest.lane(0), total, rescale, total.equals(0).choose(1, total))):
+                k.store(address, value)
+        return k.finish()
+
+    def _masked(self, k: Builder, args: Record, query: Value, spot: Spot, scores: Value) -> Value:
+        if self.mask is not None:
+            start, step = args.mask + query * args.mask_row_step, args.mask_key_step
+            if self.dense_mask:
+                mask = spot.load(start, self.mask.itemsize, self.mask)
+            else:
+                mask = access.gather(k, start + spot.index * step, step, self.mask, spot.lanes, spot.kept)
+            if self.mask != BOOL:
+                added = convert(mask, self.dtype)
+                scores, mask = scores + added, added.differs(-math.inf)
+            scores = mask.choose(scores, -math.inf)
+        if self.causal:
+            visible = (args.visible + query - spot.index).at_least(0).at_most(spot.lanes)
+            scores = access.first_lanes(k, visible, spot.lanes).choose(scores, -math.inf)
+        return scores
+
+
+class MergeArguments(NamedTuple):
+    """Follows `BlockArguments`."""
+
+    width: int
+    product: Address
+    """Of this block's weights and values. Its rows, like the total's, are padded to whole vectors."""
+    total: Address
+    row_step: int
+    values: Address
+    values_key_step: int
+    values_step: int
+
+
+class Merge(NamedTuple):
+    """Adds a block's weighted values to those before it."""
+
+    isa: Isa
+    dtype: DType
+    masked_values: DType | None
+    """The values' type if keys can be masked. A masked NaN spoils the product, which is then made again without it."""
+
+    def generate(self) -> str:
+        k, dtype, lanes = Builder(self.isa), self.dtype, self.isa.lanes(self.dtype)
+        block = k.arguments(BlockArguments)
+        args = k.record(MergeArguments, block.tail)
+        with k.loop(0, block.queries) as query:
+            rescale = k.load(_statistic(block, query, RESCALE, dtype), dtype).splat(lanes)
+            with k.loop(0, args.width, lanes) as column:
+                at = query * args.row_step + column * dtype.itemsize
+                product = k.variable(k.load(args.product + at, dtype, lanes))
+                if self.masked_values is not None:
+                    count = (args.width - column).at_most(lanes)
+                    spoiled = product.value.differs(product.value) & access.first_lanes(k, count, lanes)
+                    with k.when(spoiled.fold(Value.__or__), likely=False):
+                        product.value = self._unmasked_sum(k, block, args, query, column, count)
+                k.store(args.total + at, k.load(args.total + at, dtype, lanes).times_plus(rescale, product.value))
+        return k.finish()
+
+    def _unmasked_sum(
+        self, k: Builder, block: Record, args: Record, query: Value, column: Value, count: Value
+    ) -> Value:
+        assert self.masked_values is not None
+        dtype, lanes = self.dtype, self.isa.lanes(self.dtype)
+        total = k.variable(k.constant(0, dtype, lanes))
+        with k.loop(0, block.keys) as key:
+            weight = k.load(block.scores + query * block.scores_step + key * dtype.itemsize, dtype)
+            bits = weight.bits_as(np.dtype(f"int{8 * dtype.itemsize}"))
+            with k.when(weight.differs(0) | (bits >= 0)):
+                start = args.values + key * args.values_key_step + column * args.values_step
+                values = access.gather(k, start, args.values_step, self.masked_values, lanes, count)
+                total.value = weight.splat(lanes).times_plus(convert(values, dtype), total.value)
+        return total.value

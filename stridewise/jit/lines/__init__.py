@@ -1,0 +1,11 @@
+"""Primitives that take statistics over lines of a tensor: reductions, softmax and the normalisations."""
+
+from ..algorithm import Algorithm
+from ..elementwise.plan import decline
+from .normalize import plan_group_norm, plan_layer_norm, plan_softmax
+from .reduce import plan_reduce
+
+REDUCE = Algorithm("uni", decline, plan_reduce)
+SOFTMAX = Algorithm("uni", decline, plan_softmax)
+LAYER_NORM = Algorithm("uni", decline, plan_layer_norm)
+GROUP_NORM = Algorithm("uni", decline, plan_group_norm)

@@ -1,0 +1,96 @@
+"""Plans for softmax and for layer, RMS and group normalisation."""
+
+import math
+from collections.abc import Sequence
+
+from ...primitives.problem import Problem
+from ..elementwise.emit import emit
+from ..isa import Isa
+from ..schedule import Block, Plan, Schedule, ceil_div, even_step, whole
+from ..views import Epilogue, View, copy_to, dense_view, epilogue_of, input_view, merge_axes, outermost_first, words_of
+from .normalize_kernels import LineArguments, Normalize, Softmax
+
+_TASK_BYTES = 64 << 10
+
+
+def _plan(
+    kernel: Softmax | Normalize, shape: Sequence[int], line_axes: Sequence[int], x: View, epilogue: Epilogue,
+    threads: int, eps: float = 0,
+) -> Plan:  # fmt: skip
+    """Lines that the kernel cannot reach where they lie go through scratch memory, a few at a time."""
+    dtype, blocks = kernel.dtype, list(map(whole, shape))
+    schedule = Schedule(
+        kernel.isa, threads, math.prod(shape) * dtype.itemsize / (2 if isinstance(kernel, Softmax) else 6)
+    )
+    within = [axis for axis in outermost_first(x) if axis in line_axes]
+    others, found = merge_axes(
+        blocks, [x, *epilogue.views], [axis for axis in outermost_first(x) if axis not in within]
+    )
+    order, others = [None, *found, *within], [whole(1), *others]
+    line = [blocks[axis] for axis in within]
+    x, epilogue, rank = x.pick(order), epilogue.map(lambda view: view.pick(order)), len(others)
+    dst, length = epilogue.dst, math.prod([block.limit for block in line])
+
+    def line_step(view: View) -> int | None:
+        """The one step that leads along a line, if there is one."""
+        merged, axes = merge_axes([*others, *line], [view], range(rank, len(order)))
+        return None if len(merged) > 1 or view.dtype != dtype else view.steps[axes[0]] if axes else dtype.itemsize
+
+    steps = [line_step(x), line_step(dst)]
+    along = steps == [dtype.itemsize] * 2
+    across = None not in steps and x.steps[rank - 1] == dst.steps[rank - 1] == dtype.itemsize and others[-1].limit >= 4
+    kernel = kernel._replace(along=along or not across)
+    affine = [0, 0]
+    if isinstance(kernel, Normalize):
+        for index, (op, field) in enumerate((("multiply", "scaled"), ("add", "shifted"))):
+            if epilogue.steps and epilogue.steps[0][:2] == (op, dtype):
+                operand = epilogue.views[1]
+                if line_step(operand) == dtype.itemsize and not any(operand.steps[:rank]):
+                    kernel, affine[index] = kernel._replace(**{field: True}), operand.address
+                    epilogue = epilogue._replace(steps=epilogue.steps[1:], views=[dst, *epilogue.views[2:]])
+
+    lines, earlier = others[-1].limit, math.prod([block.limit for block in others[:-1]])
+    most = min(_TASK_BYTES // (length * dtype.itemsize), ceil_div(lines * earlier, schedule.threads))
+    side = min(lines, even_step(lines, most, 1 if kernel.along else 16))
+    with schedule.tasks(*[(block.limit, 1) for block in others[:-1]], (lines, side)) as task:
+        block: list[Block] = [*task, *line]
+        source, result = x.at(task), epilogue.at(task)
+        target = result.dst
+        if not along and not across:
+            sides = [*[1] * (rank - 1), side, *[part.limit for part in line]]
+            target = dense_view(schedule.scratch(side * length * dtype.itemsize), sides, dtype)
+            emit(schedule, block, source, copy_to(target))
+            source = target
+        places = [
+            (view.address, view.steps[rank - 1] if kernel.along else line_step(view)) for view in (source, target)
+        ]
+        words = [task[-1].size, length, *places[0], *places[1], *words_of(eps, dtype), *affine]
+        schedule.call(kernel, LineArguments._make(words))
+        if result.steps or target is not result.dst:
+            emit(schedule, block, target, result)
+    return schedule.plan()
+
+
+def plan_softmax(problem: Problem, isa: Isa, threads: int) -> Plan:
+    kernel, shape = Softmax(isa, problem.accumulator, True, problem.details.log), problem.dst.shape
+    axes = [problem.details.axis] if shape else []
+    return _plan(kernel, shape, axes, input_view(problem, 0), epilogue_of(problem), threads)
+
+
+def plan_layer_norm(problem: Problem, isa: Isa, threads: int) -> Plan:
+    (axis, eps, centred), shape = problem.details, problem.dst.shape
+    kernel = Normalize(isa, problem.accumulator, True, centred)
+    return _plan(kernel, shape, range(axis, len(shape)), input_view(problem, 0), epilogue_of(problem), threads, eps)
+
+
+def plan_group_norm(problem: Problem, isa: Isa, threads: int) -> Plan:
+    (groups, eps), (images, channels, *pixels) = problem.details, problem.dst.shape
+    shape = [images, groups, channels // groups, *pixels]
+
+    def by_group(view: View) -> View:
+        return view._replace(steps=(view.steps[0], view.steps[1] * shape[2], *view.steps[1:]))
+
+    x, epilogue = by_group(input_view(problem, 0)), epilogue_of(problem).map(by_group)
+    return _plan(
+        Normalize(isa, problem.accumulator, True, True), shape, range(2, len(shape)), x, epilogue, threads, eps
+    )

@@ -1,0 +1,183 @@
+"""Reductions over any axes. The lanes run along whichever axis is innermost in memory, kept or not."""
+
+import math
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from ...primitives.dtypes import DType
+from ...primitives.problem import Problem, Step
+from ..codegen import access
+from ..codegen.builder import Builder, Record
+from ..codegen.conversion import convert
+from ..codegen.values import Value
+from ..elementwise.emit import emit
+from ..elementwise.kernel import lanes_for
+from ..elementwise.plan import write_elementwise
+from ..isa import Isa
+from ..schedule import Address, Block, Expr, Plan, Schedule, ceil_div, even_step, part_of, whole
+from ..views import (
+    Epilogue,
+    View,
+    copy_to,
+    dense_view,
+    epilogue_of,
+    input_view,
+    merge_axes,
+    number_view,
+    outermost_first,
+    shared_view,
+)
+from .line import CHAINS, Line, fold_for
+
+_FOLDS = {"sum": "sum", "mean": "sum", "l1": "sum", "l2": "sum", "prod": "prod", "max": "max", "min": "min"}
+_PARTS = 16
+"""Of a long reduction with few results. Fixed, so that the order of the sum does not depend on the thread count."""
+_STREAMS = 16
+_TASK_ELEMENTS = 1 << 16
+
+
+class ReduceArguments(NamedTuple):
+    planes: Expr
+    rows: Expr
+    columns: Expr
+    source: Address
+    plane_step: int
+    row_step: int
+    column_step: int
+    results: Address
+    """Dense, but for this step from one plane to the next. They are combined with what is there."""
+    results_step: int
+
+
+class Reduce(NamedTuple):
+    isa: Isa
+    op: str
+    source: DType
+    dtype: DType
+    along: bool
+    """Whether the columns are reduced; otherwise the rows are."""
+    dense: bool
+
+    def generate(self) -> str:
+        k = Builder(self.isa)
+        args = k.arguments(ReduceArguments)
+        with k.loop(0, args.planes) as plane:
+            source, results = args.source + args.plane_step * plane, args.results + args.results_step * plane
+            (self._columns if self.along else self._rows)(k, args, source, results)
+        return k.finish()
+
+    @property
+    def lanes(self) -> int:
+        return lanes_for(self.isa, [self.source, self.dtype])
+
+    def _term(self, k: Builder, args: Record, row: Value, column: Value, count: Value | None) -> Value:
+        if self.dense:
+            vector = access.load(k, row + column * self.source.itemsize, self.source, self.lanes, count)
+        else:
+            vector = access.gather(k, row + column * args.column_step, args.column_step, self.source, self.lanes, count)
+        vector = convert(vector, self.dtype)
+        return abs(vector) if self.op == "l1" else vector * vector if self.op == "l2" else vector
+
+    def _columns(self, k: Builder, args: Record, source: Value, results: Value) -> None:
+        fold, line = fold_for(_FOLDS[self.op], self.dtype), Line(k, self.dtype, self.lanes, args.columns)
+        with k.loop(0, args.rows) as row:
+            start, result = source + args.row_step * row, results + row * self.dtype.itemsize
+            (total,) = line.fold(fold, lambda spot: [self._term(k, args, start, spot.index, spot.kept)])
+            k.store(result, fold.combine(k.load(result, self.dtype), total.lane(0)))
+
+    def _rows(self, k: Builder, args: Record, source: Value, results: Value) -> None:
+        fold, lanes, columns, row_step = fold_for(_FOLDS[self.op], self.dtype), self.lanes, args.columns, args.row_step
+
+        def add_rows(first: Value, stop: Value, starts: list[Value], count: Value | None) -> None:
+            totals = [k.variable(k.constant(fold.identity, self.dtype, lanes)) for _ in starts]
+            with k.loop(first, stop) as row:
+                for total, column in zip(totals, starts):
+                    total.value = fold.combine(total.value, self._term(k, args, source + row_step * row, column, count))
+            for total, column in zip(totals, starts):
+                at = results + column * self.dtype.itemsize
+                access.store(k, [(at, fold.combine(access.load(k, at, self.dtype, lanes, count), total.value))], count)
+
+        # Long rows are read a few at a time, as streams. Short ones are one stream already.
+        at_once, covered = (columns > 16 * lanes).choose(k.integer(_STREAMS), 8 * _STREAMS), columns & (-CHAINS * lanes)
+        with k.loop(0, args.rows, at_once) as first:
+            stop = (first + at_once).at_most(args.rows)
+            with k.loop(0, covered, CHAINS * lanes) as column:
+                add_rows(first, stop, [column + chain * lanes for chain in range(CHAINS)], None)
+            with k.loop(covered, columns, lanes) as column:
+                add_rows(first, stop, [column], (columns - column).at_most(lanes))
+
+
+def write_reduce(
+    schedule: Schedule, op: str, shape: Sequence[int], axes: Collection[int], source: View, epilogue: Epilogue
+) -> None:
+    """Stages that reduce `source`, of `shape`, and run the results through `epilogue`, whose views stay put on `axes`.
+
+    A mean is only summed, and l2's root is not taken.
+    """
+    dtype = epilogue.accumulator
+    if any([shape[axis] == 0 for axis in axes]):
+        identity = number_view(fold_for(_FOLDS[op], dtype).identity, dtype, len(shape))
+        return write_elementwise(
+            schedule, [1 if axis in axes else size for axis, size in enumerate(shape)], identity, epilogue
+        )
+    blocks, found = merge_axes(list(map(whole, shape)), [source, *epilogue.views], outermost_first(source))
+    # Size-1 axes in front see to it that there are two that are kept and one that is reduced.
+    order, sizes = [None, None, None, *found], [1, 1, 1, *[block.limit for block in blocks]]
+    reduced = [False, False, True, *[axis in axes for axis in found]]
+    source, epilogue = source.pick(order), epilogue.map(lambda view: view.pick(order))
+    kept_shape = [1 if gone else size for size, gone in zip(sizes, reduced)]
+    longest = max(range(len(sizes)), key=lambda axis: sizes[axis] * reduced[axis])
+    results, total = math.prod(kept_shape), math.prod(sizes)
+    few_tasks = results < _PARTS if reduced[-1] else results <= 4096 and results < _PARTS * sizes[-1]
+    if not few_tasks or total < 2 * _TASK_ELEMENTS or sizes[longest] < 4 * _PARTS:
+        return _write_stage(schedule, op, sizes, reduced, source, epilogue)
+    step = ceil_div(sizes[longest], _PARTS)
+    parts = ceil_div(sizes[longest], step)
+    partial = shared_view(schedule, [parts, *kept_shape[1:]], dtype)
+    _write_stage(schedule, op, [parts, *sizes[1:]], reduced, source, copy_to(partial), (longest, step))
+    write_reduce(schedule, _FOLDS[op], [parts, *kept_shape[1:]], [0], partial, epilogue)
+
+
+def _write_stage(
+    schedule: Schedule, op: str, sizes: list[int], reduced: list[bool], source: View, epilogue: Epilogue,
+    parted: tuple[int, int] | None = None,
+) -> None:  # fmt: skip
+    """With `parted`, axis 0 numbers the parts that an axis is cut into by a step."""
+    dtype, along = epilogue.accumulator, reduced[-1]
+    kept, gone = [[axis for axis, flag in enumerate(reduced) if flag == wanted] for wanted in (False, True)]
+    inner = [kept[-2], kept[-1], gone[-1]] if along else [kept[-2], gone[-1], kept[-1]]
+    terms = math.prod([sizes[axis] for axis in gone]) // (sizes[0] if parted else 1)
+    sides, room = [1] * len(sizes), max(1, min(4096, _TASK_ELEMENTS // terms))
+    sides[kept[-1]] = min(
+        sizes[kept[-1]], even_step(sizes[kept[-1]], room if along else max(room, 1024), 1 if along else 16)
+    )
+    if not along and not parted and math.prod([sizes[axis] for axis in kept[:-1]]) < schedule.threads:
+        sides[kept[-1]] = min(
+            sides[kept[-1]], even_step(sizes[kept[-1]], ceil_div(sizes[kept[-1]], schedule.threads), 16)
+        )
+    sides[kept[-2]] = 1 if kept[-2] == 0 else even_step(sizes[kept[-2]], room // sides[kept[-1]])
+    results = dense_view(schedule.scratch(math.prod(sides) * dtype.itemsize), sides, dtype)
+    identity = number_view(fold_for(_FOLDS[op], dtype).identity, dtype, len(sizes))
+    kernel = Reduce(schedule.isa, op, source.dtype, dtype, along, source.steps[-1] in (0, source.dtype.itemsize))
+
+    with schedule.tasks(*[(1 if flag else size, side) for size, side, flag in zip(sizes, sides, reduced)]) as block:
+        spans: list[Block] = [whole(size) if flag else part for size, part, flag in zip(sizes, block, reduced)]
+        if parted:
+            spans[parted[0]] = part_of(block[0], sizes[parted[0]], parted[1])
+        emit(schedule, block, identity, copy_to(results))
+        with schedule.loops(*[(spans[axis], 1) for axis in gone[:-1]]) as outer:
+            start = source.at(spans).pick(gone).at(outer).address
+            extents, steps = [spans[axis].size for axis in inner], source.pick(inner).steps
+            schedule.call(
+                kernel, ReduceArguments._make([*extents, start, *steps, results.address, results.steps[kept[-2]]])
+            )
+        emit(schedule, block, results, epilogue.at(block))
+
+
+def plan_reduce(problem: Problem, isa: Isa, threads: int) -> Plan:
+    (op, axes), shape, dtype = problem.details, problem.inputs[0].shape, problem.accumulator
+    schedule = Schedule(isa, threads, math.prod(shape) * dtype.itemsize / 24)
+    count = math.prod([shape[axis] for axis in axes])
+    last = {"mean": [Step("divide_by", dtype, parameters=(count,))], "l2": [Step("sqrt", dtype)]}.get(op, [])
+    write_reduce(schedule, op, shape, axes, input_view(problem, 0), epilogue_of(problem).after(last))
+    return schedule.plan()
