@@ -10,7 +10,7 @@ import pytest
 import stridewise as sw
 from stridewise.dispatch import settings
 
-pytest.register_assert_rewrite("helpers")
+pytest.register_assert_rewrite("battery", "helpers")
 
 hypothesis.settings.register_profile(
     "stridewise",

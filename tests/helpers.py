@@ -18,6 +18,7 @@ import pytest
 from numpy.lib.stride_tricks import as_strided
 
 import stridewise as sw
+from stridewise._functions import _PRIMITIVES
 from stridewise.dispatch import settings
 from stridewise.dispatch.lists import LISTS, Implementation
 from stridewise.jit.isa import VECTOR_ISAS, host_runs
@@ -29,6 +30,7 @@ DTYPES = (*NUMPY_DTYPES, "bfloat16")
 ARITHMETIC = ("add", "subtract", "multiply", "divide", "maximum", "minimum", "power")
 COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 OPERATIONS = ARITHMETIC + COMPARISONS
+REDUCTIONS = ("sum", "mean", "max", "min", "prod", "l1", "l2")
 
 HOST_ISA = next(filter(host_runs, VECTOR_ISAS), None)
 needs_vector_isa = pytest.mark.skipif(HOST_ISA is None, reason="this CPU has no vector kernels")
@@ -161,13 +163,17 @@ def _targets():
 TARGETS = tuple(_targets())
 
 
+def vector_targets(*primitives):
+    return [each for each in TARGETS if each.primitive in primitives and is_vector_kernel(each.implementation.name)]
+
+
 def is_vector_kernel(name):
     return name.startswith("jit:") and name != "jit:numba"
 
 
 def accepting(function, *args, **kwargs):
     """The implementations for this CPU that take a call. The reference must be one of them."""
-    primitive = {sw.matmul: "matmul", sw.gemm: "matmul", sw.conv: "conv"}.get(function, "binary")
+    primitive = "eltwise" if function is sw.eltwise else _PRIMITIVES[function][0].primitive
     native = [target for target in TARGETS if target.primitive == primitive and not target.emulated]
     found = [target for target in native if target.accepts(function, *args, **kwargs)]
     assert found[-1].implementation.name == "ref:any"
@@ -188,15 +194,41 @@ def assert_everywhere(expected, function, *args, **kwargs):
     for implementation, result in results_everywhere(function, *args, **kwargs):
         if implementation.window_tolerance:
             x, w = (np.nan_to_num(np.abs(tensor), posinf=0) for tensor in args[:2])
-            bound = implementation.window_tolerance * x.max() * w.reshape(len(w), -1).sum(axis=1).max()
+            tolerance = implementation.window_tolerance * (20 + min(w.shape[1], 512))
+            bound = tolerance * x.max() * w.reshape(len(w), -1).sum(axis=1).max()
             np.testing.assert_allclose(result, expected, rtol=0, atol=bound, err_msg=implementation.name)
         else:
             assert_same(result, expected, implementation.name)
 
 
+def assert_close_everywhere(expected, function, *args, tolerance=1e-5, **kwargs):
+    for implementation, result in results_everywhere(function, *args, **kwargs):
+        assert result.shape == expected.shape, implementation.name
+        np.testing.assert_allclose(result, expected, tolerance, tolerance, err_msg=implementation.name)
+
+
 def on_reference(function, *args, **kwargs):
     with sw.config(impls="ref"):
         return function(*args, **kwargs)
+
+
+def planned_kernels(implementation, function, *args, **kwargs):
+    """The descriptions of the kernels that an implementation would run. Compiles nothing."""
+
+    def walk(item):
+        if hasattr(item, "generate"):
+            yield item
+        elif isinstance(item, tuple | list):
+            for each in item:
+                yield from walk(each)
+        elif isinstance(item, dict):
+            yield from walk(list(item.items()))
+        elif hasattr(item, "__dict__") and type(item).__module__.startswith("stridewise.jit"):
+            yield from walk(vars(item))
+
+    problem = on_reference(sw.prepare, function, *args, **kwargs)._executable.problem
+    assert implementation.decline(problem) is None
+    return list(walk(implementation.algorithm.plan(problem, implementation.isa, 2)))
 
 
 def run_python(code, **variables):

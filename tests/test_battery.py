@@ -13,8 +13,10 @@ from random import Random
 import hypothesis
 import numpy as np
 import pytest
-from cases import FAMILIES, Sizes, any_case, one_in, plain_case
-from helpers import DTYPES, TARGETS, Fenced, assert_same, integers, on_reference, reals
+from battery import check, described, placed, run, takes, values_for
+from cases import any_case, plain_case
+from families import FAMILIES, QUANTIZED, Sizes, long_reductions, one_in
+from helpers import DTYPES, TARGETS
 from hypothesis import strategies as st
 
 import stridewise as sw
@@ -23,7 +25,16 @@ from stridewise.dispatch.lists import LISTS
 from stridewise.jit import isa
 
 every_target = pytest.mark.parametrize("target", TARGETS, ids=str)
-CANARY = 0xA5
+LARGE = {
+    "matmul": (260, 400, 700),
+    "conv": (44, 100, 70),
+    "conv_transpose": (24, 50, 70),
+    "pooling": (44, 100, 1),
+    "group_norm": (60, 130, 1),
+    "batch_norm": (60, 130, 1),
+    "attention": (200, 900, 80),
+}
+"""The most rows, columns and depth of a large problem, where they are not those of element-wise work."""
 
 
 def is_vector(target):
@@ -35,18 +46,6 @@ def share(target, vector, others):
     return vector if is_vector(target) and not target.emulated else others
 
 
-def takes(target, case):
-    operands = case.operands
-    for slot in case.constants:  # a snapshot has its own layout
-        operands[slot] = sw.constant(Fenced(operands[slot]).array)
-    args, kwargs = case.arguments(operands, case.out)
-    try:
-        return target.accepts(case.function, *args, **kwargs)
-    except TypeError as error:  # such as subtracting booleans
-        assert isinstance(error, sw.Error)
-        return False
-
-
 @cache
 def suits(target, family, dtype, turned):
     """Whether the target takes a fair part of a family."""
@@ -54,89 +53,36 @@ def suits(target, family, dtype, turned):
     return sum(takes(target, case) for case in cases) >= 2
 
 
+def welcome(target, family, dtype):
+    return any(suits(target, family, dtype, turned) for turned in (True, False))
+
+
+def usual_dtype(target, family):
+    return next((dtype for dtype in ("float32", "int8", "bfloat16") if welcome(target, family, dtype)), None)
+
+
+def fitting(target, family, dtype):
+    """`dtype` if the target takes the family in it, or else one in which it does."""
+    return dtype if welcome(target, family, dtype) else usual_dtype(target, family)
+
+
 @cache
 def niche(target):
-    """The families and the dtypes that suit the target in some layout, float32 first."""
-
-    def welcome(family, *dtypes):
-        return any(suits(target, family, dtype, turned) for dtype in dtypes for turned in (True, False))
-
-    families = [family for family in FAMILIES[target.primitive] if welcome(family, "float32", "int8")]
-    assert families, f"no family in cases.py suits {target}"
-    return families, [dtype for dtype in dict.fromkeys(("float32", "float64", *DTYPES)) if welcome(families[0], dtype)]
+    """The families and the dtypes that suit the target in some layout, the most used first."""
+    families = [family for family in FAMILIES[target.primitive] if usual_dtype(target, family)]
+    assert families, f"nothing in families.py suits {target}"
+    dtypes = dict.fromkeys(("float32", "float64", "int8", "bfloat16", *DTYPES))
+    return families, [dtype for dtype in dtypes if welcome(target, families[0], dtype)]
 
 
-def accepted(target, count, generate, seed=""):
+def accepted(target, count, generate, seed="", families=None):
     """The first `count` cases from `generate(random, family)` that the target takes, going round its families."""
-    random, families = Random(f"{target}{seed}"), itertools.cycle(niche(target)[0])
+    random, families = Random(f"{target}{seed}"), itertools.cycle(families or niche(target)[0])
     for family in itertools.islice(families, count):
         candidates = (generate(random, family) for _ in range(200))
         case = next((case for case in candidates if takes(target, case)), None)
         assert case, f"{target} declines nearly all of {family.__name__}"
         yield case
-
-
-def values_for(case):
-    values = []
-    for seed, operand in enumerate(case.operands):
-        if isinstance(operand, sw.MemoryDesc):
-            operand = (reals if case.real else integers)(operand.shape, operand.dtype, seed)
-            if "power" in case.operations and operand.dtype.kind == "i":
-                operand = np.asarray(np.maximum(operand, 0))
-        values.append(operand)
-    return values
-
-
-def placed(case, values, at_end):
-    """The operands as the case lays them out, and the memory that they lie in."""
-    operands, fences = [], []
-    for slot, (desc, value) in enumerate(zip(case.operands, values)):
-        if isinstance(desc, sw.MemoryDesc):
-            fences.append(Fenced(desc, at_end))
-            fences[-1].array[...] = value
-            value = sw.constant(fences[-1].array) if slot in case.constants else fences[-1].array
-        operands.append(value)
-    return operands, [fence.memory for fence in fences]
-
-
-def run(case, operands, at_end):
-    out = Fenced(case.out, at_end, CANARY) if case.out else None
-    args, kwargs = case.arguments(operands, out and out.array)
-    result = case.function(*args, **kwargs)
-    if out:
-        assert result is out.array
-        assert out.gaps_are_intact(), "wrote outside out"
-    return result
-
-
-def expected_result(case, operands):
-    """From the reference, on dense copies."""
-    copies = [each if np.isscalar(each) else np.array(each, order="C") for each in operands]
-    args, kwargs = case.arguments(copies, case.out and np.empty(case.out.shape, case.out.dtype))
-    return on_reference(case.function, *args, **kwargs)
-
-
-def check(target, case, thread_counts=(3,)):
-    """Runs a case against the end of its memory, and then against the start with other thread counts."""
-    try:
-        values = values_for(case)
-        operands, memory = placed(case, values, at_end=True)
-        before = [each.tobytes() for each in memory]
-        exact = case.exact and not target.implementation.window_tolerance
-        with target.forced(num_threads=1, verify=not exact):
-            result = run(case, operands, at_end=True)
-        assert [each.tobytes() for each in memory] == before, "wrote to an input"
-        if exact:
-            assert_same(result, expected_result(case, operands))
-        operands, _ = placed(case, values, at_end=False)
-        for threads in thread_counts:
-            with target.forced(num_threads=threads):
-                for call in ("first", "repeated"):  # a repeated call skips the checks in Python
-                    same_bits = run(case, operands, at_end=False).tobytes() == result.tobytes()
-                    assert same_bits, f"the {call} call on {threads} threads gave other bits"
-    except Exception as error:
-        error.add_note(f"{case.function.__name__}: {case}")
-        raise
 
 
 def small_sizes(random):
@@ -147,8 +93,12 @@ def small_sizes(random):
 
 
 def large_sizes(random, primitive):
-    rows, columns, depth = {"binary": (400, 900, 1), "matmul": (260, 400, 700), "conv": (44, 100, 70)}[primitive]
+    rows, columns, depth = LARGE.get(primitive, (400, 900, 1))
     return Sizes(*(random.randint(limit // 2 + 1, limit) for limit in (rows, columns, depth, 22)))
+
+
+def with_constant_weights(case, constant):
+    return replace(case, constants=(1,)) if constant and len(case.tensors) > 1 else case
 
 
 def test_every_primitive_has_families():
@@ -163,7 +113,8 @@ def test_generated_problems(target, effort):
     @hypothesis.settings(max_examples=count)
     @hypothesis.given(st.randoms(use_true_random=False))
     def battery(random):
-        case = any_case(random, random.choice(families), small_sizes(random), random.choice(dtypes))
+        family = random.choice(families)
+        case = any_case(random, family, small_sizes(random), fitting(target, family, random.choice(dtypes)))
         hypothesis.assume(takes(target, case))
         check(target, case, [random.choice([2, 3, 8])])
         checked.append(case)
@@ -175,29 +126,85 @@ def test_generated_problems(target, effort):
 @every_target
 def test_every_dtype(target, effort):
     families, dtypes = niche(target)
-    for dtype in dtypes[: 3 * effort] if target.emulated else dtypes:
+    families = [family for family in families if family not in QUANTIZED] or families
+    for dtype in dtypes[: 4 * effort] if target.emulated else dtypes:
 
         def generate(random, _, dtype=dtype):
             return any_case(random, random.choice(families), small_sizes(random), dtype)
 
-        for case in accepted(target, effort * share(target, 3, 1), generate, seed=dtype):
+        for case in accepted(target, effort * share(target, min(3, 1 + len(families)), 1), generate, seed=dtype):
             check(target, case)
+
+
+def quantized_families(target):
+    """Each mixes several kinds of shape, so a specialised algorithm takes only a small part of it."""
+
+    def some(family):
+        return (plain_case(Random(i), family, Sizes(9, 20, 24), "float32", turned=True) for i in range(40))
+
+    families = [family for family in FAMILIES[target.primitive] if family in QUANTIZED]
+    return [family for family in families if any(takes(target, case) for case in some(family))]
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        target
+        for target in TARGETS
+        if target.primitive in ("matmul", "conv")
+        and target.implementation.name != "jit:numba"
+        and "bfloat16" not in target.implementation.isa.extends_for
+    ],
+    ids=str,
+)
+def test_quantized_problems(target, effort):
+    def generate(random, family):
+        sizes = large_sizes(random, target.primitive) if one_in(random, 8) else small_sizes(random)
+        return any_case(random, family, sizes, random.choice(["float32"] * 4 + ["float16", "bfloat16", "float64"]))
+
+    families = quantized_families(target)
+    assert families
+    for case in accepted(target, effort * share(target, 14, 3), generate, families=families):
+        check(target, case)
+
+
+@every_target
+def test_the_result_may_replace_the_first_input(target, effort):
+    """They start at one address, which is exactly in place wherever they are laid out alike."""
+
+    def generate(random, family):
+        sizes = Sizes(random.randint(20, 40), random.randint(40, 90), 24, 5)
+        case = plain_case(random, family, sizes, usual_dtype(target, family), turned=one_in(random, 2))
+        return replace(case, real=True)
+
+    for case in accepted(target, effort * share(target, 4, 1), generate):
+        operands, _ = placed(case, values_for(case), at_end=True)
+        with target.forced(num_threads=3):
+            expected, first = run(case, operands, at_end=True), operands[0]
+            memory = np.zeros(max(first.nbytes, expected.nbytes), np.uint8)
+            operands[0], out = (np.ndarray(a.shape, a.dtype, memory, 0, a.strides) for a in (first, expected))
+            operands[0][...] = first
+            args, kwargs = case.arguments(operands, out)
+            assert case.function(*args, **kwargs).tobytes() == expected.tobytes(), case
 
 
 @every_target
 def test_every_tail(target, effort):
     """In each pass, each of rows, columns and depth takes every size up to beyond the widest tile."""
-    families, dtypes = niche(target)
-    kinds = [(family, dtypes[0]) for family in families] + [(families[0], "float64")]
+    families = [family for family in niche(target)[0] if family is not long_reductions]
+    kinds = [(family, usual_dtype(target, family)) for family in families] + [(families[0], "float64")]
     passes = [(*kind, turned) for kind in kinds for turned in (False, True) if suits(target, *kind, turned)]
     random = Random(0)
     for family, dtype, turned in passes[:effort] if target.emulated else passes * effort:
-        limit, checked = 4 * target.implementation.isa.lanes(np.dtype(dtype)) + 3, 0
-        seeds = [random.random() for _ in range(share(target, 8, 3))]  # few geometries, since each may need a kernel
+        limit, checked = 4 * target.implementation.isa.lanes(np.promote_types(dtype, "float32")) + 3, 0
+        # Few geometries, since each may need a kernel.
+        drawn = (random.random() for _ in range(200))
+        usable = (n for n in drawn if takes(target, plain_case(Random(n), family, Sizes(9, 20, 24), dtype, turned)))
+        seeds = list(itertools.islice(usable, 2 if family in QUANTIZED else share(target, 8, 3)))
         for rows, columns, depth in zip(*(random.sample(range(1, limit + 1), limit) for _ in range(3))):
-            sizes, constants = Sizes(rows, columns, depth, random.randint(1, 5)), (1,) * one_in(random, 2)
+            sizes, constant = Sizes(rows, columns, depth, random.randint(1, 5)), one_in(random, 2)
             attempts = (plain_case(Random(random.choice(seeds)), family, sizes, dtype, turned) for _ in range(8))
-            attempts = (replace(case, constants=constants) for case in attempts)
+            attempts = (with_constant_weights(case, constant) for case in attempts)
             if case := next((case for case in attempts if takes(target, case)), None):
                 check(target, case, thread_counts=[1])
                 checked += 1
@@ -208,8 +215,8 @@ def test_every_tail(target, effort):
 def test_large_problems_give_the_same_bits_on_any_thread_count(target, effort):
     def generate(random, family):
         sizes = large_sizes(random, target.primitive)
-        case = plain_case(random, family, sizes, niche(target)[1][0], turned=one_in(random, 2))
-        return replace(case, real=True, constants=(1,) * one_in(random, 2))
+        case = plain_case(random, family, sizes, usual_dtype(target, family), turned=one_in(random, 2))
+        return with_constant_weights(replace(case, real=True), one_in(random, 2))
 
     for case in accepted(target, effort * share(target, 6, 1), generate):
         check(target, case, thread_counts=[2, 3, 7])
@@ -236,7 +243,7 @@ def tiny_caches(monkeypatch):
 def test_problems_of_many_blocks(target, tiny_caches, effort):
     def generate(random, family):
         sizes = large_sizes(random, target.primitive)._replace(height=random.randint(4, 9))
-        return any_case(random, family, sizes, random.choice(niche(target)[1]))
+        return any_case(random, family, sizes, fitting(target, family, random.choice(niche(target)[1])))
 
     for case in accepted(target, effort * share(target, 8, 2), generate):
         check(target, case, thread_counts=[2, 5])
@@ -245,16 +252,19 @@ def test_problems_of_many_blocks(target, tiny_caches, effort):
 @every_target
 def test_only_the_reference_takes_a_zero_stride(target):
     def generate(random, family):
-        return plain_case(random, family, Sizes(9, 20, 24), niche(target)[1][0], turned=one_in(random, 2))
+        return plain_case(random, family, Sizes(9, 20, 24), usual_dtype(target, family), turned=one_in(random, 2))
 
-    (case,) = accepted(target, 1, generate)
+    cases = accepted(target, 20, generate)
+    case = next(case for case in cases if max(case.tensors[0].shape, default=1) > 1)
     for slot, desc in enumerate(case.tensors):
+        if max(desc.shape, default=1) == 1:
+            continue
         dim = int(np.argmax(desc.shape))
         repeated = sw.MemoryDesc(desc.shape, desc.dtype, [*desc.strides[:dim], 0, *desc.strides[dim + 1 :]])
         variant = replace(case, tensors=(*case.tensors[:slot], repeated, *case.tensors[slot + 1 :]))
         if target.implementation.name == "ref:any":
             check(target, variant)
             continue
-        args, kwargs = variant.arguments(variant.operands, variant.out)
+        args, kwargs = variant.arguments(described(variant), variant.out)
         with target.forced(), pytest.raises(sw.NoImplementationError, match=r"zero stride on dim \d of"):
             sw.explain(variant.function, *args, **kwargs)

@@ -19,10 +19,12 @@ def desc(*shape, dtype="float32", order=None):
 @pytest.mark.parametrize("primitive", LISTS)
 def test_lists_run_from_vector_kernels_to_the_reference(primitive):
     names = sw.implementations(primitive)
-    assert names[-2:] == ["jit:numba", "ref:any"]
+    portable = ["jit:numba"] * (primitive in ("binary", "matmul", "conv", "eltwise", "reorder")) + ["ref:any"]
+    assert names[-len(portable) :] == portable
     assert len(set(names)) == len(names)
-    assert all(is_vector_kernel(name) and name.count(":") == 2 for name in names[:-2])
-    assert {each.isa.name for each in LISTS[primitive]} == {"avx512", "avx2", "neon", "generic"}
+    assert all(is_vector_kernel(name) and name.count(":") == 2 for name in names[: -len(portable)])
+    extensions = {"avx512_bf16", "avx512_vnni", "avx2_vnni", "neon_dot"} if primitive in ("matmul", "conv") else set()
+    assert {each.isa.name for each in LISTS[primitive]} == {"avx512", "avx2", "neon", "generic"} | extensions
 
 
 def test_primitives_have_other_names():

@@ -19,7 +19,7 @@ class OnAnotherDevice:
 
 
 A, B, X, W = ones(2, 3), ones(3, 4), ones(1, 4, 5, 5), ones(6, 4, 3, 3)
-WHOLE = ones(2, 2, dtype="int32")
+WHOLE, BYTES = ones(2, 2, dtype="int32"), ones(3, 4, dtype="int8")
 
 BAD_CALLS = [
     (sw.add, (A, B), {}, ValueError, ["a of shape (2, 3)", "b of shape (3, 4)"]),
@@ -71,6 +71,38 @@ BAD_CALLS = [
     (sw.conv, (X, W), {"padding": "full"}, ValueError, ["padding", "valid, same"]),
     (sw.conv, (X, W), {"padding": [(1, 2, 3), 1]}, ValueError, ["padding", "(before, after)"]),
     (sw.conv, (X[..., 0], W[..., 0]), {"padding": (1, 2)}, ValueError, ["[(before, after)]"]),
+    (sw.eltwise, ("gleu", A), {}, ValueError, ["'gleu'", "did you mean"]),
+    (sw.eltwise, ("relu", A), {"alpha": 2}, TypeError, ["alpha"]),
+    (sw.gelu, (A, "fast"), {}, ValueError, ["approximate", "none, tanh"]),
+    (sw.leaky_relu, (A, np.nan), {}, ValueError, ["alpha"]),
+    (sw.prelu, (A, ones(2)), {}, ValueError, ["slope of shape (2,)"]),
+    (sw.where, (A, A, B), {}, ValueError, ["condition of shape (2, 3)", "b of shape (3, 4)"]),
+    (sw.reorder, (A, "nhwc"), {}, ValueError, ["'nhwc'", "(2, 3)"]),
+    (sw.reorder, (A * 1j,), {"dtype": "float32"}, TypeError, ["complex64"]),
+    (sw.softmax, (A, 2), {}, ValueError, ["axis", "(2, 3)"]),
+    (sw.softmax, (A * 1j,), {}, TypeError, ["complex64"]),
+    (sw.layer_norm, (A, ones(2)), {}, ValueError, ["scale of shape (2,)"]),
+    (sw.rms_norm, (A,), {"eps": -1}, ValueError, ["eps"]),
+    (sw.group_norm, (X,), {"groups": 3}, ValueError, ["groups=3", "(1, 4, 5, 5)"]),
+    (sw.batch_norm, (X, ones(4), ones(5)), {}, ValueError, ["variance of shape (5,)"]),
+    (sw.max_pool, (A, 2), {}, ValueError, ["rank 3 to 5"]),
+    (sw.max_pool, (X, 6), {}, ValueError, ["spans (6, 6)"]),
+    (sw.avg_pool, (X, 0), {}, ValueError, ["kernel"]),
+    (sw.reduce, ("median", A), {}, ValueError, ["'median'"]),
+    (sw.reduce, ("sum", A, (1, -1)), {}, ValueError, ["twice"]),
+    (sw.conv_transpose, (X, W), {}, ValueError, ["(6, 4, 3, 3)", "6 channels"]),
+    (sw.conv_transpose, (X, W[:4]), {"output_padding": 1}, ValueError, ["output_padding"]),
+    (sw.conv_transpose, (X, W[:4]), {"padding": 4}, ValueError, ["leaves nothing"]),
+    (sw.attention, (A, B, B), {}, ValueError, ["(2, 3)", "last dims"]),
+    (sw.attention, (A, A, B), {}, ValueError, ["(3, 4)", "lengths"]),
+    (sw.attention, (X, X[:, :3], X[:, :3]), {}, ValueError, ["heads"]),
+    (sw.attention, (A, A, A, A), {}, ValueError, ["mask of shape (2, 3)"]),
+    (sw.attention, (A, A, A, WHOLE), {}, TypeError, ["mask", "int32"]),
+    (sw.add, (A, sw.Quantized(BYTES, 1)), {}, TypeError, ["Quantized"]),
+    (sw.matmul, (A * 1j, sw.Quantized(BYTES, 1)), {}, TypeError, ["Quantized", "complex64"]),
+    (sw.matmul, (A, B), {"out_scale": 0, "out_dtype": "int8"}, ValueError, ["out_scale"]),
+    (sw.matmul, (A, B), {"out_scale": 2, "out_dtype": "float16"}, TypeError, ["integer out_dtype"]),
+    (sw.matmul, (A, B), {"out_scale": 2, "out_dtype": "int8", "out_zero_point": 128}, ValueError, ["out_zero_point"]),
 ]
 
 
@@ -120,6 +152,24 @@ def test_bad_outs(out, builtin, words):
         function(*args, out=ones(2, 3))  # a good call with the same inputs is now in every cache
         assert_refused(builtin, words, function, *args, out=out)
         assert_same(np.array(out), before)
+
+
+@pytest.mark.parametrize(
+    ("args", "kwargs", "builtin", "words"),
+    [
+        ((B, 1), {}, TypeError, ["values", "float32"]),
+        ((BYTES, 1), {"bits": 2}, ValueError, ["bits"]),
+        ((BYTES * 8, 1), {"bits": 4}, ValueError, ["values", "-8 to 7"]),
+        ((BYTES, 1, 128), {}, ValueError, ["zero_point", "-128 to 127"]),
+        ((BYTES, 1, 0.5), {}, TypeError, ["zero_point"]),
+        ((BYTES, ones(4)), {}, ValueError, ["scale of shape (4,)", "axis"]),
+        ((BYTES, ones(4)), {"axis": 0}, ValueError, ["scale of shape (4,)", "(3,)"]),
+        ((BYTES, ones(3, 4)), {"axis": 0, "group_size": 2}, ValueError, ["scale", "(2, 4)"]),
+        ((BYTES, 1), {"group_size": 2}, ValueError, ["group_size", "axis"]),
+    ],
+)
+def test_bad_quantized_tensors(args, kwargs, builtin, words):
+    assert_refused(builtin, words, sw.Quantized, *args, **kwargs)
 
 
 def test_out_must_agree_with_out_dtype():

@@ -4,12 +4,14 @@ Each has a tiny input whose right result can be read here, and a larger ragged o
 """
 
 import mmap
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from helpers import (
     Fenced,
     accepting,
+    assert_close_everywhere,
     assert_everywhere,
     assert_same,
     channels_last,
@@ -109,6 +111,8 @@ def test_reversed_and_transposed_weights(weights, groups, layout):
 def test_relu_keeps_nan(repeats):
     x, expected = f32([NAN, -2, 3, INF, -INF] * repeats), f32([NAN, 0, 3, INF, 0] * repeats)
     relu, one = [sw.post.relu()], np.ones((1, 1, 1), np.float32)
+    assert_everywhere(expected, sw.relu, x)
+    assert_everywhere(expected, sw.clip, x, 0)
     assert_everywhere(expected, sw.maximum, x, 0)
     assert_everywhere(expected, sw.multiply, x, 1, post_ops=relu)
     assert_everywhere(expected[None], sw.matmul, one[0], x[None], post_ops=relu)
@@ -120,6 +124,25 @@ def test_it_does_not_matter_where_a_nan_sits(function):
     ones, diagonal = np.ones((37, 37), np.float32), np.where(np.eye(37), NAN, 1).astype(np.float32)
     assert_everywhere(diagonal, function, ones, diagonal)
     assert_everywhere(diagonal, function, diagonal, ones)
+
+
+@pytest.mark.parametrize("op", ["min", "max"])
+def test_it_does_not_matter_where_a_nan_sits_in_a_reduction(op):
+    assert_everywhere(NAN, sw.reduce, op, f32([1, 9, NAN, 4, 7]))
+    x = np.where(np.eye(150, 149), NAN, 1).astype(np.float32)
+    assert_everywhere([NAN] * 149 + [1], sw.reduce, op, x, 1)
+    assert_everywhere([NAN] * 149, sw.reduce, op, x, 0)
+    for position in (0, 70_001, 200_002):
+        long = np.ones(200_003, np.float32)
+        long[position] = NAN
+        assert_everywhere(NAN, sw.reduce, op, long)
+
+
+@both_layouts
+def test_it_does_not_matter_where_a_nan_sits_in_a_pooling_window(layout):
+    x = layout(np.where(np.eye(37), NAN, 1).astype(np.float32)[None, :, :36])
+    assert_everywhere(x.reshape(1, 37, 12, 3).max(axis=3), sw.max_pool, x, 3)
+    assert_everywhere(x.max(axis=2, keepdims=True), sw.max_pool, x, 36)
 
 
 def test_an_absent_or_ignored_c_is_not_read():
@@ -137,6 +160,52 @@ def test_an_absent_or_ignored_c_is_not_read():
 def test_infinities_in_approximations(approximate):
     x = f32([INF, 30, -30] * 7)
     assert_everywhere([INF, 30, 0] * 7, sw.multiply, x, 1, post_ops=[sw.post.gelu(approximate)])
+    assert_everywhere([INF, 30, 0] * 7, sw.gelu, x, approximate)
+
+
+@pytest.mark.parametrize("masked", [1, 150])
+def test_infinities_in_softmax(masked):
+    row, expected = f32([0, *[-INF] * masked, 0]), f32([0.5, *[0] * masked, 0.5])
+    assert_everywhere(expected, sw.softmax, row)
+    assert_everywhere(np.roll(expected, -1), sw.softmax, np.roll(row, -1) + np.float32(1e30))  # -inf comes first
+    columns = np.tile(row[:, None], (1, 19))
+    assert_everywhere(np.tile(expected[:, None], (1, 19)), sw.softmax, columns, 0)
+    assert_close_everywhere(row - np.log(2), sw.log_softmax, row)
+
+
+@pytest.mark.parametrize("function", [sw.softmax, sw.log_softmax, sw.layer_norm, sw.rms_norm])
+@pytest.mark.parametrize("value", [NAN, INF])
+@pytest.mark.parametrize("order", "CF")
+def test_a_bad_value_spoils_only_its_row(function, value, order):
+    x = np.array(reals((37, 43)), order=order)
+    x[0, 0] = x[20, 17] = x[36, 42] = value
+    assert_close_everywhere(on_reference(function, x), function, x)
+
+
+@both_layouts
+def test_ceil_mode_adds_no_window_of_padding_only(layout):
+    attributes = {"stride": 2, "padding": 1, "ceil_mode": True}
+    assert_everywhere([[[1, 3, 5]]], sw.max_pool, counting(5)[None, None], 2, **attributes)
+    x = layout(np.tile(counting(75), (2, 19, 1)))
+    assert_everywhere(x[..., ::2], sw.max_pool, x, 2, **attributes)
+    assert_everywhere(np.maximum(x[..., ::2] - 0.5, 1), sw.avg_pool, x, 2, **attributes)
+
+
+@both_layouts
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_padding_never_wins_a_maximum(dtype, layout):
+    x = layout(np.tile(np.array([-3, -1, -4, -2], dtype), (1, 19, 1)))
+    assert_everywhere(np.tile(np.array([-3, -1, -2], dtype), (1, 19, 1)), sw.max_pool, x, 2, padding=1)
+
+
+@pytest.mark.parametrize("repeats", [1, 37, 5001])
+def test_variance_is_not_found_by_cancellation(repeats):
+    x, expected = f32([50000, 50002, 50004, 50006] * repeats), f32([-1.34164, -0.44721, 0.44721, 1.34164] * repeats)
+    assert_close_everywhere(expected, sw.layer_norm, x, tolerance=1e-4)
+    for layout in (np.ascontiguousarray, channels_last):
+        image, normalized = layout(np.tile(x, (2, 6, 1))), np.tile(expected, (2, 6, 1))
+        assert_close_everywhere(normalized, sw.layer_norm, image, tolerance=1e-4)
+        assert_close_everywhere(normalized, sw.group_norm, image, groups=3, tolerance=1e-4)
 
 
 def test_padding_wider_than_the_kernel():
@@ -229,6 +298,16 @@ def test_an_empty_reduction_still_writes_its_result(rows, columns):
     assert_everywhere(np.tile(c[:, None] + 1, (1, 1, rows)), sw.conv, x, w, c, post_ops=[sw.post.add(1)])
 
 
+@pytest.mark.parametrize(("op", "identity"), [("sum", 0), ("prod", 1), ("l1", 0), ("l2", 0), ("mean", NAN)])
+def test_a_reduction_of_nothing_gives_its_identity(op, identity):
+    assert_everywhere([identity] * 37, sw.reduce, op, np.zeros((37, 0), np.float32), 1)
+
+
+def test_attention_to_no_keys_gives_zeros():
+    q, k = np.ones((2, 37, 8), np.float32), np.ones((2, 0, 8), np.float32)
+    assert_everywhere(np.zeros_like(q), sw.attention, q, k, k)
+
+
 def test_an_image_of_only_padding_gives_the_bias():
     x, w = np.zeros((1, 2, 0), np.float32), np.ones((3, 2, 2), np.float32)
     assert_everywhere([[[1] * 3, [2] * 3, [3] * 3]], sw.conv, x, w, counting(3), padding=2)
@@ -246,6 +325,8 @@ def test_8_bit_products_do_not_saturate_at_16_bits():
     a, b = np.full((7, 67), 255, np.uint8), np.full((67, 19), -128, np.int8)
     assert_everywhere(np.full((7, 19), 255 * -128 * 67, np.int32), sw.matmul, a, b)
     assert_everywhere(np.full((1, 7, 19), 255 * -128 * 67, np.int32), sw.conv, b[None], a[..., None])
+    assert_everywhere(np.full((19, 19), 128 * 128 * 67, np.int32), sw.matmul, b.T, b)
+    assert_everywhere(np.full((7, 7), 255 * 255 * 67, np.int32), sw.matmul, a, a.T)
 
 
 def test_integers_never_go_through_floats():
@@ -253,12 +334,19 @@ def test_integers_never_go_through_floats():
     a, b = reals((7, 19), "int64"), reals((19, 21), "int64", seed=1)
     assert_everywhere(a @ b, sw.matmul, a, b)
     assert_everywhere((a @ b)[None], sw.conv, b[None], a[..., None])
+    assert_everywhere(a.sum(axis=1), sw.reduce, "sum", a, 1)
+    assert_everywhere(b.max(axis=0), sw.reduce, "max", b, 0)
+    assert_everywhere(a.clip(0, 2**62), sw.reorder, a.clip(0, 2**62).astype(np.uint64), dtype="int64")
 
 
 def test_float16_accumulates_in_float32():
     ones = np.ones(3000, np.float16)
     assert_everywhere(np.array(3000, np.float16), sw.matmul, ones, ones)
     assert_everywhere(np.float16([[[3000]]]), sw.conv, ones[None, :, None], ones[None, :, None])
+    assert_everywhere(np.float16([[[3000]]]), sw.conv_transpose, ones[None, :, None], ones[:, None, None])
+    assert_everywhere(np.array(3000, np.float16), sw.reduce, "sum", ones)
+    assert_everywhere(np.float16([[[1]]]), sw.avg_pool, ones[None, None], 3000)
+    assert_everywhere(ones / np.float16(3000), sw.softmax, ones)
 
 
 @pytest.mark.parametrize("at_end", [True, False])
@@ -309,6 +397,55 @@ def test_offsets_beyond_32_bits_in_an_image(far_dim, weights, groups):
     assert_everywhere(on_reference(sw.conv, x, w, **attributes), sw.conv, far, w, **attributes)
 
 
+IMAGE_CALLS = {
+    "relu": (sw.relu, lambda x: (x,), {}),
+    "where": (sw.where, lambda x: (x, x, 2), {}),
+    "reorder": (sw.reorder, lambda x: (x,), {"layout": "nhwc", "dtype": "float16"}),
+    "softmax": (sw.softmax, lambda x: (x,), {"axis": 1}),
+    "layer_norm": (sw.layer_norm, lambda x: (x,), {"axis": 2}),
+    "group_norm": (sw.group_norm, lambda x: (x,), {"groups": 1}),
+    "batch_norm": (sw.batch_norm, lambda x: (x, counting(3), counting(3)), {}),
+    "max_pool": (sw.max_pool, lambda x: (x, 2), {"stride": 1}),
+    "reduce": (sw.reduce, lambda x: ("sum", x), {"axis": (0, 2)}),
+    "conv_transpose": (sw.conv_transpose, lambda x: (x, integers((3, 2, 2, 2))), {"stride": 2}),
+    "attention": (sw.attention, lambda x: (x, x, x, x), {}),
+}
+every_image_call = pytest.mark.parametrize(
+    ("function", "arguments", "attributes"), IMAGE_CALLS.values(), ids=IMAGE_CALLS
+)
+
+
+@every_image_call
+def test_offsets_beyond_32_bits_in_the_other_primitives(function, arguments, attributes):
+    x = integers((3, 3, 3, 3))
+    expected = on_reference(function, *arguments(x), **attributes)
+    for dim in range(4):
+        far = np.moveaxis(far_apart(np.moveaxis(x, dim, 0).copy()), 0, dim)
+        assert_close_everywhere(expected, function, *arguments(far), **attributes)
+
+
+@every_image_call
+@pytest.mark.parametrize("disguise", [packed_field, lambda values: values.astype(">f4"), misaligned])
+def test_odd_byte_strides_and_orders_in_the_other_primitives(disguise, function, arguments, attributes):
+    x = integers((2, 3, 19, 19))
+    expected = on_reference(function, *arguments(x), **attributes)
+    assert_close_everywhere(expected, function, *arguments(disguise(x)), **attributes)
+
+
+@every_image_call
+def test_callers_of_one_prepared_primitive_share_no_scratch_memory(function, arguments, attributes):
+    images = [reals((2, 3, 67, 67), seed=seed) for seed in range(4)]
+    prepared = sw.prepare(function, *arguments(images[0]), **attributes)
+
+    def repeated(x):
+        tensors = [each for each in arguments(x) if isinstance(each, np.ndarray)] + [2] * (function is sw.where)
+        return {prepared(*tensors).tobytes() for _ in range(20)}
+
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(repeated, images))
+    assert results == [{function(*arguments(x), **attributes).tobytes()} for x in images]
+
+
 @pytest.mark.parametrize("a", [f32([[1, 2], [3, 4]]), integers((67, 67))], ids=["tiny", "ragged"])
 def test_the_output_may_be_an_input(a):
     for target in accepting(sw.matmul, a, a):
@@ -349,6 +486,41 @@ def test_calls_that_differ_in_one_field_do_not_share_a_plan():
     ]
     for function, args, kwargs in calls * 2:
         assert_same(function(*args, **kwargs), on_reference(function, *args, **kwargs), f"{function} {kwargs}")
+
+
+def test_calls_of_the_other_primitives_that_differ_in_one_field_do_not_share_a_plan():
+    x, channels = integers((2, 4, 8, 8)), counting(4)
+    a, b = integers((9, 16), "int8"), integers((16, 16), "int8", seed=1)
+    pools = [{}, {"stride": 2}, {"padding": 1}, {"dilation": 2}, {"ceil_mode": True}]
+    transposes = [{}, {"stride": 2}, {"stride": 2, "output_padding": 1}, {"padding": 1}, {"dilation": 2}, {"groups": 2}]
+    scales = counting(16)
+    weights = [(2,), (3,), (2, 1), (2, 2), (scales, 0, 0), (scales, 0, 1), (scales, 0, 1, None, 4)]
+    weights += [(np.tile(scales, (2, 1)).T.reshape(2, 16), 0, 0, size) for size in (8, 12)]
+    stores = [{"out_scale": 2}, {"out_scale": 4}, {"out_scale": 4, "out_zero_point": 3}]
+    calls = [
+        *[(f, (x, alpha), {}) for f in (sw.leaky_relu, sw.elu, sw.hardsigmoid, sw.clip) for alpha in (0.25, 0.5)],
+        *[
+            (f, (x,), {"axis": axis})
+            for f in (sw.softmax, sw.log_softmax, sw.layer_norm, sw.rms_norm)
+            for axis in (2, 3)
+        ],
+        *[(sw.layer_norm, (x,), each) for each in ({"eps": 1}, {"scale": x[0, 0, 0]}, {"bias": x[0, 0, 0]})],
+        *[(sw.group_norm, (x,), {"groups": groups, "eps": eps}) for groups in (1, 2) for eps in (1, 2)],
+        *[(sw.batch_norm, (x, channels, channels), {"eps": eps}) for eps in (1, 2)],
+        *[(f, (x, 3), each) for f in (sw.max_pool, sw.avg_pool) for each in pools],
+        (sw.avg_pool, (x, 3), {"padding": 1, "count_include_pad": True}),
+        *[(sw.reduce, (op, x, axis), {}) for op in ("sum", "mean", "l1", "l2", "max", "min") for axis in (2, 3)],
+        *[(sw.conv_transpose, (x, integers((4, 2, 3, 3))), each) for each in transposes],
+        *[
+            (sw.attention, (x, x, x), each)
+            for each in ({}, {"scale": 0.1}, {"causal": True}, {"mask": x}, {"mask": x > 0})
+        ],
+        *[(sw.matmul, (left, sw.Quantized(b, *each)), {}) for left in (f32(a), sw.Quantized(a, 2)) for each in weights],
+        *[(sw.matmul, (a, b), {"out_dtype": "int8", **each}) for each in stores],
+    ]
+    for function, args, kwargs in calls * 2:
+        expected = on_reference(function, *args, **kwargs)
+        np.testing.assert_allclose(function(*args, **kwargs), expected, 1e-5, 1e-5, err_msg=f"{function} {kwargs}")
 
 
 def test_equal_numbers_of_different_types_do_not_share_a_plan():

@@ -7,7 +7,7 @@ from random import Random
 
 import numpy as np
 import pytest
-from cases import FAMILIES, Sizes
+from families import FAMILIES, QUANTIZED, Sizes
 from helpers import (
     BFLOAT16,
     COMPARISONS,
@@ -132,10 +132,13 @@ def naive_conv(x, w, bias, stride, dilation, padding, groups):
     return result
 
 
-@given(st.sampled_from(FAMILIES["conv"]), st.integers(0, 2**32), st.sampled_from(["float32", "int64", "complex128"]))
+PLAIN_CONVS = [family for family in FAMILIES["conv"] if family not in QUANTIZED]
+
+
+@given(st.sampled_from(PLAIN_CONVS), st.integers(0, 2**32), st.sampled_from(["float32", "int64", "complex128"]))
 def test_conv_against_loops(family, seed, dtype):
     random = Random(seed)
-    _, shapes, _, attributes = family(random, Sizes(*(random.randint(1, 4) for _ in range(4))))
+    _, shapes, _, attributes, *_ = family(random, Sizes(*(random.randint(1, 4) for _ in range(4))))
     x, w, bias = (integers(shape, dtype, seed) for seed, shape in enumerate(shapes))
     assert_same(sw.conv(x, w, bias, **attributes), naive_conv(x, w, bias, **attributes))
 

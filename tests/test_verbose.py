@@ -192,3 +192,58 @@ def test_every_call_is_logged_however_warm_and_only_while_asked(log):
         sw.add(x, x), sw.add(x, x), sw.add(x, x)
     sw.add(x, x)
     assert len(log()) == 3
+
+
+IMAGE, CHANNELS = zeros(2, 4, 6, 6), zeros(4)
+INFERENCE_LINES = [
+    (lambda x: sw.gelu(x), "eltwise", ",alg:eltwise_gelu_erf alpha:0 beta:0,2x4x6x6"),
+    (lambda x: sw.leaky_relu(x, 0.25), "eltwise", ",alg:eltwise_relu alpha:0.25 beta:0,2x4x6x6"),
+    (lambda x: sw.where(x > 0, x, zeros(6)), "where", ",alg:binary_select,2x4x6x6:2x4x6x6:1x1x1x6"),
+    (lambda x: sw.reorder(x, "nhwc", "int8"), "reorder", "attr-out-dtype:s8,,2x4x6x6"),
+    (lambda x: sw.softmax(x, 1), "softmax", ",alg:softmax_accurate axis:1,2x4x6x6"),
+    (lambda x: sw.log_softmax(x), "softmax", ",alg:softmax_log axis:3,2x4x6x6"),
+    (lambda x: sw.layer_norm(x, x, x), "layer_normalization", "attr-axis:3 attr-eps:1e-05,flags:CH,2x4x6x6"),
+    (lambda x: sw.rms_norm(x, axis=2, eps=0.5), "layer_normalization", "attr-axis:2 attr-eps:0.5,flags:M,2x4x6x6"),
+    (lambda x: sw.group_norm(x, CHANNELS, groups=2), "group_normalization", "attr-eps:1e-05,flags:C,g2mb2ic4ih6iw6"),
+    (lambda x: sw.batch_norm(x, CHANNELS, CHANNELS), "batch_normalization", "attr-eps:1e-05,flags:G,mb2ic4ih6iw6"),
+    (lambda x: sw.max_pool(x, 2), "pooling", ",alg:pooling_max,mb2ic4_ih6oh3kh2sh2dh0ph0_iw6ow3kw2sw2dw0pw0"),
+    (
+        lambda x: sw.avg_pool(x, 3, padding=1, count_include_pad=True),
+        "pooling",
+        ",alg:pooling_avg_include_padding,mb2ic4_ih6oh2kh3sh3dh0ph1_iw6ow2kw3sw3dw0pw1",
+    ),
+    (lambda x: sw.reduce("l2", x, (2, 3)), "reduction", ",alg:reduction_norm_lp_sum p:2 eps:0,2x4x6x6:2x4x1x1"),
+    (
+        lambda x: sw.conv_transpose(x, zeros(4, 3, 2, 2), stride=2),
+        "deconvolution",
+        ",alg:deconvolution_direct,mb2_ic4oc3_ih6oh12kh2sh2dh0ph0_iw6ow12kw2sw2dw0pw0",
+    ),
+    (
+        lambda x: sw.attention(x, x, x, scale=0.5, causal=True),
+        "sdpa",
+        "attr-score-scale:0.5,alg:softmax_accurate_inf_as_zero msk:causal:bottom_right,2x4x6x6:2x4x6x6:2x4x6x6",
+    ),
+]
+
+
+@pytest.mark.parametrize(("call", "primitive", "ending"), INFERENCE_LINES, ids=[each[1] for each in INFERENCE_LINES])
+def test_lines_of_the_inference_primitives(log, call, primitive, ending):
+    with sw.config(verbose="profile_exec", impls="ref"):
+        call(IMAGE)
+    (line,) = log()
+    assert line.startswith(f"{PREFIX}exec,cpu,{primitive},ref:any,")
+    assert untimed(line).split(",", 9)[-1] == ending
+
+
+def test_scales_and_zero_points(fields):
+    a, b = sw.Quantized(zeros(2, 8, dtype="uint8"), 0.5, 3), sw.Quantized(zeros(8, 4, dtype="int8"), CHANNELS, axis=1)
+    assert fields(sw.matmul, a, b, out_dtype="uint8", out_scale=0.25, out_zero_point=128)[:2] == [
+        "src:u8::blocked:ab::f0 wei:s8::blocked:ab::f0 dst:u8::blocked:ab::f0",
+        "attr-scales:src0:0:f32+wei:2:f32+dst:0:f32 attr-zero-points:src0:0:u8+dst:0:s32 attr-out-dtype:u8 "
+        "attr-out-scale:0.25 attr-out-zero-point:128",
+    ]
+    grouped = sw.Quantized(zeros(16, 4, dtype="int8"), zeros(2, 4), axis=0, group_size=8, bits=4)
+    assert fields(sw.matmul, zeros(2, 16), grouped)[:2] == [
+        "src:f32::blocked:ab::f0 wei:s4::blocked:ab::f0 dst:f32::blocked:ab::f0",
+        "attr-scales:wei:3:f32:8x1",
+    ]

@@ -1,0 +1,102 @@
+"""Gives a case its values and its memory, runs it on one implementation, and checks all that can be checked."""
+
+import numpy as np
+from helpers import Fenced, assert_same, integers, on_reference, reals
+
+import stridewise as sw
+
+CANARY = 0xA5
+
+
+def described(case):
+    """The operands, with as few of them in memory as will do for `sw.explain`."""
+    operands = case.operands
+    for slot in case.constants:  # a snapshot has its own layout
+        operands[slot] = sw.constant(Fenced(operands[slot], filler=0).array)
+    for slot in range(len(operands) - len(case.parts), len(operands)):  # these cannot be given as descriptors
+        operands[slot] = Fenced(operands[slot], filler=0).array
+    return operands
+
+
+def takes(target, case):
+    args, kwargs = case.arguments(described(case), case.out)
+    try:
+        return target.accepts(case.function, *args, **kwargs)
+    except TypeError as error:  # such as subtracting booleans
+        assert isinstance(error, sw.Error)
+        return False
+
+
+def values_for(case):
+    values = []
+    for seed, operand in enumerate(case.operands):
+        if isinstance(operand, sw.MemoryDesc):
+            operand = (reals if case.real else integers)(operand.shape, operand.dtype, seed)
+            if "power" in case.operations and operand.dtype.kind == "i":
+                operand = np.asarray(np.maximum(operand, 0))
+        values.append(operand)
+    if case.function is sw.batch_norm:  # the variance
+        values[2] = np.abs(values[2]) if values[2].dtype.kind != "i" else np.maximum(values[2], 0)
+    if case.function is sw.attention and len(values) > 3 and values[3].dtype.kind == "f":
+        values[3][integers(values[3].shape, seed=9) < -1] = -np.inf
+    parts = iter(range(len(values) - len(case.parts), len(values)))
+    for scheme in case.schemes:
+        scale = next(parts)
+        narrow = [scheme.slot] if scheme.zero_point is None else [scheme.slot, next(parts)]
+        if not case.real:  # powers of two keep the sums exact
+            values[scale] = np.asarray(2 ** np.clip(values[scale], -1, 1))
+        for slot in narrow if case.real and scheme.bits == 4 else ():
+            values[slot] = np.asarray(values[slot] >> 4)
+    return values
+
+
+def placed(case, values, at_end):
+    """The operands as the case lays them out, and the memory that they lie in."""
+    operands, fences = [], []
+    for slot, (desc, value) in enumerate(zip(case.operands, values)):
+        if isinstance(desc, sw.MemoryDesc):
+            fences.append(Fenced(desc, at_end))
+            fences[-1].array[...] = value
+            value = sw.constant(fences[-1].array) if slot in case.constants else fences[-1].array
+        operands.append(value)
+    return operands, [fence.memory for fence in fences]
+
+
+def run(case, operands, at_end):
+    out = Fenced(case.out, at_end, CANARY) if case.out else None
+    args, kwargs = case.arguments(operands, out and out.array)
+    result = case.function(*args, **kwargs)
+    if out:
+        assert result is out.array
+        assert out.gaps_are_intact(), "wrote outside out"
+    return result
+
+
+def expected_result(case, operands):
+    """From the reference, on dense copies."""
+    copies = [each if np.isscalar(each) else np.array(each, order="C") for each in operands]
+    args, kwargs = case.arguments(copies, case.out and np.empty(case.out.shape, case.out.dtype))
+    return on_reference(case.function, *args, **kwargs)
+
+
+def check(target, case, thread_counts=(3,)):
+    """Runs a case against the end of its memory, and then against the start with other thread counts."""
+    try:
+        values = values_for(case)
+        operands, memory = placed(case, values, at_end=True)
+        before = [each.tobytes() for each in memory]
+        exact = case.exact and not target.implementation.window_tolerance
+        with target.forced(num_threads=1, verify=not exact):
+            result = run(case, operands, at_end=True)
+        assert [each.tobytes() for each in memory] == before, "wrote to an input"
+        if exact:
+            assert_same(result, expected_result(case, operands))
+        operands, _ = placed(case, values, at_end=False)
+        for threads in thread_counts:
+            with target.forced(num_threads=threads):
+                for call in ("first", "repeated"):  # a repeated call skips the checks in Python
+                    same_bits = run(case, operands, at_end=False).tobytes() == result.tobytes()
+                    assert same_bits, f"the {call} call on {threads} threads gave other bits"
+    except Exception as error:
+        error.add_note(f"{case.function.__name__}: {case}")
+        raise

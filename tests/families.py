@@ -1,0 +1,417 @@
+"""Families of calls for the battery: each draws the shapes and attributes of one kind of problem from given sizes.
+
+Every choice comes from a `random.Random`, which is either seeded or Hypothesis's. The first option of each choice is
+the simplest, so that failures shrink well.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from helpers import DTYPES, REDUCTIONS
+
+import stridewise as sw
+
+UNARY = (
+    ("relu", {}),
+    ("clip", {"low": -2, "high": 6}),
+    ("clip", {"high": 1.5}),
+    ("gelu", {"approximate": "tanh"}),
+    ("leaky_relu", {"alpha": 0.25}),
+    ("elu", {"alpha": 2.0}),
+    ("hardsigmoid", {"alpha": 0.2, "beta": 0.4}),
+    *[(name, {}) for name in ("sigmoid", "tanh", "gelu", "silu", "hardswish", "softplus", "mish", "exp", "log", "erf")],
+    *[(name, {}) for name in ("sqrt", "reciprocal", "abs", "negative", "round")],
+)
+
+
+class Sizes(NamedTuple):
+    """A matrix product's terms. Conv reads them as output width, output channels and input channels."""
+
+    rows: int
+    columns: int
+    depth: int
+    height: int = 3
+    """Conv's output height."""
+
+
+class Scheme(NamedTuple):
+    """How a main operand is quantized."""
+
+    slot: int
+    scale: tuple
+    zero_point: tuple | None
+    """The shapes of both."""
+    axis: int | None
+    group_size: int | None
+    bits: int
+
+
+class Outline(NamedTuple):
+    """A call's shapes and attributes. The third shape of a product, if there is one, is that of the bias."""
+
+    function: Callable
+    shapes: list
+    result: tuple
+    attributes: dict
+    dtypes: tuple = ()
+    """Pairs of a slot and a dtype, for the tensors that do not have the call's."""
+    schemes: tuple = ()
+
+
+def one_in(random, count):
+    return random.randrange(count) == count - 1
+
+
+def broadcast_from(random, shape):
+    """A shape that broadcasts to `shape`."""
+    if not one_in(random, 2):
+        return shape
+    kept = shape[random.randint(0, len(shape)) :] if one_in(random, 3) else shape
+    return tuple(1 if one_in(random, 2) else size for size in kept)
+
+
+# Binary, matmul and conv
+
+
+def same_shapes(random, sizes):
+    shape = (sizes.rows, sizes.columns)
+    return Outline(sw.binary, [shape, shape], shape, {"op": "subtract"})
+
+
+def broadcast_shapes(random, sizes):
+    outer = [random.randint(1, 3) for _ in range(random.randint(0, 3))]
+    shape = (*outer, sizes.rows, sizes.columns)[random.choice([0, 0, 0, 1, 2]) :]
+    shapes = [broadcast_from(random, shape), broadcast_from(random, shape)]
+    return Outline(sw.binary, shapes, np.broadcast_shapes(*shapes), {"op": "subtract"})
+
+
+def matrices(random, sizes):
+    rows, columns, depth, _ = sizes
+    return Outline(sw.matmul, [(rows, depth), (depth, columns), (columns,)], (rows, columns), {})
+
+
+def batches(random, sizes):
+    rows, columns, depth, _ = sizes
+    batch = tuple(random.randint(1, 3) for _ in range(random.randint(1, 2)))
+    first, second = broadcast_from(random, batch), broadcast_from(random, batch)
+    result = (*np.broadcast_shapes(first, second), rows, columns)
+    return Outline(sw.matmul, [(*first, rows, depth), (*second, depth, columns), (columns,)], result, {})
+
+
+def vectors(random, sizes):
+    rows, columns, depth, _ = sizes
+    a, b, result = random.choice(
+        [
+            ((depth,), (depth, columns), (columns,)),
+            ((rows, depth), (depth,), (rows,)),
+            ((depth,), (2, depth, columns), (2, columns)),
+            ((2, rows, depth), (depth,), (2, rows)),
+            ((depth,), (depth,), ()),
+        ]
+    )
+    return Outline(sw.matmul, [a, b, result[-1:]], result, {})
+
+
+def gemms(random, sizes):
+    rows, columns, depth, _ = sizes
+    trans_a, trans_b = one_in(random, 2), one_in(random, 2)
+    a, b = (depth, rows) if trans_a else (rows, depth), (columns, depth) if trans_b else (depth, columns)
+    return Outline(sw.gemm, [a, b, (rows, columns)], (rows, columns), {"trans_a": trans_a, "trans_b": trans_b})
+
+
+def _conv(random, sizes, groups, inputs, outputs, kernel=None, spatial=None, dense=False, padded=True):
+    """`inputs` and `outputs` are channels per group. The image is sized to give the result that `sizes` asks for."""
+    spatial = spatial or random.choice([2, 2, 1, 3])
+    pixels = (random.randint(1, 2), sizes.height, sizes.rows)[-spatial:]
+    dims = []
+    for count in pixels:
+        taps = kernel or random.choice([3, 1, 2, 3, 5] if spatial < 3 else [3, 1, 2])
+        stride, dilation = (1, 1) if dense else (random.choice([1, 1, 2, 3]), random.choice([1, 1, 1, 2]))
+        span = (count - 1) * stride + (taps - 1) * dilation + 1 + random.randrange(stride)
+        before = min(random.choice([0, 1, 1, 2, 4]), span - 1) * padded
+        after = min(random.choice([0, 1, 1, 2, 4]), span - 1 - before) * padded
+        dims.append((span - before - after, taps, stride, dilation, (before, after)))
+    image, kernels, strides, dilations, padding = zip(*dims)
+    batch, channels = random.randint(1, 2), groups * outputs
+    shapes = [(batch, groups * inputs, *image), (channels, inputs, *kernels), (channels,)]
+    attributes = {"stride": strides, "dilation": dilations, "padding": padding, "groups": groups}
+    return Outline(sw.conv, shapes, (batch, channels, *pixels), attributes)
+
+
+def general(random, sizes):
+    return _conv(random, sizes, random.choice([1, 1, 2, 3]), sizes.depth, sizes.columns)
+
+
+def depthwise(random, sizes):
+    return _conv(random, sizes, max(1, sizes.columns), 1, random.choice([1, 1, 1, 2]))
+
+
+def narrow_groups(random, sizes):
+    width = random.choice([2, 4, 8, 16])
+    return _conv(random, sizes, 1 + sizes.columns // 3, width, width)
+
+
+def one_by_one(random, sizes):
+    return _conv(random, sizes, 1, sizes.depth, sizes.columns, kernel=1, dense=not one_in(random, 4), padded=False)
+
+
+def three_by_three(random, sizes):
+    return _conv(random, sizes, 1, sizes.depth, sizes.columns, kernel=3, spatial=2, dense=True)
+
+
+def few_outputs(random, sizes):
+    return _conv(random, sizes, 1, sizes.depth, 1 + sizes.columns % 4, dense=not one_in(random, 3))
+
+
+# Quantized products
+
+
+def _quantized(random, outline, axes, bits, grouped=False):
+    """`axes` has, for each slot to quantize, the axes that its scale may run along."""
+    schemes, attributes = [], dict(outline.attributes)
+    for slot, options in axes.items():
+        shape, axis = outline.shapes[slot], random.choice(options)
+        group_size, each = None, () if axis is None else (shape[axis],)
+        if axis is not None and grouped:
+            axis, group_size = axis % len(shape), random.choice([8, 32, 16, 24, 128, 5])
+            each = (*shape[:axis], -(-shape[axis] // group_size), *shape[axis + 1 :])
+        scale, zero_point = () if one_in(random, 6) else each, random.choice([None, each, each, ()])
+        schemes.append(Scheme(slot, scale, zero_point, axis, group_size, bits))
+    if one_in(random, 3):
+        stored, zero_point = random.choice([("uint8", 128), ("int8", -3), ("int8", 0), ("int32", 7)])
+        attributes |= {"out_dtype": stored, "out_scale": random.choice([0.5, 300.0]), "out_zero_point": zero_point}
+    dtypes = tuple((slot, random.choice(["int8", "uint8"])) for slot in axes)
+    return outline._replace(attributes=attributes, dtypes=dtypes, schemes=tuple(schemes))
+
+
+def quantized_weights(random, sizes):
+    """Floats by weights with a scale for the tensor, for each column, or for each group of the depth."""
+    bits, grouped = random.choice([8, 4]), not one_in(random, 3)
+    sizes = sizes._replace(depth=sizes.depth + -sizes.depth % (32 // bits))
+    outline = matrices(random, sizes)
+    if one_in(random, 4):
+        outline = outline._replace(shapes=[(2, *outline.shapes[0]), *outline.shapes[1:]], result=(2, *outline.result))
+    return _quantized(random, outline, {1: [0] if grouped else [1, None, 0]}, bits, grouped)
+
+
+def quantized_matrices(random, sizes):
+    """The scales can wait until the integers have been summed."""
+    outline = random.choice([matrices, matrices, batches])(random, sizes)
+    return _quantized(random, outline, {0: [None, -2], 1: [None, -1, -1]}, random.choice([8, 8, 4]))
+
+
+def quantized_anyhow(random, sizes):
+    outline = random.choice([matrices, batches, vectors, gemms])(random, sizes)
+    return _along_any_axes(random, outline)
+
+
+def quantized_conv(random, sizes):
+    family = random.choice([general, one_by_one, one_by_one, three_by_three, depthwise, depthwise, few_outputs])
+    return _quantized(random, family(random, sizes), {0: [None], 1: [None, 0, 0]}, random.choice([8, 8, 4]))
+
+
+def quantized_conv_anyhow(random, sizes):
+    return _along_any_axes(random, random.choice([general, one_by_one, three_by_three, depthwise])(random, sizes))
+
+
+def _along_any_axes(random, outline):
+    axes = {slot: [None, *range(len(outline.shapes[slot]))] for slot in random.choice([(1,), (0,), (0, 1)])}
+    return _quantized(random, outline, axes, random.choice([8, 4]), grouped=one_in(random, 2))
+
+
+# Element-wise work
+
+
+def _any_rank(random, sizes, least=0):
+    outer = [random.randint(1, 3) for _ in range(random.randint(0, 2))]
+    shape = (*outer, sizes.rows, sizes.columns)
+    return shape[min(random.choice([0, 0, 0, 0, 1, 2]), len(shape) - least) :]
+
+
+def functions(random, sizes):
+    shape, (op, parameters) = _any_rank(random, sizes), random.choice(UNARY)
+    return Outline(sw.eltwise, [shape], shape, {"op": op, **parameters})
+
+
+def slopes(random, sizes):
+    shape = _any_rank(random, sizes)
+    return Outline(sw.prelu, [shape, broadcast_from(random, shape)], shape, {})
+
+
+def choices(random, sizes):
+    shape = _any_rank(random, sizes)
+    shapes = [broadcast_from(random, shape) for _ in range(3)]
+    return Outline(sw.where, shapes, np.broadcast_shapes(*shapes), {}, () if one_in(random, 5) else ((0, "bool"),))
+
+
+def conversions(random, sizes):
+    shape = _any_rank(random, sizes)
+    return Outline(sw.reorder, [shape], shape, {"dtype": random.choice(DTYPES)})
+
+
+def permutations(random, sizes):
+    shape = _any_rank(random, sizes, least=2)
+    attributes = {"layout": "".join(random.sample("abcd"[: len(shape)], len(shape)))}
+    return Outline(sw.reorder, [shape], shape, attributes | ({"dtype": "float16"} if one_in(random, 4) else {}))
+
+
+# Softmax, normalisations and reductions
+
+
+def softmaxes(random, sizes):
+    shape = _any_rank(random, sizes, least=1)
+    axis = random.choice([-1, *range(len(shape))])
+    return Outline(random.choice([sw.softmax, sw.log_softmax]), [shape], shape, {"axis": axis})
+
+
+def layer_norms(random, sizes):
+    shape = _any_rank(random, sizes, least=1)
+    axis, centred = random.choice([-1, -1, *range(len(shape))]), not one_in(random, 3)
+    affine = [broadcast_from(random, shape[axis:]) for _ in range(random.randint(0, 1 + centred))]
+    attributes = {"axis": axis, "eps": random.choice([1e-5, 0.5])}
+    return Outline(sw.layer_norm if centred else sw.rms_norm, [shape, *affine], shape, attributes)
+
+
+def _image(random, sizes, channels):
+    return (random.randint(1, 3), channels, *(2, sizes.height, sizes.rows)[random.choice([1, 1, 2, 0, 3]) :])
+
+
+def group_norms(random, sizes):
+    groups = random.choice([2, 1, 3, 8, max(1, sizes.columns)])
+    shape = _image(random, sizes, groups * -(-sizes.columns // groups))
+    return Outline(sw.group_norm, [shape, *[shape[1:2]] * random.randint(0, 2)], shape, {"groups": groups})
+
+
+def batch_norms(random, sizes):
+    shape = _image(random, sizes, sizes.columns)
+    attributes = {"eps": random.choice([1e-5, 0.5])}
+    return Outline(sw.batch_norm, [shape, *[shape[1:2]] * random.randint(2, 4)], shape, attributes)
+
+
+def _reduction(random, shape, axes):
+    keepdims, gone = one_in(random, 2), range(len(shape)) if axes is None else axes
+    result = tuple(1 if dim in gone else size for dim, size in enumerate(shape) if keepdims or dim not in gone)
+    return Outline(sw.reduce, [shape], result, {"op": random.choice(REDUCTIONS), "axis": axes, "keepdims": keepdims})
+
+
+def reductions(random, sizes):
+    shape = _any_rank(random, sizes)
+    axes = tuple(dim for dim in range(len(shape)) if not one_in(random, 2))
+    return _reduction(random, shape, None if one_in(random, 6) else axes)
+
+
+def long_reductions(random, sizes):
+    """So many terms for so few results that each is summed in parts."""
+    few = 1 + sizes.columns % 13
+    long = 140_000 // few + sizes.rows
+    shape, axes = random.choice(
+        [((few, long), (1,)), ((long, few), (0,)), ((long, few), None), ((3, few, long // 3 + 1), (0, 2))]
+    )
+    return _reduction(random, shape, axes)
+
+
+# Windows
+
+
+def pools(random, sizes):
+    """The padding may be wider than the kernel, so that some windows hold nothing else."""
+    spatial, ceil_mode = random.choice([2, 2, 1, 3]), one_in(random, 2)
+    dims = []
+    for count in (random.randint(1, 2), sizes.height, sizes.rows)[-spatial:]:
+        taps, stride = random.choice([2, 3, 1, 5] if spatial < 3 else [2, 3, 1]), random.choice([1, 2, 2, 3])
+        dilation = random.choice([1, 1, 1, 2, 3])
+        reach = (taps - 1) * dilation + 1
+        span = (count - 1) * stride + reach + random.randrange(stride)
+        before = min(random.choice([0, 1, 1, 2, 6]), span - 1)
+        after = min(random.choice([0, 1, 1, 2, 6]), span - 1 - before)
+        if ceil_mode:  # one more window for what is left over, but the last must not start in the trailing padding
+            count += (span - reach) % stride > 0
+            count -= (count - 1) * stride >= span - after
+        dims.append((span - before - after, count, taps, stride, dilation, (before, after)))
+    image, pixels, *geometry = zip(*dims)
+    attributes = dict(zip(("kernel", "stride", "dilation", "padding"), geometry), ceil_mode=ceil_mode)
+    function, leading = random.choice([sw.max_pool, sw.avg_pool]), (random.randint(1, 2), sizes.columns)
+    if function is sw.avg_pool:
+        attributes["count_include_pad"] = one_in(random, 2)
+    return Outline(function, [(*leading, *image)], (*leading, *pixels), attributes)
+
+
+def global_pools(random, sizes):
+    shape, function = (2, sizes.columns, sizes.height, sizes.rows), random.choice([sw.max_pool, sw.avg_pool])
+    return Outline(function, [shape], (*shape[:2], 1, 1), {"kernel": shape[2:]})
+
+
+def _transposed(random, sizes, groups, inputs, outputs):
+    """Strides fall on both sides of the kernel's size."""
+    spatial, dims = random.choice([2, 2, 1, 3]), []
+    for size in (random.randint(1, 2), 1 + sizes.height // 2, sizes.rows)[-spatial:]:
+        taps = random.choice([2, 3, 1, 4, 5] if spatial < 3 else [2, 3, 1])
+        stride, dilation = random.choice([2, 1, 3, 4] if spatial < 3 else [2, 1]), random.choice([1, 1, 1, 2, 3])
+        extra = random.randrange(max(stride, dilation))
+        full = (size - 1) * stride + (taps - 1) * dilation + 1 + extra
+        before = min(random.choice([0, 1, 1, 2, 5]), full - 1)
+        after = min(random.choice([0, 1, 1, 2, 5]), full - 1 - before)
+        dims.append((size, full - before - after, taps, stride, dilation, (before, after), extra))
+    image, pixels, kernel, *geometry = zip(*dims)
+    attributes = dict(zip(("stride", "dilation", "padding", "output_padding"), geometry), groups=groups)
+    batch, channels = random.randint(1, 2), groups * outputs
+    shapes = [(batch, groups * inputs, *image), (groups * inputs, outputs, *kernel), (channels,)]
+    return Outline(sw.conv_transpose, shapes, (batch, channels, *pixels), attributes)
+
+
+def transposed(random, sizes):
+    return _transposed(random, sizes, random.choice([1, 1, 2, 3]), sizes.depth, sizes.columns)
+
+
+def transposed_depthwise(random, sizes):
+    return _transposed(random, sizes, max(1, sizes.columns), 1, random.choice([1, 1, 2]))
+
+
+# Attention
+
+
+def _attention(random, queries, keys, depth):
+    shared, group = random.randint(1, 2), random.choice([1, 1, 2, 3])
+    batch, width = random.choice([(), (1,), (2,)]), random.choice([depth, depth, 1 + depth * 7 % 37])
+    of_q, of_kv = (*batch, shared * group), (*broadcast_from(random, batch), shared)
+    if one_in(random, 8):
+        of_q = of_kv = ()
+    shapes, dtypes = [(*of_q, queries, depth), (*of_kv, keys, depth), (*of_kv, keys, width)], ()
+    if mask := random.choice([None, "bool", "float32", "bool", "float16"]):
+        shapes.append(broadcast_from(random, (*of_q, queries, keys)))
+        dtypes = ((3, mask),)
+    attributes = {"causal": one_in(random, 2), "scale": random.choice([None, None, 0.3, -0.25])}
+    return Outline(sw.attention, shapes, (*of_q, queries, width), attributes, dtypes)
+
+
+def attentions(random, sizes):
+    return _attention(random, sizes.rows, sizes.columns, sizes.depth)
+
+
+def long_contexts(random, sizes):
+    """More keys than one block holds, for up to 60 queries."""
+    return _attention(random, 1 + (sizes.rows - 1) * 7 % 60, 385 + 7 * (sizes.columns % 80), sizes.depth)
+
+
+def decoding(random, sizes):
+    return _attention(random, random.choice([1, 1, 2, 3]), sizes.columns * random.choice([1, 13]), sizes.depth)
+
+
+QUANTIZED = (quantized_weights, quantized_matrices, quantized_anyhow, quantized_conv, quantized_conv_anyhow)
+FAMILIES = {
+    "binary": (same_shapes, broadcast_shapes),
+    "matmul": (matrices, batches, vectors, gemms, *QUANTIZED[:3]),
+    "conv": (general, depthwise, narrow_groups, one_by_one, three_by_three, few_outputs, *QUANTIZED[3:]),
+    "eltwise": (functions, slopes),
+    "where": (choices,),
+    "reorder": (conversions, permutations),
+    "softmax": (softmaxes,),
+    "layer_norm": (layer_norms,),
+    "group_norm": (group_norms,),
+    "batch_norm": (batch_norms,),
+    "pooling": (pools, global_pools),
+    "reduce": (reductions, long_reductions),
+    "conv_transpose": (transposed, transposed_depthwise),
+    "attention": (attentions, long_contexts, decoding),
+}
