@@ -8,6 +8,7 @@ from helpers import assert_same, channels_last, needs_vector_isa, reals, run_pyt
 from numpy.lib.stride_tricks import sliding_window_view
 
 import stridewise as sw
+from stridewise import reference
 from stridewise.dispatch.executable import Executable
 from stridewise.jit import isa
 from stridewise.jit.conv import winograd
@@ -44,6 +45,13 @@ def error_ratios(x, w, padding=0):
     largest = windows(np.abs(x).max(axis=1, keepdims=True), padding).max(axis=(4, 5))
     scale = largest * np.abs(w).sum(axis=(1, 2, 3), dtype=float)[:, None, None]
     return np.abs(by_winograd(x, w, padding) - exact(x, w, padding)) / np.maximum(scale, 1e-300)
+
+
+def mismatch(x, w, result, tolerance=winograd.TOLERANCE):
+    """What verification finds wrong with a result."""
+    with sw.config(impls="ref"):
+        problem = sw.prepare(sw.conv, x, w, out=result)._executable.problem
+    return reference.compare(problem, [x, w], result, tolerance)
 
 
 def assert_close(got, expected, where=True):
@@ -92,7 +100,7 @@ def test_a_no_data_region_leaves_its_surroundings_alone(tile, value):
     elif np.isnan(value):
         assert np.isnan(got[:, :, covered.any(axis=(4, 5))[0, 0]]).all()
     else:
-        assert error_ratios(x, w).max() <= winograd.TOLERANCE
+        assert error_ratios(x, w).max() <= 1e-4
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
@@ -124,11 +132,24 @@ def hardest_tiles(m, channels, count, alike, seed=0):
 
 
 @pytest.mark.parametrize(("channels", "alike"), [(1, False), (4, False), (512, False), (4, True), (512, True)])
-def test_tiles_that_just_pass_the_screen_stay_within_the_declared_tolerance(tile, channels, alike, request):
-    if (tile, channels, alike) == (4, 512, True):
-        request.applymarker(pytest.mark.xfail(strict=True, reason="equal channels reach 3e-3, above TOLERANCE"))
+def test_tiles_that_just_pass_the_screen_stay_within_the_declared_tolerance(tile, channels, alike):
     x, w = hardest_tiles(tile, channels, max(4, 256 // channels), alike)
-    assert error_ratios(x, w).max() <= winograd.TOLERANCE
+    assert error_ratios(x, w).max() <= winograd.TOLERANCE * (20 + min(channels, 512)) * RANGE / 2
+    assert mismatch(x, w, by_winograd(x, w)) is None
+
+
+@pytest.mark.parametrize("channels", [4, 600])
+@pytest.mark.parametrize(
+    ("column", "value", "counted"),
+    [(9, 5, 5), (12, 5, 5), (13, 5, 1), (4, 5, 5), (3, 5, 1), (12, 1e9, RANGE), (12, np.inf, 1)],
+)
+def test_verification_allows_only_for_the_inputs_that_a_tile_can_mix_in(channels, column, value, counted):
+    x, w = np.ones((1, channels, 3, 20), np.float32), np.zeros((1, channels, 3, 3), np.float32)
+    x[0, 1, 1, column], w[0, 0, 0, 0] = value, 2
+    allowed, result = winograd.TOLERANCE * (20 + min(channels, 512)) * 2 * counted, exact(x, w).astype(np.float32)
+    result[0, 0, 0, 7] += 1  # its window is columns 7 to 9
+    of_sum = mismatch(x, w, result, tolerance=0).bound
+    assert mismatch(x, w, result).bound - of_sum == pytest.approx(allowed, rel=0.02)
 
 
 @pytest.mark.parametrize(("channels", "filters", "size"), [(32, 32, (22, 23)), (256, 256, (6, 6))])

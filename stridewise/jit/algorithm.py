@@ -28,8 +28,9 @@ class Algorithm:
     dot_products: bool = False
     """Whether it can use an ISA's extensions for bytes and for bfloat16."""
     window_tolerance: float = 0
-    """Declares that it rounds even on small integers: by at most this times an output's largest input and its filter's
-    1-norm."""
+    """Declares that it rounds even on small integers: by at most this, times 20 + min(channels, 512), times the
+    filter's 1-norm, times the largest finite input within 3 pixels of the output's window. That input counts for no
+    more than 16 times the largest in the window itself."""
 
 
 def unsupported_steps(problem: Problem) -> str | None:

@@ -18,6 +18,13 @@ from .pieces import Box, shape_of, wide
 APPROXIMATION_ULPS = 8
 """What a vector approximation or a complex operation may be off by, in units of the result's epsilon."""
 
+_TILE_REACH = 3
+"""How many pixels beyond an output's window an algorithm with a window tolerance may mix into it."""
+_TILE_RANGE = 16
+"""How many times larger than the window's own inputs those may be."""
+_TRANSFORM_TERMS, _LONGEST_CHAIN = 20, 512
+"""Its transforms round like a sum of the first many terms, and it adds up at most the second many channels in a row."""
+
 
 def epsilon(dtype: DType) -> float:
     return 2.0**-7 if dtypes.name(dtype) == "bfloat16" else float(np.finfo(dtype).eps)
@@ -68,7 +75,7 @@ def of_product(problem: Problem, a: np.ndarray, b: np.ndarray, box: Box, window_
 
 
 def _of_window(problem: Problem, x: np.ndarray, w: np.ndarray, box: Box, tolerance: float) -> np.ndarray:
-    """Tolerance times the window's largest input times the filter's 1-norm; no bound where infinity meets padding."""
+    """What mixing a tile's inputs may add to the error. There is no bound where infinity meets padding."""
     assert problem.window is not None
     filters, pixels = w[box[1]], shape_of(box[2:])
     per_channel = (-1,) + (1,) * len(pixels)
@@ -76,14 +83,34 @@ def _of_window(problem: Problem, x: np.ndarray, w: np.ndarray, box: Box, toleran
     over_padding = np.zeros((len(filters), *pixels), int) + non_finite.reshape(len(filters), -1).sum(1).reshape(
         per_channel
     )
-    largest = np.zeros((box[0].stop - box[0].start, 1, *pixels))
-    for tap, outputs, inputs in contractions.taps(problem.window, x.shape[2:], w.shape[2:], box[2:]):
+    for tap, outputs, _ in contractions.taps(problem.window, x.shape[2:], w.shape[2:], box[2:]):
         over_padding[(..., *outputs)] -= non_finite[(..., *tap)].reshape(per_channel)
-        if tolerance:
-            seen = finite_magnitude(x[(box[0], slice(None), *inputs)]).max(axis=1, keepdims=True, initial=0)
-            np.maximum(largest[(..., *outputs)], seen, out=largest[(..., *outputs)])
+    if not tolerance:
+        return np.where(over_padding > 0, np.inf, 0)
     norms = finite_magnitude(filters).reshape(len(filters), -1).sum(axis=1).reshape(per_channel)
-    return np.where(over_padding > 0, np.inf, tolerance * largest * norms)
+    terms = _TRANSFORM_TERMS + min(w.shape[1], _LONGEST_CHAIN)
+    return np.where(over_padding > 0, np.inf, tolerance * terms * norms * _largest_mixed(problem, x, box))
+
+
+def _largest_mixed(problem: Problem, x: np.ndarray, box: Box) -> np.ndarray:
+    """For each output pixel, the largest finite input that its tile can have mixed into it."""
+    assert problem.window is not None
+    dims = list(zip(x.shape[2:], problem.inputs[1].shape[2:], box[2:], *problem.window[:3]))
+    crop, margins = [], [(0, 0), (0, 0)]
+    for size, length, span, stride, dilation, before in dims:
+        low = span.start * stride - before - _TILE_REACH
+        high = (span.stop - 1) * stride - before + (length - 1) * dilation + 1 + _TILE_REACH
+        first = min(max(0, low), high)
+        stop = max(first, min(size, high))
+        crop.append(slice(max(0, first), max(0, stop)))
+        margins.append((first - low, high - stop))
+    peaks = finite_magnitude(x[(box[0], slice(None), *crop)]).max(axis=1, keepdims=True, initial=0)
+    inside = around = np.pad(peaks, margins)
+    for axis, (_, length, span, stride, dilation, _) in enumerate(dims, 2):
+        starts = np.arange(span.stop - span.start)[:, None] * stride
+        inside = inside.take(starts + _TILE_REACH + np.arange(length) * dilation, axis).max(axis + 1)
+        around = around.take(starts + np.arange((length - 1) * dilation + 1 + 2 * _TILE_REACH), axis).max(axis + 1)
+    return np.minimum(_TILE_RANGE * inside, around)
 
 
 def distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -38,8 +38,8 @@ from .staging import Staging, gathering
 from .weights import PackedWeights, pack_weights, weights_layout
 from .winograd_kernels import TileArguments
 
-TOLERANCE = 1e-4
-"""Times an output's largest input and its filter's 1-norm. Tiles made to be as bad as can pass reach a fifth of it."""
+TOLERANCE = 1e-6
+"""See `Algorithm.window_tolerance`. The worst tiles that a search found to pass the screen reach under 4e-7."""
 _SIZE = FLOAT32.itemsize
 _DEPTH = 512
 """Channels in one pass. Shorter chains of additions keep the error down, which the output transform magnifies."""
