@@ -1,6 +1,6 @@
 """A problem: everything about a call but the values, validated and in one normal form."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -87,6 +87,7 @@ class Attention(NamedTuple):
 
 
 Details = Softmax | Norm | GroupNorm | BatchNorm | Pool | Reduce | Attention
+_Form = TypeVar("_Form", bound=Details)
 
 
 class Quantization(NamedTuple):
@@ -127,6 +128,10 @@ class Problem(NamedTuple):
     window: Window | None = None
     details: Details | None = None
     quantization: tuple[Quantization | None, Quantization | None] = None, None
+
+    def details_as(self, form: type[_Form]) -> _Form:
+        assert isinstance(self.details, form)
+        return self.details
 
     @property
     def result(self) -> DType:

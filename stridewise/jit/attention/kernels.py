@@ -16,8 +16,8 @@ from ..schedule import Address, Expr
 
 LARGEST, TOTAL, RESCALE, DIVISOR = range(4)
 STATISTICS_AT_START = (-math.inf, 0, 0, 1)
-"""Kept for each query: its largest score so far, the sum of its weights relative to that, the factor that brings earlier
-sums up to date, and the sum again, or 1 if it is 0."""
+"""Kept for each query: its largest score so far, the sum of its weights relative to that, the factor that brings
+earlier sums up to date, and the sum again, or 1 if it is 0."""
 
 
 class BlockArguments(NamedTuple):
@@ -88,13 +88,13 @@ class Weigh(NamedTuple):
             if self.dense_mask:
                 mask = spot.load(start, self.mask.itemsize, self.mask)
             else:
-                mask = access.gather(k, start + spot.index * step, step, self.mask, spot.lanes, spot.kept)
+                mask = access.gather(k, start + spot.place * step, step, self.mask, spot.lanes, spot.kept)
             if self.mask != BOOL:
                 added = convert(mask, self.dtype)
                 scores, mask = scores + added, added.differs(-math.inf)
             scores = mask.choose(scores, -math.inf)
         if self.causal:
-            visible = (args.visible + query - spot.index).at_least(0).at_most(spot.lanes)
+            visible = (args.visible + query - spot.place).at_least(0).at_most(spot.lanes)
             scores = access.first_lanes(k, visible, spot.lanes).choose(scores, -math.inf)
         return scores
 

@@ -73,7 +73,9 @@ class _Product:
             pack(schedule, [whole(depth)], whole(columns), right, self._right, panel)
         height, lanes = tile_height(isa, plain(dtype), panel, max(row_counts)), isa.lanes(dtype)
         model = Tile(isa, plain(dtype), height, panel // lanes, panel // lanes, False, True, not in_place)
-        counts = [columns, *range(1, columns, lanes)[:32]] if any_columns else block_sizes(columns, result_columns)
+        counts = block_sizes(columns, result_columns)
+        if any_columns:  # one kernel must serve whatever is left over, so it takes a whole panel
+            counts = [start + panel - 1 for start in range(0, result_columns + 1, panel)]
         self._tiling = outer_tiling(model, row_counts, counts, whole_vectors=not in_place)
 
     def multiply(self, left: View, rows: Block, depth: Block, columns: Block) -> None:
@@ -89,14 +91,12 @@ def decline(problem: Problem, isa: Isa) -> str | None:
 
 
 def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
-    assert isinstance(problem.details, Attention)
-    (scale, causal), dtype, (*batch, heads, length, width) = problem.details, problem.accumulator, problem.dst.shape
-    keys, depth = problem.inputs[1].shape[-2:]
+    (scale, causal), dtype = problem.details_as(Attention), problem.accumulator
+    (*batch, heads, length, width), (keys, depth) = problem.dst.shape, problem.inputs[1].shape[-2:]
     if keys == 0:
         return elementwise.plan_empty_sum(problem, isa, threads)
-    schedule = Schedule(
-        isa, threads, math.prod([*batch, heads, length + 2, keys]) * (depth + width + 32) * dtype.itemsize / 64
-    )
+    pairs = math.prod([*batch, heads, length + 2, keys])
+    schedule = Schedule(isa, threads, pairs * (depth + width + 32) * dtype.itemsize / 64)
     shared_heads = max(problem.inputs[1].shape[-3], problem.inputs[2].shape[-3])
 
     def by_group(view: View, own_heads: int) -> View:
@@ -112,12 +112,13 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     parts = max(ceil_div(length, _QUERIES_IN_A_TASK), ceil_div(2 * schedule.threads - 1, math.prod(outer)))
     task_rows = round_up(ceil_div(length, parts), strip_rows)
     row_counts, key_block = block_sizes(length, strip_rows), min(keys, _KEYS_AT_ONCE)
-    scores, product, total = [_rows(schedule, strip_rows, size, dtype) for size in (key_block, width, width)]
+    scores_width = round_up(key_block, panel_width(isa, dtype, keys))
+    scores, product, total = [_rows(schedule, strip_rows, size, dtype) for size in (scores_width, width, width)]
     statistics = View(schedule.scratch(strip_rows * 4 * dtype.itemsize), (4 * dtype.itemsize, dtype.itemsize), dtype)
     mask_type = views[3].dtype if len(views) > 3 else None
-    weigh = kernels.Weigh(
-        isa, dtype, causal, mask_type, mask_type is not None and views[3].steps[-1] == mask_type.itemsize
-    )
+    dense_mask = mask_type is not None and views[3].steps[-1] == mask_type.itemsize
+    weigh = kernels.Weigh(isa, dtype, causal, mask_type, dense_mask)
+    fresh = table_view(kernels.STATISTICS_AT_START, dtype).pick((None, 0))
     merge = kernels.Merge(isa, dtype, views[2].dtype if causal or mask_type is not None else None)
 
     with schedule.tasks(*[(size, 1) for size in outer], (length, task_rows)) as (*head, queries):
@@ -126,32 +127,25 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
         by_values = _Product(schedule, v, (keys, width), row_counts, product, width)
         with schedule.loop(queries, strip_rows) as strip:
             strip = strip._replace(start=strip.start + queries.start)
-            left = (
-                q.at([strip])
-                if _reads_in_place(q, dtype)
-                else dense_copy(schedule, q.at([strip]), [strip, whole(depth)], dtype)
-            )
+            left = q.at([strip])
+            if not _reads_in_place(q, dtype):
+                left = dense_copy(schedule, left, [strip, whole(depth)], dtype)
             emit(schedule, [strip, whole(round_up(width, isa.lanes(dtype)))], number_view(0, dtype, 2), copy_to(total))
-            emit(
-                schedule,
-                [strip, whole(4)],
-                table_view(kernels.STATISTICS_AT_START, dtype).pick((None, 0)),
-                copy_to(statistics),
-            )
+            emit(schedule, [strip, whole(4)], fresh, copy_to(statistics))
             visible: Expr = strip.start + keys - length + 1
-            with schedule.loop(Block(0, visible + strip.size - 1 if causal else keys, 1, 1, keys), key_block) as some:
-                with schedule.when(some.size):
-                    block = kernels.BlockArguments(
-                        strip.size, some.size, scores.address, scores.steps[0], statistics.address
-                    )
-                    mask = [word for view in masks for word in (view.at([strip, some]).address, *view.steps)]
-                    by_keys.multiply(left, strip, whole(depth), some)
-                    schedule.call(
-                        weigh, block, kernels.WeighArguments(*words_of(scale, dtype), visible - some.start, *mask)
-                    )
-                    by_values.multiply(scores, strip, some, whole(width))
-                    sums = width, product.address, total.address, total.steps[0]
-                    schedule.call(merge, block, kernels.MergeArguments._make((*sums, v.at([some]).address, *v.steps)))
+            seen = Block(0, visible + strip.size - 1 if causal else keys, 1, 1, keys)
+            with schedule.loop(seen, key_block) as some, schedule.when(some.size):
+                block = kernels.BlockArguments(
+                    strip.size, some.size, scores.address, scores.steps[0], statistics.address
+                )
+                mask = [word for view in masks for word in (view.at([strip, some]).address, *view.steps)]
+                by_keys.multiply(left, strip, whole(depth), some)
+                schedule.call(
+                    weigh, block, kernels.WeighArguments(words_of(scale, dtype)[0], visible - some.start, *mask)
+                )
+                by_values.multiply(scores, strip, some, whole(width))
+                sums = width, product.address, total.address, total.steps[0]
+                schedule.call(merge, block, kernels.MergeArguments._make((*sums, v.at([some]).address, *v.steps)))
             divisor = View(statistics.address + kernels.DIVISOR * dtype.itemsize, (statistics.steps[0], 0), dtype)
             result = epilogue.map(lambda view: view.at([*head, strip]).pick((-2, -1)))
             emit(schedule, [strip, whole(width)], total, result.after([with_operand("divide", dtype)], [divisor]))

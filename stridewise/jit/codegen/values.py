@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -72,7 +73,10 @@ class Value:
         return getattr(self.raw.type, "count", 0)
 
     def like(self, other: Any) -> Value:
-        return other if isinstance(other, Value) else constant(self.code, other, self.dtype, self.lanes)
+        """A number in this type, or a shorter vector repeated to this length."""
+        if not isinstance(other, Value):
+            return constant(self.code, other, self.dtype, self.lanes)
+        return joined([other] * (self.lanes // other.lanes)) if 0 < other.lanes < self.lanes else other
 
     def _new(self, raw: Any, dtype: DType | None = None) -> Value:
         return Value(self.code, raw, self.dtype if dtype is None else dtype)
@@ -168,7 +172,7 @@ class Value:
 
     def choose(self, if_true: Any, if_false: Any) -> Value:
         """Selects by this condition. At least one of the choices is a `Value`."""
-        model = if_true if isinstance(if_true, Value) else if_false
+        model = max([each for each in (if_true, if_false) if isinstance(each, Value)], key=lambda each: each.lanes)
         return model._new(self.code.select(self.raw, model.like(if_true).raw, model.like(if_false).raw))
 
     def at_least(self, bound: Any) -> Value:
@@ -212,13 +216,19 @@ class Value:
         zeros = ir.Constant(ir.VectorType(_INDEX, lanes), None)
         return self._new(self.code.shuffle_vector(first, ir.Constant(type_, ir.Undefined), zeros))
 
-    def fold(self, combine: Any) -> Value:
-        """Combines the lanes into a scalar, half by half."""
+    def split(self, lanes: int) -> list[Value]:
+        return [self.shuffle(list(range(start, start + lanes))) for start in range(0, self.lanes, lanes)]
+
+    def halved(self, combine: Callable[[Value, Value], Value], lanes: int) -> Value:
+        """Combines the two halves until `lanes` are left."""
         vector = self
-        while vector.lanes > 1:
-            half = vector.lanes // 2
-            vector = combine(vector.shuffle(list(range(half))), vector.shuffle(list(range(half, 2 * half))))
-        return vector.lane(0)
+        while vector.lanes > lanes:
+            vector = combine(*vector.split(vector.lanes // 2))
+        return vector
+
+    def fold(self, combine: Callable[[Value, Value], Value]) -> Value:
+        """Combines the lanes into a scalar."""
+        return self.halved(combine, 1).lane(0)
 
 
 def joined(parts: list[Value]) -> Value:
@@ -226,3 +236,11 @@ def joined(parts: list[Value]) -> Value:
     while len(parts) > 1:
         parts = [a.shuffle(list(range(2 * a.lanes)), b) for a, b in zip(parts[::2], parts[1::2])]
     return parts[0]
+
+
+def folds(vectors: list[Value], combine: Callable[[Value, Value], Value]) -> Value:
+    """A lane for each of a power of two of vectors, with that one's lanes combined."""
+    total = joined(vectors)
+    while total.lanes > len(vectors):
+        total = combine(total.shuffle(list(range(0, total.lanes, 2))), total.shuffle(list(range(1, total.lanes, 2))))
+    return total

@@ -75,10 +75,11 @@ def _expanded(schedule: Schedule, problem: Problem, side: int) -> View | None:
     quantization, desc, dtype = problem.quantization[side], problem.inputs[side], problem.accumulator
     if not quantization or not (quantization.scale or quantization.zero_point):
         return None
+    order = memory_order(desc)
+    if problem.window and desc.steps[1] == desc.dtype.itemsize:  # algorithms were chosen for channels-last
+        order = (0, *range(2, len(order)), 1)
     real = View(
-        schedule.shared(math.prod(desc.shape) * dtype.itemsize),
-        memory.dense(desc.shape, dtype, memory_order(desc)).steps,
-        dtype,
+        schedule.shared(math.prod(desc.shape) * dtype.itemsize), memory.dense(desc.shape, dtype, order).steps, dtype
     )
     slots = {"subtract": quantization.zero_point, "multiply": quantization.scale}
     steps = [with_operand(op, dtype) for op, slot in slots.items() if slot]

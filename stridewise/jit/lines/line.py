@@ -11,7 +11,7 @@ from ...primitives.dtypes import DType
 from ..codegen import access, operations
 from ..codegen.builder import Builder
 from ..codegen.conversion import convert
-from ..codegen.values import Value
+from ..codegen.values import Value, joined
 
 CHAINS = 4
 """Vectors in one turn of a loop, each with its own partial result."""
@@ -40,62 +40,59 @@ LARGEST_NUMBER = Fold(Value.at_least, -math.inf)
 
 
 class Spot(NamedTuple):
-    """Where a vector is: at `index` on its line, with `kept` lanes in use, or all of them."""
+    """Where a vector is: at `place` on its line, with `kept` lanes in use, or all of them."""
 
     k: Builder
     lanes: int
-    index: Value
+    place: Value
     kept: Value | None
 
     def load(self, start: Value, step: Value | int, dtype: DType, as_dtype: DType | None = None) -> Value:
-        vector = access.load(self.k, start + self.index * step, dtype, self.lanes, self.kept)
+        vector = access.load(self.k, start + self.place * step, dtype, self.lanes, self.kept)
         return vector if as_dtype is None else convert(vector, as_dtype)
 
     def store(self, start: Value, step: Value | int, vector: Value) -> None:
-        access.store(self.k, [(start + self.index * step, vector)], self.kept)
+        access.store(self.k, [(start + self.place * step, vector)], self.kept)
 
 
 class Line:
-    """`length` dense elements with the lanes along them; or, given `side_by_side`, that many lines, one in each lane."""
+    """`length` dense elements with the lanes along them, or `side_by_side` lines with one in each lane."""
 
     def __init__(self, k: Builder, dtype: DType, lanes: int, length: Value, side_by_side: Value | None = None) -> None:
         self.k, self.dtype, self.lanes, self.length, self.side_by_side = k, dtype, lanes, length, side_by_side
 
-    def _walk(self, start: Value, stop: Value, visit: Callable[[Spot, int], None], chains: int) -> None:
+    def _walk(self, start: Value, stop: Value, visit: Callable[[Spot], None], chains: int) -> None:
+        """Most of a dense line is visited as vectors of `chains` times the length, whose parts LLVM interleaves."""
         k, lanes = self.k, self.lanes
         if self.side_by_side is not None:
             with k.loop(start, stop) as index:
-                return visit(Spot(k, lanes, index, self.side_by_side), 0)
+                return visit(Spot(k, lanes, index, self.side_by_side))
         end = stop - ((stop - start) & (chains * lanes - 1))
         with k.loop(start, end, chains * lanes) as index:
-            for chain in range(chains):
-                visit(Spot(k, lanes, index + chain * lanes, None), chain)
+            visit(Spot(k, chains * lanes, index, None))
         with k.loop(end, stop, lanes) as index:
-            visit(Spot(k, lanes, index, (stop - index).at_most(lanes)), 0)
+            visit(Spot(k, lanes, index, (stop - index).at_most(lanes)))
 
-    def each(self, visit: Callable[[Spot], None], chains: int = CHAINS) -> None:
-        self._walk(self.k.integer(0), self.length, lambda spot, _: visit(spot), chains)
+    def each(self, visit: Callable[[Spot], None]) -> None:
+        self._walk(self.k.integer(0), self.length, visit, CHAINS)
 
     def fold(
         self, fold: Fold, terms: Callable[[Spot], Sequence[Value]], count: int = 1, chains: int = CHAINS
     ) -> list[Value]:
         """Combines each of `count` terms over the line. Every lane of a result holds its own line's."""
         k, lanes, along = self.k, self.lanes, self.side_by_side is None
-        identity, chains = k.constant(fold.identity, self.dtype, lanes), chains if along else 1
+        identity = k.constant(fold.identity, self.dtype, lanes)
         totals, block = [k.variable(identity) for _ in range(count)], _BLOCK if along else _BLOCK // 16
         with k.loop(0, self.length, block) as start:
-            partial = [[k.variable(identity) for _ in range(chains)] for _ in totals]
+            partial = [k.variable(joined([identity] * (chains if along else 1))) for _ in totals]
 
-            def visit(spot: Spot, chain: int) -> None:
-                for results, term in zip(partial, terms(spot)):
+            def visit(spot: Spot) -> None:
+                for total, result, term in zip(totals, partial, terms(spot)):
                     if along and spot.kept is not None:
-                        term = access.first_lanes(k, spot.kept, lanes).choose(term, identity)
-                    results[chain].value = fold.combine(results[chain].value, term)
+                        result, term = total, access.first_lanes(k, spot.kept, lanes).choose(term, identity)
+                    result.value = fold.combine(result.value, term)
 
             self._walk(start, (start + block).at_most(self.length), visit, chains)
-            for total, results in zip(totals, partial):
-                values = [result.value for result in results]
-                while len(values) > 1:
-                    values = list(map(fold.combine, values[::2], values[1::2]))
-                total.value = fold.combine(total.value, values[0])
+            for total, result in zip(totals, partial):
+                total.value = fold.combine(total.value, result.value.halved(fold.combine, lanes))
         return [total.value.fold(fold.combine).splat(lanes) if along else total.value for total in totals]

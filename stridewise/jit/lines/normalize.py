@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 
+from ...primitives import problem as forms
 from ...primitives.problem import Problem
 from ..elementwise.emit import emit
 from ..isa import Isa
-from ..schedule import Block, Plan, Schedule, ceil_div, even_step, whole
+from ..schedule import Address, Block, Plan, Schedule, ceil_div, even_step, whole
 from ..views import Epilogue, View, copy_to, dense_view, epilogue_of, input_view, merge_axes, outermost_first, words_of
 from .normalize_kernels import LineArguments, Normalize, Softmax
 
@@ -40,14 +41,15 @@ def _plan(
     along = steps == [dtype.itemsize] * 2
     across = None not in steps and x.steps[rank - 1] == dst.steps[rank - 1] == dtype.itemsize and others[-1].limit >= 4
     kernel = kernel._replace(along=along or not across)
-    affine = [0, 0]
-    if isinstance(kernel, Normalize):
-        for index, (op, field) in enumerate((("multiply", "scaled"), ("add", "shifted"))):
+    affine: list[Address] = [0, 0]
+    if isinstance(kernel, Normalize):  # which applies a scale and a bias itself if all lines share them
+        for index, op in enumerate(("multiply", "add")):
             if epilogue.steps and epilogue.steps[0][:2] == (op, dtype):
                 operand = epilogue.views[1]
                 if line_step(operand) == dtype.itemsize and not any(operand.steps[:rank]):
-                    kernel, affine[index] = kernel._replace(**{field: True}), operand.address
+                    affine[index] = operand.address
                     epilogue = epilogue._replace(steps=epilogue.steps[1:], views=[dst, *epilogue.views[2:]])
+        kernel = kernel._replace(scaled=affine[0] != 0, shifted=affine[1] != 0)
 
     lines, earlier = others[-1].limit, math.prod([block.limit for block in others[:-1]])
     most = min(_TASK_BYTES // (length * dtype.itemsize), ceil_div(lines * earlier, schedule.threads))
@@ -72,19 +74,19 @@ def _plan(
 
 
 def plan_softmax(problem: Problem, isa: Isa, threads: int) -> Plan:
-    kernel, shape = Softmax(isa, problem.accumulator, True, problem.details.log), problem.dst.shape
-    axes = [problem.details.axis] if shape else []
+    (axis, log), shape = problem.details_as(forms.Softmax), problem.dst.shape
+    kernel, axes = Softmax(isa, problem.accumulator, True, log), [axis] if shape else []
     return _plan(kernel, shape, axes, input_view(problem, 0), epilogue_of(problem), threads)
 
 
 def plan_layer_norm(problem: Problem, isa: Isa, threads: int) -> Plan:
-    (axis, eps, centred), shape = problem.details, problem.dst.shape
+    (axis, eps, centred), shape = problem.details_as(forms.Norm), problem.dst.shape
     kernel = Normalize(isa, problem.accumulator, True, centred)
     return _plan(kernel, shape, range(axis, len(shape)), input_view(problem, 0), epilogue_of(problem), threads, eps)
 
 
 def plan_group_norm(problem: Problem, isa: Isa, threads: int) -> Plan:
-    (groups, eps), (images, channels, *pixels) = problem.details, problem.dst.shape
+    (groups, eps), (images, channels, *pixels) = problem.details_as(forms.GroupNorm), problem.dst.shape
     shape = [images, groups, channels // groups, *pixels]
 
     def by_group(view: View) -> View:

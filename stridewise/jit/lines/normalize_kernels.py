@@ -1,7 +1,10 @@
 """Softmax and normalisation of lines that are dense, or that lie side by side. Each can work in place."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
+
+import numpy as np
 
 from ...primitives.dtypes import DType
 from ..codegen import approximations
@@ -29,6 +32,11 @@ class LineArguments(NamedTuple):
     bias: Address = 0
 
 
+def _line_at(start: Value, step: Value, index: Value, along: bool, itemsize: int) -> tuple[Value, Value | int]:
+    """Where a line starts, and the step along it."""
+    return (start + index * step, itemsize) if along else (start + index * itemsize, step)
+
+
 def _for_each_line(
     isa: Isa, dtype: DType, along: bool, body: Callable[[Builder, Record, Line, Reader, Reader, Writer], None]
 ) -> str:
@@ -37,12 +45,13 @@ def _for_each_line(
     args, lanes, itemsize = k.arguments(LineArguments), isa.lanes(dtype), dtype.itemsize
     with k.loop(0, args.lines, 1 if along else lanes) as index:
         line = Line(k, dtype, lanes, args.length, None if along else (args.lines - index).at_most(lanes))
-        source, target = [
-            (start + index * step, itemsize) if along else (start + index * itemsize, step)
-            for start, step in ((args.source, args.source_step), (args.target, args.target_step))
-        ]
-        readers = (lambda spot: spot.load(*source, dtype)), (lambda spot: spot.load(*target, dtype))
-        body(k, args, line, *readers, lambda spot, vector: spot.store(*target, vector))
+        source, source_step = _line_at(args.source, args.source_step, index, along, itemsize)
+        target, target_step = _line_at(args.target, args.target_step, index, along, itemsize)
+        readers = (
+            (lambda spot: spot.load(source, source_step, dtype)),
+            (lambda spot: spot.load(target, target_step, dtype)),
+        )
+        body(k, args, line, *readers, lambda spot, vector: spot.store(target, target_step, vector))
     return k.finish()
 
 
@@ -87,29 +96,41 @@ class Normalize(NamedTuple):
     def _body(self, k: Builder, args: Record, line: Line, read: Reader, read_back: Reader, write: Writer) -> None:
         dtype, lanes = self.dtype, line.lanes
         length, eps = convert(line.length, dtype).splat(lanes), k.load(args.field("eps"), dtype).splat(lanes)
-        mean = line.fold(SUM, lambda spot: [read(spot)])[0] / length if self.centred else None
+        info, one = np.finfo(dtype), k.constant(1, dtype, lanes)
+        zoom, mean, residue, spread = [k.variable(start) for start in (one, one.like(0), one.like(0), one)]
 
         def deviation(spot: Spot) -> Value:
-            return read(spot) if mean is None else read(spot) - mean
+            return read(spot).times_plus(zoom.value, -mean.value)
 
         def moments(spot: Spot) -> list[Value]:
             vector = deviation(spot)
             return [vector * vector, vector]
 
-        # The deviations' own mean is what rounding left out of the first estimate.
-        variance, *residue = [total / length for total in line.fold(SUM, moments, 1 + self.centred)]
-        if residue:
-            variance = (variance - residue[0] * residue[0]).at_least(0)
-        factor = variance.like(1) / (variance + eps).intrinsic("sqrt")
+        # A line whose squares overflow or underflow is measured again, zoomed by a power of two.
+        attempts = k.variable(0)
+        with k.repeat(lambda: attempts.value < 2):
+            if self.centred:
+                mean.value = line.fold(SUM, lambda spot: [read(spot) * zoom.value])[0] / length
+            variance, *drift = [total / length for total in line.fold(SUM, moments, 1 + self.centred)]
+            if drift:  # the deviations' own mean is what rounding left out of the first estimate
+                residue.value, variance = drift[0], (variance - drift[0] * drift[0]).at_least(0)
+            zoomed_eps = (eps > 0).choose((eps * zoom.value * zoom.value).at_least(float(info.tiny)), 0)
+            spread.value, far = variance + zoomed_eps, 2.0 ** (info.maxexp * 5 // 8)
+            large, small = ~(spread.value < math.inf), spread.value < float(info.tiny / info.eps)
+            again = (large | small).fold(Value.__or__) & attempts.value.equals(0)
+            with k.when(again, likely=False):
+                zoom.value = large.choose(1 / far, small.choose(far, one))
+            attempts.value += again.choose(k.integer(1), 2)
+        factor = one / spread.value.intrinsic("sqrt")
         scale, bias = args.scale, args.bias
 
         def element(start: Value, spot: Spot) -> Value:
             if self.along:
                 return spot.load(start, dtype.itemsize, dtype)
-            return k.load(start + spot.index * dtype.itemsize, dtype).splat(lanes)
+            return k.load(start + spot.place * dtype.itemsize, dtype).splat(lanes)
 
         def normalize(spot: Spot) -> None:
-            vector = (deviation(spot) - residue[0] if residue else deviation(spot)) * factor
+            vector = (deviation(spot) - residue.value if self.centred else deviation(spot)) * factor
             vector = vector * element(scale, spot) if self.scaled else vector
             write(spot, vector + element(bias, spot) if self.shifted else vector)
 

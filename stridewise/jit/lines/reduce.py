@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from ...primitives.dtypes import DType
 from ...primitives.problem import Problem, Step
+from ...primitives.problem import Reduce as Reduction
 from ..codegen import access
 from ..codegen.builder import Builder, Record
 from ..codegen.conversion import convert
-from ..codegen.values import Value
+from ..codegen.values import Value, folds
 from ..elementwise.emit import emit
 from ..elementwise.kernel import lanes_for
 from ..elementwise.plan import write_elementwise
@@ -27,12 +28,13 @@ from ..views import (
     outermost_first,
     shared_view,
 )
-from .line import CHAINS, Line, fold_for
+from .line import CHAINS, Line, Spot, fold_for
 
 _FOLDS = {"sum": "sum", "mean": "sum", "l1": "sum", "l2": "sum", "prod": "prod", "max": "max", "min": "min"}
 _PARTS = 16
 """Of a long reduction with few results. Fixed, so that the order of the sum does not depend on the thread count."""
 _STREAMS = 16
+_ROWS_AT_ONCE = 4
 _TASK_ELEMENTS = 1 << 16
 
 
@@ -57,24 +59,27 @@ class Reduce(NamedTuple):
     along: bool
     """Whether the columns are reduced; otherwise the rows are."""
     dense: bool
+    short: bool
+    """Whether to reduce several rows at once, which shares the work of combining each one's lanes."""
 
     def generate(self) -> str:
         k = Builder(self.isa)
         args = k.arguments(ReduceArguments)
         with k.loop(0, args.planes) as plane:
             source, results = args.source + args.plane_step * plane, args.results + args.results_step * plane
-            (self._columns if self.along else self._rows)(k, args, source, results)
+            (self._short_rows if self.short else self._columns if self.along else self._rows)(k, args, source, results)
         return k.finish()
 
     @property
     def lanes(self) -> int:
         return lanes_for(self.isa, [self.source, self.dtype])
 
-    def _term(self, k: Builder, args: Record, row: Value, column: Value, count: Value | None) -> Value:
+    def _term(self, k: Builder, args: Record, row: Value, spot: Spot) -> Value:
         if self.dense:
-            vector = access.load(k, row + column * self.source.itemsize, self.source, self.lanes, count)
+            vector = spot.load(row, self.source.itemsize, self.source)
         else:
-            vector = access.gather(k, row + column * args.column_step, args.column_step, self.source, self.lanes, count)
+            step = args.column_step
+            vector = access.gather(k, row + spot.place * step, step, self.source, spot.lanes, spot.kept)
         vector = convert(vector, self.dtype)
         return abs(vector) if self.op == "l1" else vector * vector if self.op == "l2" else vector
 
@@ -82,8 +87,27 @@ class Reduce(NamedTuple):
         fold, line = fold_for(_FOLDS[self.op], self.dtype), Line(k, self.dtype, self.lanes, args.columns)
         with k.loop(0, args.rows) as row:
             start, result = source + args.row_step * row, results + row * self.dtype.itemsize
-            (total,) = line.fold(fold, lambda spot: [self._term(k, args, start, spot.index, spot.kept)])
+            (total,) = line.fold(fold, lambda spot: [self._term(k, args, start, spot)])
             k.store(result, fold.combine(k.load(result, self.dtype), total.lane(0)))
+
+    def _short_rows(self, k: Builder, args: Record, source: Value, results: Value) -> None:
+        fold, lanes, rows, columns = fold_for(_FOLDS[self.op], self.dtype), self.lanes, args.rows, args.columns
+        identity, covered = k.constant(fold.identity, self.dtype, lanes), columns & -lanes
+        with k.loop(0, rows, _ROWS_AT_ONCE) as first:
+            starts = [source + args.row_step * (first + i).at_most(rows - 1) for i in range(_ROWS_AT_ONCE)]
+            totals = [k.variable(identity) for _ in starts]
+            with k.when(covered < columns):
+                tail, kept = Spot(k, lanes, covered, columns - covered), access.first_lanes(k, columns - covered, lanes)
+                for total, start in zip(totals, starts):
+                    total.value = kept.choose(self._term(k, args, start, tail), identity)
+            with k.loop(0, covered, lanes) as column:
+                for total, start in zip(totals, starts):
+                    total.value = fold.combine(total.value, self._term(k, args, start, Spot(k, lanes, column, None)))
+            spot = Spot(k, _ROWS_AT_ONCE, first, (rows - first).at_most(_ROWS_AT_ONCE))
+            before = spot.load(results, self.dtype.itemsize, self.dtype)
+            spot.store(
+                results, self.dtype.itemsize, fold.combine(before, folds([t.value for t in totals], fold.combine))
+            )
 
     def _rows(self, k: Builder, args: Record, source: Value, results: Value) -> None:
         fold, lanes, columns, row_step = fold_for(_FOLDS[self.op], self.dtype), self.lanes, args.columns, args.row_step
@@ -92,7 +116,9 @@ class Reduce(NamedTuple):
             totals = [k.variable(k.constant(fold.identity, self.dtype, lanes)) for _ in starts]
             with k.loop(first, stop) as row:
                 for total, column in zip(totals, starts):
-                    total.value = fold.combine(total.value, self._term(k, args, source + row_step * row, column, count))
+                    total.value = fold.combine(
+                        total.value, self._term(k, args, source + row_step * row, Spot(k, lanes, column, count))
+                    )
             for total, column in zip(totals, starts):
                 at = results + column * self.dtype.itemsize
                 access.store(k, [(at, fold.combine(access.load(k, at, self.dtype, lanes, count), total.value))], count)
@@ -158,7 +184,8 @@ def _write_stage(
     sides[kept[-2]] = 1 if kept[-2] == 0 else even_step(sizes[kept[-2]], room // sides[kept[-1]])
     results = dense_view(schedule.scratch(math.prod(sides) * dtype.itemsize), sides, dtype)
     identity = number_view(fold_for(_FOLDS[op], dtype).identity, dtype, len(sizes))
-    kernel = Reduce(schedule.isa, op, source.dtype, dtype, along, source.steps[-1] in (0, source.dtype.itemsize))
+    dense, short = source.steps[-1] in (0, source.dtype.itemsize), along and sizes[-1] <= 256 and sizes[kept[-1]] >= 4
+    kernel = Reduce(schedule.isa, op, source.dtype, dtype, along, dense, short)
 
     with schedule.tasks(*[(1 if flag else size, side) for size, side, flag in zip(sizes, sides, reduced)]) as block:
         spans: list[Block] = [whole(size) if flag else part for size, part, flag in zip(sizes, block, reduced)]
@@ -175,7 +202,7 @@ def _write_stage(
 
 
 def plan_reduce(problem: Problem, isa: Isa, threads: int) -> Plan:
-    (op, axes), shape, dtype = problem.details, problem.inputs[0].shape, problem.accumulator
+    (op, axes), shape, dtype = problem.details_as(Reduction), problem.inputs[0].shape, problem.accumulator
     schedule = Schedule(isa, threads, math.prod(shape) * dtype.itemsize / 24)
     count = math.prod([shape[axis] for axis in axes])
     last = {"mean": [Step("divide_by", dtype, parameters=(count,))], "l2": [Step("sqrt", dtype)]}.get(op, [])
