@@ -387,7 +387,13 @@ def explain(function: Callable[..., np.ndarray], /, *args: Any, **kwargs: Any) -
     return explain_call(_bind(function, args, kwargs))
 
 
-_signature = cache(inspect.signature)
+@cache
+def _parameters(function: Callable[..., Any]) -> tuple[list[str], set[str], set[str]]:
+    """The names of those that can be positional, of the required ones, and of all."""
+    parameters = inspect.signature(function).parameters.values()
+    positional = [each.name for each in parameters if each.kind is not each.KEYWORD_ONLY]
+    required = {each.name for each in parameters if each.default is each.empty}
+    return positional, required, {each.name for each in parameters}
 
 
 def _bind(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
@@ -398,10 +404,14 @@ def _bind(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
     if not inspect.isfunction(function) or function not in _PRIMITIVES:
         raise ArgumentTypeError(f"function must be one of stridewise's primitives, such as sw.conv, not {function!r}")
     definition, fixed = _PRIMITIVES[function]
-    try:
-        given = _signature(function).bind(*args, **kwargs).arguments | fixed
-    except TypeError as error:
-        raise ArgumentTypeError(f"{function.__name__}: {error}") from None
+    positional, required, known = _parameters(function)
+    given = dict(zip(positional, args), **kwargs)
+    if len(given) != len(args) + len(kwargs) or not required <= given.keys() <= known:
+        try:  # slow, but it knows how to say what is wrong
+            inspect.signature(function).bind(*args, **kwargs)
+        except TypeError as error:
+            raise ArgumentTypeError(f"{function.__name__}: {error}") from None
+    given |= fixed
     tensors = tuple([given.get(tensor.name) for tensor in definition.tensors])
     attributes = tuple([given.get(attribute.name, attribute.default) for attribute in definition.attributes])
     return Call(definition, tensors, attributes, given.get("post_ops", ()), given.get("out"))

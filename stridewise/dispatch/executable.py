@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -12,6 +12,7 @@ from .. import reference
 from ..jit.schedule import NOTHING
 from ..primitives import memory
 from ..primitives.definition import Operand
+from ..primitives.dtypes import FLOAT16
 from ..primitives.errors import ArgumentError, ScalarRangeError, TooLargeError
 from ..primitives.formulate import Signature, formulate
 from ..primitives.layout import memory_order
@@ -30,13 +31,13 @@ Entry = Callable[..., np.ndarray | None]
 T = TypeVar("T")
 
 
-class BoundedCache(dict[Hashable, T], Generic[T]):
+class BoundedCache(dict[Any, T], Generic[T]):
     """Drops its oldest entry when full, so that a hit costs only a lookup. Safe to share between threads."""
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
 
-    def put(self, key: Hashable, value: T) -> None:
+    def put(self, key: Any, value: T) -> None:
         self[key] = value
         while len(self) > self.capacity:
             with contextlib.suppress(RuntimeError, StopIteration):  # another thread changed it
@@ -81,7 +82,9 @@ class Executable:
         self.implementation, self.declined = choice
         self._scalars = [(slot, each.weak) for slot, each in enumerate(signature.operands) if each.weak]
         powers = [step for step in problem.steps if step.op == "power" and step.dtype.kind == "i"]
-        self._exponents = [step.operand for step in powers if not step.reverse and 0 not in result.shape]
+        self._exponents = [
+            step.operand for step in powers if step.operand and not step.reverse and 0 not in result.shape
+        ]
         self._may_fail_midway = any(step.reverse for step in powers)
         self._launcher: Launcher | None = None
         self._detour: Executable | None = None
@@ -110,11 +113,12 @@ class Executable:
             return None
         converted = list(operands)
         for slot, kind in self._scalars:
-            # Any float type holds a scalar this small; what else can go wrong is reported on the checked path.
-            if type(operands[slot]) is not kind or not abs(operands[slot]) < 3e38:
+            # Overflow, and what else can go wrong, is for the checked path.
+            dtype = self.problem.inputs[slot].dtype
+            if type(operands[slot]) is not kind or not abs(operands[slot]) < (65504 if dtype == FLOAT16 else 3e38):
                 return None
             try:
-                converted[slot] = np.array(operands[slot], self.problem.inputs[slot].dtype)
+                converted[slot] = np.array(operands[slot], dtype)
             except OverflowError:
                 return None
         return self._launcher.entry(out, *converted)

@@ -43,7 +43,8 @@ def _deferral(implementation: Implementation, problem: Problem, later: Sequence[
 
 
 def select(problem: Problem, settings: Settings) -> Choice:
-    candidates, declined = settings.candidates[problem.primitive], {}
+    candidates = settings.candidates[problem.primitive]
+    declined: dict[str, str] = {}
     for index, implementation in enumerate(candidates):
         reason = implementation.decline(problem) or _deferral(implementation, problem, candidates[index + 1 :])
         if reason is None:

@@ -76,6 +76,8 @@ class Kernel(Protocol):
     def generate(self) -> str:
         """The LLVM IR."""
 
+    def __hash__(self) -> int: ...
+
 
 Address = Annotated[Any, "An Expr, a kernel, or a list of words to be stored with the plan; kernels get a pointer."]
 

@@ -66,11 +66,12 @@ def weakened(dtype: DType) -> DType | Weak:
 def resolve(ufunc: np.ufunc, *operands: DType | Weak) -> tuple[DType, ...]:
     """The operand types and then the result type of NumPy's loop for these operands."""
     # A dtype equals the Python type that it stands for, so the cache must be told them apart.
-    return _resolve(ufunc, operands, tuple(map(type, operands)))
+    key: Any = operands
+    return _resolve(ufunc, key, tuple(map(type, operands)))
 
 
 @cache
-def _resolve(ufunc: np.ufunc, operands: tuple[DType | Weak, ...], _: object) -> tuple[DType, ...]:
+def _resolve(ufunc: np.ufunc, operands: tuple[Any, ...], _: object) -> tuple[DType, ...]:
     strong = [operand for operand in operands if isinstance(operand, np.dtype)]
     if len(strong) == 1 and name(strong[0]) == "bfloat16":
         # ml_dtypes' rules for Python scalars differ between its releases; float16's are the ones meant.

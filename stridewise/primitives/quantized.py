@@ -76,6 +76,8 @@ class Quantized:
 
     def _fitted(self, argument: str, given: Any, kinds: str) -> np.ndarray:
         """A scale or a zero point at the rank of the values."""
+        if type(given) is MemoryDesc:
+            raise ArgumentTypeError(f"{argument} must be an array; a MemoryDesc can stand in only for values")
         array, shape, axis = view_of(given, argument), self.shape, self.axis
         if dtypes.kind(array.dtype) not in kinds:
             raise ArgumentTypeError(f"{argument} must be {'real' if 'f' in kinds else 'integers'}, not {array.dtype}")

@@ -32,27 +32,30 @@ def _same_size_integer(x: Value) -> np.dtype:
     return np.dtype(f"int{8 * x.dtype.itemsize}")
 
 
-def _exp_parts(x: Value, terms: int = 12, scaled_by: Value | None = None) -> tuple[Value, Value]:
-    """(2**n, e**r - 1) for x = n ln 2 + r. The power, times 2**`scaled_by` if given, must be a normal number."""
+def _nearest_power(x: Value, factor: float, scaled_by: Value | None = None) -> tuple[Value, Value]:
+    """The integer n nearest to x * factor, and 2**(n + scaled_by). One exponent below the normal ones, that is 0."""
     info = np.finfo(x.dtype)
     # Adding this rounds to an integer, and leaves the biased exponent of 2**n in the low bits.
     magic = 1.5 * 2.0**info.nmant + (info.maxexp - 1)
-    shifted = x.times_plus(1 / math.log(2), magic)
-    n = shifted - magic
+    shifted = x.times_plus(factor, magic)
+    bits = (shifted if scaled_by is None else shifted + scaled_by).bits_as(_same_size_integer(x))
+    return shifted - magic, (bits << info.nmant).bits_as(x.dtype)
+
+
+def _exp_parts(x: Value, terms: int = 12, scaled_by: Value | None = None) -> tuple[Value, Value]:
+    """(2**(n + scaled_by), e**r - 1) for x = n ln 2 + r."""
+    n, power = _nearest_power(x, 1 / math.log(2), scaled_by)
     r = n.times_plus(-_LN2_LOW[x.dtype], n.times_plus(-_LN2_HIGH[x.dtype], x))
     series = [1 / math.factorial(i + 2) for i in range(terms)]
     if x.dtype == FLOAT32:
         series = _fit(np.polynomial.Polynomial(series), -0.3466, 0.3466, 4)
-    shifted = shifted if scaled_by is None else shifted + scaled_by
-    power = (shifted.bits_as(_same_size_integer(x)) << info.nmant).bits_as(x.dtype)
     return power, (r * r).times_plus(_polynomial(r, series), r)
 
 
 def exp_of_negative(x: Value) -> Value:
-    """e**x for x <= 0. Results below the smallest normal number are 0, since denormals are slow on many CPUs."""
-    lowest = math.log(np.finfo(x.dtype).tiny) + 0.001
-    power, rest = _exp_parts(x.at_least(lowest))
-    return (x < lowest).choose(0, power.times_plus(rest, power))
+    """e**x for x <= 0. Results well below the smallest normal number are 0, since denormals are slow on many CPUs."""
+    power, rest = _exp_parts(x.at_least(math.log(np.finfo(x.dtype).tiny / 2)))
+    return power.times_plus(rest, power)
 
 
 def exp(x: Value) -> Value:
@@ -138,27 +141,37 @@ def _lane_by_lane(name: str, *operands: Value) -> Value:
     return result
 
 
-def _normal_tail(x: Value, factor: float) -> Value:
-    """The chance that a standard normal variable exceeds z = |x| factor.
+_TAIL_END = math.sqrt(2 * 127 * math.log(2))
+"""Where exp(-z**2 / 2) leaves float32's normal range."""
 
-    That is exp(-z**2 / 2) t p(t) for t = 1 / (1 + z / 4), with a p that a polynomial fits closely.
+
+def _normal_tail(z: Value) -> Value:
+    """The chance that a standard normal variable exceeds a float32 z, from 0 to `_TAIL_END`, where it gives 0.
+
+    That is exp(-z**2 / 2) t p(t) for t = 4 / (z + 4), with a p that a polynomial fits closely. Squaring z loses as much
+    as reducing the exponent in one step does, so this needs less than `exp`.
     """
-    t = x.like(1) / abs(x).times_plus(factor / 4, 1)
-    p = _fit(lambda t: math.erfc(math.sqrt(8) * (1 / t - 1)) / 2 * math.exp(8 * (1 / t - 1) ** 2) / t, 0.22, 1, 8)
-    return exp_of_negative(x * x * (-(factor**2) / 2)) * (t * _polynomial(t, p))
+    square, factor = z * z, -1 / (2 * math.log(2))
+    n, power = _nearest_power(square, factor)
+    gaussian = _polynomial(square.times_plus(factor, -n), _fit(lambda r: 2**r, -0.5, 0.5, 5)) * power
+    ratio = _fit(lambda t: math.erfc(math.sqrt(8) * (1 / t - 1)) / 2 * math.exp(8 * (1 / t - 1) ** 2) / t, 0.23, 1, 8)
+    t = z.like(4) / (z + 4)
+    return gaussian * t * _polynomial(t, ratio)
 
 
 def gelu(x: Value) -> Value:
     if x.dtype == FLOAT64:
         return _gated(x, _lane_by_lane("erfc", x * -math.sqrt(0.5)) * 0.5)
-    return (-abs(x)).at_least(-1e4).times_plus(_normal_tail(x, 1), x.at_least(0))
+    z = abs(x).at_most(_TAIL_END)
+    return (-z).times_plus(_normal_tail(z), x.at_least(0))
 
 
 def erf(x: Value) -> Value:
     if x.dtype == FLOAT64:
         return _lane_by_lane("erf", x)
     near = x * _polynomial(x * x, _fit(lambda square: math.erf(math.sqrt(square)) / math.sqrt(square), 0, 1, 6))
-    return (abs(x) < 1).choose(near, _normal_tail(x, math.sqrt(2)).times_plus(-2, 1).intrinsic("copysign", x))
+    tail = _normal_tail((abs(x) * math.sqrt(2)).at_most(_TAIL_END))
+    return (abs(x) < 1).choose(near, tail.times_plus(-2, 1).intrinsic("copysign", x))
 
 
 def power(base: Value, exponent: Value) -> Value:

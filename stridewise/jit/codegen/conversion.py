@@ -10,7 +10,7 @@ _UINT32 = np.dtype("uint32")
 
 
 def convert(value: Value, dtype: DType, saturate: bool = False) -> Value:
-    """Floats always go to integers rounded half to even, saturated and with NaN as 0. Integers wrap unless `saturate`."""
+    """Floats become integers rounded half to even, saturated and with NaN as 0. Integers wrap unless `saturate`."""
     source = value.dtype
     if source == dtype:
         return value

@@ -66,7 +66,7 @@ def _paired_products(a: Value, b: Value) -> Value:
     return products.shuffle(list(range(0, a.lanes, 2))) + products.shuffle(list(range(1, a.lanes, 2)))
 
 
-class _BrainFloat(ir.HalfType):  # type: ignore[misc]
+class _BrainFloat(ir.HalfType):
     """LLVM's bfloat, which llvmlite has no class for."""
 
     def __new__(cls) -> "_BrainFloat":

@@ -1,25 +1,19 @@
 """The tile for operands that are both dense along the depth: dot products, with the lanes along the sum."""
 
+import functools
+import operator
 from typing import NamedTuple
 
 from ...primitives.dtypes import DType
 from ..codegen import access
 from ..codegen.builder import Builder
-from ..codegen.values import Value, joined
+from ..codegen.values import Value, folds
 from ..isa import Isa
 from .output import store_sums
 from .tile import TileArguments, consecutive
 
 _CHAINS = 8
 """Independent sums that it takes to hide the latency of a multiply-add."""
-
-
-def _totals(vectors: list[Value]) -> Value:
-    """A vector with the sum of each one's lanes."""
-    total = joined(vectors)
-    while total.lanes > len(vectors):
-        total = total.shuffle(list(range(0, total.lanes, 2))) + total.shuffle(list(range(1, total.lanes, 2)))
-    return total
 
 
 class Dot(NamedTuple):
@@ -64,14 +58,5 @@ class Dot(NamedTuple):
                 advance(copy, position + copy * lanes)
         with k.loop(covered, depth, lanes) as position:
             advance(0, position, (depth - position).at_most(lanes))
-        return [
-            [
-                _totals(
-                    [
-                        sum((tile[row][i].value for tile in tiles[1:]), tiles[0][row][i].value)
-                        for i in range(self.columns)
-                    ]
-                )
-            ]
-            for row in range(self.rows)
-        ]
+        sums = [[[cell.value for cell in cells] for cells in zip(*rows)] for rows in zip(*tiles)]
+        return [[folds([functools.reduce(operator.add, parts) for parts in row], operator.add)] for row in sums]

@@ -57,7 +57,7 @@ def store_sums(
 ) -> None:
     """Stores rows of vectors to the `Destination` at `at`; `count` lanes of each row's last.
 
-    `row_offsets` turns a row step into each row's offset. Rows go last first, so spare ones may repeat the last real one.
+    `row_offsets` turns a row step into each row's offset. Rows go last first, so spare ones may repeat the last.
     """
     target, dtype, lanes = k.record(Destination, at), sums[0][0].dtype, sums[0][0].lanes
     tile = [[k.variable(vector) for vector in row] for row in sums]
@@ -138,7 +138,7 @@ class Output:
         return (self._buffer or self._rest.dst.at(block)).at(part)
 
     def words(self, block: Sequence[Block], part: Sequence[Block] = (), depth: Block = _ONLY_PASS) -> list[Any]:
-        """A kernel's `Destination` for a part of a block. Passes over `depth` add up, and only the last one finishes."""
+        """A kernel's `Destination` for a part of a block. Passes over `depth` add up; only the last finishes."""
         views = [self._sums(block, part), *[view.at(block).at(part) for view in self._addends]]
         places = [(view.address, *(self._flatten(view) or ())) for view in views]
         clamp = (depth.last, *self._bounds) if self._bounds else (0, 0, 0)

@@ -47,11 +47,8 @@ class Pack(NamedTuple):
         k = Builder(self.isa)
         args, stored = k.arguments(PackArguments), self.target if self.per_lane == 1 else INT32
         lanes = min(self.panel & -self.panel, lanes_for(self.isa, [stored, INT32]))
-        rows, columns, panels = (
-            (args.depth + self.per_lane - 1) // self.per_lane,
-            args.columns,
-            args.columns // self.panel,
-        )
+        rows, columns = (args.depth + self.per_lane - 1) // self.per_lane, args.columns
+        panels = columns // self.panel
 
         def copy(panel: Value, row: Value, column: Value | int, count: Value | None) -> None:
             vector = self._vector(k, args, row, panel * self.panel + column, lanes, count)

@@ -130,7 +130,7 @@ class Tile(NamedTuple):
     ) -> list[list[Value]]:
         isa, arithmetic, dtype, lanes = self.isa, self.arithmetic, self.dtype, self.isa.lanes(self.dtype)
         a_type, b_type = arithmetic.stored_as(arithmetic.a), arithmetic.stored_as(arithmetic.b)
-        vector_bytes, unroll = lanes * b_type.itemsize, UNROLL if arithmetic.is_native(isa) else 1
+        vector_bytes, unroll = lanes * b_type.itemsize, UNROLL if isa.unrolls and arithmetic.is_native(isa) else 1
         a_step = dtype.itemsize if self.a_dense else args.a_depth_step
         b_step = self.panel_vectors * vector_bytes if self.b_packed else args.b_depth_step
         panel_step = args.b_panel_step if self.b_packed else self.panel_vectors * vector_bytes

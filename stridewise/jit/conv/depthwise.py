@@ -61,7 +61,7 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     for tap in itertools.product(range(deep.kernel), range(down.kernel), range(0, along.kernel, run)):
         shifts = [index * axis.dilation for index, axis in zip(tap, axes[1:])]
         table += Tap(sum(map(mul, shifts, x.steps[1:])), sum(map(mul, tap, w.steps[1:])), *shifts)
-    positions = tile_positions(isa, run, along.outputs)
+    positions = tile_positions(isa, run, along.outputs, shuffled=1 < conv.channels < lanes)
     dilation = along.dilation if run > 1 else 1
     kernel = Sliding(isa, dtype, x.dtype, positions, run, along.stride, dilation, conv.channels, channels % lanes > 0)
 

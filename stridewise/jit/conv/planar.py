@@ -66,33 +66,24 @@ def _block(conv: Conv, axes: list[Axis], threads: int, lanes: int, positions: in
 def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     if problem.inputs[1].shape[1] == 0:
         return plan_empty_sum(problem, isa, threads)
-    schedule, dtype, lanes = (
-        Schedule(isa, threads, cycles_of(problem)),
-        problem.accumulator,
-        isa.lanes(problem.accumulator),
-    )
+    schedule, dtype = Schedule(isa, threads, cycles_of(problem)), problem.accumulator
+    lanes = isa.lanes(dtype)
     conv = conv_of(problem, factors_of(schedule, problem))
     axes, x, w, epilogue = conv.axes, conv.x, _converted(schedule, conv), conv.epilogue
     down, along = axes[-2:]  # in one dimension, the batch takes the place of the rows
     one_row = down.outputs == 1
-    positions = tile_positions(
-        isa, min(down.kernel, LONGEST_RUN), ceil_div(along.outputs, lanes) if one_row else down.outputs
-    )
+    extent = ceil_div(along.outputs, lanes) if one_row else down.outputs
+    positions = tile_positions(isa, min(down.kernel, LONGEST_RUN), extent)
     group_block, rows, columns = _block(conv, axes, schedule.threads, lanes, positions)
     sides = [*[1] * (len(axes) - 2), rows, columns]
 
     # Room for whole tiles. In a single row, a tile's positions are consecutive vectors.
-    staged = (
-        [*sides[:-2], 1, round_up(columns, lanes * positions)]
-        if one_row
-        else [*sides[:-2], round_up(rows, positions), columns]
-    )
+    room = [1, round_up(columns, lanes * positions)] if one_row else [round_up(rows, positions), columns]
+    staged = [*sides[:-2], *room]
     gatherings = [*map(gathering, axes[:-1], staged), gathering(along, staged[-1], unit_pitch=True)]
     staging = Staging(schedule, axes, gatherings, sides, dtype, group_block * conv.channels, 1)
-    x_taps, w_taps = (
-        staging.tap_offsets,
-        [[tap * step for tap in range(axis.kernel)] for axis, step in zip(axes, w.steps)],
-    )
+    x_taps = staging.tap_offsets
+    w_taps = [[tap * step for tap in range(axis.kernel)] for axis, step in zip(axes, w.steps)]
     ragged = columns % lanes > 0 or along.outputs % lanes > 0
     if one_row:
         kernel, x_step = Sliding(isa, dtype, dtype, positions, 1, 1, 1, 0, False), isa.vector_bytes
@@ -117,9 +108,9 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
         image = View(x.address + groups.start * x.steps[-2], (*x.steps[:-2], x.steps[-1]), x.dtype)
         staging.fill(image, [part.start for part in (*outer, band, span)], scaled(groups, conv.channels))
         with schedule.loop(whole(conv.filters), 1) as which:
-            extents = (ceil_div(columns, lanes), lanes) if one_row else (band.size, span.size)
+            height, width = (ceil_div(columns, lanes), lanes) if one_row else (band.size, span.size)
             arguments = SlidingArguments(
-                groups.size, *extents,
+                groups.size, height, width,
                 staging.address, staging.outer_step * conv.channels, x_step,
                 w.address + groups.start * w.steps[-3] + which.start * w.steps[-1], w.steps[-3], w.steps[-5],
                 len(table) // len(Tap._fields), table, conv.channels, staging.outer_step, w.steps[-2],

@@ -5,6 +5,7 @@ import math
 from typing import NamedTuple
 
 from ...primitives.dtypes import DType
+from ...primitives.problem import Pool as Pooling
 from ...primitives.problem import Problem
 from .. import isa as machine
 from ..codegen import access
@@ -93,10 +94,8 @@ class Pool(NamedTuple):
     def _window(
         self, k: Builder, spans: list[_Span], source: Value, target: Value, channels: list[Value], count: Value | None
     ) -> None:
-        fold, lanes = (
-            fold_for("max" if self.op == "max" else "sum", self.dtype),
-            lanes_for(self.isa, [self.source, self.dtype]),
-        )
+        fold = fold_for("max" if self.op == "max" else "sum", self.dtype)
+        lanes = lanes_for(self.isa, [self.source, self.dtype])
         totals = [k.variable(k.constant(fold.identity, self.dtype, lanes)) for _ in channels]
         with contextlib.ExitStack() as loops:
             for span in spans:
@@ -122,7 +121,7 @@ def _staged_span(axis: Axis, outputs: int) -> tuple[Axis, Gathering]:
 
 
 def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
-    (op, kernel, counts_padding), window, dtype = problem.details, problem.window, problem.accumulator
+    (op, kernel, counts_padding), window, dtype = problem.details_as(Pooling), problem.window, problem.accumulator
     assert window is not None
     (images, channels, *outputs), inputs = problem.dst.shape, problem.inputs[0].shape[2:]
     axes, order = list(map(Axis, inputs, outputs, kernel, *window[:3])), [0, *range(2, len(problem.dst.shape)), 1]
@@ -134,7 +133,7 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     # A task's inputs should stay in the cache while windows overlap.
     lanes = isa.lanes(dtype)
     channel_block = min(channels, max(16, lanes) if staged else even_step(channels, 512, lanes))
-    room, sides = machine.host_caches().l2 // (4 * channel_block * dtype.itemsize), []
+    room, sides = machine.host_caches().l2 // (4 * channel_block * dtype.itemsize), list[int]()
     for index, axis in reversed(list(enumerate(axes))):
         reach = math.prod([min(outer.reach, outer.inputs) or 1 for outer in axes[:index]])
         sides.insert(0, even_step(axis.outputs, room // (reach * axis.stride)))
@@ -163,9 +162,8 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
         tail: list[Expr] = []
         for part, axis, after, *steps in zip(box, axes, window.after, source.steps[1:], target.steps[1:]):
             origin = part.start * axis.stride - axis.before
-            tail += PoolAxis(
-                part.size, origin, axis.stride, axis.dilation, axis.kernel, axis.inputs, axis.inputs + after, *steps
-            )
+            ends = axis.inputs, axis.inputs + after
+            tail += PoolAxis(part.size, origin, axis.stride, axis.dilation, axis.kernel, *ends, *steps)
         schedule.call(pool, PoolArguments(some_channels.size, source.address, target.address), tail)
         if target is not result:
             emit(schedule, block, target, epilogue.at(block))

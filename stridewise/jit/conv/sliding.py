@@ -61,9 +61,9 @@ class Tap(NamedTuple):
     x: int = 0
 
 
-def tile_positions(isa: Isa, run: int, outputs: int) -> int:
-    """As even a share of the outputs as the registers allow."""
-    most = min(isa.registers - run - 2, 10 if isa.registers < 32 else 14)
+def tile_positions(isa: Isa, run: int, outputs: int, shuffled: bool = False) -> int:
+    """As even a share of the outputs as the registers allow. Inputs that are `shuffled` stay in registers too."""
+    most = min(isa.registers - run - 2, 10 if isa.registers < 32 or shuffled else 14)
     return max(4, -(-outputs // -(-outputs // most))) if outputs < 8 * most else most
 
 
@@ -90,10 +90,8 @@ class Sliding(NamedTuple):
                 sums = [k.variable(k.constant(0, self.dtype, lanes)) for _ in rows]
                 with k.loop(0, args.taps) as index:
                     tap = k.record(Tap, args.tap_table)[index]
-                    start, w = (
-                        x + column * self.source.itemsize + tap.x_offset,
-                        args.w + args.w_batch_step * batch + tap.w_offset,
-                    )
+                    start = x + column * self.source.itemsize + tap.x_offset
+                    w = args.w + args.w_batch_step * batch + tap.w_offset
                     if self.group:
                         self._channels(
                             k, args, tap, batch, position, start, w + column * self.dtype.itemsize, count, sums

@@ -1,8 +1,8 @@
 """`jit:winograd`: 3x3 convolutions in a quarter, or four ninths, of the multiplications.
 
 A task takes a box of tiles from pixels to points, multiplies them by the weights at each point, and takes the products
-back to pixels, all within the cache. The transforms mix a whole tile, so a tile whose inputs differ too much in size, or
-are not finite, is computed directly instead. docs/numerics.md has the bound that this gives.
+back to pixels, all within the cache. The transforms mix a whole tile, so a tile whose inputs differ too much in size,
+or are not finite, is computed directly instead. docs/numerics.md has the bound that this gives.
 """
 
 import math
@@ -123,9 +123,8 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     sides, task_filters, filter_block = _split(conv, m, tiles, panel, schedule.threads)
     box_tiles, box_pixels = math.prod(sides), [side * scale for side, scale in zip(sides, scales)]
     channels, padded_filters = round_up(conv.channels, lanes), round_up(filter_block, lanes)
-    staging = Staging(
-        schedule, conv.axes, list(map(gathering, conv.axes, box_pixels)), box_pixels, FLOAT32, 1, channels
-    )
+    gatherings = list(map(gathering, conv.axes, box_pixels))
+    staging = Staging(schedule, conv.axes, gatherings, box_pixels, FLOAT32, 1, channels)
 
     def at_points(width: int) -> View:
         point_step = round_up(box_tiles * width * _SIZE, LINE) | LINE  # odd, so that the points fall in different sets
@@ -147,7 +146,7 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
         staging.fill(conv.x.pick((0, 1, 2, 4)), starts, whole(conv.channels), Stores.PADDED)
         staged = staging.address, *staging.place_steps
         remaining = [axis.outputs - start for axis, start in zip(conv.axes, starts)]
-        from_pixels = TileArguments(*sizes, channels, *staged, inputs.address, *inputs.steps[:2], flags)
+        from_pixels = TileArguments._make((*sizes, channels, *staged, inputs.address, *inputs.steps[:2], flags))
         schedule.call(kernels.Screen(isa, m), from_pixels, remaining[1:])
         schedule.call(kernels.InputTransform(isa, m), from_pixels)
         with schedule.loop(some_filters, filter_block) as filters:
@@ -158,11 +157,10 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
                 a = inputs._replace(address=inputs.address + slab.start * _SIZE)
                 extents = points, run_size(box), filters.size, slab.size
                 multiply(schedule, tiling, extents, a, b, output.words((), depth=slab))
-            to_pixels = TileArguments(
-                *sizes, filters.size, results.address, *results.steps[:3], products.address, *products.steps[:2], flags
-            )
+            places = results.address, *results.steps[:3], products.address, *products.steps[:2], flags
+            to_pixels = TileArguments._make((*sizes, filters.size, *places))
             schedule.call(kernels.OutputTransform(isa, m), to_pixels)
-            direct = kernels.Direct(*staged, conv.channels, taps.address + start * taps.filter_step, panel)
+            direct = kernels.Direct._make((*staged, conv.channels, taps.address + start * taps.filter_step, panel))
             schedule.call(kernels.Repair(isa, m), to_pixels, direct)
             block = list(map(_pixels, box, scales, conv.axes)) + [filters._replace(start=start)]
             emit(schedule, block, results, conv.epilogue.map(lambda view: view.pick((0, 1, 2, 4)).at(block)))

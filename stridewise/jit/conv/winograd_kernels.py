@@ -1,9 +1,11 @@
 """Winograd's transforms, and the screening and repair that keep it honest. The lanes run along the channels.
 
-Tiles are numbered in C order over a box of (images, rows, columns) of them. A transformed tensor is [point][tile][channel].
+Tiles are numbered in C order over a box of (images, rows, columns) of them. A transformed tensor is
+[point][tile][channel].
 """
 
 import contextlib
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
@@ -137,8 +139,8 @@ class InputTransform(NamedTuple):
         with _each_tile(k, args, self.m) as (number, corner, *_), k.loop(0, args.channels * _SIZE, size) as at:
             for y, row in enumerate(_strided(corner + at, row_step, side)):
                 inputs = [k.load(address, FLOAT32, lanes) for address in _strided(row, pixel_step, side)]
-                for x, value in enumerate(_to_points(matrix, inputs)):
-                    k.store(halfway + (x * side + y) * size, value)
+                for point, value in enumerate(_to_points(matrix, inputs)):
+                    k.store(halfway + (point * side + y) * size, value)
             with k.loop(0, side) as x:
                 inputs = [k.load(halfway + (x * side + y) * size, FLOAT32, lanes) for y in range(side)]
                 first = args.points + number * args.tile_step + at + x * point_step
@@ -202,23 +204,18 @@ class Screen(NamedTuple):
             with k.loop(0, args.channels * _SIZE, self.isa.vector_bytes) as at:
                 for largest, start in pair:
                     largest.value = largest.value.at_least(abs(k.load(start + at, FLOAT32, lanes)))
+            sizes = args.points + ((image * height + y) * width + x) * _SIZE
             for index, (largest, _) in enumerate(pair):
-                k.store(
-                    args.points + ((image * height + y) * width + x + index) * _SIZE, largest.value.fold(Value.at_least)
-                )
+                k.store(sizes + index * _SIZE, largest.value.fold(Value.at_least))
         with _each_tile(k, args, m) as (number, _, image, row, column):
             corner = args.points + ((image * height + row * m) * width + column * m) * _SIZE
-            across = [
-                k.load(start, FLOAT32, m)
-                .at_least(k.load(start + _SIZE, FLOAT32, m))
-                .at_least(k.load(start + 2 * _SIZE, FLOAT32, m))
-                for start in _strided(corner, width * _SIZE, m + 2)
-            ]
-            windows = [across[y].at_least(across[y + 1]).at_least(across[y + 2]) for y in range(m)]
-            most = least = windows[0]
-            for y in range(1, m):
-                most = most.at_least(windows[y])
-                least = (row * m + y < remaining.rows).choose(least.at_most(windows[y]), least)
+            starts = _strided(corner, width * _SIZE, m + 2)
+            rows = [[k.load(start + i * _SIZE, FLOAT32, m) for i in range(3)] for start in starts]
+            across = [functools.reduce(Value.at_least, shifted) for shifted in rows]
+            windows = [functools.reduce(Value.at_least, across[i : i + 3]) for i in range(m)]
+            most, least = functools.reduce(Value.at_least, windows), windows[0]
+            for i in range(1, m):
+                least = (row * m + i < remaining.rows).choose(least.at_most(windows[i]), least)
             exists = k.constant(list(range(m)), INT64, m) < (remaining.columns - column * m).splat(m)
             too_wide = exists & (least * RANGE < most.fold(Value.at_least).splat(m))
             k.store(args.flags + number * WORD, too_wide.fold(Value.__or__).choose(k.integer(_TOO_WIDE), 0))

@@ -57,14 +57,9 @@ def _is_turned(view: View, rows: Block) -> bool:
 
 def _transpose(schedule: Schedule, blocks: Sequence[Block], source: View, target: View, padded: bool) -> None:
     from_scratch = isinstance(source.address, Affine) and source.address.terms[0][0] == SCRATCH
-    schedule.call(
-        Transpose(schedule.isa, source.dtype, target.dtype, not from_scratch, padded),
-        TransposeArguments(
-            *[block.size for block in blocks],
-            source.address, source.steps[0], source.steps[2],
-            target.address, target.steps[0], target.steps[1],
-        ),
-    )  # fmt: skip
+    kernel = Transpose(schedule.isa, source.dtype, target.dtype, not from_scratch, padded)
+    places = source.address, source.steps[0], source.steps[2], target.address, target.steps[0], target.steps[1]
+    schedule.call(kernel, TransposeArguments._make((*[block.size for block in blocks], *places)))
 
 
 def _emit_planes(

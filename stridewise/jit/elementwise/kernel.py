@@ -10,7 +10,7 @@ from ...primitives.problem import Step
 from ..codegen import access, operations
 from ..codegen.builder import Builder
 from ..codegen.conversion import convert
-from ..codegen.values import Value
+from ..codegen.values import Value, joined
 from ..isa import Isa
 from ..schedule import LINE, WORD, Address, Expr
 
@@ -70,7 +70,7 @@ class Elementwise(NamedTuple):
     saturate: bool
     stores: Stores = Stores.PLAIN
     short_row: int = 0
-    """If not 0, the length of the rows, which follow each other without gaps and are taken a vector's worth at a time."""
+    """If not 0, the length of the rows, which have no gaps between them and are taken several at a time."""
 
     def generate(self) -> str:
         return _Generator(self).generate()
@@ -111,7 +111,7 @@ class _Generator:
             if step.op == "hold" and operand is not None:  # a further operand for the next step
                 held = [convert(operand, step.dtype)]
             else:
-                value, held = operations.apply(self.k, step, value, operand, parameters + held), []
+                value, held = operations.apply(self.k, step, value, operand, [*map(value.like, parameters), *held]), []
         return convert(value, self.dtypes[0], self.kernel.saturate)
 
     def reader(self, index: int, start: Value) -> Callable[[Value, Value | None], Value]:
@@ -132,7 +132,9 @@ class _Generator:
         def vectors(column: Value, unroll: int = 1, count: Value | None = None, streamed: bool = False) -> None:
             # Loads come before stores, which LLVM must assume could change what they read.
             offsets = [column + i * lanes for i in range(unroll)]
-            results = [self.compute([read(offset, count) for read in readers]) for offset in offsets]
+            # As one long vector, whose parts LLVM interleaves. That hides the latency of a long polynomial.
+            inputs = [joined([read(offset, count) for offset in offsets]) for read in readers]
+            results = self.compute(inputs).split(lanes)
             for offset, result in zip(offsets, results):
                 if kernel.operands[0][1] is Access.STRIDED:
                     step = self.places[0].column_step
@@ -156,7 +158,7 @@ class _Generator:
             partial(k.integer(0), done)
             stop = (to_line % itemsize).equals(0).choose(columns, done)  # elements that straddle lines never align
         if all(how is not Access.STRIDED for _, how in kernel.operands):
-            unroll = 4 if is_cheap(kernel.steps) else 2 if len(kernel.steps) == 1 else 1
+            unroll = 4 if is_cheap(kernel.steps) else 2
             end = done + ((stop - done) & (-unroll * lanes))
             with k.loop(done, end, unroll * lanes) as column:
                 vectors(column, unroll, streamed=kernel.stores is Stores.STREAMED)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from ...primitives import dtypes
-from ...primitives.problem import Problem, Step
+from ...primitives.problem import BatchNorm, Problem, Step
 from .. import isa as machine
 from ..algorithm import unsupported_steps
 from ..isa import Isa
@@ -100,7 +100,11 @@ def plan_batch_norm(problem: Problem, isa: Isa, threads: int) -> Plan:
     dtype, epilogue, shape = problem.accumulator, epilogue_of(problem), problem.inputs[2].shape
     schedule = schedule_for(problem.dst.shape, epilogue, isa, threads)
     factor = shared_view(schedule, shape, dtype)
-    root = Step("shift", dtype, parameters=(problem.details.eps,)), Step("sqrt", dtype), Step("reciprocal", dtype)
+    root = (
+        Step("shift", dtype, parameters=(problem.details_as(BatchNorm).eps,)),
+        Step("sqrt", dtype),
+        Step("reciprocal", dtype),
+    )
     write_elementwise(schedule, shape, variance, copy_to(factor).after(root))
     steps = with_operand("subtract", dtype), with_operand("multiply", dtype)
     write_elementwise(schedule, problem.dst.shape, x, epilogue.after(steps, [mean, factor]))

@@ -43,7 +43,7 @@ class Transpose(NamedTuple):
     source: DType
     target: DType
     follow_source: bool
-    """Whether the inner loop runs along the source's elements. It should follow the one that is further from the core."""
+    """Whether the inner loop runs along the source's elements. It should follow whichever is further away."""
     padded: bool
     """Whether to store the last vector of a row whole, with its last element repeated."""
 

@@ -123,10 +123,8 @@ def choose_split(product: Product, method: Method, threads: int) -> Split:
         )
 
     def split(row_parts: int, column_parts: int) -> tuple[float, Split]:
-        height, across = (
-            round_up(ceil_div(rows, row_parts), method.tile_rows),
-            round_up(ceil_div(columns, column_parts), width),
-        )
+        height = round_up(ceil_div(rows, row_parts), method.tile_rows)
+        across = round_up(ceil_div(columns, column_parts), width)
         tasks = problems * ceil_div(rows, height) * ceil_div(columns, across)
         # Fetching or packing an operand costs about as much as multiplying it by this many more rows or columns.
         cost = ceil_div(tasks, threads) * (min(height, rows) + (12 if packs else 4)) * (min(across, columns) + 8)

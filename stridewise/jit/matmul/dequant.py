@@ -55,61 +55,51 @@ class DequantTile(NamedTuple):
     """What was added to each weight to make it unsigned."""
     has_zeros: bool
 
+    @property
+    def width(self) -> int:
+        """A row of the tile is one long vector, which LLVM splits into registers."""
+        return self.vectors * self.isa.lanes(FLOAT32)
+
     def generate(self) -> str:
-        k = Builder(self.isa)
-        args, lanes = k.arguments(DequantArguments), self.isa.lanes(FLOAT32)
-        width = _PANEL_VECTORS * lanes
-        with k.loop(0, args.rows, self.rows) as row, k.loop(0, args.columns, self.vectors * lanes) as column:
-            offsets, panel, within = consecutive(row, self.rows), column // width, column % width * _SIZE
+        k, width, lanes = Builder(self.isa), self.width, self.isa.lanes(FLOAT32)
+        args, panel_width = k.arguments(DequantArguments), _PANEL_VECTORS * lanes
+        with k.loop(0, args.rows, self.rows) as row, k.loop(0, args.columns, width) as column:
+            offsets, panel, within = consecutive(row, self.rows), column // panel_width, column % panel_width * _SIZE
             a_rows = [args.a + offset for offset in offsets(args.a_row_step)]
-            totals = k.stack(self.rows * self.vectors * self.isa.vector_bytes)  # the registers are for a group's sums
-            cells = [
-                [totals + (i * self.vectors + j) * self.isa.vector_bytes for j in range(self.vectors)]
-                for i in range(self.rows)
-            ]
-            for cell in sum(cells, []):
-                k.store(cell, k.constant(0, FLOAT32, lanes))
+            totals = [k.variable(k.constant(0, FLOAT32, width)) for _ in a_rows]
             scales = k.variable(args.scales + panel * args.scales_panel_step + within)
             zeros = k.variable(args.zeros + panel * args.zeros_panel_step + within)
             b = args.b + panel * args.b_panel_step + within
             with k.loop(0, args.depth, args.group_size) as first:
                 sums = self._group(k, a_rows, b, zeros.value, first, (first + args.group_size).at_most(args.depth))
-                for j, scale in enumerate(self._row_at(k, scales.value)):
-                    for row_cells, row_sums in zip(cells, sums):
-                        k.store(row_cells[j], row_sums[j].times_plus(scale, k.load(row_cells[j], FLOAT32, lanes)))
+                scale = k.load(scales.value, FLOAT32, width)
+                for total, group_sum in zip(totals, sums):
+                    total.value = group_sum.times_plus(scale, total.value)
                 scales.value += args.scales_group_step
                 zeros.value += args.zeros_group_step
-            results = [[k.load(cell, FLOAT32, lanes) for cell in row_cells] for row_cells in cells]
+            results = [total.value.split(lanes) for total in totals]
             store_sums(k, args.tail, results, k.integer(0), offsets, column, None)
         return k.finish()
 
-    def _row_at(self, k: Builder, address: Value) -> list[Value]:
-        return [
-            k.load(address + j * self.isa.vector_bytes, FLOAT32, self.isa.lanes(FLOAT32)) for j in range(self.vectors)
-        ]
-
-    def _group(
-        self, k: Builder, a_rows: list[Value], b: Value, zeros: Value, first: Value, stop: Value
-    ) -> list[list[Value]]:
-        lanes, per_lane = self.isa.lanes(FLOAT32), 32 // self.bits
-        tile = [[k.variable(k.constant(0, FLOAT32, lanes)) for _ in range(self.vectors)] for _ in a_rows]
+    def _group(self, k: Builder, a_rows: list[Value], b: Value, zeros: Value, first: Value, stop: Value) -> list[Value]:
+        width, per_lane = self.width, 32 // self.bits
+        sums = [k.variable(k.constant(0, FLOAT32, width)) for _ in a_rows]
         with k.loop(first, stop, per_lane) as step:
             packed = b + step * (_PANEL_VECTORS * self.isa.vector_bytes // per_lane)
-            for line in range(0, self.vectors * self.isa.vector_bytes, LINE):
+            for line in range(0, width * _SIZE, LINE):
                 k.prefetch(packed + (16 * LINE + line))
             for half in (0, 16):
-                words = [(vector.bits_as(INT32) >> half) | 0x7F800000 for vector in self._row_at(k, packed)]
+                # Loading the upper halves again, two bytes on, takes neither a shift nor a register.
+                words = k.load(packed + half // 8, INT32, width) | 0x7F800000
                 for position in range(0, 16, self.bits):
                     mask = (150 - position) << 23 | ((1 << self.bits) - 1) << position
+                    weights = (words & mask).bits_as(FLOAT32) - (2.0 ** (23 - position) + self.bias)
+                    if self.has_zeros:
+                        weights -= k.load(zeros, FLOAT32, width)
                     at = (step + (half + position) // self.bits) * _SIZE
-                    factors = [k.load(start + at, FLOAT32).splat(lanes) for start in a_rows]
-                    for j, word in enumerate(words):
-                        weight = (word & mask).bits_as(FLOAT32) - (2.0 ** (23 - position) + self.bias)
-                        if self.has_zeros:
-                            weight -= k.load(zeros + j * self.isa.vector_bytes, FLOAT32, lanes)
-                        for row, factor in zip(tile, factors):
-                            row[j].value = factor.times_plus(weight, row[j].value)
-        return [[cell.value for cell in row] for row in tile]
+                    for total, start in zip(sums, a_rows):
+                        total.value = k.load(start + at, FLOAT32).splat(width).times_plus(weights, total.value)
+        return [total.value for total in sums]
 
 
 def decline(problem: Problem, isa: Isa) -> str | None:
@@ -128,7 +118,7 @@ def decline(problem: Problem, isa: Isa) -> str | None:
 
 def _packed_weights(schedule: Schedule, problem: Problem, b: View, bits: int, bias: int, panel: int) -> View:
     depth, columns = problem.inputs[1].shape[-2:]
-    size = round_up(columns, panel) * depth * bits // 8
+    size = round_up(columns, panel) * depth * bits // 8 + LINE  # the last load runs over
     with schedule.deriving(1 if problem.constants[1] else None, ("fields", b.steps, bits, panel), size) as address:
         packed = View(address, (0, depth * bits // 8), INT32)
         with schedule.tasks((columns, 2 * panel)) as (part,):
@@ -139,11 +129,8 @@ def _packed_weights(schedule: Schedule, problem: Problem, b: View, bits: int, bi
 
 def _packed_parameters(schedule: Schedule, problem: Problem, slot: int, panel: int) -> View:
     """Scales or zero points as float32 [panel][group][column]."""
-    source, groups, columns = (
-        input_view(problem, slot).pick((-2, -1)),
-        problem.inputs[slot].shape[-2],
-        problem.dst.shape[-1],
-    )
+    source = input_view(problem, slot).pick((-2, -1))
+    groups, columns = problem.inputs[slot].shape[-2], problem.dst.shape[-1]
     layout, size = ("parameters", source.steps, columns, panel), round_up(columns, panel) * groups * _SIZE
     with schedule.deriving(slot if problem.constants[slot] else None, layout, size) as address:
         packed = View(address, (panel * _SIZE, groups * _SIZE), FLOAT32)

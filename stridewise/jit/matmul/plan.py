@@ -72,20 +72,9 @@ def _write_loops(schedule: Schedule, product: Product, method: Method, whole_dep
                 if method.copy_a:
                     a = dense_copy(schedule, a.pick((1, 2)), [strip, slab], method.arithmetic.a).pick((None, 0, 1))
                 part = [*[item._replace(start=0) for item in items], strip, column_block._replace(start=0)]
-                sizes, destination = (
-                    (items[-1].size, strip.size, column_block.size, slab.size),
-                    output.words(block, part, slab),
-                )
-                multiply(
-                    schedule,
-                    tiling,
-                    sizes,
-                    a,
-                    b,
-                    destination,
-                    prefetch=source.ahead(b, slab, strip),
-                    batches_at_once=16,
-                )
+                sizes, ahead = (items[-1].size, strip.size, column_block.size, slab.size), source.ahead(b, slab, strip)
+                destination = output.words(block, part, slab)
+                multiply(schedule, tiling, sizes, a, b, destination, prefetch=ahead, batches_at_once=16)
                 if output.has_finish:
                     with schedule.when(slab.last):
                         output.finish(block, part)

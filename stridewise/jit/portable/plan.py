@@ -152,16 +152,9 @@ def plan_matmul(problem: Problem, isa: Isa, threads: int) -> Plan:
         sums = passes.zeros(problem.accumulator)
         a, b = a.at([*batch, rows]), b.at([*batch, whole(depth), columns])
         products = Products(
-            rows.size,
-            columns.size,
-            depth,
-            sums.address,
-            sums.steps[0],
-            a.address,
-            *a.steps[-2:],
-            b.address,
-            *b.steps[-2:],
-        )
+            rows.size, columns.size, depth, sums.address, sums.steps[0],
+            a.address, a.steps[-2], a.steps[-1], b.address, b.steps[-2], b.steps[-1],
+        )  # fmt: skip
         schedule.call(NumbaLoop("accumulate", (a.dtype, b.dtype, sums.dtype)), products)
         passes.finish(sums, epilogue_of(problem).at(block))
     return schedule.plan()

@@ -56,7 +56,7 @@ class Linker:
         for node in body:
             if isinstance(node, Loop):
                 inner = Affine(self.place_body(node.body), ((PROGRAM, 1),))
-                node = Call(DRIVER, LoopArguments(*node[:4], inner, len(node.body)))  # type: ignore[call-arg]
+                node = Call(DRIVER, LoopArguments(*node[:4], inner, len(node.body)))
             arguments: list[Any] = [*node.arguments, *node.tail]
             assert len(arguments) <= MAX_ARGUMENTS
             terms: list[int] = []

@@ -125,8 +125,9 @@ def _task_runner(k: Builder, job: Record, number: Value | int) -> Callable[[Valu
     registers, root = k.stack((REGISTERS + MAX_ARGUMENTS) * WORD), k.stack(len(LoopArguments._fields) * WORD)
     k.store(registers, k.load(job.registers, INT64, FIRST_LOCAL))
     k.store(registers + SCRATCH * WORD, k.load(job.registers + SCRATCH * WORD) + job.scratch_bytes * number)
-    for index, word in enumerate([1, 1, REGISTERS - 4, 0, job.body, job.calls]):
-        k.store(root + index * WORD, k.integer(word))
+    loop = k.record(LoopArguments, root)  # of one turn
+    loop.total, loop.step, loop.register, loop.task_divisor = 1, 1, REGISTERS - 4, 0
+    loop.body, loop.calls = job.body, job.calls
     driver = job.driver
 
     def run(task: Value) -> None:
