@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import assert_same, reals, vector_targets
+from helpers import assert_same, on_reference, reals, vector_targets
 
 import stridewise as sw
 
@@ -74,3 +74,14 @@ def test_every_count_of_queries(target, causal):
             result = sw.attention(q, k, v, causal=causal)
         with sw.config(impls="ref"):
             np.testing.assert_allclose(result, sw.attention(q, k, v, causal=causal), 0, 2e-6, err_msg=f"{queries}")
+
+
+@every_target
+def test_memory_is_linear_in_the_length(target):
+    def scratch_bytes(length):
+        q = sw.MemoryDesc((2, length, 64), "float32")
+        problem = on_reference(sw.prepare, sw.attention, q, q, q, causal=True)._executable.problem
+        plan = target.implementation.algorithm.plan(problem, target.implementation.isa, 2)
+        return plan.scratch_bytes + plan.shared_bytes
+
+    assert scratch_bytes(1 << 16) <= 16 * scratch_bytes(1 << 12)

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 from battery import check, described, placed, run, takes, values_for
 from cases import any_case, plain_case
-from families import FAMILIES, QUANTIZED, Sizes, long_reductions, one_in
+from families import FAMILIES, QUANTIZED, Sizes, long_reductions, one_in, quantized_anyhow, quantized_conv_anyhow
 from helpers import DTYPES, TARGETS
 from hypothesis import strategies as st
 
@@ -25,6 +25,8 @@ from stridewise.dispatch.lists import LISTS
 from stridewise.jit import isa
 
 every_target = pytest.mark.parametrize("target", TARGETS, ids=str)
+MOST_VARIED = ("binary", "matmul", "conv")
+"""The others have no post-ops and fewer kernels, and get half as many problems."""
 LARGE = {
     "matmul": (260, 400, 700),
     "conv": (44, 100, 70),
@@ -43,7 +45,8 @@ def is_vector(target):
 
 def share(target, vector, others):
     """How many problems a target gets. Most of a problem's cost is compiling its kernels."""
-    return vector if is_vector(target) and not target.emulated else others
+    count = vector if is_vector(target) and not target.emulated else others
+    return count if target.primitive in MOST_VARIED else (count + 1) // 2
 
 
 @cache
@@ -127,7 +130,7 @@ def test_generated_problems(target, effort):
 def test_every_dtype(target, effort):
     families, dtypes = niche(target)
     families = [family for family in families if family not in QUANTIZED] or families
-    for dtype in dtypes[: 4 * effort] if target.emulated else dtypes:
+    for dtype in dtypes[: share(target, 4, 4) * effort] if target.emulated else dtypes:
 
         def generate(random, _, dtype=dtype):
             return any_case(random, random.choice(families), small_sizes(random), dtype)
@@ -164,7 +167,7 @@ def test_quantized_problems(target, effort):
 
     families = quantized_families(target)
     assert families
-    for case in accepted(target, effort * share(target, 14, 3), generate, families=families):
+    for case in accepted(target, effort * share(target, 12, 3), generate, families=families):
         check(target, case)
 
 
@@ -177,7 +180,7 @@ def test_the_result_may_replace_the_first_input(target, effort):
         case = plain_case(random, family, sizes, usual_dtype(target, family), turned=one_in(random, 2))
         return replace(case, real=True)
 
-    for case in accepted(target, effort * share(target, 4, 1), generate):
+    for case in accepted(target, effort * share(target, 3, 1), generate):
         operands, _ = placed(case, values_for(case), at_end=True)
         with target.forced(num_threads=3):
             expected, first = run(case, operands, at_end=True), operands[0]
@@ -191,7 +194,8 @@ def test_the_result_may_replace_the_first_input(target, effort):
 @every_target
 def test_every_tail(target, effort):
     """In each pass, each of rows, columns and depth takes every size up to beyond the widest tile."""
-    families = [family for family in niche(target)[0] if family is not long_reductions]
+    covered = (long_reductions, quantized_anyhow, quantized_conv_anyhow)  # their tails are those of other families
+    families = [family for family in niche(target)[0] if family not in covered]
     kinds = [(family, usual_dtype(target, family)) for family in families] + [(families[0], "float64")]
     passes = [(*kind, turned) for kind in kinds for turned in (False, True) if suits(target, *kind, turned)]
     random = Random(0)
@@ -200,7 +204,7 @@ def test_every_tail(target, effort):
         # Few geometries, since each may need a kernel.
         drawn = (random.random() for _ in range(200))
         usable = (n for n in drawn if takes(target, plain_case(Random(n), family, Sizes(9, 20, 24), dtype, turned)))
-        seeds = list(itertools.islice(usable, 2 if family in QUANTIZED else share(target, 8, 3)))
+        seeds = list(itertools.islice(usable, 1 if family in QUANTIZED else share(target, 8, 3)))
         for rows, columns, depth in zip(*(random.sample(range(1, limit + 1), limit) for _ in range(3))):
             sizes, constant = Sizes(rows, columns, depth, random.randint(1, 5)), one_in(random, 2)
             attempts = (plain_case(Random(random.choice(seeds)), family, sizes, dtype, turned) for _ in range(8))

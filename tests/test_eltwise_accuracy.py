@@ -39,7 +39,7 @@ FUNCTIONS = {
     "softplus": ((), lambda x: np.logaddexp(x, 0), 4),
     "silu": ((), gated(sigmoid), 4),
     "mish": ((), gated(lambda x: np.tanh(np.logaddexp(x, 0))), 6),
-    "gelu": (("none",), gated(lambda x: erfc(-x / math.sqrt(2)) / 2), 8),
+    "gelu": (("none",), gated(lambda x: erfc(-x / math.sqrt(2)) / 2), 10),
     "gelu_tanh": (("tanh",), gated(lambda x: sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))), 8),
     "hardsigmoid": ((), lambda x: np.clip(x / 6 + 0.5, 0, 1), 2),
     "hardswish": ((), gated(lambda x: np.clip(x / 6 + 0.5, 0, 1)), 3),

@@ -93,6 +93,13 @@ def test_overlapping_rows():
     assert_everywhere(a.copy() @ b.copy(), sw.matmul, a, b)
 
 
+def test_strides_that_tie_in_a_quantized_image():
+    x, zero_points = view(integers((99,), "int8"), (1, 8, 13, 13), (1, 1, 1, 1)), np.arange(13)
+    w = integers((8, 1, 3, 1), seed=1)
+    expected = on_reference(sw.conv, f32(x - zero_points), w, groups=8)
+    assert_everywhere(expected, sw.conv, sw.Quantized(x, 1, zero_points, axis=3), w, groups=8)
+
+
 def test_weights_need_not_be_contiguous():
     w = f32([[1, 2], [3, 4]]).T[None, None]
     assert_everywhere([[[[35, 45], [65, 75]]]], sw.conv, counting(9).reshape(1, 1, 3, 3), w)

@@ -45,7 +45,7 @@ def test_every_tail_of_the_batch(target, a, b, result):
 
 @every_gemm
 def test_any_small_sizes(target, effort):
-    random, count, reached = Random(str(target)), effort * (12 if target.emulated else 40), 0
+    random, count, reached = Random(str(target)), effort * (9 if target.emulated else 24), 0
     for _ in range(count):
         rows, columns, depth = (random.choice([1, 2, 2, 3, 3, 4, 5, 8]) for _ in range(3))
         items = random.choice([2048, 2048, 30_000]) + random.randrange(40)

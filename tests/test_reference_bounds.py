@@ -1,0 +1,35 @@
+"""The battery trusts the error bounds of the inference primitives, so they must be tight enough to catch a fault."""
+
+import numpy as np
+import pytest
+from helpers import reals
+
+import stridewise as sw
+from stridewise import reference
+
+X, CHANNELS = reals((2, 6, 9, 40)), np.arange(1, 7, dtype=np.float32)
+CALLS = [
+    (sw.mish, [X], {}),
+    (sw.softmax, [X], {}),
+    (sw.log_softmax, [X], {}),
+    (sw.layer_norm, [X], {}),
+    (sw.rms_norm, [X], {}),
+    (sw.group_norm, [X], {"groups": 2}),
+    (sw.batch_norm, [X, CHANNELS, CHANNELS], {}),
+    (sw.avg_pool, [X], {"kernel": 3}),
+    (sw.conv_transpose, [X, reals((6, 4, 3, 3))], {"stride": 2}),
+    (sw.attention, [X, X, X], {"causal": True}),
+    *[(sw.reduce, [X], {"op": op, "axis": 2}) for op in ("sum", "mean", "max", "prod", "l1", "l2")],
+]
+
+
+@pytest.mark.usefixtures("reference_only")
+@pytest.mark.parametrize(("function", "tensors", "attributes"), CALLS, ids=[call[0].__name__ for call in CALLS])
+def test_an_error_of_a_thousandth_is_caught_in_every_sizeable_element(function, tensors, attributes):
+    args, kwargs = ([], attributes | {"x": X}) if function is sw.reduce else (tensors, attributes)
+    result = function(*args, **kwargs)
+    problem = sw.prepare(function, *args, **kwargs)._executable.problem
+    assert reference.compare(problem, tensors, result) is None
+    sizeable = np.abs(result) >= np.median(np.abs(result))
+    result[sizeable] *= 1.001
+    assert reference.compare(problem, tensors, result).total == sizeable.sum()
