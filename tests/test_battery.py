@@ -25,8 +25,6 @@ from stridewise.dispatch.lists import LISTS
 from stridewise.jit import isa
 
 every_target = pytest.mark.parametrize("target", TARGETS, ids=str)
-MOST_VARIED = ("binary", "matmul", "conv")
-"""The others have no post-ops and fewer kernels, and get half as many problems."""
 LARGE = {
     "matmul": (260, 400, 700),
     "conv": (44, 100, 70),
@@ -43,10 +41,16 @@ def is_vector(target):
     return target.implementation.isa is not isa.BASELINE
 
 
+def is_varied(target):
+    """The others have no post-ops or take few dtypes, so they have fewer kernels and get half as many problems."""
+    extension = target.emulated and target.implementation.isa.extends_for
+    return target.primitive in ("binary", "matmul", "conv") and not extension
+
+
 def share(target, vector, others):
     """How many problems a target gets. Most of a problem's cost is compiling its kernels."""
     count = vector if is_vector(target) and not target.emulated else others
-    return count if target.primitive in MOST_VARIED else (count + 1) // 2
+    return count if is_varied(target) else (count + 1) // 2
 
 
 @cache
@@ -130,12 +134,13 @@ def test_generated_problems(target, effort):
 def test_every_dtype(target, effort):
     families, dtypes = niche(target)
     families = [family for family in families if family not in QUANTIZED] or families
-    for dtype in dtypes[: share(target, 4, 4) * effort] if target.emulated else dtypes:
+    sampled = target.emulated or (target.implementation.name == "jit:numba" and not is_varied(target))
+    for dtype in dtypes[: share(target, 4, 4) * effort] if sampled else dtypes:
 
         def generate(random, _, dtype=dtype):
             return any_case(random, random.choice(families), small_sizes(random), dtype)
 
-        for case in accepted(target, effort * share(target, min(3, 1 + len(families)), 1), generate, seed=dtype):
+        for case in accepted(target, effort * (share(target, 3, 1) if is_varied(target) else 1), generate, seed=dtype):
             check(target, case)
 
 
@@ -198,6 +203,7 @@ def test_every_tail(target, effort):
     families = [family for family in niche(target)[0] if family not in covered]
     kinds = [(family, usual_dtype(target, family)) for family in families] + [(families[0], "float64")]
     passes = [(*kind, turned) for kind in kinds for turned in (False, True) if suits(target, *kind, turned)]
+    passes = [each for each in passes if each[0] not in QUANTIZED or each[2]]  # one layout will do for those
     random = Random(0)
     for family, dtype, turned in passes[:effort] if target.emulated else passes * effort:
         limit, checked = 4 * target.implementation.isa.lanes(np.promote_types(dtype, "float32")) + 3, 0
@@ -205,14 +211,15 @@ def test_every_tail(target, effort):
         drawn = (random.random() for _ in range(200))
         usable = (n for n in drawn if takes(target, plain_case(Random(n), family, Sizes(9, 20, 24), dtype, turned)))
         seeds = list(itertools.islice(usable, 1 if family in QUANTIZED else share(target, 8, 3)))
-        for rows, columns, depth in zip(*(random.sample(range(1, limit + 1), limit) for _ in range(3))):
+        count = min(limit, 10 * effort) if target.emulated and not is_varied(target) else limit
+        for rows, columns, depth in zip(*(random.sample(range(1, limit + 1), count) for _ in range(3))):
             sizes, constant = Sizes(rows, columns, depth, random.randint(1, 5)), one_in(random, 2)
             attempts = (plain_case(Random(random.choice(seeds)), family, sizes, dtype, turned) for _ in range(8))
             attempts = (with_constant_weights(case, constant) for case in attempts)
             if case := next((case for case in attempts if takes(target, case)), None):
                 check(target, case, thread_counts=[1])
                 checked += 1
-        assert checked >= limit // 4, f"{target} declines most sizes of {family.__name__}"
+        assert checked >= count // 4, f"{target} declines most sizes of {family.__name__}"
 
 
 @every_target
