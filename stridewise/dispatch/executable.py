@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import numpy as np
 
 from .. import reference
+from ..jit.guard import FORK_GUARD
 from ..jit.schedule import NOTHING
 from ..primitives import memory
 from ..primitives.definition import Operand
@@ -91,7 +92,8 @@ class Executable:
         self.entry: Entry | None = None
         """The way in that skips Python's checks, if there is one."""
         if algorithm := self.implementation.algorithm:
-            from ..jit.runtime import launcher  # which loads LLVM, as importing the library need not
+            with FORK_GUARD:
+                from ..jit.runtime import launcher  # which loads LLVM, as importing the library need not
 
             expected = [
                 Operand(each.used_as(desc.dtype), each.constant)

@@ -1,14 +1,13 @@
 """The settings in force: the environment, then `set_config`, then each enclosing `config` block."""
 
 import contextlib
-import os
-import threading
 import weakref
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any
 
+from ..jit.guard import FORK_GUARD
 from ..jit.isa import ISAS, host_runs
 from ..jit.runtime import store
 from ..verbose.log import Log
@@ -64,13 +63,10 @@ class Scope:
         self.settings: Settings | None = None
 
 
-_lock = threading.RLock()
 _process: Options = {}
 _resolved: weakref.WeakSet[Scope] = weakref.WeakSet()
 _outermost = Scope({})
 scope: ContextVar[Scope] = ContextVar("stridewise.config", default=_outermost)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def _process_options() -> Options:
@@ -85,7 +81,7 @@ def current() -> Settings:
     here = scope.get()
     settings = here.settings
     if settings is None:
-        with _lock:
+        with FORK_GUARD:
             settings = here.settings = _shared(frozenset((_process_options() | here.overrides).items()))
             _resolved.add(here)
     return settings
@@ -104,7 +100,7 @@ def set_config(
     `impls` is one list for all primitives, or a mapping from some of them to theirs; "" restores the default.
     """
     changes = options.from_arguments(impls, max_isa=max_isa, num_threads=num_threads, verbose=verbose, verify=verify)
-    with _lock:
+    with FORK_GUARD:
         _process_options().update(changes)
         for stale in _resolved:
             stale.settings = None

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..primitives.dtypes import DType
+from .guard import FORK_GUARD
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,9 +76,10 @@ def host_runs(isa: Isa) -> bool:
         return False
     if not isa.features:
         return True
-    from llvmlite import binding  # a tenth of a second that importing the library need not take
+    with FORK_GUARD:
+        from llvmlite import binding  # a tenth of a second that importing the library need not take
 
-    features = binding.get_host_cpu_features()
+        features = binding.get_host_cpu_features()
     return all(features.get(feature) for feature in isa.features)
 
 

@@ -10,7 +10,7 @@ from ..primitives.memory import MemoryDesc
 from ..primitives.problem import Problem, Step
 from . import attention, bounds, contractions, normalization, reductions, steps
 from .dequantized import main_operands
-from .pieces import Box, Piece, boxes, part, wide
+from .pieces import Box, Piece, boxes, part, wide, within
 
 
 class Mismatch(NamedTuple):
@@ -31,7 +31,7 @@ def run(problem: Problem, arrays: Sequence[np.ndarray], out: np.ndarray) -> None
         for box, value, _ in _pieces(problem, inputs):
             for step, operand in _steps(problem, inputs, box):
                 value = steps.apply(step, value, operand)
-            dst[(*box, ...)] = steps.stored(value, dst.dtype, problem.saturate)
+            within(dst, box)[...] = steps.stored(value, dst.dtype, problem.saturate)
 
 
 def compare(
@@ -43,7 +43,7 @@ def compare(
     with np.errstate(all="ignore"):
         for piece in _pieces(problem, inputs, window_tolerance):
             box = piece.box
-            got = dst[(*box, ...)]
+            got = within(dst, box)
             expected, bound, _ = np.broadcast_arrays(*_expect(problem, inputs, piece), got)
             error = bounds.distance(got, expected)
             wrong = error > bound

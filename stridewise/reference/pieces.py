@@ -46,7 +46,12 @@ def slabs(shape: Sequence[int], axes: Sequence[int]) -> Iterator[tuple[Box, list
 
 def part(array: np.ndarray, box: Box) -> np.ndarray:
     """What a broadcast array contributes to a box over its leading dims."""
-    return array[(*[slice(None) if size == 1 else span for size, span in zip(array.shape, box)], ...)]
+    return within(array, tuple([slice(None) if size == 1 else span for size, span in zip(array.shape, box)]))
+
+
+def within(array: np.ndarray, box: Box) -> np.ndarray:
+    """A view of the box, even at rank 0."""
+    return array[box] if box else array
 
 
 def shape_of(box: Box) -> tuple[int, ...]:

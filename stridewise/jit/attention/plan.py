@@ -51,10 +51,8 @@ class _Product:
         Blocks have `result_columns`, or with `any_columns` any number up to that.
         """
         isa, dtype, (depth, columns) = schedule.isa, result.dtype, shape
-        self._schedule, self._output = (
-            schedule,
-            Output(schedule, copy_to(result.pick((None, 0, 1))), [1, 1, 1], lambda view: view.steps),
-        )
+        self._schedule = schedule
+        self._output = Output(schedule, copy_to(result.pick((None, 0, 1))), [1, 1, 1], lambda view: view.steps)
         few, panel = max(row_counts) <= _FEW_QUERIES, panel_width(isa, dtype, columns)
         if few and _reads_in_place(right.pick((1, 0)), dtype):
             self._right, self._steps = right, (0, right.steps[1])
@@ -66,17 +64,15 @@ class _Product:
         else:
             column_bytes = (depth | 1) * dtype.itemsize
             address = schedule.scratch(round_up(columns, panel) * column_bytes)
-            self._right, self._steps = (
-                View(address, (panel * dtype.itemsize, column_bytes), dtype),
-                (0, panel * column_bytes),
-            )
+            self._right = View(address, (panel * dtype.itemsize, column_bytes), dtype)
+            self._steps = panel * dtype.itemsize, panel * column_bytes
             pack(schedule, [whole(depth)], whole(columns), right, self._right, panel)
         height, lanes = tile_height(isa, plain(dtype), panel, max(row_counts)), isa.lanes(dtype)
         model = Tile(isa, plain(dtype), height, panel // lanes, panel // lanes, False, True, not in_place)
         counts = block_sizes(columns, result_columns)
         if any_columns:  # one kernel must serve whatever is left over, so it takes a whole panel
             counts = [start + panel - 1 for start in range(0, result_columns + 1, panel)]
-        self._tiling = outer_tiling(model, row_counts, counts, whole_vectors=not in_place)
+        self._tiling = outer_tiling(model, row_counts, counts)
 
     def multiply(self, left: View, rows: Block, depth: Block, columns: Block) -> None:
         right = Panels(self._right.at([depth, columns]).address, 0, 0, *self._steps)

@@ -87,6 +87,7 @@ class Tile(NamedTuple):
     rows: int
     vectors: int
     panel_vectors: int
+    """0 if that is left to the arguments, for a tile within one panel."""
     ragged: bool
     """Whether the last vector may be partly outside the block."""
     a_dense: bool
@@ -98,6 +99,11 @@ class Tile(NamedTuple):
     indirect: bool = False
     """Whether there are taps, and a table of the rows' offsets."""
 
+    def for_edges(self, rows: int, vectors: int) -> "Tile":
+        """A tile for what is left over at a block's edges. It is a little slower, but quick to compile, and it serves
+        every layout of B, which keeps the number of kernels down."""
+        return self._replace(rows=rows, vectors=vectors, panel_vectors=0, ragged=True, b_packed=False, prefetches=0)
+
     @property
     def dtype(self) -> DType:
         return self.arithmetic.sums
@@ -106,16 +112,20 @@ class Tile(NamedTuple):
         k = Builder(self.isa)
         args, lanes = k.arguments(TileArguments), self.isa.lanes(self.dtype)
         width = self.vectors * self.isa.vector_bytes
+        panels = -(-self.vectors // self.panel_vectors) if self.panel_vectors else 1
+        first_panel = args.b + args.first_column // (self.panel_vectors * lanes or args.narrow) * args.b_panel_step
         with k.loop(args.first_batch, args.batches) as batch:
-            b, ahead = args.b + args.b_batch_step * batch, k.variable(args.prefetch + args.b_batch_step * batch)
+            b, ahead = first_panel + args.b_batch_step * batch, k.variable(args.prefetch + args.b_batch_step * batch)
             with k.loop(args.first_row, args.rows, self.rows) as row:
                 a_rows, offsets = self._rows_of_a(k, args, batch, row), consecutive(row, self.rows)
+                panel = k.variable(b)
                 with k.loop(args.first_column, args.columns, self.vectors * lanes) as column:
-                    count = args.columns - column - (self.vectors - 1) * lanes if self.ragged else None
-                    panel = b + column // (self.panel_vectors * lanes) * args.b_panel_step
+                    left = args.columns - column - (self.vectors - 1) * lanes
+                    count = left.at_least(0).at_most(lanes) if self.ragged else None
                     if self.b_packed:  # otherwise the product is small, or bound by reading B
                         prefetch_destination(k, args.tail, batch, offsets, column * self.dtype.itemsize, width)
-                    sums = self._sum(k, args, a_rows, panel, None if self.b_packed else count, ahead)
+                    sums = self._sum(k, args, a_rows, panel.value, None if self.b_packed else count, ahead)
+                    panel.value += args.b_panel_step * panels
                     store_sums(k, args.tail, sums, batch, offsets, column, count)
         return k.finish()
 
@@ -130,11 +140,12 @@ class Tile(NamedTuple):
     ) -> list[list[Value]]:
         isa, arithmetic, dtype, lanes = self.isa, self.arithmetic, self.dtype, self.isa.lanes(self.dtype)
         a_type, b_type = arithmetic.stored_as(arithmetic.a), arithmetic.stored_as(arithmetic.b)
-        vector_bytes, unroll = lanes * b_type.itemsize, UNROLL if isa.unrolls and arithmetic.is_native(isa) else 1
+        vector_bytes, panel_vectors = lanes * b_type.itemsize, self.panel_vectors or self.vectors
+        unrolled = isa.unrolls and arithmetic.is_native(isa)
         a_step = dtype.itemsize if self.a_dense else args.a_depth_step
-        b_step = self.panel_vectors * vector_bytes if self.b_packed else args.b_depth_step
-        panel_step = args.b_panel_step if self.b_packed else self.panel_vectors * vector_bytes
-        panel_offsets = [0, *[panel_step * i for i in range(1, -(-self.vectors // self.panel_vectors))]]
+        b_step = panel_vectors * vector_bytes if self.b_packed else args.b_depth_step
+        panel_step = args.b_panel_step if self.b_packed else panel_vectors * vector_bytes
+        panel_offsets = [0, *[panel_step * i for i in range(1, -(-self.vectors // panel_vectors))]]
         depth, prefetch_step = (args.depth + (arithmetic.per_lane - 1)) // arithmetic.per_lane, args.prefetch_step
         tile = [[k.variable(k.constant(0, dtype, lanes)) for _ in range(self.vectors)] for _ in a_rows]
 
@@ -143,7 +154,7 @@ class Tile(NamedTuple):
             for _ in range(steps):
                 vectors = []
                 for index in range(self.vectors):
-                    which, within = divmod(index, self.panel_vectors)
+                    which, within = divmod(index, panel_vectors)
                     address = b_row + panel_offsets[which] + within * vector_bytes
                     vector = access.load(k, address, b_type, lanes, count if index == self.vectors - 1 else None)
                     vectors.append(arithmetic.unpacked(isa, vector, arithmetic.b))
@@ -162,14 +173,15 @@ class Tile(NamedTuple):
         with k.loop(0, args.taps) if self.indirect else contextlib.nullcontext() as tap:
             if tap is not None:
                 a_offset.value, b.value = k.load(args.tap_offsets + tap * WORD), panel + args.b_tap_step * tap
-            with k.loop(0, depth // UNROLL):
-                for line in range(self.prefetches):
-                    k.prefetch(ahead.value + line * LINE, level=2)
-                if self.prefetches:
-                    ahead.value += prefetch_step
-                with k.loop(0, UNROLL // unroll) if unroll < UNROLL else contextlib.nullcontext():
-                    advance(unroll)
-            with k.loop(0, depth % UNROLL):
+            if self.panel_vectors:
+                with k.loop(0, depth // UNROLL):
+                    for line in range(self.prefetches):
+                        k.prefetch(ahead.value + line * LINE, level=2)
+                    if self.prefetches:
+                        ahead.value += prefetch_step
+                    with contextlib.nullcontext() if unrolled else k.loop(0, UNROLL):
+                        advance(UNROLL if unrolled else 1)
+            with k.loop(0, depth % UNROLL if self.panel_vectors else depth):
                 advance(1)
         return [[cell.value for cell in row] for row in tile]
 

@@ -17,9 +17,13 @@ _MOST_ROWS = 8
 _COVER = Cover()
 
 
+def _usual_vectors(isa: Isa) -> int:
+    return 4 if isa.registers >= 32 else 2
+
+
 def panel_width(isa: Isa, dtype: DType, columns: int) -> int:
     """The columns in a panel of B. It does not depend on A, so that packed weights serve every batch size."""
-    lanes, usual = isa.lanes(dtype), 4 if isa.registers >= 32 else 2
+    lanes, usual = isa.lanes(dtype), _usual_vectors(isa)
     vectors = ceil_div(columns, lanes)
     return lanes * (vectors if vectors <= max(usual, 3) else usual)
 
@@ -45,27 +49,23 @@ class Tiling(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def _tiles(
-    model: Tile,
-    heights: frozenset[int],
-    spare_columns: frozenset[int],
-    panels: int,
-    any_wide: bool,
-    whole_vectors: bool,
-) -> list[Any]:
-    lanes = model.isa.lanes(model.dtype)
+def _tiles(model: Tile, heights: frozenset[int], leftovers: frozenset[tuple[int, bool]], wide_panels: int) -> list[Any]:
+    """`leftovers` are the columns that wide tiles leave: whole vectors, and whether there is part of another."""
     table: list[Any] = [0] * (3 * model.rows + 3)
     for rows in heights:
-        narrow = model._replace(rows=rows, prefetches=model.prefetches if rows == model.rows else 0)
-        if any_wide:
-            table[3 * rows] = narrow._replace(vectors=panels * model.vectors)
-        for spare in spare_columns:
-            if spare >= model.vectors * lanes:
+        narrow = model._replace(rows=rows, prefetches=model.prefetches * (rows == model.rows))
+        if rows < model.rows and model.vectors != _usual_vectors(model.isa):
+            narrow = model.for_edges(rows, model.vectors)
+        if wide_panels:
+            table[3 * rows] = (
+                model._replace(rows=rows, vectors=wide_panels * model.vectors) if wide_panels > 1 else narrow
+            )
+        for vectors, partial in leftovers:
+            if vectors >= model.vectors:
                 table[3 * rows + 1] = narrow
-            if rest := spare % (model.vectors * lanes):
-                table[3 * rows + 2] = narrow._replace(
-                    vectors=ceil_div(rest, lanes), ragged=rest % lanes > 0 and not whole_vectors
-                )
+            if rest := vectors % model.vectors + partial:
+                nearly_whole = (rows, rest) == (model.rows, model.vectors)
+                table[3 * rows + 2] = model._replace(ragged=True) if nearly_whole else model.for_edges(rows, rest)
     return table
 
 
@@ -73,22 +73,16 @@ def _heights(height: int, row_counts: Sequence[int]) -> frozenset[int]:
     return frozenset([height] * (max(row_counts) >= height) + [count % height for count in row_counts]) - {0}
 
 
-def outer_tiling(
-    model: Tile, row_counts: Sequence[int], column_counts: Sequence[int], whole_vectors: bool = False
-) -> Tiling:
-    """For tiles like `model` on blocks of the given sizes, of which at most one may end in part of a panel.
-
-    With `whole_vectors` the spare lanes of a row's last vector are stored too.
-    """
+def outer_tiling(model: Tile, row_counts: Sequence[int], column_counts: Sequence[int]) -> Tiling:
+    """For tiles like `model` on blocks of the given sizes, of which at most one may end in part of a panel."""
     lanes = model.isa.lanes(model.dtype)
     narrow = model.vectors * lanes
     # A tile of very few rows spans several panels, to have enough independent sums and streams from memory.
     panels = max(1, min(8, (model.isa.registers - 4) // model.rows) // model.vectors) if model.rows <= 3 else 1
     panels = panels if model.arithmetic.is_native(model.isa) else ceil_div(panels, 2)
     wide = panels * narrow
-    # Only the number of vectors left over matters, and whether the last is whole.
-    spare = frozenset([count % wide - (count % lanes > 1) * (count % lanes - 1) for count in column_counts])
-    kernels = _tiles(model, _heights(model.rows, row_counts), spare, panels, max(column_counts) >= wide, whole_vectors)
+    leftovers = frozenset([(count % wide // lanes, count % lanes > 0) for count in column_counts])
+    kernels = _tiles(model, _heights(model.rows, row_counts), leftovers, panels * (max(column_counts) >= wide))
     return Tiling(kernels, model.rows, wide, narrow)
 
 

@@ -113,7 +113,7 @@ def write_direct(schedule: Schedule, conv: Conv, weights: PackedWeights) -> None
 
     output = Output(schedule, conv.epilogue, [*sides, group_block, filter_block], flatten)
     image = _Image(schedule, conv, sides, group_block, weights.channel_block)
-    steps = weights.group_step, weights.tap_step * image.joined, 0, weights.filter_step * panel
+    steps = weights.group_step, weights.tap_step * image.joined, vectors * isa.vector_bytes, weights.filter_step * panel
     down, across = weights.channel_block * weights.channel_step, filter_block * weights.filter_step
 
     with schedule.tasks((conv.filters, task_filters), *zip(totals, sides), (conv.groups, group_block)) as task:

@@ -84,14 +84,13 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     staging = Staging(schedule, axes, gatherings, sides, dtype, group_block * conv.channels, 1)
     x_taps = staging.tap_offsets
     w_taps = [[tap * step for tap in range(axis.kernel)] for axis, step in zip(axes, w.steps)]
-    ragged = columns % lanes > 0 or along.outputs % lanes > 0
     if one_row:
         kernel, x_step = Sliding(isa, dtype, dtype, positions, 1, 1, 1, 0, False), isa.vector_bytes
     elif gatherings[-2].runs == gatherings[-2].step == 1 and 1 < down.kernel <= LONGEST_RUN:
-        kernel = Sliding(isa, dtype, dtype, positions, down.kernel, gatherings[-2].pitch, down.dilation, 0, ragged)
+        kernel = Sliding(isa, dtype, dtype, positions, down.kernel, gatherings[-2].pitch, down.dilation, 0, True)
         x_step, x_taps[-2], w_taps[-2] = staging.place_steps[-2], [0], [0]
     else:
-        kernel, x_step = Sliding(isa, dtype, dtype, positions, 1, 1, 1, 0, ragged), staging.pixel_steps[-2]
+        kernel, x_step = Sliding(isa, dtype, dtype, positions, 1, 1, 1, 0, True), staging.pixel_steps[-2]
     table = [word for offsets in zip(grid_offsets(x_taps), grid_offsets(w_taps)) for word in Tap(*offsets)]
 
     # The output's axes become (filter, the outer pixel axes, group, row, column).

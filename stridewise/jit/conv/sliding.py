@@ -62,9 +62,9 @@ class Tap(NamedTuple):
 
 
 def tile_positions(isa: Isa, run: int, outputs: int, shuffled: bool = False) -> int:
-    """As even a share of the outputs as the registers allow. Inputs that are `shuffled` stay in registers too."""
+    """Of a few sizes, the one that wastes least on the last tile. Inputs that are `shuffled` take registers too."""
     most = min(isa.registers - run - 2, 10 if isa.registers < 32 or shuffled else 14)
-    return max(4, -(-outputs // -(-outputs // most))) if outputs < 8 * most else most
+    return min((most, 7, 4), key=lambda size: -(-outputs // size) * (size + 2))
 
 
 class Sliding(NamedTuple):

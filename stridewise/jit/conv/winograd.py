@@ -138,7 +138,7 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     depth_step = even_step(conv.channels, _DEPTH)
     model = Tile(isa, conv.arithmetic, rows, vectors, vectors, False, True, True)
     column_counts = block_sizes(conv.filters, task_filters, filter_block)
-    tiling = outer_tiling(model, run_sizes(tiles, sides), column_counts, whole_vectors=True)
+    tiling = outer_tiling(model, run_sizes(tiles, sides), column_counts)
     output = Output(schedule, copy_to(products), [points, box_tiles, padded_filters], lambda view: view.steps)
 
     with schedule.tasks((conv.filters, task_filters), *zip(tiles, sides)) as (some_filters, *box):
@@ -153,7 +153,7 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
             start = some_filters.start + filters.start
             with schedule.loop(whole(conv.channels), depth_step) as slab:
                 first = weights.address + slab.start * weights.steps[1] + start * weights.steps[2]
-                b = Panels(first, weights.steps[0], 0, 0, panel * weights.steps[2])
+                b = Panels(first, weights.steps[0], 0, weights.steps[1], panel * weights.steps[2])
                 a = inputs._replace(address=inputs.address + slab.start * _SIZE)
                 extents = points, run_size(box), filters.size, slab.size
                 multiply(schedule, tiling, extents, a, b, output.words((), depth=slab))

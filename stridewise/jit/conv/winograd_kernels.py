@@ -12,6 +12,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from ...primitives.dtypes import FLOAT32, INT64
+from ..codegen import access
 from ..codegen.builder import Builder, Record
 from ..codegen.values import Value
 from ..isa import Isa
@@ -169,13 +170,17 @@ class OutputTransform(NamedTuple):
                     inputs = [k.load(address, FLOAT32, lanes) for address in _strided(first, point_step * side, side)]
                     for y, value in enumerate(_from_points(matrix, inputs)):
                         k.store(halfway + (x + y * side) * size, value)
+                total = k.constant(0, FLOAT32, lanes)
                 for y, row in enumerate(_strided(corner + at, row_step, m)):
                     outputs = _from_points(
                         matrix, [k.load(halfway + (y * side + x) * size, FLOAT32, lanes) for x in range(side)]
                     )
                     for address, value in zip(_strided(row, pixel_step, m), outputs):
                         k.store(address, value)
-                    probe.value = sum(outputs[1:], outputs[0]).times_plus(0, probe.value)
+                    total = total + sum(outputs[1:], outputs[0])
+                # Spare lanes hold whatever was in memory.
+                used = access.first_lanes(k, args.channels - at // _SIZE, lanes)
+                probe.value = used.choose(total, 0).times_plus(0, probe.value)
             with k.when(probe.value.differs(0).fold(Value.__or__), likely=False):
                 k.store(args.flags + number * WORD, k.load(args.flags + number * WORD) | _NOT_FINITE)
         return k.finish()

@@ -16,12 +16,13 @@ class PanelSource:
         self.schedule, self.product, self.method, self.split = schedule, product, method, split
         self.dtype, self.per_lane = method.arithmetic.b, method.arithmetic.per_lane
         self.depth_step = round_up(min(method.depth_step, product.depth), self.per_lane)
+        self.row_bytes = method.panel * self.per_lane * self.dtype.itemsize
         self.view, self.prefetch = product.b, NO_PREFETCH
         if method.reading is Reading.PREPACKED:
             self.view = self._prepack()
             if product.depth * product.columns * self.dtype.itemsize > machine.host_caches().l2 // 2:
                 strips = min(product.rows, split.rows) // method.tile_rows
-                self.prefetch = prefetch_for(method.panel * self.per_lane * self.dtype.itemsize, strips)
+                self.prefetch = prefetch_for(self.row_bytes, strips)
 
     def panels(self, block: list[Block]) -> Panels:
         """Of a (batch..., depth, columns) block."""
@@ -31,7 +32,7 @@ class PanelSource:
         if reading is Reading.IN_PLACE:
             return Panels(b.address, batch_step, 0, depth_step, panel * itemsize)
         if reading is Reading.PREPACKED:
-            return Panels(b.address, batch_step, 0, 0, panel * column_step)
+            return Panels(b.address, batch_step, 0, self.row_bytes, panel * column_step)
         if reading is Reading.DOTS:
             return Panels(b.address, batch_step, 0, 0, column_step)
         if reading is Reading.COPIED_DOTS:
@@ -41,7 +42,7 @@ class PanelSource:
         column_bytes = (self.depth_step | self.per_lane) * itemsize
         packed = self.schedule.scratch(round_up(columns.limit, panel) * column_bytes)
         self._pack(b, slab, columns, packed, column_bytes)
-        return Panels(packed, 0, 0, 0, panel * column_bytes)
+        return Panels(packed, 0, 0, self.row_bytes, panel * column_bytes)
 
     def ahead(self, panels: Panels, slab: Block, strip: Block) -> tuple[Expr, int]:
         """A strip's share of the next block: further down the depth, or else at the top of the next columns."""

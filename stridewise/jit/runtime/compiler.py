@@ -2,8 +2,6 @@
 
 import hashlib
 import importlib.util
-import os
-import threading
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -12,16 +10,12 @@ import numpy as np
 from llvmlite import binding as llvm
 
 from ..codegen.builder import SYMBOL
+from ..guard import FORK_GUARD
 from ..isa import Isa
 from ..schedule import Kernel
 from . import store
 
 _KERNELS_KEPT = 512
-
-# A child that was forked in the middle of a compilation would inherit LLVM's and Numba's locks, held for ever.
-_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 class Code:
@@ -81,7 +75,7 @@ def optimized(text: str, machine: Any) -> Any:
 def load(kernel: Kernel) -> Code:
     key = hashlib.sha256(_toolchain() + repr(kernel).encode()).hexdigest()[:32]
     name = f"{type(kernel).__name__}-{kernel.isa.name}-{key}"
-    with _lock:
+    with FORK_GUARD:
         machine_code = None if store.dump_folder else store.read(f"{name}.kernel")
         if machine_code is None:
             machine = _machine(kernel.isa)

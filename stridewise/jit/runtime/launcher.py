@@ -45,9 +45,8 @@ def _runtime() -> tuple[Callable[[_Words], Any], tuple[int, ...]]:
     """What makes a program into a function, and the words that every program starts with."""
     entry, driver = load(Entry()), load(DRIVER)
     method = _MethodDef(b"entry", entry.address, _METH_FASTCALL, None)
-    ctypes.pythonapi.Py_IncRef(
-        ctypes.py_object((entry, driver, method))
-    )  # workers run this code until the process ends
+    # Workers run this code until the process ends.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((entry, driver, method)))
     new_function = _python_function("PyCFunction_NewEx", ctypes.py_object, *[ctypes.c_void_p] * 3)
     open_capsule = _python_function(
         "PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_void_p
@@ -64,7 +63,8 @@ def _expected(register: int, desc: MemoryDesc, constant: bool, in_place: bool) -
 
 def _link(plan: Plan, operands: dict[int, Operand], result: MemoryDesc, register: int, in_place: Sequence[int]) -> Any:
     """`operands` are by slot, and the result's address goes in `register`."""
-    (bind, head), linker = _runtime(), Linker(reserved=len(Program._fields))
+    bind, head = _runtime()
+    linker = Linker(reserved=len(Program._fields))
     expected_offset = linker.place(_expected(register, result, False, False))
     for slot, (desc, constant, _) in operands.items():
         linker.place(_expected(FIRST_INPUT + slot, desc, constant, slot in in_place))
