@@ -215,6 +215,15 @@ def test_variance_is_not_found_by_cancellation(repeats):
         assert_close_everywhere(normalized, sw.group_norm, image, groups=3, tolerance=1e-4)
 
 
+@pytest.mark.parametrize("size", [3e38, 1e20, 1e-30])
+@pytest.mark.parametrize("repeats", [1, 37])
+def test_squares_beyond_the_range_of_float32(size, repeats):
+    signs = f32([1, -1] * repeats)
+    assert_close_everywhere(signs, sw.layer_norm, signs * f32(size), eps=0, tolerance=1e-6)
+    assert_close_everywhere(signs, sw.rms_norm, signs * f32(size), eps=0, tolerance=1e-6)
+    assert sw.reduce("l2", f32([0.3, 0.4]) * f32(size)) == pytest.approx(size / 2, rel=1e-6, abs=0)
+
+
 def test_padding_wider_than_the_kernel():
     expected = [[[0.5, 0.5, 10.5, 21.5, 2.5, 0.5, 0.5]]]
     assert_everywhere(expected, sw.conv, f32([[[1, 2]]]), f32([[[1, 10]]]), f32([0.5]), padding=3)
@@ -537,3 +546,11 @@ def test_equal_numbers_of_different_types_do_not_share_a_plan():
             assert_same(sw.add(x, number), x + number)
         assert_same(sw.add(x, x, post_ops=[sw.post.clip(0, 6)]), np.int32([2, 6]))
         assert_same(sw.add(x, x, post_ops=[sw.post.clip(0, 6.0)]), np.float64([2, 6]))
+
+
+@pytest.mark.parametrize("kernel", [(200, 190), (210, 200)])
+def test_pooling_windows_too_large_to_stage(kernel):
+    x = integers((1, 3, 210, 200)) * f32([[[1]], [[2]], [[3]]])
+    windows = np.lib.stride_tricks.sliding_window_view(x, kernel, axis=(2, 3))[:, :, ::5, ::5]
+    assert_everywhere(windows.max(axis=(4, 5)), sw.max_pool, x, kernel, stride=5)
+    assert_close_everywhere(windows.mean(axis=(4, 5)), sw.avg_pool, x, kernel, stride=5, tolerance=1e-5)

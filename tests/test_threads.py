@@ -1,6 +1,7 @@
 """The thread pool, and the library under concurrent callers."""
 
 import os
+import platform
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -131,3 +132,32 @@ def test_a_child_forked_in_the_middle_of_a_call_can_compute():
         print(right())
     """
     assert run_python(code, STRIDEWISE_NUM_THREADS=3).split() == ["0", "0", "0", "0", "True"]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.parametrize("delay", [0.005, 0.05])
+def test_a_child_forked_during_the_first_call_can_compute(delay):
+    code = f"""
+        import os, signal, threading, time
+        a = np.ones(8, np.float32)
+        threading.Thread(target=sw.add, args=(a, a)).start()
+        time.sleep({delay})
+        if not (child := os.fork()):
+            signal.alarm(120)
+            os._exit(0 if (sw.add(a, a) == 2).all() else 1)
+        print(os.waitpid(child, 0)[1])
+    """
+    assert run_python(code).split() == ["0"]
+
+
+@pytest.mark.skipif(platform.system() != "Linux" or platform.machine() != "x86_64", reason="names a rounding mode")
+def test_workers_round_as_the_caller_does():
+    code = """
+        import ctypes, ctypes.util
+        thirds = lambda: set(sw.divide(np.ones(10**6, np.float32), np.float32(3)).tolist())
+        nearest = thirds()
+        ctypes.CDLL(ctypes.util.find_library("m")).fesetround(0x400)  # downwards
+        lower = set().union(*[thirds() for _ in range(20)])
+        print(len(nearest), len(lower), max(lower) < max(nearest))
+    """
+    assert run_python(code, STRIDEWISE_NUM_THREADS=3).split() == ["1", "1", "True"]

@@ -65,7 +65,7 @@ def _dump_folder(value: str, source: str) -> Path:
 _PARSERS = {"max_isa": _isa, "num_threads": _threads, "verbose": _verbosity, "verify": _switch}
 _ENVIRONMENT_ONLY = {
     "verbose_timestamp": _switch,
-    "cache_dir": lambda value, _: Path(value).expanduser().absolute(),
+    "cache_dir": lambda value, _: Path(os.path.expanduser(value)).absolute(),
     "verbose_file": _log_file,
     "jit_dump": _dump_folder,
 }

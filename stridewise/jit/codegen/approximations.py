@@ -187,5 +187,5 @@ def power(base: Value, exponent: Value) -> Value:
     return exponent.equals(0).choose(1, undefined.choose(math.nan, signed))
 
 
-_ALL: tuple[Callable[..., Value], ...] = exp, log, sigmoid, tanh, elu, softplus, silu, mish, gelu, gelu_tanh, erf, power
+_ALL: tuple[Callable[..., Value], ...] = exp, log, sigmoid, tanh, elu, softplus, silu, mish, gelu, gelu_tanh, erf
 FUNCTIONS = {function.__name__: function for function in _ALL}

@@ -70,12 +70,20 @@ def _integer_power(k: Builder, base: Value, exponent: Value) -> Value:
     return result.value
 
 
+def _float_power(k: Builder, base: Value, exponent: Value) -> Value:
+    """Squaring, by far the most common, skips the logarithm."""
+    result, other = k.variable(base * base), exponent.differs(2)
+    with k.when(other.fold(operator.or_)):
+        result.value = other.choose(approximations.power(base, exponent), result.value)
+    return result.value
+
+
 def apply(k: Builder, step: Step, value: Value, operand: Value | None, parameters: Sequence[Value]) -> Value:
     operands = [convert(value, step.dtype)]
     if operand is not None:
         operands.insert(0 if step.reverse else 1, convert(operand, step.dtype))
     if step.op in _COMPARISONS:
         return operands[0].compare(_COMPARISONS[step.op], operands[1])
-    if step.op == "power" and step.dtype.kind != "f":
-        return _integer_power(k, *operands)
+    if step.op == "power":
+        return (_float_power if step.dtype.kind == "f" else _integer_power)(k, *operands)
     return _FUNCTIONS[step.op](*operands, *parameters)

@@ -37,8 +37,8 @@ class Factors(NamedTuple):
     constants: tuple[bool, ...]
     epilogue: Epilogue
     arithmetic: Arithmetic
-    padding: Address = 0
-    """The byte that stands for a real zero in A, if that is not 0."""
+    a_zero: Address = 0
+    """Of the int32 that stands for a real zero in A, if that is not 0."""
 
 
 def plain_factors(problem: Problem) -> Factors:
@@ -52,8 +52,11 @@ def _zero_point(problem: Problem, side: int) -> View | None:
     return input_view(problem, quantization.zero_point) if quantization and quantization.zero_point else None
 
 
-def factors_of(schedule: Schedule, problem: Problem, dot_products: bool = False) -> Factors:
-    """Adds the stages that prepare them. `dot_products` says that the algorithm can use such arithmetic."""
+def factors_of(schedule: Schedule, problem: Problem, dot_products: bool = False, centres: bool = False) -> Factors:
+    """Adds the stages that prepare them.
+
+    `dot_products` says that the algorithm can use such arithmetic, and `centres` that it can subtract `a_zero` itself.
+    """
     factors = plain_factors(problem)
     a, b = factors[:2]
     arithmetic = dot_product_for(schedule.isa, a.dtype, b.dtype, problem.accumulator) if dot_products else None
@@ -65,9 +68,10 @@ def factors_of(schedule: Schedule, problem: Problem, dot_products: bool = False)
         return _with_corrections(schedule, problem, factors._replace(arithmetic=arithmetic))
     if not any(problem.quantization):
         return factors
-    views = [_expanded(schedule, problem, side) for side in (0, 1)]
+    zero = _shifted_zero_point(schedule, problem, 0, 0) if centres and problem.accumulator == INT32 else None
+    views = [None if zero else _expanded(schedule, problem, 0), _expanded(schedule, problem, 1)]
     constants = tuple([constant and view is None for constant, view in zip(factors.constants, views)])
-    return factors._replace(a=views[0] or a, b=views[1] or b, constants=constants)
+    return factors._replace(a=views[0] or a, b=views[1] or b, constants=constants, a_zero=zero.address if zero else 0)
 
 
 def _expanded(schedule: Schedule, problem: Problem, side: int) -> View | None:
@@ -145,4 +149,4 @@ def _with_corrections(schedule: Schedule, problem: Problem, factors: Factors) ->
         sums = shared_view(schedule, shape, INT32)
         write_reduce(schedule, "sum", a.shape, [rank - 1], factors.a, copy_to(sums))
         epilogue = add_term(shape, sums, [Step("shift", INT32, parameters=(depth * shifts[0],)), negative], [], zero_b)
-    return factors._replace(epilogue=epilogue, padding=zero_a.address if zero_a else 0)
+    return factors._replace(epilogue=epilogue, a_zero=zero_a.address if zero_a else 0)

@@ -45,8 +45,13 @@ def _pack(schedule: Schedule, conv: Conv) -> View:
 
 
 def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
-    schedule, dtype = Schedule(isa, threads, cycles_of(problem)), problem.accumulator
-    conv = conv_of(problem, factors_of(schedule, problem))
+    schedule = Schedule(isa, threads, cycles_of(problem))
+    write_depthwise(schedule, conv_of(problem, factors_of(schedule, problem, centres=True)))
+    return schedule.plan()
+
+
+def write_depthwise(schedule: Schedule, conv: Conv) -> None:
+    isa, dtype = schedule.isa, conv.epilogue.accumulator
     lanes, channels = isa.lanes(dtype), conv.groups * conv.filters
     # Everything gets three spatial axes, and one axis for all the channels.
     missing = 4 - len(conv.axes)
@@ -64,6 +69,7 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     positions = tile_positions(isa, run, along.outputs, shuffled=1 < conv.channels < lanes)
     dilation = along.dilation if run > 1 else 1
     kernel = Sliding(isa, dtype, x.dtype, positions, run, along.stride, dilation, conv.channels, channels % lanes > 0)
+    kernel = kernel._replace(centres=conv.x_zero != 0)
 
     # The rows under the kernel should stay in L2 until the next output row has used them.
     room = machine.host_caches().l2 // (2 * dtype.itemsize)
@@ -88,8 +94,7 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
             start, down.stride * x.steps[2], x.steps[3],
             w.address + lanes_block.start * dtype.itemsize, 0, w.steps[3],
             len(table) // len(Tap._fields), table, 1, 0, w.steps[4],
-            origins[1], origins[2], origins[3], down.stride, deep.inputs, down.inputs, along.inputs,
+            origins[1], origins[2], origins[3], down.stride, deep.inputs, down.inputs, along.inputs, conv.x_zero,
         )  # fmt: skip
         schedule.call(kernel, arguments, output.words(block))
         output.finish(block)
-    return schedule.plan()

@@ -70,7 +70,7 @@ class _Image:
             or any([a.padded for a in axes])
         ):
             gatherings, channels = list(map(gathering, axes, sides)), group_block * conv.channels
-            self._staging = staging = Staging(schedule, axes, gatherings, sides, dtype, 1, channels, conv.padding)
+            self._staging = staging = Staging(schedule, axes, gatherings, sides, dtype, 1, channels, conv.x_zero)
             self._steps, taps, self.group_step = (
                 staging.pixel_steps,
                 staging.tap_offsets,

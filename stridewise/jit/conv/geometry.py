@@ -49,7 +49,7 @@ class Conv(NamedTuple):
     constant_w: int | None
     """The weights' slot, if they are a constant."""
     arithmetic: Arithmetic
-    padding: Address
+    x_zero: Address
 
     @property
     def taps(self) -> int:

@@ -15,17 +15,15 @@ from .sliding import LONGEST_RUN, Sliding, SlidingArguments, Tap, tile_positions
 from .staging import Staging, gathering
 
 
-def defer(problem: Problem, isa: Isa) -> str | None:
+def beats_direct(filters: int, width: int, lanes: int) -> bool:
     """Compares the share of the lanes that each algorithm fills. This one loads more for each multiply-add."""
+    return 0 < filters < lanes and width > 0 and 0.6 * width / round_up(width, lanes) > filters / lanes
+
+
+def defer(problem: Problem, isa: Isa) -> str | None:
     assert problem.window is not None
-    lanes, width = isa.lanes(problem.accumulator), problem.dst.shape[-1]
-    filters = problem.dst.shape[1] // problem.window.groups
-    if (
-        filters
-        and width
-        and 0.6 * width / round_up(width, lanes) > filters / round_up(filters, lanes)
-        and filters < lanes
-    ):
+    filters, width = problem.dst.shape[1] // problem.window.groups, problem.dst.shape[-1]
+    if beats_direct(filters, width, isa.lanes(problem.accumulator)):
         return None
     return f"{filters} filters in a group fill the lanes better than a row of {width} pixels"
 
@@ -66,9 +64,14 @@ def _block(conv: Conv, axes: list[Axis], threads: int, lanes: int, positions: in
 def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     if problem.inputs[1].shape[1] == 0:
         return plan_empty_sum(problem, isa, threads)
-    schedule, dtype = Schedule(isa, threads, cycles_of(problem)), problem.accumulator
+    schedule = Schedule(isa, threads, cycles_of(problem))
+    write_planar(schedule, conv_of(problem, factors_of(schedule, problem)))
+    return schedule.plan()
+
+
+def write_planar(schedule: Schedule, conv: Conv) -> None:
+    isa, dtype = schedule.isa, conv.epilogue.accumulator
     lanes = isa.lanes(dtype)
-    conv = conv_of(problem, factors_of(schedule, problem))
     axes, x, w, epilogue = conv.axes, conv.x, _converted(schedule, conv), conv.epilogue
     down, along = axes[-2:]  # in one dimension, the batch takes the place of the rows
     one_row = down.outputs == 1
@@ -116,4 +119,3 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
             )  # fmt: skip
             schedule.call(kernel, arguments, output.words([which, *task]))
             output.finish([which, *task])
-    return schedule.plan()

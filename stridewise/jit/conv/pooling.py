@@ -16,7 +16,8 @@ from ..elementwise.emit import emit
 from ..elementwise.kernel import Stores, lanes_for
 from ..isa import Isa
 from ..lines.line import CHAINS, fold_for
-from ..schedule import Address, Expr, Plan, Schedule, ceil_div, even_step, round_up
+from ..lines.reduce import plan_reduction
+from ..schedule import LINE, Address, Expr, Plan, Schedule, ceil_div, even_step, round_up
 from ..views import dense_view, epilogue_of, input_view
 from .geometry import Axis
 from .staging import Gathering, Staging
@@ -124,16 +125,20 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     (op, kernel, counts_padding), window, dtype = problem.details_as(Pooling), problem.window, problem.accumulator
     assert window is not None
     (images, channels, *outputs), inputs = problem.dst.shape, problem.inputs[0].shape[2:]
+    if tuple(kernel) == inputs and not any(window.before + window.after):  # one window holds the whole image
+        return plan_reduction(problem, "max" if op == "max" else "mean", range(2, 2 + len(inputs)), isa, threads)
     axes, order = list(map(Axis, inputs, outputs, kernel, *window[:3])), [0, *range(2, len(problem.dst.shape)), 1]
     x, epilogue = input_view(problem, 0).pick(order), epilogue_of(problem).map(lambda view: view.pick(order))
     schedule = Schedule(isa, threads, math.prod(problem.dst.shape) * (math.prod(kernel) + 4) * dtype.itemsize / 24)
+    lanes, l2 = isa.lanes(dtype), machine.host_caches().l2
     staged = channels > 1 and x.steps[-1] != x.dtype.itemsize and 0 not in inputs
-    buffered = epilogue.dst.dtype != dtype or (channels > 1 and epilogue.dst.steps[-1] != dtype.itemsize)
+    channel_block = min(channels, max(16, lanes) if staged else even_step(channels, 512, lanes))
+    if staged and math.prod([min(axis.reach, axis.inputs) for axis in axes]) * LINE > 4 * l2:
+        staged, channel_block = False, 1  # a window too large to stage is read where it lies, a channel at a time
+    buffered = epilogue.dst.dtype != dtype or (channel_block > 1 and epilogue.dst.steps[-1] != dtype.itemsize)
 
     # A task's inputs should stay in the cache while windows overlap.
-    lanes = isa.lanes(dtype)
-    channel_block = min(channels, max(16, lanes) if staged else even_step(channels, 512, lanes))
-    room, sides = machine.host_caches().l2 // (4 * channel_block * dtype.itemsize), list[int]()
+    room, sides = l2 // (4 * channel_block * dtype.itemsize), list[int]()
     for index, axis in reversed(list(enumerate(axes))):
         reach = math.prod([min(outer.reach, outer.inputs) or 1 for outer in axes[:index]])
         sides.insert(0, even_step(axis.outputs, room // (reach * axis.stride)))

@@ -49,6 +49,7 @@ class SlidingArguments(NamedTuple):
     size_z: int = 0
     size_y: int = 0
     size_x: int = 0
+    x_zero: Address = 0
 
 
 class Tap(NamedTuple):
@@ -78,6 +79,8 @@ class Sliding(NamedTuple):
     group: int
     """Channels in a group, of which a vector holds a whole number; 0 if the lanes are pixels and share each weight."""
     ragged: bool
+    centres: bool = False
+    """Whether to subtract the number at `x_zero` from the inputs."""
 
     def generate(self) -> str:
         k = Builder(self.isa)
@@ -142,6 +145,7 @@ class Sliding(NamedTuple):
         edge: tuple[Value, Value] | None,
     ) -> None:  # fmt: skip
         dtype, lanes, x_step, w_step = self.dtype, self.isa.lanes(self.dtype), args.x_step, args.w_step
+        zero = k.load(args.x_zero, dtype).splat(lanes) if self.centres else None
 
         def add_channel(channel: Value | int) -> None:
             """Each lane gets this input channel of its own group."""
@@ -157,6 +161,7 @@ class Sliding(NamedTuple):
                     else:
                         picks = [lane - lane % self.group + channel for lane in range(lanes)]
                         vector = convert(access.load(k, address, self.source, lanes, count), dtype).shuffle(picks)
+                    vector = vector if zero is None else vector - zero
                     for output, tap in uses:
                         sums[output].value = vector.times_plus(weights[tap], sums[output].value)
 

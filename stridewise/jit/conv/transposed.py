@@ -1,8 +1,9 @@
-"""`jit:phases`: a transposed convolution as one direct convolution for each phase of the stride.
+"""`jit:phases`: a transposed convolution as one ordinary convolution for each phase of the stride.
 
 The outputs at one position modulo the stride all use the same few taps, in reverse, so no zeros are multiplied.
 """
 
+import collections
 import itertools
 import math
 from typing import NamedTuple
@@ -14,11 +15,14 @@ from ..isa import Isa
 from ..matmul import gemm
 from ..schedule import Plan, Schedule, ceil_div
 from ..views import View, number_view
+from .depthwise import write_depthwise
 from .direct import layout_for, write_direct
 from .geometry import Axis, Conv, by_group, cycles_of
+from .planar import beats_direct, write_planar
 from .weights import pack_weights
 
-_MOST_PHASES = 256
+_MOST_PHASES = 4096
+"""Each takes about a millisecond to plan."""
 
 
 class _Phase(NamedTuple):
@@ -33,9 +37,11 @@ class _Phase(NamedTuple):
 
 def _phases(inputs: int, outputs: int, kernel: int, stride: int, dilation: int, before: int) -> list[_Phase]:
     """Input i and tap t meet at output i * stride + t * dilation - before."""
-    phases, common = [], math.gcd(stride, dilation)
+    phases, common, by_phase = [], math.gcd(stride, dilation), collections.defaultdict(list)
+    for tap in range(kernel):
+        by_phase[(tap * dilation - before) % stride].append(tap)
     for first in range(min(stride, outputs)):
-        taps = [tap for tap in range(kernel) if (first + before - tap * dilation) % stride == 0]
+        taps = by_phase[first]
         last = taps[-1] if taps else 0
         padding = (last * dilation - first - before) // stride
         axis = Axis(inputs, ceil_div(outputs - first, stride), len(taps), 1, dilation // common, padding)
@@ -61,7 +67,8 @@ def _convs(problem: Problem) -> list[Conv]:
     (x, w), window, factors = problem.inputs[:2], problem.window, plain_factors(problem)
     assert window is not None
     channels, filters, steps = w.shape[0] // window.groups, w.shape[1], w.steps
-    weights = factors.b._replace(steps=(0, *steps[2:], steps[0] * channels, steps[0], steps[1]))
+    filter_step = steps[1] if filters > 1 else steps[0] * channels  # where it is free, filters run on across groups
+    weights = factors.b._replace(steps=(0, *steps[2:], steps[0] * channels, steps[0], filter_step))
     image, result = by_group(factors.a, channels), factors.epilogue.map(lambda view: by_group(view, filters))
     batch, convs = _phases(x.shape[0], x.shape[0], 1, 1, 1, 0), []
     for phases in itertools.product(batch, *map(_phases, x.shape[2:], problem.dst.shape[2:], w.shape[2:], *window[:3])):
@@ -72,21 +79,31 @@ def _convs(problem: Problem) -> list[Conv]:
     return convs
 
 
+def _write_on_tiles(schedule: Schedule, convs: list[Conv], constant_w: int | None) -> None:
+    layouts = [layout_for(conv, schedule.isa) for conv in convs]
+    offsets = [0, *itertools.accumulate([layout.size for layout in layouts])]
+    key = "phases", [(conv.w[:2], conv.taps, conv.arithmetic.b.char, layout) for conv, layout in zip(convs, layouts)]
+    with schedule.deriving(constant_w, key, offsets[-1]) as address:
+        layouts = [layout._replace(address=address + offset) for layout, offset in zip(layouts, offsets)]
+        for conv, layout in zip(convs, layouts):
+            pack_weights(schedule, conv, layout)
+    for conv, layout in zip(convs, layouts):
+        schedule.reuse_scratch()
+        write_direct(schedule, conv, layout)
+
+
 def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     if 0 in problem.inputs[0].shape:
         return plan_empty_sum(problem, isa, threads)
     schedule, convs = Schedule(isa, threads, cycles_of(problem)), _convs(problem)
-    reached = [conv for conv in convs if conv.taps]
-    layouts = [layout_for(conv, isa) for conv in reached]
-    offsets = [0, *itertools.accumulate([layout.size for layout in layouts])]
-    key = "phases", problem.accumulator.char, [(conv.w[:2], layout) for conv, layout in zip(reached, layouts)]
-    with schedule.deriving(1 if problem.constants[1] else None, key, offsets[-1]) as address:
-        layouts = [layout._replace(address=address + offset) for layout, offset in zip(layouts, offsets)]
-        for conv, layout in zip(reached, layouts):
-            pack_weights(schedule, conv, layout)
-    for conv, layout in zip(reached, layouts):
-        schedule.reuse_scratch()
-        write_direct(schedule, conv, layout)
+    first, reached = convs[0], [conv for conv in convs if conv.taps]
+    depthwise = first.groups > first.channels == first.filters == 1 and first.x.steps[-1] == first.x.dtype.itemsize
+    if depthwise or beats_direct(first.filters, first.axes[-1].outputs, isa.lanes(problem.accumulator)):
+        for conv in reached:
+            schedule.reuse_scratch()
+            (write_depthwise if depthwise else write_planar)(schedule, conv)
+    else:
+        _write_on_tiles(schedule, reached, 1 if problem.constants[1] else None)
     for conv in convs:
         if not conv.taps:
             shape = [*[axis.outputs for axis in conv.axes], conv.groups, conv.filters]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from ...primitives.dtypes import DType
+from ...primitives.dtypes import FLOAT64, DType
 from ...primitives.problem import Problem, Step
 from ...primitives.problem import Reduce as Reduction
 from ..codegen import access
@@ -147,20 +147,27 @@ def write_reduce(
             schedule, [1 if axis in axes else size for axis, size in enumerate(shape)], identity, epilogue
         )
     blocks, found = merge_axes(list(map(whole, shape)), [source, *epilogue.views], outermost_first(source))
+    if (
+        len(found) > 1
+        and found[-1] not in axes
+        and found[-2] in axes
+        and blocks[-1].limit <= 4 <= blocks[-2].limit // 16
+    ):
+        blocks[-2:], found[-2:] = blocks[:-3:-1], found[:-3:-1]  # gathering beats leaving most lanes idle
     # Size-1 axes in front see to it that there are two that are kept and one that is reduced.
     order, sizes = [None, None, None, *found], [1, 1, 1, *[block.limit for block in blocks]]
     reduced = [False, False, True, *[axis in axes for axis in found]]
     source, epilogue = source.pick(order), epilogue.map(lambda view: view.pick(order))
     kept_shape = [1 if gone else size for size, gone in zip(sizes, reduced)]
-    longest = max(range(len(sizes)), key=lambda axis: sizes[axis] * reduced[axis])
+    long_axes = [axis for axis, size in enumerate(sizes) if reduced[axis] and size >= 4 * _PARTS]
     results, total = math.prod(kept_shape), math.prod(sizes)
     few_tasks = results < _PARTS if reduced[-1] else results <= 4096 and results < _PARTS * sizes[-1]
-    if not few_tasks or total < 2 * _TASK_ELEMENTS or sizes[longest] < 4 * _PARTS:
+    if not few_tasks or total < 2 * _TASK_ELEMENTS or not long_axes:
         return _write_stage(schedule, op, sizes, reduced, source, epilogue)
-    step = ceil_div(sizes[longest], _PARTS)
-    parts = ceil_div(sizes[longest], step)
+    step = ceil_div(sizes[long_axes[0]], _PARTS)
+    parts = ceil_div(sizes[long_axes[0]], step)
     partial = shared_view(schedule, [parts, *kept_shape[1:]], dtype)
-    _write_stage(schedule, op, [parts, *sizes[1:]], reduced, source, copy_to(partial), (longest, step))
+    _write_stage(schedule, op, [parts, *sizes[1:]], reduced, source, copy_to(partial), (long_axes[0], step))
     write_reduce(schedule, _FOLDS[op], [parts, *kept_shape[1:]], [0], partial, epilogue)
 
 
@@ -202,9 +209,16 @@ def _write_stage(
 
 
 def plan_reduce(problem: Problem, isa: Isa, threads: int) -> Plan:
-    (op, axes), shape, dtype = problem.details_as(Reduction), problem.inputs[0].shape, problem.accumulator
+    return plan_reduction(problem, *problem.details_as(Reduction), isa, threads)
+
+
+def plan_reduction(problem: Problem, op: str, axes: Collection[int], isa: Isa, threads: int) -> Plan:
+    shape, dtype = problem.inputs[0].shape, problem.accumulator
     schedule = Schedule(isa, threads, math.prod(shape) * dtype.itemsize / 24)
-    count = math.prod([shape[axis] for axis in axes])
-    last = {"mean": [Step("divide_by", dtype, parameters=(count,))], "l2": [Step("sqrt", dtype)]}.get(op, [])
-    write_reduce(schedule, op, shape, axes, input_view(problem, 0), epilogue_of(problem).after(last))
+    count, epilogue = math.prod([shape[axis] for axis in axes]), epilogue_of(problem)
+    if op == "mean":
+        epilogue = epilogue.after([Step("divide_by", dtype, parameters=(count,))])
+    elif op == "l2":  # float32's squares overflow long before their root would
+        epilogue = epilogue._replace(accumulator=FLOAT64).after([Step("sqrt", FLOAT64)])
+    write_reduce(schedule, op, shape, axes, input_view(problem, 0), epilogue)
     return schedule.plan()

@@ -43,6 +43,8 @@ class Job(NamedTuple):
     tasks: int
     threads: int
     scratch_bytes: int
+    float_mode: int
+    """The caller's rounding and treatment of denormals, which workers adopt so that it is the same for all tasks."""
 
 
 class Pool(NamedTuple):
@@ -98,6 +100,20 @@ def _replace(k: Builder, address: Value, old: int, new: int) -> Value:
 
 def _peek(k: Builder, address: Value) -> Value:
     return Value(k.code, k.code.load_atomic(address.raw, "acquire", WORD, typ=ir.IntType(64)), INT64)
+
+
+def _save_float_mode(k: Builder, address: Value) -> None:
+    if host_architecture() == "x86_64":
+        k.call("llvm.x86.sse.stmxcsr", address)
+    elif host_architecture() == "aarch64":
+        k.store(address, k.call("llvm.aarch64.get.fpcr", returns=INT64))
+
+
+def _adopt_float_mode(k: Builder, address: Value) -> None:
+    if host_architecture() == "x86_64":
+        k.call("llvm.x86.sse.ldmxcsr", address)
+    elif host_architecture() == "aarch64":
+        k.call("llvm.aarch64.set.fpcr", k.load(address))
 
 
 def _spin(k: Builder, waiting: Callable[[], Value], when_tired: Callable[[], Any] | None = None) -> None:
@@ -169,6 +185,7 @@ def _worker(work: Builder) -> Builder:
     with k.repeat(lambda: k.constant(1, BOOL)):
         _spin(k, lambda: _peek(k, state).differs(_POSTED), sleep)
         with k.when(_replace(k, state, _POSTED, _RUNNING)):
+            _adopt_float_mode(k, k.record(Job, seat.job).field("float_mode"))
             k.call(work, pool, seat.job, number)
             exchange(k, state, _IDLE)
     k.leave()
@@ -202,6 +219,7 @@ def run_job(beside: Builder) -> Builder:
     pool, job = k.record(Pool, k.parameters[0]), k.record(Job, k.parameters[1])
     with k.when(job.threads > 1), k.when(_replace(k, pool.field("busy"), 0, 1)):
         _hire(k, pool, job.threads - 1, worker)
+        _save_float_mode(k, job.field("float_mode"))
         job.threads = threads = job.threads.at_most(pool.workers + 1)
         with k.loop(0, threads) as number:
             share = _share(k, pool.address_, number)
