@@ -70,6 +70,13 @@ def test_error_on_zero_mean_data(tile, channels):
     assert_close(by_winograd(x, w, 1), exact(x, w, 1))
 
 
+@pytest.mark.parametrize("seed", [1, 7, 9])
+def test_error_over_the_many_outputs_of_a_wide_layer(tile, seed):
+    generator = np.random.default_rng(seed)
+    x, w = (generator.standard_normal(shape, np.float32) for shape in [(1, 512, 14, 14), (512, 512, 3, 3)])
+    assert_close(by_winograd(x, w, 1), exact(x, w, 1))
+
+
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 1e9, -3e37])
 @pytest.mark.parametrize("layout", [channels_last, np.ascontiguousarray])
 def test_a_bad_value_spoils_only_its_windows(tile, value, layout):

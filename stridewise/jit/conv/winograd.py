@@ -41,8 +41,8 @@ from .winograd_kernels import TileArguments
 TOLERANCE = 1e-6
 """See `Algorithm.window_tolerance`. The worst tiles that a search found to pass the screen reach under 4e-7."""
 _SIZE = FLOAT32.itemsize
-_DEPTH = 512
-"""Channels in one pass. Shorter chains of additions keep the error down, which the output transform magnifies."""
+_DEPTH = {2: 512, 4: 128}
+"""Channels in one chain of additions. F(4x4)'s output transform magnifies their error: 512 would reach 7e-6."""
 
 
 def decline(problem: Problem, isa: Isa) -> str | None:
@@ -135,7 +135,7 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     results = dense_view(schedule.scratch(math.prod(result_shape) * _SIZE), result_shape, FLOAT32)
 
     rows, vectors = tile_height(isa, conv.arithmetic, panel, box_tiles), panel // lanes
-    depth_step = even_step(conv.channels, _DEPTH)
+    depth_step = even_step(conv.channels, _DEPTH[m])
     model = Tile(isa, conv.arithmetic, rows, vectors, vectors, False, True, True)
     column_counts = block_sizes(conv.filters, task_filters, filter_block)
     tiling = outer_tiling(model, run_sizes(tiles, sides), column_counts)
