@@ -33,9 +33,8 @@ _HERE = "from benchmarks import startup; startup."
 
 def _new_sizes(op: str) -> Iterator[list[np.ndarray]]:
     """Operands whose sizes never repeat."""
-    sizes = list(itertools.product(range(3, 65), repeat=3))
-    for index in np.random.default_rng(0).permutation(len(sizes))[:2000]:
-        a, b, c = sizes[index]
+    for index in np.random.default_rng(0).choice(62**3, 2000, replace=False):
+        a, b, c = (3 + int(each) for each in np.unravel_index(index, (62, 62, 62)))
         shapes: dict[str, list[tuple[int, ...]]] = {
             "add": [(a, b, c), (c,)],
             "matmul": [(3 * a, 2 * b + 1), (2 * b + 1, 3 * c)],

@@ -1,5 +1,7 @@
 """A problem bound to an implementation, and the cache of those."""
 
+from __future__ import annotations
+
 import contextlib
 import os
 from collections.abc import Callable, Sequence
@@ -20,11 +22,11 @@ from ..primitives.layout import memory_order
 from ..primitives.memory import MemoryDesc
 from ..primitives.problem import Problem
 from ..primitives.tensors import Constant
-from .lists import Implementation
 from .selection import Choice
 
 if TYPE_CHECKING:
     from ..jit.runtime.launcher import Launcher
+    from .lists import Implementation
 
 Entry = Callable[..., np.ndarray | None]
 """Takes `out` or None, then the operands. Returns None, having done nothing, unless they are just what it expects."""
@@ -105,7 +107,7 @@ class Executable:
                 self.entry = self._enter_with_scalars if self._scalars else self._launcher.entry
 
     @classmethod
-    def on(cls, implementation: Implementation, signature: Signature, threads: int) -> "Executable":
+    def on(cls, implementation: Implementation, signature: Signature, threads: int) -> Executable:
         """For a signature that differs from one that the implementation accepted only in its `out` or its constants."""
         return cls(signature, *formulate(signature), Choice(implementation, {}), threads)
 
@@ -157,7 +159,7 @@ class Executable:
                     return True
         return False
 
-    def detour(self) -> "Executable":
+    def detour(self) -> Executable:
         """The same work on the same implementation, into a new dense array."""
         if self._detour is None:
             dense = memory.dense(self.result.shape, self.result.dtype, memory_order(self.result))

@@ -1,14 +1,18 @@
 """Walks a list until an implementation accepts."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..primitives.errors import NoImplementationError
 from ..primitives.problem import Problem
 from ..verbose import lines
-from .lists import Implementation
 from .settings import Settings
+
+if TYPE_CHECKING:
+    from .lists import Implementation
 
 
 class Choice(NamedTuple):

@@ -1,19 +1,26 @@
-"""The settings in force: the environment, then `set_config`, then each enclosing `config` block."""
+"""The settings in force: the environment, then `set_config`, then each enclosing `config` block.
+
+The implementation lists bring in every planner, which takes as long as the rest of the library's import. So they and
+the options that refer to them are imported at first use, where a fork cannot interrupt it.
+"""
+
+from __future__ import annotations
 
 import contextlib
 import weakref
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..jit.guard import FORK_GUARD
 from ..jit.isa import ISAS, host_runs
 from ..jit.runtime import store
 from ..verbose.log import Log
-from . import options
-from .lists import LISTS, Implementation, primitive_named
-from .options import Options
+
+if TYPE_CHECKING:
+    from .lists import Implementation
+    from .options import Options
 
 Impls = str | Mapping[str, str] | None
 
@@ -22,6 +29,8 @@ class Settings:
     """One combination of options. Equal combinations share an object, so caches can key on its identity."""
 
     def __init__(self, values: Options) -> None:
+        from .lists import LISTS
+
         self.threads: int = values["num_threads"]
         self.verify: bool = values["verify"]
         ceiling = ISAS[values["max_isa"]]
@@ -71,6 +80,8 @@ scope: ContextVar[Scope] = ContextVar("stridewise.config", default=_outermost)
 
 def _process_options() -> Options:
     if not _process:
+        from . import options
+
         values = options.from_environment()
         store.configure(values["cache_dir"], values["jit_dump"])
         _process.update(values)
@@ -87,6 +98,12 @@ def current() -> Settings:
     return settings
 
 
+def _changes(impls: Impls, **others: Any) -> Options:
+    with FORK_GUARD:
+        from . import options
+    return options.from_arguments(impls, **others)
+
+
 def set_config(
     *,
     impls: Impls = None,
@@ -99,7 +116,7 @@ def set_config(
 
     `impls` is one list for all primitives, or a mapping from some of them to theirs; "" restores the default.
     """
-    changes = options.from_arguments(impls, max_isa=max_isa, num_threads=num_threads, verbose=verbose, verify=verify)
+    changes = _changes(impls, max_isa=max_isa, num_threads=num_threads, verbose=verbose, verify=verify)
     with FORK_GUARD:
         _process_options().update(changes)
         for stale in _resolved:
@@ -115,7 +132,7 @@ def config(
     verify: bool | None = None,
 ) -> contextlib.AbstractContextManager[None]:
     """Like `set_config`, but for a `with` block, and for this thread or task only."""
-    changes = options.from_arguments(impls, max_isa=max_isa, num_threads=num_threads, verbose=verbose, verify=verify)
+    changes = _changes(impls, max_isa=max_isa, num_threads=num_threads, verbose=verbose, verify=verify)
     return _overriding(changes)
 
 
@@ -130,4 +147,7 @@ def _overriding(changes: Options) -> Iterator[None]:
 
 def implementations(primitive: str) -> list[str]:
     """The names of the implementations that this CPU and the current settings leave for a primitive, best first."""
-    return [each.name for each in current().candidates[primitive_named(primitive, "implementations")]]
+    settings = current()
+    from .lists import primitive_named
+
+    return [each.name for each in settings.candidates[primitive_named(primitive, "implementations")]]

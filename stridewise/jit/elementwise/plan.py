@@ -51,8 +51,8 @@ def write_elementwise(schedule: Schedule, shape: Sequence[int], source: View, ep
     source, epilogue = source.pick(axes), epilogue.map(lambda view: view.pick(axes))
     sizes = [block.limit for block in blocks]
     size = math.prod(sizes) * epilogue.dst.dtype.itemsize
-    # An output that cannot stay in the cache would only be read in to be overwritten, and push the inputs out.
-    stores = Stores.STREAMED if size > machine.host_caches().l3 else Stores.ALIGNED
+    # An output that cannot stay in the cache beside its input would only be read in to be overwritten.
+    stores = Stores.STREAMED if 2 * size > machine.host_caches().l3 else Stores.ALIGNED
     parts = ceil_div(ceil_div(size, _TASK_BYTES), schedule.threads) * schedule.threads
     cuts = _cuts(
         sizes, parts if schedule.threads > 1 and size > _LEAST_SHARED_BYTES else 1, [source, *epilogue.views[1:]]
