@@ -217,3 +217,17 @@ def test_packed_weights_are_made_once_and_die_with_their_constant():
     del w
     gc.collect()
     assert [each() for each in packed] == [None] * len(packed)
+
+
+@pytest.mark.parametrize("keep", [sw.constant, lambda tensor: tensor])
+def test_quantized_tensors_pickle(keep):
+    weights = keep(sw.Quantized(np.arange(12, dtype=np.int8).reshape(4, 3), f32([1, 2, 4]), 1, axis=1))
+    restored = pickle.loads(pickle.dumps(weights))
+    assert type(restored.scale) is type(weights.scale)
+    assert sw.matmul(np.ones(4, np.float32), restored).tolist() == [14, 36, 88]
+
+
+def test_a_pickle_from_a_later_format_is_refused():
+    restore, (version, *rest) = sw.constant(f32([1])).__reduce__()
+    with pytest.raises(sw.Error, match=f"format {version + 1}"):
+        restore(version + 1, *rest)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from . import dtypes
+from . import dtypes, pickles
 from .dtypes import DType
 from .errors import ArgumentError, ArgumentTypeError, TooLargeError
 
@@ -76,7 +76,7 @@ class MemoryDesc:
         return f"MemoryDesc({self._shape}, {self._dtype.name!r}, strides={self._strides})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return MemoryDesc, (self._shape, self._dtype, self._strides)
+        return pickles.reduced("descriptor", self._shape, self._dtype, self._strides)
 
 
 def _dims(argument: str, values: Any) -> Dims:

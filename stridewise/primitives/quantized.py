@@ -1,12 +1,11 @@
 """Quantized tensors, and how a call's are taken apart into ordinary operands."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from . import dtypes
+from . import dtypes, pickles
 from .definition import dim_of, integer, signed
 from .errors import ArgumentError, ArgumentTypeError
 from .memory import Dims, MemoryDesc
@@ -129,6 +128,9 @@ class Quantized:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
         raise ArgumentTypeError("a Quantized can only be one of the two main operands of matmul, gemm or conv")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickles.reduced("quantized tensor", self._values, self._parts, self.axis, self.group_size, self.bits)
+
     def __repr__(self) -> str:
         return (
             f"Quantized(shape={self.shape}, dtype={self._values.dtype}, axis={self.axis}, "
@@ -136,13 +138,19 @@ class Quantized:
         )
 
 
+def reassembled(values: Any, parts: Sequence[Any], axis: int | None, group_size: int | None, bits: int) -> Quantized:
+    """From checked values, with their scale and any zero point. Constants stay constants."""
+    tensor = object.__new__(Quantized)
+    tensor._values, tensor._parts, tensor._scheme = values, tuple(parts), Scheme(axis, group_size, bits, len(parts) > 1)
+    return tensor
+
+
 def snapshot(tensor: Quantized) -> Quantized:
     """The same with every part a constant."""
-    frozen = copy.copy(tensor)
     values, *parts = [each if type(each) is Constant else Constant(each) for each in (tensor._values, *tensor._parts)]
     if len(parts) > 1 and not parts[1]._array.any():  # exporters write zeros out, which would cost time on each call
-        parts, frozen._scheme = parts[:1], tensor._scheme._replace(has_zero_point=False)
-    frozen._values, frozen._parts = values, tuple(parts)
+        parts = parts[:1]
+    frozen = reassembled(values, parts, tensor.axis, tensor.group_size, tensor.bits)
     if frozen.bits == 4:  # the array may have changed since it was checked
         frozen._check_range("values", values._array)
     return frozen

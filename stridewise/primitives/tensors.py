@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from . import dtypes
+from . import dtypes, pickles
 from .errors import ArgumentError, ArgumentTypeError
 from .memory import MemoryDesc, check_rank
 
@@ -44,7 +44,7 @@ class Constant:
         return np.array(self._array.view(), dtype=dtype, copy=copy)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Constant, (self._array,)
+        return pickles.reduced("constant", self._array)
 
     def __repr__(self) -> str:
         return f"constant(shape={self.shape}, dtype={self.dtype})"

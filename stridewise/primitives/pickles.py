@@ -1,0 +1,28 @@
+"""The stored form of descriptors, constants and quantized tensors: a version, a name and plain arguments.
+
+Pickles refer to `restore` by this module's path, so neither may move.
+"""
+
+import importlib
+from typing import Any
+
+from .errors import ArgumentError
+
+FORMAT_VERSION = 1
+_MAKERS = {
+    "descriptor": (".memory", "MemoryDesc"),
+    "constant": (".tensors", "Constant"),
+    "quantized tensor": (".quantized", "reassembled"),
+}
+
+
+def reduced(name: str, *arguments: Any) -> tuple[Any, ...]:
+    """For `__reduce__`."""
+    return restore, (FORMAT_VERSION, name, arguments)
+
+
+def restore(version: int, name: str, arguments: tuple[Any, ...]) -> Any:
+    if version != FORMAT_VERSION:
+        raise ArgumentError(f"this {name} was pickled in format {version}; this release reads {FORMAT_VERSION}")
+    module, maker = _MAKERS[name]
+    return getattr(importlib.import_module(module, __package__), maker)(*arguments)
