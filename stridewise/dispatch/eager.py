@@ -73,7 +73,7 @@ def _run_and_remember(call: Call, key: tuple[Hashable, ...] | None, settings: Se
         entries = _find((settings, *key), ())
         if executable.entry not in entries:
             _shortcuts.put((settings, *key), (executable.entry, *entries)[:_ENTRIES_PER_KEY])
-    return call.out if isinstance(call.out, np.ndarray) else result
+    return result if call.out is None else call.out
 
 
 def _with_wide_comparands(call: Call) -> Call:

@@ -1,4 +1,4 @@
-"""The stored form of descriptors, constants and quantized tensors: a version, a name and plain arguments.
+"""The stored form of all that pickles: a version, a name and plain arguments.
 
 Pickles refer to `restore` by this module's path, so neither may move.
 """
@@ -13,6 +13,9 @@ _MAKERS = {
     "descriptor": (".memory", "MemoryDesc"),
     "constant": (".tensors", "Constant"),
     "quantized tensor": (".quantized", "reassembled"),
+    "prepared primitive": ("..dispatch.prepared", "unpickled"),
+    "compiled graph": ("..graph.compiled", "unpickled"),
+    "session": ("..onnx.session", "unpickled"),
 }
 
 

@@ -109,8 +109,8 @@ def _matches(beside: Builder) -> Builder:
     return k
 
 
-def _run_stages(beside: Builder) -> Builder:
-    """run_stages(program, registers), which needs no GIL. Returns false, having run nothing, if memory is short."""
+def stage_runner(beside: Builder) -> Builder:
+    """Adds run_stages(program, registers), which needs no GIL. It returns false at once if memory is short."""
     run_job = pool.run_job(beside)
     k = Builder(BASELINE, returns=BOOL, beside=beside)
     program, registers = k.arguments(Program), k.parameters[1]
@@ -153,7 +153,7 @@ class Entry(NamedTuple):
 
     def generate(self) -> str:
         k = Builder(self.isa, (ADDRESS, ADDRESS, INT64), ADDRESS)
-        matches, run_stages = _matches(k), _run_stages(k)
+        matches, run_stages = _matches(k), stage_runner(k)
         program = k.record(Program, _array(k, k.parameters[0]).data)
         result = k.record(Expected, program.address_ + program.expected_offset)
         arguments, registers = k.parameters[1], k.stack(FIRST_LOCAL * WORD)

@@ -61,9 +61,11 @@ def _expected(register: int, desc: MemoryDesc, constant: bool, in_place: bool) -
     return *head, *desc.shape, *desc.steps
 
 
-def _link(plan: Plan, operands: dict[int, Operand], result: MemoryDesc, register: int, in_place: Sequence[int]) -> Any:
+def _link(
+    plan: Plan, operands: dict[int, Operand], result: MemoryDesc, register: int, in_place: Sequence[int]
+) -> _Words:
     """`operands` are by slot, and the result's address goes in `register`."""
-    bind, head = _runtime()
+    _, head = _runtime()
     linker = Linker(reserved=len(Program._fields))
     expected_offset = linker.place(_expected(register, result, False, False))
     for slot, (desc, constant, _) in operands.items():
@@ -80,13 +82,19 @@ def _link(plan: Plan, operands: dict[int, Operand], result: MemoryDesc, register
     )  # fmt: skip
     program = np.fromiter(linker.words, np.int64, len(linker.words)).view(_Words)
     program.referents = linker.code, plan.derivations
-    return bind(program)
+    return program
+
+
+def _entry_of(program: _Words) -> Callable[..., np.ndarray | None]:
+    return _runtime()[0](program)
 
 
 class Launcher:
     def __init__(self, plan: Plan, operands: Sequence[Operand], result: MemoryDesc, in_place: Sequence[int]) -> None:
         self._plan, self._operands = plan._replace(stages=[]), operands
-        self.entry: Callable[..., np.ndarray | None] = _link(plan, dict(enumerate(operands)), result, DST, in_place)
+        self.program = _link(plan, dict(enumerate(operands)), result, DST, in_place)
+        """What `run_stages` takes. It keeps the kernels that it calls loaded."""
+        self.entry = _entry_of(self.program)
 
     def derive(self, operands: Sequence[Any]) -> None:
         """Leaves what the plan derives from each constant with that constant, unless it is there."""
@@ -95,9 +103,8 @@ class Launcher:
                 space = np.empty(size + LINE, UINT8)
                 derived = space[-space.ctypes.data % LINE :][:size]
                 plan = self._plan._replace(stages=stages, derivations=[], brief=False)
-                _link(plan, {slot: self._operands[slot]}, memory.dense((size,), UINT8), register, ())(
-                    derived, operands[slot]
-                )
+                program = _link(plan, {slot: self._operands[slot]}, memory.dense((size,), UINT8), register, ())
+                _entry_of(program)(derived, operands[slot])
                 operands[slot]._derived.setdefault(key, derived)  # never replace one that another thread is reading
 
     def run(self, out: np.ndarray | None, operands: Sequence[Any]) -> np.ndarray:
