@@ -116,3 +116,18 @@ def test_it_keeps_its_implementation_and_follows_the_other_settings(log):
     (line,) = log()
     assert f",exec,cpu,matmul,{name}," in line
     assert prepared.impl == name
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int64", "uint64"])
+def test_python_integers_compare_by_value(dtype):
+    x = np.array([0, 1, np.iinfo(dtype).max], dtype)
+    right, left = sw.prepare(sw.less, x, 2**70), sw.prepare(sw.equal, 1, x)
+    fused = sw.prepare(sw.maximum, x, x, post_ops=[sw.post.greater(-(2**70), reverse=True)])
+    for number in (1, 256, -1, 1, 2**63, 2**64, -(10**400)):
+        assert right(x, number).tolist() == [each < number for each in x.tolist()]
+        assert left(number, x).tolist() == [number == each for each in x.tolist()]
+        assert fused(x, x, number).tolist() == [number > each for each in x.tolist()]
+    assert fused(x, x).tolist() == [False] * 3
+    assert sw.prepare(sw.less, 1, 2)(2**70, 2**71)
+    with pytest.raises(OverflowError, match=dtype):
+        sw.prepare(sw.add, x, 1, post_ops=[sw.post.less(2**70)])(x, 2**70)

@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from ..primitives import memory, pickles
 from ..primitives.definition import Operand
-from ..primitives.errors import ArgumentError, ArgumentTypeError
+from ..primitives.errors import ArgumentError, ArgumentTypeError, ScalarRangeError
 from ..primitives.formulate import Signature, argument_names, formulate
 from ..primitives.memory import MemoryDesc
 from ..primitives.quantized import Schemes, flatten
-from .arguments import Call, read_call, read_tensors
+from ..primitives.tensors import Constant, view_of
+from . import comparands, descriptions
+from .arguments import Call, Values, read_call, read_tensors
 from .executable import BoundedCache, Entry, Executable
 from .execution import ErrorsLogged, create, execute
 from .selection import Explanation, select
@@ -40,10 +43,13 @@ class Prepared:
         settings = current()
         with ErrorsLogged(call.definition.primitive, settings):
             signature, values = read_call(call, descriptors_allowed=True)
-            self._executable = create(signature, settings)
+            held = tuple([each._tensor for each in call.post_ops or () if each._tensor is not None])
+            self._dispatch(signature, held, settings)
             self._executable.derive(values.operands)
-        self._required = sum(signature.present)
-        self._held = tuple([each._tensor for each in call.post_ops or () if each._tensor is not None])
+
+    def _dispatch(self, signature: Signature, held: tuple[Any, ...], settings: Settings) -> None:
+        self._executable = create(signature, settings)
+        self._required, self._held = sum(signature.present), held
         self._variants: BoundedCache[Executable] = BoundedCache(_VARIANTS_KEPT)
         self._shortcut: tuple[Settings | None, Entry | None] = None, None
 
@@ -54,6 +60,11 @@ class Prepared:
 
     def __repr__(self) -> str:
         return f"<prepared {self._executable.signature.definition.name} on {self.impl}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        plain = Constant | MemoryDesc | int | float | complex
+        held = [each if isinstance(each, plain) else view_of(each, "a post-op's tensor") for each in self._held]
+        return pickles.reduced("prepared primitive", descriptions.describe(self._executable.signature), held)
 
     def __call__(self, *tensors: Any, out: Any = None) -> np.ndarray:
         """Takes the tensors that were present, then those of the post-ops, which default to the prepared ones."""
@@ -84,26 +95,50 @@ class Prepared:
             operands = tuple(expected[name]._replace(constant=new.constant) for name, new in zip(names, operands))
             executable = self._variant(prepared._replace(operands=operands, schemes=schemes), settings.threads)
             executable = executable.detour() if out is None else executable
-            result = execute(executable, values, settings)
+            try:
+                result = execute(executable, values, settings)
+            except ScalarRangeError:
+                result = self._compare_by_value(executable, values, settings)
         if settings.quiet and executable.result == self._executable.result:
             entry = executable.entry
             self._shortcut = (
                 settings,
                 partial(_enter_flat, entry, schemes, self._required) if entry and schemes else entry,
             )
-        return out if isinstance(out, np.ndarray) else result
+        return result if out is None else out
+
+    def _compare_by_value(self, executable: Executable, values: Values, settings: Settings) -> np.ndarray:
+        signature, values = comparands.within_range(executable, values)
+        return execute(self._variant(signature, settings.threads), values, settings)
 
     def _variant(self, signature: Signature, threads: int) -> Executable:
-        """A plan depends on the thread count and on which operands are constants; the implementation stays."""
+        """For other threads, constants, zero points or comparands. The implementation stays."""
         first, key = self._executable, (signature, threads)
         if key == (first.signature, first.threads):
             return first
-        unchecked = signature.schemes != first.signature.schemes and key not in self._variants
-        if unchecked and (reason := first.implementation.decline(formulate(signature)[0])):
-            raise ArgumentError(f"{self!r} cannot take other zero points than it was prepared for: {reason}")
+        if key not in self._variants and (reason := first.implementation.decline(formulate(signature)[0])):
+            raise ArgumentError(f"{self!r} cannot take these values: {reason}")
         executable = self._variants.get(key) or Executable.on(first.implementation, signature, threads)
         self._variants.put(key, executable)
         return executable
+
+
+def unpickled(description: dict[str, Any], held: list[Any]) -> Prepared:
+    """Dispatched for this CPU and the current settings."""
+    signature, prepared = descriptions.signature_of(description), object.__new__(Prepared)
+    operands = signature.operands[len(signature.operands) - len(held) :]
+    prepared._dispatch(signature, tuple(map(_laid_out, held, operands)), current())
+    return prepared
+
+
+def _laid_out(tensor: Any, operand: Operand) -> Any:
+    """With the strides that the primitive expects, which NumPy's pickles do not keep."""
+    if type(tensor) is not np.ndarray:
+        return tensor
+    low, high = memory.extent(operand.desc)
+    array = np.ndarray(tensor.shape, operand.desc.dtype, np.empty(high - low, np.uint8), -low, operand.desc.steps)
+    array[...] = tensor
+    return array
 
 
 def _enter_flat(entry: Entry, schemes: Schemes, present: int, out: Any, *tensors: Any) -> np.ndarray | None:

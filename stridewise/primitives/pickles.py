@@ -11,8 +11,9 @@ from .errors import ArgumentError
 FORMAT_VERSION = 1
 _MAKERS = {
     "descriptor": (".memory", "MemoryDesc"),
-    "constant": (".tensors", "Constant"),
+    "constant": (".tensors", "unpickled_constant"),
     "quantized tensor": (".quantized", "reassembled"),
+    "post-op": (".post_ops", "unpickled"),
     "prepared primitive": ("..dispatch.prepared", "unpickled"),
     "compiled graph": ("..graph.compiled", "unpickled"),
     "session": ("..onnx.session", "unpickled"),
@@ -27,5 +28,7 @@ def reduced(name: str, *arguments: Any) -> tuple[Any, ...]:
 def restore(version: int, name: str, arguments: tuple[Any, ...]) -> Any:
     if version != FORMAT_VERSION:
         raise ArgumentError(f"this {name} was pickled in format {version}; this release reads {FORMAT_VERSION}")
+    if name not in _MAKERS:
+        raise ArgumentError(f"this {name} was pickled by a later release")
     module, maker = _MAKERS[name]
     return getattr(importlib.import_module(module, __package__), maker)(*arguments)

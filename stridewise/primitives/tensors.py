@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from . import dtypes, pickles
+from . import dtypes, pickles, pytorch
 from .errors import ArgumentError, ArgumentTypeError
 from .memory import MemoryDesc, check_rank
 
@@ -44,10 +44,16 @@ class Constant:
         return np.array(self._array.view(), dtype=dtype, copy=copy)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return pickles.reduced("constant", self._array)
+        # NumPy's pickles keep only C and Fortran order.
+        order = np.argsort([-stride for stride in self._array.strides], kind="stable")
+        return pickles.reduced("constant", self._array.transpose(order), np.argsort(order).tolist())
 
     def __repr__(self) -> str:
         return f"constant(shape={self.shape}, dtype={self.dtype})"
+
+
+def unpickled_constant(stored: np.ndarray, axes: list[int] | None = None) -> Constant:
+    return Constant(stored if axes is None else stored.transpose(axes))
 
 
 def view_of(tensor: Any, argument: str) -> np.ndarray:
@@ -66,16 +72,20 @@ def _convert(tensor: Any, argument: str) -> np.ndarray:
         return tensor._array
     if isinstance(tensor, MemoryDesc):
         raise ArgumentTypeError(f"{argument} is a MemoryDesc, which has no values; only prepare and explain take one")
-    if isinstance(tensor, np.ndarray):
-        if hasattr(tensor, "mask"):
-            raise ArgumentTypeError(f"{argument} is a masked array; pass its data or a filled copy")
-        return np.asarray(tensor)
+    if pytorch.is_tensor(tensor):
+        return pytorch.array_of(tensor, argument)
+    array = tensor if isinstance(tensor, np.ndarray) else _read(tensor, argument)
+    if hasattr(array, "mask"):
+        raise ArgumentTypeError(f"{argument} is a masked array; pass its data or a filled copy")
+    return np.asarray(array)
+
+
+def _read(tensor: Any, argument: str) -> np.ndarray:
     if hasattr(tensor, "__dlpack_device__") and tensor.__dlpack_device__()[0] != _DLPACK_CPU:
         raise ArgumentTypeError(f"{argument} is not on the CPU")
     try:
-        # __array__ comes first because DLPack drops the sign of a lazily negated PyTorch tensor.
         dlpack_only = hasattr(tensor, "__dlpack__") and not hasattr(tensor, "__array__")
-        return np.from_dlpack(tensor) if dlpack_only else np.asarray(tensor)
+        return np.from_dlpack(tensor) if dlpack_only else np.asanyarray(tensor)
     except (ValueError, TypeError, RuntimeError, BufferError) as error:
         kind = ArgumentError if isinstance(error, ValueError) else ArgumentTypeError
         raise kind(f"{argument} cannot be read as an array: {error}") from error
@@ -83,6 +93,8 @@ def _convert(tensor: Any, argument: str) -> np.ndarray:
 
 def writable_view_of(out: Any) -> np.ndarray:
     """The array behind `out`, which must be memory that the caller will see change."""
+    if pytorch.is_tensor(out):
+        out = pytorch.writable_array_of(out)
     array = view_of(out, "out")
     if (
         not isinstance(out, np.ndarray | Constant)

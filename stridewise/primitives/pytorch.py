@@ -1,0 +1,53 @@
+"""PyTorch's CPU tensors as arrays on the same memory. Whoever has a tensor has imported PyTorch already."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from .errors import ArgumentTypeError
+
+
+def is_tensor(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def array_of(tensor: Any, argument: str) -> np.ndarray:
+    """Copies only a tensor whose negation or conjugation is pending, since its memory holds other values."""
+    torch = sys.modules["torch"]
+    if not tensor.is_cpu:
+        raise ArgumentTypeError(f"{argument} is on the device {tensor.device}, not on the CPU")
+    if tensor.is_nested:
+        raise ArgumentTypeError(f"{argument} is a nested tensor; pad it, or pass its parts one by one")
+    if tensor.layout is not torch.strided:
+        raise ArgumentTypeError(f"{argument} has the layout {tensor.layout}; pass its .to_dense()")
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise ArgumentTypeError(
+            f"{argument} requires gradients, which stridewise does not compute; pass its .detach(), "
+            "or call under torch.no_grad()"
+        )
+    bfloat16 = _bfloat16(argument) if tensor.dtype is torch.bfloat16 else None
+    try:
+        if bfloat16:
+            return tensor.resolve_neg().view(torch.int16).numpy(force=True).view(bfloat16)
+        return tensor.numpy(force=True)
+    except (TypeError, RuntimeError) as error:
+        raise ArgumentTypeError(f"{argument} of dtype {tensor.dtype} cannot be read as an array: {error}") from error
+
+
+def writable_array_of(out: Any) -> np.ndarray:
+    """Counts as a change in place, so that autograd refuses a backward pass that needs the old values."""
+    array = array_of(out, "out")
+    if out.is_neg() or out.is_conj():
+        raise ArgumentTypeError("out is a lazily negated or conjugated view, which cannot be written in place")
+    if not out.is_inference():
+        sys.modules["torch"].autograd.graph.increment_version(out)
+    return array
+
+
+def _bfloat16(argument: str) -> Any:
+    try:
+        from ml_dtypes import bfloat16
+    except ImportError:
+        raise ArgumentTypeError(f"{argument} is bfloat16, for which NumPy needs the package ml_dtypes") from None
+    return bfloat16

@@ -1,0 +1,166 @@
+"""PyTorch's tensors as inputs and as `out`. The last tests use a stand-in, and so run without PyTorch."""
+
+import pickle
+import sys
+import types
+import warnings
+
+import numpy as np
+import pytest
+from helpers import BFLOAT16, assert_same, f32, integers
+
+import stridewise as sw
+from stridewise.primitives.tensors import view_of
+
+
+@pytest.fixture(scope="module")
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_tensors_go_in_and_serve_as_out(torch, dtype):
+    a, b = (torch.from_numpy(integers(shape)).to(getattr(torch, dtype)) for shape in [(9, 20), (33, 20)])
+    memory = torch.zeros(9, 66, dtype=a.dtype)
+    out = memory[:, 1::2]
+    prepared = sw.prepare(sw.matmul, a, b.T, out=out)
+    for call in (sw.matmul, sw.matmul, prepared, prepared):
+        memory.zero_()
+        assert call(a, b.T, out=out) is out
+        assert torch.equal(out, a @ b.T)
+        assert not memory[:, ::2].any()
+    assert_same(sw.matmul(a, sw.constant(b.T)), out.float().numpy().astype(dtype))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int64", "bfloat16", "float16", "float64", "complex64"])
+def test_no_layout_is_copied(torch, dtype):
+    x = torch.ones(2, 3, 4, 6, dtype=getattr(torch, dtype))
+    for each in (x, x.to(memory_format=torch.channels_last), x[1, :, 1:, ::2], x[0, 0].expand(5, 4, 6), x[1, 2, 3, 4]):
+        assert sw.MemoryDesc.of(each) == sw.MemoryDesc(each.shape, dtype, each.stride())
+        assert view_of(each, "x").ctypes.data == each.data_ptr()
+
+
+def test_pending_negation_and_conjugation_are_read_but_not_written(torch):
+    z = torch.tensor([1 + 2j, 3 - 4j])
+    for lazy, values in [
+        (z.conj(), [1 - 2j, 3 + 4j]),
+        (z.conj().imag, [-2, 4]),
+        (z.real.bfloat16()._neg_view(), [-1, -3]),
+    ]:
+        assert lazy.is_conj() or lazy.is_neg()
+        assert sw.add(lazy, 0).tolist() == values
+        with pytest.raises(sw.Error, match="out is a lazily negated or conjugated view"):
+            sw.add(lazy, 1, out=lazy)
+    assert z.tolist() == [1 + 2j, 3 - 4j]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_gradients_are_never_dropped_silently(torch, dtype):
+    weight = torch.nn.Parameter(torch.ones(3, dtype=getattr(torch, dtype)))
+    with pytest.raises(TypeError, match=r"^b requires gradients.*detach"):
+        sw.add(1, weight)
+    with pytest.raises(TypeError, match=r"^out requires gradients"):
+        sw.add(weight.detach(), 1, out=weight)
+    for mode in (torch.no_grad, torch.inference_mode):
+        with mode():
+            assert sw.add(weight, 1, out=torch.empty_like(weight)).tolist() == [2, 2, 2]
+
+
+def test_autograd_learns_that_out_has_changed(torch):
+    weight, x = torch.ones(3, requires_grad=True), torch.ones(3)
+    loss = (weight * x).sum()
+    sw.add(x, x, out=x)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda torch, x: x.to("meta"), "device meta"),
+        (lambda torch, x: x.to_sparse(), "sparse_coo"),
+        (lambda torch, x: x.to_sparse_csr(), "sparse_csr"),
+        (lambda torch, x: x.to(torch.float8_e4m3fn), "float8"),
+        (lambda torch, x: torch.masked.masked_tensor(x, x > 0), "cannot be read"),
+    ],
+    ids=["meta", "coo", "csr", "float8", "masked"],
+)
+def test_tensors_that_are_not_plain_cpu_memory(torch, make, words):
+    with warnings.catch_warnings(action="ignore"):  # about prototypes
+        odd = make(torch, torch.ones(2, 2))
+        with pytest.raises(sw.Error, match=f"^b .*{words}"):
+            sw.add(1, odd)
+        with pytest.raises(sw.Error, match=f"^out .*{words}"):
+            sw.add(np.ones((2, 2)), 1, out=odd)
+
+
+def test_an_expanded_out_is_refused(torch):
+    with pytest.raises(sw.Error, match="overlaps itself"):
+        sw.add(torch.ones(2, 3), 1, out=torch.ones(3).expand(2, 3))
+
+
+def test_a_pickle_holds_a_post_ops_tensor_as_an_array(torch):
+    x = f32([1, 2])
+    stored = pickle.dumps(sw.prepare(sw.add, x, x, post_ops=[sw.post.add(torch.tensor([10.0, 20.0]))]))
+    assert b"torch" not in stored
+    assert_same(pickle.loads(stored)(x, x), f32([12, 24]))
+
+
+class StandIn:
+    """As much of a tensor as the library uses."""
+
+    is_cpu, is_nested, layout, requires_grad, negated = True, False, "strided", False, False
+
+    def __init__(self, array, **changes):
+        vars(self).update(changes, array=array, dtype=array.dtype.type)
+
+    def view(self, dtype):
+        return StandIn(self.array.view(dtype))
+
+    def numpy(self, force):
+        assert self.array.dtype != BFLOAT16
+        return self.array
+
+    def resolve_neg(self):
+        return self
+
+    def is_neg(self):
+        return self.negated
+
+    is_conj = is_neg
+
+    def is_inference(self):
+        return True
+
+
+@pytest.fixture
+def stand_in(monkeypatch):
+    names = {"strided": "strided", "bfloat16": BFLOAT16.type, "int16": np.int16, "is_grad_enabled": lambda: True}
+    monkeypatch.setitem(sys.modules, "torch", types.SimpleNamespace(Tensor=StandIn, **names))
+    return StandIn
+
+
+def test_bfloat16_needs_ml_dtypes(stand_in, monkeypatch):
+    x = stand_in(np.array([1, 2], BFLOAT16))
+    assert sw.prepare(sw.add, x, x)(x, x, out=x) is x
+    assert x.array.tolist() == [2, 4]
+    monkeypatch.setitem(sys.modules, "ml_dtypes", None)
+    with pytest.raises(sw.Error, match=r"^a is bfloat16.*ml_dtypes"):
+        sw.add(x, x)
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"is_cpu": False, "device": "cuda:0"}, "device cuda:0"),
+        ({"is_nested": True}, "nested"),
+        ({"layout": "sparse"}, "to_dense"),
+        ({"requires_grad": True}, "gradients"),
+        ({"negated": True}, "negated"),
+    ],
+)
+def test_refusals_write_nothing(stand_in, changes, words):
+    out = stand_in(f32([7]), **changes)
+    with pytest.raises(TypeError, match=words):
+        sw.add(f32([1]), 1, out=out)
+    assert out.array == 7
