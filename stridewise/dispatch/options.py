@@ -68,6 +68,7 @@ _ENVIRONMENT_ONLY = {
     "cache_dir": lambda value, _: Path(os.path.expanduser(value)).absolute(),
     "verbose_file": _log_file,
     "jit_dump": _dump_folder,
+    "perf_map": _switch,
 }
 
 

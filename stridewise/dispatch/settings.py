@@ -7,6 +7,7 @@ the options that refer to them are imported at first use, where a fork cannot in
 from __future__ import annotations
 
 import contextlib
+import sys
 import weakref
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
@@ -15,8 +16,10 @@ from typing import TYPE_CHECKING, Any
 
 from ..jit.guard import FORK_GUARD
 from ..jit.isa import ISAS, host_runs
-from ..jit.runtime import store
+from ..jit.runtime import perf_map, store
+from ..jit.schedule import MAX_THREADS
 from ..verbose.log import Log
+from . import threadpools
 
 if TYPE_CHECKING:
     from .lists import Implementation
@@ -84,6 +87,7 @@ def _process_options() -> Options:
 
         values = options.from_environment()
         store.configure(values["cache_dir"], values["jit_dump"])
+        perf_map.enabled = bool(values["perf_map"]) and sys.platform == "linux"
         _process.update(values)
     return _process
 
@@ -143,6 +147,19 @@ def _overriding(changes: Options) -> Iterator[None]:
         yield
     finally:
         scope.reset(token)
+
+
+def _limit_threads(count: int) -> None:
+    """Changes the count where it comes from, so that setting it back leaves a `config` block's own in that block."""
+    count, here = min(max(count, 1), MAX_THREADS), scope.get()
+    if "num_threads" in here.overrides:
+        with FORK_GUARD:
+            here.overrides, here.settings = here.overrides | {"num_threads": count}, None
+    elif count != current().threads:
+        set_config(num_threads=count)
+
+
+threadpools.expose(lambda: current().threads, _limit_threads)
 
 
 def implementations(primitive: str) -> list[str]:

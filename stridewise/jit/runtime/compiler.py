@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib.util
+import os
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from ..codegen.builder import SYMBOL
 from ..guard import FORK_GUARD
 from ..isa import Isa
 from ..schedule import Kernel
-from . import store
+from . import perf_map, store
 
 _KERNELS_KEPT = 512
 
@@ -71,6 +72,18 @@ def optimized(text: str, machine: Any) -> Any:
     return module
 
 
+def _generate(kernel: Kernel) -> str:
+    """Hides a thread count that Numba would fail or warn on, since no kernel uses Numba's threads."""
+    count = os.environ.get("NUMBA_NUM_THREADS", "1")
+    if count.strip().isdecimal() and int(count) > 0:
+        return kernel.generate()
+    del os.environ["NUMBA_NUM_THREADS"]
+    try:
+        return kernel.generate()
+    finally:
+        os.environ["NUMBA_NUM_THREADS"] = count
+
+
 @lru_cache(maxsize=_KERNELS_KEPT, typed=True)
 def load(kernel: Kernel) -> Code:
     key = hashlib.sha256(_toolchain() + repr(kernel).encode()).hexdigest()[:32]
@@ -79,10 +92,13 @@ def load(kernel: Kernel) -> Code:
         machine_code = None if store.dump_folder else store.read(f"{name}.kernel")
         if machine_code is None:
             machine = _machine(kernel.isa)
-            module = optimized(kernel.generate(), machine)
+            module = optimized(_generate(kernel), machine)
             if store.dump_folder:
                 (store.dump_folder / f"{name}.ll").write_text(f"; {kernel}\n{module}")
                 (store.dump_folder / f"{name}.s").write_text(machine.emit_assembly(module.clone()))
             machine_code = machine.emit_object(module)
             store.write(f"{name}.kernel", machine_code)
-        return Code(machine_code)
+        code = Code(machine_code)
+        if perf_map.enabled:
+            perf_map.add(code, code.address, machine_code, name)
+        return code
