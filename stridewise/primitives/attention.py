@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from . import dtypes
-from .definition import Attribute, Definition, Operand, Outline, Tensor, check_real, finite, flag, float_types, optional
-from .errors import ArgumentError, ArgumentTypeError
+from .attributes import FLAG, Attribute, Finite, Nullable
+from .definition import Definition, Operand, Outline, Tensor, float_types
+from .errors import ArgumentError
 from .layout import broadcast
 from .memory import MAX_RANK, with_rank
 from .problem import Attention
@@ -18,7 +19,6 @@ def _rule(q: Operand, k: Operand, v: Operand, mask: Operand | None, scale: float
             f"q of shape {q.desc.shape}, k of shape {k.desc.shape} and v of shape {v.desc.shape} do not fit: {cause}"
         )
 
-    check_real(q=q, k=k, v=v)
     given_rank = max(len(each.desc.shape) for each in (q, k, v))
     rank = max(3, given_rank)
     inputs = [with_rank(each.desc, rank) for each in (q, k, v)]
@@ -36,8 +36,6 @@ def _rule(q: Operand, k: Operand, v: Operand, mask: Operand | None, scale: float
     common = dtypes.resolve(np.multiply, q.desc.dtype, k.desc.dtype)[-1]
     result, accumulator = float_types(dtypes.resolve(np.multiply, common, v.desc.dtype)[-1])
     if mask is not None:
-        if dtypes.kind(mask.desc.dtype) not in "bf":
-            raise ArgumentTypeError(f"mask must be boolean (true keeps) or float (added), not {mask.desc.dtype}")
         scores = (*batch, heads, length, keys[-2])[-given_rank:]
         if broadcast(mask.desc.shape, scores) != scores:
             raise ArgumentError(f"mask of shape {mask.desc.shape} does not broadcast to the scores' shape {scores}")
@@ -53,11 +51,11 @@ ATTENTION = Definition(
     "attention",
     primitive="attention",
     tensors=(
-        Tensor("q", "query", _RANKS),
-        Tensor("k", "key", _RANKS),
-        Tensor("v", "val", _RANKS),
-        Tensor("mask", "msk", optional=True),
+        Tensor("q", "query", _RANKS, kinds=dtypes.REAL),
+        Tensor("k", "key", _RANKS, kinds=dtypes.REAL),
+        Tensor("v", "val", _RANKS, kinds=dtypes.REAL),
+        Tensor("mask", "msk", optional=True, kinds=dtypes.MASK),
     ),
-    attributes=(Attribute("scale", optional(finite)), Attribute("causal", flag, False)),
+    attributes=(Attribute("scale", Nullable(Finite())), Attribute("causal", FLAG, False)),
     rule=_rule,
 )

@@ -1,7 +1,8 @@
 """Binary: an element-wise operation on two broadcast operands."""
 
 from . import dtypes
-from .definition import Attribute, Definition, Operand, Outline, Tensor, choice
+from .attributes import Attribute, Choice
+from .definition import Definition, Operand, Outline, Tensor
 from .errors import ArgumentError
 from .layout import broadcast, order_like
 from .memory import with_rank
@@ -23,6 +24,6 @@ BINARY = Definition(
     "binary",
     primitive="binary",
     tensors=(Tensor("a", "src0"), Tensor("b", "src1")),
-    attributes=(Attribute("op", choice(OPERATIONS)),),
+    attributes=(Attribute("op", Choice(OPERATIONS)),),
     rule=_rule,
 )

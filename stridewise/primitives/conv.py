@@ -1,12 +1,11 @@
 """Conv, which is cross-correlation over one to three spatial dims, and its transpose."""
 
-from functools import partial
 from typing import Any
 
+from .attributes import NATURAL, Attribute, PerDim
 from .definition import (
     GROUPS,
     STORAGE,
-    Attribute,
     Definition,
     Operand,
     Outline,
@@ -19,7 +18,7 @@ from .errors import ArgumentError
 from .layout import memory_order
 from .memory import Dims, describe
 from .problem import Step, Window
-from .window import DILATION, IMAGE_RANKS, PADDING, STRIDE, integers, padding_pairs, per_dim, reach_of
+from .window import DILATION, IMAGE_RANKS, PADDING, STRIDE, padding_pairs, per_dim, reach_of
 
 
 def _rule(
@@ -107,6 +106,6 @@ CONV_TRANSPOSE = Definition(
     "conv_transpose",
     primitive="conv_transpose",
     tensors=_TENSORS,
-    attributes=(STRIDE, PADDING, Attribute("output_padding", partial(integers, minimum=0), 0), DILATION, GROUPS),
+    attributes=(STRIDE, PADDING, Attribute("output_padding", PerDim(NATURAL), 0), DILATION, GROUPS),
     rule=_transpose_rule,
 )

@@ -1,18 +1,15 @@
 """The declarative form of a primitive. Validation, and anything else that lists operators, reads these."""
 
-import math
-import numbers
-import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import dtypes
+from .attributes import FLAG, POSITIVE, SIGNED, Attribute, Choice, ElementType, Finite, Integer, Nullable
 from .dtypes import DType, Weak
-from .errors import ArgumentError, ArgumentTypeError, AttributeTypeError, unknown
+from .errors import ArgumentError, ArgumentTypeError
 from .layout import broadcast
 from .memory import MAX_RANK, Dims, MemoryDesc, describe, with_rank
 from .problem import Details, Step, Window
@@ -41,13 +38,8 @@ class Tensor(NamedTuple):
     """Its name in logs."""
     ranks: range = range(MAX_RANK + 1)
     optional: bool = False
-
-
-class Attribute(NamedTuple):
-    name: str
-    parse: Callable[[Any, str], Any]
-    """Checks a user's value and returns it in a hashable form whose equality is safe to cache on."""
-    default: Any = None
+    kinds: str = dtypes.ANY
+    """Those of the dtypes that it can have. The rule may refuse some combinations."""
 
 
 class Outline(NamedTuple):
@@ -81,90 +73,30 @@ class Definition:
     attributes: tuple[Attribute, ...]
     rule: Callable[..., Outline]
     """The shape and type rule. Takes an `Operand` or None for each tensor, then each attribute but `STORAGE`."""
-    dtypes: tuple[str, ...] = dtypes.NAMES
 
     @property
     def takes_quantized(self) -> bool:
         """Whether its first two tensors can be `Quantized`, and its attributes end with `STORAGE`."""
         return self.primitive in ("matmul", "conv")
 
-
-def integer(value: Any, argument: str, minimum: int) -> int:
-    try:
-        number = operator.index(value)
-    except TypeError:
-        raise AttributeTypeError(f"{argument} must be an integer, not {value!r}") from None
-    if not minimum <= number < 2**31:
-        raise ArgumentError(f"{argument} must be at least {minimum} and below 2**31, not {number}")
-    return number
+    @property
+    def takes_post_ops(self) -> bool:
+        return self.primitive in ("binary", "matmul", "conv")
 
 
-def flag(value: Any, argument: str) -> bool:
-    if not isinstance(value, int | np.bool_ | np.integer) or value not in (0, 1):
-        raise AttributeTypeError(f"{argument} must be True or False, not {value!r}")
-    return bool(value)
-
-
-def number(value: Any, argument: str) -> int | float | complex:
-    """A Python number with the same value."""
-    if type(value) is float:
-        return value
-    if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
-        value = value.item()
-    if isinstance(value, numbers.Integral):
-        if abs(int(value)) >= 2**64:
-            raise ArgumentError(f"{argument} is an integer of more than 64 bits")
-        return int(value)
-    if isinstance(value, numbers.Real):
-        return float(value)
-    if isinstance(value, complex):
-        return value if value.imag else value.real
-    raise AttributeTypeError(f"{argument} must be a number, not {value!r}")
-
-
-def real(value: Any, argument: str) -> int | float:
-    parsed = number(value, argument)
-    if isinstance(parsed, complex):
-        raise AttributeTypeError(f"{argument} must be real, not {value!r}")
-    return parsed
-
-
-def finite(value: Any, argument: str, minimum: float = -math.inf) -> float:
-    parsed = float(real(value, argument))
-    if not math.isfinite(parsed) or parsed < minimum:
-        floor = f" and at least {minimum:g}" * math.isfinite(minimum)
-        raise ArgumentError(f"{argument} must be finite{floor}, not {value!r}")
-    return parsed
-
-
-def signed(value: Any, argument: str) -> int:
-    return integer(value, argument, -(2**31))
-
-
-def optional(parse: Callable[[Any, str], Any]) -> Callable[[Any, str], Any]:
-    return lambda value, argument: None if value is None else parse(value, argument)
+flag = FLAG.parse
 
 
 def choice(words: Iterable[str]) -> Callable[[Any, str], str]:
-    words = tuple(words)
-
-    def parse(value: Any, argument: str) -> str:
-        if not isinstance(value, str):
-            raise AttributeTypeError(unknown(argument, value, words))
-        word = value.strip().lower()
-        if word not in words:
-            raise ArgumentError(unknown(argument, value, words))
-        return word
-
-    return parse
+    return Choice(words).parse
 
 
-AXIS = Attribute("axis", signed, -1)
-GROUPS = Attribute("groups", partial(integer, minimum=1), 1)
+AXIS = Attribute("axis", Integer(name="axis"), -1)
+GROUPS = Attribute("groups", POSITIVE, 1)
 STORAGE = (
-    Attribute("out_dtype", optional(dtypes.parse)),
-    Attribute("out_scale", optional(partial(finite, minimum=float(np.finfo(np.float32).tiny)))),
-    Attribute("out_zero_point", signed, 0),
+    Attribute("out_dtype", Nullable(ElementType())),
+    Attribute("out_scale", Nullable(Finite(minimum=float(np.finfo(np.float32).tiny)))),
+    Attribute("out_zero_point", SIGNED, 0, type_from=("out_dtype",)),
 )
 
 
@@ -175,10 +107,9 @@ def dim_of(axis: int, shape: Dims, argument: str = "x") -> int:
     return axis % len(shape)
 
 
-def check_real(**operands: Operand | None) -> None:
-    for argument, operand in operands.items():
-        if operand is not None and operand.desc.dtype.kind == "c":
-            raise ArgumentTypeError(f"{argument} must be real, not {operand.desc.dtype}")
+def check_kind(argument: str, operand: Operand, kinds: str) -> None:
+    if dtypes.kind(operand.desc.dtype) not in kinds:
+        raise ArgumentTypeError(f"{argument} must be {dtypes.KINDS[kinds]}, not {operand.desc.dtype}")
 
 
 def float_types(dtype: DType) -> tuple[DType, DType]:

@@ -19,6 +19,14 @@ NAMES = (
     "bfloat16", "float16", "float32", "float64", "complex64", "complex128",
 )  # fmt: skip
 
+ANY, REAL, NUMERIC, MASK = "biufc", "biuf", "iufc", "bf"
+KINDS = {ANY: "a number", REAL: "real", NUMERIC: "an integer, a float or complex", MASK: "boolean or float"}
+"""The sets of kinds that a tensor can be held to, and what errors call them."""
+
+
+def names_of(kinds: str) -> list[str]:
+    return [name for name in NAMES if ("f" if name == "bfloat16" else np.dtype(name).kind) in kinds]
+
 
 @cache
 def name(dtype: DType) -> str:
@@ -42,6 +50,8 @@ def canonical(dtype: DType) -> DType:
 
 def parse(value: Any, argument: str) -> DType:
     """The element type that a user's `value` names."""
+    if type(value) is str and value == "bfloat16":
+        _import_bfloat16(argument)
     try:
         dtype = np.dtype(value)
         found = canonical(dtype)
@@ -50,6 +60,14 @@ def parse(value: Any, argument: str) -> DType:
     if not dtype.isnative:
         raise ArgumentTypeError(f"{argument}: dtype {dtype} has swapped bytes")
     return found
+
+
+def _import_bfloat16(argument: str) -> None:
+    """NumPy knows the name only once the package that defines the type has been imported."""
+    try:
+        import ml_dtypes  # noqa: F401
+    except ImportError:
+        raise ArgumentTypeError(f"{argument}: bfloat16 needs the ml_dtypes package") from None
 
 
 def widened(dtype: DType) -> DType:

@@ -7,39 +7,21 @@ from typing import Any
 import numpy as np
 
 from . import dtypes
-from .definition import (
-    Attribute,
-    Definition,
-    Operand,
-    Outline,
-    Tensor,
-    check_real,
-    choice,
-    finite,
-    optional,
-    real,
-    spread,
-)
+from .attributes import Attribute, Bound, Choice, ElementType, Finite, LayoutTag, Nullable
+from .definition import Definition, Operand, Outline, Tensor, spread
 from .dtypes import DType
-from .errors import ArgumentError, ArgumentTypeError, AttributeTypeError
+from .errors import ArgumentError, ArgumentTypeError
 from .layout import broadcast, memory_order, order_like
 from .memory import Dims, with_rank
 from .operations import UNARY
 from .post_ops import Form, PostOp, binary_step, unary_step
 
-
-def _bound(value: Any, argument: str) -> tuple[Any, type]:
-    """With its type, which the result's depends on."""
-    parsed = None if value is None else real(value, argument)
-    return parsed, type(parsed)
-
-
 _PARAMETERS = {
-    "leaky_relu": (Attribute("alpha", finite, 0.01),),
-    "elu": (Attribute("alpha", finite, 1.0),),
-    "gelu": (Attribute("approximate", choice(["none", "tanh"]), "none"),),
-    "hardsigmoid": (Attribute("alpha", finite, 1 / 6), Attribute("beta", finite, 0.5)),
-    "clip": (Attribute("low", _bound), Attribute("high", _bound)),
+    "leaky_relu": (Attribute("alpha", Finite(), 0.01),),
+    "elu": (Attribute("alpha", Finite(), 1.0),),
+    "gelu": (Attribute("approximate", Choice(["none", "tanh"]), "none"),),
+    "hardsigmoid": (Attribute("alpha", Finite(), 1 / 6), Attribute("beta", Finite(), 0.5)),
+    "clip": (Attribute("low", Bound(), type_from=("x",)), Attribute("high", Bound(), type_from=("x",))),
 }
 
 
@@ -65,11 +47,16 @@ def _rule(op: str, x: Operand, *rest: Any) -> Outline:
     return Outline(inputs, x.desc.shape, memory_order(x.desc), result, step.dtype, [step])
 
 
+def _tensors(op: str) -> tuple[Tensor, ...]:
+    x = Tensor("x", "src", kinds=UNARY[op].kinds)
+    return (x, Tensor("slope", "wei", kinds=dtypes.REAL)) if op == "prelu" else (x,)
+
+
 ELTWISE = {
     op: Definition(
         op,
         primitive="eltwise",
-        tensors=(Tensor("x", "src"), Tensor("slope", "wei")) if op == "prelu" else (Tensor("x", "src"),),
+        tensors=_tensors(op),
         attributes=_PARAMETERS.get(op, ()),
         rule=partial(_rule, op),
     )
@@ -79,7 +66,6 @@ ELTWISE = {
 
 
 def _where(condition: Operand, a: Operand, b: Operand) -> Outline:
-    check_real(condition=condition)
     shape = broadcast(a.desc.shape, b.desc.shape)
     if shape is None or (shape := broadcast(condition.desc.shape, shape)) is None:
         raise ArgumentError(
@@ -94,16 +80,10 @@ def _where(condition: Operand, a: Operand, b: Operand) -> Outline:
 WHERE = Definition(
     "where",
     primitive="where",
-    tensors=(Tensor("condition", "src0"), Tensor("a", "src1"), Tensor("b", "src2")),
+    tensors=(Tensor("condition", "src0", kinds=dtypes.REAL), Tensor("a", "src1"), Tensor("b", "src2")),
     attributes=(),
     rule=_where,
 )
-
-
-def _tag(value: Any, argument: str) -> str:
-    if not isinstance(value, str):
-        raise AttributeTypeError(f'{argument} must be a tag such as "acdb" or "nhwc", not {value!r}')
-    return value.strip().lower()
 
 
 def _order(tag: str, shape: Dims) -> Dims:
@@ -129,6 +109,6 @@ REORDER = Definition(
     "reorder",
     primitive="reorder",
     tensors=(Tensor("x", "src"),),
-    attributes=(Attribute("layout", optional(_tag)), Attribute("dtype", optional(dtypes.parse))),
+    attributes=(Attribute("layout", Nullable(LayoutTag())), Attribute("dtype", Nullable(ElementType()))),
     rule=_reorder,
 )

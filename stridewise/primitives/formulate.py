@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from . import dtypes, quantization
-from .definition import STORAGE, Definition, Operand, Outline, spread
+from .definition import STORAGE, Definition, Operand, Outline, check_kind, spread
 from .dtypes import DType
 from .errors import ArgumentError, ArgumentTypeError
 from .layout import overlaps_itself
@@ -116,6 +116,7 @@ def _main_operands(signature: Signature) -> tuple[list[Operand | None], list[str
         if len(operand.desc.shape) not in ranks:
             shape = operand.desc.shape
             raise ArgumentError(f"{tensor.name} of shape {shape} must have rank {ranks[0]} to {ranks[-1]}")
+        check_kind(tensor.name, operand, tensor.kinds)
         main.append(operand)
         roles.append(tensor.role)
     return main, roles

@@ -4,19 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .definition import (
-    STORAGE,
-    Attribute,
-    Definition,
-    Operand,
-    Outline,
-    Tensor,
-    check_addend,
-    contraction_types,
-    flag,
-    number,
-    spread,
-)
+from .attributes import FLAG, Attribute, Scalar
+from .definition import STORAGE, Definition, Operand, Outline, Tensor, check_addend, contraction_types, spread
 from .dtypes import DType
 from .errors import ArgumentError, ArgumentTypeError
 from .layout import broadcast
@@ -96,10 +85,10 @@ GEMM = Definition(
     primitive="matmul",
     tensors=(*_OPERANDS, Tensor("c", "bia", optional=True)),
     attributes=(
-        Attribute("alpha", number, 1.0),
-        Attribute("beta", number, 1.0),
-        Attribute("trans_a", flag, False),
-        Attribute("trans_b", flag, False),
+        Attribute("alpha", Scalar(), 1.0, type_from=("a", "b")),
+        Attribute("beta", Scalar(), 1.0, type_from=("a", "b")),
+        Attribute("trans_a", FLAG, False),
+        Attribute("trans_b", FLAG, False),
         *STORAGE,
     ),
     rule=_product,

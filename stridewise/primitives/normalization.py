@@ -2,20 +2,9 @@
 
 from functools import partial
 
-from .definition import (
-    AXIS,
-    GROUPS,
-    Attribute,
-    Definition,
-    Operand,
-    Outline,
-    Tensor,
-    check_real,
-    dim_of,
-    finite,
-    float_types,
-    spread,
-)
+from .attributes import POSITIVE, Attribute, Finite
+from .definition import AXIS, Definition, Operand, Outline, Tensor, dim_of, float_types, spread
+from .dtypes import REAL
 from .errors import ArgumentError
 from .layout import memory_order
 from .memory import MAX_RANK, placed
@@ -25,7 +14,6 @@ _STEPS = {"scale": "multiply", "bias": "add"}
 
 
 def _outline(x: Operand, details: Details, **others: Operand | None) -> Outline:
-    check_real(x=x, **others)
     shape = x.desc.shape
     result, accumulator = float_types(x.desc.dtype)
     inputs, steps = [x.desc], []
@@ -69,14 +57,14 @@ def _batch_norm(
     return _outline(x, BatchNorm(eps), mean=mean, variance=variance, scale=scale, bias=bias)
 
 
-_ROWS, _CHANNELS = Tensor("x", "src", range(1, MAX_RANK + 1)), Tensor("x", "src", range(2, MAX_RANK + 1))
-_SCALE, _BIAS = Tensor("scale", "scale", optional=True), Tensor("bias", "shift", optional=True)
-_STATISTICS = Tensor("mean", "mean"), Tensor("variance", "variance")
-_EPS = Attribute("eps", partial(finite, minimum=0), 1e-5)
+_ROWS, _CHANNELS = (Tensor("x", "src", range(least, MAX_RANK + 1), kinds=REAL) for least in (1, 2))
+_SCALE, _BIAS = Tensor("scale", "scale", optional=True, kinds=REAL), Tensor("bias", "shift", optional=True, kinds=REAL)
+_STATISTICS = Tensor("mean", "mean", kinds=REAL), Tensor("variance", "variance", kinds=REAL)
+_GROUPS, _EPS = Attribute("groups", POSITIVE), Attribute("eps", Finite(minimum=0), 1e-5)
 
 SOFTMAX = Definition("softmax", "softmax", (_ROWS,), (AXIS,), partial(_softmax, log=False))
 LOG_SOFTMAX = Definition("log_softmax", "softmax", (_ROWS,), (AXIS,), partial(_softmax, log=True))
 LAYER_NORM = Definition("layer_norm", "layer_norm", (_ROWS, _SCALE, _BIAS), (AXIS, _EPS), _layer_norm)
 RMS_NORM = Definition("rms_norm", "layer_norm", (_ROWS, _SCALE), (AXIS, _EPS), _rms_norm)
-GROUP_NORM = Definition("group_norm", "group_norm", (_CHANNELS, _SCALE, _BIAS), (GROUPS, _EPS), _group_norm)
+GROUP_NORM = Definition("group_norm", "group_norm", (_CHANNELS, _SCALE, _BIAS), (_GROUPS, _EPS), _group_norm)
 BATCH_NORM = Definition("batch_norm", "batch_norm", (_CHANNELS, *_STATISTICS, _SCALE, _BIAS), (_EPS,), _batch_norm)

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .dtypes import ANY, NUMERIC, REAL
+
 
 class Operation(NamedTuple):
     name: str
@@ -11,7 +13,8 @@ class Operation(NamedTuple):
     """oneDNN's word for it."""
     typed_like: np.ufunc
     """The ufunc whose type rules it follows."""
-    takes_complex: bool = True
+    kinds: str = ANY
+    """Those of the dtypes that it takes."""
     logged_parameters: tuple[float, ...] = ()
     """The alpha and beta that make oneDNN's more general operation into this one."""
 
@@ -41,27 +44,27 @@ BINARY = _table(
 )
 
 UNARY = _table(
-    Operation("relu", "eltwise_relu", np.absolute, takes_complex=False),
-    Operation("leaky_relu", "eltwise_relu", np.exp, takes_complex=False),
-    Operation("prelu", "prelu", np.exp, takes_complex=False),
-    Operation("elu", "eltwise_elu", np.exp, takes_complex=False),
-    Operation("clip", "eltwise_clip", np.absolute, takes_complex=False),
-    Operation("sigmoid", "eltwise_logistic", np.exp, takes_complex=False),
+    Operation("relu", "eltwise_relu", np.absolute, REAL),
+    Operation("leaky_relu", "eltwise_relu", np.exp, REAL),
+    Operation("prelu", "prelu", np.exp, REAL),
+    Operation("elu", "eltwise_elu", np.exp, REAL),
+    Operation("clip", "eltwise_clip", np.absolute, REAL),
+    Operation("sigmoid", "eltwise_logistic", np.exp, REAL),
     Operation("tanh", "eltwise_tanh", np.tanh),
-    Operation("gelu", "eltwise_gelu_erf", np.exp, takes_complex=False),
-    Operation("gelu_tanh", "eltwise_gelu_tanh", np.exp, takes_complex=False),
-    Operation("silu", "eltwise_swish", np.exp, takes_complex=False, logged_parameters=(1,)),
-    Operation("hardsigmoid", "eltwise_hardsigmoid", np.exp, takes_complex=False),
-    Operation("hardswish", "eltwise_hardswish", np.exp, takes_complex=False, logged_parameters=(1 / 6, 0.5)),
-    Operation("softplus", "eltwise_soft_relu", np.exp, takes_complex=False, logged_parameters=(1,)),
-    Operation("mish", "eltwise_mish", np.exp, takes_complex=False),
+    Operation("gelu", "eltwise_gelu_erf", np.exp, REAL),
+    Operation("gelu_tanh", "eltwise_gelu_tanh", np.exp, REAL),
+    Operation("silu", "eltwise_swish", np.exp, REAL, logged_parameters=(1,)),
+    Operation("hardsigmoid", "eltwise_hardsigmoid", np.exp, REAL),
+    Operation("hardswish", "eltwise_hardswish", np.exp, REAL, logged_parameters=(1 / 6, 0.5)),
+    Operation("softplus", "eltwise_soft_relu", np.exp, REAL, logged_parameters=(1,)),
+    Operation("mish", "eltwise_mish", np.exp, REAL),
     Operation("exp", "eltwise_exp", np.exp),
     Operation("log", "eltwise_log", np.exp),
-    Operation("erf", "eltwise_erf", np.exp, takes_complex=False),
+    Operation("erf", "eltwise_erf", np.exp, REAL),
     Operation("sqrt", "eltwise_sqrt", np.exp),
     Operation("reciprocal", "eltwise_pow", np.exp, logged_parameters=(1, -1)),
     Operation("abs", "eltwise_abs", np.absolute),
-    Operation("negative", "eltwise_linear", np.negative, logged_parameters=(-1,)),
+    Operation("negative", "eltwise_linear", np.negative, NUMERIC, logged_parameters=(-1,)),
     Operation("round", "eltwise_round", np.rint),
 )
 """Those whose type depends on the running value alone. One of them, prelu, also reads a tensor."""

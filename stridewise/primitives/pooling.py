@@ -4,17 +4,17 @@ from functools import partial
 from typing import Any
 
 from . import dtypes
-from .definition import Attribute, Definition, Operand, Outline, Tensor, check_real, flag, float_types, optional
+from .attributes import FLAG, Attribute, Nullable, PerDim
+from .definition import Definition, Operand, Outline, Tensor, float_types
 from .errors import ArgumentError
 from .layout import memory_order
 from .problem import Pool, Window
-from .window import DILATION, IMAGE_RANKS, PADDING, integers, padding_pairs, per_dim, reach_of
+from .window import DILATION, IMAGE_RANKS, PADDING, padding_pairs, per_dim, reach_of
 
 
 def _rule(
     op: str, x: Operand, kernel: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool, count_pad: bool = False
 ) -> Outline:
-    check_real(x=x)
     image, dtype = x.desc.shape, x.desc.dtype
     kernel, dilation = per_dim("kernel", kernel, image), per_dim("dilation", dilation, image)
     stride = kernel if stride is None else per_dim("stride", stride, image)
@@ -31,15 +31,15 @@ def _rule(
     return Outline([x.desc], shape, memory_order(x.desc), result, accumulator, [], window=window, details=details)
 
 
-_TENSORS = (Tensor("x", "src", IMAGE_RANKS),)
+_TENSORS = (Tensor("x", "src", IMAGE_RANKS, kinds=dtypes.REAL),)
 _GEOMETRY = (
-    Attribute("kernel", integers),
-    Attribute("stride", optional(integers)),
+    Attribute("kernel", PerDim()),
+    Attribute("stride", Nullable(PerDim())),
     PADDING,
     DILATION,
-    Attribute("ceil_mode", flag, False),
+    Attribute("ceil_mode", FLAG, False),
 )
-_COUNT_PAD = Attribute("count_include_pad", flag, False)
+_COUNT_PAD = Attribute("count_include_pad", FLAG, False)
 
 MAX_POOL = Definition("max_pool", "pooling", _TENSORS, _GEOMETRY, partial(_rule, "max"))
 AVG_POOL = Definition("avg_pool", "pooling", _TENSORS, (*_GEOMETRY, _COUNT_PAD), partial(_rule, "avg"))

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import dtypes
-from .definition import Operand, check_real
+from . import dtypes, pickles
+from .definition import Operand, check_kind
 from .dtypes import DType
 from .errors import ArgumentTypeError
 from .operations import COMPARISONS, OPERATIONS
@@ -40,11 +40,18 @@ class PostOp:
         shown += [*map(repr, self._form.parameters), *["reverse=True"] * self._form.reverse]
         return f"post.{self._form.op}({', '.join(shown)})"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickles.reduced("post-op", *self._form[:3], self._tensor)
+
+
+def unpickled(op: str, reverse: bool, parameters: tuple[Any, ...], tensor: Any) -> PostOp:
+    return PostOp(Form(op, reverse, parameters, tuple(map(type, parameters))), tensor)
+
 
 def binary_step(form: Form, running: DType, tensor: Operand, slot: int) -> tuple[Step, DType]:
     """The step for a post-op with a tensor, and the type of the result so far if it were stored."""
     if form.op == "prelu":
-        check_real(slope=tensor)
+        check_kind("slope", tensor, dtypes.REAL)
         step, result = unary_step(form, running)
         return step._replace(operand=slot, operand_dtype=step.dtype), result
     other = tensor.weak or dtypes.weakened(tensor.desc.dtype)
@@ -57,7 +64,7 @@ def binary_step(form: Form, running: DType, tensor: Operand, slot: int) -> tuple
 def unary_step(form: Form, running: DType) -> tuple[Step, DType]:
     """The step for a post-op without a tensor, and the type of the result so far if it were stored."""
     operation = OPERATIONS[form.op]
-    if running.kind == "c" and not operation.takes_complex:
+    if dtypes.kind(running) not in operation.kinds:
         raise ArgumentTypeError(f"{form.op} is not defined for {running}")
     if form.op == "round" and running.kind in "iu":
         return Step(form.op, running), running

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from . import dtypes, pickles
-from .definition import dim_of, integer, signed
+from .attributes import POSITIVE, SIGNED
+from .definition import dim_of
 from .errors import ArgumentError, ArgumentTypeError
 from .memory import Dims, MemoryDesc
 from .tensors import Constant, view_of
@@ -47,18 +48,20 @@ class Quantized:
         self._values = values = values if type(values) in (Constant, MemoryDesc) else view_of(values, "values")
         if values.dtype.kind not in "iu" or values.dtype.itemsize != 1:
             raise ArgumentTypeError(f"values must be int8 or uint8, not {values.dtype}")
-        if (bits := signed(bits, "bits")) not in (4, 8):
+        if (bits := SIGNED.parse(bits, "bits")) not in (4, 8):
             raise ArgumentError(f"bits must be 4 or 8, not {bits}")
         if axis is not None:
-            axis = dim_of(signed(axis, "axis"), values.shape, "values")
+            axis = dim_of(SIGNED.parse(axis, "axis"), values.shape, "values")
         if group_size is not None:
-            group_size = integer(group_size, "group_size", 1)
+            group_size = POSITIVE.parse(group_size, "group_size")
             if axis is None:
                 raise ArgumentError("group_size needs the axis that the groups lie along")
         self._scheme = Scheme(axis, group_size, bits, type(zero_point) is not int or zero_point != 0)
         if bits == 4 and type(values) is not MemoryDesc:
             self._check_range("values", np.asarray(values))
         self._parts: tuple[Any, ...] = (self._fitted("scale", scale, "iuf").astype(dtypes.FLOAT32, copy=False),)
+        if np.isnan(self.scale).any():
+            raise ArgumentError("scale must not be NaN")
         if self._scheme.has_zero_point:
             zero_point = self._fitted("zero_point", zero_point, "iu")
             self._check_range("zero_point", zero_point)

@@ -1,35 +1,17 @@
 """Reduce: a sum, mean, extreme, product or norm over any axes."""
 
-from typing import Any
-
 import numpy as np
 
 from . import dtypes
-from .definition import (
-    Attribute,
-    Definition,
-    Operand,
-    Outline,
-    Tensor,
-    check_real,
-    choice,
-    dim_of,
-    flag,
-    optional,
-    signed,
-)
+from .attributes import FLAG, Attribute, Axes, Choice, Nullable
+from .definition import Definition, Operand, Outline, Tensor, check_kind, dim_of
 from .dtypes import DType
 from .errors import ArgumentError
 from .layout import memory_order
 from .memory import Dims
 from .problem import Reduce
-from .window import is_sequence
 
 OPS = ("sum", "mean", "max", "min", "prod", "l1", "l2")
-
-
-def _axes(value: Any, argument: str) -> Dims:
-    return tuple([signed(entry, argument) for entry in (value if is_sequence(value) else (value,))])
 
 
 def _result(op: str, dtype: DType) -> DType:
@@ -43,7 +25,7 @@ def _result(op: str, dtype: DType) -> DType:
 
 def _rule(x: Operand, op: str, axis: Dims | None, keepdims: bool) -> Outline:
     if op not in ("sum", "mean", "prod"):
-        check_real(x=x)
+        check_kind("x", x, dtypes.REAL)
     sizes = x.desc.shape
     axes = tuple(range(len(sizes)) if axis is None else sorted([dim_of(each, sizes) for each in axis]))
     if len(set(axes)) != len(axes):
@@ -60,6 +42,6 @@ REDUCE = Definition(
     "reduce",
     primitive="reduce",
     tensors=(Tensor("x", "src"),),
-    attributes=(Attribute("op", choice(OPS)), Attribute("axis", optional(_axes)), Attribute("keepdims", flag, False)),
+    attributes=(Attribute("op", Choice(OPS)), Attribute("axis", Nullable(Axes())), Attribute("keepdims", FLAG, False)),
     rule=_rule,
 )
