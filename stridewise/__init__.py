@@ -63,6 +63,7 @@ from ._functions import (
 )
 from ._version import VERSION as __version__
 from .dispatch.settings import config, implementations, set_config
+from .graph.builder import Graph
 from .primitives.errors import ConfigError, Error, NoImplementationError, VerificationError
 from .primitives.memory import MemoryDesc
 from .primitives.quantized import Quantized
@@ -70,6 +71,7 @@ from .primitives.quantized import Quantized
 __all__ = [
     "ConfigError",
     "Error",
+    "Graph",
     "MemoryDesc",
     "NoImplementationError",
     "Quantized",

@@ -1,5 +1,6 @@
 """Splits a call into its signature and its values."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -26,6 +27,21 @@ class Call(NamedTuple):
     attributes: tuple[Any, ...]
     post_ops: Sequence[PostOp]
     out: Any
+
+
+class Symbol(ABC):
+    """A tensor that has no values yet. A call that is given one is handed to it, and not run."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def _record(self, call: Call) -> Any: ...
+
+
+def symbol_in(call: Call) -> Symbol | None:
+    post_ops = call.post_ops if isinstance(call.post_ops, list | tuple) else ()
+    tensors = *call.tensors, *[getattr(each, "_tensor", None) for each in post_ops], call.out
+    return next((each for each in tensors if isinstance(each, Symbol)), None)
 
 
 class Values(NamedTuple):

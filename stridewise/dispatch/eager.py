@@ -4,7 +4,6 @@ A shortcut's key holds all of a call but its dtypes, strides and constants. The 
 declines whatever it was not made for, so a shortcut can miss but never mislead.
 """
 
-import math
 from collections.abc import Hashable
 from typing import Any
 
@@ -12,13 +11,12 @@ import numpy as np
 
 from ..primitives.definition import Definition
 from ..primitives.errors import Error, ScalarRangeError
-from ..primitives.operations import COMPARISONS
-from ..primitives.post_ops import PostOp
 from ..primitives.quantized import Quantized
-from .arguments import Call, read_call, split
+from . import comparands
+from .arguments import Call, read_call, split, symbol_in
 from .executable import BoundedCache, Entry
 from .execution import PLAN_CACHE_SIZE, ErrorsLogged, create, execute
-from .settings import Settings, current, scope
+from .settings import current, scope
 
 _ENTRIES_PER_KEY = 4
 _shortcuts: BoundedCache[tuple[Entry, ...]] = BoundedCache(PLAN_CACHE_SIZE)
@@ -57,34 +55,19 @@ def run(call: Call) -> np.ndarray:
 
 
 def _run_checked(call: Call, key: tuple[Hashable, ...] | None) -> np.ndarray:
+    if symbol := symbol_in(call):
+        return symbol._record(call)
     settings = current()
     with ErrorsLogged(call.definition.primitive, settings):
+        signature, values = read_call(call, descriptors_allowed=False)
+        executable = create(signature, settings)
         try:
-            return _run_and_remember(call, key, settings)
+            result = execute(executable, values, settings)
         except ScalarRangeError:
-            return _run_and_remember(_with_wide_comparands(call), None, settings)
-
-
-def _run_and_remember(call: Call, key: tuple[Hashable, ...] | None, settings: Settings) -> np.ndarray:
-    signature, values = read_call(call, descriptors_allowed=False)
-    executable = create(signature, settings)
-    result = execute(executable, values, settings)
+            signature, values = comparands.within_range(executable, values)
+            result, key = execute(create(signature, settings), values, settings), None
     if key and settings.quiet and executable.entry:
         entries = _find((settings, *key), ())
         if executable.entry not in entries:
             _shortcuts.put((settings, *key), (executable.entry, *entries)[:_ENTRIES_PER_KEY])
     return result if call.out is None else call.out
-
-
-def _with_wide_comparands(call: Call) -> Call:
-    """NumPy compares with a Python integer by value, even one that the other operand's dtype cannot hold."""
-
-    def widen(op: object, value: Any) -> Any:
-        if type(value) is not int or str(op).strip().lower() not in COMPARISONS:
-            return value
-        return np.array(value if -(2**63) <= value < 2**64 else math.inf if value > 0 else -math.inf)
-
-    own = call.attributes[0] if call.definition.primitive == "binary" else None
-    tensors = tuple(widen(own, tensor) for tensor in call.tensors)
-    post_ops = [PostOp(each._form, widen(each._form.op, each._tensor)) for each in call.post_ops or ()]
-    return call._replace(tensors=tensors, post_ops=post_ops)

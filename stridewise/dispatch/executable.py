@@ -89,7 +89,7 @@ class Executable:
             step.operand for step in powers if step.operand and not step.reverse and 0 not in result.shape
         ]
         self._may_fail_midway = any(step.reverse for step in powers)
-        self._launcher: Launcher | None = None
+        self.launcher: Launcher | None = None
         self._detour: Executable | None = None
         self.entry: Entry | None = None
         """The way in that skips Python's checks, if there is one."""
@@ -102,9 +102,9 @@ class Executable:
                 for each, desc in zip(signature.operands, problem.inputs)
             ]
             plan = algorithm.plan(problem, self.implementation.isa, threads) if 0 not in result.shape else NOTHING
-            self._launcher = launcher.Launcher(plan, expected, result, problem.in_place_inputs)
+            self.launcher = launcher.Launcher(plan, expected, result, problem.in_place_inputs)
             if not powers:
-                self.entry = self._enter_with_scalars if self._scalars else self._launcher.entry
+                self.entry = self._enter_with_scalars if self._scalars else self.launcher.entry
 
     @classmethod
     def on(cls, implementation: Implementation, signature: Signature, threads: int) -> Executable:
@@ -112,7 +112,7 @@ class Executable:
         return cls(signature, *formulate(signature), Choice(implementation, {}), threads)
 
     def _enter_with_scalars(self, out: Any, *operands: Any) -> np.ndarray | None:
-        assert self._launcher is not None
+        assert self.launcher is not None
         if len(operands) != len(self.problem.inputs):
             return None
         converted = list(operands)
@@ -125,7 +125,7 @@ class Executable:
                 converted[slot] = np.array(operands[slot], dtype)
             except OverflowError:
                 return None
-        return self._launcher.entry(out, *converted)
+        return self.launcher.entry(out, *converted)
 
     def checked_values(self, operands: Sequence[Any]) -> list[Any]:
         """The operands with Python scalars as arrays, once the values that can be wrong have been looked at."""
@@ -145,8 +145,8 @@ class Executable:
 
     def derive(self, operands: Sequence[Any]) -> None:
         """Packs the constants that the plan wants packed, unless that has been done."""
-        if self._launcher:
-            self._launcher.derive(operands)
+        if self.launcher:
+            self.launcher.derive(operands)
 
     def needs_temporary(self, operands: Sequence[Any], out: np.ndarray) -> bool:
         """Whether the result must be made elsewhere and then copied to `out`."""
@@ -171,8 +171,8 @@ class Executable:
 
     def run(self, operands: Sequence[Any], out: np.ndarray | None) -> np.ndarray:
         """Takes checked values, and an `out` that needs no temporary."""
-        if self._launcher:
-            return self._launcher.run(out, operands)
+        if self.launcher:
+            return self.launcher.run(out, operands)
         out = allocate(self.result) if out is None else out
         reference.run(self.problem, arrays_of(operands), out)
         return out

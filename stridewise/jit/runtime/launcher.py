@@ -96,8 +96,8 @@ class Launcher:
         """What `run_stages` takes. It keeps the kernels that it calls loaded."""
         self.entry = _entry_of(self.program)
 
-    def derive(self, operands: Sequence[Any]) -> None:
-        """Leaves what the plan derives from each constant with that constant, unless it is there."""
+    def derive(self, operands: Sequence[Any]) -> list[tuple[int, np.ndarray]]:
+        """Leaves what the plan derives from each constant with that constant. Returns each with its register."""
         for slot, key, size, register, stages in self._plan.derivations:
             if key not in operands[slot]._derived:
                 space = np.empty(size + LINE, UINT8)
@@ -106,6 +106,7 @@ class Launcher:
                 program = _link(plan, {slot: self._operands[slot]}, memory.dense((size,), UINT8), register, ())
                 _entry_of(program)(derived, operands[slot])
                 operands[slot]._derived.setdefault(key, derived)  # never replace one that another thread is reading
+        return [(each.register, operands[each.slot]._derived[each.key]) for each in self._plan.derivations]
 
     def run(self, out: np.ndarray | None, operands: Sequence[Any]) -> np.ndarray:
         """For operands that have been checked."""

@@ -1,0 +1,1 @@
+"""Graphs of operators: simplified and partitioned once, then planned for each set of input shapes."""

@@ -1,0 +1,161 @@
+"""Builds a graph from calls of the public functions, and from ONNX operators."""
+
+from __future__ import annotations
+
+import copy
+import operator
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from ..dispatch.arguments import Call, Symbol, split
+from ..jit.guard import FORK_GUARD
+from ..primitives import dtypes
+from ..primitives.errors import ArgumentError, ArgumentTypeError
+from ..primitives.memory import check_rank
+from ..primitives.tensors import Constant
+from .feeds import Declared, Shape
+from .model import NEWEST_OPSET, Model, Node, blaming
+
+if TYPE_CHECKING:
+    from .compiled import CompiledGraph
+
+_USUAL_OUTPUTS = {"TopK": 2, "DynamicQuantizeLinear": 3}
+_NUMBERS = int, float, complex
+
+
+class Value(Symbol):
+    """An input of a graph, or the result of one of its nodes."""
+
+    __slots__ = ("_graph", "_name")
+
+    def __init__(self, graph: Graph, name: str) -> None:
+        self._graph, self._name = graph, name
+
+    def _record(self, call: Call) -> Value:
+        return self._graph._add_call(call)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
+        raise ArgumentTypeError("a graph's value has no elements; compile the graph and call that")
+
+    def __repr__(self) -> str:
+        return f"<graph value {self._name}>"
+
+
+def _shape(shape: Any) -> Shape:
+    try:
+        dims = tuple([size if size is None or isinstance(size, str) else operator.index(size) for size in shape])
+    except TypeError:
+        dims = None
+    if dims is None or isinstance(shape, str):
+        raise ArgumentTypeError(f"shape must be a sequence of sizes and names, not {shape!r}")
+    check_rank("shape", len(dims))
+    if any(isinstance(size, int) and size < 0 for size in dims):
+        raise ArgumentError(f"shape {dims} has a negative dim")
+    return dims
+
+
+def _plain(attribute: Any) -> Any:
+    if isinstance(attribute, np.ndarray):
+        return attribute.copy()
+    if isinstance(attribute, list | tuple | range):
+        return list(map(_plain, attribute))
+    return attribute.item() if isinstance(attribute, np.generic) else attribute
+
+
+class Graph:
+    """Operations that are compiled and run together. Given one of its values, any primitive's function adds a node.
+
+    An array that is used in a node is copied, and becomes a weight of the graph.
+    """
+
+    def __init__(self) -> None:
+        self._inputs: dict[int, Declared] = {}
+        self._nodes: list[Node] = []
+        self._weights: dict[Constant, str] = {}
+
+    def input(self, index: int, dtype: Any, shape: Sequence[int | str | None]) -> Value:
+        """The argument at `index` of the compiled graph. A name in `shape`, or None, is a dim of any size."""
+        if not isinstance(index, int | np.integer) or index < 0:
+            raise ArgumentError(f"index must be an integer from 0 up, not {index!r}")
+        if index in self._inputs:
+            raise ArgumentError(f"input {index} has been declared already")
+        declared = self._inputs[int(index)] = Declared(f"input {index}", dtypes.parse(dtype, "dtype"), _shape(shape))
+        return Value(self, declared.label)
+
+    def op(
+        self, op: str, /, *inputs: Any, outputs: int | None = None, opset: int = NEWEST_OPSET, **attributes: Any
+    ) -> Any:
+        """Adds an ONNX operator. None is an absent input. Gives a value, or a tuple if there are several `outputs`."""
+        with FORK_GUARD:
+            from . import fallback
+            from .operators import why_not_lowered
+
+        if not isinstance(op, str) or op.startswith("sw."):
+            raise ArgumentTypeError(f"op must be the name of an ONNX operator, not {op!r}")
+        count = attributes.get("num_outputs", _USUAL_OUTPUTS.get(op, 1)) if outputs is None else outputs
+        if not isinstance(count, int) or not 0 < count < 2**16 or not isinstance(opset, int):
+            raise ArgumentError(f"outputs must be from 1 to 65535 and opset an integer, not {count!r} and {opset!r}")
+        given = {name: _plain(value) for name, value in attributes.items() if value is not None}
+        node = replace(self._node(op, inputs, given, count), opset=opset)
+        if op in ("If", "Loop", "Scan"):
+            raise ArgumentError(f"{op} needs subgraphs, which only an ONNX model can hold")
+        if why_not_lowered(node):
+            with blaming(node):
+                fallback.written_as_onnx(node)
+        self._nodes.append(node)
+        values = tuple([Value(self, name) for name in node.outputs])
+        return values[0] if count == 1 else values
+
+    def compile(self, outputs: Value | Sequence[Value]) -> CompiledGraph:
+        """A function of the inputs that gives a list of these outputs, or the one array if `outputs` is one value.
+
+        Shapes are checked, and kernels chosen, when it is first called with inputs of a new shape.
+        """
+        with FORK_GUARD:
+            from .compiled import CompiledGraph
+
+        values = [outputs] if isinstance(outputs, Value) else outputs
+        if not isinstance(values, list | tuple) or not all(isinstance(each, Value) for each in values):
+            raise ArgumentTypeError(f"outputs must be a list of this graph's values, not {outputs!r}")
+        if missing := [index for index in range(len(self._inputs)) if index not in self._inputs]:
+            raise ArgumentError(f"input {missing[0]} is not declared, though input {max(self._inputs)} is")
+        declared = [self._inputs[index] for index in range(len(self._inputs))]
+        weights = {name: constant._array for constant, name in self._weights.items()}
+        names = tuple([each.label for each in declared]), tuple(map(self._name_of, values))
+        return CompiledGraph(Model(*names, list(self._nodes), weights), declared, isinstance(outputs, Value))
+
+    def _name_of(self, tensor: Any) -> str:
+        if tensor is None:
+            return ""
+        if isinstance(tensor, Value):
+            if tensor._graph is not self:
+                raise ArgumentError(f"{tensor!r} belongs to another graph")
+            return tensor._name
+        constant = tensor if type(tensor) is Constant else Constant(tensor)
+        return self._weights.setdefault(constant, f"weight {len(self._weights)}")
+
+    def _node(self, op: str, inputs: Sequence[Any], attributes: dict[str, Any], outputs: int = 1) -> Node:
+        name = f"{op.removeprefix('sw.')}_{len(self._nodes)}"
+        results = (name,) if outputs == 1 else tuple([f"{name}:{index}" for index in range(outputs)])
+        return Node(name, op, tuple(map(self._name_of, inputs)), results, attributes)
+
+    def _add_call(self, call: Call) -> Value:
+        definition = call.definition
+        if call.out is not None:
+            raise ArgumentTypeError(f"{definition.name}: a graph's node takes no out")
+        _, present, forms, schemes, tensors = split(call)
+        attributes = {
+            "arguments": {
+                each.name: copy.deepcopy(value) for each, value in zip(definition.attributes, call.attributes)
+            },
+            "present": present,
+            "numbers": {slot: each for slot, each in enumerate(tensors) if type(each) in _NUMBERS},
+            "post_ops": [form[:3] for form in forms],
+            "schemes": [scheme and tuple(scheme) for scheme in schemes],
+        }
+        node = self._node(f"sw.{definition.name}", [x for x in tensors if type(x) not in _NUMBERS], attributes)
+        self._nodes.append(node)
+        return Value(self, node.name)

@@ -1,0 +1,44 @@
+"""Checks the arrays that a run is given against what the graph declares."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..primitives import dtypes
+from ..primitives.dtypes import DType
+from ..primitives.errors import ArgumentError, ArgumentTypeError
+from ..primitives.tensors import view_of
+
+Shape = tuple[int | str | None, ...]
+
+
+class Declared(NamedTuple):
+    label: str
+    """What errors call it."""
+    dtype: DType
+    shape: Shape | None
+    """A name or None stands for any size."""
+
+    def check(self, given: Any) -> np.ndarray:
+        """Lists and Python numbers take the declared type, if they are of its kind. Arrays must have it."""
+        if self.dtype.kind == "O":
+            array = np.asarray(given, object)
+        elif dtypes.name(self.dtype) not in dtypes.NAMES:
+            array = np.asarray(given)
+        else:
+            array = view_of(given, self.label)
+            if type(given) in (list, tuple, bool, int, float) and (
+                not array.size or dtypes.can_store(array.dtype, dtypes.INT64 if self.dtype.kind == "u" else self.dtype)
+            ):
+                try:
+                    array = np.array(given, self.dtype)
+                except OverflowError as error:
+                    raise ArgumentError(f"{self.label}: {error}") from None
+            array = array if array.dtype.isnative else array.astype(dtypes.canonical(array.dtype))
+        if array.dtype != self.dtype:
+            raise ArgumentTypeError(f"{self.label} must have dtype {self.dtype}, not {array.dtype}")
+        if self.shape is not None and array.shape != self.shape:
+            fixed = [(size, got) for size, got in zip(self.shape, array.shape) if isinstance(size, int)]
+            if len(self.shape) != array.ndim or any(size != got for size, got in fixed):
+                raise ArgumentError(f"{self.label} must have shape {self.shape}, not {array.shape}")
+        return array

@@ -1,0 +1,66 @@
+"""A graph as it was written: named values, and nodes in an order in which they can run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..primitives.errors import ArgumentError, Error, TooLargeError
+
+NEWEST_OPSET = 29
+"""Of those whose operators' meanings the lowerings know."""
+
+
+class GraphError(ArgumentError):
+    """A model or a graph that is not valid, or a node that cannot run on the values that reach it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    name: str
+    op: str
+    """An ONNX operator, or "sw." and the name of a primitive's function."""
+    inputs: tuple[str, ...]
+    """An absent one is named "", as is an output that nobody wants."""
+    outputs: tuple[str, ...]
+    attributes: Mapping[str, Any]
+    """Numbers, strings, arrays, lists of those, and models."""
+    opset: int = NEWEST_OPSET
+    captures: tuple[str, ...] = ()
+    """The values of enclosing graphs that its subgraphs read."""
+    obstacle: str | None = None
+    """What its types or its domain say against lowering it."""
+    source: Any = None
+    """The ONNX model of this node alone, if it came from a file and is left to `onnx.reference`."""
+
+    @property
+    def reads(self) -> list[str]:
+        return [name for name in (*self.inputs, *self.captures) if name]
+
+    def __str__(self) -> str:
+        return f"node {self.name!r} ({self.op})"
+
+
+class Model(NamedTuple):
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    nodes: Sequence[Node]
+    constants: Mapping[str, np.ndarray]
+
+
+def blame(culprit: object, error: Exception) -> Exception:
+    """The error with the node that caused it named."""
+    kind = type(error) if isinstance(error, Error) else TooLargeError if isinstance(error, MemoryError) else GraphError
+    return kind(f"{culprit}: {error}")
+
+
+@contextmanager
+def blaming(culprit: object) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise blame(culprit, error) from error

@@ -1,0 +1,91 @@
+"""The table of lowerings: functions that express one node as operations on tensors.
+
+A lowering takes the node's inputs by position, absent ones as None, and its attributes by name. So a parameter that was
+an attribute in one opset and is an input in the next needs no case of its own. If it has the parameters `opset` or
+`outputs`, it gets the node's opset and the number of its outputs.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from ..model import Node
+from ..tensors import Tensor
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+Objection = Callable[[Node], object]
+
+
+class Lowering(NamedTuple):
+    function: Callable[..., Any]
+    parameters: frozenset[str]
+    static: tuple[int, ...]
+    """The inputs whose values decide shapes, and so must be known when a partition is planned."""
+    listed: tuple[int, ...]
+    """Those of them that the function does not take as tensors, but as Python numbers or lists."""
+    unless: Objection | None
+    """Gives the reason, if a node has attributes or outputs that the function does not cover."""
+    on_arrays: bool
+    """Whether the shapes of its results depend on data, so that it runs between partitions, on arrays."""
+
+    def __call__(self, node: Node, inputs: Sequence[Any], **subgraphs: Any) -> Sequence[Any]:
+        inputs, attributes = list(inputs), {**node.attributes, **subgraphs}
+        while inputs and not node.inputs[len(inputs) - 1]:
+            inputs.pop()
+        for slot in self.listed:
+            if slot < len(inputs) and inputs[slot] is not None:
+                inputs[slot] = inputs[slot].value.tolist()
+        if "opset" in self.parameters:
+            attributes["opset"] = node.opset
+        if "outputs" in self.parameters:
+            attributes["outputs"] = len(node.outputs)
+        results = self.function(*inputs, **attributes)
+        results = results if isinstance(results, list | tuple) else (results,)
+        if any(node.outputs[len(results) :]):
+            raise ValueError(f"it has {len(node.outputs)} outputs, but gives {len(results)}")
+        return results
+
+
+LOWERINGS: dict[str, Lowering] = {}
+
+
+def lowers(
+    *ops: str,
+    static: Sequence[str] = (),
+    unless: Objection | None = None,
+    on_arrays: bool = False,
+    passes_on: Callable[..., Any] | None = None,
+) -> Callable[[_Function], _Function]:
+    """A function with `**attributes` knows those of the one that it `passes_on` to."""
+
+    def register(function: _Function) -> _Function:
+        parameters = inspect.signature(function).parameters
+        slots = {name: list(parameters).index(name) for name in static}
+        listed = [slot for name, slot in slots.items() if parameters[name].annotation is not Tensor]
+        names = frozenset([*parameters, *(inspect.signature(passes_on).parameters if passes_on else ())])
+        lowering = Lowering(function, names, tuple(slots.values()), tuple(listed), unless, on_arrays)
+        LOWERINGS.update(dict.fromkeys(ops, lowering))
+        return function
+
+    return register
+
+
+def unless_among(**allowed: Sequence[Any]) -> Objection:
+    """Objects to any other value of these attributes."""
+
+    def objection(node: Node) -> str | None:
+        wrong = [name for name, values in allowed.items() if node.attributes.get(name, values[0]) not in values]
+        return f"{wrong[0]}={node.attributes[wrong[0]]!r} is not lowered" if wrong else None
+
+    return objection
+
+
+def why_not_lowered(node: Node) -> str | None:
+    """An attribute that a lowering has never heard of is never ignored: it sends the node to `onnx.reference`."""
+    if node.obstacle or node.op not in LOWERINGS:
+        return node.obstacle or f"{node.op} is not lowered"
+    lowering = LOWERINGS[node.op]
+    if strange := [name for name in node.attributes if name not in lowering.parameters]:
+        return f"the attribute {strange[0]!r} is not lowered"
+    reason = lowering.unless and lowering.unless(node)
+    return str(reason) if reason else None

@@ -1,0 +1,97 @@
+"""What a run was made of, for `explain`, `profile` and the log."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import quote
+
+from ..dispatch.executable import Executable
+from ..dispatch.settings import Settings
+from .calls import Primitive
+
+if TYPE_CHECKING:
+    from . import placement
+
+NUMPY, FALLBACK = "numpy", "onnx:reference"
+_NAMES_SHOWN = 3
+
+
+class Step(NamedTuple):
+    nodes: tuple[str, ...]
+    """The names of the nodes whose work it does."""
+    op: str
+    """A primitive with what was fused into it, or the operator of a node that runs outside the primitives."""
+    impl: str
+    note: str
+    """Why it was not fused, or why it runs on nothing faster."""
+    seconds: float | None
+
+
+class Partition(NamedTuple):
+    reason: str
+    """Empty for a compiled partition. A node that runs between two is a partition with the reason for that."""
+    steps: tuple[Step, ...]
+
+
+class Report(NamedTuple):
+    """Prints as a table. Nodes that were folded, or that only change strides, have no step."""
+
+    partitions: tuple[Partition, ...]
+
+    def untimed(self) -> Report:
+        return Report(
+            tuple(
+                each._replace(steps=tuple(step._replace(seconds=None) for step in each.steps))
+                for each in self.partitions
+            )
+        )
+
+    def __repr__(self) -> str:
+        rows = [[list(map(_printable, _cells(step))) for step in each.steps] for each in self.partitions]
+        widths = [max(map(len, column)) for column in zip(*[row for own in rows for row in own])]
+        lines = []
+        for index, (partition, own) in enumerate(zip(self.partitions, rows)):
+            lines.append(f"partition {index}: " + (_printable(partition.reason) or "compiled"))
+            lines += ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in own]
+        return "\n".join(lines)
+
+
+def _printable(text: str) -> str:
+    return text if text.isprintable() else ascii(text)
+
+
+def _cells(step: Step) -> list[str]:
+    names = step.nodes
+    if len(names) > _NAMES_SHOWN:
+        names = names[0], f"{len(names) - 2} more", names[-1]
+    timing = [] if step.seconds is None else [f"{step.seconds * 1e3:9.3f} ms"]
+    return [*timing, step.op, step.impl, ", ".join(names) + f"  ({step.note})" * bool(step.note)]
+
+
+def of_step(step: placement.Step, seconds: float) -> Step:
+    tensor, work, nodes = step.tensor, step.work, step.tensor.nodes or ()
+    names = tuple([node.name for node in nodes])
+    if not isinstance(work, Executable):
+        return Step(names, nodes[-1].op if nodes else "copy", NUMPY, "", seconds)
+    primitive, notes = Primitive(*work.signature[:4]), [tensor.note]
+    if type(tensor.params) is not Primitive or tensor.params.definition is not primitive.definition:
+        op, notes = "reorder", [f"a copy for {tensor.op}" if tensor.op in ("concat", "pad", "reshape") else "a copy"]
+    else:
+        own = primitive.get("op") if primitive.definition.name == "binary" else primitive.definition.name
+        op = " + ".join([own, *[form.op for form in primitive.post_ops]])
+    if work.implementation.name in ("jit:numba", "ref:any"):
+        notes += dict.fromkeys(work.declined.values())
+    return Step(names, op, work.implementation.name, "; ".join(filter(None, notes)), seconds)
+
+
+def log(step: Step, results: Sequence[Any], settings: Settings) -> None:
+    """Writes a line, shaped like a primitive's, for work that no primitive did."""
+    if settings.log.verbosity.primitives or "profile_exec" not in settings.log.verbosity.kinds:
+        return
+    shapes = ":".join("x".join(map(str, getattr(each, "shape", ()))) for each in results)
+    names = " ".join(f"node:{quote(name)}" for name in step.nodes)
+    seconds = step.seconds or 0.0
+    fields = f"cpu,onnx_{quote(step.op)},{step.impl},undef,,,{names},{shapes}"
+    settings.log.write("exec", fields, seconds, time.time() - seconds)

@@ -1,0 +1,68 @@
+"""What is done to a graph's nodes before any shape is known."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..primitives import dtypes
+from . import fallback
+from .model import Node, blaming
+from .operators import LOWERINGS, why_not_lowered
+from .operators.quantized import INTEGER_PRODUCTS
+from .tensors import Tensor, known
+
+_RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
+_FLOAT32 = 1
+
+
+def as_constant(value: Any) -> Any:
+    """A tensor, if primitives can take it."""
+    plain = isinstance(value, np.ndarray) and dtypes.name(value.dtype) in dtypes.NAMES
+    return known(value) if plain else value
+
+
+def value_of(constant: Any) -> Any:
+    return constant.value if type(constant) is Tensor else constant
+
+
+def needed(nodes: Sequence[Node], outputs: Sequence[str]) -> list[Node]:
+    wanted, kept = set(outputs), []
+    for node in reversed(nodes):
+        if not wanted.isdisjoint(node.outputs):
+            wanted.update(node.reads)
+            kept.append(node)
+    return kept[::-1]
+
+
+def fold(nodes: Sequence[Node], constants: dict[str, Any]) -> list[Node]:
+    """Runs the nodes that read only constants, adds their results to those, and returns the other nodes."""
+    rest = []
+    for node in nodes:
+        lowering = None if why_not_lowered(node) else LOWERINGS[node.op]
+        waits = lowering.on_arrays if lowering else node.op.startswith(_RANDOM) or node.op in ("Scan", "SequenceMap")
+        if waits or not all(name in constants for name in node.reads):
+            rest.append(node)
+            continue
+        with blaming(node), np.errstate(all="ignore"):
+            if lowering:
+                results = [each.value for each in lowering(node, [constants.get(name) for name in node.inputs])]
+            else:
+                results = fallback.runner(node)({name: value_of(constants[name]) for name in node.reads})
+        constants.update({name: as_constant(value) for name, value in zip(node.outputs, results) if name})
+    return rest
+
+
+def join_casts(nodes: Sequence[Node], outputs: Sequence[str]) -> list[Node]:
+    """An integer product that is only wanted as float32 can run on the quantized primitives, which give that."""
+    readers = Counter([*outputs, *[name for node in nodes for name in node.reads]])
+    products = {node.outputs[0]: node for node in nodes if node.op in INTEGER_PRODUCTS and not why_not_lowered(node)}
+    joined = []
+    for node in nodes:
+        if node.op == "Cast" and node.attributes.get("to") == _FLOAT32 and readers[node.inputs[0]] == 1:
+            if product := products.get(node.inputs[0]):
+                node = replace(product, op=INTEGER_PRODUCTS[product.op], outputs=node.outputs)
+        joined.append(node)
+    return needed(joined, outputs)

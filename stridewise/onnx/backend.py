@@ -1,0 +1,62 @@
+"""The `onnx.backend` interface, as this module's functions. `prepare` takes `InferenceSession`'s keywords."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx.backend import base
+
+from ..primitives.errors import ArgumentError
+from .session import InferenceSession
+
+__all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
+
+
+class _Prepared(base.BackendRep):
+    def __init__(self, session: InferenceSession) -> None:
+        self._session = session
+
+    def run(self, inputs: Any, **_: Any) -> tuple[Any, ...]:
+        """`inputs` are by name or in order. The results can be read by index or by name."""
+        if not isinstance(inputs, Mapping):
+            names = [each.name for each in self._session.get_inputs()]
+            inputs = inputs if isinstance(inputs, list | tuple) else [inputs]
+            if len(inputs) != len(names):
+                raise ArgumentError(f"the model takes the inputs {names}, but got {len(inputs)}")
+            inputs = dict(zip(names, inputs))
+        results = base.namedtupledict("Outputs", [each.name for each in self._session.get_outputs()])
+        return results(*self._session.run(None, inputs))
+
+
+def supports_device(device: str) -> bool:
+    return device.partition(":")[0].upper() == "CPU"
+
+
+def is_compatible(model: Any, device: str = "CPU", **_: Any) -> bool:
+    return supports_device(device)
+
+
+def prepare(model: Any, device: str = "CPU", **options: Any) -> base.BackendRep:
+    if not supports_device(device):
+        raise ArgumentError(f"device must be 'CPU', not {device!r}")
+    # ONNX's test runner also passes tolerances and the like.
+    ours = {name: options[name] for name in ("sess_options", "providers", "fallback") if name in options}
+    return _Prepared(InferenceSession(model, **ours))
+
+
+def run_model(model: Any, inputs: Any, device: str = "CPU", **options: Any) -> tuple[Any, ...]:
+    return prepare(model, device, **options).run(inputs)
+
+
+def run_node(node: Any, inputs: Any, device: str = "CPU", outputs_info: Any = None, **options: Any) -> tuple[Any, ...]:
+    """In the opset `opset_version`, or else the newest."""
+    given = inputs if isinstance(inputs, Mapping) else dict(zip(filter(None, node.input), inputs))
+    arrays = {name: np.asarray(value) for name, value in given.items()}
+    declared = [
+        onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+        for name, array in arrays.items()
+    ]
+    graph = onnx.helper.make_graph([node], "node", declared, [onnx.ValueInfoProto(name=x) for x in node.output if x])
+    opset = onnx.helper.make_opsetid(node.domain, options.get("opset_version", onnx.defs.onnx_opset_version()))
+    return run_model(onnx.helper.make_model(graph, opset_imports=[opset]), arrays, device, **options)

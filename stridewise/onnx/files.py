@@ -1,0 +1,129 @@
+"""Reads a model's file and its tensors, believing none of the sizes and paths that they declare."""
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+
+from ..dispatch.executable import check_allocatable
+from ..graph.model import GraphError, blaming
+from ..graph.operators.arithmetic import ELEMENT_TYPES
+from ..primitives import memory
+from ..primitives.errors import ArgumentTypeError
+
+_MOST_BYTES = 2**31 - 1
+"""Of a protobuf message. Larger models keep their weights as external data."""
+
+
+class Stored(NamedTuple):
+    """A model with its weights taken out, so that they are held only once."""
+
+    skeleton: bytes
+    weights: dict[str, np.ndarray]
+
+
+def _parse(source: Any, path: Path | None) -> Any:
+    if isinstance(source, onnx.ModelProto):
+        source = source.SerializeToString()
+    if path is None and not isinstance(source, bytes | bytearray | memoryview):
+        raise ArgumentTypeError(f"the model must be a path or bytes, not {type(source).__name__}")
+    name = repr(str(path)) if path else "the model"
+    if path and path.stat().st_size > _MOST_BYTES:
+        raise GraphError(f"{name} is larger than 2 GiB, which no ONNX file is")
+    try:
+        model = onnx.ModelProto.FromString(path.read_bytes() if path else bytes(source))
+    except DecodeError as error:
+        raise GraphError(f"{name} is truncated, or is not an ONNX model: {error}") from None
+    if not model.HasField("graph") or not model.opset_import:
+        raise GraphError(f"{name} is truncated, or is not an ONNX model: it lacks a graph or an opset")
+    return model
+
+
+def _load_external(tensor: Any, model: Path | None) -> None:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = entries.get("location", "")
+    if model is None:
+        raise GraphError(f"its data is in the file {location!r}, so the model must be given by its path")
+    # In a model hub's cache, the model and its data are both links into one other folder.
+    path, folders = (model.parent / location).resolve(), (model.parent.resolve(), model.resolve().parent)
+    if Path(location).anchor or not any(map(path.is_relative_to, folders)):
+        raise GraphError(f"its external data {location!r} is outside the model's folder")
+    if not path.is_file():
+        raise GraphError(f"its external data {location!r} is not a file in {str(model.parent)!r}")
+    most = math.prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+    offset, size = int(entries.get("offset", 0)), path.stat().st_size
+    length = int(entries.get("length", min(most, size - offset)))
+    if min(offset, length) < 0 or offset + length > size or length > most:
+        raise GraphError(f"{length} bytes from offset {offset} of {location!r} do not fit that file and its shape")
+    with path.open("rb") as file:
+        file.seek(offset)
+        tensor.raw_data = file.read(length)
+    tensor.ClearField("data_location")
+    tensor.ClearField("external_data")
+
+
+def array_of(tensor: Any, model: Path | None = None) -> np.ndarray:
+    """Of a dense or a sparse tensor."""
+    shape = tuple(tensor.dims)
+    if min(shape, default=0) < 0:
+        raise GraphError(f"its shape {shape} has a negative dim")
+    if isinstance(tensor, onnx.SparseTensorProto):
+        values, indices = array_of(tensor.values, model), array_of(tensor.indices, model)
+        check_allocatable(memory.dense(shape, values.dtype))
+        array = np.zeros(shape, values.dtype)
+        array.put(indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), shape), values)
+        return array
+    if tensor.data_location == onnx.TensorProto.EXTERNAL:
+        tensor = onnx.TensorProto.FromString(tensor.SerializeToString())  # the model's memory is only freed as a whole
+        _load_external(tensor, model)
+    if tensor.data_type not in ELEMENT_TYPES and math.prod(shape) > 8 * tensor.ByteSize():  # packed types get padded
+        raise GraphError(f"it holds too little data for its shape {shape}")
+    array = onnx.numpy_helper.to_array(tensor)
+    array.flags.writeable = False
+    return array
+
+
+def nodes_within(nodes: Sequence[Any]) -> Iterator[Any]:
+    """With those of their subgraphs."""
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            if attribute.type == attribute.GRAPH:
+                yield from nodes_within(attribute.g.node)
+
+
+def named_initializers(graph: Any) -> list[tuple[str, Any]]:
+    return [(each.name, each) for each in graph.initializer] + [(x.values.name, x) for x in graph.sparse_initializer]
+
+
+def read(source: Any) -> Stored:
+    path = Path(source) if isinstance(source, str | os.PathLike) else None
+    model, weights = _parse(source, path), dict[str, np.ndarray]()
+    tensors, nodes = named_initializers(model.graph), []
+    for node in model.graph.node:
+        value = (
+            node.attribute[0] if node.op_type == "Constant" and len(node.attribute) == len(node.output) == 1 else None
+        )
+        if value and value.name in ("value", "sparse_value") and node.domain in ("", "ai.onnx"):
+            tensors.append((node.output[0], value.t if value.name == "value" else value.sparse_tensor))
+        else:
+            nodes.append(node)
+    for name, tensor in tensors:
+        with blaming(f"tensor {name!r}"):
+            if name in weights:
+                raise GraphError("it is defined twice")
+            weights[name] = array_of(tensor, path)
+    for node in nodes_within([*nodes, *[node for function in model.functions for node in function.node]]):
+        for tensor in [each for attribute in node.attribute for each in (attribute.t, *attribute.g.initializer)]:
+            if tensor.data_location == onnx.TensorProto.EXTERNAL:
+                with blaming(f"tensor {tensor.name!r} of node {node.name!r}"):
+                    _load_external(tensor, path)
+    graph = onnx.GraphProto(node=nodes, input=model.graph.input, output=model.graph.output)
+    graph.name, graph.doc_string = model.graph.name, model.graph.doc_string
+    model.graph.CopyFrom(graph)
+    return Stored(model.SerializeToString(), weights)

@@ -1,0 +1,61 @@
+"""The node cases of the installed onnx package, run and judged as its own test runner would."""
+
+import warnings
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx.backend.test.loader import load_model_tests
+
+from stridewise.onnx import InferenceSession
+
+
+@cache
+def all_cases():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return [case for case in load_model_tests(kind="node") if case.model or Path(case.model_dir).exists()]
+
+
+def _value(given):
+    if isinstance(given, onnx.TensorProto):
+        return onnx.numpy_helper.to_array(given)
+    return [_value(each) for each in given] if isinstance(given, list) else given
+
+
+def _check(got, expected, case):
+    if isinstance(expected, list) or expected is None:
+        assert type(got) is type(expected) and len(got or ()) == len(expected or ())
+        for pair in zip(got or (), expected or ()):
+            _check(*pair, case)
+        return
+    expected = np.asarray(expected)
+    assert isinstance(got, np.ndarray) and got.shape == expected.shape, f"shape {np.shape(got)}, not {expected.shape}"
+    if expected.dtype.kind in "OU":
+        return np.testing.assert_array_equal(got, expected)
+    assert got.dtype == expected.dtype, f"dtype {got.dtype}, not {expected.dtype}"
+    if expected.dtype.kind in "biu":
+        return np.testing.assert_array_equal(got, expected)
+    rtol = max(case.rtol, 2**-6) if expected.dtype.name == "bfloat16" else case.rtol
+    wide = complex if expected.dtype.kind == "c" else float
+    np.testing.assert_allclose(got.astype(wide), expected.astype(wide), rtol, case.atol)
+
+
+def outcome(case):
+    """Whether the case needs no fallback, and what went wrong, if anything."""
+    lowered = True
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            try:
+                session = InferenceSession(case.model, fallback=False)
+            except ValueError as error:
+                lowered = "fallback=False" not in str(error)
+                session = InferenceSession(case.model)
+            names = [each.name for each in case.model.graph.input]
+            for inputs, expected in case.data_sets:
+                _check(session.run(None, dict(zip(names, map(_value, inputs)))), _value(list(expected)), case)
+    except Exception as error:
+        return lowered, f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+    return lowered, None
