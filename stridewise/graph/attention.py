@@ -70,7 +70,7 @@ def _scores(tensor: Tensor, readers: Readers, depth: int = _LONGEST) -> _Scores 
 
 
 def _unguarded(weights: Tensor) -> Tensor:
-    """The softmax behind `where(isnan(softmax), 0, softmax)`, with which exporters zero the rows that are all masked."""
+    """The softmax in `where(isnan(softmax), 0, softmax)`, by which exporters zero the rows that are all masked."""
     if weights.op == "where":
         test, zero, inner = weights.inputs
         if test.op == "not_equal" and test.dtype == BOOL and list(test.inputs) == [inner] * 2 and zero.scalar == 0:

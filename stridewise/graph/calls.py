@@ -117,7 +117,12 @@ def unary(op: str, x: Tensor, **attributes: Any) -> Tensor:
 
 
 def where(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    return element_wise(Primitive(WHERE, (), (True,) * 3), (condition, a, b))
+    result = element_wise(Primitive(WHERE, (), (True,) * 3), (condition, a, b))
+    if condition.value is not None and result.value is None and a.dtype == b.dtype:
+        choices = unexpanded(condition).value
+        if choices.all() or not choices.any():
+            return expand(a if choices.all() else b, result.shape)
+    return result
 
 
 def reduce(op: str, x: Tensor, axes: Sequence[int]) -> Tensor:

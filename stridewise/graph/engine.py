@@ -34,9 +34,9 @@ Rows = list[report.Step] | None
 def _dense(value: Any, name: str) -> np.ndarray:
     """As kernels can read it: without gaps, though its dims may lie in any order."""
     array = view_of(value, f"the value {name!r}")
-    if array.dtype.isnative and array.flags.aligned:
-        if array.flags.c_contiguous or (not memory.inexpressible(array) and is_dense(memory.of_expressible(array))):
-            return array
+    dense = array.flags.c_contiguous or (not memory.inexpressible(array) and is_dense(memory.of_expressible(array)))
+    if dense and array.dtype.isnative and array.flags.aligned:
+        return array
     return array.astype(dtypes.canonical(array.dtype), order="C")
 
 

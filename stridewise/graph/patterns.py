@@ -1,11 +1,12 @@
-"""Recognises activations and normalisations that an exporter has spelled out."""
+"""Recognises activations, softmax and normalisations that an exporter has spelled out."""
 
 import math
 from collections import defaultdict
 from typing import NamedTuple
 
 from ..primitives import dtypes
-from ..primitives.normalization import LAYER_NORM, RMS_NORM
+from ..primitives.definition import Definition
+from ..primitives.normalization import LAYER_NORM, LOG_SOFTMAX, RMS_NORM, SOFTMAX
 from .calls import call, unary
 from .rewriting import Readers, Rule
 from .tensors import Tensor
@@ -93,11 +94,26 @@ def _activation(tensor: Tensor) -> Tensor | None:
     return None
 
 
-def _mean_of(tensor: Tensor) -> tuple[Tensor | None, tuple[int, ...]]:
-    if tensor.op != "reduce" or tensor.params.get("op") != "mean" or tensor.rank != tensor.inputs[0].rank:
+def _reduced(op: str, tensor: Tensor) -> tuple[Tensor | None, tuple[int, ...]]:
+    """What `tensor` is that reduction of, with its dims kept, and over which axes."""
+    if tensor.op != "reduce" or tensor.params.get("op") != op or tensor.rank != tensor.inputs[0].rank:
         return None, ()
     axes = tensor.params.get("axis")
     return tensor.inputs[0], tuple(sorted(range(tensor.rank) if axes is None else [a % tensor.rank for a in axes]))
+
+
+def _softmax(definition: Definition, shifted: Tensor, total: Tensor) -> Tensor | None:
+    """If `shifted` is x less its maximum along one axis, and `total` the sum of its exponentials along that."""
+    terms, axes = _reduced("sum", total)
+    if terms is None or terms.op != "exp" or terms.inputs[0] is not shifted or shifted.op != "subtract":
+        return None
+    x, peak = shifted.inputs
+    return call(definition, x, axis=axes[0]) if len(axes) == 1 and _reduced("max", peak) == (x, axes) else None
+
+
+def _difference(tensor: Tensor, _: Readers) -> Tensor | None:
+    a, b = tensor.inputs
+    return _softmax(LOG_SOFTMAX, a, b.inputs[0]) if b.op == "log" else None
 
 
 def _under_root(factor: Tensor, divides: bool) -> Tensor | None:
@@ -115,7 +131,7 @@ def _normalization(tensor: Tensor, deviation: Tensor, factor: Tensor) -> Tensor 
     if total is None or total.op != "add":
         return None
     variance, eps = total.inputs if total.inputs[0].value is None else total.inputs[::-1]
-    square, axes = _mean_of(variance)
+    square, axes = _reduced("mean", variance)
     if square is None or eps.scalar is None or not 0 <= eps.scalar < math.inf or not axes:
         return None
     squared = square.op == "power" and square.inputs[1].scalar == 2 and square.inputs[0] is deviation
@@ -124,7 +140,7 @@ def _normalization(tensor: Tensor, deviation: Tensor, factor: Tensor) -> Tensor 
     if axes != tuple(range(axes[0], square.rank)) or square.shape != deviation.shape:
         tensor.note = f"not a layer norm, as axes {list(axes)} are not the last"
         return None
-    if deviation.op == "subtract" and _mean_of(deviation.inputs[1]) == (deviation.inputs[0], axes):
+    if deviation.op == "subtract" and _reduced("mean", deviation.inputs[1]) == (deviation.inputs[0], axes):
         return call(LAYER_NORM, deviation.inputs[0], axis=axes[0], eps=eps.scalar)
     return call(RMS_NORM, deviation, axis=axes[0], eps=eps.scalar)
 
@@ -133,8 +149,10 @@ def _product(tensor: Tensor, _: Readers) -> Tensor | None:
     if not is_float(tensor):
         return None
     a, b = tensor.inputs
+    if tensor.op == "divide" and a.op == "exp" and (softmax := _softmax(SOFTMAX, a.inputs[0], b)):
+        return softmax
     found = _normalization(tensor, a, b) or _activation(tensor)
     return found or (_normalization(tensor, b, a) if tensor.op == "multiply" else None)
 
 
-RULES: dict[str, Rule] = {"multiply": _product, "divide": _product}
+RULES: dict[str, Rule] = {"multiply": _product, "divide": _product, "subtract": _difference}

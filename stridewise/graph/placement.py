@@ -1,4 +1,4 @@
-"""Turns expressions into steps on memory: chooses each layout, has each primitive dispatched, and copies where it must."""
+"""Turns expressions into steps on memory: chooses layouts, has the primitives dispatched, and adds copies."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -97,8 +97,8 @@ class Placement:
                 if any(stride == 1 and size >= _SHORTEST_RUN for size, stride in zip(part.shape, place.desc.strides)):
                     self._want(part, place)
         elif tensor.op == "reshape" and (moved := tensor.inputs[0]).op == "transpose":
-            # The heads of attention are about to be merged.
-            if _primitive_of(moved.inputs[0]) in ("matmul", "attention") and moved.params[-1] == moved.rank - 1:
+            merges_heads = _primitive_of(moved.inputs[0]) in ("matmul", "attention")
+            if merges_heads and moved.params[-1] == moved.rank - 1:
                 self._want(moved, self._usual_place(moved))
 
     @staticmethod

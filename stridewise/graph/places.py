@@ -15,6 +15,8 @@ from .tensors import Tensor
 ARENA = ABSOLUTE + 1
 FIRST_ARRAY = ARENA + 1
 """The bases of a run: the arena, then the partition's inputs, then its outputs."""
+_CROWD = 256
+"""With this many buffers in use, looking for a gap among them would make planning take quadratic time."""
 
 
 class Buffer:
@@ -90,7 +92,7 @@ def new_place(desc: MemoryDesc, base: int = ARENA) -> Place:
 
 
 def pack(buffers: Iterable[Buffer]) -> int:
-    """Gives each its offset, the lowest that is free, which keeps the memory in use small and warm. Returns the total."""
+    """Gives each the lowest offset that is free, which keeps the memory in use small and warm. Returns the total."""
     live: list[tuple[int, int]] = []
     ending: dict[int, list[tuple[int, int]]] = defaultdict(list)
     total = step = 0
@@ -99,11 +101,11 @@ def pack(buffers: Iterable[Buffer]) -> int:
             for span in ending.pop(step, ()):
                 del live[bisect.bisect_left(live, span)]
         size, offset = round_up(buffer.size, LINE), 0
-        for start, stop in live if len(live) < 256 else ():
+        for start, stop in live if len(live) < _CROWD else ():
             if start - offset >= size:
                 break
             offset = stop
-        buffer.offset = offset if len(live) < 256 else live[-1][1]  # searching a crowd would take quadratic time
+        buffer.offset = offset if len(live) < _CROWD else live[-1][1]
         span = buffer.offset, buffer.offset + size
         bisect.insort(live, span)
         ending[buffer.last].append(span)

@@ -77,7 +77,8 @@ class Plan:
         self._arena_size, self._outputs = placement.arena_size, [place.desc for place in placement.outputs]
         self._stretches: list[Any] = []
         """Each a run of compiled steps, or one step that needs Python."""
-        for native, steps in groupby(self._steps, _is_native):
+        for native, group in groupby(self._steps, _is_native):
+            steps = list(group)
             self._stretches += [sequence.join(list(map(_bound, steps)))] if native else steps
 
     def run(self, inputs: list[np.ndarray], arenas: Arenas, rows: list[report.Step] | None) -> list[np.ndarray]:

@@ -61,8 +61,8 @@ def join_casts(nodes: Sequence[Node], outputs: Sequence[str]) -> list[Node]:
     products = {node.outputs[0]: node for node in nodes if node.op in INTEGER_PRODUCTS and not why_not_lowered(node)}
     joined = []
     for node in nodes:
-        if node.op == "Cast" and node.attributes.get("to") == _FLOAT32 and readers[node.inputs[0]] == 1:
-            if product := products.get(node.inputs[0]):
-                node = replace(product, op=INTEGER_PRODUCTS[product.op], outputs=node.outputs)
+        to_float = node.op == "Cast" and node.attributes.get("to") == _FLOAT32
+        if to_float and (product := products.get(node.inputs[0])) and readers[node.inputs[0]] == 1:
+            node = replace(product, op=INTEGER_PRODUCTS[product.op], outputs=node.outputs)
         joined.append(node)
     return needed(joined, outputs)

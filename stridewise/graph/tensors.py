@@ -114,7 +114,7 @@ def by_numpy(
     function: Callable[..., Any], inputs: Sequence[Tensor], shape: Iterable[int], dtype: DType, *arguments: Hashable
 ) -> Tensor:
     routine = Routine(function, arguments)
-    return make("numpy", inputs, routine, tuple(shape), dtype, routine)
+    return make("numpy", inputs, routine, tuple(shape), dtype, routine.__call__)
 
 
 def axis_of(axis: int, rank: int) -> int:

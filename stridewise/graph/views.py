@@ -107,9 +107,7 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
             first.rank,
             first.dtype,
         ):
-            raise GraphError(
-                f"{first.dtype} of shape {first.shape} and {part.dtype} of shape {part.shape} do not join on axis {axis}"
-            )
+            raise GraphError(f"{first.dtype} {first.shape} and {part.dtype} {part.shape} do not join on axis {axis}")
     if len(parts) == 1:
         return first
     shape = *before, sum([part.shape[axis] for part in parts]), *after

@@ -18,7 +18,7 @@ from .functions import definition_of
 
 Types = ChainMap[str, Any]
 """Every value in scope, with an empty TypeProto where its type is unknown."""
-_PASS_ANYTHING = ("If", "Loop")
+_PASS_ANYTHING = ("If", "Loop", "Optional", "OptionalGetElement", "OptionalHasElement")
 
 
 def type_name(described: Any) -> str:

@@ -52,6 +52,17 @@ def _non_max_suppression(
     return np.array(selected, np.int64).reshape(-1, 3)
 
 
+@lowers("Optional", "OptionalGetElement", on_arrays=True)
+def _optional(value: Any = None, *, type: Any = None) -> list[Any]:
+    """An optional value is itself, or None."""
+    return [value]
+
+
+@lowers("OptionalHasElement", on_arrays=True)
+def _has_element(value: Any = None) -> np.ndarray:
+    return np.array(value is not None)
+
+
 @lowers("If", on_arrays=True)
 def _if(condition: np.ndarray, *, then_branch: Subgraph, else_branch: Subgraph) -> Sequence[Any]:
     return (then_branch if condition.item() else else_branch)()

@@ -182,17 +182,28 @@ def _max_pool(x: Tensor, *, storage_order: int = 0, **geometry: Any) -> Tensor:
     return call(MAX_POOL, x, **_pool_arguments(x, **geometry))
 
 
-@lowers("AveragePool", unless=beyond_three_dims, passes_on=_pool_arguments)
+def _is_disputed(node: Node) -> object:
+    """What `ceil_mode` adds beyond the padding is counted by ONNX's reference, but not by ONNX Runtime or PyTorch.
+
+    We follow those two for all that PyTorch can export, which has no dilation.
+    """
+    counts_overhang = node.attributes.get("ceil_mode") and node.attributes.get("count_include_pad")
+    dilated = max(node.attributes.get("dilations", [1])) > 1
+    return beyond_three_dims(node) or (counts_overhang and dilated and "runtimes differ on its last dilated window")
+
+
+@lowers("AveragePool", unless=_is_disputed, passes_on=_pool_arguments)
 def _average_pool(x: Tensor, *, count_include_pad: int = 0, **geometry: Any) -> Tensor:
     return call(AVG_POOL, x, count_include_pad=bool(count_include_pad), **_pool_arguments(x, **geometry))
 
 
 @lowers("LRN")
 def _lrn(x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Tensor:
-    squares = reshape(multiply(x, x), (x.shape[0], 1, x.shape[1], math.prod(x.shape[2:])))
+    wide = cast(x, dtypes.widened(x.dtype))
+    squares = reshape(multiply(wide, wide), (x.shape[0], 1, x.shape[1], math.prod(x.shape[2:])))
     around = [((size - 1) // 2, size // 2), 0]
     means = call(AVG_POOL, squares, kernel=(size, 1), stride=1, padding=around, count_include_pad=True)
-    return divide(x, binary("power", add(multiply(reshape(means, x.shape), alpha), bias), beta))
+    return cast(divide(wide, binary("power", add(multiply(reshape(means, x.shape), alpha), bias), beta)), x.dtype)
 
 
 def _trains(node: Node) -> object:

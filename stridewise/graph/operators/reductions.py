@@ -39,7 +39,7 @@ _REDUCERS: dict[str, Reducer] = {
 def _reduction(
     reducer: Reducer, x: Tensor, axes: list[int] | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
 ) -> Tensor:
-    dims = axes_of(axes, x.rank) if axes not in (None, []) else [] if noop_with_empty_axes else list(range(x.rank))  # type: ignore[arg-type]
+    dims = axes_of(axes, x.rank) if axes not in (None, []) else [] if noop_with_empty_axes else list(range(x.rank))
     result = cast(reducer(x, dims), x.dtype)
     return result if keepdims else reshape(result, [size for dim, size in enumerate(x.shape) if dim not in dims])
 

@@ -34,7 +34,7 @@ def _positions(transform: str, size: int, new_size: int, scale: float) -> np.nda
     if transform == "asymmetric":
         return index / scale
     if transform == "align_corners":
-        return index * (size - 1) / (exact_size - 1) if exact_size != 1 else index * 0
+        return index * (size - 1) / max(1, new_size - 1)
     if transform == "pytorch_half_pixel" and new_size == 1:
         return index * 0
     shift = size / 2 * (1 - new_size / exact_size) if transform == "half_pixel_symmetric" else 0

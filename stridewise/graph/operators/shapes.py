@@ -163,11 +163,15 @@ def _pad(
     if len(pads) != 2 * len(dims):
         raise GraphError(f"pads {pads} must have two entries for each of {len(dims)} axes")
     pairs = dict(zip(dims, zip(pads, pads[len(dims) :])))
+    sizes = {dim: x.shape[dim] + a + b for dim, (a, b) in pairs.items()}
+    if min(sizes.values(), default=0) < 0:
+        raise GraphError(f"pads {pads} take more than there is from shape {x.shape}")
     x = sliced(x, {dim: range(max(0, -a), x.shape[dim] - max(0, -b)) for dim, (a, b) in pairs.items()})
     pairs = {dim: (max(0, a), max(0, b)) for dim, (a, b) in pairs.items() if max(a, b) > 0}
     if mode == "constant":
         fill = known(value, x.dtype) if fill is None or not fill.size else reshape(fill, ())
-        return pad(x, [pairs.get(dim, (0, 0)) for dim in range(x.rank)], fill)
+        padded = pad(x, [pairs.get(dim, (0, 0)) for dim in range(x.rank)], fill)
+        return sliced(padded, {dim: range(size) for dim, size in sizes.items()})  # a cut may reach into the padding
     for dim, pair in pairs.items():
         positions = known(np.arange(x.shape[dim]))
         x = take(x, by_numpy(np.pad, (positions,), (x.shape[dim] + sum(pair),), positions.dtype, pair, mode), dim)

@@ -68,16 +68,21 @@ class Softmax(NamedTuple):
         (largest,) = line.fold(LARGEST_NUMBER, lambda spot: [read(spot)])
 
         def weight(spot: Spot) -> list[Value]:
-            vector = approximations.exp_of_negative(read(spot) - largest)
-            if not self.log:
-                write(spot, vector)
+            shifted = read(spot) - largest
+            vector = approximations.exp_of_negative(shifted)
+            if self.log:  # the ones are summed apart, so that they do not absorb what is far smaller
+                return [shifted.equals(0).choose(0, vector), shifted.equals(0).choose(vector, 0)]
+            write(spot, vector)
             return [vector]
 
-        (total,) = line.fold(SUM, weight, chains=2)
         if self.log:
-            logarithm = approximations.log(total)
+            rest, ones = line.fold(SUM, weight, count=2, chains=1)
+            excess = rest + (ones - 1)
+            total = excess + 1
+            logarithm = approximations.log(total) + (excess - (total - 1)) / total
             line.each(lambda spot: write(spot, read(spot) - largest - logarithm))
         else:
+            (total,) = line.fold(SUM, weight, chains=2)
             factor = total.like(1) / total
             line.each(lambda spot: write(spot, read_back(spot) * factor))
 
