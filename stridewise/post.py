@@ -6,7 +6,7 @@ A post-op's tensor broadcasts to the result, never enlarges it, and promotes typ
 
 import typing as _typing
 
-from .primitives import definition as _definition
+from .primitives import attributes as _attributes
 from .primitives import eltwise as _eltwise
 from .primitives import errors as _errors
 from .primitives import post_ops as _post_ops
@@ -57,7 +57,7 @@ def _binary(op: str) -> _Binary:
     def post_op(tensor: _typing.Any, *, reverse: bool = False) -> _post_ops.PostOp:
         if tensor is None:
             raise _errors.ArgumentTypeError(f"post.{op} needs a tensor, not None")
-        return _post_ops.PostOp(_post_ops.Form(op, _definition.flag(reverse, "reverse")), tensor)
+        return _post_ops.PostOp(_post_ops.Form(op, _attributes.FLAG.parse(reverse, "reverse")), tensor)
 
     post_op.__name__ = post_op.__qualname__ = op
     post_op.__doc__ = f"`numpy.{op}(result, tensor)`, or with the operands swapped if `reverse`."

@@ -3,6 +3,7 @@
 from typing import Any
 
 from ..primitives import attention, binary, conv, eltwise, matmul, normalization, pooling, reduce
+from ..primitives.attributes import Bound
 from ..primitives.definition import Definition, Operand
 from ..primitives.formulate import Signature
 from ..primitives.post_ops import Form
@@ -19,11 +20,12 @@ _DEFINITIONS = eltwise.ELTWISE | {
 def describe(signature: Signature) -> dict[str, Any]:
     """Attributes and tensors go by name, so that a later release can add some."""
     definition, attributes, present, post_ops, operands, out, schemes = signature
-    if definition.name == "clip":  # whose bounds are parsed into a value and its type
-        attributes = tuple([value for value, _ in attributes])
     return {
         "function": definition.name,
-        "attributes": {each.name: value for each, value in zip(definition.attributes, attributes)},
+        "attributes": {
+            each.name: value[0] if isinstance(each.type, Bound) else value
+            for each, value in zip(definition.attributes, attributes)
+        },
         "tensors": [each.name for each, given in zip(definition.tensors, present) if given],
         "post_ops": [(form.op, form.reverse, form.parameters) for form in post_ops],
         "operands": [(each.desc, each.constant, each.weak) for each in operands],

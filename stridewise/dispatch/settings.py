@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import sys
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -79,6 +79,8 @@ _process: Options = {}
 _resolved: weakref.WeakSet[Scope] = weakref.WeakSet()
 _outermost = Scope({})
 scope: ContextVar[Scope] = ContextVar("stridewise.config", default=_outermost)
+watchers: list[Callable[[], None]] = []
+"""Each is called, with FORK_GUARD held, when the settings of the whole process have changed."""
 
 
 def _process_options() -> Options:
@@ -125,6 +127,8 @@ def set_config(
         _process_options().update(changes)
         for stale in _resolved:
             stale.settings = None
+        for watcher in watchers:
+            watcher()
 
 
 def config(

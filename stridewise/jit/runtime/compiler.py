@@ -46,7 +46,7 @@ def _machine(isa: Isa) -> Any:
 def _toolchain() -> bytes:
     """A digest of all that generated code depends on besides the kernel's description, which names the CPU features."""
     package = Path(__file__).parents[2]
-    sources = sorted([*package.glob("jit/**/*.py*"), *package.glob("primitives/*.py*")])
+    sources = sorted(path for folder in ("jit", "primitives", "_numba") for path in package.glob(f"{folder}/**/*.py*"))
     digest = hashlib.sha256(f"{llvm.llvm_version_info} {llvm.get_process_triple()} {np.__version__}".encode())
     # Importing Numba to ask for its version would take longer than the rest of a warm start.
     for library in map(importlib.util.find_spec, ("numba", "llvmlite")):
