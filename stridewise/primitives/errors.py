@@ -43,6 +43,7 @@ class VerificationError(Error):
 def unknown(what: str, word: object, choices: Iterable[str]) -> str:
     """The message for a name that is not among `choices`."""
     choices = list(choices)
-    nearest = difflib.get_close_matches(str(word)[:80], choices, n=1)
-    hint = f" (did you mean {nearest[0]!r}?)" if nearest else ""
+    folded = {choice.lower(): choice for choice in choices}
+    nearest = difflib.get_close_matches(str(word)[:80].lower(), folded, n=1)
+    hint = f" (did you mean {folded[nearest[0]]!r}?)" if nearest else ""
     return f"unknown {what} {word!r}{hint}; choose from: {', '.join(choices)}"

@@ -3,8 +3,9 @@
 from ..primitives.memory import Dims, MemoryDesc, describe, placed
 from ..primitives.operations import OPERATIONS
 from ..primitives.problem import Attention, GroupNorm, Norm, Pool, Problem, Reduce, Softmax
+from ..primitives.reduce import OPS
 from .attributes import attributes
-from .words import descriptor, dims, masked, number
+from .words import descriptor, dims, masked, parameters
 
 PRIMITIVE_NAMES = {
     "conv": "convolution",
@@ -16,6 +17,9 @@ PRIMITIVE_NAMES = {
     "attention": "sdpa",
 }
 """Where oneDNN's name differs from ours."""
+
+REDUCTIONS = {op: (op, 0) for op in OPS} | {"prod": ("mul", 0), "l1": ("norm_lp_sum", 1), "l2": ("norm_lp_sum", 2)}
+"""oneDNN's algorithm and its p."""
 
 _WITHOUT_PROPAGATION = ("binary", "matmul", "where", "reorder", "reduce", "attention")
 
@@ -55,11 +59,15 @@ def _binary(problem: Problem) -> Layout:
 def _eltwise(problem: Problem) -> Layout:
     step = problem.steps[0]
     operation = OPERATIONS[step.op]
-    alpha, beta = (step.parameters + operation.logged_parameters + (0, 0))[:2]
-    word = "eltwise_" + (
-        step.op if step.op == "leaky_relu" and not alpha else operation.logged.removeprefix("eltwise_")
+    texts = parameters(step, problem.inputs[0].dtype)
+    name = step.op if step.op == "leaky_relu" and texts == ["0"] else operation.logged.removeprefix("eltwise_")
+    alpha, beta = [*texts, "0", "0"][:2]
+    unbounded = step.op == "clip" and not texts
+    return (
+        _described(problem),
+        f"alg:eltwise_{name}" + f" alpha:{alpha} beta:{beta}" * (not unbounded),
+        _shapes(problem.dst),
     )
-    return _described(problem), f"alg:{word} alpha:{number(alpha)} beta:{number(beta)}", _shapes(problem.dst)
 
 
 def _where(problem: Problem) -> Layout:
@@ -146,8 +154,7 @@ def _pooling(problem: Problem) -> Layout:
 
 def _reduce(problem: Problem) -> Layout:
     assert isinstance(problem.details, Reduce)
-    op = problem.details.op
-    word, p = {"prod": ("mul", 0), "l1": ("norm_lp_sum", 1), "l2": ("norm_lp_sum", 2)}.get(op, (op, 0))
+    word, p = REDUCTIONS[problem.details.op]
     return _described(problem), f"alg:reduction_{word} p:{p} eps:0", _shapes(problem.inputs[0], problem.dst)
 
 

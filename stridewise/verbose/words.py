@@ -6,9 +6,11 @@ from typing import Any
 from ..primitives import dtypes
 from ..primitives.layout import is_dense, memory_order
 from ..primitives.memory import Dims, MemoryDesc
+from ..primitives.operations import OPERATIONS
+from ..primitives.problem import Step
 
-_LETTERS = "abcdefghijklmnopqrstuvwxyzABCDEFG"
-_OPEN_BOUND = "3.40282e+38"  # oneDNN's tools cannot read "inf"
+LETTERS = "abcdefghijklmnopqrstuvwxyzABCDEFG"
+OPEN_BOUND = "3.40282e+38"  # oneDNN's tools cannot read "inf"
 
 
 def dtype(dtype: dtypes.DType, bits: int | None = None) -> str:
@@ -25,7 +27,7 @@ def dims(dims: Dims) -> str:
 def tag(desc: MemoryDesc) -> str:
     repeated = [size > 1 and not step and 0 not in desc.shape for size, step in zip(desc.shape, desc.steps)]
     order = sorted(memory_order(desc), key=lambda dim: not repeated[dim])
-    return "".join(_LETTERS[dim] for dim in order) or "a"
+    return "".join(LETTERS[dim] for dim in order) or "a"
 
 
 def strides(desc: MemoryDesc) -> str:
@@ -45,8 +47,18 @@ def number(value: Any) -> str:
     if isinstance(value, complex):
         return repr(value).strip("()").replace("e+", "e")
     if isinstance(value, float) and math.isinf(value):
-        return "-" * (value < 0) + _OPEN_BOUND
+        return "-" * (value < 0) + OPEN_BOUND
     return repr(value + 0).removesuffix(".0").replace("e+", "e")  # "+" separates post-ops
+
+
+def parameters(step: Step, running: dtypes.DType) -> list[str]:
+    """Those of a unary operation on a `running` value. A clip's bounds tell what type it gives, as in Python."""
+    texts = [*map(number, step.parameters or OPERATIONS[step.op].logged_parameters)]
+    if step.op == "clip" and step.dtype.kind == "b":
+        return []
+    if step.op == "clip" and step.dtype.kind == "f" and dtypes.kind(running) != "f":
+        return [text + ".0" * text.lstrip("-").isdigit() for text in texts]
+    return texts
 
 
 def masked(argument: str, desc: MemoryDesc) -> str:
@@ -57,4 +69,4 @@ def masked(argument: str, desc: MemoryDesc) -> str:
 def brief(desc: MemoryDesc) -> str:
     """A tensor within an attribute: its type, its mask, and its tag unless that is C order."""
     letters = tag(desc)
-    return f"{dtype(desc.dtype)}:{mask(desc)}" + f":{letters}" * (not _LETTERS.startswith(letters))
+    return f"{dtype(desc.dtype)}:{mask(desc)}" + f":{letters}" * (not LETTERS.startswith(letters))
