@@ -61,6 +61,7 @@ from ._functions import (
     tanh,
     where,
 )
+from ._schema import schema
 from ._version import VERSION as __version__
 from .dispatch.settings import config, implementations, set_config
 from .graph.builder import Graph
@@ -127,6 +128,7 @@ __all__ = [
     "reorder",
     "rms_norm",
     "round",
+    "schema",
     "set_config",
     "sigmoid",
     "silu",

@@ -1,0 +1,12 @@
+"""What is published from the primitives' definitions: the schema, its reference page and the form of run files."""
+
+from typing import Any
+
+from ..jit.guard import FORK_GUARD
+
+
+def schema() -> dict[str, Any]:
+    """Every operator and post-op, with its tensors, attributes and implementations, as data that is ready for JSON."""
+    with FORK_GUARD:
+        from .operators import export  # which loads every planner, as importing the library need not
+    return export()

@@ -1,0 +1,99 @@
+"""The operators by their public names, and their export. docs/operators.md describes the format."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from .. import post
+from .._functions import _PRIMITIVES
+from .._version import VERSION
+from ..dispatch.lists import LISTS
+from ..primitives import dtypes
+from ..primitives.attributes import FLAG, Attribute, Json
+from ..primitives.definition import Definition, Tensor
+from ..primitives.eltwise import ELTWISE
+from ..primitives.operations import BINARY
+
+SCHEMA_VERSION = 1
+
+
+class Operator(NamedTuple):
+    function: Callable[..., Any]
+    tensors: tuple[Tensor, ...]
+    attributes: tuple[Attribute, ...]
+    primitive: str = ""
+    takes_post_ops: bool = False
+    takes_quantized: bool = False
+
+
+def _out(definition: Definition) -> Tensor:
+    out = Tensor("out", "dst", optional=True)
+    return out if definition.primitive == "matmul" else out._replace(ranks=definition.tensors[0].ranks)
+
+
+OPERATORS = {
+    function.__name__: Operator(
+        function,
+        (*definition.tensors, _out(definition)),
+        tuple([each for each in definition.attributes if each.name not in fixed]),
+        definition.primitive,
+        definition.takes_post_ops,
+        definition.takes_quantized,
+    )
+    for function, (definition, fixed) in sorted(_PRIMITIVES.items(), key=lambda item: item[0].__name__)
+}
+
+POST_OPS = {
+    name: Operator(getattr(post, name), (Tensor("tensor", "src1"),), (Attribute("reverse", FLAG, False),))
+    if name in BINARY
+    else Operator(getattr(post, name), ELTWISE[name].tensors[1:], ELTWISE[name].attributes)
+    for name in sorted([*BINARY, *ELTWISE])
+}
+
+
+def _tensor(tensor: Tensor, quantizable: bool) -> Json:
+    return {
+        "name": tensor.name,
+        "direction": "output" if tensor.name == "out" else "input",
+        "role": tensor.role,
+        "optional": tensor.optional,
+        "dtypes": dtypes.names_of(tensor.kinds),
+        "ranks": {"min": tensor.ranks[0], "max": tensor.ranks[-1]},
+        "quantizable": quantizable,
+    }
+
+
+def _attribute(attribute: Attribute) -> Json:
+    return {
+        "name": attribute.name,
+        "type": attribute.type.name,
+        "required": attribute.required,
+        "default": attribute.default,
+        "allowed": attribute.type.allowed(),
+        "type_from": list(attribute.type_from),
+    }
+
+
+def _entry(operator: Operator) -> Json:
+    return {
+        "summary": " ".join((inspect.getdoc(operator.function) or "").split()),
+        "tensors": [_tensor(each, operator.takes_quantized and slot < 2) for slot, each in enumerate(operator.tensors)],
+        "attributes": [*map(_attribute, operator.attributes)],
+    }
+
+
+def export() -> Json:
+    return {
+        "version": SCHEMA_VERSION,
+        "stridewise": VERSION,
+        "operators": {
+            name: _entry(each)
+            | {
+                "takes_post_ops": each.takes_post_ops,
+                "primitive": each.primitive,
+                "implementations": [implementation.name for implementation in LISTS[each.primitive]],
+            }
+            for name, each in OPERATORS.items()
+        },
+        "post_ops": {name: _entry(each) for name, each in POST_OPS.items()},
+    }
