@@ -1,0 +1,34 @@
+"""The `stridewise` command. docs/cli.md is its manual."""
+
+import contextlib
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from ..primitives.errors import Error, VerificationError
+from .arguments import parse
+from .console import BAD_INPUT, FAILED, Console, shortened
+
+_INTERRUPTED, _BROKEN_PIPE = 130, 141
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns the exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    options = parse(sys.argv[1:] if arguments is None else arguments)
+    try:
+        # With --json, whatever else is printed, such as the verbose log, must stay out of the document.
+        with Console(options.json) as console, contextlib.redirect_stdout(sys.stderr if options.json else sys.stdout):
+            return importlib.import_module(f".{options.module}", __package__).main(options, console)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or else Python's last flush complains
+        return _BROKEN_PIPE
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except (Error, OSError, MemoryError) as error:
+        cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
+        print(f"stridewise: {shortened(cause or 'out of memory')}", file=sys.stderr)
+        return FAILED if isinstance(error, VerificationError) else BAD_INPUT

@@ -1,0 +1,70 @@
+"""`stridewise info`: the machine, and the settings as the environment leaves them."""
+
+import os
+import platform
+from argparse import Namespace
+from importlib.metadata import version
+
+from llvmlite import binding
+
+from .._version import VERSION
+from ..dispatch.settings import current
+from ..jit.isa import ISAS, host_caches, host_runs
+from ..jit.runtime import store
+from .console import PASSED, Console
+
+
+def _kernel_cache() -> dict[str, object]:
+    try:
+        folder = store._folder()
+        sizes = [path.stat().st_size for path in folder.glob("*.kernel")]
+    except OSError as error:
+        return {"folder": None, "unusable": str(error)}
+    return {"folder": str(folder), "kernels": len(sizes), "bytes": sum(sizes)}
+
+
+def main(options: Namespace, console: Console) -> int:
+    settings, caches, kernels = current(), host_caches()._asdict(), _kernel_cache()
+    versions = {"stridewise": VERSION, "python": platform.python_version()}
+    versions |= {package: version(package) for package in ("numpy", "numba", "llvmlite")}
+    cpu = f"{binding.get_host_cpu_name()} ({platform.machine()})"
+    supported = [name for name, isa in ISAS.items() if host_runs(isa)]
+    variables = {name: value for name, value in sorted(os.environ.items()) if name.startswith("STRIDEWISE_")}
+    lists = {primitive: [each.name for each in left] for primitive, left in settings.candidates.items()}
+    turned_off = {
+        primitive: {name: why for name, why in reasons.items() if not why.endswith("not on this CPU")}
+        for primitive, reasons in settings.excluded.items()
+    }
+    stored = "{folder} ({kernels} kernels, {bytes:,} bytes)" if kernels["folder"] else "in memory only: {unusable}"
+    facts = {
+        "Versions": ", ".join(f"{name} {number}" for name, number in versions.items()),
+        "CPU": cpu,
+        "ISA": f"{settings.log.isa} (this CPU runs {', '.join(supported)})",
+        "Threads": settings.threads,
+        "CPU caches": ", ".join(f"{level.upper()} {size >> 10:,} KiB" for level, size in caches.items()),
+        "Kernel cache": stored.format_map(kernels),
+        "Environment": " ".join(f"{name}={value}" for name, value in variables.items()) or "no STRIDEWISE_ variables",
+    }
+    console.say(*[f"{name:13} {value}" for name, value in facts.items()], "")
+    rows = [(primitive, " ".join(names) or "none") for primitive, names in lists.items()]
+    console.table(("primitive", "implementations, best first"), rows)
+    causes: dict[str, dict[str, None]] = {}
+    for reasons in turned_off.values():
+        for name, why in reasons.items():
+            causes.setdefault(why, {})[name] = None
+    console.say(*[""] * bool(causes), *[f"{why}: {' '.join(names)}" for why, names in causes.items()])
+    console.document(
+        {
+            "versions": versions,
+            "cpu": cpu,
+            "isa": settings.log.isa,
+            "supported_isas": supported,
+            "threads": settings.threads,
+            "cpu_caches": caches,
+            "kernel_cache": kernels,
+            "environment": variables,
+            "implementations": lists,
+            "turned_off": {primitive: reasons for primitive, reasons in turned_off.items() if reasons},
+        }
+    )
+    return PASSED

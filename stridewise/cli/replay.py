@@ -1,0 +1,177 @@
+"""Gives a problem values, and checks or times implementations on them."""
+
+import math
+import statistics
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import reference
+from ..dispatch.arguments import Call
+from ..dispatch.executable import arrays_of
+from ..dispatch.lists import Implementation
+from ..dispatch.prepared import Prepared
+from ..dispatch.selection import select
+from ..dispatch.settings import config, current
+from ..primitives import dtypes
+from ..primitives.attributes import Attribute, Bound
+from ..primitives.dtypes import DType
+from ..primitives.formulate import Signature, formulate
+from ..primitives.memory import Dims, MemoryDesc, extent, nbytes
+from ..primitives.operations import WITH_TENSOR
+from ..primitives.post_ops import PostOp
+from ..primitives.problem import Problem
+from ..primitives.quantized import reassembled
+from ..primitives.tensors import Constant
+from ..verbose import lines
+from .files import Budget
+
+_SAMPLE_SECONDS = 1e-4
+"""Quicker calls are timed in batches of about this long, so that the clock costs nothing."""
+
+
+@dataclass
+class Trial:
+    implementation: str
+    picked: bool
+    """Whether it is the dispatcher's choice."""
+    declined: str | None = None
+    check: str | None = None
+    """One of "passed" and "failed", or "reference" for that itself."""
+    mismatch: str | None = None
+    milliseconds: float | None = None
+    gflops: float | None = None
+    gigabytes_per_second: float | None = None
+
+
+def replayable(signature: Signature) -> Problem:
+    """The problem, once it is known to be valid and within the limits."""
+    problem, _ = formulate(signature)
+    budget = Budget()
+    for desc in (*problem.inputs, problem.dst):
+        budget.spend(desc)
+    return problem
+
+
+def line_of(problem: Problem, implementation: str) -> str:
+    return f"stridewise_verbose,v1,primitive,exec,{lines.fields(problem, implementation)}"
+
+
+def flops(problem: Problem) -> int | None:
+    """Those of the plain algorithm, padding and masked scores included. None for what is not a sum of products."""
+    first, *others = [desc.shape for desc in problem.inputs]
+    results = math.prod(problem.dst.shape)
+    match problem.primitive:
+        case "matmul":
+            return 2 * results * first[-1]
+        case "conv":
+            return 2 * results * math.prod(others[0][1:])
+        case "conv_transpose":
+            return 2 * math.prod(first) * math.prod(others[0][1:])
+        case "attention":
+            return 2 * math.prod(problem.dst.shape[:-1]) * others[0][-2] * (first[-1] + others[1][-1])
+    return None
+
+
+def random_values(generator: np.random.Generator, shape: Dims, dtype: DType, bits: int = 8) -> np.ndarray:
+    """Normal floats, or integers from the whole range of `bits` bits."""
+    if dtype.kind in "biu":
+        count = 2 if dtype.kind == "b" else 1 << bits
+        least = -count // 2 if dtype.kind == "i" else 0
+        return generator.integers(least, least + count, shape, dtype)
+    if dtype.kind == "c":
+        return np.asarray(generator.standard_normal(shape) + 1j * generator.standard_normal(shape), dtype)
+    return np.asarray(generator.standard_normal(shape, dtypes.widened(dtype)), dtype)
+
+
+def strided(memory: np.ndarray, desc: MemoryDesc, first: int) -> np.ndarray:
+    """A view of flat `memory` that starts at its element `first`."""
+    return np.ndarray(desc.shape, desc.dtype, memory.view(np.uint8).data, first * memory.itemsize, desc.steps)
+
+
+def _laid_out(generator: np.random.Generator, desc: MemoryDesc, bits: int = 8, size: float | None = None) -> np.ndarray:
+    """With `size`, integers are not negative, and floats are positive and about that large."""
+    low, high = (each // desc.dtype.itemsize for each in extent(desc))
+    memory = random_values(generator, (high - low,), desc.dtype, bits)
+    if size is not None and desc.dtype.kind not in "bu":
+        memory = np.maximum(memory, 0) if desc.dtype.kind == "i" else size * (np.abs(memory) + 0.25)
+    return strided(memory.astype(desc.dtype, copy=False), desc, -low)
+
+
+def _operands(signature: Signature, problem: Problem, generator: np.random.Generator) -> list[Any]:
+    """Values for which the problem is defined. Scales bring their operands near 1, so that few results saturate."""
+    bits = {role: scheme.bits for role, scheme in zip(("src", "wei"), signature.schemes) if scheme}
+    powers, values = any(step.op == "power" for step in problem.steps), []
+    for operand, role in zip(signature.operands, problem.roles):
+        width = bits.get(role.partition("_")[0], 8)
+        size = 2.0 ** (2 - width) if role.endswith("_scale") else 1 if powers or role == "variance" else None
+        array = _laid_out(generator, operand.desc, width, size)
+        values.append(Constant(array) if operand.constant else array)
+    return values
+
+
+class Replay:
+    def __init__(self, signature: Signature, seed: int) -> None:
+        self._signature, self.problem = signature, replayable(signature)
+        with config(verbose=0):
+            self.pick = select(self.problem, current()).implementation
+        self._generator = np.random.default_rng(seed)
+        values, present = _operands(signature, self.problem, self._generator), sum(signature.present)
+        self._arrays, self._tensors, rest = arrays_of(values), values[:present], iter(values[present:])
+        for slot, scheme in enumerate(signature.schemes):
+            if scheme:
+                parts = [next(rest) for _ in range(1 + scheme.has_zero_point)]
+                self._tensors[slot] = reassembled(values[slot], parts, scheme.axis, scheme.group_size, scheme.bits)
+        self._post_ops = [PostOp(form, next(rest) if form.op in WITH_TENSOR else None) for form in signature.post_ops]
+
+    def trials(self, check: bool, seconds: float | None, only_pick: bool = False) -> Iterator[Trial]:
+        """Times them for `seconds` each, unless that is None."""
+        for implementation in [self.pick] if only_pick else current().candidates[self.problem.primitive]:
+            trial = Trial(implementation.name, implementation is self.pick, implementation.decline(self.problem))
+            if trial.declined is None:
+                with config(impls={self.problem.primitive: implementation.name}, verbose=0, verify=False):
+                    self._try(implementation, trial, check, seconds)
+            yield trial
+
+    def _try(self, implementation: Implementation, trial: Trial, check: bool, seconds: float | None) -> None:
+        if implementation.algorithm is None and seconds is None and not trial.picked:
+            trial.check = "reference"
+            return
+        signature, given = self._signature, iter(self._tensors)
+        assert signature.out is not None
+        out = _laid_out(self._generator, signature.out)  # so that an element which is never written is seen
+        tensors = tuple([next(given) if present else None for present in signature.present])
+        attributes = tuple(map(_unparsed, signature.definition.attributes, signature.attributes))
+        prepared = Prepared(Call(signature.definition, tensors, attributes, self._post_ops, out))
+
+        def timed(calls: int) -> float:
+            started = time.perf_counter()
+            for _ in range(calls):
+                prepared(*self._tensors, out=out)
+            return (time.perf_counter() - started) / calls
+
+        first = timed(1)
+        if check and implementation.algorithm is None:
+            trial.check = "reference"
+        elif check:
+            wrong = reference.compare(self.problem, self._arrays, out, implementation.window_tolerance)
+            trial.check = "failed" if wrong else "passed"
+            trial.mismatch = wrong and (
+                f"{wrong.total} of {out.size} elements differ; at {wrong.position} got {wrong.got!s}, "
+                f"expected {wrong.expected!s} within {wrong.bound:.3g}"
+            )
+        if seconds is not None:
+            deadline, samples = time.perf_counter() + seconds, [first if first > max(1, seconds) else timed(1)]
+            while time.perf_counter() + samples[-1] < deadline:
+                samples.append(timed(math.ceil(_SAMPLE_SECONDS / samples[-1])))
+            median, work = statistics.median(samples), flops(self.problem)
+            trial.milliseconds, trial.gflops = median * 1e3, work and work / median / 1e9
+            trial.gigabytes_per_second = sum(map(nbytes, (*self.problem.inputs, self.problem.dst))) / median / 1e9
+
+
+def _unparsed(attribute: Attribute, value: Any) -> Any:
+    """Parsed values can be parsed again, but for a bound, which comes with its type."""
+    return value[0] if isinstance(attribute.type, Bound) else value

@@ -1,0 +1,15 @@
+"""`stridewise schema`."""
+
+from argparse import Namespace
+
+from .._schema import page, run_file, schema
+from .console import PASSED, Console
+
+
+def main(options: Namespace, console: Console) -> int:
+    console.as_json = not options.markdown
+    if options.markdown:
+        console.say(*page.page(schema()).splitlines())
+    else:
+        console.document(run_file.json_schema() if options.run_file else schema())
+    return PASSED
