@@ -15,7 +15,7 @@ from ..dispatch.settings import Settings, current
 from ..primitives import dtypes, memory
 from ..primitives.layout import is_dense
 from ..primitives.tensors import view_of
-from . import attention, fallback, fusion, patterns, report, simplify
+from . import attention, bands, fallback, fusion, patterns, report, simplify
 from .model import Model, blame, blaming
 from .operators import LOWERINGS, why_not_lowered
 from .partition import Group, partition
@@ -43,7 +43,7 @@ def _dense(value: Any, name: str) -> np.ndarray:
 class _Partition:
     def __init__(self, group: Group, engine: Engine) -> None:
         self._group, self._constants, self._arenas = group, engine.constants, engine.arenas
-        self._rewrite = engine.rewrite
+        self._rewrite, self._has_convs = engine.rewrite, any(node.op in ("Conv", "sw.conv") for node in group.nodes)
         self._plans: BoundedCache[Plan] = BoundedCache(PLANS_KEPT)
         self._by_value = [name in group.by_value for name in group.inputs]
 
@@ -74,6 +74,7 @@ class _Partition:
         if self._rewrite:
             results = rewritten(without_repeats(results), patterns.RULES | attention.RULES | fusion.PREPARATIONS)
             results = rewritten(without_repeats(results), fusion.RULES)
+            results = bands.in_bands(results, settings.threads) if self._has_convs else results
         return Plan(Placement(inputs, results, settings), settings, weights=results)
 
 
