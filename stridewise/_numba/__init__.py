@@ -1,0 +1,57 @@
+"""`matmul`, `conv` and the binary functions inside `numba.njit`.
+
+A compiled caller knows only a call's `form`: its types and ranks. It writes the rest into a `frame` and passes that to
+the form's site, which tries three things in turn:
+
+1. a kernel that takes any `small` problem of the form, with sizes and strides as arguments;
+2. the `router`, which looks in the `table` of problems that have been planned;
+3. Python (`sites`), which checks, plans and runs the problem as for a plain call, and adds it to the table.
+
+Only `declarations` and `lowering` import Numba, and only Numba's compiler needs them.
+"""
+
+import importlib.util
+import sys
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+
+def register() -> None:
+    """Teaches Numba the functions. It calls this through an entry point, before it compiles anything."""
+    from . import declarations  # noqa: F401
+
+
+def register_from_checkout() -> None:
+    """A checkout that is merely on the path has no entry point, so it registers once Numba has been imported."""
+    if not (Path(__file__).parents[2] / "pyproject.toml").exists():
+        return
+    if "numba" in sys.modules:
+        register()
+    else:
+        sys.meta_path.insert(0, _AfterNumba())
+
+
+class _AfterNumba:
+    """Lets the other finders find Numba, and has its loader call `register` at the end."""
+
+    _searching = False
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name != "numba" or self._searching:
+            return None
+        self._searching = True
+        try:
+            spec: Any = importlib.util.find_spec(name)
+        finally:
+            self._searching = False
+        if spec is not None:
+            execute = spec.loader.exec_module
+
+            def execute_and_register(module: ModuleType) -> None:
+                execute(module)
+                register()
+
+            spec.loader.exec_module = execute_and_register
+        return spec

@@ -1,0 +1,60 @@
+"""How dispatch differs for compiled callers: in their settings, and in having a kernel for all small problems."""
+
+import copy
+from contextvars import Context
+from functools import cache, lru_cache
+
+from ..dispatch.lists import Implementation
+from ..dispatch.settings import Settings, current
+from ..jit import elementwise, isa, matmul
+from ..jit.schedule import Kernel
+from ..primitives.memory import MemoryDesc
+from ..primitives.problem import Problem
+from .form import Form
+from .small import Typed
+from .small_binary import SmallBinary, elementwise_helpers
+from .small_product import SmallProduct
+
+
+class _AnyStrides(Implementation):
+    """The plain loops, taking the zero strides that they leave to NumPy where that is in reach."""
+
+    def decline(self, problem: Problem) -> str | None:
+        assert self.algorithm is not None
+        return self.algorithm.decline(problem, self.isa)
+
+
+@cache
+def _adapted(each: Implementation) -> Implementation:
+    return _AnyStrides(each.name, each.algorithm, each.isa) if each.name == "jit:numba" else each
+
+
+@lru_cache(maxsize=64)
+def _for_compiled_code(plain: Settings, alone: bool) -> Settings:
+    settings = copy.copy(plain)
+    settings.candidates = {primitive: tuple(map(_adapted, each)) for primitive, each in plain.candidates.items()}
+    settings.threads = 1 if alone else plain.threads
+    return settings
+
+
+def settings_for(form: Form) -> Settings:
+    """Those of the process. Compiled code cannot see a `config` block, and Numba's threads are outside it anyway."""
+    return _for_compiled_code(Context().run(current), form.alone)
+
+
+def small_kernels(form: Form, problem: Problem, result: MemoryDesc, settings: Settings) -> tuple[Kernel, ...]:
+    """The kernel for the form's small problems and those that it calls, if plain calls would get the same arithmetic.
+
+    `problem` and `result` are the form's sample.
+    """
+    chosen = next((each for each in settings.candidates[problem.primitive] if not each.decline(problem)), None)
+    if chosen is None or not settings.quiet:
+        return ()
+    inputs = tuple([Typed(desc.dtype, tensor.rank) for desc, tensor in zip(problem.inputs, form.inputs)])
+    types = Typed(result.dtype, len(result.shape)), inputs, form.out is None
+    if chosen.algorithm is elementwise.UNI:
+        return SmallBinary(*types), *elementwise_helpers(problem, inputs, chosen.isa)
+    if chosen.algorithm is matmul.GEMM and result.dtype == problem.accumulator:
+        product = SmallProduct(chosen.isa, *types, isa.host_caches().l1)
+        return product, *product.helpers
+    return ()

@@ -1,0 +1,115 @@
+"""Tells Numba the functions' types. Whatever ranks and dtypes can show to be wrong is refused here."""
+
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from numba import types
+from numba.core.errors import TypingError
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import lower_builtin
+from numba.np.numpy_support import as_dtype
+
+from .. import _functions
+from ..primitives.definition import STORAGE, Attribute, Definition
+from ..primitives.errors import Error
+from .form import DEFINITIONS, Form, Pattern, Tensor
+from .lowering import lower_call
+
+_WEAK = types.int64, types.uint64, types.float64, types.complex128
+"""What Numba makes of Python's numbers."""
+_LEFT_OUT = {"post_ops", *[attribute.name for attribute in STORAGE]}
+
+
+def _tensor(name: str, type_: Any) -> Tensor:
+    is_array = isinstance(type_, types.Array)
+    element = type_.dtype if is_array else types.unliteral(type_)
+    if not isinstance(element, types.Number | types.Boolean):
+        raise TypingError(f"{name} must be an array of numbers or a number, not {type_}")
+    return Tensor(as_dtype(element).name, type_.ndim if is_array else 0, not is_array and element in _WEAK)
+
+
+def _pattern(name: str, type_: Any) -> Pattern:
+    if isinstance(type_, types.StringLiteral):
+        return "constant", type_.literal_value
+    if name == "op":
+        raise TypingError(f"op must be a constant string, not {type_}")
+    if isinstance(type_, types.Integer):
+        return ("integer",)
+    if isinstance(type_, types.BaseTuple):
+        return "tuple", *[_pattern(name, entry) for entry in type_]
+    if isinstance(type_, types.List) and name != "groups":
+        return "list", _pattern(name, type_.dtype)
+    if isinstance(type_, types.UnicodeType) and name == "padding":
+        return ("padding",)
+    raise TypingError(f"{name} must be made of integers, not {type_}")
+
+
+def _form(definition: Definition, fixed: dict[str, Any], given: dict[str, Any]) -> Form:
+    """`given` has the type of each argument that is not None."""
+
+    def pattern(attribute: Attribute) -> Pattern:
+        name = attribute.name
+        return _pattern(name, given[name]) if name in given else ("constant", fixed.get(name, attribute.default))
+
+    names = [tensor.name for tensor in definition.tensors if tensor.name in given or not tensor.optional]
+    inputs = tuple([_tensor(name, given.get(name, types.none)) for name in names])
+    out = given.get("out")
+    if out is not None and not (isinstance(out, types.Array) and out.mutable):
+        raise TypingError(f"out must be an array that can be written, not {out}")
+    attributes = tuple(map(pattern, definition.attributes))
+    return Form(definition.name, inputs, attributes, None if out is None else _tensor("out", out))
+
+
+def _result_type(form: Form, given: dict[str, Any]) -> Any:
+    try:
+        _, result = form.sample()
+    except Error as error:
+        raise TypingError(re.sub(r"shape \(([1, ]*)\)", lambda m: f"rank {m[1].count('1')}", str(error))) from None
+    if form.out:
+        return given["out"]
+    rank = len(result.shape)
+    models = [given[name] for name in {"binary": "ab", "conv": "x", "matmul": ""}[form.function]]
+    in_c_order = rank < 2 or all(each.layout == "C" for each in models if getattr(each, "ndim", 0) == rank)
+    return types.Array(numba.from_dtype(result.dtype), rank, "C" if in_c_order else "A")
+
+
+def _declare(function: Callable[..., Any], definition: Definition, fixed: dict[str, Any]) -> None:
+    public = inspect.signature(function)
+    names = [name for name in public.parameters if name not in _LEFT_OUT]
+    # Numba puts a call's arguments in this order, with None for those left out.
+    folded = inspect.Signature(
+        [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=None) for name in names]
+    )
+
+    def present(argument_types: Any) -> dict[str, Any]:
+        return {name: type_ for name, type_ in zip(names, argument_types) if type_ != types.none}
+
+    @infer_global(function)
+    class Template(AbstractTemplate):
+        prefer_literal = True
+
+        def generic(self, args: Any, kws: Any) -> Any:
+            try:
+                bound = public.bind(*args, **kws).arguments
+            except TypeError as error:
+                raise TypingError(str(error)) from None
+            if refused := sorted(_LEFT_OUT & bound.keys()):
+                raise TypingError(f"compiled code cannot pass {' or '.join(refused)}")
+            folded_types = [bound.get(name, types.none) for name in names]
+            folded_types = [each.type if isinstance(each, types.Optional) else each for each in folded_types]
+            given = present(folded_types)
+            return _result_type(_form(definition, fixed, given), given)(*folded_types).replace(pysig=folded)
+
+    @lower_builtin(function, types.VarArg(types.Any))
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        given = present(signature.args)
+        arguments = {name: (given[name], value) for name, value in zip(names, values) if name in given}
+        return lower_call(context, builder, _form(definition, fixed, given), arguments, signature.return_type)
+
+
+for _function, (_definition, _fixed) in _functions._PRIMITIVES.items():
+    if _definition in DEFINITIONS.values():
+        _declare(_function, _definition, _fixed)

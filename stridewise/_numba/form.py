@@ -1,0 +1,106 @@
+"""What a compiled caller knows of a call. Its text is all that the caller's code, which may be cached, holds of us."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..dispatch.arguments import Call, read_call
+from ..primitives.binary import BINARY
+from ..primitives.conv import CONV
+from ..primitives.errors import Error
+from ..primitives.formulate import formulate
+from ..primitives.matmul import MATMUL
+from ..primitives.memory import MemoryDesc
+from ..primitives.problem import Problem
+
+VERSION = 1
+"""Of the text, and of what `frame` lays down for the caller. Callers in Numba's cache outlive an upgrade."""
+DEFINITIONS = {each.name: each for each in (BINARY, MATMUL, CONV)}
+
+Pattern = tuple[Any, ...]
+"""How an attribute is made from a frame's words:
+
+("constant", value)    no words
+("integer",)           one
+("padding",)           one: its place in `PADDING_WORDS`
+("tuple", *patterns)   those of each entry
+("list", pattern)      its length, then those of `LIST_ENTRIES` entries, with zeros for any that it lacks
+"""
+PADDING_WORDS = "valid", "same", "<a string made at run time>"
+LIST_ENTRIES = 3
+
+
+class Tensor(NamedTuple):
+    dtype: str
+    rank: int
+    weak: bool = False
+    """Whether it is a number that promotes like a Python scalar."""
+
+
+class Form(NamedTuple):
+    function: str
+    inputs: tuple[Tensor, ...]
+    """Those that are present. Only the last is optional."""
+    attributes: tuple[Pattern, ...]
+    out: Tensor | None
+    alone: bool = False
+    """Whether the caller is one of several threads that Numba runs side by side."""
+
+    def text(self) -> str:
+        inputs, out = tuple(map(tuple, self.inputs)), self.out and tuple(self.out)
+        return ascii((VERSION, self.function, inputs, self.attributes, out, self.alone))
+
+    @staticmethod
+    def parse(text: str) -> Form:
+        version, *fields = ast.literal_eval(text)
+        if version != VERSION:
+            raise Error("Numba cached this function with another release of stridewise; delete its .nbi and .nbc files")
+        function, inputs, attributes, out, alone = fields
+        return Form(function, tuple(map(Tensor._make, inputs)), attributes, out and Tensor._make(out), alone)
+
+    def call(self, inputs: Sequence[Any], attribute_words: Iterator[int], out: Any) -> Call:
+        definition = DEFINITIONS[self.function]
+        attributes = tuple([_attribute(pattern, attribute_words) for pattern in self.attributes])
+        return Call(definition, (*inputs, None)[: len(definition.tensors)], attributes, (), out)
+
+    def sample(self) -> tuple[Problem, MemoryDesc]:
+        """The problem and the result if every size is 1. Raises the errors that no other sizes would avoid."""
+
+        def stand_in(tensor: Tensor) -> Any:
+            return np.dtype(tensor.dtype).type(1).item() if tensor.weak else MemoryDesc([1] * tensor.rank, tensor.dtype)
+
+        # A list's length, or a padding word, is for each call to get right.
+        known = tuple([("integer",) if _varies(pattern) else pattern for pattern in self.attributes])
+        inputs, out = list(map(stand_in, self.inputs)), self.out and stand_in(self.out)
+        call = self._replace(attributes=known).call(inputs, itertools.repeat(1), out)
+        return formulate(read_call(call, descriptors_allowed=True)[0])
+
+
+def _varies(pattern: Pattern) -> bool:
+    kind, *parts = pattern
+    return any(map(_varies, parts)) if kind == "tuple" else kind in ("list", "padding")
+
+
+def word_count(pattern: Pattern) -> int:
+    kind, *parts = pattern
+    if kind == "tuple":
+        return sum(map(word_count, parts))
+    return 1 + LIST_ENTRIES * word_count(parts[0]) if kind == "list" else int(kind != "constant")
+
+
+def _attribute(pattern: Pattern, words: Iterator[int]) -> Any:
+    kind, *parts = pattern
+    if kind == "constant":
+        return parts[0]
+    if kind == "tuple":
+        return tuple([_attribute(part, words) for part in parts])
+    word = next(words)
+    if kind == "list":  # one that is too long is refused for its length alone
+        entries = [_attribute(parts[0], words) for _ in range(LIST_ENTRIES)]
+        return entries[:word] if word <= LIST_ENTRIES else range(word)
+    return PADDING_WORDS[word] if kind == "padding" else word
