@@ -1,0 +1,40 @@
+"""The quick forms of scripts/soak.py, and the faults that its long forms have found."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import run_python
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+
+
+@pytest.mark.parametrize("scenarios", ["exhaustion calls huge threads forks", "spawns exits interrupts sessions"])
+def test_soak(scenarios):
+    script = Path(__file__).parents[1] / "scripts" / "soak.py"
+    command = [sys.executable, script, "--quick", "--here", *scenarios.split()]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert [line.partition(":")[0] for line in done.stdout.splitlines()] == scenarios.split()
+
+
+def test_a_fork_waits_for_whoever_else_holds_a_compilers_lock():
+    code = """
+        import os, threading, time
+        from llvmlite.binding.ffi import lib
+        from numba.core.compiler_lock import global_compiler_lock
+
+        def hold(lock, held):
+            with lock:
+                held.set()
+                time.sleep(0.2)
+
+        for lock in (lib._lock, global_compiler_lock):
+            threading.Thread(target=hold, args=(lock, held := threading.Event())).start()
+            held.wait()
+            if not (child := os.fork()):
+                os._exit(0 if lock._lock.acquire(blocking=False) else 1)
+            print(os.waitpid(child, 0)[1])
+    """
+    assert run_python(code).split() == ["0", "0"]
