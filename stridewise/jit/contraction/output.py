@@ -7,8 +7,6 @@ kernel. Whatever else an epilogue asks for is done by the element-wise kernel wh
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ...primitives.dtypes import DType
 from ...primitives.problem import Step
 from ..codegen import access
@@ -30,7 +28,8 @@ class Destination(NamedTuple):
     row_step: int
     first_addend: Expr
     addends_stop: Expr
-    clamp: Expr
+    bounds: Expr
+    """How many of the next two apply."""
     low: int
     high: int
 
@@ -54,10 +53,12 @@ def store_sums(
     row_offsets: Callable[[Value], list[Value]],
     column: Value,
     count: Value | None,
+    own_offsets: list[Value] | None = None,
 ) -> None:
     """Stores rows of vectors to the `Destination` at `at`; `count` lanes of each row's last.
 
     `row_offsets` turns a row step into each row's offset. Rows go last first, so spare ones may repeat the last.
+    `own_offsets` are the destination's, if the caller has worked them out in an outer loop.
     """
     target, dtype, lanes = k.record(Destination, at), sums[0][0].dtype, sums[0][0].lanes
     tile = [[k.variable(vector) for vector in row] for row in sums]
@@ -65,25 +66,32 @@ def store_sums(
     with k.loop(target.first_addend, target.addends_stop) as index:
         addend = k.record(Place, target.tail)[index]
         start = addend.address + addend.plane_step * batch + addend.column_step * column
-        offsets = row_offsets(addend.row_step)
-        with k.either(addend.column_step.equals(0)) as (per_row, per_element):
-            with per_row:
-                for row, offset in zip(tile, offsets):
-                    term = k.load(start + offset, dtype).splat(lanes)
-                    for cell in row:
+        with k.either(addend.row_step.equals(0) & addend.column_step.differs(0)) as (per_column, otherwise):
+            with per_column:  # a bias, which is common enough to be spared the rows' addresses
+                terms = [access.load(k, start + shift, dtype, lanes, kept) for shift, kept in vectors]
+                for row in tile:
+                    for cell, term in zip(row, terms):
                         cell.value += term
-            with per_element:
-                for row, offset in zip(tile, offsets):
-                    for cell, (shift, kept) in zip(row, vectors):
-                        cell.value += access.load(k, start + offset + shift, dtype, lanes, kept)
-    with k.when(target.clamp.differs(0)):
-        for name, limit in (("low", Value.at_least), ("high", Value.at_most)):
+            with otherwise:
+                offsets = row_offsets(addend.row_step)
+                with k.either(addend.column_step.equals(0)) as (per_row, per_element):
+                    with per_row:
+                        for row, offset in zip(tile, offsets):
+                            term = k.load(start + offset, dtype).splat(lanes)
+                            for cell in row:
+                                cell.value += term
+                    with per_element:
+                        for row, offset in zip(tile, offsets):
+                            for cell, (shift, kept) in zip(row, vectors):
+                                cell.value += access.load(k, start + offset + shift, dtype, lanes, kept)
+    for index, (name, limit) in enumerate((("low", Value.at_least), ("high", Value.at_most))):
+        with k.when(target.bounds > index):
             bound = k.load(target.field(name), dtype).splat(lanes)
             for row in tile:
                 for cell in row:
                     cell.value = limit(cell.value, bound)
     start = target.address + target.batch_step * batch + column * dtype.itemsize
-    rows = [(start + offset, row) for offset, row in zip(row_offsets(target.row_step), tile)][::-1]
+    rows = [(start + offset, row) for offset, row in zip(own_offsets or row_offsets(target.row_step), tile)][::-1]
     if whole_vectors := [(at + v[0], c.value) for at, row in rows for c, v in zip(row, vectors) if v[1] is None]:
         access.store(k, whole_vectors)
     if count is not None:
@@ -94,7 +102,7 @@ def _clamp_bounds(step: Step, dtype: DType) -> tuple[Any, ...] | None:
     if step.dtype != dtype:
         return None
     if step.op == "relu":
-        return 0, np.inf if dtype.kind == "f" else np.iinfo(dtype).max
+        return (0,)
     return step.parameters if step.op == "clip" and all([bound == bound for bound in step.parameters]) else None
 
 
@@ -125,7 +133,7 @@ class Output:
             added += 1
         bounds = _clamp_bounds(steps[added], dtype) if added < len(steps) else None
         self._addends = views[:added]
-        self._bounds = [words_of(bound, dtype)[0] for bound in bounds] if bounds else None
+        self._bounds = [words_of(bound, dtype)[0] for bound in bounds or ()]
         self._rest = Epilogue(dtype, steps[added + bool(bounds) :], [epilogue.dst, *views[added:]], epilogue.saturate)
         self._buffer = None
         if not fits(epilogue.dst, (dtype.itemsize,)):
@@ -141,7 +149,7 @@ class Output:
         """A kernel's `Destination` for a part of a block. Passes over `depth` add up; only the last finishes."""
         views = [self._sums(block, part), *[view.at(block).at(part) for view in self._addends]]
         places = [(view.address, *(self._flatten(view) or ())) for view in views]
-        clamp = (depth.last, *self._bounds) if self._bounds else (0, 0, 0)
+        clamp = (depth.last * len(self._bounds), *self._bounds, 0, 0)[:3]
         words = [*places[0][:3], depth.first, depth.last * len(self._addends) + 1, *clamp]
         for place in places:
             words += place

@@ -12,10 +12,10 @@ from ..elementwise.emit import emit
 from ..elementwise.kernel import Stores
 from ..isa import Isa
 from ..matmul import gemm
-from ..schedule import Plan, Schedule, ceil_div, even_step, round_up, whole
+from ..schedule import WORD, Plan, Schedule, ceil_div, even_step, round_up, whole
 from ..views import View, copy_to, dense_view
 from .geometry import Axis, Conv, conv_of, cycles_of
-from .sliding import LONGEST_RUN, Sliding, SlidingArguments, Tap, tile_positions
+from .sliding import LONGEST_RUN, LiveTap, Sliding, SlidingArguments, Tap, tile_positions
 
 
 def decline(problem: Problem, isa: Isa) -> str | None:
@@ -95,6 +95,7 @@ def write_depthwise(schedule: Schedule, conv: Conv) -> None:
             w.address + lanes_block.start * dtype.itemsize, 0, w.steps[3],
             len(table) // len(Tap._fields), table, 1, 0, w.steps[4],
             origins[1], origins[2], origins[3], down.stride, deep.inputs, down.inputs, along.inputs, conv.x_zero,
+            schedule.scratch(len(table) // len(Tap._fields) * len(LiveTap._fields) * WORD),
         )  # fmt: skip
         schedule.call(kernel, arguments, output.words(block))
         output.finish(block)

@@ -7,14 +7,14 @@ taps along that axis. The lanes run along the channels (depthwise, narrow groups
 import contextlib
 from typing import NamedTuple
 
-from ...primitives.dtypes import DType
+from ...primitives.dtypes import INT64, DType
 from ..codegen import access
 from ..codegen.builder import Builder, Record, Variable
 from ..codegen.conversion import convert
 from ..codegen.values import Value
-from ..contraction.output import store_sums
+from ..contraction.output import Destination, store_sums
 from ..isa import Isa
-from ..schedule import Address, Expr
+from ..schedule import WORD, Address, Expr
 
 LONGEST_RUN = 7
 """The most taps along the sliding axis whose weights stay in registers."""
@@ -50,6 +50,8 @@ class SlidingArguments(NamedTuple):
     size_y: int = 0
     size_x: int = 0
     x_zero: Address = 0
+    live_taps: Address = 0
+    """Room for a `LiveTap` for each tap."""
 
 
 class Tap(NamedTuple):
@@ -60,6 +62,16 @@ class Tap(NamedTuple):
     z: int = 0
     y: int = 0
     x: int = 0
+
+
+class LiveTap(NamedTuple):
+    """A tap that falls on a row of the image, worked out once for all the channels of a tile."""
+
+    x: Address
+    w: Address
+    first: int
+    """Where its first input lies along the row."""
+    inside: int
 
 
 def tile_positions(isa: Isa, run: int, outputs: int, shuffled: bool = False) -> int:
@@ -88,21 +100,21 @@ class Sliding(NamedTuple):
         with k.loop(0, args.batches) as batch, k.loop(0, args.positions, self.positions) as position:
             x = args.x + args.x_batch_step * batch + args.x_step * position * self.stride
             rows = [(position + i).at_most(args.positions - 1) for i in range(self.positions)]
+            w, row_step = args.w + args.w_batch_step * batch, k.record(Destination, args.tail).row_step
+            offsets = [row * row_step for row in rows]
+            live_taps = self._live_taps(k, args, batch, position, x, w) if self.group else None
             with k.loop(0, args.columns, lanes) as column:
                 count = (args.columns - column).at_most(lanes) if self.ragged else None
                 sums = [k.variable(k.constant(0, self.dtype, lanes)) for _ in rows]
-                with k.loop(0, args.taps) as index:
-                    tap = k.record(Tap, args.tap_table)[index]
-                    start = x + column * self.source.itemsize + tap.x_offset
-                    w = args.w + args.w_batch_step * batch + tap.w_offset
-                    if self.group:
-                        self._channels(
-                            k, args, tap, batch, position, start, w + column * self.dtype.itemsize, count, sums
-                        )
-                    else:
-                        self._pixels(k, args, start, w, sums)
+                if live_taps is None:
+                    with k.loop(0, args.taps) as index:
+                        tap = k.record(Tap, args.tap_table)[index]
+                        self._pixels(k, args, x + column * self.source.itemsize + tap.x_offset, w + tap.w_offset, sums)
+                else:
+                    with k.loop(0, live_taps, len(LiveTap._fields) * WORD) as at:
+                        self._channels(k, args, k.record(LiveTap, args.live_taps + at), column, count, sums)
                 vectors = [[total.value] for total in sums]
-                store_sums(k, args.tail, vectors, batch, lambda step: [row * step for row in rows], column, count)
+                store_sums(k, args.tail, vectors, batch, lambda step: [r * step for r in rows], column, count, offsets)
         return k.finish()
 
     def _uses(self) -> dict[int, list[tuple[int, int]]]:
@@ -125,20 +137,30 @@ class Sliding(NamedTuple):
                 for output, tap in uses:
                     sums[output].value = vector.times_plus(weights[tap], sums[output].value)
 
+    def _live_taps(self, k: Builder, args: Record, batch: Value, position: Value, x: Value, w: Value) -> Value:
+        """Lists them, and returns the list's size in bytes."""
+        size = k.variable(0)
+        with k.loop(0, args.taps) as index:
+            tap = k.record(Tap, args.tap_table)[index]
+            on_image = (args.origin_z + tap.z).within(args.size_z)
+            with k.when(on_image & (args.origin_y + batch * args.batch_stride + tap.y).within(args.size_y)):
+                live = k.record(LiveTap, args.live_taps + size.value)
+                first = args.origin_x + position * self.stride + tap.x
+                live.x, live.w, live.first = x + tap.x_offset, w + tap.w_offset, first
+                live.inside = ((first >= 0) & (first + max(self._uses()) < args.size_x)).cast("zext", INT64)
+                size.value += len(LiveTap._fields) * WORD
+        return size.value
+
     def _channels(
-        self, k: Builder, args: Record, tap: Record, batch: Value, position: Value, x: Value, w: Value,
-        count: Value | None, sums: list[Variable],
-    ) -> None:  # fmt: skip
+        self, k: Builder, args: Record, tap: Record, column: Value, count: Value | None, sums: list[Variable]
+    ) -> None:
         """Reads the image where it lies, and skips what is off it."""
-        on_image = (args.origin_z + tap.z).within(args.size_z)
-        on_image &= (args.origin_y + batch * args.batch_stride + tap.y).within(args.size_y)
-        with k.when(on_image):
-            first, size = args.origin_x + position * self.stride + tap.x, args.size_x
-            with k.either((first >= 0) & (first + max(self._uses()) < size)) as (inside, at_edge):
-                with inside:
-                    self._slide(k, args, x, w, count, sums, None)
-                with at_edge:
-                    self._slide(k, args, x, w, count, sums, (first, size))
+        x, w = tap.x + column * self.source.itemsize, tap.w + column * self.dtype.itemsize
+        with k.either(tap.inside.differs(0)) as (inside, at_edge):
+            with inside:
+                self._slide(k, args, x, w, count, sums, None)
+            with at_edge:
+                self._slide(k, args, x, w, count, sums, (tap.first, args.size_x))
 
     def _slide(
         self, k: Builder, args: Record, x: Value, w: Value, count: Value | None, sums: list[Variable],
