@@ -25,7 +25,9 @@ def _is_conv(tensor: Tensor) -> bool:
 
 def _geometry(conv: Tensor) -> tuple[int, int, list[tuple[int, ...]]]:
     """The stride and the reach down the rows, and the padding of both dims."""
-    stride, dilation = ((each,) * 2 if type(each) is int else each for each in map(conv.params.get, ("stride", "dilation")))
+    stride, dilation = (
+        (each,) * 2 if type(each) is int else each for each in map(conv.params.get, ("stride", "dilation"))
+    )
     reach = reach_of(conv.inputs[1].shape[2:], dilation)
     return stride[0], reach[0], list(padding_pairs(conv.params.get("padding"), conv.inputs[0].shape, reach, stride))
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..primitives import dtypes
 from ..primitives.definition import Definition
-from ..primitives.normalization import LAYER_NORM, LOG_SOFTMAX, RMS_NORM, SOFTMAX
+from ..primitives.normalization import GROUP_NORM, LAYER_NORM, LOG_SOFTMAX, RMS_NORM, SOFTMAX
 from .calls import call, unary
 from .rewriting import Readers, Rule
 from .tensors import Tensor
@@ -155,4 +155,16 @@ def _product(tensor: Tensor, _: Readers) -> Tensor | None:
     return found or (_normalization(tensor, b, a) if tensor.op == "multiply" else None)
 
 
-RULES: dict[str, Rule] = {"multiply": _product, "divide": _product, "subtract": _difference}
+def _regrouped(tensor: Tensor, _: Readers) -> Tensor | None:
+    """PyTorch writes a group norm as an instance norm between two reshapes, which would cost a copy."""
+    norm = tensor.inputs[0]
+    if norm.op != "group_norm" or norm.inputs[0].op != "reshape" or not all(norm.params.present):
+        return None
+    (x,), (scale, bias), groups = norm.inputs[0].inputs, norm.inputs[1:], norm.params.get("groups")
+    if scale.value is None or bias.value is None or (scale.value != 1).any() or bias.value.any():
+        return None
+    fits = x.shape == tensor.shape and x.rank > 1 and x.shape[0] == norm.shape[0] and x.shape[1] % groups == 0
+    return call(GROUP_NORM, x, groups=groups, eps=norm.params.get("eps")) if fits else None
+
+
+RULES: dict[str, Rule] = {"reshape": _regrouped, "multiply": _product, "divide": _product, "subtract": _difference}

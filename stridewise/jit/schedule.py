@@ -164,6 +164,11 @@ def round_up(a: int, b: int) -> int:
     return -(-a // b) * b
 
 
+def odd_lines(size: int) -> int:
+    """Bytes rounded up to an odd number of cache lines. Rows that far apart spread over all the cache's sets."""
+    return round_up(size, LINE) | LINE
+
+
 def even_step(total: int, limit: int, multiple: int = 1) -> int:
     """The step that cuts `total` into as few blocks as `limit` allows, of nearly equal size."""
     return round_up(ceil_div(total, ceil_div(total, max(multiple, limit // multiple * multiple))), multiple)

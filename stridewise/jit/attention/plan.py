@@ -13,7 +13,7 @@ from ..contraction.tiling import Panels, dot_shape, dot_tiling, multiply, outer_
 from ..elementwise import plan as elementwise
 from ..elementwise.emit import emit
 from ..isa import Isa
-from ..schedule import LINE, Block, Expr, Plan, Schedule, block_sizes, ceil_div, round_up, whole
+from ..schedule import Block, Expr, Plan, Schedule, block_sizes, ceil_div, odd_lines, round_up, whole
 from ..views import View, copy_to, epilogue_of, input_view, number_view, table_view, with_operand, words_of
 from . import kernels
 
@@ -25,7 +25,7 @@ _FEW_QUERIES = 4
 
 
 def _rows(schedule: Schedule, rows: int, width: int, dtype: DType) -> View:
-    pitch = round_up(width * dtype.itemsize, LINE) | LINE
+    pitch = odd_lines(width * dtype.itemsize)
     return View(schedule.scratch(rows * pitch), (pitch, dtype.itemsize), dtype)
 
 

@@ -14,7 +14,7 @@ from ..codegen.values import Value
 from ..elementwise.emit import emit
 from ..elementwise.kernel import Stores, lanes_for
 from ..isa import Isa
-from ..schedule import LINE, Address, Block, Expr, Schedule, round_up
+from ..schedule import Address, Block, Expr, Schedule, odd_lines
 from ..views import Epilogue, View, copy_to
 from .arithmetic import shift_between
 
@@ -117,7 +117,7 @@ def as_factor(source: View, target: View) -> Epilogue:
 
 def dense_copy(schedule: Schedule, source: View, blocks: Sequence[Block], dtype: DType) -> View:
     """Of a (something, depth) block, in scratch memory."""
-    pitch = round_up(blocks[1].limit * dtype.itemsize, LINE) | LINE
+    pitch = odd_lines(blocks[1].limit * dtype.itemsize)
     copy = View(schedule.scratch(blocks[0].limit * pitch), (pitch, dtype.itemsize), dtype)
     emit(schedule, blocks, source, as_factor(source, copy))
     return copy

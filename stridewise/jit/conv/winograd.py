@@ -19,7 +19,6 @@ from ..elementwise.kernel import Stores
 from ..isa import Isa
 from ..matmul import gemm
 from ..schedule import (
-    LINE,
     WORD,
     Block,
     Plan,
@@ -27,6 +26,7 @@ from ..schedule import (
     block_sizes,
     ceil_div,
     even_step,
+    odd_lines,
     round_up,
     scaled,
     whole,
@@ -85,7 +85,7 @@ def defer(problem: Problem, isa: Isa) -> str | None:
 def _transform_weights(schedule: Schedule, conv: Conv, m: int, panel: int) -> tuple[PackedWeights, View]:
     """The packed taps, which repairs need, and from them [point][panel][channel][filter]."""
     taps = weights_layout(conv, panel, conv.channels)
-    point_step = round_up(round_up(conv.filters, panel) * conv.channels * _SIZE, LINE) | LINE
+    point_step = odd_lines(round_up(conv.filters, panel) * conv.channels * _SIZE)
     with schedule.deriving(conv.constant_w, ("winograd", m, panel), taps.size + (m + 2) ** 2 * point_step) as address:
         taps = taps._replace(address=address)
         points = View(address + taps.size, (point_step, panel * _SIZE, conv.channels * _SIZE), FLOAT32)
@@ -127,7 +127,7 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     staging = Staging(schedule, conv.axes, gatherings, box_pixels, FLOAT32, 1, channels)
 
     def at_points(width: int) -> View:
-        point_step = round_up(box_tiles * width * _SIZE, LINE) | LINE  # odd, so that the points fall in different sets
+        point_step = odd_lines(box_tiles * width * _SIZE)
         return View(schedule.scratch(points * point_step), (point_step, width * _SIZE, _SIZE), FLOAT32)
 
     inputs, products, flags = at_points(channels), at_points(padded_filters), schedule.scratch(box_tiles * WORD)

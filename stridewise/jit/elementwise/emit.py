@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..schedule import LINE, SCRATCH, Affine, Block, Schedule, even_step, round_up, whole
+from ..schedule import LINE, SCRATCH, Affine, Block, Schedule, even_step, odd_lines, whole
 from ..views import Epilogue, View, blank, merge_axes, outermost_first, words_of
 from .kernel import Access, Elementwise, Extents, Stores, is_cheap, lanes_for
 from .transpose import Transpose, TransposeArguments, tile_rows
@@ -79,9 +79,7 @@ def _emit_planes(
         views = [view.at(piece) for view in views]
         for index in turned:
             dtype = views[index].dtype
-            pitch = (
-                round_up(piece[2].limit * dtype.itemsize, LINE) | LINE
-            )  # an odd number of lines spreads over the sets
+            pitch = odd_lines(piece[2].limit * dtype.itemsize)
             buffer = View(schedule.scratch(pitch * piece[1].limit), (0, pitch, dtype.itemsize), dtype)
             _transpose(schedule, piece, views[index], buffer, padded=True)
             views[index] = buffer

@@ -2,7 +2,8 @@
 
 from ..algorithm import Algorithm
 from ..elementwise.plan import decline
-from .normalize import plan_group_norm, plan_layer_norm, plan_softmax
+from .groups import plan_group_norm
+from .normalize import plan_layer_norm, plan_softmax
 from .reduce import plan_reduce
 
 REDUCE = Algorithm("uni", decline, plan_reduce)

@@ -1,4 +1,4 @@
-"""Plans for softmax and for layer, RMS and group normalisation."""
+"""Plans for softmax and for layer and RMS normalisation."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from .normalize_kernels import LineArguments, Normalize, Softmax
 _TASK_BYTES = 64 << 10
 
 
-def _plan(
+def plan_lines(
     kernel: Softmax | Normalize, shape: Sequence[int], line_axes: Sequence[int], x: View, epilogue: Epilogue,
     threads: int, eps: float = 0,
 ) -> Plan:  # fmt: skip
@@ -76,23 +76,12 @@ def _plan(
 def plan_softmax(problem: Problem, isa: Isa, threads: int) -> Plan:
     (axis, log), shape = problem.details_as(forms.Softmax), problem.dst.shape
     kernel, axes = Softmax(isa, problem.accumulator, True, log), [axis] if shape else []
-    return _plan(kernel, shape, axes, input_view(problem, 0), epilogue_of(problem), threads)
+    return plan_lines(kernel, shape, axes, input_view(problem, 0), epilogue_of(problem), threads)
 
 
 def plan_layer_norm(problem: Problem, isa: Isa, threads: int) -> Plan:
     (axis, eps, centred), shape = problem.details_as(forms.Norm), problem.dst.shape
     kernel = Normalize(isa, problem.accumulator, True, centred)
-    return _plan(kernel, shape, range(axis, len(shape)), input_view(problem, 0), epilogue_of(problem), threads, eps)
-
-
-def plan_group_norm(problem: Problem, isa: Isa, threads: int) -> Plan:
-    (groups, eps), (images, channels, *pixels) = problem.details_as(forms.GroupNorm), problem.dst.shape
-    shape = [images, groups, channels // groups, *pixels]
-
-    def by_group(view: View) -> View:
-        return view._replace(steps=(view.steps[0], view.steps[1] * shape[2], *view.steps[1:]))
-
-    x, epilogue = by_group(input_view(problem, 0)), epilogue_of(problem).map(by_group)
-    return _plan(
-        Normalize(isa, problem.accumulator, True, True), shape, range(2, len(shape)), x, epilogue, threads, eps
+    return plan_lines(
+        kernel, shape, range(axis, len(shape)), input_view(problem, 0), epilogue_of(problem), threads, eps
     )
