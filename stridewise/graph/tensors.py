@@ -149,4 +149,5 @@ def in_order(results: Iterable[Tensor], stop: Callable[[Tensor], bool] = lambda 
 
 def unattributed(results: Iterable[Tensor]) -> list[Tensor]:
     """Those that a lowering or a rewrite has just made."""
-    return in_order(results, lambda tensor: tensor.nodes is not None)
+    new = [tensor for tensor in results if tensor.nodes is None]
+    return new and in_order(new, lambda tensor: tensor.nodes is not None)

@@ -12,13 +12,14 @@ from ...primitives.problem import Problem
 from .. import isa as machine
 from ..contraction.factors import factors_of
 from ..contraction.output import Output
-from ..contraction.tile import Tile
+from ..contraction.tile import UNROLL, Tile
 from ..contraction.tiling import Panels, multiply, outer_tiling, panel_width, tile_height
 from ..elementwise.emit import emit
 from ..elementwise.kernel import Stores
 from ..isa import Isa
 from ..matmul import gemm
 from ..schedule import (
+    LINE,
     WORD,
     Block,
     Plan,
@@ -82,18 +83,21 @@ def defer(problem: Problem, isa: Isa) -> str | None:
     return "too few channels or pixels to repay the transforms"
 
 
-def _transform_weights(schedule: Schedule, conv: Conv, m: int, panel: int) -> tuple[PackedWeights, View]:
-    """The packed taps, which repairs need, and from them [point][panel][channel][filter]."""
-    taps = weights_layout(conv, panel, conv.channels)
-    point_step = odd_lines(round_up(conv.filters, panel) * conv.channels * _SIZE)
+def _transform_weights(schedule: Schedule, conv: Conv, m: int, panel: int, depth: int) -> tuple[PackedWeights, View]:
+    """The packed taps, which repairs need, and from them [point][block of `depth` channels][panel][channel][filter].
+
+    The view's steps are for points, and for the starts of blocks of channels and of panels.
+    """
+    taps, filters = weights_layout(conv, panel, conv.channels), round_up(conv.filters, panel)
+    point_step = odd_lines(filters * round_up(conv.channels, depth) * _SIZE)
     with schedule.deriving(conv.constant_w, ("winograd", m, panel), taps.size + (m + 2) ** 2 * point_step) as address:
         taps = taps._replace(address=address)
-        points = View(address + taps.size, (point_step, panel * _SIZE, conv.channels * _SIZE), FLOAT32)
+        points = View(address + taps.size, (point_step, filters * _SIZE, depth * _SIZE), FLOAT32)
         pack_weights(schedule, conv, taps)
-        with schedule.tasks((conv.filters, panel)) as (filters,):
-            source = taps.address + filters.start * taps.filter_step, taps.tap_step
-            target = points.address + filters.start * points.steps[2], point_step
-            arguments = kernels.FilterArguments(taps.tap_step // schedule.isa.vector_bytes, *source, *target)
+        with schedule.tasks((conv.channels, depth), (conv.filters, panel)) as (slab, some):
+            source = taps.address + some.start * taps.filter_step + slab.start * (panel * _SIZE), taps.tap_step
+            target = points.pick((1, 2)).at([slab, some]).address, point_step
+            arguments = kernels.FilterArguments(slab.size * (panel // schedule.isa.lanes(FLOAT32)), *source, *target)
             schedule.call(kernels.FilterTransform(schedule.isa, m), arguments)
     return taps, points
 
@@ -116,7 +120,8 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     schedule, costs = Schedule(isa, threads, cycles_of(problem) / 2), _costs(problem, isa)
     conv, m = conv_of(problem, factors_of(schedule, problem)), 4 if costs[4] <= costs[2] else 2
     points, lanes, panel = (m + 2) ** 2, isa.lanes(FLOAT32), panel_width(isa, FLOAT32, conv.filters)
-    taps, weights = _transform_weights(schedule, conv, m, panel)
+    depth_step = even_step(conv.channels, _DEPTH[m])
+    taps, weights = _transform_weights(schedule, conv, m, panel, depth_step)
 
     scales = (1, m, m)
     tiles = [ceil_div(axis.outputs, scale) for axis, scale in zip(conv.axes, scales)]
@@ -135,8 +140,10 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     results = dense_view(schedule.scratch(math.prod(result_shape) * _SIZE), result_shape, FLOAT32)
 
     rows, vectors = tile_height(isa, conv.arithmetic, panel, box_tiles), panel // lanes
-    depth_step = even_step(conv.channels, _DEPTH[m])
-    model = Tile(isa, conv.arithmetic, rows, vectors, vectors, False, True, True)
+    # Weights from beyond L2 are asked for a point ahead. There are too few tiles to hide waiting for them.
+    far = points * weights.steps[0] > machine.host_caches().l2
+    ahead_step = ceil_div(UNROLL * panel * _SIZE, box_tiles // rows) * far
+    model = Tile(isa, conv.arithmetic, rows, vectors, vectors, False, True, True, ceil_div(ahead_step, LINE))
     column_counts = block_sizes(conv.filters, task_filters, filter_block)
     tiling = outer_tiling(model, run_sizes(tiles, sides), column_counts)
     output = Output(schedule, copy_to(products), [points, box_tiles, padded_filters], lambda view: view.steps)
@@ -153,10 +160,11 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
             start = some_filters.start + filters.start
             with schedule.loop(whole(conv.channels), depth_step) as slab:
                 first = weights.address + slab.start * weights.steps[1] + start * weights.steps[2]
-                b = Panels(first, weights.steps[0], 0, weights.steps[1], panel * weights.steps[2])
+                b = Panels(first, weights.steps[0], 0, panel * _SIZE, panel * weights.steps[2])
                 a = inputs._replace(address=inputs.address + slab.start * _SIZE)
                 extents = points, run_size(box), filters.size, slab.size
-                multiply(schedule, tiling, extents, a, b, output.words((), depth=slab))
+                ahead = first + weights.steps[0], ahead_step
+                multiply(schedule, tiling, extents, a, b, output.words((), depth=slab), prefetch=ahead)
             places = results.address, *results.steps[:3], products.address, *products.steps[:2], flags
             to_pixels = TileArguments._make((*sizes, filters.size, *places))
             schedule.call(kernels.OutputTransform(isa, m), to_pixels)
