@@ -14,6 +14,7 @@ import pytest
 from command_line import SAVINGS, stridewise
 
 import stridewise as sw
+from stridewise import reference
 from stridewise.cli import arguments, console, main
 from stridewise.dispatch.prepared import Prepared
 
@@ -52,6 +53,7 @@ def test_bad_usage():
     stridewise("info", "--jsno").refused("did you mean '--json'")
     stridewise("bench", "--seconds", "nan", "2x2:2x2").refused("--seconds")
     stridewise("check").refused("PROBLEM")
+    stridewise("check", "conv", "shapes_net_50").refused("there is no file 'shapes_net_50'")
 
 
 def test_info_shows_what_the_environment_leaves(environment):
@@ -61,7 +63,8 @@ def test_info_shows_what_the_environment_leaves(environment):
     assert facts["implementations"]["matmul"] == ["jit:numba", "ref:any"]
     assert "turned off by STRIDEWISE_IMPLS_CONV=-jit:numba: jit:numba" in stridewise("info").out
     environment(STRIDEWISE_MAX_ISA="avx3")
-    stridewise("info").refused("STRIDEWISE_MAX_ISA", "did you mean")
+    for command in (["info"], ["log", __file__], ["run", ROOT / "examples/run/zero_stride.json"]):
+        stridewise(*command).refused("stridewise: STRIDEWISE_MAX_ISA", "did you mean")
 
 
 def test_schema():
@@ -103,6 +106,13 @@ def test_a_wrong_kernel_fails_the_check(fault, monkeypatch, tmp_path):
         assert "stridewise_verbose,v1,primitive,exec,cpu,binary" in out
 
 
+def test_a_mismatch_under_verification_is_a_failed_check(monkeypatch):
+    monkeypatch.setattr(reference, "compare", lambda *_: reference.Mismatch((0, 0), 1, 2, 0.0, 1))
+    with sw.config(verify=True):
+        status, _, err = stridewise("run", ROOT / "examples/run/gemm_without_c.json")
+    assert status == 1 and "disagrees with the reference" in err
+
+
 @pytest.mark.usefixtures("reference_only")
 def test_bench_counts_the_operations_and_the_bytes():
     problems = stridewise(
@@ -128,6 +138,7 @@ SHAPES = f"""\
 ic2ih4oc2kh3n"net:conv 1*3"  ic2ih4oc2kh1 # two on a line
 --reset --matmul --dt=f32,f64 \\
   --batch=more
+dnnl_verbose,info,cpu,runtime:OpenMP
 {logs.OLD_BINARY}
 """
 

@@ -111,6 +111,12 @@ def test_memory_does_not_grow_with_the_log(monkeypatch):
     assert peak(5000) < 1.2 * peak(500)
 
 
+@pytest.mark.parametrize("line", [logs.OLD_BINARY.replace(".", ","), logs.OLD_BINARY + logs.OLD_CONV])
+def test_a_time_is_never_taken_from_the_wrong_field(line, report):
+    found = report(line, "--json").document
+    assert found["milliseconds"] == 0 and "too many fields" in found["not_replayable"][0]["reason"]
+
+
 def test_what_is_no_log_is_refused(report, tmp_path):
     report("").refused("0 lines")
     report(MIXED.encode("utf-16")).refused("UTF-8")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from ..primitives.attributes import AttributeType, Choice, Json
-from ..primitives.errors import ArgumentError, Error, unknown
+from ..primitives.errors import ArgumentError, Error, VerificationError, unknown
 
 _KINDS = {dict: "an object", list: "an array", str: "a string", bool: "true or false", type(None): "null"}
 
@@ -19,10 +19,10 @@ class PlacedError(ArgumentError):
 
 @contextlib.contextmanager
 def at(place: str) -> Iterator[None]:
-    """Puts `place` before the message of an error that has none yet."""
+    """Puts `place` before the message of an error in the input that has none yet."""
     try:
         yield
-    except PlacedError:
+    except (PlacedError, VerificationError):
         raise
     except Error as error:
         raise PlacedError(f"{place}: {error}") from None

@@ -1,5 +1,6 @@
 """The form of a run file. Its operators come from the primitives' definitions. docs/cli.md describes it."""
 
+import json
 from collections.abc import Iterable
 from typing import Any
 
@@ -20,7 +21,9 @@ _MAX_TENSORS = 8 + MAX_POST_OPS
 class _Version:
     def read(self, value: Any, path: str) -> int:
         if value != FORMAT_VERSION or value is True:
-            raise PlacedError(f"{path}: this release reads run files of version {FORMAT_VERSION}, not {value!r}")
+            raise PlacedError(
+                f"{path}: this release reads run files of version {FORMAT_VERSION}, not {json.dumps(value)}"
+            )
         return FORMAT_VERSION
 
     def schema(self) -> Json:

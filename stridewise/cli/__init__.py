@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+from ..dispatch.settings import current
 from ..primitives.errors import Error, VerificationError
 from .arguments import parse
 from .console import BAD_INPUT, FAILED, Console, shortened
@@ -22,6 +23,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         # With --json, whatever else is printed, such as the verbose log, must stay out of the document.
         with Console(options.json) as console, contextlib.redirect_stdout(sys.stderr if options.json else sys.stdout):
+            current()  # so that a bad variable is not blamed on a file
             return importlib.import_module(f".{options.module}", __package__).main(options, console)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or else Python's last flush complains

@@ -10,8 +10,8 @@ from typing import Any
 
 PASSED, FAILED, BAD_INPUT = 0, 1, 2
 _LONGEST_MESSAGE = 1500
-PROGRESS_SECONDS = {"terminal": 0.5, "file": 10.0}
-"""Between reports, which on a terminal overwrite each other."""
+PROGRESS_SECONDS = {"terminal": 0.5, "file": 2.0}
+"""Between reports, which on a terminal overwrite each other. Elsewhere the pauses grow with the time taken."""
 
 
 def printable(text: str) -> str:
@@ -66,7 +66,8 @@ class Console:
 
     def _report_progress(self) -> None:
         started, terminal = time.monotonic(), self._errors.isatty()
-        while not self._finished.wait(PROGRESS_SECONDS["terminal" if terminal else "file"]):
+        pause = PROGRESS_SECONDS["terminal" if terminal else "file"]
+        while not self._finished.wait(pause if terminal else max(pause, (time.monotonic() - started) / 4)):
             if self.progress:
                 text = printable(f"[{time.monotonic() - started:.0f} s] {self.progress}")[:79]
                 with self._lock:

@@ -18,9 +18,10 @@ from ..primitives.memory import MemoryDesc
 from ..verbose import reading
 from . import files
 from .console import PASSED, Console, counted
-from .replay import random_values
+from .replay import median_seconds, random_values
 
 _SHOWN_VALUES = 8
+_TIMING_SECONDS = 0.2
 _ELEMENT_TYPES = {"float": "float32", "double": "float64"}
 
 
@@ -105,6 +106,10 @@ def _partitions(report: Any) -> list[Json]:
     return [{"reason": each.reason, "steps": [*map(described, each.steps)]} for each in report.partitions]
 
 
+def _names(nodes: Sequence[str]) -> str:
+    return " ".join(nodes if len(nodes) <= 3 else [nodes[0], f"[{len(nodes) - 2} more]", nodes[-1]])
+
+
 def _show_partitions(console: Console, partitions: Sequence[Json]) -> None:
     whole = sum(step["milliseconds"] for each in partitions for step in each["steps"]) or 1
     for number, partition in enumerate(partitions, 1):
@@ -115,13 +120,19 @@ def _show_partitions(console: Console, partitions: Sequence[Json]) -> None:
                 round(100 * step["milliseconds"] / whole, 1),
                 step["op"],
                 step["implementation"],
-                " ".join(step["nodes"]),
-                step["note"],
+                _names(step["nodes"]) + f"  ({step['note']})" * bool(step["note"]),
             )
             for step in partition["steps"]
         ]
-        console.table(("ms", "%", "op", "implementation", "nodes", "note"), rows)
+        console.table(("ms", "%", "op", "implementation", "nodes"), rows)
         console.say("")
+    kinds: dict[tuple[str, str], list[float]] = {}
+    for step in (step for each in partitions for step in each["steps"]):
+        kinds.setdefault((step["op"], step["implementation"]), []).append(step["milliseconds"])
+    totals = [(sum(each), round(100 * sum(each) / whole, 1), len(each), *kind) for kind, each in kinds.items()]
+    console.say("By operation")
+    console.table(("ms", "%", "steps", "op", "implementation"), sorted(totals, reverse=True))
+    console.say("")
 
 
 def _open(path: Path) -> Any:
@@ -146,12 +157,13 @@ def run_model(path: Path, options: Namespace, console: Console) -> int:
         each.name: given[each.name] if each.name in given else _generated(each, sizes, generator, budget)
         for each in inputs
     }
-    seconds = []
+    console.progress = "compiling and running"
     with at(str(path)):
-        for console.progress in ("compiling, and running once", "timing"):
-            started = time.perf_counter()
-            outputs = dict(zip([each.name for each in session.get_outputs()], session.run(None, feeds)))
-            seconds.append(time.perf_counter() - started)
+        started = time.perf_counter()
+        outputs = dict(zip([each.name for each in session.get_outputs()], session.run(None, feeds)))
+        first = (time.perf_counter() - started) * 1e3
+        console.progress = "timing"
+        warm = median_seconds(lambda: session.run(None, feeds), _TIMING_SECONDS) * 1e3
         partitions = _partitions(session.profile(feeds))
     if options.output:
         for name, value in outputs.items():
@@ -160,7 +172,7 @@ def run_model(path: Path, options: Namespace, console: Console) -> int:
         files.write_all({Path(os.path.realpath(options.output)): partial(files.write_npz, outputs)})
 
     fed = [_summary(name, each) | {"source": "file" if name in given else "generated"} for name, each in feeds.items()]
-    results, (first, warm) = [_summary(*each) for each in outputs.items()], (each * 1e3 for each in seconds)
+    results = [_summary(*each) for each in outputs.items()]
     _show_partitions(console, partitions)
     _show_tensors(console, "Inputs", fed)
     _show_tensors(console, "Outputs", results)

@@ -1,6 +1,7 @@
 """`stridewise check` and `stridewise bench`."""
 
 import os
+import re
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
@@ -37,21 +38,23 @@ class Collector:
     def read_arguments(self, words: Sequence[str]) -> None:
         """The shell splits a verbose line that is not quoted."""
         for word in words:
-            if os.path.isfile(word) and word.lower() not in benchdnn.DRIVERS:
+            if os.path.exists(word) and word.lower() not in benchdnn.DRIVERS:
                 self._read_file(Path(word), 1)
             elif records.find(word):
                 for line in filter(str.strip, " ".join(words[words.index(word) :]).splitlines()):
                     self._read_line(line, Path(), 0)
                 return
-            elif not word.startswith("-") and '"' not in word and ("/" in word or word.lower().endswith(".txt")):
-                raise ArgumentError(f"{word}: there is no such file")
+            elif re.match(r"[a-z]{3,}_|[^-].*[./\\]|[./]", word, re.IGNORECASE):
+                with at(f"there is no file {word!r}, and as a problem"):
+                    self._read_words(benchdnn.words_of(word), Path(), 0)
             else:
                 self._read_words(benchdnn.words_of(word), Path(), 0)
 
     def _read_line(self, line: str, folder: Path, depth: int) -> None:
-        if records.find(line.partition("#")[0]):
-            record = records.record_of(line)
-            self._add(f"{record.primitive} {record.sizes}", record)
+        if found := records.find(line.partition("#")[0]):
+            if found[1] not in ("info", "graph"):  # a log's header
+                record = records.record_of(line)
+                self._add(f"{record.primitive} {record.sizes}", record)
         elif len(line) > records.MAX_LINE:
             raise ArgumentError(f"the line is longer than the limit of {records.MAX_LINE} characters")
         else:
@@ -60,7 +63,10 @@ class Collector:
     def _read_words(self, words: Iterable[str], folder: Path, depth: int) -> None:
         for word in words:
             if word.lower().startswith("--batch="):
-                self._read_file(folder / word.partition("=")[2].strip('"'), depth + 1)
+                path = folder / word.partition("=")[2].strip('"')
+                if not os.path.isfile(path):
+                    raise ArgumentError(f"{path}: there is no such file")
+                self._read_file(path, depth + 1)
             else:
                 for title, record in self._reader.read(word):
                     self._add(title, record)
@@ -69,11 +75,9 @@ class Collector:
         self._files += 1
         if depth > MAX_FILE_NESTING or self._files > MAX_FILES:
             raise ArgumentError(f"--batch is limited to {MAX_FILES} files, nested {MAX_FILE_NESTING} deep")
-        if not os.path.isfile(path):
-            raise ArgumentError(f"{path}: there is no such file")
         with at(str(path)):
             text = read_text(path)
-        for number, line in enumerate(text.splitlines(), 1):
+        for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
             if line.strip():
                 with at(f"{path}: line {number}"):
                     self._read_line(line, path.parent, depth)

@@ -3,8 +3,10 @@
 import math
 import statistics
 import time
-from collections.abc import Iterator
+import timeit
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -74,6 +76,16 @@ def flops(problem: Problem) -> int | None:
         case "attention":
             return 2 * math.prod(problem.dst.shape[:-1]) * others[0][-2] * (first[-1] + others[1][-1])
     return None
+
+
+def median_seconds(run: Callable[[], object], seconds: float) -> float:
+    """Of one call, from as many as fit in `seconds`, or else from one."""
+    deadline = time.perf_counter() + seconds
+    samples = [timeit.timeit(run, number=1)]
+    while time.perf_counter() + samples[-1] < deadline:
+        calls = math.ceil(_SAMPLE_SECONDS / samples[-1])
+        samples.append(timeit.timeit(run, number=calls) / calls)
+    return statistics.median(samples)
 
 
 def random_values(generator: np.random.Generator, shape: Dims, dtype: DType, bits: int = 8) -> np.ndarray:
@@ -147,13 +159,8 @@ class Replay:
         attributes = tuple(map(_unparsed, signature.definition.attributes, signature.attributes))
         prepared = Prepared(Call(signature.definition, tensors, attributes, self._post_ops, out))
 
-        def timed(calls: int) -> float:
-            started = time.perf_counter()
-            for _ in range(calls):
-                prepared(*self._tensors, out=out)
-            return (time.perf_counter() - started) / calls
-
-        first = timed(1)
+        run = partial(prepared, *self._tensors, out=out)
+        run()
         if check and implementation.algorithm is None:
             trial.check = "reference"
         elif check:
@@ -164,10 +171,7 @@ class Replay:
                 f"expected {wrong.expected!s} within {wrong.bound:.3g}"
             )
         if seconds is not None:
-            deadline, samples = time.perf_counter() + seconds, [first if first > max(1, seconds) else timed(1)]
-            while time.perf_counter() + samples[-1] < deadline:
-                samples.append(timed(math.ceil(_SAMPLE_SECONDS / samples[-1])))
-            median, work = statistics.median(samples), flops(self.problem)
+            median, work = median_seconds(run, seconds), flops(self.problem)
             trial.milliseconds, trial.gflops = median * 1e3, work and work / median / 1e9
             trial.gigabytes_per_second = sum(map(nbytes, (*self.problem.inputs, self.problem.dst))) / median / 1e9
 

@@ -81,6 +81,8 @@ class Tally:
             return self._unreadable("the line does not end in a time; it may be cut short")
         if known := self.executions.get((ours, fields)):
             return known[1].add(1, milliseconds)
+        if fields.count(",") > 7:
+            return self._unreadable("the line has too many fields; other output may have run into it")
         try:
             record = records.split(ours, fields)
         except Error as error:

@@ -8,6 +8,7 @@ from ..primitives.errors import ArgumentError
 MAX_LINE = 1 << 16
 """Characters. A line with 32 post-ops on tensors of rank 32 is far shorter."""
 
+_MARKER_END = re.compile("_verbose,", re.IGNORECASE)
 _START = re.compile(
     r"(stridewise|onednn|dnnl|mkldnn)_verbose,(?:v\d+,)?(?:\d[\d.]*,)?(?:primitive,)?([^,]*),?", re.IGNORECASE
 )
@@ -29,8 +30,8 @@ class Record(NamedTuple):
 
 def find(line: str) -> tuple[bool, str, str] | None:
     """Whether the line is ours, its operation, and all after that. Other output may come before the marker."""
-    at = line.lower().find("_verbose,")  # far quicker than searching with the pattern
-    found = at >= 0 and _START.search(line, max(0, at - len("stridewise")))
+    near = _MARKER_END.search(line)  # far quicker than searching for the whole start
+    found = near and _START.search(line, max(0, near.start() - len("stridewise")))
     return (found[1].lower() == "stridewise", found[2].lower(), line[found.end() :].strip()) if found else None
 
 
