@@ -65,6 +65,7 @@ def main() -> None:
     _dot_into(1, *np.ones((3, 2, 2), np.float32))  # loads SciPy's BLAS, so that it can be limited
     print("| float32, one thread | Size | Numba, ns | stridewise, ns | Speed-up |\n|---|---|---|---|---|")
     with threadpoolctl.threadpool_limits(1):
+        _dot_into(1, *np.ones((3, 1024, 1024), np.float32))  # OpenBLAS is far slower until it has done a large product
         for name, size, (theirs, ours) in _rows():
             print(f"| {name} | {size}x{size} | {theirs:,.0f} | {ours:,.0f} | {theirs / ours:.2f} |", flush=True)
 

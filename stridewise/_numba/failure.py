@@ -4,8 +4,6 @@ import inspect
 import sys
 import threading
 
-from ..primitives.errors import Error
-
 _pending: dict[int, BaseException] = {}
 
 
@@ -19,7 +17,8 @@ class Pending(Exception):
     """What compiled code raises. Making one, as Numba does on the way out to Python, raises the exception left."""
 
     def __init__(self) -> None:
-        error = _pending.pop(threading.get_ident(), None) or Error("a call from compiled code was interrupted")
+        # None is left only if a signal stopped Python on its way in, before it could catch anything.
+        error = _pending.pop(threading.get_ident(), None) or KeyboardInterrupt()
         here = inspect.currentframe()
         if here and here.f_back is None:
             print(f"stridewise: Numba drops this error of a parallel loop's thread: {error!r}", file=sys.stderr)

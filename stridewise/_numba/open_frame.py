@@ -61,7 +61,7 @@ class OpenFrame:
         return _view(address, desc.dtype, dims)
 
     def drop_result(self) -> None:
-        owner, self._words[_OWNER] = int(self._words[_OWNER]), 0
+        owner, self._words[[_OWNER, _DONE]] = int(self._words[_OWNER]), 0
         if owner:
             _UNARY(self._allocator.release)(owner)
 

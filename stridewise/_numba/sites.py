@@ -95,9 +95,9 @@ class _Site:
         self._settings = None
 
     def _adopt(self, settings: Settings) -> None:
-        entry, *helpers = list(map(self._address_of, small_kernels(self._form, *self._sample, settings))) or [0]
+        entry, *helpers = map(self._address_of, small_kernels(self._form, *self._sample, settings) or [Router()])
         self._words[len(Site._fields) :][: len(helpers)] = helpers
-        self._set(settings=id(settings), entry=entry or self._head.router)
+        self._set(settings=id(settings), entry=entry)
         self._settings = settings
 
     def _serve(self, address: int) -> None:
@@ -111,7 +111,7 @@ class _Site:
                 self._run_plainly(frame)
             elif adopted:  # a small kernel may serve it after all
                 frame.drop_result()
-                return _TAKES_FRAME(int(self._words[0]))(address)
+                return _TAKES_FRAME(int(self._words[Site._fields.index("entry")]))(address)
             else:
                 self._run_and_remember(frame, settings)
             frame.finish()
