@@ -110,7 +110,7 @@ def _call_dots(reader: Reader, c: Operand, a: Operand, vector: Operand, bias: Op
     args.batches, args.rows, args.columns, args.depth = 1, 1, rows, a.dims[1].size
     args.a, args.b, args.b_panel_step = vector.address, a.address, row_step
     target = k.record(Destination, args.tail)
-    target.batch_step = target.row_step = target.clamp = 0
+    target.batch_step = target.row_step = target.bounds = 0
     target.address, target.first_addend, target.addends_stop = c.address, 1, 2 if bias else 1
     if bias:
         addend = k.record(Place, target.tail)[1]
