@@ -49,7 +49,7 @@ def test_pending_negation_and_conjugation_are_read_but_not_written(torch):
     ]:
         assert lazy.is_conj() or lazy.is_neg()
         assert sw.add(lazy, 0).tolist() == values
-        with pytest.raises(sw.Error, match="out is a lazily negated or conjugated view"):
+        with pytest.raises(sw.Error, match="out is a lazy tensor"):
             sw.add(lazy, 1, out=lazy)
     assert z.tolist() == [1 + 2j, 3 - 4j]
 
@@ -119,15 +119,13 @@ class StandIn:
 
     def numpy(self, force):
         assert self.array.dtype != BFLOAT16
-        return self.array
+        return -self.array if self.negated else self.array
 
     def resolve_neg(self):
         return self
 
-    def is_neg(self):
-        return self.negated
-
-    is_conj = is_neg
+    def data_ptr(self):
+        return self.array.ctypes.data
 
     def is_inference(self):
         return True
@@ -156,7 +154,7 @@ def test_bfloat16_needs_ml_dtypes(stand_in, monkeypatch):
         ({"is_nested": True}, "nested"),
         ({"layout": "sparse"}, "to_dense"),
         ({"requires_grad": True}, "gradients"),
-        ({"negated": True}, "negated"),
+        ({"negated": True}, "lazy"),
     ],
 )
 def test_refusals_write_nothing(stand_in, changes, words):

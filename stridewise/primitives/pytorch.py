@@ -38,8 +38,8 @@ def array_of(tensor: Any, argument: str) -> np.ndarray:
 def writable_array_of(out: Any) -> np.ndarray:
     """Counts as a change in place, so that autograd refuses a backward pass that needs the old values."""
     array = array_of(out, "out")
-    if out.is_neg() or out.is_conj():
-        raise ArgumentTypeError("out is a lazily negated or conjugated view, which cannot be written in place")
+    if array.size and array.ctypes.data != out.data_ptr():
+        raise ArgumentTypeError("out is a lazy tensor, such as a conjugated view, which cannot be written in place")
     if not out.is_inference():
         sys.modules["torch"].autograd.graph.increment_version(out)
     return array
