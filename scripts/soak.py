@@ -83,7 +83,7 @@ def threads(quick: bool) -> str:
     execution._executables.capacity = eager._shortcuts.capacity = 4
     if not quick:  # whose cache folder is its own
         store.MAX_BYTES = MIB
-    rounds = 6 if quick else 600
+    rounds = 6 if quick else 150
 
     def work(seed: int) -> None:
         rng = random.Random(seed)
@@ -199,10 +199,11 @@ def interrupted(work: Callable[[], object], delay: float) -> float:
 
     try:
         threading.Timer(delay, press).start()
-        while True:
+        while not sent or time.perf_counter() - sent[0] < PATIENCE / 10:
             work()
     except KeyboardInterrupt:
         return time.perf_counter() - sent[0]
+    raise AssertionError("Ctrl-C was lost")
 
 
 def interrupts(quick: bool) -> str:

@@ -1,11 +1,17 @@
 """The quick forms of scripts/soak.py, and the faults that its long forms have found."""
 
+import signal
 import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 from helpers import run_python
+
+from stridewise.jit.codegen.builder import Builder
+from stridewise.jit.isa import BASELINE, Isa
+from stridewise.jit.runtime import compiler, store
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
@@ -17,6 +23,24 @@ def test_soak(scenarios):
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stdout + done.stderr
     assert [line.partition(":")[0] for line in done.stdout.splitlines()] == scenarios.split()
+
+
+class PressedInAFinalizer(NamedTuple):
+    isa: Isa = BASELINE
+
+    def generate(self):
+        type("Garbage", (), {"__del__": lambda _: signal.raise_signal(signal.SIGINT)})()
+        return Builder(self.isa).finish()
+
+
+def test_ctrl_c_during_compilation_is_not_lost(tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "_root", tmp_path)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            compiler.load(PressedInAFinalizer())
+    finally:
+        assert signal.signal(signal.SIGINT, previous) is signal.default_int_handler
 
 
 def test_a_fork_waits_for_whoever_else_holds_a_compilers_lock():

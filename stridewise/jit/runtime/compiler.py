@@ -1,8 +1,12 @@
 """From a kernel's description to machine code in memory, by way of the disk cache."""
 
+import contextlib
 import hashlib
 import importlib.util
 import os
+import signal
+import threading
+from collections.abc import Iterator
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -84,19 +88,40 @@ def _generate(kernel: Kernel) -> str:
         os.environ["NUMBA_NUM_THREADS"] = count
 
 
+@contextlib.contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Puts Ctrl-C off until the block ends. Inside llvmlite a finalizer can swallow it, or it can leave a lock held."""
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    if not on_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    pressed = []
+    signal.signal(signal.SIGINT, lambda number, _: pressed.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        if pressed:
+            raise KeyboardInterrupt
+
+
+def _compile(kernel: Kernel, name: str) -> bytes:
+    machine = _machine(kernel.isa)
+    module = optimized(_generate(kernel), machine)
+    if store.dump_folder:
+        (store.dump_folder / f"{name}.ll").write_text(f"; {kernel}\n{module}")
+        (store.dump_folder / f"{name}.s").write_text(machine.emit_assembly(module.clone()))
+    return machine.emit_object(module)
+
+
 @lru_cache(maxsize=_KERNELS_KEPT, typed=True)
 def load(kernel: Kernel) -> Code:
     key = hashlib.sha256(_toolchain() + repr(kernel).encode()).hexdigest()[:32]
     name = f"{type(kernel).__name__}-{kernel.isa.name}-{key}"
-    with FORK_GUARD:
+    with FORK_GUARD, _uninterrupted():
         machine_code = None if store.dump_folder else store.read(f"{name}.kernel")
         if machine_code is None:
-            machine = _machine(kernel.isa)
-            module = optimized(_generate(kernel), machine)
-            if store.dump_folder:
-                (store.dump_folder / f"{name}.ll").write_text(f"; {kernel}\n{module}")
-                (store.dump_folder / f"{name}.s").write_text(machine.emit_assembly(module.clone()))
-            machine_code = machine.emit_object(module)
+            machine_code = _compile(kernel, name)
             store.write(f"{name}.kernel", machine_code)
         code = Code(machine_code)
         if perf_map.enabled:
