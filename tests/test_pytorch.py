@@ -138,6 +138,16 @@ def stand_in(monkeypatch):
     return StandIn
 
 
+def test_a_repeated_call_is_checked_like_the_first(stand_in):
+    x, out = stand_in(f32([1, 2])), stand_in(f32([0, 0]))
+    for call in (sw.add, sw.prepare(sw.add, x, x)):
+        for _ in range(2):
+            assert call(x, x, out=out) is out
+            assert_same(call(x, out), f32([3, 6]))
+        with pytest.raises(TypeError, match=r"^b requires gradients"):
+            call(x, stand_in(x.array, requires_grad=True), out=out)
+
+
 def test_bfloat16_needs_ml_dtypes(stand_in, monkeypatch):
     x = stand_in(np.array([1, 2], BFLOAT16))
     assert sw.prepare(sw.add, x, x)(x, x, out=x) is x

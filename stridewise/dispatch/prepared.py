@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..primitives import memory, pickles
+from ..primitives import memory, pickles, pytorch
 from ..primitives.definition import Operand
 from ..primitives.errors import ArgumentError, ArgumentTypeError, ScalarRangeError
 from ..primitives.formulate import Signature, argument_names, formulate
@@ -99,12 +99,10 @@ class Prepared:
                 result = execute(executable, values, settings)
             except ScalarRangeError:
                 result = self._compare_by_value(executable, values, settings)
-        if settings.quiet and executable.result == self._executable.result:
-            entry = executable.entry
-            self._shortcut = (
-                settings,
-                partial(_enter_flat, entry, schemes, self._required) if entry and schemes else entry,
-            )
+        if settings.quiet and executable.result == self._executable.result and (entry := executable.entry):
+            if any(map(pytorch.is_tensor, (out, *tensors))):
+                entry = pytorch.Unwrapping(entry)
+            self._shortcut = settings, partial(_enter_flat, entry, schemes, self._required) if schemes else entry
         return result if out is None else out
 
     def _compare_by_value(self, executable: Executable, values: Values, settings: Settings) -> np.ndarray:

@@ -1,7 +1,8 @@
 """PyTorch's CPU tensors as arrays on the same memory. Whoever has a tensor has imported PyTorch already."""
 
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,6 +44,20 @@ def writable_array_of(out: Any) -> np.ndarray:
     if not out.is_inference():
         sys.modules["torch"].autograd.graph.increment_version(out)
     return array
+
+
+class Unwrapping(NamedTuple):
+    """A compiled entry, which takes only arrays, made to take tensors too. Like it, this declines by returning None."""
+
+    entry: Callable[..., np.ndarray | None]
+
+    def __call__(self, out: Any, *operands: Any) -> Any:
+        try:
+            arrays = [array_of(each, "") if is_tensor(each) else each for each in operands]
+            result = self.entry(writable_array_of(out) if is_tensor(out) else out, *arrays)
+        except ArgumentTypeError:
+            return None
+        return result if result is None or out is None else out
 
 
 def _bfloat16(argument: str) -> Any:
