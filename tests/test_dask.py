@@ -24,6 +24,7 @@ def client():
 def test_a_model_over_a_chunked_array(client):
     model, images = example["classifier"](10), integers((10, 3, 32, 32))
     expected = on_reference(model, images)
+    model(images[:4])  # fills the kernel cache, or each worker would compile the same
     scores = example["predict"](model, da.from_array(images, (4, -1, -1, -1)), 10)
     assert scores.chunks == ((4, 4, 2), (10,))
     np.testing.assert_allclose(scores.compute(), expected, atol=1e-3)
