@@ -29,7 +29,7 @@ def run_pair(definition: Definition, attribute: str | None, a: Any, b: Any, out:
     try:
         key = _scope().settings, attribute or definition, a.shape, getattr(b, "shape", None), out is None
         entries = _find(key, ())
-    except (AttributeError, TypeError):
+    except (AttributeError, TypeError, RuntimeError):  # PyTorch's nested tensors raise the last for their shape
         key, entries = None, ()
     for entry in entries:
         if (result := entry(out, a, b)) is not None:
@@ -46,7 +46,7 @@ def run(call: Call) -> np.ndarray:
         shapes = [getattr(tensor, "shape", None) for tensor in tensors]
         key = _scope().settings, call.definition, attributes, present, forms, schemes, call.out is None, *shapes
         entries = _find(key, ())
-    except (Error, TypeError):  # the checked path reports it
+    except (Error, TypeError, RuntimeError):  # the checked path reports it
         key, entries = None, ()
     for entry in entries:
         if (result := entry(call.out, *tensors)) is not None:

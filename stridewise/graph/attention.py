@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..primitives.attention import ATTENTION
 from ..primitives.dtypes import BOOL
-from .calls import add, call, multiply, reduce, where
+from .calls import add, binary, call, multiply, reduce, where
 from .patterns import is_float
 from .rewriting import Readers, Rule
 from .tensors import Tensor, known
@@ -24,6 +24,8 @@ class _Scores(NamedTuple):
     masks: tuple[Tensor, ...]
     shape: tuple[int, ...]
     """The one that the masks broadcast to."""
+    replaced: bool = False
+    """Whether the one mask stands for scores that were replaced, and not added to."""
 
 
 def _is_product(tensor: Tensor) -> bool:
@@ -65,7 +67,7 @@ def _scores(tensor: Tensor, readers: Readers, depth: int = _LONGEST) -> _Scores 
                     return None
                 choices = known(0, mask.dtype), mask
                 mask = where(tensor.inputs[0], *choices[:: 1 if side == -2 else -1])
-            return found._replace(masks=(*found.masks, mask), shape=tensor.shape)
+            return found._replace(masks=(*found.masks, mask), shape=tensor.shape, replaced=tensor.op == "where")
     return None
 
 
@@ -115,6 +117,9 @@ def _attention(tensor: Tensor, readers: Readers) -> Tensor | None:
     masks = [unexpanded(each) for each in found.masks]
     masks = [each for each in masks if each.value is None or each.value.any()]
     mask = functools.reduce(add, masks) if masks else None
+    if mask and found.replaced:  # not even a NaN in a replaced score has any effect, unless the whole row is replaced
+        hidden = binary("less", mask, reduce("max", mask, range(mask.rank)[-1:]))
+        mask = where(hidden, known(-math.inf, mask.dtype), mask)
     if mask and not guarded:
         # Where the primitive gives zeros for a row of -inf, a bare softmax gives NaN. So does -inf times zero.
         mask = add(mask, multiply(reduce("max", mask, range(mask.rank)[-1:]), 0))

@@ -111,6 +111,7 @@ def _fused(tensor: Tensor, side: int, readers: Readers) -> Tensor | str | None:
             return f"its input has {_MOST_POST_OPS} post-ops already"
         form = Form(tensor.op, reverse) if others else _form(tensor.op, tensor.params.attributes)
         result = apply(primitive._replace(post_ops=(*primitive.post_ops, form)), [*producer.inputs, *others])
+    result.note = producer.note
     return reshape(result, tensor.shape)
 
 
