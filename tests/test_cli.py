@@ -167,6 +167,7 @@ def test_a_shapes_file(saved, tmp_path):
         ("conv ic3ih2oc4kh3", "leave no output"),
         ("conv g2ic3ih8oc4kh3", "g2 does not divide"),
         ("matmul 2x3:4x5", "inner dims 3 and 4 differ"),
+        ("matmul 2x3:3x5:2x6", "does not have the shape (2, 6)"),
         ("--dt=f23 2x3:3x5", "unknown data type 'f23'"),
         ("--attr-postops=relu", "did you mean '--attr-post-ops='"),
         ("--attr-post-ops=rleu 2x3:3x5", "did you mean 'eltwise_relu'"),

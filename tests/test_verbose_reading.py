@@ -187,6 +187,11 @@ DESCRIPTORS = {
     "eltwise --alg=clip --alpha=0 --beta=6 7": (sw.clip, [tensor(7), 0, 6], {}),
     "softmax --alg=LOGSOFTMAX 2x3x4": (sw.log_softmax, [tensor(2, 3, 4), 1], {}),
     "layer_norm --flags=CH 2x3": (sw.layer_norm, [tensor(2, 3), tensor(3), tensor(3)], {}),
+    "rms_norm 2x3": (sw.rms_norm, [tensor(2, 3)], {}),
+    "subtract 2x3:2x1": (sw.subtract, [tensor(2, 3), tensor(2, 1)], {}),
+    "reciprocal 3": (sw.reciprocal, [tensor(3)], {}),
+    "where 3:1:3": (sw.where, [tensor(3, dtype="bool"), tensor(1), tensor(3)], {}),
+    "attention 2x3x4:1x5x4:1x5x2": (sw.attention, [tensor(2, 3, 4), tensor(1, 5, 4), tensor(1, 5, 2)], {}),
     "gnorm g2ic4ih3": (sw.group_norm, [tensor(2, 4, 3, 3)], {"groups": 2}),
     "reduction --alg=mean 2x3:2x1": (sw.reduce, ["mean", tensor(2, 3), 1], {}),
     "reorder --dtag=nChw16c --ddt=u8 1x2x3x4": (sw.reorder, [tensor(1, 2, 3, 4), "nhwc", "uint8"], {}),
@@ -197,6 +202,14 @@ DESCRIPTORS = {
 def test_benchdnns_descriptors_and_defaults(text):
     function, args, kwargs = DESCRIPTORS[text]
     assert [formulate(each)[0] for each in signatures(text)] == [problem_of(function, *args, **kwargs)]
+
+
+def test_each_of_our_names_means_that_function():
+    for name, entry in sw.schema()["operators"].items():
+        if entry["primitive"] in ("binary", "eltwise") and name in benchdnn.DRIVERS and name != "binary":
+            count = len(entry["tensors"]) - 1
+            (signature,) = signatures(f"{name} {':'.join('3' * count)}")
+            assert formulate(signature)[0].steps == problem_of(getattr(sw, name), *[tensor(3)] * count).steps
 
 
 def test_options_multiply_and_hold_until_reset():

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .._schema.forms import at
 from ..dispatch.settings import current
-from ..primitives.errors import ArgumentError
+from ..primitives.errors import ArgumentError, Error
 from ..primitives.formulate import Signature
 from ..verbose import benchdnn, records
 from ..verbose.rebuild import signature_of
@@ -31,8 +31,11 @@ class Collector:
     def _add(self, title: str, record: records.Record) -> None:
         if len(self.problems) == MAX_PROBLEMS:
             raise ArgumentError(f"there are more than the limit of {MAX_PROBLEMS:,} problems")
-        signature = signature_of(record)
-        replayable(signature)
+        try:
+            signature = signature_of(record)
+            replayable(signature)
+        except Error as error:
+            raise ArgumentError(f"{title}: {error}") from None
         self.problems.append((title, signature))
 
     def read_arguments(self, words: Sequence[str]) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..primitives.errors import ArgumentError, unknown
+from ..primitives.operations import BINARY, UNARY
 from . import fusions, reading
 from .lines import PRIMITIVE_NAMES
 from .reading import ANY
@@ -40,20 +41,37 @@ _DRIVERS = {
     "bnorm": Driver("batch_normalization", auxiliary="flags:{flags}", defaults=(("flags", "G"),)),
     "reduction": Driver("reduction", auxiliary="alg:reduction_{alg} p:{p}", defaults=(("alg", "sum"), ("p", "1"))),
     "reorder": Driver("reorder"),
+    # benchdnn has no drivers for these.
+    "where": Driver("where", "src src src"),
+    "attention": Driver("sdpa", "query key val"),
 }
+_PARAMETRIZED = ("leaky_relu", "prelu", "elu", "clip", "hardsigmoid")
+
+
+def _fixing(name: str, option: str, value: str) -> Driver:
+    return _DRIVERS[name]._replace(defaults=(*_DRIVERS[name].defaults, (option, value)))
+
+
 _BY_PRIMITIVE = {driver.primitive: driver for driver in _DRIVERS.values()}
-DRIVERS = (
-    _DRIVERS
-    | _BY_PRIMITIVE
-    | {ours: _BY_PRIMITIVE[logged] for ours, logged in PRIMITIVE_NAMES.items() if logged in _BY_PRIMITIVE}
-    | {"gemm": _DRIVERS["matmul"]}
-)
-"""By benchdnn's name, the log's and ours."""
+DRIVERS = {
+    **_DRIVERS,
+    **_BY_PRIMITIVE,
+    **{ours: _BY_PRIMITIVE[logged] for ours, logged in PRIMITIVE_NAMES.items()},
+    **{op: _fixing("binary", "alg", each.logged) for op, each in BINARY.items()},
+    **{op: _fixing("eltwise", "alg", each.logged) for op, each in UNARY.items() if op not in _PARAMETRIZED},
+    "gemm": _DRIVERS["matmul"],
+    "max_pool": _DRIVERS["pool"],
+    "avg_pool": _fixing("pool", "alg", "avg_np"),
+    "log_softmax": _fixing("softmax", "alg", "logsoftmax"),
+    "rms_norm": _fixing("lnorm", "flags", "M"),
+}
+"""By benchdnn's names, the log's, and those of our functions that need no parameters."""
 
 _OPTIONS = (
     "dt", "sdt", "ddt", "cfg", "bia-dt", "bia-mask", "tag", "stag", "wtag", "dtag", "strides", "dir", "mb", "alg",
     "alpha", "beta", "axis", "p", "flags", "attr-post-ops", "attr-scales", "attr-zero-points",
-    "mode", "engine", "inplace", "skip-impl", "allow-enum-tags-only",  # which say how to run, and are passed over
+    # These say how to run a problem, and are passed over.
+    "mode", "engine", "inplace", "skip-impl", "allow-enum-tags-only", "attr-scratchpad", "attr-fpmath",
 )  # fmt: skip
 _DIRECTIONS = dict.fromkeys(("fwd_b", "fwd_d", "fwd_i"), "forward_inference") | dict.fromkeys(
     ("bwd_d", "bwd_w", "bwd_wb", "bwd_dw"), "backward"
@@ -156,6 +174,7 @@ def _record(driver: Driver, options: dict[str, str], sizes: str) -> Record:
     types = _spread("dt", options.get("dt", joined), len(arguments))
     types[:-1] = _spread("sdt", options["sdt"], len(arguments) - 1) if "sdt" in options else types[:-1]
     types[-1] = options.get("ddt", types[-1])
+    types[0] = "boolean" if driver.primitive == "where" and "sdt" not in options else types[0]
     tag = options.get("tag", driver.tag).partition(":")[0]
     tags = [*_spread("stag", options.get("stag", tag), len(arguments) - 1), options.get("dtag")]
     tags[-1] = tags[-1] or (tag if driver.tag == ANY or driver.primitive == "reorder" else tags[0])
@@ -177,6 +196,8 @@ def _record(driver: Driver, options: dict[str, str], sizes: str) -> Record:
         auxiliary += f" alpha:{options.get('alpha', 0)} beta:{options.get('beta', 0)}"
     propagation = reading.lookup("direction", direction, _DIRECTIONS)
     attributes = _attributes(options, ranks[-1] if driver.primitive == "matmul" else None)
+    if driver.primitive == "sdpa":
+        attributes += f" attr-score-scale:{max(1, reading.dims(sizes.partition(':')[0])[-1]) ** -0.5}"
     return Record(False, "cpu", driver.primitive, "", propagation, " ".join(descriptors), attributes, auxiliary, sizes)
 
 

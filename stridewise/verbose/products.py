@@ -26,6 +26,8 @@ def matmul(draft: Draft) -> None:
     if len(a) != len(b) or len(a) < 2:
         raise ArgumentError(f"the shapes {a} and {b} must have one rank, of at least 2")
     shape = (*(broadcast(a[:-2], b[:-2]) or a[:-2]), a[-2], b[-1])
+    if draft.record.sizes.count(":") > 1 and draft.shapes(3)[2] != shape:
+        raise ArgumentError(f"the product of {a} and {b} does not have the shape {draft.shapes(3)[2]}")
     draft.definition, draft.out = GEMM, draft.desc("dst", shape)
     draft.tensors = {"a": draft.desc("src", a), "b": draft.desc("wei", b)}
     if "bia" in draft.memories:
