@@ -3,7 +3,7 @@
 The names below are the public interface. The subpackages are not.
 """
 
-from . import post
+from . import _numba, post
 from ._functions import (
     abs,
     add,
@@ -68,6 +68,8 @@ from .graph.builder import Graph
 from .primitives.errors import ConfigError, Error, NoImplementationError, VerificationError
 from .primitives.memory import MemoryDesc
 from .primitives.quantized import Quantized
+
+_numba.register_from_checkout()
 
 __all__ = [
     "ConfigError",

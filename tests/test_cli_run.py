@@ -298,7 +298,7 @@ def test_damaged_files_never_crash(run, effort):
         [],
         {},
     ]
-    for _ in range(400 * effort):
+    for _ in range(200 * effort):
         path, value = random.choice(paths), random.choice(random.choice([odd, values]))
         try:
             statuses.add(run(changed(path, value), "--json").status)

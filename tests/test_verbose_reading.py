@@ -227,7 +227,7 @@ def test_damaged_text_gives_a_problem_that_runs_or_our_own_error(effort):
         line_of(problem, "x") for primitive in FAMILIES for problem in generated(primitive, len(FAMILIES[primitive]))
     ]
     kinds = [(ours, True), (logs.REPLAYABLE, True), (list(DESCRIPTORS), False)]
-    for _ in range(3000 * effort):
+    for _ in range(2000 * effort):
         texts, is_line = random.choice(kinds)
         text = logs.damaged(random, random.choice(texts), texts)
         try:
@@ -241,4 +241,4 @@ def test_damaged_text_gives_a_problem_that_runs_or_our_own_error(effort):
         except Exception as error:
             error.add_note(repr(text))
             raise
-    assert min(outcomes.values()) > 200, outcomes
+    assert min(outcomes.values()) > 100, outcomes

@@ -1,13 +1,13 @@
 """The declarative form of a primitive. Validation, and anything else that lists operators, reads these."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from . import dtypes
-from .attributes import FLAG, POSITIVE, SIGNED, Attribute, Choice, ElementType, Finite, Integer, Nullable
+from .attributes import POSITIVE, SIGNED, Attribute, ElementType, Finite, Integer, Nullable
 from .dtypes import DType, Weak
 from .errors import ArgumentError, ArgumentTypeError
 from .layout import broadcast
@@ -82,13 +82,6 @@ class Definition:
     @property
     def takes_post_ops(self) -> bool:
         return self.primitive in ("binary", "matmul", "conv")
-
-
-flag = FLAG.parse
-
-
-def choice(words: Iterable[str]) -> Callable[[Any, str], str]:
-    return Choice(words).parse
 
 
 AXIS = Attribute("axis", Integer(name="axis"), -1)
