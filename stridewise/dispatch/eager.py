@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..primitives import pytorch
 from ..primitives.definition import Definition
 from ..primitives.errors import Error, ScalarRangeError
 from ..primitives.quantized import Quantized
@@ -66,8 +67,10 @@ def _run_checked(call: Call, key: tuple[Hashable, ...] | None) -> np.ndarray:
         except ScalarRangeError:
             signature, values = comparands.within_range(executable, values)
             result, key = execute(create(signature, settings), values, settings), None
-    if key and settings.quiet and executable.entry:
+    if key and settings.quiet and (entry := executable.entry):
+        if any(map(pytorch.is_tensor, (call.out, *split(call)[-1]))):
+            entry = pytorch.Unwrapping(entry)
         entries = _find((settings, *key), ())
-        if executable.entry not in entries:
-            _shortcuts.put((settings, *key), (executable.entry, *entries)[:_ENTRIES_PER_KEY])
+        if entry not in entries:
+            _shortcuts.put((settings, *key), (entry, *entries)[:_ENTRIES_PER_KEY])
     return result if call.out is None else call.out

@@ -21,6 +21,7 @@ from .tensors import Routine, Tensor, in_order
 from .views import VIEWS
 
 _COPY = Primitive(REORDER, (None, None), (True,))
+_CONVS = "conv", "conv_transpose"
 _BROADCAST = Routine(np.asarray, ())
 _SHORTEST_RUN = 16
 """Neighbouring elements that make it worth writing a part of a concatenation in its place."""
@@ -72,8 +73,10 @@ class Placement:
 
     def _follow_convs(self, tensor: Tensor) -> None:
         """A conv's result is channels-last, and so is what is made of that element by element or piece by piece."""
+        if _primitive_of(tensor) in _CONVS and tensor.inputs[0].op == "reshape":  # in case that must be a copy
+            self._channels_last.add(tensor.inputs[0])
         inherits = tensor.op not in ("reshape", "transpose") and _primitive_of(tensor) not in ("matmul", "attention")
-        if _primitive_of(tensor) in ("conv", "conv_transpose") or (
+        if _primitive_of(tensor) in _CONVS or (
             inherits and any(each in self._channels_last and each.rank == tensor.rank for each in tensor.inputs)
         ):
             self._channels_last.add(tensor)
@@ -114,14 +117,14 @@ class Placement:
             source = tensor.inputs[0]
             place = self._places[source].viewed(tensor)
             if place is None:
-                copy = new_place(memory.dense(source.shape, source.dtype))
+                copy = self._usual_place(tensor).before(tensor) or new_place(memory.dense(source.shape, source.dtype))
                 self._copy(source, copy, tensor)
                 place = copy.viewed(tensor)
             assert place is not None
             return place
         out = self._wanted.get(tensor)
         if type(tensor.params) is Primitive:
-            if out is None and _primitive_of(tensor) in ("conv", "conv_transpose"):
+            if out is None and _primitive_of(tensor) in _CONVS:
                 out = self._usual_place(tensor)
             return self._dispatch(tensor.params, [self._readable(each) for each in tensor.inputs], out, tensor)
         out = out or self._usual_place(tensor)
