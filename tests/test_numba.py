@@ -472,8 +472,9 @@ def test_a_cached_caller_works_in_the_next_process(tmp_path):
         "    return sw.add(sw.matmul(a, a), sw.matmul(a, a.T))\n"
     )
     code = f"""
-        import sys
+        import importlib.metadata, sys
         assert "numba" not in sys.modules
+        importlib.metadata.entry_points = importlib.metadata.EntryPoints  # none, as for a checkout on the path
         sys.path.insert(0, {str(tmp_path)!r})
         from cached_caller import twice_squared
         print(twice_squared(np.ones((8, 8), "f4"))[0, 0], len(twice_squared.stats.cache_hits))
