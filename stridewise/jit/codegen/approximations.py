@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cache
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from .values import Value, call_external
 _LN2_HIGH = {FLOAT32: 0.693359375, FLOAT64: 0.6931471803691238}
 """Few enough bits that a multiple by any exponent is exact."""
 _LN2_LOW = {FLOAT32: -2.1219444005469057e-4, FLOAT64: 1.9082149292705877e-10}
+_EXP_SERIES = [1 / math.factorial(i + 2) for i in range(12)]
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
@@ -22,6 +24,7 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return total
 
 
+@cache
 def _fit(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:
     """Interpolation at Chebyshev's points, which is close to the best polynomial. Precise enough for float32."""
     fit = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, domain=(low, high))
@@ -42,13 +45,16 @@ def _nearest_power(x: Value, factor: float, scaled_by: Value | None = None) -> t
     return shifted - magic, (bits << info.nmant).bits_as(x.dtype)
 
 
+def _exp_remainder(r: float) -> float:
+    """(e**r - 1 - r) / r**2"""
+    return float(np.polynomial.polynomial.polyval(r, _EXP_SERIES))
+
+
 def _exp_parts(x: Value, terms: int = 12, scaled_by: Value | None = None) -> tuple[Value, Value]:
     """(2**(n + scaled_by), e**r - 1) for x = n ln 2 + r."""
     n, power = _nearest_power(x, 1 / math.log(2), scaled_by)
     r = n.times_plus(-_LN2_LOW[x.dtype], n.times_plus(-_LN2_HIGH[x.dtype], x))
-    series = [1 / math.factorial(i + 2) for i in range(terms)]
-    if x.dtype == FLOAT32:
-        series = _fit(np.polynomial.Polynomial(series), -0.3466, 0.3466, 4)
+    series = _fit(_exp_remainder, -0.3466, 0.3466, 4) if x.dtype == FLOAT32 else _EXP_SERIES[:terms]
     return power, (r * r).times_plus(_polynomial(r, series), r)
 
 
@@ -145,6 +151,11 @@ _TAIL_END = math.sqrt(2 * 127 * math.log(2))
 """Where exp(-z**2 / 2) leaves float32's normal range."""
 
 
+def _tail_ratio(t: float) -> float:
+    """The p of `_normal_tail`."""
+    return math.erfc(math.sqrt(8) * (1 / t - 1)) / 2 * math.exp(8 * (1 / t - 1) ** 2) / t
+
+
 def _normal_tail(z: Value) -> Value:
     """The chance that a standard normal variable exceeds a float32 z, from 0 to `_TAIL_END`, where it gives 0.
 
@@ -153,10 +164,9 @@ def _normal_tail(z: Value) -> Value:
     """
     square, factor = z * z, -1 / (2 * math.log(2))
     n, power = _nearest_power(square, factor)
-    gaussian = _polynomial(square.times_plus(factor, -n), _fit(lambda r: 2**r, -0.5, 0.5, 5)) * power
-    ratio = _fit(lambda t: math.erfc(math.sqrt(8) * (1 / t - 1)) / 2 * math.exp(8 * (1 / t - 1) ** 2) / t, 0.23, 1, 8)
+    gaussian = _polynomial(square.times_plus(factor, -n), _fit(math.exp2, -0.5, 0.5, 5)) * power
     t = z.like(4) / (z + 4)
-    return gaussian * t * _polynomial(t, ratio)
+    return gaussian * t * _polynomial(t, _fit(_tail_ratio, 0.23, 1, 8))
 
 
 def gelu(x: Value) -> Value:
@@ -166,10 +176,14 @@ def gelu(x: Value) -> Value:
     return (-z).times_plus(_normal_tail(z), x.at_least(0))
 
 
+def _erf_ratio(square: float) -> float:
+    return math.erf(math.sqrt(square)) / math.sqrt(square)
+
+
 def erf(x: Value) -> Value:
     if x.dtype == FLOAT64:
         return _lane_by_lane("erf", x)
-    near = x * _polynomial(x * x, _fit(lambda square: math.erf(math.sqrt(square)) / math.sqrt(square), 0, 1, 6))
+    near = x * _polynomial(x * x, _fit(_erf_ratio, 0, 1, 6))
     tail = _normal_tail((abs(x) * math.sqrt(2)).at_most(_TAIL_END))
     return (abs(x) < 1).choose(near, tail.times_plus(-2, 1).intrinsic("copysign", x))
 

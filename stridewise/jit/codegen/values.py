@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 
 from ...primitives import dtypes
-from ...primitives.dtypes import BOOL, DType
+from ...primitives.dtypes import BOOL, INT32, DType
 
 POINTER = ir.PointerType()
 ADDRESS = np.dtype(object)
 """The dtype of a pointer. Adding an integer to one moves it by that many bytes."""
 
-_BYTE, _INDEX = ir.IntType(8), ir.IntType(32)
+_BYTE = ir.IntType(8)
 _FLOATS = {"float16": ir.HalfType(), "float32": ir.FloatType(), "float64": ir.DoubleType()}
 
 
+@cache
 def ir_type(dtype: DType, lanes: int = 0) -> Any:
     """The type in registers; 0 lanes is a scalar. LLVM does no arithmetic on bfloat16 for us, so that is its bits."""
     if dtype is ADDRESS:
@@ -45,19 +47,20 @@ def intrinsic_name(name: str, *overloads: Any) -> str:
     return ".".join(["llvm", name, *map(_mangled, overloads)])
 
 
+@lru_cache(maxsize=2048)
+def _literal(numbers: Any, dtype: DType, lanes: int = 0) -> Any:
+    """Shared between kernels, because llvmlite takes longer to spell out a vector than to emit an instruction."""
+    return ir.Constant(ir_type(dtype, lanes), numbers)
+
+
 def constant(code: Any, number: Any, dtype: DType, lanes: int = 0) -> Value:
-    """One number in every lane, or a list with one for each."""
-    type_ = ir_type(dtype, lanes)
+    """One number in every lane, or a list with one for each. A zero is positive."""
     cast: Any = float if dtype.kind == "f" else int
-    if dtype is ADDRESS:
-        raw = ir.Constant(type_, None)
-    elif isinstance(number, list):
-        raw = ir.Constant(type_, list(map(cast, number)))
-    elif lanes:
-        raw = ir.Constant(type_, [cast(number)] * lanes if number else None)  # None is all zeros
+    if isinstance(number, list):
+        numbers = tuple([cast(each or 0) for each in number])
     else:
-        raw = ir.Constant(type_, cast(number))
-    return Value(code, raw, dtype)
+        numbers = cast(number) if number else None  # all bits zero
+    return Value(code, _literal(numbers, dtype, lanes), dtype)
 
 
 class Value:
@@ -201,20 +204,19 @@ class Value:
 
     def shuffle(self, indices: list[int], other: Value | None = None) -> Value:
         """The given lanes, counting on into `other`'s."""
-        mask = ir.Constant(ir.VectorType(_INDEX, len(indices)), indices)
+        mask = _literal(tuple(indices), INT32, len(indices))
         return self._new(self.code.shuffle_vector(self.raw, (self if other is None else other).raw, mask))
 
     def lane(self, index: int) -> Value:
-        return self._new(self.code.extract_element(self.raw, _INDEX(index)))
+        return self._new(self.code.extract_element(self.raw, _literal(index, INT32)))
 
     def with_lane(self, index: int, scalar: Value) -> Value:
-        return self._new(self.code.insert_element(self.raw, scalar.raw, _INDEX(index)))
+        return self._new(self.code.insert_element(self.raw, scalar.raw, _literal(index, INT32)))
 
     def splat(self, lanes: int) -> Value:
-        type_ = ir.VectorType(self.raw.type, lanes)
-        first = self.code.insert_element(ir.Constant(type_, ir.Undefined), self.raw, _INDEX(0))
-        zeros = ir.Constant(ir.VectorType(_INDEX, lanes), None)
-        return self._new(self.code.shuffle_vector(first, ir.Constant(type_, ir.Undefined), zeros))
+        undefined = _literal(ir.Undefined, self.dtype, lanes)
+        first = self.code.insert_element(undefined, self.raw, _literal(0, INT32))
+        return self._new(self.code.shuffle_vector(first, undefined, _literal(None, INT32, lanes)))
 
     def split(self, lanes: int) -> list[Value]:
         return [self.shuffle(list(range(start, start + lanes))) for start in range(0, self.lanes, lanes)]
