@@ -168,6 +168,17 @@ def test_every_16_bit_float_is_read_and_rounded_correctly(dtype):
         assert_everywhere(expected, sw.multiply, x, 1.5)
 
 
+@pytest.mark.parametrize("dtype", ["float64", "int32", "uint32", "int64", "uint64"])
+def test_wide_values_are_rounded_to_bfloat16_once(dtype):
+    """Just beside a tie, where float32 or float64 would round onto it."""
+    half = 2 ** {"float64": 40, "int32": 22, "uint32": 23, "int64": 54, "uint64": 55}[dtype]
+    ties = {257 * half: (256, 256, 258), 259 * half: (258, 260, 260)}
+    pairs = [(tie + offset, near[offset + 1] * half) for tie, near in ties.items() for offset in (-1, 0, 1)]
+    pairs += [(0, 0), (3, 3)] + [(-value, -rounded) for value, rounded in pairs if dtype[0] != "u"]
+    values, expected = zip(*pairs)
+    assert_everywhere(np.array(expected, float).astype(BFLOAT16), sw.reorder, np.array(values, dtype), dtype=BFLOAT16)
+
+
 def test_post_ops_round_once():
     x = np.float16([2048, 60000])
     assert_everywhere(np.float16([1, 1]), sw.add, x, 1, post_ops=[sw.post.subtract(x)])

@@ -69,8 +69,19 @@ _EXACT: dict[str, Callable[..., np.ndarray]] = {
 """Worked out in the step's type, where kernels round alike. Those not here are NumPy's functions of the same name."""
 
 
+def _converted(value: np.ndarray, dtype: DType) -> np.ndarray:
+    """NumPy's cast. That to bfloat16 rounds twice in some versions of ml_dtypes, so it gets values that need none."""
+    if dtypes.name(dtype) != "bfloat16" or value.dtype.kind not in "iuf" or np.can_cast(value.dtype, np.float32):
+        return value.astype(dtype, copy=False)
+    if value.dtype.kind != "f":  # where float64 would drop bits, it only matters whether any is set
+        value = np.where(np.abs(value / 2**53) < 1, value, value >> 12 << 12 | np.sign(value & 4095) << 11)
+    value = value.astype(np.promote_types(value.dtype, np.float64))
+    last_place = np.maximum(np.frexp(value)[1] - 8, -133)
+    return np.asarray(np.ldexp(np.rint(np.ldexp(value, -last_place)), last_place)).astype(dtype)
+
+
 def apply(step: Step, value: np.ndarray, operand: np.ndarray | None) -> np.ndarray:
-    value = value.astype(step.dtype, copy=False)
+    value = _converted(value, step.dtype)
     parameters = [np.array(parameter).astype(step.dtype) for parameter in step.parameters]
     if step.op in APPROXIMATED:
         return np.asarray(APPROXIMATED[step.op](value.astype(wide(step.dtype)), *parameters)).astype(step.dtype)
@@ -94,7 +105,7 @@ def _power(base: np.ndarray, exponent: np.ndarray) -> np.ndarray:
 def stored(value: np.ndarray, dtype: DType, saturate: bool) -> np.ndarray:
     """`value` as `dtype`. Saturating rounds half to even and takes NaN to 0; it only concerns integers."""
     if not saturate or dtype.kind not in "iu" or value.dtype.kind == "b":
-        return value.astype(dtype, copy=False)
+        return _converted(value, dtype)
     least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
     if dtypes.kind(value.dtype) != "f":
         limits = np.iinfo(value.dtype)

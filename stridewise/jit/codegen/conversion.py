@@ -41,16 +41,27 @@ def _to_float32(value: Value) -> Value:
 
 
 def _to_half(value: Value, dtype: DType) -> Value:
-    single = convert(value, FLOAT32)
+    """By way of float32. Several roundings give the same as one if all but the last are to odd."""
+    # Integers that float32 cannot hold are beyond float16 anyway.
+    inexact = value.dtype.itemsize == 8 if value.dtype.kind == "f" else value.dtype.itemsize > 2 and dtype != FLOAT16
+    single = _odd_float32(value) if inexact else convert(value, FLOAT32)
+    if dtype == FLOAT16:
+        return single.cast("fptrunc", FLOAT16)
     bits = single.bits_as(_UINT32)
-    if dtype != FLOAT16:
-        rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
-        return single.differs(single).choose(0x7FC0, rounded).cast("trunc", dtype)
-    if value.dtype == FLOAT64:  # two roundings give the same as one if the first is to odd
-        back = convert(single, FLOAT64)
-        towards_zero = bits - convert(abs(back) > abs(value), _UINT32)
-        single = (towards_zero | convert(back.differs(value), _UINT32)).bits_as(FLOAT32)
-    return single.cast("fptrunc", FLOAT16)
+    rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+    return single.differs(single).choose(0x7FC0, rounded).cast("trunc", dtype)
+
+
+def _odd_float32(value: Value) -> Value:
+    """If the value lies between two, the one whose last bit is set."""
+    if value.dtype.kind != "f" and value.dtype.itemsize == 8:  # the same for a long integer, to make it a float64
+        long = (value > 2**53) | (value < -(2**53) * (value.dtype.kind == "i"))
+        value = (long & (value & 2047).differs(0)).choose((value & -2048) | 2048, value)
+    double = convert(value, FLOAT64)
+    nearest = convert(double, FLOAT32)
+    back = convert(nearest, FLOAT64)
+    towards_zero = nearest.bits_as(_UINT32) - convert(abs(back) > abs(double), _UINT32)
+    return (towards_zero | convert(back.differs(double), _UINT32)).bits_as(FLOAT32)
 
 
 def _round_to_integer(value: Value, dtype: DType) -> Value:
