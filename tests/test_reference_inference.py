@@ -69,6 +69,10 @@ def test_softmax():
         assert_close(function(x, **attributes), expected if function is sw.softmax else np.log(expected))
 
 
+def test_log_softmax_keeps_what_is_tiny_beside_the_largest():
+    np.testing.assert_allclose(sw.log_softmax(np.array([0.0, -40])), [-np.exp(-40), -40], rtol=1e-15)
+
+
 def test_layer_and_rms_norm():
     for function, (x, *rest), attributes in calls(families.layer_norms):
         axes = tuple(range(attributes["axis"] % x.ndim, x.ndim))

@@ -36,10 +36,12 @@ def softmax(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
 
     for _, cuts in slabs(x.shape, (axis,)):
         largest = reduce(np.maximum, (piece.max(axis, keepdims=True) for piece in _read(x, cuts, dtype)))
-        total = _total((np.exp(piece - largest) for piece in _read(x, cuts, dtype)), (axis,))
+        # The ones are counted apart, so that they do not absorb what is far smaller.
+        ones = _total((piece == largest for piece in _read(x, cuts, dtype)), (axis,))
+        rest = _total((np.exp(piece - largest) - (piece == largest) for piece in _read(x, cuts, dtype)), (axis,))
         for box, piece in zip(cuts, _read(x, cuts, dtype)):
             shifted = piece - largest
-            value = shifted - np.log(total) if log else np.exp(shifted) / total
+            value = shifted - np.log1p(rest + (ones - 1)) if log else np.exp(shifted) / (rest + ones)
             yield Piece(box, value, partial(bound, shifted, value))
 
 
