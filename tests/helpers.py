@@ -4,6 +4,7 @@ import contextlib
 import copy
 import ctypes
 import dataclasses
+import functools
 import mmap
 import os
 import subprocess
@@ -15,13 +16,16 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 import pytest
+from llvmlite import binding as llvm
 from numpy.lib.stride_tricks import as_strided
 
 import stridewise as sw
 from stridewise._functions import _PRIMITIVES
 from stridewise.dispatch import settings
 from stridewise.dispatch.lists import LISTS, Implementation
+from stridewise.dispatch.options import from_arguments
 from stridewise.jit.isa import VECTOR_ISAS, host_runs
+from stridewise.jit.runtime import compiler
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
@@ -116,6 +120,12 @@ def assert_same(got, expected, message=""):
 # Implementations
 
 
+@functools.cache
+def _forcing(primitive, name, **options):
+    """What `sw.config` would make of them, which takes longer than most calls."""
+    return from_arguments({primitive: name}, **options)
+
+
 class Target(NamedTuple):
     """A registered implementation in a form that this CPU can run."""
 
@@ -129,7 +139,7 @@ class Target(NamedTuple):
 
     @contextlib.contextmanager
     def forced(self, **options):
-        with sw.config(impls={self.primitive: self.implementation.name}, **options):
+        with settings._overriding(_forcing(self.primitive, self.implementation.name, **options)):
             if self.emulated:
                 patched = settings.scope.get().settings = copy.copy(settings.current())
                 patched.candidates = patched.candidates | {self.primitive: (self.implementation,)}
@@ -229,6 +239,19 @@ def planned_kernels(implementation, function, *args, **kwargs):
     problem = on_reference(sw.prepare, function, *args, **kwargs)._executable.problem
     assert implementation.decline(problem) is None
     return list(walk(implementation.algorithm.plan(problem, implementation.isa, 2)))
+
+
+def assembly_for(kernel, triple):
+    """For any architecture that this LLVM has a back end for."""
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    try:
+        target = llvm.Target.from_triple(triple)
+    except RuntimeError:
+        pytest.skip(f"LLVM has no back end for {triple}")
+    features = ",".join(f"+{feature}" for feature in kernel.isa.features)
+    machine = target.create_target_machine(kernel.isa.tuning, features, jit=True)
+    return machine.emit_assembly(compiler.optimized(kernel.generate(), machine))
 
 
 def run_python(code, **variables):

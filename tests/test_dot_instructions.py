@@ -1,15 +1,11 @@
-"""The x86 extensions for bytes and bfloat16 are really used, and only where they are present. Nothing is run."""
+"""The extensions for bytes and bfloat16 are really used, and only where they are present. Nothing is run."""
 
 import pytest
-from helpers import BFLOAT16, planned_kernels
+from helpers import BFLOAT16, assembly_for, planned_kernels
 
 import stridewise as sw
 from stridewise.dispatch.lists import LISTS
 from stridewise.jit.contraction.tile import Tile
-from stridewise.jit.isa import host_architecture
-from stridewise.jit.runtime import compiler
-
-pytestmark = pytest.mark.skipif(host_architecture() != "x86_64", reason="needs LLVM's x86 back end")
 
 CALLS = {
     "gemm": ("matmul", sw.matmul, (50, 64), (64, 70)),
@@ -26,6 +22,8 @@ CALLS = {
         ("avx512_vnni", ("int8", "int8"), {"vpdpbusd"}),
         ("avx2_vnni", ("uint8", "int8"), {"vpdpbusd"}),
         ("avx512_bf16", (BFLOAT16, BFLOAT16), {"vdpbf16ps"}),
+        ("neon_dot", ("uint8", "int8"), {"sdot"}),
+        ("neon", ("uint8", "int8"), set()),
         ("avx512", ("uint8", "int8"), set()),
         ("avx2", ("uint8", "int8"), set()),
         ("avx512", (BFLOAT16, BFLOAT16), set()),
@@ -38,8 +36,7 @@ def test_tiles_have_the_dot_instruction_of_their_isa_and_no_other(algorithm, isa
     (implementation,) = (each for each in LISTS[primitive] if each.name == f"jit:{algorithm}:{isa}")
     kernels = planned_kernels(implementation, function, *map(sw.MemoryDesc, shapes, dtypes))
     tile = max((each for each in kernels if isinstance(each, Tile)), key=lambda each: each.rows * each.vectors)
-    machine = compiler._machine(tile.isa)
-    assembly = machine.emit_assembly(compiler.optimized(tile.generate(), machine))
-    assert {name for name in ("vpdpbusd", "vdpbf16ps", "vpmaddubsw") if name in assembly} == expected
+    assembly = assembly_for(tile, f"{tile.isa.architecture}-unknown-linux-gnu")
+    assert {name for name in ("vpdpbusd", "vdpbf16ps", "vpmaddubsw", "sdot") if name in assembly} == expected
     if isa == "avx2_vnni":  # the other encoding needs AVX-512
         assert assembly.count("{vex}") == assembly.count("vpdpbusd")

@@ -554,3 +554,13 @@ def test_pooling_windows_too_large_to_stage(kernel):
     windows = np.lib.stride_tricks.sliding_window_view(x, kernel, axis=(2, 3))[:, :, ::5, ::5]
     assert_everywhere(windows.max(axis=(4, 5)), sw.max_pool, x, kernel, stride=5)
     assert_close_everywhere(windows.mean(axis=(4, 5)), sw.avg_pool, x, kernel, stride=5, tolerance=1e-5)
+
+
+@pytest.mark.parametrize(("size", "zeros"), [(11, (0.0, -0.0)), (12, (-0.0, 0.0))])
+def test_the_sign_of_a_zero_attribute_does_not_depend_on_earlier_calls(size, zeros):
+    """Cache keys take the two for one, so both must mean 0.0."""
+    x = np.full(size, -1, np.float32)
+    for zero in zeros:
+        assert_everywhere(
+            [-np.inf] * size, sw.multiply, x, 1, post_ops=[sw.post.leaky_relu(zero), sw.post.reciprocal()]
+        )

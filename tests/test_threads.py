@@ -1,7 +1,7 @@
 """The thread pool, and the library under concurrent callers."""
 
+import ctypes
 import os
-import platform
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +11,10 @@ import pytest
 from helpers import accepting, assert_same, channels_last, integers, on_reference, reals, run_python
 
 import stridewise as sw
+from stridewise.jit.isa import host_architecture
+
+DOWNWARDS = {"x86_64": 0x400, "aarch64": 0x800000}
+"""C's FE_DOWNWARD."""
 
 
 def in_four_threads(work):
@@ -150,14 +154,19 @@ def test_a_child_forked_during_the_first_call_can_compute(delay):
     assert run_python(code).split() == ["0"]
 
 
-@pytest.mark.skipif(platform.system() != "Linux" or platform.machine() != "x86_64", reason="names a rounding mode")
+@pytest.mark.skipif(os.name != "posix" or host_architecture() not in DOWNWARDS, reason="names a rounding mode")
 def test_workers_round_as_the_caller_does():
-    code = """
-        import ctypes, ctypes.util
-        thirds = lambda: set(sw.divide(np.ones(10**6, np.float32), np.float32(3)).tolist())
-        nearest = thirds()
-        ctypes.CDLL(ctypes.util.find_library("m")).fesetround(0x400)  # downwards
+    ones, set_rounding = np.ones(10**6, np.float32), ctypes.CDLL(None).fesetround
+
+    def thirds():
+        with sw.config(num_threads=3):
+            return set(np.unique(sw.divide(ones, np.float32(3))))
+
+    (nearest,) = thirds()  # which starts the workers, so that they cannot inherit the mode
+    assert set_rounding(DOWNWARDS[host_architecture()]) == 0
+    try:
         lower = set().union(*[thirds() for _ in range(20)])
-        print(len(nearest), len(lower), max(lower) < max(nearest))
-    """
-    assert run_python(code, STRIDEWISE_NUM_THREADS=3).split() == ["1", "1", "True"]
+    finally:
+        set_rounding(0)
+    assert lower == {np.nextafter(nearest, np.float32(0))}
+    assert thirds() == {nearest}

@@ -1,11 +1,14 @@
 """Instruction sets and caches, described as data. Kernel generators and planners read nothing else of the machine."""
 
 import contextlib
-import platform
+import glob
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..primitives.dtypes import DType
 from .guard import FORK_GUARD
@@ -43,7 +46,7 @@ _AVX512 = (*_AVX2, "avx512f", "avx512vl", "avx512bw", "avx512dq", "avx512cd")
 
 AVX512 = Isa("avx512", 30, "x86_64", _AVX512, "x86-64-v4", 64, 32, masked_load_bytes=1, masked_stores=True)
 AVX2 = Isa("avx2", 20, "x86_64", _AVX2, "x86-64-v3", 32, 16, masked_load_bytes=4)
-NEON = Isa("neon", 10, "aarch64", (), "generic", 16, 32, unrolls=False)  # baseline, and LLVM may report no features
+NEON = Isa("neon", 10, "aarch64", (), "generic", 16, 32, unrolls=False)  # part of the architecture's baseline
 BASELINE = Isa("generic", 0, None, (), "generic", 16, 16)
 
 
@@ -64,23 +67,29 @@ VECTOR_ISAS = (
 ISAS = {isa.name: isa for isa in (*VECTOR_ISAS, BASELINE)}
 
 
-@cache
-def host_architecture() -> str:
-    machine = platform.machine().lower()
-    return {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
-
-
-@cache
-def host_runs(isa: Isa) -> bool:
-    if isa.architecture not in (None, host_architecture()):
-        return False
-    if not isa.features:
-        return True
+def _llvm() -> Any:
     with FORK_GUARD:
         from llvmlite import binding  # a tenth of a second that importing the library need not take
+    return binding
 
-        features = binding.get_host_cpu_features()
-    return all(features.get(feature) for feature in isa.features)
+
+@cache
+def host_architecture() -> str:
+    """That of this process. The system may name another, as when Windows on Arm emulates an x86 Python."""
+    architecture = _llvm().get_process_triple().partition("-")[0]
+    return "aarch64" if architecture == "arm64" else architecture
+
+
+@cache
+def _host_features() -> Mapping[str, bool]:
+    if host_architecture() == "aarch64":  # LLVM reports few of Arm's features, and on Linux only from /proc/cpuinfo
+        return {"dotprod": np._core._multiarray_umath.__cpu_features__["ASIMDDP"]}  # type: ignore[attr-defined]
+    with FORK_GUARD:
+        return _llvm().get_host_cpu_features()
+
+
+def host_runs(isa: Isa) -> bool:
+    return isa.architecture in (None, host_architecture()) and all(map(_host_features().get, isa.features))
 
 
 class Caches(NamedTuple):
@@ -94,7 +103,7 @@ class Caches(NamedTuple):
 @cache
 def host_caches() -> Caches:
     sizes = {}
-    for index in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+    for index in map(Path, glob.glob("/sys/devices/system/cpu/cpu0/cache/index*")):
         with contextlib.suppress(OSError, ValueError):
             level, kind, size = ((index / name).read_text().strip() for name in ("level", "type", "size"))
             if kind != "Instruction" and f"l{level}" in Caches._fields and int(size.removesuffix("K")):

@@ -19,7 +19,12 @@ _WORDS = types.CPointer(types.int64)
 
 def generate(function: Callable[[Words, Words], None]) -> str:
     """The IR of `function(arguments, registers)` as a kernel that stands alone."""
-    compiled = numba.cfunc(types.void(_WORDS, _WORDS), error_model="numpy")(function)
+    # NUMBA_DISABLE_JIT is for debugging the user's functions. It would leave this one's helpers uncompiled.
+    disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, False
+    try:
+        compiled = numba.cfunc(types.void(_WORDS, _WORDS), error_model="numpy")(function)
+    finally:
+        numba.config.DISABLE_JIT = disabled
     module = llvm.parse_assembly(compiled.inspect_llvm())
     for value in [*module.functions, *module.global_variables]:
         if not value.is_declaration:
