@@ -4,6 +4,10 @@ python run.py example
 python run.py test [pytest arguments]
 python run.py lint
 python run.py benchmark [arguments; see --help]
+
+Longer checks, which docs/platforms.md and docs/numerics.md describe:
+
+python run.py random-problems | check-reference | mutants | other-cpus [arguments; see --help]
 """
 
 import hashlib
@@ -21,6 +25,10 @@ JOBS = {
     "test": ("[test]", ["python -m pytest -n auto"]),
     "lint": ("[lint]", ["ruff check", "ruff format --check", "mypy", "lint-imports"]),
     "benchmark": ("[benchmark]", ["python -m benchmarks"]),
+    "random-problems": ("[test]", ["python scripts/random_problems.py"]),
+    "check-reference": ("[test]", ["python scripts/check_reference.py"]),
+    "mutants": ("[test]", ["python scripts/mutants.py"]),
+    "other-cpus": ("[test]", ["python scripts/other_cpus.py"]),
 }
 """The extra that each needs, and its commands."""
 
@@ -29,9 +37,9 @@ def run(program: str, *arguments: str) -> int:
     return subprocess.call([str(PROGRAMS / program), *arguments], cwd=ROOT)
 
 
-def set_up(job: str, extra: str) -> None:
+def set_up(extra: str) -> None:
     """A stamp is written last, so a set-up that was interrupted is done again."""
-    stamp = VENV / f"{job}.stamp"
+    stamp = VENV / f"stridewise{extra}.stamp"
     wanted = hashlib.sha256(bytes(ROOT) + (ROOT / "pyproject.toml").read_bytes()).hexdigest()
     usable = any(path.exists() for path in PROGRAMS.glob("python*")) and any(PROGRAMS.glob("pip*"))
     if usable and stamp.exists() and stamp.read_text() == wanted:
@@ -52,7 +60,7 @@ def main() -> int:
         print(__doc__)
         return 0 if job in ("-h", "--help") else 2
     extra, commands = JOBS[job]
-    set_up(job, extra)
+    set_up(extra)
     statuses = [run(*command.split(), *arguments) for command in commands]
     return next(filter(None, statuses), 0)
 

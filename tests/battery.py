@@ -1,20 +1,32 @@
 """Gives a case its values and its memory, runs it on one implementation, and checks all that can be checked."""
 
+import contextlib
+from unittest import mock
+
 import numpy as np
 from helpers import Fenced, assert_same, integers, on_reference, reals
 
 import stridewise as sw
+from stridewise.dispatch import eager, execution
+from stridewise.jit import isa
+from stridewise.primitives.memory import extent
 
 CANARY = 0xA5
+
+
+def _zeros(desc):
+    low, high = extent(desc)
+    strides = [stride * desc.dtype.itemsize for stride in desc.strides]
+    return np.ndarray(desc.shape, desc.dtype, np.zeros(high - low, np.uint8), -low, strides)
 
 
 def described(case):
     """The operands, with as few of them in memory as will do for `sw.explain`."""
     operands = case.operands
     for slot in case.constants:  # a snapshot has its own layout
-        operands[slot] = sw.constant(Fenced(operands[slot], filler=0).array)
+        operands[slot] = sw.constant(_zeros(operands[slot]))
     for slot in range(len(operands) - len(case.parts), len(operands)):  # these cannot be given as descriptors
-        operands[slot] = Fenced(operands[slot], filler=0).array
+        operands[slot] = _zeros(operands[slot])
     return operands
 
 
@@ -29,12 +41,15 @@ def takes(target, case):
 
 def values_for(case):
     values = []
-    for seed, operand in enumerate(case.operands):
+    for seed, operand in enumerate(case.operands, case.seed):
         if isinstance(operand, sw.MemoryDesc):
             operand = (reals if case.real else integers)(operand.shape, operand.dtype, seed)
             if "power" in case.operations and operand.dtype.kind == "i":
                 operand = np.asarray(np.maximum(operand, 0))
         values.append(operand)
+    if case.spoilt and isinstance(values[0], np.ndarray) and values[0].size and values[0].dtype.kind not in "biuc":
+        places = np.random.default_rng(case.seed).integers(values[0].size, size=len(case.spoilt))
+        values[0].flat[places] = case.spoilt
     if case.function is sw.batch_norm:  # the variance
         values[2] = np.abs(values[2]) if values[2].dtype.kind != "i" else np.maximum(values[2], 0)
     if case.function is sw.attention and len(values) > 3 and values[3].dtype.kind == "f":
@@ -79,6 +94,13 @@ def expected_result(case, operands):
     return on_reference(case.function, *args, **kwargs)
 
 
+def bits_of(result):
+    """With every NaN alike. Which operand's NaN an instruction passes on depends on the order that LLVM gave them."""
+    with np.errstate(invalid="ignore"):
+        nan = result != result
+    return nan.tobytes(), result[~nan].tobytes()
+
+
 def check(target, case, thread_counts=(3,)):
     """Runs a case against the end of its memory, and then against the start with other thread counts."""
     try:
@@ -95,8 +117,24 @@ def check(target, case, thread_counts=(3,)):
         for threads in thread_counts:
             with target.forced(num_threads=threads):
                 for call in ("first", "repeated"):  # a repeated call skips the checks in Python
-                    same_bits = run(case, operands, at_end=False).tobytes() == result.tobytes()
+                    same_bits = bits_of(run(case, operands, at_end=False)) == bits_of(result)
                     assert same_bits, f"the {call} call on {threads} threads gave other bits"
     except Exception as error:
         error.add_note(f"{case.function.__name__}: {case}")
         raise
+
+
+@contextlib.contextmanager
+def finely_cut():
+    """Planners cut even small problems into many blocks."""
+
+    def forget_plans():
+        execution._executables.clear()
+        eager._shortcuts.clear()
+
+    forget_plans()
+    try:
+        with mock.patch.object(isa, "host_caches", lambda: isa.Caches(2 << 10, 16 << 10, 64 << 10)):
+            yield
+    finally:
+        forget_plans()

@@ -41,6 +41,10 @@ class Case:
     schemes: tuple = ()
     parts: tuple = ()
     """The descriptors of the schemes' scales and zero points."""
+    seed: int = 0
+    """Of the values."""
+    spoilt: tuple = ()
+    """Values such as NaN to put somewhere in the first operand, if it holds floats."""
 
     @property
     def operands(self):

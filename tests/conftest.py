@@ -1,5 +1,6 @@
 """Makes a run independent of the caller's environment, and holds the fixtures that several files use."""
 
+import gc
 import os
 import shutil
 import tempfile
@@ -35,6 +36,10 @@ def pytest_configure(config):
     if not os.environ.get("STRIDEWISE_CACHE_DIR"):  # workers and subprocesses inherit it
         folder = os.environ["STRIDEWISE_CACHE_DIR"] = tempfile.mkdtemp(prefix="stridewise-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # generating kernels sets off many collections, which need not go through all that is loaded by now
 
 
 @pytest.fixture(scope="session")

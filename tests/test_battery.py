@@ -1,40 +1,29 @@
 """The checks that every implementation in `dispatch.lists.LISTS` must pass. It joins them by being listed.
 
 Nothing here names an algorithm: each is offered every family of shapes and every dtype, and is held to those it takes.
-Kernels for ISAs that this CPU lacks get a smaller share, compiled for the ISA that it has. `--effort` scales them all.
+Kernels for ISAs that this CPU lacks get a smaller share, compiled for the ISA that it has. `--effort` scales them all,
+and scripts/random_problems.py goes much deeper.
 """
 
 import itertools
-import sys
 from dataclasses import replace
-from functools import cache
 from random import Random
 
 import hypothesis
 import numpy as np
 import pytest
-from battery import check, described, placed, run, takes, values_for
+from battery import check, described, finely_cut, placed, run, takes, values_for
 from cases import any_case, plain_case
 from families import FAMILIES, QUANTIZED, Sizes, long_reductions, one_in, quantized_anyhow, quantized_conv_anyhow
-from helpers import DTYPES, TARGETS
+from helpers import TARGETS
 from hypothesis import strategies as st
+from niches import fitting, large_sizes, niche, quantized_families, small_sizes, suits, usual_dtype
 
 import stridewise as sw
-from stridewise.dispatch import eager, execution
 from stridewise.dispatch.lists import LISTS
 from stridewise.jit import isa
 
 every_target = pytest.mark.parametrize("target", TARGETS, ids=str)
-LARGE = {
-    "matmul": (260, 400, 700),
-    "conv": (44, 100, 70),
-    "conv_transpose": (24, 50, 70),
-    "pooling": (44, 100, 1),
-    "group_norm": (60, 130, 1),
-    "batch_norm": (60, 130, 1),
-    "attention": (200, 900, 80),
-}
-"""The most rows, columns and depth of a large problem, where they are not those of element-wise work."""
 
 
 def is_vector(target):
@@ -53,35 +42,6 @@ def share(target, vector, others):
     return count if is_varied(target) else (count + 1) // 2
 
 
-@cache
-def suits(target, family, dtype, turned):
-    """Whether the target takes a fair part of a family."""
-    cases = (plain_case(Random(i), family, Sizes(9, 20 + i, 24 + i), dtype, turned) for i in range(6))
-    return sum(takes(target, case) for case in cases) >= 2
-
-
-def welcome(target, family, dtype):
-    return any(suits(target, family, dtype, turned) for turned in (True, False))
-
-
-def usual_dtype(target, family):
-    return next((dtype for dtype in ("float32", "int8", "bfloat16") if welcome(target, family, dtype)), None)
-
-
-def fitting(target, family, dtype):
-    """`dtype` if the target takes the family in it, or else one in which it does."""
-    return dtype if welcome(target, family, dtype) else usual_dtype(target, family)
-
-
-@cache
-def niche(target):
-    """The families and the dtypes that suit the target in some layout, the most used first."""
-    families = [family for family in FAMILIES[target.primitive] if usual_dtype(target, family)]
-    assert families, f"nothing in families.py suits {target}"
-    dtypes = dict.fromkeys(("float32", "float64", "int8", "bfloat16", *DTYPES))
-    return families, [dtype for dtype in dtypes if welcome(target, families[0], dtype)]
-
-
 def accepted(target, count, generate, seed="", families=None):
     """The first `count` cases from `generate(random, family)` that the target takes, going round its families."""
     random, families = Random(f"{target}{seed}"), itertools.cycle(families or niche(target)[0])
@@ -92,18 +52,6 @@ def accepted(target, count, generate, seed="", families=None):
         yield case
 
 
-def small_sizes(random):
-    def size(limit):
-        return 0 if one_in(random, 40) else random.randint(1, limit)
-
-    return Sizes(max(1, size(30)), size(70), size(40), random.randint(1, 7))
-
-
-def large_sizes(random, primitive):
-    rows, columns, depth = LARGE.get(primitive, (400, 900, 1))
-    return Sizes(*(random.randint(limit // 2 + 1, limit) for limit in (rows, columns, depth, 22)))
-
-
 def with_constant_weights(case, constant):
     return replace(case, constants=(1,)) if constant and len(case.tensors) > 1 else case
 
@@ -112,10 +60,11 @@ def test_every_primitive_has_families():
     assert set(FAMILIES) == set(LISTS)
 
 
-@every_target
+@pytest.mark.parametrize("target", [target for target in TARGETS if not target.emulated], ids=str)
 def test_generated_problems(target, effort):
+    """Emulated targets get theirs, from the same generator, in the next test."""
     families, dtypes = niche(target)
-    count, checked = effort * share(target, 30, 6 if target.emulated else 12), []
+    count, checked = effort * share(target, 20, 6), []
 
     @hypothesis.settings(max_examples=count)
     @hypothesis.given(st.randoms(use_true_random=False))
@@ -134,24 +83,17 @@ def test_generated_problems(target, effort):
 def test_every_dtype(target, effort):
     families, dtypes = niche(target)
     families = [family for family in families if family not in QUANTIZED] or families
-    sampled = target.emulated or (target.implementation.name == "jit:numba" and not is_varied(target))
-    for dtype in dtypes[: share(target, 4, 4) * effort] if sampled else dtypes:
+    by_numba = target.implementation.name == "jit:numba"
+    sampled = target.emulated or (by_numba and not is_varied(target))
+    for dtype in dtypes[: (2 if target.emulated else 3) * effort] if sampled else dtypes:
 
         def generate(random, _, dtype=dtype):
-            return any_case(random, random.choice(families), small_sizes(random), dtype)
+            case = any_case(random, random.choice(families), small_sizes(random), dtype)
+            # Numba compiles a loop for each post-op and dtype, which all its primitives share.
+            return replace(case, post_ops=(), constants=()) if by_numba and target.primitive != "binary" else case
 
-        for case in accepted(target, effort * (share(target, 3, 1) if is_varied(target) else 1), generate, seed=dtype):
+        for case in accepted(target, effort, generate, seed=dtype):
             check(target, case)
-
-
-def quantized_families(target):
-    """Each mixes several kinds of shape, so a specialised algorithm takes only a small part of it."""
-
-    def some(family):
-        return (plain_case(Random(i), family, Sizes(9, 20, 24), "float32", turned=True) for i in range(40))
-
-    families = [family for family in FAMILIES[target.primitive] if family in QUANTIZED]
-    return [family for family in families if any(takes(target, case) for case in some(family))]
 
 
 @pytest.mark.parametrize(
@@ -172,13 +114,18 @@ def test_quantized_problems(target, effort):
 
     families = quantized_families(target)
     assert families
-    for case in accepted(target, effort * share(target, 12, 3), generate, families=families):
+    for case in accepted(target, effort * share(target, 9, 2), generate, families=families):
         check(target, case)
 
 
-@every_target
+@pytest.mark.parametrize(
+    "target", [t for t in TARGETS if not (t.emulated and t.primitive in ("matmul", "conv"))], ids=str
+)
 def test_the_result_may_replace_the_first_input(target, effort):
-    """They start at one address, which is exactly in place wherever they are laid out alike."""
+    """They start at one address, which is exactly in place wherever they are laid out alike.
+
+    A product goes through a temporary whatever its ISA.
+    """
 
     def generate(random, family):
         sizes = Sizes(random.randint(20, 40), random.randint(40, 90), 24, 5)
@@ -210,8 +157,8 @@ def test_every_tail(target, effort):
         # Few geometries, since each may need a kernel.
         drawn = (random.random() for _ in range(200))
         usable = (n for n in drawn if takes(target, plain_case(Random(n), family, Sizes(9, 20, 24), dtype, turned)))
-        seeds = list(itertools.islice(usable, 1 if family in QUANTIZED else share(target, 8, 3)))
-        count = min(limit, 10 * effort) if target.emulated and not is_varied(target) else limit
+        seeds = list(itertools.islice(usable, 1 if family in QUANTIZED or target.emulated else share(target, 5, 3)))
+        count = min(limit, 10 * effort) if target.emulated else limit
         for rows, columns, depth in zip(*(random.sample(range(1, limit + 1), count) for _ in range(3))):
             sizes, constant = Sizes(rows, columns, depth, random.randint(1, 5)), one_in(random, 2)
             attempts = (plain_case(Random(random.choice(seeds)), family, sizes, dtype, turned) for _ in range(8))
@@ -229,34 +176,18 @@ def test_large_problems_give_the_same_bits_on_any_thread_count(target, effort):
         case = plain_case(random, family, sizes, usual_dtype(target, family), turned=one_in(random, 2))
         return with_constant_weights(replace(case, real=True), one_in(random, 2))
 
-    for case in accepted(target, effort * share(target, 6, 1), generate):
+    for case in accepted(target, effort * share(target, 4, 1), generate):
         check(target, case, thread_counts=[2, 3, 7])
 
 
-@pytest.fixture
-def tiny_caches(monkeypatch):
-    """Planners cut even small problems into many blocks."""
-
-    def forget_plans():
-        execution._executables.clear()
-        eager._shortcuts.clear()
-
-    original = isa.host_caches
-    for name, module in list(sys.modules.items()):
-        if name.startswith("stridewise.") and getattr(module, "host_caches", None) is original:
-            monkeypatch.setattr(module, "host_caches", lambda: isa.Caches(2 << 10, 16 << 10, 64 << 10))
-    forget_plans()
-    yield
-    forget_plans()
-
-
 @pytest.mark.parametrize("target", [target for target in TARGETS if is_vector(target)], ids=str)
-def test_problems_of_many_blocks(target, tiny_caches, effort):
+@finely_cut()
+def test_problems_of_many_blocks(target, effort):
     def generate(random, family):
         sizes = large_sizes(random, target.primitive)._replace(height=random.randint(4, 9))
         return any_case(random, family, sizes, fitting(target, family, random.choice(niche(target)[1])))
 
-    for case in accepted(target, effort * share(target, 8, 2), generate):
+    for case in accepted(target, effort * share(target, 6, 1), generate):
         check(target, case, thread_counts=[2, 5])
 
 

@@ -1,0 +1,85 @@
+"""Proves that the battery can fail: each of these faults, put in a temporary copy of the tree, must turn it red."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parents[1]
+_TESTS = "tests/test_battery.py", "-k", "(binary or eltwise) and jit:uni and not emulated and not dtype"
+"""A small part of the battery, which has to be enough."""
+_RED = {1: "a test failed", -signal.SIGSEGV: "a guard page was touched", -signal.SIGBUS: "a guard page was touched"}
+"""pytest's other statuses would mean that the copy is broken, not that the fault was found."""
+
+
+class Mutant(NamedTuple):
+    fault: str
+    file: str
+    right: str
+    wrong: str
+
+
+MUTANTS = (
+    Mutant("no zero-stride check", "dispatch/lists.py", "zero_stride_dim(desc)", "None"),
+    Mutant(
+        "no mask on a tail's load",
+        "jit/elementwise/kernel.py",
+        "itemsize, dtype, lanes, count)",
+        "itemsize, dtype, lanes)",
+    ),
+    Mutant("no mask on a tail's store", "jit/elementwise/kernel.py", "result)], stored)", "result)])"),
+    Mutant(
+        "no attributes in a call's key",
+        "dispatch/eager.py",
+        "call.definition, attributes, present",
+        "call.definition, present",
+    ),
+    Mutant(
+        "no post-ops in a call's key",
+        "dispatch/eager.py",
+        "present, forms, schemes, call.out",
+        "present, schemes, call.out",
+    ),
+    Mutant(
+        "no out in a plan's key", "dispatch/execution.py", "key = signature,", "key = signature._replace(out=None),"
+    ),
+    Mutant("no last field in a kernel's key", "jit/runtime/compiler.py", "repr(kernel)", "repr(kernel[:3])"),
+)
+
+
+def _test(mutant: Mutant | None, cache: Path) -> subprocess.CompletedProcess[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        for part in ("stridewise", "tests"):
+            shutil.copytree(ROOT / part, Path(folder, part), ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copy(ROOT / "pyproject.toml", folder)
+        if mutant:
+            path = Path(folder, "stridewise", mutant.file)
+            if (source := path.read_text()).count(mutant.right) != 1:
+                sys.exit(f"{mutant.file} must hold {mutant.right!r} just once; bring this script up to date.")
+            path.write_text(source.replace(mutant.right, mutant.wrong))
+        command = [sys.executable, "-m", "pytest", "--quiet", "--exitfirst", *_TESTS]
+        variables = os.environ | {"PYTHONPATH": folder, "STRIDEWISE_CACHE_DIR": str(cache)}
+        return subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
+
+
+def main() -> int:
+    with tempfile.TemporaryDirectory() as cache:
+        if (control := _test(None, Path(cache))).returncode:
+            sys.exit(f"{control.stdout}The battery fails without a mutant.")
+        print("no fault: green", flush=True)
+        missed = 0
+        for mutant in MUTANTS:
+            done = _test(mutant, Path(cache))
+            missed += done.returncode not in _RED
+            failed = [line.split()[1] for line in done.stdout.splitlines() if line.startswith("FAILED")]
+            verdict = f"red, {_RED[done.returncode]}" if done.returncode in _RED else f"MISSED ({done.returncode})"
+            print(f"{mutant.fault}: {verdict}", *failed, flush=True)
+    return int(missed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

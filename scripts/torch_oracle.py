@@ -1,0 +1,130 @@
+"""The battery's cases, computed by PyTorch in float64."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+Tensor = Any
+Pairs = tuple[tuple[int, int], ...]
+
+_ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
+    "power": torch.pow,
+    "equal": torch.eq,
+    "clip": lambda x, low=None, high=None: torch.clamp(x, low, high),
+    "leaky_relu": lambda x, alpha: functional.leaky_relu(x, alpha),
+    "prelu": lambda x, slope: torch.where(x < 0, x * slope, x),
+    "hardsigmoid": lambda x, alpha, beta: functional.hardsigmoid(6 * (alpha * x + beta) - 3),
+    "softplus": partial(functional.softplus, threshold=700),
+}
+
+
+def _elementwise(*tensors: Tensor, op: str, reverse: bool = False, **options: Any) -> Tensor:
+    function = _ELEMENTWISE.get(op) or getattr(functional, op, None) or getattr(torch, op)
+    return function(*(tensors[::-1] if reverse else tensors), **options)
+
+
+def _gemm(a: Tensor, b: Tensor, c: Tensor = 0, *, alpha: float, beta: float, trans_a: bool, trans_b: bool) -> Tensor:
+    return alpha * ((a.T if trans_a else a) @ (b.T if trans_b else b)) + beta * c
+
+
+def _biased(image: Tensor, bias: Tensor) -> Tensor:
+    return image if bias is None else image + (bias.reshape(-1, *[1] * (image.ndim - 2)) if bias.ndim == 1 else bias)
+
+
+def _padded(image: Tensor, padding: Pairs, sign: int = 1) -> Tensor:
+    return functional.pad(image, [sign * each for pair in padding[::-1] for each in pair])
+
+
+def _conv(x: Tensor, w: Tensor, bias: Tensor = None, *, padding: Pairs, **options: Any) -> Tensor:
+    return _biased(getattr(functional, f"conv{x.ndim - 2}d")(_padded(x, padding), w, **options), bias)
+
+
+def _conv_transpose(x: Tensor, w: Tensor, bias: Tensor = None, *, padding: Pairs, **options: Any) -> Tensor:
+    return _biased(_padded(getattr(functional, f"conv_transpose{x.ndim - 2}d")(x, w, **options), padding, -1), bias)
+
+
+def _pool(op: str, x: Tensor, *, kernel: tuple[int, ...], padding: Pairs = (), **options: Any) -> Tensor:
+    """PyTorch pads both sides alike, by at most half the kernel, and has no dilated average."""
+    if any(before != after or 2 * before > taps for (before, after), taps in zip(padding, kernel)):
+        return None
+    if op == "avg" and (max(options.pop("dilation", [1])) > 1 or any(np.less(x.shape[2:], kernel))):
+        return None
+    sides = [before for before, _ in padding] or 0
+    return getattr(functional, f"{op}_pool{x.ndim - 2}d")(x, kernel, padding=sides, **options)
+
+
+def _norm(function: Any, x: Tensor, scale: Tensor = 1, bias: Tensor = 0, *, axis: int, eps: float) -> Tensor:
+    return function(x, x.shape[axis:], eps=eps) * scale + bias
+
+
+def _reduce(x: Tensor, *, op: str, axis: tuple[int, ...] | None, keepdims: bool) -> Tensor:
+    if axis == () or x.ndim == 0 or op == "prod":  # it reads no axes as all, and multiplies along only one
+        return None
+    norms = {f"l{order}": partial(torch.linalg.vector_norm, ord=order) for order in (1, 2)}
+    function = norms.get(op) or getattr(torch, {"max": "amax", "min": "amin"}.get(op, op))
+    return function(x, dim=axis or tuple(range(x.ndim)), keepdim=keepdims)
+
+
+def _attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor = None, *, causal: bool, scale: float | None) -> Tensor:
+    queries, keys = q.shape[-2], k.shape[-2]
+    added = torch.zeros(*q.shape[:-1], keys, dtype=q.dtype)
+    if mask is not None:
+        added += mask.double().log() if mask.dtype == torch.bool else mask
+    if causal:  # its own is aligned at the start
+        added += torch.ones(queries, keys).tril(keys - queries).log()
+    k, v = (each.expand(*q.shape[:-3], *each.shape[-3:]) for each in (k, v))
+    return functional.scaled_dot_product_attention(q, k, v, added, scale=scale, enable_gqa=q.ndim > 2)
+
+
+_FUNCTIONS: dict[str, Callable[..., Tensor]] = {
+    "binary": _elementwise,
+    "eltwise": _elementwise,
+    "prelu": _ELEMENTWISE["prelu"],
+    "where": lambda condition, a, b: torch.where(condition != 0, a, b),
+    "matmul": lambda a, b, bias=0: a @ b + bias,
+    "gemm": _gemm,
+    "conv": _conv,
+    "conv_transpose": _conv_transpose,
+    "softmax": lambda x, axis: torch.softmax(x, axis),
+    "log_softmax": lambda x, axis: torch.log_softmax(x, axis),
+    "layer_norm": partial(_norm, functional.layer_norm),
+    "rms_norm": partial(_norm, functional.rms_norm),
+    "group_norm": lambda x, scale=None, bias=None, *, groups: _biased(torch.group_norm(x, groups, scale), bias),
+    "batch_norm": functional.batch_norm,
+    "max_pool": partial(_pool, "max"),
+    "avg_pool": partial(_pool, "avg"),
+    "reduce": _reduce,
+    "attention": _attention,
+}
+
+
+def _differs_by_design(op: str, x: Tensor, last: bool) -> bool:
+    if x.dtype == torch.bool:  # the libraries promote these differently
+        return True
+    if op in ("gelu", "silu", "mish", "hardswish") and x.isinf().any():  # PyTorch gives NaN for the limit
+        return True
+    if op in ("reciprocal", "power") and (x == 0).any():  # the sign of a zero is not promised
+        return True
+    return op == "gelu" and not last and bool((x < -3).any())  # it loses the tail, which a later step may magnify
+
+
+def by_torch(case: Any, operands: list[Any]) -> np.ndarray | None:
+    name = case.function.__name__
+    tensors = [torch.from_numpy(np.array(each, getattr(each, "dtype", float), order="C")) for each in operands]
+    masks = {"where": [0], "attention": [3]}.get(name, [])
+    other_types = any(each.dtype != torch.float64 for slot, each in enumerate(tensors) if slot not in masks)
+    if name not in _FUNCTIONS or other_types or "out_dtype" in case.attributes:
+        return None
+    result, rest = (
+        _FUNCTIONS[name](*tensors[: len(case.tensors)], **case.attributes),
+        iter(tensors[len(case.tensors) :]),
+    )
+    for index, (op, tensor, options) in enumerate(case.post_ops, 1):
+        if _differs_by_design(op, result, last=index == len(case.post_ops)):
+            return None
+        result = _elementwise(result, *[] if tensor is None else [next(rest)], op=op, **dict(options))
+    return None if result is None else result.numpy()
