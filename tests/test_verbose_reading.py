@@ -213,7 +213,7 @@ def test_each_of_our_names_means_that_function():
 
 
 def test_options_multiply_and_hold_until_reset():
-    found = signatures("eltwise --dt=f32,f64 --alg=relu,exp 2 --alg=tanh 3 --reset 4")
+    found = signatures("eltwise --dt=f32,Float64 --alg=relu,exp 2 --alg=tanh 3 --reset 4")
     assert [(each.definition.name, each.out.dtype.itemsize, *each.out.shape) for each in found] == [
         *[("relu", 4, 2), ("exp", 4, 2), ("relu", 8, 2), ("exp", 8, 2)],
         *[("tanh", 4, 3), ("tanh", 8, 3), ("relu", 4, 4)],

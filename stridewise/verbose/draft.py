@@ -21,7 +21,7 @@ _ATTRIBUTES = (
 
 
 def _attributes(field: str) -> dict[str, str]:
-    """Also from the spelling before oneDNN 2.3: oscale:2;post_ops:'sum;eltwise_relu;';"""
+    """Also from the older spelling: oscale:2;post_ops:'sum;eltwise_relu;';"""
     field = re.sub(r"'([^']*)'", lambda quoted: quoted[1].strip(";").replace(";", "+"), field)
     found = {}
     for word in field.replace(";", " ").split():

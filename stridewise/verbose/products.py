@@ -17,7 +17,7 @@ POOLS = {"pooling_max": None, "pooling_avg_exclude_padding": False, "pooling_avg
 
 
 def matmul(draft: Draft) -> None:
-    if re.match(r"(?i)[bm]", draft.record.sizes):  # before oneDNN 1.7: b4m2n3k8
+    if re.match(r"(?i)[bm]", draft.record.sizes):  # the older form: b4m2n3k8
         sizes = Sizes(draft.record.sizes, ("b", "mb", "m", "n", "k"))
         batch = tuple([sizes[name] for name in ("b", "mb") if name in sizes])
         a, b = (*batch, sizes["m"], sizes["k"]), (*batch, sizes["k"], sizes["n"])

@@ -19,6 +19,7 @@ _TYPE_NAMES = {
     **{words.dtype(dtypes.parse(name, "")): name for name in dtypes.NAMES if name != "bfloat16"},
     "s4": "int8",
     "u4": "uint8",
+    **{name: name for name in dtypes.NAMES},
 }
 _INTEGER = r"-?[0-9]{1,20}"
 _DIMS = re.compile(rf"{_INTEGER}(?:x{_INTEGER})*")
@@ -100,7 +101,7 @@ def descriptors(field: str) -> dict[str, Memory]:
     found: dict[str, Memory] = {}
     for index, text in enumerate(field.split()):
         parts = text.split(":")
-        if len(parts) > 1 and not parts[1].strip("ap0"):  # before oneDNN 3.5: src_f32::blocked:ab:f0
+        if len(parts) > 1 and not parts[1].strip("ap0"):  # the older form: src_f32::blocked:ab:f0
             parts[:1] = parts[0].partition("_")[::2]
         if len(parts) < 5:
             raise ArgumentError(f"expected a descriptor such as src:f32::blocked:ab::f0, not {text!r}")

@@ -38,7 +38,7 @@ def find(line: str) -> tuple[bool, str, str] | None:
 def split(ours: bool, fields: str) -> Record:
     """From the engine to the problem descriptor; any later fields are ignored."""
     parts = [part.strip() for part in fields.split(",")]
-    if len(parts) == 7 and not ours and parts[6]:  # oneDNN 1.0 had no field for attributes
+    if len(parts) == 7 and not ours and parts[6]:  # the first releases had no field for attributes
         parts.insert(5, "")
     if len(parts) < 8:
         raise ArgumentError("the line is cut short, or in the format of a oneDNN before 1.0")
