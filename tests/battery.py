@@ -8,7 +8,7 @@ from helpers import Fenced, assert_same, integers, on_reference, reals
 
 import stridewise as sw
 from stridewise.dispatch import eager, execution
-from stridewise.jit import isa
+from stridewise.jit import isa, schedule
 from stridewise.primitives.memory import extent
 
 CANARY = 0xA5
@@ -126,7 +126,7 @@ def check(target, case, thread_counts=(3,)):
 
 @contextlib.contextmanager
 def finely_cut():
-    """Planners cut even small problems into many blocks."""
+    """Planners cut even small problems into many blocks, and share them among all the threads."""
 
     def forget_plans():
         execution._executables.clear()
@@ -135,6 +135,7 @@ def finely_cut():
     forget_plans()
     try:
         with mock.patch.object(isa, "host_caches", lambda: isa.Caches(2 << 10, 16 << 10, 64 << 10)):
-            yield
+            with mock.patch.object(schedule, "_CYCLES_PER_THREAD", 1):
+                yield
     finally:
         forget_plans()

@@ -170,3 +170,12 @@ def test_workers_round_as_the_caller_does():
         set_rounding(0)
     assert lower == {np.nextafter(nearest, np.float32(0))}
     assert thirds() == {nearest}
+
+
+def test_the_order_of_a_sum_over_rows_does_not_depend_on_how_threads_share_the_columns():
+    x = reals((500, 200))
+    for target in accepting(sw.reduce, "sum", x, 0):
+        with target.forced(num_threads=1):
+            alone = sw.reduce("sum", x, 0)
+        with target.forced(num_threads=2):
+            assert_same(sw.reduce("sum", x, 0), alone)

@@ -49,6 +49,8 @@ class ReduceArguments(NamedTuple):
     results: Address
     """Dense, but for this step from one plane to the next. They are combined with what is there."""
     results_step: int
+    rows_at_once: int
+    """How many are summed before they join the results. That is the order of the sum, so it is not up to a task."""
 
 
 class Reduce(NamedTuple):
@@ -123,8 +125,7 @@ class Reduce(NamedTuple):
                 at = results + column * self.dtype.itemsize
                 access.store(k, [(at, fold.combine(access.load(k, at, self.dtype, lanes, count), total.value))], count)
 
-        # Long rows are read a few at a time, as streams. Short ones are one stream already.
-        at_once, covered = (columns > 16 * lanes).choose(k.integer(_STREAMS), 8 * _STREAMS), columns & (-CHAINS * lanes)
+        at_once, covered = args.rows_at_once, columns & (-CHAINS * lanes)
         with k.loop(0, args.rows, at_once) as first:
             stop = (first + at_once).at_most(args.rows)
             with k.loop(0, covered, CHAINS * lanes) as column:
@@ -193,6 +194,8 @@ def _write_stage(
     identity = number_view(fold_for(_FOLDS[op], dtype).identity, dtype, len(sizes))
     dense, short = source.steps[-1] in (0, source.dtype.itemsize), along and sizes[-1] <= 256 and sizes[kept[-1]] >= 4
     kernel = Reduce(schedule.isa, op, source.dtype, dtype, along, dense, short)
+    # Long rows are read a few at a time, as streams. Short ones are one stream already.
+    rows_at_once = _STREAMS if sizes[-1] > 16 * kernel.lanes else 8 * _STREAMS
 
     with schedule.tasks(*[(1 if flag else size, side) for size, side, flag in zip(sizes, sides, reduced)]) as block:
         spans: list[Block] = [whole(size) if flag else part for size, part, flag in zip(sizes, block, reduced)]
@@ -202,9 +205,8 @@ def _write_stage(
         with schedule.loops(*[(spans[axis], 1) for axis in gone[:-1]]) as outer:
             start = source.at(spans).pick(gone).at(outer).address
             extents, steps = [spans[axis].size for axis in inner], source.pick(inner).steps
-            schedule.call(
-                kernel, ReduceArguments._make([*extents, start, *steps, results.address, results.steps[kept[-2]]])
-            )
+            target = results.address, results.steps[kept[-2]]
+            schedule.call(kernel, ReduceArguments._make([*extents, start, *steps, *target, rows_at_once]))
         emit(schedule, block, results, epilogue.at(block))
 
 
