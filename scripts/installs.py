@@ -83,9 +83,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checks", nargs="*", help=f"any of {', '.join(CHECKS)}; all by default")
     for name in ("oldest", "newest"):
-        parser.add_argument(
-            f"--{name}", default=sys.executable, metavar="PYTHON", help="that check's interpreter"
-        )
+        parser.add_argument(f"--{name}", default=sys.executable, metavar="PYTHON", help="that check's interpreter")
     arguments = parser.parse_args()
     if unknown := set(arguments.checks) - set(CHECKS):
         parser.error(f"no such check: {', '.join(sorted(unknown))}")

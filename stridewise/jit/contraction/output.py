@@ -84,8 +84,8 @@ def store_sums(
                         for row, offset in zip(tile, offsets):
                             for cell, (shift, kept) in zip(row, vectors):
                                 cell.value += access.load(k, start + offset + shift, dtype, lanes, kept)
-    for index, (name, limit) in enumerate((("low", Value.at_least), ("high", Value.at_most))):
-        with k.when(target.bounds > index):
+    for number, (name, limit) in enumerate((("low", Value.at_least), ("high", Value.at_most))):
+        with k.when(target.bounds > number):
             bound = k.load(target.field(name), dtype).splat(lanes)
             for row in tile:
                 for cell in row:
