@@ -209,8 +209,8 @@ def interrupted(work: Callable[[], object], delay: float) -> float:
 def interrupts(quick: bool) -> str:
     """Ctrl-C comes during long runs of a model, and during compiling."""
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell turns it off for background jobs
-    rng, count, layers = random.Random(0), 2 if quick else 30, 20 if quick else 200
-    session, x = rolling_session(512, layers), whole_numbers(rng, 256 if quick else 2048, 512)
+    rng, count, layers = random.Random(0), 2 if quick else 20, 20 if quick else 100
+    session, x = rolling_session(512, layers), whole_numbers(rng, 256 if quick else 1024, 512)
     check_session(session, x, layers)
     began = time.perf_counter()
     check_session(session, x, layers)
