@@ -26,6 +26,10 @@ TESTS = (
     "tests/test_stress.py",
     "tests/test_dask.py",
     "tests/test_cli_model.py",
+    "tests/test_numba.py::test_conv_geometry",
+    "tests/test_numba.py::test_compiled_code_can_catch_an_error",
+    "tests/test_numba.py::test_prange_bodies",
+    "tests/test_numba.py::test_a_cached_caller_works_in_the_next_process",
 )
 """Those that lean hardest on the interpreter's, NumPy's, Numba's and onnx's own interfaces."""
 
@@ -60,7 +64,7 @@ def lower_bounds(source: Path) -> list[str]:
 
 def check(name: str, work: Path, python: str) -> str:
     source, (wheel,), (sdist,) = work / "source", work.glob("dist/*.whl"), work.glob("dist/*.tar.gz")
-    requirements = {
+    requirements: dict[str, list[str | Path]] = {
         "wheel": [wheel],
         "sdist": [sdist],
         "git": [f"git+{source.as_uri()}"],

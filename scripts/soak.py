@@ -54,13 +54,12 @@ def check_random_call(rng: random.Random, post_ops: int) -> None:
     rows, depth, columns = (rng.choice([32, 64, 192]) for _ in range(3))
     a, b = whole_numbers(rng, rows, depth), whole_numbers(rng, depth, columns)
     product = np.einsum("ik,kj", a, b)  # not by OpenBLAS, which can hang if another thread forks
-    function, x, w, expected = rng.choice(
-        [
-            (sw.add, a, a[:1], a + a[:1]),
-            (sw.matmul, a, b, product),
-            (sw.conv, a.T[None], b.T[..., None], product.T[None]),
-        ]
-    )
+    problems: list[tuple[Any, ...]] = [
+        (sw.add, a, a[:1], a + a[:1]),
+        (sw.matmul, a, b, product),
+        (sw.conv, a.T[None], b.T[..., None], product.T[None]),
+    ]
+    function, x, w, expected = rng.choice(problems)
     steps, w = rng.choices(STEPS, k=post_ops), sw.constant(w) if rng.random() < 0.5 else w
     for _, step in steps:
         expected = step(expected)

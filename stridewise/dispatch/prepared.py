@@ -99,9 +99,9 @@ class Prepared:
                 result = execute(executable, values, settings)
             except ScalarRangeError:
                 result = self._compare_by_value(executable, values, settings)
-        if settings.quiet and executable.result == self._executable.result and (entry := executable.entry):
-            if any(map(pytorch.is_tensor, (out, *tensors))):
-                entry = pytorch.Unwrapping(entry)
+        if settings.quiet and executable.result == self._executable.result and executable.entry:
+            wrapped = any(map(pytorch.is_tensor, (out, *tensors)))
+            entry: Entry = pytorch.Unwrapping(executable.entry) if wrapped else executable.entry
             self._shortcut = settings, partial(_enter_flat, entry, schemes, self._required) if schemes else entry
         return result if out is None else out
 
