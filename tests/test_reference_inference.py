@@ -144,6 +144,10 @@ def test_pooling():
         assert_close(function(x, **attributes), naive_pool(x, result[2:], function is sw.avg_pool, **attributes))
 
 
+def test_taps_that_lie_wholly_in_the_padding_cost_nothing():
+    assert_same(sw.max_pool(f32([[[7]]]), 2**31 - 1, padding=2**30 - 1), f32([[[7]]]))
+
+
 @pytest.mark.parametrize("family", FAMILIES["conv_transpose"])
 def test_conv_transpose(family):
     for _, (x, w, bias), attributes in calls(family, 30):

@@ -31,7 +31,10 @@ def taps(window: Window, image: tuple[int, ...], kernel: tuple[int, ...], box: B
     per_dim = []
     for size, length, span, stride, dilation, before in zip(image, kernel, box, *window[:3]):
         found = []
-        for tap in range(length):
+        # Earlier taps miss the image even for the last output, and later ones even for the first.
+        earliest = -(((span.stop - 1) * stride - before) // dilation)
+        latest = (size - 1 + before - span.start * stride) // dilation
+        for tap in range(max(0, earliest), min(length, latest + 1)):
             shift = tap * dilation - before
             first, last = max(span.start, -(shift // stride)), min(span.stop - 1, (size - 1 - shift) // stride)
             if first <= last:
