@@ -14,19 +14,21 @@ from stridewise.primitives.memory import extent
 CANARY = 0xA5
 
 
-def _zeros(desc):
+def _ones(desc):
+    """Not zeros, since a constant drops a zero point that is all zeros, and may then be another problem."""
     low, high = extent(desc)
     strides = [stride * desc.dtype.itemsize for stride in desc.strides]
-    return np.ndarray(desc.shape, desc.dtype, np.zeros(high - low, np.uint8), -low, strides)
+    memory = np.ones((high - low) // desc.dtype.itemsize, desc.dtype).view(np.uint8)
+    return np.ndarray(desc.shape, desc.dtype, memory, -low, strides)
 
 
 def described(case):
     """The operands, with as few of them in memory as will do for `sw.explain`."""
     operands = case.operands
     for slot in case.constants:  # a snapshot has its own layout
-        operands[slot] = sw.constant(_zeros(operands[slot]))
+        operands[slot] = sw.constant(_ones(operands[slot]))
     for slot in range(len(operands) - len(case.parts), len(operands)):  # these cannot be given as descriptors
-        operands[slot] = _zeros(operands[slot])
+        operands[slot] = _ones(operands[slot])
     return operands
 
 
