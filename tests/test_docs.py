@@ -21,7 +21,7 @@ def prose(page):
     return re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, environment, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     names = {"np": np, "sw": sw, "__name__": "__main__"}

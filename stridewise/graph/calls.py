@@ -49,6 +49,13 @@ def _result(primitive: Primitive, *operands: tuple[Dims, DType]) -> MemoryDesc:
     return formulate(primitive.signature([Operand(memory.dense(*each)) for each in operands]))[1]
 
 
+def asked_layout(tensor: Tensor) -> MemoryDesc | None:
+    """That of a reorder to a named layout, which no reader's wish may override."""
+    if tensor.op != "reorder" or tensor.params.get("layout") is None:
+        return None
+    return _result(tensor.params, (tensor.shape, tensor.inputs[0].dtype))
+
+
 def apply(primitive: Primitive, inputs: Sequence[Tensor]) -> Tensor:
     """The tensor's `op` is the function's name, or "fused" once it has post-ops or quantized operands."""
     plain = not primitive.post_ops and not primitive.schemes

@@ -25,7 +25,7 @@ from .rewriting import rewritten, without_repeats
 from .simplify import value_of
 from .tensors import Tensor, known, unattributed
 
-PLANS_KEPT = 32
+PLANS_KEPT = 64
 """For each partition."""
 
 Rows = list[report.Step] | None

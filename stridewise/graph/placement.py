@@ -14,7 +14,7 @@ from ..primitives.eltwise import REORDER
 from ..primitives.layout import zero_stride_dim
 from ..primitives.memory import MemoryDesc
 from ..primitives.tensors import Constant
-from .calls import Primitive
+from .calls import Primitive, asked_layout
 from .model import blame
 from .places import ARENA, FIRST_ARRAY, Place, new_place, pack
 from .tensors import Routine, Tensor, in_order
@@ -45,7 +45,7 @@ def _primitive_of(tensor: Tensor) -> str | None:
 
 class Placement:
     def __init__(self, inputs: dict[Tensor, MemoryDesc], results: Sequence[Tensor], settings: Settings) -> None:
-        """Each result gets a base of its own, in C order."""
+        """Each result gets a base of its own, in C order unless another was asked for."""
         self.steps: list[Step] = []
         self._settings = settings
         self._places = {x: new_place(desc, FIRST_ARRAY + index) for index, (x, desc) in enumerate(inputs.items())}
@@ -56,7 +56,10 @@ class Placement:
         for tensor in ordered:
             self._follow_convs(tensor)
         first = FIRST_ARRAY + len(inputs)
-        self.outputs = [new_place(memory.dense(x.shape, x.dtype), first + index) for index, x in enumerate(results)]
+        self.outputs = [
+            new_place(asked_layout(x) or memory.dense(x.shape, x.dtype), first + index)
+            for index, x in enumerate(results)
+        ]
         for result, place in zip(results, self.outputs):
             check_allocatable(place.desc)
             self._want(result, place)
@@ -90,7 +93,7 @@ class Placement:
     def _want(self, tensor: Tensor, place: Place | None) -> None:
         while place and tensor.op in ("reshape", "transpose"):
             tensor, place = tensor.inputs[0], place.before(tensor)
-        if place and tensor.inputs and tensor.op not in VIEWS:
+        if place and tensor.inputs and tensor.op not in VIEWS and asked_layout(tensor) in (None, place.desc):
             self._wanted.setdefault(tensor, place)
 
     def _anticipate(self, tensor: Tensor) -> None:

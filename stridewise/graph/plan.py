@@ -112,9 +112,7 @@ class Plan:
             if not isinstance(work, Executable):
                 with np.errstate(all="ignore"):
                     np.copyto(out, work(*arrays_of(operands)), casting="unsafe")
-            elif settings.quiet and work.entry:
-                work.run(operands, out)
-            else:
+            elif not (settings.quiet and work.entry) or work.entry(out, *operands) is None:
                 execute(work, Values(operands, out, ()), settings)
         except Exception as error:
             raise blame(step.culprit, error) from error
