@@ -1,7 +1,7 @@
 """Installs the project in the ways that users do, and with the oldest and newest versions that it declares.
 
 The wheel, the sdist and the git URL are all made from the last commit. Each goes into a new virtual environment, and
-runs the tour and the command outside the checkout.
+runs the tour, the command and a Numba function outside the checkout.
 """
 
 import argparse
@@ -29,7 +29,6 @@ TESTS = (
     "tests/test_numba.py::test_conv_geometry",
     "tests/test_numba.py::test_compiled_code_can_catch_an_error",
     "tests/test_numba.py::test_prange_bodies",
-    "tests/test_numba.py::test_a_cached_caller_works_in_the_next_process",
 )
 """Those that lean hardest on the interpreter's, NumPy's, Numba's and onnx's own interfaces."""
 
@@ -39,6 +38,11 @@ assert stridewise.__file__.startswith(sys.prefix), stridewise.__file__
 found = {each.name: each.version for each in metadata.distributions()}
 shown = [f"{name} {found[name]}" for name in ("numpy", "numba", "llvmlite", "onnx") if name in found]
 print("Python", ", ".join([platform.python_version(), *shown]))
+"""
+_CACHED_CALLER = """
+import numba, numpy as np, stridewise as sw
+square = numba.njit(cache=True)(lambda a: sw.matmul(a, a))
+print(square(np.ones((8, 8)))[0, 0], len(square.stats.cache_hits))
 """
 
 
@@ -77,6 +81,8 @@ def check(name: str, work: Path, python: str) -> str:
         shutil.copytree(source / folder, installed.folder / folder)
     assert ",exec,cpu,convolution,jit:" in installed.run("python", "examples/tour.py")
     installed.run("stridewise", "run", "examples/run/zero_stride.json")
+    (installed.folder / "caller.py").write_text(_CACHED_CALLER)  # Numba finds the library by its entry point
+    assert [installed.run("python", "caller.py").split() for _ in range(2)] == [["8.0", "0"], ["8.0", "1"]]
     if name in ("oldest", "newest"):
         shutil.copy(source / "pyproject.toml", installed.folder)  # for pytest's settings
         report += "; " + installed.run("python", "-m", "pytest", "-q", "--tb=short", *TESTS).splitlines()[-1]

@@ -2,7 +2,8 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -46,7 +47,8 @@ def writable_array_of(out: Any) -> np.ndarray:
     return array
 
 
-class Unwrapping(NamedTuple):
+@dataclass(frozen=True)
+class Unwrapping:
     """A compiled entry, which takes only arrays, made to take tensors too. Like it, this declines by returning None."""
 
     entry: Callable[..., np.ndarray | None]
