@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
-_TESTS = "tests/test_battery.py", "-k", "(binary or eltwise) and jit:uni and not emulated and not dtype"
-"""A small part of the battery, which has to be enough."""
+_SELECTION = "(binary-jit:uni and not emulated and (every_tail or zero_stride)) or calls_that_differ_in_one_field"
+_TESTS = "tests/test_battery.py", "tests/test_faults.py", "-k", _SELECTION
+"""A small part of the suite, which has to be enough."""
 _RED = {1: "a test failed", -signal.SIGSEGV: "a guard page was touched", -signal.SIGBUS: "a guard page was touched"}
 """pytest's other statuses would mean that the copy is broken, not that the fault was found."""
 
@@ -45,9 +46,12 @@ MUTANTS = (
         "present, schemes, call.out",
     ),
     Mutant(
-        "no out in a plan's key", "dispatch/execution.py", "key = signature,", "key = signature._replace(out=None),"
+        "no attributes in a plan's key",
+        "dispatch/execution.py",
+        "key = signature,",
+        "key = signature._replace(attributes=()),",
     ),
-    Mutant("no last field in a kernel's key", "jit/runtime/compiler.py", "repr(kernel)", "repr(kernel[:3])"),
+    Mutant("no steps in a kernel's key", "jit/runtime/compiler.py", "repr(kernel)", "repr(kernel[:3])"),
 )
 
 

@@ -26,6 +26,7 @@ from helpers import (
 )
 
 import stridewise as sw
+from stridewise.dispatch import execution
 
 NAN, INF = np.nan, np.inf
 both_layouts = pytest.mark.parametrize("layout", [np.ascontiguousarray, channels_last])
@@ -500,8 +501,12 @@ def test_calls_that_differ_in_one_field_do_not_share_a_plan():
         *[(sw.conv, (x, w), attributes) for attributes in convs],
         (sw.matmul, (a, b), {"out_dtype": "uint8"}),
     ]
-    for function, args, kwargs in calls * 2:
-        assert_same(function(*args, **kwargs), on_reference(function, *args, **kwargs), f"{function} {kwargs}")
+    expected = []
+    for function, args, kwargs in calls:
+        execution._executables.clear()  # or the reference would share its plans in the same way
+        expected.append(on_reference(function, *args, **kwargs))
+    for (function, args, kwargs), right in zip(calls * 2, expected * 2):
+        assert_same(function(*args, **kwargs), right, f"{function} {kwargs}")
 
 
 def test_calls_of_the_other_primitives_that_differ_in_one_field_do_not_share_a_plan():
