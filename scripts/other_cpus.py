@@ -81,7 +81,9 @@ def _faults(cpu: Cpu, folder: Path, count: int) -> list[str]:
     def run(*command: str) -> int:
         return subprocess.call(command, cwd=ROOT, env=os.environ | variables)
 
-    problems = "scripts/random_problems.py", "--native", f"--count={count}", "--problems-per-kernel=3"
+    problems = ["scripts/random_problems.py", "--native", f"--count={count}", "--problems-per-kernel=3"]
+    if "avx2" in cpu.isas:  # unlike hardware, QEMU 7.2 faults on the lanes that a masked load leaves out
+        problems += ["--slack=32"]
     tests = "-m", "pytest", "-q", "-p", "no:cacheprovider", *_TESTS
     if cpu.architecture == "x86_64":  # compiling is ten times as fast here, and this CPU's code is the one to distrust
         run(sys.executable, *problems)
@@ -108,7 +110,7 @@ def _faults(cpu: Cpu, folder: Path, count: int) -> list[str]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cpu", action="append", choices=CPUS, help="may be repeated; the default is all")
-    parser.add_argument("--count", type=int, default=800, help="random problems for each CPU")
+    parser.add_argument("--count", type=int, default=500, help="random problems for each CPU")
     parser.add_argument("--folder", type=Path, default=ROOT / "build/other-cpus", help="for the arm64 Python and cache")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)

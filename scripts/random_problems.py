@@ -21,7 +21,7 @@ from typing import Any
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from battery import check, finely_cut
-from helpers import TARGETS
+from helpers import TARGETS, Fenced
 from variations import Variations
 
 import stridewise as sw
@@ -93,7 +93,9 @@ def main() -> int:
     )
     parser.add_argument("--native", action="store_true", help="leave out the ISAs that this CPU lacks")
     parser.add_argument("--report", type=Path, help="write the counts to this file, as JSON")
+    parser.add_argument("--slack", type=int, default=0, help="bytes between a tensor's end and its guard page")
     options = parser.parse_args()
+    Fenced.slack = options.slack
     targets = [each for each in TARGETS if each.implementation.algorithm and not (options.native and each.emulated)]
     unit = options.count / sum(map(_weight, targets))
     chosen = [each for each in targets if fnmatchcase(str(each), options.only)]

@@ -85,17 +85,20 @@ class Fenced:
     Every other byte between the fences is `filler`. The default makes a float that is read by mistake a NaN.
     """
 
+    slack = 0
+    """Bytes between an array's end and the fence, for an emulator whose masked loads touch every lane."""
+
     def __init__(self, desc, at_end=True, filler=0xFF):
         itemsize, page = desc.dtype.itemsize, mmap.PAGESIZE
         reaches = [step * (size - 1) for size, step in zip(desc.shape, desc.steps)]
         span = 0 if 0 in desc.shape else sum(map(abs, reaches)) + itemsize
-        room = (span // page + 1) * page
+        room = ((span + self.slack) // page + 1) * page
         mapping = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
         for fence in (0, page + room):
             assert _mprotect(mapping.ctypes.data + fence, page, 0) == 0
         self.memory, self._filler = mapping[page:-page], filler
         self.memory[:] = filler
-        first = (room - span) * at_end - sum(reach for reach in reaches if reach < 0)
+        first = (room - span - self.slack) * at_end - sum(reach for reach in reaches if reach < 0)
         strides = [stride * itemsize for stride in desc.strides]
         self.array = np.ndarray(desc.shape, desc.dtype, self.memory, first, strides)
         self._layout = (*desc.shape, itemsize), np.uint8, first, (*strides, 1)
