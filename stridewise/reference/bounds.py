@@ -153,6 +153,11 @@ def after_step(
         # A pole or a turn may lie between the ends.
         if step.op in ("power", "reciprocal") or (step.op == "divide" and step.reverse):
             moved = np.where((bound > 0) & (_magnitude(value) <= bound), np.inf, moved)
+        if step.op == "power" and step.reverse and operand is not None and step.dtype.kind == "f":
+            # A negative base gives NaN at both ends, but not for a whole exponent between them.
+            exponent = value.astype(step.dtype)
+            whole = (bound > 0) & (np.abs(exponent - np.rint(exponent)) <= bound)
+            moved = np.where(whole & (operand < 0), np.inf, moved)
         moved = np.where(np.isinf(bound), np.inf, moved * (2 if step.dtype.kind == "c" else 1))
     if dtypes.kind(result.dtype) not in "fc":
         return moved
