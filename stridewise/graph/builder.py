@@ -17,7 +17,7 @@ from ..primitives.errors import ArgumentError, ArgumentTypeError
 from ..primitives.memory import check_rank
 from ..primitives.tensors import Constant
 from .feeds import Declared, Shape
-from .model import NEWEST_OPSET, Model, Node, blaming
+from .model import NEWEST_OPSET, NUMBER_LIKE, OLDEST_OPSET, Model, Node, blaming
 
 if TYPE_CHECKING:
     from .compiled import CompiledGraph
@@ -88,26 +88,33 @@ class Graph:
     def op(
         self, op: str, /, *inputs: Any, outputs: int | None = None, opset: int = NEWEST_OPSET, **attributes: Any
     ) -> Any:
-        """Adds an ONNX operator. None is an absent input. Gives a value, or a tuple if there are several `outputs`."""
+        """Adds an ONNX operator. None is an absent input. Gives a value, or a tuple if there are several `outputs`.
+
+        Operands that ONNX wants in one type must have one. A Python number among them takes that of the others.
+        """
         with FORK_GUARD:
             from . import fallback
-            from .operators import why_not_lowered
+            from .operators import LOWERINGS, why_not_lowered
 
         if not isinstance(op, str) or op.startswith("sw."):
             raise ArgumentTypeError(f"op must be the name of an ONNX operator, not {op!r}")
         count = attributes.get("num_outputs", _USUAL_OUTPUTS.get(op, 1)) if outputs is None else outputs
-        if not isinstance(count, int) or not 0 < count < 2**16 or not isinstance(opset, int):
-            raise ArgumentError(f"outputs must be from 1 to 65535 and opset an integer, not {count!r} and {opset!r}")
-        given = {name: _plain(value) for name, value in attributes.items() if value is not None}
-        node = replace(self._node(op, inputs, given, count), opset=opset)
+        if not isinstance(count, int) or not 0 < count < 2**16:
+            raise ArgumentError(f"outputs must be from 1 to 65535, not {count!r}")
+        if not isinstance(opset, int) or not OLDEST_OPSET <= opset <= NEWEST_OPSET:
+            raise ArgumentError(f"opset must be from {OLDEST_OPSET} to {NEWEST_OPSET}, not {opset!r}")
         if op in ("If", "Loop", "Scan"):
             raise ArgumentError(f"{op} needs subgraphs, which only an ONNX model can hold")
-        if why_not_lowered(node):
-            with blaming(node):
+        if op in LOWERINGS and (first := LOWERINGS[op].alike) is not None:
+            inputs = *inputs[:first], *self._with_typed_numbers(inputs[first:])
+        given = {name: _plain(value) for name, value in attributes.items() if value is not None}
+        node = replace(self._node(op, inputs, given, count), opset=opset)
+        with blaming(node):
+            if why_not_lowered(node):
                 fallback.written_as_onnx(node)
-        self._nodes.append(node)
-        values = tuple([Value(self, name) for name in node.outputs])
-        return values[0] if count == 1 else values
+            else:
+                LOWERINGS[op].check(node)
+        return self._add(node)
 
     def compile(self, outputs: Value | Sequence[Value]) -> CompiledGraph:
         """A function of the inputs that gives a list of these outputs, or the one array if `outputs` is one value.
@@ -142,6 +149,21 @@ class Graph:
         results = (name,) if outputs == 1 else tuple([f"{name}:{index}" for index in range(outputs)])
         return Node(name, op, tuple(map(self._name_of, inputs)), results, attributes)
 
+    def _with_typed_numbers(self, operands: Sequence[Any]) -> list[Any]:
+        """Python's numbers take the type of the first tensor among the operands."""
+        like = next((each for each in operands if each is not None and type(each) not in _NUMBERS), None)
+        return [
+            self._add(self._node(NUMBER_LIKE, [like], {"number": each}))
+            if like is not None and type(each) in _NUMBERS
+            else each
+            for each in operands
+        ]
+
+    def _add(self, node: Node) -> Any:
+        self._nodes.append(node)
+        values = tuple([Value(self, name) for name in node.outputs])
+        return values[0] if len(values) == 1 else values
+
     def _add_call(self, call: Call) -> Value:
         definition = call.definition
         if call.out is not None:
@@ -157,5 +179,4 @@ class Graph:
             "schemes": [scheme and tuple(scheme) for scheme in schemes],
         }
         node = self._node(f"sw.{definition.name}", [x for x in tensors if type(x) not in _NUMBERS], attributes)
-        self._nodes.append(node)
-        return Value(self, node.name)
+        return self._add(node)

@@ -16,11 +16,11 @@ from .report import Report
 class CompiledGraph:
     """Call it with an array for each input, in the order of their indices. Threads can share it."""
 
-    def __init__(self, model: Model, declared: Sequence[Declared], single: bool, rewrite: bool = True) -> None:
+    def __init__(self, model: Model, declared: Sequence[Declared], single: bool) -> None:
         nodes = simplify.needed(model.nodes, model.outputs)
         read = {name for node in nodes for name in node.reads}
         self._model = model._replace(nodes=nodes, constants={k: v for k, v in model.constants.items() if k in read})
-        self._declared, self._single, self._engine = declared, single, Engine(self._model, rewrite)
+        self._declared, self._single, self._engine = declared, single, Engine(self._model)
 
     def __call__(self, *inputs: Any) -> Any:
         results = self._engine.run(self._feeds(inputs))

@@ -4,10 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..primitives import dtypes
+from ..dispatch.executable import check_allocatable
+from ..primitives import dtypes, memory
 from ..primitives.dtypes import DType
 from ..primitives.errors import ArgumentError, ArgumentTypeError
 from ..primitives.tensors import view_of
+from .model import blaming
 
 Shape = tuple[int | str | None, ...]
 
@@ -23,6 +25,8 @@ class Declared(NamedTuple):
         """Lists and Python numbers take the declared type, if they are of its kind. Arrays must have it."""
         if self.dtype.kind == "O":
             array = np.asarray(given, object)
+            if not all(isinstance(each, str | bytes) for each in array.flat):
+                raise ArgumentTypeError(f"{self.label} must hold strings")
         elif dtypes.name(self.dtype) not in dtypes.NAMES:
             array = np.asarray(given)
         else:
@@ -41,4 +45,7 @@ class Declared(NamedTuple):
             fixed = [(size, got) for size, got in zip(self.shape, array.shape) if isinstance(size, int)]
             if len(self.shape) != array.ndim or any(size != got for size, got in fixed):
                 raise ArgumentError(f"{self.label} must have shape {self.shape}, not {array.shape}")
+        if 0 in array.strides:  # it is copied, and may stand for more than there is room for
+            with blaming(self.label):
+                check_allocatable(memory.dense(array.shape, array.dtype))
         return array

@@ -11,12 +11,19 @@ import numpy as np
 
 from ..primitives.errors import ArgumentError, Error, TooLargeError
 
-NEWEST_OPSET = 29
-"""Of those whose operators' meanings the lowerings know."""
+OLDEST_OPSET, NEWEST_OPSET = 7, 29
+"""The range of those whose operators' meanings the lowerings know."""
+NUMBER_LIKE = "sw.number"
+"""The operator that gives a Python number the type of its input."""
 
 
 class GraphError(ArgumentError):
     """A model or a graph that is not valid, or a node that cannot run on the values that reach it."""
+
+
+def printable(name: str) -> str:
+    """A name from a file, such that it cannot break a line or steer a terminal."""
+    return name if name.isprintable() else ascii(name)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +49,7 @@ class Node:
         return [name for name in (*self.inputs, *self.captures) if name]
 
     def __str__(self) -> str:
-        return f"node {self.name!r} ({self.op})"
+        return f"node {self.name!r} ({printable(self.op)})"
 
 
 class Model(NamedTuple):

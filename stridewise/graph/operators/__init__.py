@@ -1,6 +1,19 @@
 """ONNX's operators, and our own primitives, as operations on tensors. Importing a module registers its lowerings."""
 
-from . import arithmetic, attention, dynamic, indexing, network, own, quantized, recurrent, reductions, resize, shapes
+from . import (
+    arithmetic,
+    attention,
+    dynamic,
+    indexing,
+    network,
+    own,
+    pooling,
+    quantized,
+    recurrent,
+    reductions,
+    resize,
+    shapes,
+)
 from .registry import LOWERINGS, why_not_lowered
 
 __all__ = [
@@ -11,6 +24,7 @@ __all__ = [
     "indexing",
     "network",
     "own",
+    "pooling",
     "quantized",
     "recurrent",
     "reductions",

@@ -10,7 +10,7 @@ from ...primitives import dtypes
 from ...primitives.dtypes import BOOL, DType
 from ...primitives.eltwise import ELTWISE
 from ..calls import add, binary, call, cast, divide, multiply, ufunc, unary, where
-from ..model import Node
+from ..model import GraphError, Node
 from ..tensors import Tensor, known
 from ..views import reshape
 from .registry import lowers
@@ -51,18 +51,20 @@ def _chain(op: str, *inputs: Tensor) -> Tensor:
 
 
 def _by_numpy(function: np.ufunc, *inputs: Tensor) -> Tensor:
+    if len(inputs) != function.nin:  # NumPy would write to the next one
+        raise GraphError(f"it takes {function.nin} inputs, not {len(inputs)}")
     return ufunc(function, *inputs)
 
 
 for _op, _name in _BINARY.items():
-    lowers(_op)(partial(binary, _name))
+    lowers(_op, alike=0)(partial(binary, _name))
 for _op, _name in _UNARY.items():
     lowers(_op)(partial(_function, _name))
 for _op, _name in {"Sum": "add", "Max": "maximum", "Min": "minimum"}.items():
-    lowers(_op)(partial(_chain, _name))
+    lowers(_op, alike=0)(partial(_chain, _name))
 for _op, _ufunc in _UFUNCS.items():
-    lowers(_op)(partial(_by_numpy, _ufunc))
-lowers("Where")(where)
+    lowers(_op, alike=0)(partial(_by_numpy, _ufunc))
+lowers("Where", alike=1)(where)
 
 
 def _divide_towards_zero(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -71,12 +73,12 @@ def _divide_towards_zero(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return (a - np.fmod(a, b)) // b
 
 
-@lowers("Div")
+@lowers("Div", alike=0)
 def _div(a: Tensor, b: Tensor) -> Tensor:
     return ufunc(_divide_towards_zero, a, b) if a.dtype.kind in "iu" else divide(a, b)
 
 
-@lowers("Mod")
+@lowers("Mod", alike=0)
 def _mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
     return ufunc(np.fmod if fmod else np.mod, a, b)
 
@@ -90,7 +92,7 @@ def _pow(x: Tensor, y: Tensor) -> Tensor:
     return binary("power", x, cast(y, x.dtype))
 
 
-@lowers("Mean")
+@lowers("Mean", alike=0)
 def _mean(*inputs: Tensor) -> Tensor:
     return divide(_chain("add", *inputs), len(inputs))
 
@@ -141,7 +143,7 @@ def _leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
     return unary("leaky_relu", x, alpha=alpha)
 
 
-@lowers("PRelu")
+@lowers("PRelu", alike=0)
 def _prelu(x: Tensor, slope: Tensor) -> Tensor:
     if x.dtype.kind in "iu":
         return where(binary("less", x, 0), multiply(x, slope), x)
@@ -156,6 +158,13 @@ def _elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
 @lowers("Selu")
 def _selu(x: Tensor, *, alpha: float = 1.67326319217681884765625, gamma: float = 1.05070102214813232421875) -> Tensor:
     return multiply(unary("elu", x, alpha=alpha), gamma)
+
+
+@lowers("Celu")
+def _celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    if alpha > 0:
+        return multiply(unary("elu", divide(x, alpha)), alpha)
+    return where(binary("greater", x, 0), x, multiply(ufunc(np.expm1, divide(x, alpha)), alpha))
 
 
 @lowers("HardSigmoid")

@@ -76,10 +76,13 @@ def _loop(
     body: Subgraph,
     empty_results: Sequence[np.ndarray],
 ) -> list[Any]:
-    """`empty_results` are what the stacked outputs are after no turn at all."""
+    """`empty_results` are what the stacked outputs are after no turn at all.
+
+    An absent condition starts as true, and the body can still end the loop, as in ONNX Runtime.
+    """
     going, turns = np.array(True) if condition is None else condition, []
     for turn in count() if trips is None else range(trips.item()):
-        if condition is not None and not going.item():
+        if not going.item():
             break
         going, *results = body(np.array(turn, np.int64), going, *carried)
         carried = tuple(results[: len(carried)])

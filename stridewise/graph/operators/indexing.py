@@ -121,6 +121,8 @@ for _op, _find in {"ArgMax": np.argmax, "ArgMin": np.argmin}.items():
 @lowers("Hardmax")
 def _hardmax(x: Tensor, *, axis: int | None = None, opset: int) -> Tensor:
     lines, dim = lines_of(x, axis, opset)
+    if not x.size:
+        return x
     positions = along(known(np.arange(lines.shape[dim])), dim, lines.rank)
     return reshape(cast(binary("equal", position_of(np.argmax, lines, dim), positions), x.dtype), x.shape)
 

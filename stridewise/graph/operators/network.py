@@ -1,5 +1,6 @@
-"""Products, convolutions, pooling and normalisations."""
+"""Products, convolutions and normalisations."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,24 +10,23 @@ from ...primitives.conv import CONV, CONV_TRANSPOSE
 from ...primitives.matmul import GEMM, MATMUL
 from ...primitives.memory import Dims
 from ...primitives.normalization import BATCH_NORM, GROUP_NORM, LAYER_NORM, RMS_NORM
-from ...primitives.pooling import AVG_POOL, MAX_POOL
 from ...primitives.window import padding_pairs, reach_of
 from ..calls import add, binary, call, cast, divide, multiply, reduce, subtract, unary
 from ..model import GraphError, Node
 from ..tensors import Tensor, axis_of, known
-from ..views import along, expand, pad, reshape, transpose
+from ..views import along, expand, pad, reshape, sliced, transpose
 from .arithmetic import element_type
 from .registry import lowers, unless_among
 
 Ints = Sequence[int] | None
 
 
-@lowers("MatMul")
+@lowers("MatMul", alike=0)
 def _matmul(a: Tensor, b: Tensor) -> Tensor:
     return call(MATMUL, a, b)
 
 
-@lowers("Gemm")
+@lowers("Gemm", alike=0)
 def _gemm(
     a: Tensor,
     b: Tensor,
@@ -123,12 +123,12 @@ def conv_arguments(
     return window(x.shape, w.shape[2:], auto_pad, pads, strides, dilations) | {"groups": group}
 
 
-@lowers("Conv", unless=beyond_three_dims, passes_on=conv_arguments)
+@lowers("Conv", alike=0, unless=beyond_three_dims, passes_on=conv_arguments)
 def _conv(x: Tensor, w: Tensor, bias: Tensor | None = None, **geometry: Any) -> Tensor:
     return call(CONV, x, w, bias, **conv_arguments(x, w, **geometry))
 
 
-@lowers("ConvTranspose", unless=beyond_three_dims, passes_on=conv_arguments)
+@lowers("ConvTranspose", alike=0, unless=beyond_three_dims, passes_on=conv_arguments)
 def _conv_transpose(
     x: Tensor,
     w: Tensor,
@@ -159,51 +159,17 @@ def _conv_transpose(
     return result if bias is None else add(result, along(bias, 1, x.rank))
 
 
-def _pool_arguments(
-    x: Tensor,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
-) -> dict[str, Any]:
-    rounds_up = bool(ceil_mode) and auto_pad in ("NOTSET", "")  # the others' sizes come out the same either way
-    arguments = window(x.shape, kernel_shape, auto_pad, pads, strides, dilations)
-    return arguments | {"kernel": kernel_shape, "ceil_mode": rounds_up}
-
-
-def _gives_indices(node: Node) -> object:
-    return beyond_three_dims(node) or (any(node.outputs[1:]) and "it also gives indices")
-
-
-@lowers("MaxPool", unless=_gives_indices, passes_on=_pool_arguments)
-def _max_pool(x: Tensor, *, storage_order: int = 0, **geometry: Any) -> Tensor:
-    return call(MAX_POOL, x, **_pool_arguments(x, **geometry))
-
-
-def _is_disputed(node: Node) -> object:
-    """What `ceil_mode` adds beyond the padding is counted by ONNX's reference, but not by ONNX Runtime or PyTorch.
-
-    We follow those two for all that PyTorch can export, which has no dilation.
-    """
-    counts_overhang = node.attributes.get("ceil_mode") and node.attributes.get("count_include_pad")
-    dilated = max(node.attributes.get("dilations", [1])) > 1
-    return beyond_three_dims(node) or (counts_overhang and dilated and "runtimes differ on its last dilated window")
-
-
-@lowers("AveragePool", unless=_is_disputed, passes_on=_pool_arguments)
-def _average_pool(x: Tensor, *, count_include_pad: int = 0, **geometry: Any) -> Tensor:
-    return call(AVG_POOL, x, count_include_pad=bool(count_include_pad), **_pool_arguments(x, **geometry))
-
-
 @lowers("LRN")
 def _lrn(x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Tensor:
+    if not x.size:
+        return x
     wide = cast(x, dtypes.widened(x.dtype))
-    squares = reshape(multiply(wide, wide), (x.shape[0], 1, x.shape[1], math.prod(x.shape[2:])))
-    around = [((size - 1) // 2, size // 2), 0]
-    means = call(AVG_POOL, squares, kernel=(size, 1), stride=1, padding=around, count_include_pad=True)
-    return cast(divide(wide, binary("power", add(multiply(reshape(means, x.shape), alpha), bias), beta)), x.dtype)
+    channels = x.shape[1]
+    before, after = min((size - 1) // 2, channels), min(size // 2, channels)
+    squares = pad(multiply(wide, wide), [(0, 0), (before, after)] + [(0, 0)] * (x.rank - 2), known(0, wide.dtype))
+    shifted = [sliced(squares, {1: range(start, start + channels)}) for start in range(before + after + 1)]
+    total = multiply(functools.reduce(add, shifted), alpha / size)  # which fuses into one pass, in any layout
+    return cast(divide(wide, binary("power", add(total, bias), beta)), x.dtype)
 
 
 def _trains(node: Node) -> object:

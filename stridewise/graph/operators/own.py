@@ -1,5 +1,6 @@
 """The nodes that stridewise's own functions make when they are given a graph's values."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -11,11 +12,38 @@ from ...primitives import dtypes, memory
 from ...primitives.definition import Definition, Operand
 from ...primitives.errors import ScalarRangeError
 from ...primitives.formulate import formulate
+from ...primitives.operations import COMPARISONS
 from ...primitives.post_ops import Form
 from ...primitives.quantized import Scheme
-from ..calls import apply, describe, element_wise
+from ..calls import Primitive, apply, describe, element_wise
+from ..model import NUMBER_LIKE, GraphError
 from ..tensors import Tensor, known
 from .registry import lowers
+
+
+def _typed(primitive: Primitive, tensors: Sequence[Tensor], numbers: dict[int, complex]) -> dict[int, Tensor]:
+    """Python's numbers, by slot, in the types that they would take in an eager call."""
+    operands = [Operand(memory.dense(each.shape, each.dtype)) for each in tensors]
+    for slot, number in numbers.items():
+        operands.insert(slot, Operand(memory.dense((), dtypes.parse(type(number), "a number")), weak=type(number)))
+    problem, typed = formulate(primitive.signature(operands))[0], {}
+    compared = [step.operand for step in problem.steps if step.op in COMPARISONS]
+    compared += [0] if problem.primitive == "binary" and problem.steps[0].op in COMPARISONS else []
+    for slot, number in numbers.items():
+        try:
+            typed[slot] = known(number, problem.inputs[slot].dtype)
+        except OverflowError:
+            if slot not in compared:
+                raise ScalarRangeError(f"a Python integer is out of bounds for {problem.inputs[slot].dtype}") from None
+            return _typed(primitive, tensors, numbers | {slot: math.inf if number.real > 0 else -math.inf})
+    return typed
+
+
+@lowers(NUMBER_LIKE)
+def _number_like(like: Tensor, *, number: complex) -> Tensor:
+    if not dtypes.can_store(np.asarray(number).dtype, dtypes.INT64 if like.dtype.kind == "u" else like.dtype):
+        raise GraphError(f"the operand {number!r} does not fit the type of the others, {like.dtype}")
+    return known(number, like.dtype)
 
 
 def _primitive(
@@ -33,16 +61,8 @@ def _primitive(
     primitive = primitive._replace(post_ops=tuple(forms), schemes=tuple([each and Scheme(*each) for each in schemes]))  # type: ignore[misc]
     tensors: list[Any] = [each for each in inputs if each is not None]
     if numbers:
-        operands = [Operand(memory.dense(each.shape, each.dtype)) for each in tensors]
-        for slot, number in numbers.items():
-            operands.insert(slot, Operand(memory.dense((), dtypes.parse(type(number), "a number")), weak=type(number)))
-        problem, _ = formulate(primitive.signature(operands))
-        for slot, number in numbers.items():
-            dtype = problem.inputs[slot].dtype
-            try:
-                tensors.insert(slot, known(np.array(number, dtype)))
-            except OverflowError:
-                raise ScalarRangeError(f"a Python integer is out of bounds for {dtype}") from None
+        for slot, number in _typed(primitive, tensors, numbers).items():
+            tensors.insert(slot, number)
     broadcasts = definition.primitive in ("binary", "where") and not post_ops
     return (element_wise if broadcasts else apply)(primitive, tensors)
 

@@ -9,10 +9,13 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from ..model import Node
+from ...dispatch.executable import check_allocatable
+from ...primitives import memory
+from ..model import GraphError, Node
 from ..tensors import Tensor
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_SURELY_FITS = 2**24
 Objection = Callable[[Node], object]
 
 
@@ -27,11 +30,24 @@ class Lowering(NamedTuple):
     """Gives the reason, if a node has attributes or outputs that the function does not cover."""
     on_arrays: bool
     """Whether the shapes of its results depend on data, so that it runs between partitions, on arrays."""
+    alike: int | None
+    """The first of the inputs that must all have one type, where a primitive would promote them instead."""
+
+    def check(self, node: Node) -> None:
+        """For a node that no schema has checked: whether it has the inputs and attributes that are needed."""
+        implied = dict.fromkeys(self.parameters & {"opset", "outputs"})
+        signature = inspect.signature(self.function)
+        for slot, (name, parameter) in enumerate(zip(node.inputs, signature.parameters.values())):
+            if not name and parameter.default is parameter.empty:
+                raise GraphError(f"its input {slot} is absent")
+        signature.bind(*node.inputs, **node.attributes, **implied)
 
     def __call__(self, node: Node, inputs: Sequence[Any], **subgraphs: Any) -> Sequence[Any]:
         inputs, attributes = list(inputs), {**node.attributes, **subgraphs}
         while inputs and not node.inputs[len(inputs) - 1]:
             inputs.pop()
+        if self.alike is not None and len(types := {each.dtype for each in inputs[self.alike :] if each}) > 1:
+            raise GraphError(f"its operands must have one type, not {' and '.join(sorted(map(str, types)))}")
         for slot in self.listed:
             if slot < len(inputs) and inputs[slot] is not None:
                 inputs[slot] = inputs[slot].value.tolist()
@@ -43,6 +59,9 @@ class Lowering(NamedTuple):
         results = results if isinstance(results, list | tuple) else (results,)
         if any(node.outputs[len(results) :]):
             raise ValueError(f"it has {len(node.outputs)} outputs, but gives {len(results)}")
+        for each in results if self.static else ():
+            if each.size > _SURELY_FITS:  # an expansion takes no room, but whoever reads it walks all of it
+                check_allocatable(memory.dense(each.shape, each.dtype))
         return results
 
 
@@ -54,6 +73,7 @@ def lowers(
     static: Sequence[str] = (),
     unless: Objection | None = None,
     on_arrays: bool = False,
+    alike: int | None = None,
     passes_on: Callable[..., Any] | None = None,
 ) -> Callable[[_Function], _Function]:
     """A function with `**attributes` knows those of the one that it `passes_on` to."""
@@ -63,7 +83,7 @@ def lowers(
         slots = {name: list(parameters).index(name) for name in static}
         listed = [slot for name, slot in slots.items() if parameters[name].annotation is not Tensor]
         names = frozenset([*parameters, *(inspect.signature(passes_on).parameters if passes_on else ())])
-        lowering = Lowering(function, names, tuple(slots.values()), tuple(listed), unless, on_arrays)
+        lowering = Lowering(function, names, tuple(slots.values()), tuple(listed), unless, on_arrays, alike)
         LOWERINGS.update(dict.fromkeys(ops, lowering))
         return function
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...primitives import dtypes
+from ...primitives.dtypes import DType
 from ..calls import add, cast, multiply, saturate
 from ..model import GraphError
 from ..tensors import Tensor, axes_of, known
@@ -18,7 +19,9 @@ _ROUNDINGS: dict[str, Any] = {
     "floor": np.floor,
     "ceil": np.ceil,
 }
-_TRANSFORMS = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
+_TRANSFORMS = [
+    "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn", "align_corners", "asymmetric",
+]  # fmt: skip
 _COVERED = unless_among(
     mode=["nearest", "linear", "cubic"],
     antialias=[0],
@@ -28,11 +31,13 @@ _COVERED = unless_among(
 )
 
 
-def _positions(transform: str, size: int, new_size: int, scale: float) -> np.ndarray:
+def _positions(transform: str, size: int, new_size: int, scale: float, dtype: DType) -> np.ndarray:
     """Where each output lies among the inputs."""
-    index, exact_size = np.arange(new_size, dtype=float), size * scale
+    index, exact_size = np.arange(new_size, dtype=dtype), size * scale
     if transform == "asymmetric":
         return index / scale
+    if transform == "tf_half_pixel_for_nn":
+        return (index + 0.5) / scale
     if transform == "align_corners":
         return index * (size - 1) / max(1, new_size - 1)
     if transform == "pytorch_half_pixel" and new_size == 1:
@@ -84,7 +89,9 @@ def _resize(
         size = x.shape[dim]
         if scale == 1:
             continue
-        at = _positions(coordinate_transformation_mode, size, new_size, scale)
+        # A scale is a float32. In wider arithmetic its rounding error would tip the choice of a nearest neighbour.
+        precision = dtypes.FLOAT32 if mode == "nearest" and max(size, new_size) < 2**22 else dtypes.FLOAT64
+        at = _positions(coordinate_transformation_mode, size, new_size, scale, precision)
         if mode == "nearest":
             rounding = nearest_mode if opset >= 11 else "floor" if scale > 1 else "ceil"
             x = take(x, known(_ROUNDINGS[rounding](at).clip(0, size - 1), dtypes.INT64), dim)
