@@ -13,18 +13,22 @@ from .session import InferenceSession
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
 
+def _by_name(names: list[str], inputs: Any) -> Mapping[str, Any]:
+    if isinstance(inputs, Mapping):
+        return inputs
+    inputs = inputs if isinstance(inputs, list | tuple) else [inputs]
+    if len(inputs) != len(names):
+        raise ArgumentError(f"the model takes the inputs {names}, but got {len(inputs)}")
+    return dict(zip(names, inputs))
+
+
 class _Prepared(base.BackendRep):
     def __init__(self, session: InferenceSession) -> None:
         self._session = session
 
     def run(self, inputs: Any, **_: Any) -> tuple[Any, ...]:
         """`inputs` are by name or in order. The results can be read by index or by name."""
-        if not isinstance(inputs, Mapping):
-            names = [each.name for each in self._session.get_inputs()]
-            inputs = inputs if isinstance(inputs, list | tuple) else [inputs]
-            if len(inputs) != len(names):
-                raise ArgumentError(f"the model takes the inputs {names}, but got {len(inputs)}")
-            inputs = dict(zip(names, inputs))
+        inputs = _by_name([each.name for each in self._session.get_inputs()], inputs)
         results = base.namedtupledict("Outputs", [each.name for each in self._session.get_outputs()])
         return results(*self._session.run(None, inputs))
 
@@ -51,7 +55,7 @@ def run_model(model: Any, inputs: Any, device: str = "CPU", **options: Any) -> t
 
 def run_node(node: Any, inputs: Any, device: str = "CPU", outputs_info: Any = None, **options: Any) -> tuple[Any, ...]:
     """In the opset `opset_version`, or else the newest."""
-    given = inputs if isinstance(inputs, Mapping) else dict(zip(filter(None, node.input), inputs))
+    given = _by_name([name for name in node.input if name], inputs)
     arrays = {name: np.asarray(value) for name, value in given.items()}
     declared = [
         onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)

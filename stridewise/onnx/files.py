@@ -41,7 +41,27 @@ def _parse(source: Any, path: Path | None) -> Any:
         raise GraphError(f"{name} is truncated, or is not an ONNX model: {error}") from None
     if not model.HasField("graph") or not model.opset_import:
         raise GraphError(f"{name} is truncated, or is not an ONNX model: it lacks a graph or an opset")
+    newest = onnx.defs.onnx_opset_version()
+    if later := [x.version for x in model.opset_import if x.domain in ("", "ai.onnx") and x.version > newest]:
+        raise GraphError(f"{name} is of opset {later[0]}, but the installed onnx package knows those up to {newest}")
+    _check_texts(model, name)
     return model
+
+
+def _check_texts(model: Any, name: str) -> None:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    texts = [each.name for each in (*model.graph.input, *model.graph.output)]
+    texts += [each.domain for each in model.opset_import]
+    for node in nodes_within([node for body in (model.graph, *model.functions) for node in body.node]):
+        texts += node.name, node.op_type, node.domain, *node.input, *node.output, *[x.name for x in node.attribute]
+    if wrong := [text for text in texts if type(text) is bytes]:
+        raise GraphError(f"{name} is damaged: the name {wrong[0]!r} is not UTF-8")
+
+
+def dtype_of(number: int) -> np.dtype[Any]:
+    if number not in onnx.helper.get_all_tensor_dtypes():
+        raise GraphError(f"the element type {number} is unknown")
+    return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(number))
 
 
 def _load_external(tensor: Any, model: Path | None) -> None:
@@ -55,7 +75,7 @@ def _load_external(tensor: Any, model: Path | None) -> None:
         raise GraphError(f"its external data {location!r} is outside the model's folder")
     if not path.is_file():
         raise GraphError(f"its external data {location!r} is not a file in {str(model.parent)!r}")
-    most = math.prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+    most = math.prod(tensor.dims) * dtype_of(tensor.data_type).itemsize
     offset, size = int(entries.get("offset", 0)), path.stat().st_size
     length = int(entries.get("length", min(most, size - offset)))
     if min(offset, length) < 0 or offset + length > size or length > most:
@@ -74,16 +94,20 @@ def array_of(tensor: Any, model: Path | None = None) -> np.ndarray:
         raise GraphError(f"its shape {shape} has a negative dim")
     if isinstance(tensor, onnx.SparseTensorProto):
         values, indices = array_of(tensor.values, model), array_of(tensor.indices, model)
+        if len(indices) != values.size:
+            raise GraphError(f"it has {values.size} values but {len(indices)} indices")
         check_allocatable(memory.dense(shape, values.dtype))
         array = np.zeros(shape, values.dtype)
         array.put(indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), shape), values)
         return array
+    dtype = dtype_of(tensor.data_type)
     if tensor.data_location == onnx.TensorProto.EXTERNAL:
         tensor = onnx.TensorProto.FromString(tensor.SerializeToString())  # the model's memory is only freed as a whole
         _load_external(tensor, model)
     if tensor.data_type not in ELEMENT_TYPES and math.prod(shape) > 8 * tensor.ByteSize():  # packed types get padded
         raise GraphError(f"it holds too little data for its shape {shape}")
-    array = onnx.numpy_helper.to_array(tensor)
+    with blaming(f"its data does not make {dtype} of shape {shape}"):
+        array = onnx.numpy_helper.to_array(tensor)
     array.flags.writeable = False
     return array
 
@@ -123,7 +147,8 @@ def read(source: Any) -> Stored:
             if tensor.data_location == onnx.TensorProto.EXTERNAL:
                 with blaming(f"tensor {tensor.name!r} of node {node.name!r}"):
                     _load_external(tensor, path)
-    graph = onnx.GraphProto(node=nodes, input=model.graph.input, output=model.graph.output)
-    graph.name, graph.doc_string = model.graph.name, model.graph.doc_string
-    model.graph.CopyFrom(graph)
+    kept = onnx.GraphProto(node=nodes)
+    for field in ("node", "initializer", "sparse_initializer", "value_info"):
+        model.graph.ClearField(field)
+    model.graph.MergeFrom(kept)
     return Stored(model.SerializeToString(), weights)

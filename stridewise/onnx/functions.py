@@ -15,6 +15,32 @@ _DEEPEST = 64
 _DOMAIN = "stridewise.expanded"
 
 
+def _supply_defaults(model: Any) -> None:
+    """The inliner would drop an attribute that a call leaves to the function's default."""
+    defaults = {(each.domain, each.name, each.overload): each.attribute_proto for each in model.functions}
+    for body in (model.graph, *model.functions):
+        for node in nodes_within(body.node):
+            given, own = {x.name for x in node.attribute}, defaults.get((node.domain, node.op_type, node.overload), ())
+            node.attribute.extend([each for each in own if each.name not in given])
+
+
+def _share_opsets(model: Any) -> None:
+    """The inliner skips a function of another opset, which ONNX allows if its operators mean the same in both."""
+    versions = {each.domain: each.version for each in model.opset_import}
+    for function in model.functions:
+        for imported in function.opset_import:
+            domain, own = imported.domain, imported.version
+            if domain not in versions:
+                model.opset_import.append(imported)
+            imported.version = shared = versions.setdefault(domain, own)
+            for op in {node.op_type for node in nodes_within(function.node) if node.domain == domain}:
+                newest = max(own, shared)
+                if onnx.defs.has(op, newest, domain) and (
+                    onnx.defs.get_schema(op, newest, domain).since_version > min(own, shared)
+                ):
+                    raise GraphError(f"{op} in {function.name!r} is of opset {own}, and differs in opset {shared}")
+
+
 def inlined(model: Any) -> Any:
     """Functions that call each other can multiply a small file, so the outcome is measured first."""
     bodies = {(each.domain, each.name, each.overload): each.node for each in model.functions} | {(): model.graph.node}
@@ -29,7 +55,11 @@ def inlined(model: Any) -> Any:
     if sizes[()] > MOST_NODES or depths[()] > _DEEPEST:
         raise GraphError(f"the model has more than {MOST_NODES:,} nodes, or nests functions more than {_DEEPEST} deep")
     with blaming("the model's functions"):
-        return onnx.inliner.inline_local_functions(model) if model.functions else model
+        if not model.functions:
+            return model
+        _supply_defaults(model)
+        _share_opsets(model)
+        return onnx.inliner.inline_local_functions(model)
 
 
 def definition_of(node: Any, schema: Any, opset: int, types: Mapping[str, Any]) -> Any:

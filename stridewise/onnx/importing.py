@@ -34,7 +34,8 @@ def type_name(described: Any) -> str:
 
 
 def _element_name(number: int) -> str:
-    return onnx.TensorProto.DataType.Name(number).lower()
+    names = onnx.TensorProto.DataType
+    return names.Name(number).lower() if number in names.values() else "unknown"
 
 
 def _is_plain(described: Any) -> bool:
@@ -44,6 +45,16 @@ def _is_plain(described: Any) -> bool:
 
 def _type_of(array: np.ndarray) -> Any:
     return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+
+
+def _is_empty_vector(described: Any) -> bool:
+    """Resize takes one for an absent input, but inference sees that only from the data."""
+    dims = described.tensor_type.shape.dim
+    return len(dims) == 1 and dims[0].HasField("dim_value") and not dims[0].dim_value
+
+
+def _empty(described: Any) -> Any:
+    return onnx.TensorProto(data_type=described.tensor_type.elem_type, dims=[0])
 
 
 def _captures(node: Any) -> list[str]:
@@ -98,6 +109,9 @@ class _Importer:
             with blaming(f"tensor {name!r}"):
                 constants[name] = array_of(tensor)
         inputs = {each.name: each.type for each in graph.input if each.name not in constants}
+        for dim in [dim for described in inputs.values() for dim in described.tensor_type.shape.dim]:
+            if dim.dim_value < 0:  # as some exporters write a dynamic dim
+                dim.ClearField("dim_value")
         types = outer.new_child(inputs | {name: _type_of(array) for name, array in constants.items()})
         outlines = [
             Node(
@@ -125,7 +139,8 @@ class _Importer:
     def _infer(self, node: Node, schema: Any, types: Types) -> None:
         given, found = {name: types[name] for name in node.reads}, {}
         if all(each.WhichOneof("value") for each in given.values()) and schema.has_type_and_shape_inference_function:
-            found = onnx.shape_inference.infer_node_outputs(schema, node.source, given, opset_imports=self._imports)
+            empty = {name: _empty(each) for name, each in given.items() if _is_empty_vector(each)}
+            found = onnx.shape_inference.infer_node_outputs(schema, node.source, given, empty, None, self._imports)
         elif not node.captures:
             context = onnx.checker.C.CheckerContext()
             context.ir_version, context.opset_imports = onnx.IR_VERSION, self._opsets

@@ -11,7 +11,7 @@ from ..dispatch.executable import BoundedCache
 from ..dispatch.settings import config
 from ..graph.engine import Engine, own_copy
 from ..graph.feeds import Declared
-from ..graph.model import blaming
+from ..graph.model import GraphError, blaming, printable
 from ..graph.report import Report
 from ..primitives import pickles
 from ..primitives.errors import ArgumentError, ArgumentTypeError, unknown
@@ -55,8 +55,10 @@ class _Input:
     def __init__(self, label: str, described: Any) -> None:
         self._label, self._kind = label, described.WhichOneof("value")
         self.optional = self._kind == "optional_type"
+        if self._kind is None:
+            raise GraphError("no type is declared")
         if self._kind == "tensor_type":
-            dtype = onnx.helper.tensor_dtype_to_np_dtype(described.tensor_type.elem_type)
+            dtype = files.dtype_of(described.tensor_type.elem_type)
             shape = tuple(_shape(described)) if described.tensor_type.HasField("shape") else None
             self._tensor = Declared(label, np.dtype(dtype), shape)
         elif self._kind in ("optional_type", "sequence_type"):
@@ -91,6 +93,8 @@ class InferenceSession:
         if PROVIDER not in [each if isinstance(each, str) else each[0] for each in names]:
             raise ArgumentError(f"providers {providers!r} must include {PROVIDER!r}, which is the only one here")
         options = sess_options or SessionOptions()
+        if not hasattr(options, "graph_optimization_level"):
+            raise ArgumentTypeError(f"sess_options must be a SessionOptions, not {type(options).__name__}")
         self._open(
             files.read(path_or_bytes), options.intra_op_num_threads, int(options.graph_optimization_level), fallback
         )
@@ -101,6 +105,8 @@ class InferenceSession:
         self._model = functions.inlined(onnx.ModelProto.FromString(stored.skeleton))
         self._inputs: dict[str, _Input] = {}
         for each in self._model.graph.input:
+            if each.name in self._inputs:
+                raise GraphError(f"input {each.name!r} is declared twice")
             with blaming(f"the type of input {each.name!r}"):
                 self._inputs[each.name] = _Input(f"input {each.name!r}", each.type)
         self._required = [name for name in self._inputs if name not in stored.weights]
@@ -118,7 +124,7 @@ class InferenceSession:
         if not isinstance(feeds, Mapping):
             raise ArgumentTypeError(f"input_feed must map input names to arrays, not be a {type(feeds).__name__}")
         if strange := [name for name in feeds if name not in self._inputs]:
-            raise ArgumentError(unknown("input", strange[0], self._required))
+            raise ArgumentError(unknown("input", strange[0], map(printable, self._required)))
         checked = {name: self._inputs[name].check(value) for name, value in feeds.items()}
         for name in self._required:
             if name not in checked and not self._inputs[name].optional:
@@ -140,7 +146,7 @@ class InferenceSession:
                 f"output_names must be a list of names or None, not a {type(output_names).__name__}"
             )
         if strange := [name for name in output_names or () if name not in self._outputs]:
-            raise ArgumentError(unknown("output", strange[0], self._outputs))
+            raise ArgumentError(unknown("output", strange[0], map(printable, self._outputs)))
         engine, feeds = self._prepare(input_feed)
         with self._configured():
             results = engine.run(feeds)
