@@ -40,7 +40,8 @@ def _where_largest(x: np.ndarray, largest: np.ndarray, windows: tuple[Dims, ...]
             for count, offset, (_, stride, dilation, lead) in zip(largest.shape[2:], tap, windows)
         ]
         inside = [np.flatnonzero((at >= 0) & (at < size)) for at, size in zip(reached, image)]
-        target, source = (..., *np.ix_(*inside)), (..., *np.ix_(*[at[kept] for at, kept in zip(reached, inside)]))
+        target: tuple[Any, ...] = ..., *np.ix_(*inside)
+        source: tuple[Any, ...] = ..., *np.ix_(*[at[kept] for at, kept in zip(reached, inside)])
         holds = (x[source] == largest[target]) | np.isnan(x[source])
         found[target] = np.where(holds, positions[source], found[target])
     return found + np.arange(math.prod(x.shape[:2])).reshape(x.shape[:2] + (1,) * len(image)) * positions.size
