@@ -15,7 +15,7 @@ from ..primitives.layout import zero_stride_dim
 from ..primitives.memory import MemoryDesc
 from ..primitives.tensors import Constant
 from .calls import Primitive, asked_layout
-from .model import blame
+from .model import blame, blaming
 from .places import ARENA, FIRST_ARRAY, Place, new_place, pack
 from .tensors import Routine, Tensor, in_order
 from .views import VIEWS
@@ -34,9 +34,9 @@ class Step(NamedTuple):
     tensor: Tensor
     """What it makes, or makes a part or a copy of."""
 
-    @property
-    def culprit(self) -> str:
-        return " + ".join(map(str, self.tensor.nodes or ())) or "an output"
+
+def culprit(tensor: Tensor) -> str:
+    return " + ".join(map(str, tensor.nodes or ())) or "an output"
 
 
 def _primitive_of(tensor: Tensor) -> str | None:
@@ -61,7 +61,8 @@ class Placement:
             for index, x in enumerate(results)
         ]
         for result, place in zip(results, self.outputs):
-            check_allocatable(place.desc)
+            with blaming(culprit(result)):
+                check_allocatable(place.desc)
             self._want(result, place)
         for tensor in reversed(ordered):
             self._anticipate(tensor)
@@ -69,7 +70,7 @@ class Placement:
             try:
                 self._places[tensor] = self._compute(tensor)
             except Exception as error:
-                raise blame(" + ".join(map(str, tensor.nodes or ())), error) from error
+                raise blame(culprit(tensor), error) from error
         for result, place in zip(results, self.outputs):
             self._copy(result, place, result)
         self.arena_size = self._pack()

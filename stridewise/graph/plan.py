@@ -18,7 +18,7 @@ from ..primitives import memory
 from ..primitives.dtypes import UINT8
 from . import report
 from .model import blame
-from .placement import Placement, Step
+from .placement import Placement, Step, culprit
 from .places import ARENA, Place
 
 
@@ -115,7 +115,7 @@ class Plan:
             elif not (settings.quiet and work.entry) or work.entry(out, *operands) is None:
                 execute(work, Values(operands, out, ()), settings)
         except Exception as error:
-            raise blame(step.culprit, error) from error
+            raise blame(culprit(step.tensor), error) from error
         seconds = time.perf_counter() - clock
         if not settings.quiet and not isinstance(work, Executable):
             report.log(report.of_step(step, seconds), [out], settings)

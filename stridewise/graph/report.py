@@ -10,6 +10,7 @@ from urllib.parse import quote
 from ..dispatch.executable import Executable
 from ..dispatch.settings import Settings
 from .calls import Primitive
+from .model import printable
 
 if TYPE_CHECKING:
     from . import placement
@@ -49,17 +50,13 @@ class Report(NamedTuple):
         )
 
     def __repr__(self) -> str:
-        rows = [[list(map(_printable, _cells(step))) for step in each.steps] for each in self.partitions]
+        rows = [[list(map(printable, _cells(step))) for step in each.steps] for each in self.partitions]
         widths = [max(map(len, column)) for column in zip(*[row for own in rows for row in own])]
         lines = []
         for index, (partition, own) in enumerate(zip(self.partitions, rows)):
-            lines.append(f"partition {index}: " + (_printable(partition.reason) or "compiled"))
+            lines.append(f"partition {index}: " + (printable(partition.reason) or "compiled"))
             lines += ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in own]
         return "\n".join(lines)
-
-
-def _printable(text: str) -> str:
-    return text if text.isprintable() else ascii(text)
 
 
 def _cells(step: Step) -> list[str]:

@@ -56,6 +56,7 @@ def _literal(numbers: Any, dtype: DType, lanes: int = 0) -> Any:
 def constant(code: Any, number: Any, dtype: DType, lanes: int = 0) -> Value:
     """One number in every lane, or a list with one for each. A zero is positive."""
     cast: Any = float if dtype.kind == "f" else int
+    numbers: Any
     if isinstance(number, list):
         numbers = tuple([cast(each or 0) for each in number])
     else:
