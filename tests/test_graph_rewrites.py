@@ -32,6 +32,11 @@ def with_input(shape=(2, 3, 4), dtype="float32"):
     return m, m.input(reals(shape, dtype))
 
 
+def in_a_graph(function, x):
+    g = sw.Graph()
+    return g.compile(function(g.input(0, x.dtype, x.shape)))(x)
+
+
 # Activations
 
 
@@ -84,6 +89,12 @@ def test_a_spelled_out_activation_is_one_step_and_one_post_op(op, spelled):
 def test_a_near_miss_is_no_activation(spelled):
     m, x = with_input()
     assert not {"gelu", "gelu_tanh", "silu", "hardswish"} & set(" + ".join(ops(m, spelled(m, x))).split(" + "))
+
+
+def test_in_float64_a_miss_by_the_rounding_of_float32_is_no_activation():
+    x = np.array([1.0, -2])
+    got = in_a_graph(lambda x: sw.multiply(x, sw.sigmoid(sw.multiply(x, 1.0000005))), x)
+    np.testing.assert_allclose(got, x / (1 + np.exp(-1.0000005 * x)), 1e-13)
 
 
 def test_a_part_of_an_activation_can_be_an_output():
@@ -177,6 +188,23 @@ def test_a_spelled_out_softmax_needs_one_axis_throughout(peak, total, found):
     terms = m.Exp(shifted)
     assert (ops(m, m.Div(terms, m.ReduceSum(terms, total))) == ["softmax"]) == found
     assert (ops(m, m.Sub(shifted, m.Log(m.ReduceSum(terms, total)))) == ["log_softmax"]) == found
+
+
+def test_integers_that_wrap_make_no_norm_and_no_softmax():
+    def rms(x):
+        return sw.divide(x, sw.sqrt(sw.add(sw.reduce("mean", sw.multiply(x, x), keepdims=True), 4)))
+
+    def log_softmax(x):
+        shifted = sw.subtract(x, sw.reduce("max", x, keepdims=True))
+        return sw.subtract(shifted, sw.log(sw.reduce("sum", sw.exp(shifted), keepdims=True)))
+
+    assert in_a_graph(rms, np.array([2**16, 0], np.int32)).tolist() == [2**15, 0]
+    assert in_a_graph(log_softmax, np.array([0, 1], np.uint32)).tolist() == [-np.inf] * 2
+
+
+def test_a_norm_whose_squares_overflow_gets_its_true_value():
+    m = Sketch()
+    np.testing.assert_allclose(m.run(normalized(m, m.input([1e30, -1e30]), centred=False)), [1, -1], 1e-6)
 
 
 # Attention
@@ -397,6 +425,13 @@ def test_types_that_round_or_wrap_between_nodes_are_not_fused(dtype):
     x = m.input(np.array([2048, 1], dtype))
     _, second = steps_of(rewritten(m, m.Sub(m.Add(x, np.ones(1, dtype)), x)))
     assert "not all in float32 or float64" in second.note
+
+
+@pytest.mark.parametrize(("dtype", "after", "expected"), [("float32", 2.0**-40, 1 - 2.0**-40), ("uint32", 3.0, -2)])
+def test_what_follows_a_product_stored_as_float64_is_done_in_float64(dtype, after, expected):
+    ones = np.ones((1, 1), dtype)
+    assert in_a_graph(lambda x: sw.subtract(sw.matmul(x, ones, out_dtype="float64"), after), ones).item() == expected
+    assert in_a_graph(lambda x: sw.negative(sw.matmul(x, ones, out_dtype="float64")), ones).item() == -1
 
 
 def test_a_long_chain_of_post_ops_is_cut():

@@ -29,7 +29,7 @@ class _Scores(NamedTuple):
 
 
 def _is_product(tensor: Tensor) -> bool:
-    return tensor.op == "matmul" and tensor.params.attributes == (None, None, 0) and len(tensor.inputs) == 2
+    return tensor.op == "matmul" and not tensor.params.converts and len(tensor.inputs) == 2
 
 
 def _unscaled(tensor: Tensor) -> tuple[Tensor, float]:

@@ -39,6 +39,14 @@ class Primitive(NamedTuple):
     def get(self, attribute: str) -> Any:
         return self.attributes[[each.name for each in self.definition.attributes].index(attribute)]
 
+    @property
+    def converts(self) -> bool:
+        """Whether its sums are stored in a type of the caller's choice."""
+        if not self.definition.takes_quantized:
+            return False
+        out_dtype, *requantization = self.attributes[-3:]
+        return out_dtype is not None or requantization != [None, 0]  # NumPy's float64 equals None
+
     def changed(self, **parsed: Any) -> "Primitive":
         pairs = zip(self.definition.attributes, self.attributes)
         return self._replace(attributes=tuple([parsed.get(each.name, value) for each, value in pairs]))

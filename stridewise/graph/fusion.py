@@ -93,7 +93,7 @@ def _fused(tensor: Tensor, side: int, readers: Readers) -> Tensor | str | None:
         return "it would enlarge the result"
     if tensor.dtype not in _TYPES or any(each.dtype != tensor.dtype for each in tensor.inputs):
         return "it is not all in float32 or float64"
-    if primitive.definition.takes_quantized and primitive.attributes[-3:] != (None, None, 0):
+    if primitive.converts:
         return "its input is converted as it is stored"
     if others and producer is not operand:
         if (seen := _as_seen_before(others[0], operand)) is None:

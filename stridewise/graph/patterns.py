@@ -17,6 +17,8 @@ Polynomial = dict[tuple[int, int], float]
 _ARITHMETIC = ("multiply", "add", "divide")
 _ROOT = math.sqrt(2 / math.pi)
 _HALF_GATED = {(1, 0): 0.5, (1, 1): 0.5}
+_TOLERANCES = {dtypes.FLOAT64: 1e-14, dtypes.FLOAT32: 1e-6, dtypes.FLOAT16: 2e-3}
+"""How far rounding can have moved a coefficient. bfloat16 needs more still."""
 
 
 class _Activation(NamedTuple):
@@ -75,7 +77,7 @@ def _terms(tensor: Tensor, depth: int) -> list[Tensor]:
 
 
 def _activation(tensor: Tensor) -> Tensor | None:
-    tolerance = 1e-6 if tensor.dtype.itemsize >= 4 else 2e-3 if tensor.dtype == dtypes.FLOAT16 else 1e-2
+    tolerance = _TOLERANCES.get(tensor.dtype, 1e-2)
 
     def close(got: float | None, wanted: float) -> bool:
         return got is not None and abs(got - wanted) <= tolerance * abs(wanted)
@@ -107,6 +109,8 @@ def _softmax(definition: Definition, shifted: Tensor, total: Tensor) -> Tensor |
     terms, axes = _reduced("sum", total)
     if terms is None or terms.op != "exp" or terms.inputs[0] is not shifted or shifted.op != "subtract":
         return None
+    if not is_float(shifted):  # a difference of integers may wrap
+        return None
     x, peak = shifted.inputs
     return call(definition, x, axis=axes[0]) if len(axes) == 1 and _reduced("max", peak) == (x, axes) else None
 
@@ -128,7 +132,7 @@ def _under_root(factor: Tensor, divides: bool) -> Tensor | None:
 
 def _normalization(tensor: Tensor, deviation: Tensor, factor: Tensor) -> Tensor | None:
     total = _under_root(factor, tensor.op == "divide")
-    if total is None or total.op != "add":
+    if total is None or total.op != "add" or not is_float(deviation):  # a square of integers may wrap
         return None
     variance, eps = total.inputs if total.inputs[0].value is None else total.inputs[::-1]
     square, axes = _reduced("mean", variance)
