@@ -61,6 +61,7 @@ def test_inputs_from_an_archive_or_generated(model):
         ("--input count=x.npy", "input 'count'"),
         ("--input x=x.npy --input both.npz", "'x' is given twice"),
         ("--input x=net.onnx", "cannot be read as a .npy"),
+        ("--input x=both.npz", "leave out 'x='"),
         ("--dim bacth=2", "did you mean 'batch'"),
         ("--dim batch=2000000000", "the limit is 2 GiB"),
         ("--mode graph", "only for a run file"),
@@ -68,6 +69,25 @@ def test_inputs_from_an_archive_or_generated(model):
 )
 def test_bad_options_write_nothing(options, cause, model, tmp_path):
     stridewise("run", model, "--output", "out.npz", *options.split()).refused(cause)
+    assert not (tmp_path / "out.npz").exists()
+
+
+@pytest.mark.parametrize(
+    ("arrays", "damage", "cause"),
+    [
+        ({}, bytes, "holds no arrays"),
+        ({"arr_0": f32([[1, 2]])}, bytes, "unknown input 'arr_0'"),
+        ({"x": np.array([{}])}, bytes, "pickled objects"),
+        ({"x": np.array(["text"])}, bytes, "not a number type"),
+        ({"x": np.ones((1, 2))}, bytes, "must have dtype float32"),
+        ({"x": f32([[1, 2]])}, lambda content: content[:100], "cannot be read as a .npz"),
+        ({"x": f32([[1, 2]])}, lambda content: content.replace(f32([1, 2]).tobytes(), bytes(8)), "Bad CRC"),
+    ],
+)
+def test_a_bad_archive_writes_nothing(arrays, damage, cause, model, tmp_path):
+    np.savez(path := tmp_path / "bad.npz", **arrays)
+    path.write_bytes(damage(path.read_bytes()))
+    stridewise("run", model, "--input", "bad.npz", "--output", "out.npz").refused(cause)
     assert not (tmp_path / "out.npz").exists()
 
 

@@ -30,8 +30,11 @@ def _given_inputs(specifications: Sequence[str], names: list[str], budget: files
     for text in specifications:
         name, _, file = ("", "", text) if os.path.exists(text) or "=" not in text else text.partition("=")
         with at(f"--input {text}"):
-            if Path(file).suffix.lower() == ".npz" and not name:
-                found = files.read_npz(Path(file), budget)
+            if Path(file).suffix.lower() == ".npz":
+                if name:
+                    raise ArgumentError(f"a .npz names its own arrays, so leave out '{name}='")
+                if not (found := files.read_npz(Path(file), budget)):
+                    raise ArgumentError("it holds no arrays")
             elif name or len(names) == 1:
                 found = {name or names[0]: files.read_npy(Path(file), budget)}
             else:
