@@ -110,8 +110,11 @@ class Graph:
         given = {name: _plain(value) for name, value in attributes.items() if value is not None}
         node = replace(self._node(op, inputs, given, count), opset=opset)
         with blaming(node):
-            if why_not_lowered(node):
-                fallback.written_as_onnx(node)
+            if reason := why_not_lowered(node):
+                try:
+                    fallback.written_as_onnx(node)
+                except ImportError as error:
+                    raise ImportError(f"{reason}, so {error}") from None
             else:
                 LOWERINGS[op].check(node)
         return self._add(node)
