@@ -1,6 +1,6 @@
 """Fast CPU primitives for NumPy arrays: JIT vector kernels behind a dispatcher that shows its work.
 
-The names below are the public interface. The subpackages are not.
+The names below are the public interface. Of the subpackages, only `onnx` is public.
 """
 
 from . import _numba, post
