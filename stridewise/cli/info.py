@@ -16,7 +16,7 @@ from .console import PASSED, Console
 
 def _kernel_cache() -> dict[str, object]:
     try:
-        folder = store._folder()
+        folder = store.kernel_folder()
         sizes = [path.stat().st_size for path in folder.glob("*.kernel")]
     except OSError as error:
         return {"folder": None, "unusable": str(error)}

@@ -22,7 +22,7 @@ def configure(cache_dir: Path | None, jit_dump: Path | None) -> None:
     _root, dump_folder = cache_dir, jit_dump
 
 
-def _folder() -> Path:
+def kernel_folder() -> Path:
     """Raises OSError unless it is this user's alone, since whoever can write there can run code here."""
     root = _root or Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "stridewise")
     if not root.is_absolute():
@@ -42,7 +42,7 @@ def _seal(key: str, code: bytes) -> bytes:
 
 def read(key: str) -> bytes | None:
     try:
-        content = (_folder() / key).read_bytes()
+        content = (kernel_folder() / key).read_bytes()
     except OSError:
         return None
     seal, code = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
@@ -52,7 +52,7 @@ def read(key: str) -> bytes | None:
 def write(key: str, code: bytes) -> None:
     """Readers see the whole file or none. What a killed writer leaves behind is pruned like any old file."""
     with contextlib.suppress(OSError):
-        folder = _folder()
+        folder = kernel_folder()
         if next(_writes) % _WRITES_BETWEEN_PRUNINGS == 0:
             _prune(folder)
         with tempfile.NamedTemporaryFile(dir=folder, prefix="partial-", delete=False) as file:
