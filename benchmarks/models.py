@@ -1,4 +1,4 @@
-"""Times ONNX models beside ONNX Runtime and OpenVINO, where those are installed.
+"""Times ONNX models beside ONNX Runtime and OpenVINO, where those are installed. Needs Linux.
 
     python -m benchmarks.models MODEL.onnx ...
 
@@ -10,7 +10,6 @@ import argparse
 import importlib.util
 import multiprocessing
 import os
-import resource
 import statistics
 import tempfile
 import time
@@ -57,7 +56,8 @@ def _measure(runtime: str, model: Path, threads: int) -> Measurement:
         started = time.perf_counter()
         run()
         times.append(time.perf_counter() - started)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    # The peak that getrusage gives starts from the parent's.
+    peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
     return Measurement(first, statistics.median(times), peak, result)
 
 
