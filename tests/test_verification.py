@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import accepting, assert_same, f32, integers, on_reference, reals
+from helpers import accepting, assert_same, f32, integers, needs_vector_isa, on_reference, reals
 
 import stridewise as sw
 from stridewise.dispatch.executable import Executable
@@ -168,3 +168,13 @@ def test_an_infinite_weight_over_padding_is_left_open():
     for target in accepting(sw.conv, x, w, padding=1):
         with target.forced(verify=True):
             assert (sw.conv(x, w, padding=1)[..., 1:] == INF).all()
+
+
+@needs_vector_isa
+@pytest.mark.parametrize("out_dtype", [None, "uint16"])
+def test_rounding_may_decide_whether_a_negative_base_has_a_whole_exponent(out_dtype):
+    # Whatever the order of the sum, some row rounds the fraction away.
+    a, b = f32([np.roll([1e4, 4.0002, -1e4], shift) for shift in range(3)]), np.ones((3, 1), np.float32)
+    with sw.config(impls="jit:gemm", verify=True):
+        result = sw.matmul(a, b, post_ops=[sw.post.power(np.float32([-2]), reverse=True)], out_dtype=out_dtype)
+    assert 16 in result
