@@ -7,7 +7,6 @@ import numpy as np
 from ..primitives.definition import Operand
 from ..primitives.formulate import Signature
 from ..primitives.memory import MemoryDesc
-from ..primitives.operations import COMPARISONS
 from .arguments import Values
 from .executable import Executable
 
@@ -15,11 +14,9 @@ from .executable import Executable
 def within_range(executable: Executable, values: Values) -> tuple[Signature, Values]:
     """A call with the same result, in which an infinity stands for each such integer."""
     problem, operands, numbers = executable.problem, list(executable.signature.operands), list(values.operands)
-    slots = [step.operand for step in problem.steps if step.op in COMPARISONS and step.operand is not None]
-    if problem.primitive == "binary" and problem.steps[0].op in COMPARISONS:
-        slots.append(0)
-        if operands[0].weak is operands[1].weak is int:  # two infinities would be equal
-            numbers[:2] = (numbers[0] > numbers[1]) - (numbers[0] < numbers[1]), 0
+    slots = problem.compared_inputs
+    if 0 in slots and operands[0].weak is operands[1].weak is int:  # two infinities would be equal
+        numbers[:2] = (numbers[0] > numbers[1]) - (numbers[0] < numbers[1]), 0
     for slot in slots:
         dtype = problem.inputs[slot].dtype
         if (

@@ -6,7 +6,7 @@ from ..primitives import attention, binary, conv, eltwise, matmul, normalization
 from ..primitives.attributes import Bound
 from ..primitives.definition import Definition, Operand
 from ..primitives.formulate import Signature
-from ..primitives.post_ops import Form
+from ..primitives.post_ops import restored_form
 from ..primitives.quantized import Scheme
 
 _DEFINITIONS = eltwise.ELTWISE | {
@@ -40,7 +40,7 @@ def signature_of(description: dict[str, Any]) -> Signature:
         definition,
         tuple([each.parse(given.get(each.name, each.default), each.name) for each in definition.attributes]),
         tuple([each.name in description["tensors"] for each in definition.tensors]),
-        tuple([Form(op, reverse, values, tuple(map(type, values))) for op, reverse, values in description["post_ops"]]),
+        tuple([restored_form(*each) for each in description["post_ops"]]),
         tuple([Operand(*each) for each in description["operands"]]),
         description["out"],
         tuple([each and Scheme(*each) for each in description["quantized"]]),

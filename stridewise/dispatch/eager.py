@@ -5,7 +5,7 @@ declines whatever it was not made for, so a shortcut can miss but never mislead.
 """
 
 from collections.abc import Hashable
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -69,7 +69,7 @@ def _run_checked(call: Call, key: tuple[Hashable, ...] | None) -> np.ndarray:
             result, key = execute(create(signature, settings), values, settings), None
     if key and settings.quiet and executable.entry:
         takes_tensors = any(map(pytorch.is_tensor, (call.out, *split(call)[-1])))
-        entry = cast(Entry, pytorch.Unwrapping(executable.entry)) if takes_tensors else executable.entry
+        entry: Entry = pytorch.Unwrapping(executable.entry) if takes_tensors else executable.entry
         entries = _find((settings, *key), ())
         if entry not in entries:
             _shortcuts.put((settings, *key), (entry, *entries)[:_ENTRIES_PER_KEY])

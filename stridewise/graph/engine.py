@@ -134,17 +134,17 @@ class Engine:
         read = {*model.outputs, *[name for node in nodes for name in node.reads]}
         self.constants = {name: value for name, value in constants.items() if name in read}
         groups = partition(nodes, self.constants, model.outputs)
-        last_read = {name: group for group in groups for name in group.inputs}
+        last_read, returned = {name: group for group in groups for name in group.inputs}, set(model.outputs)
         self._stages = [
             (
                 group,
                 (_LoneNode if group.reason else _Partition)(group, self),
-                [name for name in group.inputs if last_read[name] is group and name not in model.outputs],
+                [name for name in group.inputs if last_read[name] is group and name not in returned],
             )
             for group in groups
         ]
-        # A partition's outputs are new arrays. One that a lone node has read may have been handed on by that.
-        self._fresh = {name for group in groups if not group.reason for name in group.outputs}
+        self._fresh = returned.intersection(name for group in groups if not group.reason for name in group.outputs)
+        """The outputs that a partition makes, in new arrays. Any other may share memory with something."""
 
     def run(self, feeds: Mapping[str, Any], partitions: list[report.Partition] | None = None) -> list[Any]:
         """The results are the caller's own. With `partitions`, the run is described there."""
@@ -156,7 +156,7 @@ class Engine:
                 del values[name]
             if partitions is not None:
                 partitions.append(report.Partition(group.reason, tuple(rows or ())))
-        results, fresh = [], set(self._fresh.intersection(self._outputs))
+        results, fresh = [], set(self._fresh)
         for name in self._outputs:
             value = value_of(self.constants[name]) if name in self.constants else values[name]
             results.append(value if name in fresh else own_copy(value))

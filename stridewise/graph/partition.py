@@ -5,7 +5,7 @@ only on constants and on shapes. A partition then ends at a node whose shapes de
 `onnx.reference`, and before one that takes a shape from a value that is not static.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -75,5 +75,5 @@ def partition(nodes: Sequence[Node], constants: Collection[str], outputs: Sequen
         read = dict.fromkeys(name for node in members for name in node.reads if name not in made)
         inputs = [name for name in read if name not in constants]
         groups.append(Group(members, reason, inputs, list(made), frozenset() if reason else _by_value(members)))
-    wanted = Counter([*outputs, *[name for group in groups for name in group.inputs]])
-    return [group._replace(outputs=[name for name in group.outputs if wanted[name]]) for group in groups]
+    wanted = {*outputs, *[name for group in groups for name in group.inputs]}
+    return [group._replace(outputs=[name for name in group.outputs if name in wanted]) for group in groups]

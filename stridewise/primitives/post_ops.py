@@ -44,8 +44,13 @@ class PostOp:
         return pickles.reduced("post-op", *self._form[:3], self._tensor)
 
 
+def restored_form(op: str, reverse: bool, parameters: tuple[Any, ...]) -> Form:
+    """From the three fields that pickles and graphs keep. Only clip's result depends on its parameters' types."""
+    return Form(op, reverse, parameters, tuple(map(type, parameters)) if op == "clip" else ())
+
+
 def unpickled(op: str, reverse: bool, parameters: tuple[Any, ...], tensor: Any) -> PostOp:
-    return PostOp(Form(op, reverse, parameters, tuple(map(type, parameters))), tensor)
+    return PostOp(restored_form(op, reverse, parameters), tensor)
 
 
 def binary_step(form: Form, running: DType, tensor: Operand, slot: int) -> tuple[Step, DType]:

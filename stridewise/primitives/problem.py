@@ -144,6 +144,12 @@ class Problem(NamedTuple):
         return self.steps[-3:] if self.steps and self.steps[-1].op == "shift" else ()
 
     @property
+    def compared_inputs(self) -> list[int]:
+        """The operands of comparisons, which take a Python integer by its value even if their type cannot hold it."""
+        slots = [step.operand for step in self.steps if step.op in COMPARISONS and step.operand is not None]
+        return [*slots, 0] if self.primitive == "binary" and self.steps[0].op in COMPARISONS else slots
+
+    @property
     def in_place_inputs(self) -> list[int]:
         """The inputs that may be the very memory of `dst`: no element is read once its replacement is made."""
         if self.primitive in ("binary", "eltwise", "where", "reorder", "batch_norm"):

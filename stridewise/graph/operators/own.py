@@ -12,8 +12,7 @@ from ...primitives import dtypes, memory
 from ...primitives.definition import Definition, Operand
 from ...primitives.errors import ScalarRangeError
 from ...primitives.formulate import formulate
-from ...primitives.operations import COMPARISONS
-from ...primitives.post_ops import Form
+from ...primitives.post_ops import restored_form
 from ...primitives.quantized import Scheme
 from ..calls import Primitive, apply, describe, element_wise
 from ..model import NUMBER_LIKE, GraphError
@@ -27,13 +26,11 @@ def _typed(primitive: Primitive, tensors: Sequence[Tensor], numbers: dict[int, c
     for slot, number in numbers.items():
         operands.insert(slot, Operand(memory.dense((), dtypes.parse(type(number), "a number")), weak=type(number)))
     problem, typed = formulate(primitive.signature(operands))[0], {}
-    compared = [step.operand for step in problem.steps if step.op in COMPARISONS]
-    compared += [0] if problem.primitive == "binary" and problem.steps[0].op in COMPARISONS else []
     for slot, number in numbers.items():
         try:
             typed[slot] = known(number, problem.inputs[slot].dtype)
         except OverflowError:
-            if slot not in compared:
+            if slot not in problem.compared_inputs:
                 raise ScalarRangeError(f"a Python integer is out of bounds for {problem.inputs[slot].dtype}") from None
             return _typed(primitive, tensors, numbers | {slot: math.inf if number.real > 0 else -math.inf})
     return typed
@@ -56,7 +53,7 @@ def _primitive(
     schemes: Sequence[tuple[Any, ...] | None],
 ) -> Tensor:
     """`inputs` are the call's operands by slot, but for the Python scalars, which are among `numbers`."""
-    forms = [Form(*each, tuple(map(type, each[2])) if each[0] == "clip" else ()) for each in post_ops]
+    forms = [restored_form(*each) for each in post_ops]
     primitive = describe(definition, [given or None for given in present], arguments)
     primitive = primitive._replace(post_ops=tuple(forms), schemes=tuple([each and Scheme(*each) for each in schemes]))  # type: ignore[misc]
     tensors: list[Any] = [each for each in inputs if each is not None]

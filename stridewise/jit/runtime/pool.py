@@ -116,16 +116,22 @@ def _adopt_float_mode(k: Builder, address: Value) -> None:
         k.call("llvm.aarch64.set.fpcr", k.load(address))
 
 
+def nanoseconds(k: Builder) -> Value:
+    """By the wall clock, which may be set back."""
+    clock = k.stack(2 * WORD)
+    k.call("_timespec64_get" if sys.platform == "win32" else "timespec_get", clock, k.constant(1, INT32))
+    return k.load(clock) * 10**9 + k.load(clock + WORD, INT32).cast("sext", INT64)
+
+
 def _spin(k: Builder, waiting: Callable[[], Value], when_tired: Callable[[], Any] | None = None) -> None:
     """Waits until `waiting` is false, calling `when_tired` if that takes long."""
-    clock, began, looks = k.stack(2 * WORD), k.variable(0), k.variable(0)
+    began, looks = k.variable(0), k.variable(0)
     with k.repeat(waiting):
         if host_architecture() == "x86_64":
             call_external(k.code, "llvm.x86.sse2.pause", ir.VoidType())
         looks.value += 1
         with k.when((looks.value & 63).equals(0)):
-            k.call("_timespec64_get" if sys.platform == "win32" else "timespec_get", clock, k.constant(1, INT32))
-            now = k.load(clock) * 10**9 + k.load(clock + WORD, INT32).cast("sext", INT64)
+            now = nanoseconds(k)
             began.value = began.value.equals(0).choose(now, began.value)
             waited = now - began.value
             with k.when(~waited.within(k.integer(_PATIENCE_NS))):  # also if the clock was set back

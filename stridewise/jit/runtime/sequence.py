@@ -1,20 +1,21 @@
 """Runs linked programs one after another, on addresses that are offsets from a few bases."""
 
 import ctypes
-import sys
 from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...primitives.dtypes import INT32, INT64
 from ..codegen.builder import Builder
 from ..codegen.values import ADDRESS
 from ..isa import BASELINE, Isa
 from ..schedule import FIRST_LOCAL, WORD, Address
 from .compiler import load
 from .entry import stage_runner
+from .pool import nanoseconds
+
+_TICK_BITS = 26
 
 
 class Binding(NamedTuple):
@@ -40,14 +41,9 @@ class _Runner(NamedTuple):
 
     def generate(self) -> str:
         k = Builder(self.isa, (ADDRESS,) * 3, ADDRESS)
-        run_stages, registers, clock = stage_runner(k), k.stack(FIRST_LOCAL * WORD), k.stack(2 * WORD)
+        run_stages, registers = stage_runner(k), k.stack(FIRST_LOCAL * WORD)
         at, end, bases = k.variable(k.parameters[0]), k.parameters[1], k.parameters[2]
-
-        def tick() -> Any:
-            k.call("_timespec64_get" if sys.platform == "win32" else "timespec_get", clock, k.constant(1, INT32))
-            return (k.load(clock) * 10**9 + k.load(clock + WORD, INT32).cast("sext", INT64)) >> 26
-
-        began = tick()
+        began = nanoseconds(k) >> _TICK_BITS
         with k.repeat(lambda: at.value.differs(end)):
             item = k.record(_Item, at.value)
             with k.loop(0, item.bindings) as index:
@@ -56,7 +52,7 @@ class _Runner(NamedTuple):
             with k.when(~k.call(run_stages, item.program, registers), likely=False):
                 k.leave(k.constant(0, ADDRESS))
             at.value = k.record(Binding, item.tail)[item.bindings].address_
-            with k.when(tick().differs(began), likely=False):
+            with k.when((nanoseconds(k) >> _TICK_BITS).differs(began), likely=False):
                 k.leave(at.value)
         return k.finish(end)
 
