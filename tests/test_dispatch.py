@@ -115,6 +115,7 @@ def test_the_plan_cache_is_bounded():
     x = integers((execution.PLAN_CACHE_SIZE + 100,))
     for size in [*range(2, len(x)), 2]:
         assert_same(sw.add(x[:size], x[:size]), 2 * x[:size])
+        sw.prepare(sw.negative, x[:size])
     assert len(execution._executables) == len(eager._shortcuts) == execution.PLAN_CACHE_SIZE
 
 

@@ -38,6 +38,18 @@ def test_bands_give_what_whole_images_do(reference_only, shape, narrows, stride,
             assert sum("band" in step.note for step in run.explain(x).partitions[0].steps) >= 2 * (2 + narrows)
 
 
+@pytest.mark.parametrize("image", [(2, 131, 9), (2, 20, 9)], ids=str)
+def test_bands_repeat_through_a_batch_of_any_size(image):
+    graph = sw.Graph()
+    residual = graph.input(1, "float32", ("batch", *image))
+    run = graph.compile(block(graph.input(0, "float32", ("batch", *image)), residual, 1, 1, 1, True))
+    with sw.config(num_threads=2):
+        for count in (1, 5, 0, 2):
+            x, added = integers((count, *image)), integers((count, *image), seed=5)
+            np.testing.assert_array_equal(run(x, added), block(x, added, 1, 1, 1, True))
+        assert any("band" in step.note for step in run.explain(x, added).partitions[0].steps)
+
+
 def test_bands_give_the_same_bits_for_every_thread_count():
     x, graph = reals((1, 2, 131, 9)), sw.Graph()
     run = graph.compile(block(graph.input(0, x.dtype, x.shape), None, 1, 1, 1, True))

@@ -63,21 +63,21 @@ def test_compiled_steps_run_without_python_between_them(monkeypatch):
 def test_a_new_size_neither_folds_nor_packs_weights_again(monkeypatch):
     constants, plan = [], engine.Plan
 
-    def recorded(placement, *rest, **named):
+    def recorded(trace, inputs, placement):
         operands = [each for step in placement.steps for each in step.operands]
         constants.append([each for each in operands if hasattr(each, "_derived") and each._array.size > 16])
-        return plan(placement, *rest, **named)
+        return plan(trace, inputs, placement)
 
     monkeypatch.setattr(engine, "Plan", recorded)
     monkeypatch.setattr(engine, "PLANS_KEPT", 1)
     _, session = network()
     packed = []
-    for size in (2, 3, 2):
-        session.run(None, batch(size))
+    for size, layout in ((2, np.array), (3, np.array), (5, np.asfortranarray), (2, np.array)):
+        session.run(None, {"x0": layout(batch(size)["x0"])})
         gc.collect()
         packed.append([id(array) for each in constants[-1] for array in each._derived.values()])
-    assert constants[0] == constants[1] == constants[2]
-    assert len(packed[0]) == 2 and packed[0] == packed[1] == packed[2]
+    assert len(constants) == 3 and constants[0] == constants[1] == constants[2]
+    assert len(packed[0]) == 2 and packed == [packed[0]] * 4
 
 
 def test_plans_are_reused_and_their_number_is_bounded(reference_only):
@@ -86,11 +86,11 @@ def test_plans_are_reused_and_their_number_is_bounded(reference_only):
         return {id(each) for each in gc.get_objects() if type(each) is engine.Plan}
 
     g, others = sw.Graph(), plans()
-    run = g.compile(sw.negative(g.input(0, "float32", [None])))
+    run = g.compile(g.op("Range", np.float32(0), g.input(0, "float32", []), np.float32(1)))  # a plan for each value
     for size in range(3 * engine.PLANS_KEPT):
-        assert_same(run(f32([1] * size)), f32([-1] * size))
+        assert_same(run(f32(size)), f32(range(size)))
     kept = plans() - others
-    run(f32([2] * size))
+    run(f32(size))
     assert plans() - others == kept and 0 < len(kept) <= engine.PLANS_KEPT
     del run
     assert plans() <= others

@@ -11,6 +11,7 @@ from sketches import AS_WRITTEN, steps_of
 
 import stridewise as sw
 from stridewise.graph.places import Buffer, new_place, pack
+from stridewise.graph.views import Span
 
 
 def checked_session(graph, seed, options=None):
@@ -72,7 +73,8 @@ def random_view(generator):
         order = tuple(generator.sample(range(array.ndim), array.ndim))
         array, place = array.transpose(order), place.transposed(order)
     cuts = [slice(generator.choice([None, None, -1]), None, generator.choice([1, 1, 1, 2, -1])) for _ in shape]
-    array, place = array[(*cuts, ...)], place.sliced([range(size)[cut] for size, cut in zip(array.shape, cuts)])
+    ranges = [range(size)[cut] for size, cut in zip(array.shape, cuts)]
+    array, place = array[(*cuts, ...)], place.sliced([Span(kept.start, len(kept), kept.step) for kept in ranges])
     if generator.random() < 0.4:
         wider = (2, *[generator.choice([1, 3]) if size == 1 else size for size in array.shape])
         array, place = np.broadcast_to(array, wider), place.expanded(wider)

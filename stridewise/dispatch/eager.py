@@ -1,10 +1,11 @@
 """Plain calls. One that repeats an earlier call's descriptors goes straight into compiled code.
 
 A shortcut's key holds all of a call but its dtypes, strides and constants. The compiled entry checks those itself, and
-declines whatever it was not made for, so a shortcut can miss but never mislead.
+declines whatever it was not made for, so a shortcut can miss but never mislead. A call with new sizes or numbers tries
+the entries of templates next, under a key that leaves those out too.
 """
 
-from collections.abc import Hashable
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,20 +14,47 @@ from ..primitives import pytorch
 from ..primitives.definition import Definition
 from ..primitives.errors import Error, ScalarRangeError
 from ..primitives.quantized import Quantized
+from ..primitives.tensors import Constant
 from . import comparands
 from .arguments import Call, read_call, split, symbol_in
 from .executable import BoundedCache, Entry
 from .execution import PLAN_CACHE_SIZE, ErrorsLogged, create, execute
 from .settings import current, scope
+from .templates import TEMPLATES_KEPT
+from .variables import without_numbers
+
+Key = tuple[Any, ...]
+"""It starts with the settings."""
 
 _ENTRIES_PER_KEY = 4
 _shortcuts: BoundedCache[tuple[Entry, ...]] = BoundedCache(PLAN_CACHE_SIZE)
 _find, _scope = _shortcuts.get, scope.get
 
 
+def _outline(tensor: Any) -> Any:
+    """What keeps the entries under a template's key few. Those check all of it themselves."""
+    kind = type(tensor)
+    return (tensor.ndim, tensor.dtype) if kind is np.ndarray else tensor.shape if kind is Constant else kind
+
+
+def _by_template(key: Key, general: Key, out: Any, arguments: Sequence[Any], remember: bool) -> np.ndarray | None:
+    for entry in _find(general, ()):
+        if (result := entry(out, *arguments)) is not None:
+            if remember:
+                _remember(key, entry, _ENTRIES_PER_KEY)
+            return result
+    return None
+
+
+def _remember(key: Key, entry: Entry, most: int) -> None:
+    entries = _find(key, ())
+    if entry not in entries:
+        _shortcuts.put(key, (entry, *entries)[:most])
+
+
 def run_pair(definition: Definition, attribute: str | None, a: Any, b: Any, out: Any) -> np.ndarray:
     """`run` for two tensors, at most one parsed attribute and no post-ops. Tiny calls are made of little but this."""
-    key: tuple[Any, ...] | None
+    key: Key | None
     try:
         key = _scope().settings, attribute or definition, a.shape, getattr(b, "shape", None), out is None
         entries = _find(key, ())
@@ -35,42 +63,50 @@ def run_pair(definition: Definition, attribute: str | None, a: Any, b: Any, out:
     for entry in entries:
         if (result := entry(out, a, b)) is not None:
             return result
+    if key:
+        general = key[0], key[1], out is None, _outline(a), _outline(b), None
+        if (result := _by_template(key, general, out, (a, b), remember=True)) is not None:
+            return result
     attributes = (attribute, *[each.default for each in definition.attributes[1:]])
     call = Call(definition, (a, b, None)[: len(definition.tensors)], attributes, (), out)
-    return _run_checked(call, key[1:]) if key and Quantized not in (type(a), type(b)) else run(call)
+    return _run_checked(call, [key, general]) if key and Quantized not in (type(a), type(b)) else run(call)
 
 
 def run(call: Call) -> np.ndarray:
-    key: tuple[Any, ...] | None
     try:
         attributes, present, forms, schemes, tensors = split(call)
         shapes = [getattr(tensor, "shape", None) for tensor in tensors]
         key = _scope().settings, call.definition, attributes, present, forms, schemes, call.out is None, *shapes
         entries = _find(key, ())
     except (Error, TypeError, RuntimeError):  # the checked path reports it
-        key, entries = None, ()
+        return _run_checked(call, [])
     for entry in entries:
         if (result := entry(call.out, *tensors)) is not None:
             return result
-    return _run_checked(call, key and key[1:])
+    blanked, numbers = without_numbers(call.definition, attributes, forms)
+    general = *key[:2], blanked, present, schemes, call.out is None, *map(_outline, tensors)
+    if (result := _by_template(key, general, call.out, tensors + numbers, remember=not numbers)) is not None:
+        return result
+    return _run_checked(call, [key, general])
 
 
-def _run_checked(call: Call, key: tuple[Hashable, ...] | None) -> np.ndarray:
+def _run_checked(call: Call, keys: list[Key]) -> np.ndarray:
+    """`keys` are those of the call's shortcut and of its template's, if it can have them."""
     if symbol := symbol_in(call):
         return symbol._record(call)
     settings = current()
     with ErrorsLogged(call.definition.primitive, settings):
         signature, values = read_call(call, descriptors_allowed=False)
-        executable = create(signature, settings)
+        executable = create(signature, settings, varying=None)
         try:
             result = execute(executable, values, settings)
         except ScalarRangeError:
             signature, values = comparands.within_range(executable, values)
-            result, key = execute(create(signature, settings), values, settings), None
-    if key and settings.quiet and executable.entry:
+            result, keys = execute(create(signature, settings), values, settings), []
+    if keys and settings.quiet:
         takes_tensors = any(map(pytorch.is_tensor, (call.out, *split(call)[-1])))
-        entry: Entry = pytorch.Unwrapping(executable.entry) if takes_tensors else executable.entry
-        entries = _find((settings, *key), ())
-        if entry not in entries:
-            _shortcuts.put((settings, *key), (entry, *entries)[:_ENTRIES_PER_KEY])
+        entries = executable.entry, executable.template and executable.template.entry
+        for key, entry, most in zip(keys, entries, (_ENTRIES_PER_KEY, TEMPLATES_KEPT)):
+            if entry:
+                _remember((settings, *key[1:]), pytorch.Unwrapping(entry) if takes_tensors else entry, most)
     return result if call.out is None else call.out

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
@@ -15,18 +15,19 @@ from ..jit.guard import FORK_GUARD
 from ..jit.schedule import NOTHING
 from ..primitives import memory
 from ..primitives.definition import Operand
-from ..primitives.dtypes import FLOAT16
+from ..primitives.dtypes import FLOAT16, DType
 from ..primitives.errors import ArgumentError, ScalarRangeError, TooLargeError
 from ..primitives.formulate import Signature, formulate
 from ..primitives.layout import memory_order
 from ..primitives.memory import MemoryDesc
-from ..primitives.problem import Problem
+from ..primitives.problem import Problem, Step
 from ..primitives.tensors import Constant
 from .selection import Choice
 
 if TYPE_CHECKING:
     from ..jit.runtime.launcher import Launcher
     from .lists import Implementation
+    from .templates import Template
 
 Entry = Callable[..., np.ndarray | None]
 """Takes `out` or None, then the operands. Returns None, having done nothing, unless they are just what it expects."""
@@ -73,65 +74,92 @@ def arrays_of(operands: Sequence[Any]) -> list[np.ndarray]:
     return [operand._array if type(operand) is Constant else operand for operand in operands]
 
 
+def launcher_for(
+    implementation: Implementation,
+    signature: Signature,
+    problem: Problem,
+    result: MemoryDesc,
+    threads: int,
+    variables: tuple[Any, ...] | None = None,
+) -> Launcher:
+    """Plans and compiles. `variables` are those of a template."""
+    with FORK_GUARD:
+        from ..jit.runtime.launcher import Launcher, Variables  # which loads LLVM, as importing the library need not
+
+    assert implementation.algorithm is not None
+    plan = implementation.algorithm.plan(problem, implementation.isa, threads) if 0 not in result.shape else NOTHING
+    expected = [
+        Operand(each.used_as(desc.dtype), each.constant) for each, desc in zip(signature.operands, problem.inputs)
+    ]
+    return Launcher(plan, expected, result, problem.in_place_inputs, variables and Variables(*variables))
+
+
+def _integer_powers(problem: Problem) -> list[Step]:
+    return [step for step in problem.steps if step.op == "power" and step.dtype.kind == "i"]
+
+
+def _scalars(signature: Signature, problem: Problem) -> list[tuple[int, type, DType]]:
+    """The operands that are Python scalars: each one's slot, its type, and the dtype that kernels take it in."""
+    return [(slot, each.weak, problem.inputs[slot].dtype) for slot, each in enumerate(signature.operands) if each.weak]
+
+
+def _enter_with_scalars(entry: Entry, scalars: list[tuple[int, type, DType]], out: Any, *operands: Any) -> Any:
+    converted = list(operands)
+    for slot, kind, dtype in scalars:
+        # Overflow, and what else can go wrong, is for the checked path.
+        number = operands[slot] if slot < len(operands) else None
+        if type(number) is not kind or not abs(operands[slot]) < (65504 if dtype == FLOAT16 else 3e38):
+            return None
+        try:
+            converted[slot] = np.array(number, dtype)
+        except OverflowError:
+            return None
+    return entry(out, *converted)
+
+
+def entry_for(launcher: Launcher, signature: Signature, problem: Problem) -> Entry | None:
+    """The way in that skips Python's checks, unless those must look at the operands' values."""
+    if _integer_powers(problem):
+        return None
+    scalars = _scalars(signature, problem)
+    return partial(_enter_with_scalars, launcher.entry, scalars) if scalars else launcher.entry
+
+
 class Executable:
     """Compiled and ready to run. Holds no state between calls, so threads can share it."""
 
     def __init__(
-        self, signature: Signature, problem: Problem, result: MemoryDesc, choice: Choice, threads: int
+        self,
+        signature: Signature,
+        problem: Problem,
+        result: MemoryDesc,
+        choice: Choice,
+        threads: int,
+        fitted: tuple[Template, Launcher] | None = None,
     ) -> None:
-        if signature.out is None:
-            check_allocatable(result)
+        """It is planned for this signature alone, unless a template has been `fitted` to that."""
         self.signature, self.problem, self.result, self.threads = signature, problem, result, threads
         self.implementation, self.declined = choice
-        self._scalars = [(slot, each.weak) for slot, each in enumerate(signature.operands) if each.weak]
-        powers = [step for step in problem.steps if step.op == "power" and step.dtype.kind == "i"]
+        self._scalars, powers = _scalars(signature, problem), _integer_powers(problem)
         self._exponents = [
             step.operand for step in powers if step.operand and not step.reverse and 0 not in result.shape
         ]
         self._may_fail_midway = any(step.reverse for step in powers)
-        self.launcher: Launcher | None = None
         self._detour: Executable | None = None
-        self.entry: Entry | None = None
-        """The way in that skips Python's checks, if there is one."""
-        if algorithm := self.implementation.algorithm:
-            with FORK_GUARD:
-                from ..jit.runtime import launcher  # which loads LLVM, as importing the library need not
-
-            expected = [
-                Operand(each.used_as(desc.dtype), each.constant)
-                for each, desc in zip(signature.operands, problem.inputs)
-            ]
-            plan = algorithm.plan(problem, self.implementation.isa, threads) if 0 not in result.shape else NOTHING
-            self.launcher = launcher.Launcher(plan, expected, result, problem.in_place_inputs)
-            if not powers:
-                self.entry = self._enter_with_scalars if self._scalars else self.launcher.entry
+        self.template, self.launcher = fitted or (None, None)
+        if self.implementation.algorithm and not fitted:
+            self.launcher = launcher_for(self.implementation, signature, problem, result, threads)
+        self.entry = self.launcher and entry_for(self.launcher, signature, problem)
 
     @classmethod
     def on(cls, implementation: Implementation, signature: Signature, threads: int) -> Executable:
         """For a signature that differs from one that the implementation accepted only in its `out` or its constants."""
         return cls(signature, *formulate(signature), Choice(implementation, {}), threads)
 
-    def _enter_with_scalars(self, out: Any, *operands: Any) -> np.ndarray | None:
-        assert self.launcher is not None
-        if len(operands) != len(self.problem.inputs):
-            return None
-        converted = list(operands)
-        for slot, kind in self._scalars:
-            # Overflow, and what else can go wrong, is for the checked path.
-            dtype = self.problem.inputs[slot].dtype
-            if type(operands[slot]) is not kind or not abs(operands[slot]) < (65504 if dtype == FLOAT16 else 3e38):
-                return None
-            try:
-                converted[slot] = np.array(operands[slot], dtype)
-            except OverflowError:
-                return None
-        return self.launcher.entry(out, *converted)
-
     def checked_values(self, operands: Sequence[Any]) -> list[Any]:
         """The operands with Python scalars as arrays, once the values that can be wrong have been looked at."""
         operands = list(operands)
-        for slot, _ in self._scalars:
-            dtype = self.problem.inputs[slot].dtype
+        for slot, _, dtype in self._scalars:
             try:
                 with np.errstate(over="ignore"):
                     operands[slot] = np.array(operands[slot], dtype)

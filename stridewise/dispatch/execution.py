@@ -1,8 +1,10 @@
 """The checked way through a call: create or find the executable, run it, log it, verify it."""
 
+from __future__ import annotations
+
 import time
 from types import TracebackType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,12 +13,18 @@ from ..primitives.errors import ArgumentError, ArgumentTypeError, Error, Verific
 from ..primitives.formulate import Signature, formulate
 from ..verbose import lines
 from .arguments import Values
-from .executable import BoundedCache, Executable, allocate, arrays_of
+from .executable import BoundedCache, Executable, allocate, arrays_of, check_allocatable
 from .selection import log_declined, select
 from .settings import Settings
+from .templates import Family, Template, has_template
+from .variables import skeleton_of
+
+if TYPE_CHECKING:
+    from ..jit.runtime.launcher import Launcher
 
 PLAN_CACHE_SIZE = 1024
-_executables: BoundedCache[Executable] = BoundedCache(PLAN_CACHE_SIZE)
+_executables: BoundedCache[Any] = BoundedCache(PLAN_CACHE_SIZE)
+"""Executables by signature, and families of templates by skeleton."""
 
 
 class ErrorsLogged:
@@ -35,15 +43,40 @@ class ErrorsLogged:
             self._log.write("error", lines.logged_name(self._primitive), str(error))
 
 
-def create(signature: Signature, settings: Settings) -> Executable:
-    """From the plan cache, or else validated, dispatched and compiled."""
+def _fitted(
+    signature: Signature, settings: Settings, varying: frozenset[int] | None
+) -> tuple[tuple[Template, Launcher] | None, bool]:
+    """The template for a call, if it is to have one, and whether that had been made already."""
+    key = skeleton_of(signature), settings.candidates[signature.definition.primitive], settings.threads, varying
+    family = _executables.get(key)
+    if family is None:
+        _executables.put(key, family := Family())
+    if found := family.find(signature):
+        return found, True
+    if varying := family.varied(signature) if varying is None else varying:
+        family.add(signature, varying, settings)
+    return family.find(signature), False
+
+
+def create(signature: Signature, settings: Settings, varying: frozenset[int] | None = frozenset()) -> Executable:
+    """From the plan cache, or else validated, dispatched and compiled.
+
+    If some of the signature's variables are `varying`, it comes from a template that serves other values of them too.
+    With None, that goes for those which have differed between such calls.
+    """
     started, clock = time.time(), time.perf_counter()
     primitive = signature.definition.primitive
-    key = signature, settings.candidates[primitive], settings.threads
-    executable = cached = _executables.get(key)
+    key = signature, settings.candidates[primitive], settings.threads, varying or None
+    executable = _executables.get(key)
+    cached = executable is not None
     if executable is None:
         problem, result = formulate(signature)
-        executable = Executable(signature, problem, result, select(problem, settings), settings.threads)
+        choice, fitted = select(problem, settings), None
+        if signature.out is None:
+            check_allocatable(result)
+        if choice.implementation.algorithm and (varying or varying is None) and has_template(signature):
+            fitted, cached = _fitted(signature, settings, varying)
+        executable = Executable(signature, problem, result, choice, settings.threads, fitted)
         _executables.put(key, executable)
     if not settings.quiet:
         seconds = time.perf_counter() - clock

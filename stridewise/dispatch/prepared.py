@@ -1,5 +1,6 @@
 """Calls that are validated and dispatched ahead of running, or without running at all."""
 
+import copy
 from functools import partial
 from typing import Any
 
@@ -9,15 +10,17 @@ from ..primitives import memory, pickles, pytorch
 from ..primitives.definition import Operand
 from ..primitives.errors import ArgumentError, ArgumentTypeError, ScalarRangeError
 from ..primitives.formulate import Signature, argument_names, formulate
+from ..primitives.layout import memory_order
 from ..primitives.memory import MemoryDesc
 from ..primitives.quantized import Schemes, flatten
 from ..primitives.tensors import Constant, view_of
-from . import comparands, descriptions
+from . import comparands, descriptions, open_dims
 from .arguments import Call, Values, read_call, read_tensors
 from .executable import BoundedCache, Entry, Executable
 from .execution import ErrorsLogged, create, execute
 from .selection import Explanation, select
 from .settings import Settings, current, scope
+from .variables import without_numbers
 
 _scope = scope.get
 _VARIANTS_KEPT = 16
@@ -26,7 +29,7 @@ _VARIANTS_KEPT = 16
 def explain_call(call: Call) -> Explanation:
     settings = current()
     with ErrorsLogged(call.definition.primitive, settings):
-        problem, _ = formulate(read_call(call, descriptors_allowed=True)[0])
+        problem, _ = formulate(open_dims.example_of(read_call(call, descriptors_allowed=True)[0]))
         implementation, declined = select(problem, settings)
     return Explanation(implementation.name, declined)
 
@@ -34,10 +37,10 @@ def explain_call(call: Call) -> Explanation:
 class Prepared:
     """A primitive that is ready to run on tensors with the descriptors that it was prepared for.
 
-    It keeps its implementation. Logging, verification and the thread count follow the settings of each call.
+    It keeps its implementation, or with dims of None its list of them. Logging, verification and the thread count follow the settings of each call.
     """
 
-    __slots__ = ("__weakref__", "_executable", "_held", "_required", "_shortcut", "_variants")
+    __slots__ = ("__weakref__", "_declared", "_executable", "_held", "_listed", "_required", "_shortcuts", "_variants")
 
     def __init__(self, call: Call) -> None:
         settings = current()
@@ -48,14 +51,18 @@ class Prepared:
             self._executable.derive(values.operands)
 
     def _dispatch(self, signature: Signature, held: tuple[Any, ...], settings: Settings) -> None:
-        self._executable = create(signature, settings)
+        example = open_dims.example_of(signature)
+        self._declared, self._listed = signature, None if example is signature else settings.candidates
+        """The implementations that it picks from for each size, if it has open dims."""
+        self._executable = create(example, settings, open_dims.varying_in(signature, example))
         self._required, self._held = sum(signature.present), held
         self._variants: BoundedCache[Executable] = BoundedCache(_VARIANTS_KEPT)
-        self._shortcut: tuple[Settings | None, Entry | None] = None, None
+        self._shortcuts: tuple[tuple[Settings, bool, Entry], ...] = ()
+        """Each with the settings that it is for, and whether it allocates the result."""
 
     @property
     def impl(self) -> str:
-        """The implementation's name."""
+        """The implementation's name. With dims of None, that for the sizes which `explain` takes."""
         return self._executable.implementation.name
 
     def __repr__(self) -> str:
@@ -64,19 +71,20 @@ class Prepared:
     def __reduce__(self) -> tuple[Any, ...]:
         plain = Constant | MemoryDesc | int | float | complex
         held = [each if isinstance(each, plain) else view_of(each, "a post-op's tensor") for each in self._held]
-        return pickles.reduced("prepared primitive", descriptions.describe(self._executable.signature), held)
+        return pickles.reduced("prepared primitive", descriptions.describe(self._declared), held)
 
     def __call__(self, *tensors: Any, out: Any = None) -> np.ndarray:
         """Takes the tensors that were present, then those of the post-ops, which default to the prepared ones."""
         if self._held and len(tensors) >= self._required:
             tensors += self._held[len(tensors) - self._required :]
-        settings, entry = self._shortcut
-        if entry and settings is _scope().settings and (result := entry(out, *tensors)) is not None:
-            return result
+        for settings, allocates, entry in self._shortcuts:
+            suits = settings is _scope().settings and allocates is (out is None)
+            if suits and (result := entry(out, *tensors)) is not None:
+                return result
         return self._run_checked(tensors, out)
 
     def _run_checked(self, tensors: tuple[Any, ...], out: Any) -> np.ndarray:
-        settings, prepared = current(), self._executable.signature
+        settings, prepared = current(), self._declared
         with ErrorsLogged(prepared.definition.primitive, settings):
             described = prepared.definition, prepared.present, prepared.post_ops
             names = argument_names(*described)
@@ -90,20 +98,51 @@ class Prepared:
             operands, out_desc, values = read_tensors(flat, names, out, descriptors_allowed=False)
             for name, given in zip(names, operands):
                 _check(name, given, expected.setdefault(name, given))  # a zero point may come and go
-            if out_desc is not None:
-                _check("out", Operand(out_desc), Operand(self._executable.result))
-            operands = tuple(expected[name]._replace(constant=new.constant) for name, new in zip(names, operands))
-            executable = self._variant(prepared._replace(operands=operands, schemes=schemes), settings.threads)
+            declared = prepared._replace(operands=tuple([expected[name] for name in names]), schemes=schemes)
+            operands = tuple([own if own.weak else new for own, new in zip(declared.operands, operands)])
+            if self._listed is None:
+                if out_desc is not None:
+                    _check("out", Operand(out_desc), Operand(self._executable.result))
+                executable = self._variant(declared._replace(operands=operands), settings.threads)
+            else:
+                executable = self._sized(declared, declared._replace(operands=operands, out=out_desc), settings)
             executable = executable.detour() if out is None else executable
             try:
                 result = execute(executable, values, settings)
             except ScalarRangeError:
                 result = self._compare_by_value(executable, values, settings)
-        if settings.quiet and executable.result == self._executable.result and executable.entry:
-            wrapped = any(map(pytorch.is_tensor, (out, *tensors)))
-            entry: Entry = pytorch.Unwrapping(executable.entry) if wrapped else executable.entry
-            self._shortcut = settings, partial(_enter_flat, entry, schemes, self._required) if schemes else entry
+        if settings.quiet and executable.entry and (self._listed or executable.result == self._executable.result):
+            self._remember(executable, settings, tensors, out)
         return result if out is None else out
+
+    def _remember(self, executable: Executable, settings: Settings, tensors: tuple[Any, ...], out: Any) -> None:
+        signature, entry = executable.signature, executable.entry
+        if executable.template:
+            if out is None and signature.out:  # the template would look for one
+                return
+            numbers = without_numbers(*signature[:2], signature.post_ops)[1]
+            entry = partial(_enter_with, executable.template.entry, numbers) if numbers else executable.template.entry
+        assert entry is not None
+        if any(map(pytorch.is_tensor, (out, *tensors))):
+            entry = pytorch.Unwrapping(entry)
+        if signature.schemes:
+            entry = partial(_enter_flat, entry, signature.schemes, self._required)
+        self._shortcuts = ((settings, out is None, entry), *self._shortcuts)[:_VARIANTS_KEPT]
+
+    def _sized(self, declared: Signature, call: Signature, settings: Settings) -> Executable:
+        """For a call of a primitive with open dims."""
+        example = self._executable
+        if call.out and declared.out:
+            _check("out", Operand(call.out), Operand(declared.out))
+        elif call.out and call.out.dtype != example.result.dtype:
+            raise ArgumentError(f"out is {call.out}, but the primitive was prepared for {example.result.dtype}")
+        elif declared.out and not call.out:
+            shape, like = open_dims.result_shape(call), example.result
+            call = call._replace(out=memory.dense(shape, like.dtype, memory_order(like)))
+            declared = declared._replace(out=None)
+        listed = copy.copy(settings)
+        listed.candidates = self._listed or {}
+        return create(call, listed, open_dims.varying_in(declared, call))
 
     def _compare_by_value(self, executable: Executable, values: Values, settings: Settings) -> np.ndarray:
         signature, values = comparands.within_range(executable, values)
@@ -139,6 +178,10 @@ def _laid_out(tensor: Any, operand: Operand) -> Any:
     return array
 
 
+def _enter_with(entry: Any, numbers: list[Any], out: Any, *tensors: Any) -> np.ndarray | None:
+    return entry(out, *tensors, *numbers)
+
+
 def _enter_flat(entry: Entry, schemes: Schemes, present: int, out: Any, *tensors: Any) -> np.ndarray | None:
     flat = list(tensors)
     return entry(out, *flat) if len(flat) >= present and flatten(flat, present) == schemes else None
@@ -162,5 +205,6 @@ def _check(name: str, given: Operand, expected: Operand) -> None:
         return f"a Python {operand.weak.__name__}" if operand.weak else operand.desc
 
     widens = given.weak is int and expected.weak is float  # p(x, 2) after prepare(f, x, 2.0)
-    if shown(given) != shown(expected) and not widens:
+    fits = given.weak is expected.weak and open_dims.admits(expected.desc, given.desc)
+    if not fits and not widens:
         raise ArgumentError(f"{name} is {shown(given)}, but the primitive was prepared for {shown(expected)}")

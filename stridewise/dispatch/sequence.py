@@ -1,35 +1,120 @@
-"""Several executables that run back to back, with no Python between them."""
+"""Several calls that run back to back with no Python between them, at any sizes that pass a trace's guards.
 
-from __future__ import annotations
+Importing this loads LLVM.
+"""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
-from ..jit.guard import FORK_GUARD
-from ..jit.schedule import DST, FIRST_INPUT
-from ..primitives.tensors import Constant
+import numpy as np
+
+from .._symbolic import Trace
+from ..jit.runtime import sequence as native
+from ..jit.runtime.launcher import Launcher, as_words, bound, python_words
+from ..jit.runtime.tape import Assembler
+from ..jit.schedule import DST, FIRST_INPUT, WORD
+from ..primitives.dtypes import DType
+from ..primitives.memory import MemoryDesc
 from .executable import Executable
+from .templates import TEMPLATES_KEPT
 
-if TYPE_CHECKING:
-    from ..jit.runtime.sequence import Programs
+_C_CONTIGUOUS, _ALIGNED = 0x1, 0x100
+"""NumPy's flags."""
+POSITION, TURN = map(native.Frame._fields.index, ("position", "turn"))
 
-ABSOLUTE = 0
-"""The base whose address is 0."""
+
+class Input(NamedTuple):
+    """Each size and element is a variable, or what the input must have there."""
+
+    dtype: DType
+    shape: Sequence[int]
+    in_c_order: bool
+    """Otherwise the caller sees to its layout."""
+    elements: Sequence[int] = ()
+    """If its values matter: its bytes, as signed integers of up to 64 bits."""
 
 
 class Location(NamedTuple):
-    """Bytes from one of the base addresses that each run brings."""
+    """An address, by the numbers of three words: base + offset + turn * turn_step."""
 
     base: int
     offset: int
+    turn_step: int
 
 
-class Bound(NamedTuple):
-    """Nothing checks these at run time. The memory must be as the executable describes it, and `out` apart."""
+class Script:
+    """The words that each frame starts from, and the list of calls. Words go by their numbers."""
 
-    executable: Executable
-    operands: Sequence[Constant | Location]
-    out: Location
+    def __init__(self, trace: Trace, inputs: Sequence[Input], outputs: Sequence[MemoryDesc]) -> None:
+        self._words = [0] * len(native.Frame._fields)
+        self._assembler, self._items, self._tables = Assembler(self._words), list[list[int]](), list[np.ndarray]()
+        first_input, self.addresses = len(self._words), list[int]()
+        """The words with the address of each input, and then of each output."""
+        brought: list[tuple[int, int]] = []
+        for dtype, shape, in_c_order, elements in inputs:
+            width, flags = min(dtype.itemsize, WORD), _ALIGNED | _C_CONTIGUOUS * in_c_order
+            size = len(elements) * width // dtype.itemsize
+            self._add_head(native.Input(id(dtype), len(shape), flags, size, len(elements), width))
+            brought += [(self.reserve(), each) for each in (*shape, *elements)]
+        first_output, computed = len(self._words), list[tuple[int, int]]()
+        for desc in outputs:
+            self._add_head(native.Output(id(desc.dtype), len(desc.shape)))
+            steps = [stride * desc.dtype.itemsize for stride in desc.strides]
+            computed += [(self.reserve(), each) for each in (*desc.shape, *steps)]
+        self._boundary = len(inputs), first_input * WORD, len(outputs), first_output * WORD
+        for word, number in brought:
+            self._assembler.expect(word * WORD, number)
+        self._assembler.require(trace.guards)
+        for word, number in computed:
+            self._assembler.store(word * WORD, number)
+
+    def _add_head(self, head: Sequence[int]) -> None:
+        self._words += head
+        self.addresses.append(len(self._words) - 1)
+
+    def reserve(self) -> int:
+        return self._assembler.reserve() // WORD
+
+    def word(self, number: Any) -> int:
+        """The one that has a formula's value in each run."""
+        return self._assembler.offset_of(number) // WORD
+
+    def row(self, numbers: Sequence[Any]) -> int:
+        """The first of consecutive words with those values."""
+        first = self._assembler.reserve(len(numbers))
+        for index, number in enumerate(numbers):
+            self._assembler.store(first + index * WORD, number)
+        return first // WORD
+
+    def table(self, numbers: Iterable[Any]) -> np.ndarray:
+        """The offsets of their words, for `add_call`."""
+        self._tables.append(np.array([self._assembler.offset_of(each) for each in numbers], np.int64))
+        return self._tables[-1]
+
+    def add_call(self, variables: np.ndarray, tensors: Sequence[Location], repeats: tuple[int, Any] | None) -> int:
+        """`tensors` are the result and then the operands. With (first call, turns), the calls up to this one repeat.
+
+        Returns the word that leads to its programs.
+        """
+        choices, (first, turns) = self.reserve(), repeats or (-1, 0)
+        table = len(variables), variables.ctypes.data
+        item = list(native.Item(choices * WORD, *table, first, self.word(turns) * WORD, len(tensors)))
+        for slot, (base, offset, turn_step) in enumerate(tensors, -1):
+            item += native.Binding(
+                DST if slot < 0 else FIRST_INPUT + slot, base * WORD, offset * WORD, turn_step * WORD
+            )
+        self._items.append(item)
+        return choices
+
+    def finish(self) -> np.ndarray:
+        """The words for `Frame`."""
+        tape = np.array(self._assembler.instructions, np.int64)
+        items = np.array([word for item in self._items for word in item], np.int64)
+        table = items.ctypes.data + WORD * np.cumsum([0, *map(len, self._items)], dtype=np.int64)
+        span = tape.ctypes.data, tape.ctypes.data + tape.nbytes
+        head = native.Frame(*python_words(), *span, *self._boundary, len(self._items), table.ctypes.data)  # type: ignore[call-arg]
+        self._words[: len(head)] = head
+        return as_words(self._words, (tape, items, table, self._tables))
 
 
 def can_join(executable: Executable) -> bool:
@@ -37,19 +122,35 @@ def can_join(executable: Executable) -> bool:
     return executable.entry is not None
 
 
-def join(calls: Sequence[Bound]) -> Programs:
-    """Packs the constants too. The result may run for as long as they live."""
-    with FORK_GUARD:
-        from ..jit.runtime.sequence import Binding, Programs
+class Frame:
+    """The state of one run at a time. It keeps the programs that its calls have needed, fitted to the last sizes."""
 
-    items = []
-    for executable, operands, out in calls:
-        launcher = executable.launcher
-        assert launcher is not None
-        bindings = [Binding(DST, *out)]
-        bindings += [Binding(at, ABSOLUTE, array.ctypes.data) for at, array in launcher.derive(operands)]
-        for slot, each in enumerate(operands):
-            where = each if isinstance(each, Location) else (ABSOLUTE, each._array.ctypes.data)
-            bindings.append(Binding(FIRST_INPUT + slot, *where))
-        items.append((launcher.program, bindings))
-    return Programs(items)
+    def __init__(self, script: np.ndarray) -> None:
+        self.array = as_words(script, script)
+        self.words, self._address = memoryview(self.array), self.array.ctypes.data
+        self.enter, self._run = bound(native.Enter(), self.array), native.runner()
+        """`enter(*inputs)` starts a run and returns its outputs, yet to be filled, or None if the guards fail."""
+        self._choices: dict[int, list[np.ndarray]] = {}
+
+    def run(self, request: int) -> int:
+        status = self._run(self._address, request)
+        if status == native.NO_MEMORY:
+            raise MemoryError("a primitive's working memory cannot be allocated")
+        return status
+
+    def offer(self, executable: Executable, calls: Iterable[tuple[int, Sequence[Any]]]) -> None:
+        """Lets calls with equal variables run on it, or on its template. Packs their constants, which must live on.
+
+        Each call is given by the word that leads to its programs, and by its operands.
+        """
+        launcher: Launcher = executable.template.launcher if executable.template else executable.launcher  # type: ignore[assignment]
+        program = as_words(launcher.program, launcher) if executable.template else launcher.program
+        for word, operands in calls:
+            derived, earlier = launcher.derive(operands), self._choices.setdefault(word, [])
+            if len(earlier) >= TEMPLATES_KEPT:
+                self.words[word] = 0
+                earlier.clear()
+            choice = list(native.Choice(self.words[word], program.ctypes.data, len(derived)))
+            choice += [each for register, array in derived for each in (register, array.ctypes.data)]
+            earlier.append(as_words(choice, program))
+            self.words[word] = earlier[-1].ctypes.data

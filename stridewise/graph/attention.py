@@ -4,6 +4,7 @@ import functools
 import math
 from typing import NamedTuple
 
+from .._symbolic import same
 from ..primitives.attention import ATTENTION
 from ..primitives.dtypes import BOOL
 from .calls import add, binary, call, multiply, reduce, where
@@ -36,13 +37,13 @@ def _unscaled(tensor: Tensor) -> tuple[Tensor, float]:
     """The tensor before it was multiplied or divided by a number, and that factor."""
     if tensor.op in ("multiply", "divide"):
         x, number = tensor.inputs[:: -1 if tensor.op == "multiply" and tensor.inputs[0].value is not None else 1]
-        if number.scalar and math.isfinite(number.scalar) and (x.shape, x.dtype) == (tensor.shape, tensor.dtype):
+        if number.scalar and math.isfinite(number.scalar) and x.is_like(tensor):
             return x, number.scalar if tensor.op == "multiply" else 1 / number.scalar
     return tensor, 1.0
 
 
 def _regroups(tensor: Tensor) -> bool:
-    return tensor.op == "reshape" and tensor.inputs[0].shape[-2:] == tensor.shape[-2:]
+    return tensor.op == "reshape" and same(tensor.inputs[0].shape[-2:], tensor.shape[-2:])
 
 
 def _scores(tensor: Tensor, readers: Readers, depth: int = _LONGEST) -> _Scores | None:
@@ -58,10 +59,10 @@ def _scores(tensor: Tensor, readers: Readers, depth: int = _LONGEST) -> _Scores 
         return found._replace(scale=found.scale * factor) if found and not found.masks else None
     for side in (-2, -1) if tensor.op in ("add", "where") else ():
         inner, mask = tensor.inputs[side], tensor.inputs[-3 - side]
-        if (inner.shape, inner.dtype, mask.dtype) != (tensor.shape, tensor.dtype, tensor.dtype):
+        if not inner.is_like(tensor) or mask.dtype != tensor.dtype:
             continue
         found = _scores(inner, readers, depth - 1)
-        if found and (not found.masks or found.shape == tensor.shape):
+        if found and (not found.masks or same(found.shape, tensor.shape)):
             if tensor.op == "where":
                 if found.masks or mask.scalar is None or not mask.scalar <= _SWAMPS:
                     return None
@@ -76,7 +77,7 @@ def _unguarded(weights: Tensor) -> Tensor:
     if weights.op == "where":
         test, zero, inner = weights.inputs
         if test.op == "not_equal" and test.dtype == BOOL and list(test.inputs) == [inner] * 2 and zero.scalar == 0:
-            return inner if inner.shape == weights.shape else weights
+            return inner if same(inner.shape, weights.shape) else weights
     return weights
 
 
@@ -84,7 +85,7 @@ def _ungrouped(x: Tensor) -> Tensor:
     """Keys or values before each of their heads was repeated for a group of query heads."""
     if x.op == "reshape" and x.rank == 4 and (repeated := x.inputs[0]).op == "expand" and repeated.rank == 5:
         batch, heads, _, *rest = repeated.shape
-        if repeated.inputs[0].shape == (batch, heads, 1, *rest) and (x.shape[0], *x.shape[2:]) == (batch, *rest):
+        if same((repeated.inputs[0].shape, x.shape[0], x.shape[2:]), ((batch, heads, 1, *rest), batch, rest)):
             return reshape(repeated.inputs[0], (batch, heads, *rest))
     return x
 
@@ -108,11 +109,11 @@ def _attention(tensor: Tensor, readers: Readers) -> Tensor | None:
     if min(q.rank, keys.rank, v.rank) < 2 or {q.dtype, keys.dtype, v.dtype} != {tensor.dtype} or not softmax.size:
         return None
     k = swap_last_two(keys)
-    if (q.shape[:-2], k.shape[:-2]) != (lead, lead) or not v.shape[:-2] == weights.shape[:-2] == tensor.shape[:-2]:
+    if not same([each.shape[:-2] for each in (q, k, v, weights)], [lead, lead, tensor.shape[:-2], tensor.shape[:-2]]):
         softmax.note = "not attention, as its queries, keys and values differ in their leading dims"
         return None
     q, k, v = (reshape(each, found.shape[:-2] + each.shape[-2:]) for each in (q, k, v))
-    if _ungrouped(k).shape[:-2] == _ungrouped(v).shape[:-2]:
+    if same(_ungrouped(k).shape[:-2], _ungrouped(v).shape[:-2]):
         k, v = _ungrouped(k), _ungrouped(v)
     masks = [unexpanded(each) for each in found.masks]
     masks = [each for each in masks if each.value is None or each.value.any()]

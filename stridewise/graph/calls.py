@@ -20,8 +20,8 @@ from ..primitives.operations import BINARY as OPERATIONS
 from ..primitives.post_ops import Form
 from ..primitives.quantized import Schemes
 from ..primitives.reduce import REDUCE
-from .tensors import Tensor, by_numpy, known, make
-from .views import expand, unexpanded
+from .tensors import Tensor, by_numpy, known, make, of_sizes, positions
+from .views import expand, reshape, unexpanded
 
 
 class Primitive(NamedTuple):
@@ -53,8 +53,22 @@ class Primitive(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
+def _fixed_result(signature: Signature) -> MemoryDesc:
+    return formulate(signature)[1]
+
+
+def result_of(signature: Signature) -> MemoryDesc:
+    """Remembered, so that repeated layers share the work. What holds under a trace's guards stays with that trace."""
+    sizes = [size for each in signature.operands for size in each.desc.shape + each.desc.strides]
+    formula = next((size for size in sizes if type(size) is not int), None)
+    if formula is None:
+        return _fixed_result(signature)
+    memo = formula.trace.memo
+    return memo.get(signature) or memo.setdefault(signature, formulate(signature)[1])
+
+
 def _result(primitive: Primitive, *operands: tuple[Dims, DType]) -> MemoryDesc:
-    return formulate(primitive.signature([Operand(memory.dense(*each)) for each in operands]))[1]
+    return result_of(primitive.signature([Operand(memory.dense(*each)) for each in operands]))
 
 
 def asked_layout(tensor: Tensor) -> MemoryDesc | None:
@@ -160,6 +174,12 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
         return saturate(x, dtype)
     core = unexpanded(x)
     return expand(by_numpy(np.ndarray.astype, (core,), core.shape, dtype, dtype), x.shape)
+
+
+def triangle(rows: int, columns: int, diagonal: int) -> Tensor:
+    """As `numpy.tri`: true on that diagonal and below it."""
+    last_columns = add(reshape(positions(rows), (rows, 1)), of_sizes([diagonal], ()))
+    return binary("less_equal", positions(columns), last_columns)
 
 
 def ufunc(function: Any, *inputs: Tensor, dtype: DType | None = None) -> Tensor:

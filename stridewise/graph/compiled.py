@@ -9,7 +9,7 @@ from ..primitives.tensors import Constant
 from . import simplify
 from .engine import Engine
 from .feeds import Declared
-from .model import Model, Node
+from .model import Hint, Model, Node
 from .report import Report
 
 
@@ -20,7 +20,8 @@ class CompiledGraph:
         nodes = simplify.needed(model.nodes, model.outputs)
         read = {name for node in nodes for name in node.reads}
         self._model = model._replace(nodes=nodes, constants={k: v for k, v in model.constants.items() if k in read})
-        self._declared, self._single, self._engine = declared, single, Engine(self._model)
+        hints = {each.label: Hint(each.dtype.kind in "ib", each.shape) for each in declared}
+        self._declared, self._single, self._engine = declared, single, Engine(self._model._replace(hint=hints.get))
 
     def __call__(self, *inputs: Any) -> Any:
         results = self._engine.run(self._feeds(inputs))

@@ -1,139 +1,173 @@
-"""Runs a model: its partitions, each on the plan for the shapes at hand, and the nodes between them."""
+"""Runs a model: its partitions, each on a plan that serves the sizes at hand, and the nodes between them."""
 
 from __future__ import annotations
 
 import copy
 import time
+import weakref
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..dispatch.executable import BoundedCache
 from ..dispatch.settings import Settings, current
 from ..primitives import dtypes, memory
-from ..primitives.layout import is_dense
+from ..primitives.layout import is_dense, memory_order
+from ..primitives.memory import Dims
 from ..primitives.tensors import view_of
-from . import attention, bands, fallback, fusion, patterns, report, simplify
-from .model import Model, blame, blaming
+from . import fallback, report, simplify
+from .lowering import Lowerer
+from .model import GraphError, Hint, Model, blaming
 from .operators import LOWERINGS, why_not_lowered
 from .partition import Group, partition
 from .placement import Placement
 from .plan import Arenas, Plan
-from .rewriting import rewritten, without_repeats
 from .simplify import value_of
-from .tensors import Tensor, known, unattributed
+from .tensors import Tensor, in_order
 
-PLANS_KEPT = 64
-"""For each partition."""
-
-Rows = list[report.Step] | None
+PLANS_KEPT, BYTES_KEPT = 64, 64 << 20
+"""For each partition. The bytes are those of tensors that a plan for single sizes has worked out ahead."""
 
 
-def _dense(value: Any, name: str) -> np.ndarray:
-    """As kernels can read it: without gaps, though its dims may lie in any order."""
+def _dense(value: Any, name: str, any_order: bool) -> np.ndarray:
+    """As kernels can read it: without gaps."""
     array = view_of(value, f"the value {name!r}")
-    dense = array.flags.c_contiguous or (not memory.inexpressible(array) and is_dense(memory.of_expressible(array)))
+    dense = array.flags.c_contiguous
+    dense = dense or (any_order and not memory.inexpressible(array) and is_dense(memory.of_expressible(array)))
     if dense and array.dtype.isnative and array.flags.aligned:
         return array
     return array.astype(dtypes.canonical(array.dtype), order="C")
 
 
+class _Kept(NamedTuple):
+    plan: Plan
+    threads: int
+    orders: list[Dims | None] | None
+    """Those of the inputs' dims in memory, unless all are in C order."""
+    limits: str
+    size: int
+
+
 class _Partition:
     def __init__(self, group: Group, engine: Engine) -> None:
-        self._group, self._constants, self._arenas = group, engine.constants, engine.arenas
-        self._rewrite, self._has_convs = engine.rewrite, any(node.op in ("Conv", "sw.conv") for node in group.nodes)
-        self._plans: BoundedCache[Plan] = BoundedCache(PLANS_KEPT)
-        self._by_value = [name in group.by_value for name in group.inputs]
+        self._group, self._arenas, self._lowerer = group, engine.arenas, Lowerer(group, engine.model, engine.rewrite)
+        self._kept: tuple[_Kept, ...] = ()
+        self._counted = weakref.WeakSet([each for each in engine.model.constants.values() if type(each) is Tensor])
 
-    def run(self, values: dict[str, Any], settings: Settings, rows: Rows) -> Sequence[Any]:
-        arrays = [_dense(values[name], name) for name in self._group.inputs]
-        described = [(x.shape, x.dtype, x.tobytes() if by else x.strides) for x, by in zip(arrays, self._by_value)]
-        plan = self._plans.get(key := (settings, *described))
-        if plan is None:
-            with np.errstate(all="ignore"):
-                plan = self._plan(arrays, settings)
-            self._plans.put(key, plan)
-        return plan.run(arrays, self._arenas, rows)
+    def run(self, values: dict[str, Any], settings: Settings, record: report.Record | None) -> Sequence[Any]:
+        arrays = [values[name] for name in self._group.inputs]
+        outputs = self._run_kept(self._kept, arrays, None, settings, record)
+        if outputs is not None:
+            return outputs
+        arrays = [_dense(x, name, name not in self._group.by_value) for x, name in zip(arrays, self._group.inputs)]
+        each_order = [None if x.flags.c_contiguous else memory_order(memory.of_expressible(x)) for x in arrays]
+        orders = each_order if any(each_order) else None
+        outputs = self._run_kept(self._kept, arrays, orders, settings, record)
+        if outputs is None:
+            clock, kept = time.perf_counter(), self._plan(arrays, each_order, settings.threads)
+            if record is not None:
+                record.planning += time.perf_counter() - clock
+            outputs = self._run_kept([kept], arrays, orders, settings, record)
+        assert outputs is not None, "a plan declined the inputs that it was made for"
+        return outputs
 
-    def _plan(self, arrays: list[np.ndarray], settings: Settings) -> Plan:
-        inputs = {Tensor("input", (), None, x.shape, x.dtype): memory.of_expressible(x) for x in arrays}
-        tensors = dict(self._constants)
-        for name, tensor, array, by_value in zip(self._group.inputs, inputs, arrays, self._by_value):
-            tensors[name] = known(array.copy()) if by_value else tensor
-        for node in self._group.nodes:
-            try:
-                results = LOWERINGS[node.op](node, [tensors[name] if name else None for name in node.inputs])
-            except Exception as error:
-                raise blame(node, error) from error
-            for tensor in unattributed(results):
-                tensor.nodes = (node,)
-            tensors.update(zip(node.outputs, results))
-        results = [tensors[name] for name in self._group.outputs]
-        if self._rewrite:
-            results = rewritten(without_repeats(results), patterns.RULES | attention.RULES | fusion.PREPARATIONS)
-            results = rewritten(without_repeats(results), fusion.RULES)
-            results = bands.in_bands(results, settings.threads) if self._has_convs else results
-        return Plan(Placement(inputs, results, settings), settings, weights=results)
+    def _run_kept(
+        self, plans: Sequence[_Kept], arrays: list[Any], orders: Any, settings: Settings, record: report.Record | None
+    ) -> list[np.ndarray] | None:
+        for kept in plans:
+            if kept.threads != settings.threads or kept.orders != orders:
+                continue
+            if (outputs := kept.plan.run(arrays, self._arenas, settings, record)) is not None:
+                if record is not None:
+                    record.note = kept.limits
+                return outputs
+        return None
+
+    def _plan(self, arrays: list[np.ndarray], orders: list[Dims | None], threads: int) -> _Kept:
+        with np.errstate(all="ignore"):
+            lowered = self._lowerer.lower(arrays, orders, threads)
+            plan = Plan(lowered.trace, lowered.inputs, Placement(lowered.descs, lowered.results))
+        lowered.trace.memo.clear()
+        held = {*lowered.results, *[each for tensor in in_order(lowered.results) for each in tensor.inputs]}
+        new = [each for each in held if each.value is not None and each not in self._counted]
+        self._counted.update(new)
+        size = sum([each.value.nbytes for each in new]) if lowered.limits else 0
+        newest = _Kept(plan, threads, orders if any(orders) else None, lowered.limits, size)
+        kept, room = [newest], BYTES_KEPT - size
+        for each in self._kept[: PLANS_KEPT - 1]:
+            if each.size <= max(room, 0):
+                kept.append(each)
+                room -= each.size
+        self._kept = tuple(kept)
+        return newest
 
 
 class _Subgraph:
     """Is simplified when it first runs, since a branch that is never taken need not make sense."""
 
-    def __init__(self, model: Model, constants: Mapping[str, Any], rewrite: bool) -> None:
-        self._model, self._constants, self._rewrite = model, constants, rewrite
+    def __init__(self, model: Model, constants: Mapping[str, Any], rewrite: bool, counts: Sequence[str]) -> None:
+        self._model, self._constants, self._rewrite, self._counts = model, constants, rewrite, counts
 
     @cached_property
     def _engine(self) -> Engine:
         own = {name: value for name, value in self._constants.items() if name not in self._model.inputs}
-        return Engine(self._model, self._rewrite, own)
+        return Engine(self._model, self._rewrite, own, self._counts)
 
     def run(self, outer: dict[str, Any], *inputs: Any) -> list[Any]:
-        return self._engine.run(outer | dict(zip(self._model.inputs, inputs, strict=True)))
+        if len(inputs) != len(self._model.inputs):
+            raise GraphError(f"its subgraph takes {len(self._model.inputs)} inputs, not {len(inputs)}")
+        outer.update(zip(self._model.inputs, inputs))
+        return self._engine.run(outer)
 
 
 class _LoneNode:
     def __init__(self, group: Group, engine: Engine) -> None:
         (self._node,), self._inputs, self._outputs = group.nodes, group.inputs, group.outputs
         node = self._node
-        constants = {name: engine.constants[name] for name in node.reads if name in engine.constants}
+        constants = {name: engine.model.constants[name] for name in node.reads if name in engine.model.constants}
         self._constants = {name: value_of(each) for name, each in constants.items()}
         with blaming(node):
             self._fallback = fallback.runner(node) if why_not_lowered(node) else None
         self._subgraphs = {
-            name: _Subgraph(model, constants, engine.rewrite)
+            name: _Subgraph(model, constants, engine.rewrite, counts=model.inputs[:1] if node.op == "Loop" else ())
             for name, model in node.attributes.items()
             if isinstance(model, Model)
         }
 
-    def run(self, values: dict[str, Any], settings: Settings, rows: Rows) -> Sequence[Any]:
+    def run(self, values: dict[str, Any], settings: Settings, record: report.Record | None) -> Sequence[Any]:
         node, clock = self._node, time.perf_counter()
         read = {name: values[name] for name in self._inputs} | self._constants
         with blaming(node), np.errstate(all="ignore"):
             if self._fallback:
                 results: Sequence[Any] = self._fallback(read)
             else:
-                subgraphs = {name: partial(each.run, read) for name, each in self._subgraphs.items()}
+                subgraphs = {name: partial(each.run, dict(read)) for name, each in self._subgraphs.items()}
                 results = LOWERINGS[node.op](node, [read.get(name) for name in node.inputs], **subgraphs)
         impl = report.FALLBACK if self._fallback else "subgraph" if self._subgraphs else report.NUMPY
         step = report.Step((node.name,), node.op, impl, "", time.perf_counter() - clock)
         if not self._subgraphs:  # whose own steps are in the log
             report.log(step, results, settings)
-        if rows is not None:
-            rows.append(step)
+        if record is not None:
+            record.steps.append(step)
         return [result for name, result in zip(node.outputs, results) if name in self._outputs]
 
 
 class Engine:
-    def __init__(self, model: Model, rewrite: bool = True, outer_constants: Mapping[str, Any] | None = None) -> None:
-        self.rewrite, self.arenas, self._outputs = rewrite, Arenas(), model.outputs
-        constants = {**(outer_constants or {}), **{k: simplify.as_constant(v) for k, v in model.constants.items()}}
-        nodes = simplify.fold(simplify.needed(model.nodes, model.outputs), constants)
-        nodes = simplify.join_casts(nodes, model.outputs) if rewrite else nodes
-        read = {*model.outputs, *[name for node in nodes for name in node.reads]}
-        self.constants = {name: value for name, value in constants.items() if name in read}
-        groups = partition(nodes, self.constants, model.outputs)
+    def __init__(
+        self,
+        model: Model,
+        rewrite: bool = True,
+        outer_constants: Mapping[str, Any] | None = None,
+        counts: Sequence[str] = (),
+    ) -> None:
+        """`counts` are inputs that hold one integer, whatever their hints say."""
+        self.model = model = simplify.simplified(model, outer_constants or {}, rewrite)
+        self.rewrite, self.arenas = rewrite, Arenas()
+        made = {*model.constants, *[name for node in model.nodes for name in node.outputs]}
+        fed = {name for node in model.nodes for name in node.reads} - made
+        counts = [*counts, *[name for name in fed if (model.hint(name) or Hint()).is_count]]
+        groups = partition(model.nodes, model.constants, counts, model.outputs)
         last_read, returned = {name: group for group in groups for name in group.inputs}, set(model.outputs)
         self._stages = [
             (
@@ -143,25 +177,23 @@ class Engine:
             )
             for group in groups
         ]
-        self._fresh = returned.intersection(name for group in groups if not group.reason for name in group.outputs)
-        """The outputs that a partition makes, in new arrays. Any other may share memory with something."""
+        fresh = returned.intersection(name for group in groups if not group.reason for name in group.outputs)
+        first = {name: index for index, name in reversed(list(enumerate(model.outputs)))}
+        self._outputs = [(name, name in fresh and first[name] == index) for index, name in enumerate(model.outputs)]
+        """Each with whether a partition makes it, in a new array. Any other may share memory with something."""
+        self._constant_outputs = {name: value_of(model.constants[name]) for name in returned & model.constants.keys()}
 
     def run(self, feeds: Mapping[str, Any], partitions: list[report.Partition] | None = None) -> list[Any]:
         """The results are the caller's own. With `partitions`, the run is described there."""
-        values, settings = dict(feeds), current()
+        values, settings = {**feeds, **self._constant_outputs}, current()
         for group, stage, finished in self._stages:
-            rows: Rows = None if partitions is None else []
-            values.update(zip(group.outputs, stage.run(values, settings, rows)))
+            record = None if partitions is None else report.Record()
+            values.update(zip(group.outputs, stage.run(values, settings, record)))
             for name in finished:
                 del values[name]
-            if partitions is not None:
-                partitions.append(report.Partition(group.reason, tuple(rows or ())))
-        results, fresh = [], set(self._fresh)
-        for name in self._outputs:
-            value = value_of(self.constants[name]) if name in self.constants else values[name]
-            results.append(value if name in fresh else own_copy(value))
-            fresh.discard(name)
-        return results
+            if partitions is not None and record is not None:
+                partitions.append(record.partition(group.reason))
+        return [values[name] if fresh else own_copy(values[name]) for name, fresh in self._outputs]
 
     def profile(self, feeds: Mapping[str, Any]) -> report.Report:
         partitions: list[report.Partition] = []

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from .._symbolic import has_formulas, same
 from ..primitives import dtypes
 from ..primitives.binary import BINARY
 from ..primitives.conv import CONV
@@ -37,7 +38,9 @@ def _spelled_batch_norm(tensor: Tensor, _: Readers) -> Tensor | None:
 def _conv_of_padding(tensor: Tensor, _: Readers) -> Tensor | None:
     padded, primitive = tensor.inputs[0], tensor.params
     own = primitive.get("padding")
-    if padded.op != "pad" or padded.inputs[1].scalar != 0 or padded.params[:2] != ((0, 0),) * 2 or own == "same":
+    if padded.op != "pad" or padded.inputs[1].scalar != 0 or has_formulas(padded.params):
+        return None
+    if padded.params[:2] != ((0, 0),) * 2 or own == "same":
         return None
     pairs = own if isinstance(own, tuple) else [(0, 0) if own == "valid" else (own, own)] * (tensor.rank - 2)
     padding = tuple([(a + c, b + d) for (a, b), (c, d) in zip(pairs, padded.params[2:])])
@@ -71,10 +74,10 @@ def _into_norm(norm: Tensor, op: str, other: Tensor) -> Tensor | None:
 def _as_seen_before(other: Tensor, view: Tensor) -> Tensor | None:
     """An operand of a reshaped tensor, shaped as an operand of the original."""
     original = view.inputs[0].shape
-    if other.size == view.size:
+    if same(other.size, view.size):
         return reshape(other, original)
-    shape = other.shape[next((dim for dim, size in enumerate(other.shape) if size != 1), other.rank) :]
-    return reshape(other, shape) if not shape or original[-len(shape) :] == view.shape[-len(shape) :] else None
+    shape = other.shape[next((dim for dim, size in enumerate(other.shape) if not same(size, 1)), other.rank) :]
+    return reshape(other, shape) if not shape or same(original[-len(shape) :], view.shape[-len(shape) :]) else None
 
 
 def _fused(tensor: Tensor, side: int, readers: Readers) -> Tensor | str | None:
@@ -89,7 +92,7 @@ def _fused(tensor: Tensor, side: int, readers: Readers) -> Tensor | str | None:
         return f"{primitive.definition.name} takes no post-ops"
     if readers[operand] > 1 or readers[producer] > 1:
         return "its input has other readers"
-    if operand.shape != tensor.shape:
+    if not same(operand.shape, tensor.shape):
         return "it would enlarge the result"
     if tensor.dtype not in _TYPES or any(each.dtype != tensor.dtype for each in tensor.inputs):
         return "it is not all in float32 or float64"

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from ..primitives.errors import ArgumentError, Error, TooLargeError
 
@@ -52,11 +50,25 @@ class Node:
         return f"node {self.name!r} ({printable(self.op)})"
 
 
+class Hint(NamedTuple):
+    """What is declared or has been inferred of a value. It guides planning, which is right even if this is not."""
+
+    is_integer: bool = False
+    """Or a bool."""
+    shape: Sequence[int | str | None] | None = None
+
+    @property
+    def is_count(self) -> bool:
+        return self.is_integer and self.shape is not None and all(size == 1 for size in self.shape)
+
+
 class Model(NamedTuple):
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     nodes: Sequence[Node]
-    constants: Mapping[str, np.ndarray]
+    constants: Mapping[str, Any]
+    """Arrays; once it is simplified, tensors where they can be."""
+    hint: Callable[[str], Hint | None] = {}.get
 
 
 def blame(culprit: object, error: Exception) -> Exception:

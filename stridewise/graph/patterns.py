@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from typing import NamedTuple
 
+from .._symbolic import same
 from ..primitives import dtypes
 from ..primitives.definition import Definition
 from ..primitives.normalization import GROUP_NORM, LAYER_NORM, LOG_SOFTMAX, RMS_NORM, SOFTMAX
@@ -141,7 +142,7 @@ def _normalization(tensor: Tensor, deviation: Tensor, factor: Tensor) -> Tensor 
     squared = square.op == "power" and square.inputs[1].scalar == 2 and square.inputs[0] is deviation
     if not squared and (square.op != "multiply" or list(square.inputs) != [deviation] * 2):
         return None
-    if axes != tuple(range(axes[0], square.rank)) or square.shape != deviation.shape:
+    if axes != tuple(range(axes[0], square.rank)) or not same(square.shape, deviation.shape):
         tensor.note = f"not a layer norm, as axes {list(axes)} are not the last"
         return None
     if deviation.op == "subtract" and _reduced("mean", deviation.inputs[1]) == (deviation.inputs[0], axes):
@@ -167,7 +168,7 @@ def _regrouped(tensor: Tensor, _: Readers) -> Tensor | None:
     (x,), (scale, bias), groups = norm.inputs[0].inputs, norm.inputs[1:], norm.params.get("groups")
     if scale.value is None or bias.value is None or (scale.value != 1).any() or bias.value.any():
         return None
-    fits = x.shape == tensor.shape and x.rank > 1 and x.shape[0] == norm.shape[0] and x.shape[1] % groups == 0
+    fits = same(x.shape, tensor.shape) and x.rank > 1 and same(x.shape[0], norm.shape[0]) and x.shape[1] % groups == 0
     return call(GROUP_NORM, x, groups=groups, eps=norm.params.get("eps")) if fits else None
 
 

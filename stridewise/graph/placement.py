@@ -1,24 +1,25 @@
-"""Turns expressions into steps on memory: chooses layouts, has the primitives dispatched, and adds copies."""
+"""Turns expressions into steps on memory: chooses layouts, describes the calls, and adds copies."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ..dispatch.executable import Executable, check_allocatable
-from ..dispatch.execution import create
-from ..dispatch.settings import Settings
+from .._symbolic import possibly, same, typical
+from ..dispatch.executable import check_allocatable
+from ..jit.schedule import WORD
 from ..primitives import memory
 from ..primitives.definition import Operand
 from ..primitives.eltwise import REORDER
+from ..primitives.formulate import Signature
 from ..primitives.layout import zero_stride_dim
 from ..primitives.memory import MemoryDesc
 from ..primitives.tensors import Constant
-from .calls import Primitive, asked_layout
+from .calls import Primitive, asked_layout, result_of
 from .model import blame, blaming
-from .places import ARENA, FIRST_ARRAY, Place, new_place, pack
+from .places import ARENA, FIRST_ARRAY, FRAME, WEIGHT, Buffer, Place, new_place, pack
 from .tensors import Routine, Tensor, in_order
-from .views import VIEWS
+from .views import VIEWS, Span, whole_spans
 
 _COPY = Primitive(REORDER, (None, None), (True,))
 _CONVS = "conv", "conv_transpose"
@@ -28,15 +29,22 @@ _SHORTEST_RUN = 16
 
 
 class Step(NamedTuple):
-    work: Executable | Routine
+    work: Signature | Routine
     operands: list[Place | Constant]
     out: Place
     tensor: Tensor
     """What it makes, or makes a part or a copy of."""
+    repeats: tuple[int, int] | None = None
+    """For the last of some steps that repeat: the number of the first, and how often they run."""
 
 
 def culprit(tensor: Tensor) -> str:
     return " + ".join(map(str, tensor.nodes or ())) or "an output"
+
+
+def _is_at(place: Place, other: Place) -> bool:
+    mine, others = [(each.offset, each.turn_step, each.desc.shape, each.desc.steps) for each in (place, other)]
+    return same(mine, others)
 
 
 def _primitive_of(tensor: Tensor) -> str | None:
@@ -44,10 +52,9 @@ def _primitive_of(tensor: Tensor) -> str | None:
 
 
 class Placement:
-    def __init__(self, inputs: dict[Tensor, MemoryDesc], results: Sequence[Tensor], settings: Settings) -> None:
+    def __init__(self, inputs: dict[Tensor, MemoryDesc], results: Sequence[Tensor]) -> None:
         """Each result gets a base of its own, in C order unless another was asked for."""
         self.steps: list[Step] = []
-        self._settings = settings
         self._places = {x: new_place(desc, FIRST_ARRAY + index) for index, (x, desc) in enumerate(inputs.items())}
         self._wanted: dict[Tensor, Place] = {}
         """Where a reader would otherwise have to copy a tensor to."""
@@ -66,11 +73,16 @@ class Placement:
             self._want(result, place)
         for tensor in reversed(ordered):
             self._anticipate(tensor)
+        starts: dict[Tensor, int] = {}
         for tensor in ordered:
+            starts[tensor] = len(self.steps)
             try:
                 self._places[tensor] = self._compute(tensor)
             except Exception as error:
                 raise blame(culprit(tensor), error) from error
+            if tensor.op == "repeated":
+                first = min(starts[each] for each in in_order(tensor.inputs[-1:], tensor.inputs[:-1].__contains__))
+                self.steps[-1] = self.steps[-1]._replace(repeats=(first, tensor.params))
         for result, place in zip(results, self.outputs):
             self._copy(result, place, result)
         self.arena_size = self._pack()
@@ -98,10 +110,11 @@ class Placement:
             self._wanted.setdefault(tensor, place)
 
     def _anticipate(self, tensor: Tensor) -> None:
-        if tensor.op == "concat":
+        if tensor.op in ("concat", "repeated"):
             whole = self._wanted.get(tensor) or self._wanted.setdefault(tensor, self._usual_place(tensor))
-            for part, place in zip(tensor.inputs, self._parts(tensor, whole)):
-                if any(stride == 1 and size >= _SHORTEST_RUN for size, stride in zip(part.shape, place.desc.strides)):
+            for part, place in self._parts(tensor, whole):
+                runs = [typical(size) for size, stride in zip(part.shape, place.desc.strides) if same(stride, 1)]
+                if max(runs, default=0) >= _SHORTEST_RUN:
                     self._want(part, place)
         elif tensor.op == "reshape" and (moved := tensor.inputs[0]).op == "transpose":
             merges_heads = _primitive_of(moved.inputs[0]) in ("matmul", "attention")
@@ -109,22 +122,26 @@ class Placement:
                 self._want(moved, self._usual_place(moved))
 
     @staticmethod
-    def _parts(concat: Tensor, whole: Place) -> list[Place]:
-        places, start, ranges = [], 0, list(map(range, concat.shape))
-        for part in concat.inputs:
-            ranges[concat.params] = range(start, start := start + part.shape[concat.params])
-            places.append(whole.sliced(ranges))
+    def _parts(joined: Tensor, whole: Place) -> list[tuple[Tensor, Place]]:
+        if joined.op == "repeated":
+            return [(joined.inputs[-1], whole.in_turn(joined.inputs[-1].shape[0]))]
+        places, start, spans = [], 0, whole_spans(joined.shape)
+        for part in joined.inputs:
+            spans[joined.params] = Span(start, part.shape[joined.params])
+            places.append((part, whole.sliced(spans)))
+            start += part.shape[joined.params]
         return places
 
     def _compute(self, tensor: Tensor) -> Place:
         if tensor.op in VIEWS:
             source = tensor.inputs[0]
-            place = self._places[source].viewed(tensor)
-            if place is None:
-                copy = self._usual_place(tensor).before(tensor) or new_place(memory.dense(source.shape, source.dtype))
+            place = self._place(source).viewed(tensor)
+            if place is None:  # a reshape that strides cannot say
+                place = self._usual_place(tensor)
+                if (copy := place.before(tensor)) is None:
+                    place = new_place(memory.dense(tensor.shape, tensor.dtype))
+                    copy = place._replace(desc=memory.dense(source.shape, source.dtype))
                 self._copy(source, copy, tensor)
-                place = copy.viewed(tensor)
-            assert place is not None
             return place
         out = self._wanted.get(tensor)
         if type(tensor.params) is Primitive:
@@ -132,8 +149,8 @@ class Placement:
                 out = self._usual_place(tensor)
             return self._dispatch(tensor.params, [self._readable(each) for each in tensor.inputs], out, tensor)
         out = out or self._usual_place(tensor)
-        if tensor.op == "concat":
-            for part, place in zip(tensor.inputs, self._parts(tensor, out)):
+        if tensor.op in ("concat", "repeated"):
+            for part, place in self._parts(tensor, out):
                 self._copy(part, place, tensor)
         elif tensor.op == "pad":
             self._pad(tensor, out)
@@ -142,16 +159,27 @@ class Placement:
         return out
 
     def _pad(self, tensor: Tensor, out: Place) -> None:
-        (x, fill), ranges = tensor.inputs, list(map(range, tensor.shape))
+        (x, fill), spans = tensor.inputs, whole_spans(tensor.shape)
         for dim, (before, after) in enumerate(tensor.params):
             size = tensor.shape[dim]
-            for ranges[dim] in (range(before), range(size - after, size)):
-                self._add(Step(_BROADCAST, [self._source(fill)], out.sliced(ranges), tensor))
-            ranges[dim] = range(before, size - after)
-        self._copy(x, out.sliced(ranges), tensor)
+            for spans[dim] in (Span(0, before), Span(size - after, after)):
+                self._add(Step(_BROADCAST, [self._source(fill)], out.sliced(spans), tensor))
+            spans[dim] = Span(before, x.shape[dim])
+        self._copy(x, out.sliced(spans), tensor)
+
+    def _place(self, tensor: Tensor) -> Place:
+        if tensor not in self._places:
+            desc = memory.dense(tensor.shape, tensor.dtype)
+            if tensor.value is not None:  # for a view whose size or start varies
+                self._places[tensor] = Place(Buffer(0, WEIGHT, np.require(tensor.value, requirements="CA")), 0, desc)
+            else:  # each formula has a word, whose first bytes are the element
+                spread = [stride * WORD // tensor.dtype.itemsize for stride in desc.strides]
+                place = Place(Buffer(0, FRAME, list(tensor.params.flat)), 0, desc)
+                self._places[tensor] = place.with_strides(tensor.shape, spread)
+        return self._places[tensor]
 
     def _source(self, tensor: Tensor) -> Place | Constant:
-        return self._places[tensor] if tensor.value is None else tensor.constant
+        return self._place(tensor) if tensor.value is None else tensor.constant
 
     def _readable(self, tensor: Tensor) -> Place | Constant:
         """Kernels decline zero strides."""
@@ -164,7 +192,7 @@ class Placement:
 
     def _copy(self, tensor: Tensor, out: Place, purpose: Tensor) -> None:
         source = self._source(tensor)
-        if source == out:
+        if isinstance(source, Place) and source.buffer is out.buffer and _is_at(source, out):
             return
         if isinstance(source, Place) and zero_stride_dim(source.desc) is not None:
             self._add(Step(_BROADCAST, [source], out, purpose))
@@ -178,14 +206,21 @@ class Placement:
             Operand(each.desc) if isinstance(each, Place) else Operand(memory.of_expressible(each._array), True)
             for each in operands
         ]
-        executable = create(primitive.signature(described, out and out.desc), self._settings)
-        out = out or new_place(executable.result)
-        self._add(Step(executable, operands, out, tensor))
+        out = out or new_place(result_of(primitive.signature(described)))
+        check_allocatable(out.desc)
+        self._add(Step(primitive.signature(described, out.desc), operands, out, tensor))
         return out
 
     def _add(self, step: Step) -> None:
         if 0 not in step.out.desc.shape:
             self.steps.append(step)
+
+    def _keep_through_turns(self, first: int, last: int) -> None:
+        """What steps that repeat read from outside, or write for outside, is in use for all their turns."""
+        for step in self.steps[first : last + 1]:
+            for place in (*step.operands, step.out):
+                if isinstance(place, Place) and (place.buffer.first < first or possibly(place.turn_step != 0)):
+                    place.buffer.first, place.buffer.last = min(place.buffer.first, first), last
 
     def _pack(self) -> int:
         buffers = []
@@ -196,6 +231,8 @@ class Placement:
                         buffer.first = index
                         buffers.append(buffer)
                     buffer.last = index
+            if step.repeats:
+                self._keep_through_turns(step.repeats[0], index)
         size = pack(buffers)
         check_allocatable(memory.dense((size,), np.dtype("uint8")))
         return size

@@ -4,26 +4,27 @@ import bisect
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ..dispatch.sequence import ABSOLUTE, Location
+from .._symbolic import choose, maximum, same, traced_values
 from ..jit.schedule import LINE, round_up
 from ..primitives import memory
 from ..primitives.memory import Dims, MemoryDesc
 from .tensors import Tensor
+from .views import Span
 
-ARENA = ABSOLUTE + 1
-FIRST_ARRAY = ARENA + 1
-"""The bases of a run: the arena, then the partition's inputs, then its outputs."""
+WEIGHT, ARENA, FRAME, FIRST_ARRAY = range(-1, 3)
+"""Where a buffer is: in a known tensor, the arena, the run's own words, or an input or output of the partition."""
 _CROWD = 256
 """With this many buffers in use, looking for a gap among them would make planning take quadratic time."""
 
 
 class Buffer:
-    __slots__ = ("base", "first", "last", "offset", "size")
+    __slots__ = ("base", "content", "first", "last", "offset", "size")
 
-    def __init__(self, size: int, base: int = ARENA) -> None:
-        self.size, self.base, self.offset = size, base, 0
+    def __init__(self, size: int, base: int = ARENA, content: Any = None) -> None:
+        """`content` is a weight's array, or the formulas that the frame is to hold."""
+        self.size, self.base, self.content, self.offset = size, base, content, 0
         self.first = self.last = -1
         """The steps between which it is in use."""
 
@@ -32,40 +33,44 @@ class Place(NamedTuple):
     buffer: Buffer
     offset: int
     desc: MemoryDesc
-
-    @property
-    def location(self) -> Location:
-        return Location(self.buffer.base, self.buffer.offset + self.offset)
+    turn_step: int = 0
+    """For steps that repeat, the bytes by which it moves on with each turn."""
 
     def with_strides(self, shape: Dims, strides: Iterable[int], shift: int = 0) -> "Place":
-        dtype = self.desc.dtype
-        return Place(self.buffer, self.offset + shift * dtype.itemsize, memory.describe(shape, dtype, tuple(strides)))
+        desc = memory.describe(shape, self.desc.dtype, tuple(strides))
+        return Place(self.buffer, self.offset + shift * desc.dtype.itemsize, desc, self.turn_step)
 
     def transposed(self, order: Dims) -> "Place":
         shape, strides = self.desc.shape, self.desc.strides
         return self.with_strides(tuple([shape[dim] for dim in order]), [strides[dim] for dim in order])
 
-    def sliced(self, ranges: Iterable[range]) -> "Place":
-        pairs = list(zip(ranges, self.desc.strides))
+    def sliced(self, spans: Iterable[Span]) -> "Place":
+        pairs = list(zip(spans, self.desc.strides))
         shift = sum([kept.start * stride for kept, stride in pairs])
-        return self.with_strides(tuple([len(kept) for kept, _ in pairs]), [kept.step * s for kept, s in pairs], shift)
+        return self.with_strides(tuple([kept.size for kept, _ in pairs]), [kept.step * s for kept, s in pairs], shift)
+
+    def in_turn(self, group: int) -> "Place":
+        (count, *rest), strides = self.desc.shape, self.desc.strides
+        step = choose(count > 1, group * strides[0] * self.desc.dtype.itemsize, 0)
+        return self.with_strides((group, *rest), strides)._replace(turn_step=step)
 
     def expanded(self, shape: Dims) -> "Place":
         desc = memory.with_rank(self.desc, len(shape))
-        return self.with_strides(shape, [stride * (size > 1) for size, stride in zip(desc.shape, desc.strides)])
+        kept = [not same(own, 1) and own == size for own, size in zip(desc.shape, shape)]
+        return self.with_strides(shape, [stride if stays else 0 for stays, stride in zip(kept, desc.strides)])
 
     def reshaped(self, shape: Dims) -> "Place | None":
-        """None if no strides can say it."""
+        """None if no strides can surely say it."""
         if 0 in shape:
             return self.with_strides(shape, [0] * len(shape))
-        old = [(size, stride) for size, stride in zip(self.desc.shape, self.desc.strides) if size > 1]
+        old = [(size, stride) for size, stride in zip(self.desc.shape, self.desc.strides) if not same(size, 1)]
         strides, left, stride = [], 1, 0
         for size in reversed(shape):
-            while left % size:  # take in the next dim, which must continue those taken so far
+            while old and not same(left % size, 0):  # take in the next dim, which must continue those taken so far
                 more, its_stride = old.pop()
-                if left == 1:
+                if same(left, 1):
                     stride = its_stride
-                elif its_stride != stride * left:
+                elif not same(its_stride, stride * left):
                     return None
                 left *= more
             strides.append(stride)
@@ -77,6 +82,8 @@ class Place(NamedTuple):
             return self.transposed(view.params)
         if view.op == "slice":
             return self.sliced(view.params)
+        if view.op == "in_turn":
+            return self.in_turn(view.shape[0])
         return self.expanded(view.shape) if view.op == "expand" else self.reshaped(view.shape)
 
     def before(self, view: Tensor) -> "Place | None":
@@ -92,22 +99,32 @@ def new_place(desc: MemoryDesc, base: int = ARENA) -> Place:
 
 
 def pack(buffers: Iterable[Buffer]) -> int:
-    """Gives each the lowest offset that is free, which keeps the memory in use small and warm. Returns the total."""
-    live: list[tuple[int, int]] = []
-    ending: dict[int, list[tuple[int, int]]] = defaultdict(list)
-    total = step = 0
+    """Gives each the lowest offset that is free, which keeps the memory in use small and warm. Returns the total.
+
+    That is done at the traced sizes. At others the buffers keep their order, and each starts where those below it end.
+    """
+    live: list[tuple[int, int, Buffer]] = []
+    ending: dict[int, list[tuple[int, int, Buffer]]] = defaultdict(list)
+    below: dict[Buffer, list[Buffer]] = {}
+    step = 0
     for buffer in sorted(buffers, key=lambda each: each.first):
         for step in range(step, buffer.first):  # noqa: B020
             for span in ending.pop(step, ()):
-                del live[bisect.bisect_left(live, span)]
-        size, offset = round_up(buffer.size, LINE), 0
-        for start, stop in live if len(live) < _CROWD else ():
+                del live[bisect.bisect_left(live, span[:1])]
+        size, offset = max(round_up(traced_values(buffer.size), LINE), LINE), 0
+        for start, stop, _ in live if len(live) < _CROWD else ():
             if start - offset >= size:
                 break
             offset = stop
         buffer.offset = offset if len(live) < _CROWD else live[-1][1]
-        span = buffer.offset, buffer.offset + size
-        bisect.insort(live, span)
+        at, span = bisect.bisect_left(live, (buffer.offset,)), (buffer.offset, buffer.offset + size, buffer)
+        below[buffer] = [live[at - 1][2]] if at else []
+        if at < len(live):
+            below[live[at][2]].append(buffer)
+        live.insert(at, span)
         ending[buffer.last].append(span)
-        total = max(total, span[1])
-    return total
+    ends: dict[Buffer, int] = {}
+    for buffer in sorted(below, key=lambda each: each.offset):
+        buffer.offset = maximum(0, *dict.fromkeys([ends[each] for each in below[buffer]]))
+        ends[buffer] = buffer.offset + round_up(buffer.size, LINE)
+    return maximum(0, *dict.fromkeys(ends.values()))

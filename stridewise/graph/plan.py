@@ -1,25 +1,33 @@
-"""A partition made ready for one set of input shapes."""
+"""A partition made ready for all the sizes that pass its trace's guards."""
 
-import ctypes
 import time
+from collections import defaultdict
 from collections.abc import Sequence
-from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..dispatch import sequence
+from .._symbolic import Trace, has_formulas
 from ..dispatch.arguments import Values
-from ..dispatch.executable import Executable, allocate, arrays_of
-from ..dispatch.execution import execute
+from ..dispatch.executable import BoundedCache, Executable, allocate, arrays_of
+from ..dispatch.execution import create, execute
+from ..dispatch.sequence import POSITION, TURN, Frame, Input, Location, Script, can_join
 from ..dispatch.settings import Settings
-from ..jit.schedule import LINE
+from ..dispatch.variables import variables_of, with_variables, words_of_tensors
+from ..jit.runtime.sequence import ALL, FINISHED, NO_PROGRAM, ONE, SKIP
+from ..jit.schedule import LINE, WORD
+from ..jit.views import words_of
 from ..primitives import memory
 from ..primitives.dtypes import UINT8
+from ..primitives.errors import TooLargeError
+from ..primitives.tensors import Constant
 from . import report
 from .model import blame
 from .placement import Placement, Step, culprit
-from .places import ARENA, Place
+from .places import ARENA, FIRST_ARRAY, FRAME, WEIGHT, Place
+from .tensors import Routine
+
+_SETTINGS_KEPT = 4
 
 
 class Arena(NamedTuple):
@@ -48,75 +56,168 @@ class Arenas:
         self._idle.append(arena)
 
 
-def _is_native(step: Step) -> bool:
-    return isinstance(step.work, Executable) and sequence.can_join(step.work)
+class _Kind(NamedTuple):
+    """What the steps share that differ only in their addresses, as those of repeated layers do."""
+
+    table: np.ndarray
+    """For `Script.add_call`."""
+    dims: np.ndarray
+    """The words with the shape and byte strides of the result and of each operand that is not a constant."""
+    varying: frozenset[int]
+    calls: list["_Call"]
 
 
-def _bound(step: Step) -> sequence.Bound:
-    assert isinstance(step.work, Executable)
-    operands = [each.location if isinstance(each, Place) else each for each in step.operands]
-    return sequence.Bound(step.work, operands, step.out.location)
-
-
-def _array_at(place: Place, arrays: Sequence[np.ndarray]) -> np.ndarray:
-    (base, offset), desc = place.location, place.desc
-    if 0 in desc.shape:
-        return np.empty(desc.shape, desc.dtype)
-    owner = arrays[base - ARENA]
-    return np.ndarray(
-        desc.shape, desc.dtype, owner if base == ARENA else owner.ravel("K").view(UINT8), offset, desc.steps
-    )
+class _Call(NamedTuple):
+    step: Step
+    kind: _Kind
+    locations: list[Location]
+    choices: int
 
 
 class Plan:
-    """Holds no state between runs, so threads can share it."""
+    """Each run has a frame of its own, so threads can share this."""
 
-    def __init__(self, placement: Placement, settings: Settings, weights: object) -> None:
-        """Keeps `weights` alive: the known tensors whose packed forms the next plan is to find."""
-        self._steps, self._settings, self._weights = placement.steps, settings, weights
-        self._arena_size, self._outputs = placement.arena_size, [place.desc for place in placement.outputs]
-        self._stretches: list[Any] = []
-        """Each a run of compiled steps, or one step that needs Python."""
-        for native, group in groupby(self._steps, _is_native):
-            steps = list(group)
-            self._stretches += [sequence.join(list(map(_bound, steps)))] if native else steps
+    def __init__(self, trace: Trace, inputs: Sequence[Input], placement: Placement) -> None:
+        self._script = script = Script(trace, inputs, [place.desc for place in placement.outputs])
+        self._arena, self._arena_size, self._itself = (
+            script.reserve(),
+            script.word(placement.arena_size),
+            script.reserve(),
+        )
+        self._calls, kinds = list[_Call](), dict[Any, _Kind]()
+        for step in placement.steps:
+            key = id(step) if type(step.work) is Routine else step.work
+            kind = kinds.get(key) or kinds.setdefault(key, self._kind(step))
+            locations = list(map(self._location, (step.out, *step.operands)))
+            call = _Call(step, kind, locations, script.add_call(kind.table, locations, step.repeats))
+            self._calls.append(call)
+            kind.calls.append(call)
+        self._words = script.finish()
+        del self._script
+        self._idle: BoundedCache[list[Frame]] = BoundedCache(_SETTINGS_KEPT)
 
-    def run(self, inputs: list[np.ndarray], arenas: Arenas, rows: list[report.Step] | None) -> list[np.ndarray]:
-        """The inputs are dense, and as the plan expects. With `rows`, each step is timed and described there."""
-        outputs = [allocate(desc) for desc in self._outputs]
-        arena = arenas.borrow(self._arena_size)
-        arrays = [arena.memory, *inputs, *outputs]
+    def _kind(self, step: Step) -> _Kind:
+        dims = words_of_tensors([each.desc for each in (step.out, *step.operands) if type(each) is Place])
+        variables = [] if type(step.work) is Routine else variables_of(step.work)
+        varying = frozenset([position for position, each in enumerate(variables) if has_formulas(each)])
+        return _Kind(self._script.table(variables), self._script.table(dims) // WORD, varying, [])
+
+    def _location(self, tensor: Place | Constant) -> Location:
+        script = self._script
+        if isinstance(tensor, Constant):
+            return Location(script.word(tensor._array.ctypes.data), script.word(0), script.word(0))
+        buffer, offset = tensor.buffer, tensor.buffer.offset + tensor.offset
+        if buffer.base == FRAME:
+            row = script.row([words_of(each, tensor.desc.dtype)[0] for each in buffer.content])
+            base, offset = self._itself, offset + row * WORD
+        elif buffer.base == WEIGHT:
+            base = script.word(buffer.content.ctypes.data)
+        else:
+            base = self._arena if buffer.base == ARENA else script.addresses[buffer.base - FIRST_ARRAY]
+        return Location(base, script.word(offset), script.word(tensor.turn_step))
+
+    def run(
+        self, inputs: Sequence[Any], arenas: Arenas, settings: Settings, record: report.Record | None
+    ) -> list[np.ndarray] | None:
+        """None, with nothing done, for inputs that it does not serve. With a `record`, each step is described there."""
+        idle = self._idle.get(settings)
+        if idle is None:
+            self._idle.put(settings, idle := [])
         try:
-            if self._settings.quiet and rows is None:
-                addresses = [0, arena.address, *[array.ctypes.data for array in arrays[1:]]]
-                bases = (ctypes.c_int64 * len(addresses))(*addresses)
-                for stretch in self._stretches:
-                    if type(stretch) is Step:
-                        self._run_step(stretch, arrays)
-                    else:
-                        stretch.run(bases)
-            else:
-                for step in self._steps:
-                    seconds = self._run_step(step, arrays)
-                    if rows is not None:
-                        rows.append(report.of_step(step, seconds))
+            frame = idle.pop()
+        except IndexError:
+            frame = Frame(self._words)
+            frame.words[self._itself] = frame.array.ctypes.data
+        try:
+            try:
+                outputs = frame.enter(*inputs)
+            except MemoryError as error:
+                raise TooLargeError(f"an output cannot be allocated: {error}") from None
+            if outputs is None or not self._calls:
+                return outputs
+            arena = arenas.borrow(frame.words[self._arena_size])
+            frame.words[self._arena] = arena.address
+            try:
+                if record is not None or not settings.quiet or frame.run(ALL) != FINISHED:
+                    _Run(frame, [arena.memory, frame.array, *inputs, *outputs], settings, record).finish(self._calls)
+            finally:
+                arenas.give_back(arena)
+            return outputs
         finally:
-            arenas.give_back(arena)
-        return outputs
+            idle.append(frame)
 
-    def _run_step(self, step: Step, arrays: list[np.ndarray]) -> float:
-        work, settings, out = step.work, self._settings, _array_at(step.out, arrays)
-        operands = [_array_at(each, arrays) if isinstance(each, Place) else each for each in step.operands]
-        clock = time.perf_counter()
+
+class _Run:
+    """The part of a run that needs Python: NumPy's steps, the reference's, those at new sizes, logs and reports."""
+
+    def __init__(
+        self, frame: Frame, arrays: list[np.ndarray], settings: Settings, record: report.Record | None
+    ) -> None:
+        self._frame, self._arrays, self._settings, self._record = frame, arrays, settings, record
+
+    def finish(self, calls: list[_Call]) -> None:
+        frame, quiet, record = self._frame, self._settings.quiet, self._record
+        seconds, works = defaultdict[int, float](float), dict[int, Executable | Routine]()
+        while (position := frame.words[POSITION]) < len(calls):
+            call = calls[position]
+            if record is None and quiet:
+                if frame.run(ALL) == NO_PROGRAM:
+                    self._run_in_python(calls[frame.words[POSITION]])
+                continue
+            clock = time.perf_counter()
+            if quiet and frame.run(ONE) != NO_PROGRAM:
+                seconds[position] += time.perf_counter() - clock
+                works[position] = self._executable(call)
+            else:
+                works[position], taken = self._run_in_python(call)
+                seconds[position] += taken
+        if record is not None:
+            record.steps += [report.of_step(calls[at].step.tensor, works[at], taken) for at, taken in seconds.items()]
+
+    def _executable(self, call: _Call) -> Executable:
+        signature, dims = call.step.work, self._frame.array.take(call.kind.dims).tolist()
+        assert not isinstance(signature, Routine)
+        words = dims + variables_of(signature)[len(dims) :]
+        return create(with_variables(signature, words), self._settings, call.kind.varying)
+
+    def _tensors(self, call: _Call) -> list[Any]:
+        """The result and the operands, as arrays and constants."""
+        words, dims, tensors = self._frame.words, self._frame.array.take(call.kind.dims).tolist(), list[Any]()
+        for each, (_, offset, turn_step) in zip((call.step.out, *call.step.operands), call.locations):
+            if isinstance(each, Constant):
+                tensors.append(each)
+                continue
+            rank, dtype, buffer = len(each.desc.shape), each.desc.dtype, each.buffer
+            shape, steps, dims = dims[:rank], dims[rank : 2 * rank], dims[2 * rank :]
+            owner = buffer.content if buffer.base == WEIGHT else self._arrays[buffer.base]
+            start, raw = words[offset] + words[TURN] * words[turn_step], owner.ravel("K").view(UINT8)
+            tensors.append(np.empty(shape, dtype) if 0 in shape else np.ndarray(shape, dtype, raw, start, steps))
+        return tensors
+
+    def _run_in_python(self, call: _Call) -> tuple[Executable | Routine, float]:
+        """Returns what ran, and how long that took."""
+        step, settings, (out, *operands) = call.step, self._settings, self._tensors(call)
         try:
-            if not isinstance(work, Executable):
+            work = step.work if isinstance(step.work, Routine) else self._planned(call)
+            clock = time.perf_counter()
+            if isinstance(work, Routine):
                 with np.errstate(all="ignore"):
                     np.copyto(out, work(*arrays_of(operands)), casting="unsafe")
-            elif not (settings.quiet and work.entry) or work.entry(out, *operands) is None:
+            else:
                 execute(work, Values(operands, out, ()), settings)
         except Exception as error:
             raise blame(culprit(step.tensor), error) from error
         seconds = time.perf_counter() - clock
-        if not settings.quiet and not isinstance(work, Executable):
-            report.log(report.of_step(step, seconds), [out], settings)
-        return seconds
+        if not settings.quiet and isinstance(work, Routine):
+            report.log(report.of_step(step.tensor, work, seconds), [out], settings)
+        self._frame.run(SKIP)
+        return work, seconds
+
+    def _planned(self, call: _Call) -> Executable:
+        """From now on its program serves all the steps of this kind, without Python."""
+        clock, executable = time.perf_counter(), self._executable(call)
+        if self._settings.quiet and can_join(executable):
+            self._frame.offer(executable, [(each.choices, each.step.operands) for each in call.kind.calls])
+            if self._record is not None:
+                self._record.planning += time.perf_counter() - clock
+        return executable

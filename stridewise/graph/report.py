@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from ..dispatch.executable import Executable
 from ..dispatch.settings import Settings
 from .calls import Primitive
 from .model import printable
-
-if TYPE_CHECKING:
-    from . import placement
+from .tensors import Routine, Tensor
 
 NUMPY, FALLBACK = "numpy", "onnx:reference"
 _NAMES_SHOWN = 3
@@ -30,10 +28,31 @@ class Step(NamedTuple):
     seconds: float | None
 
 
-class Partition(NamedTuple):
+class _Fields(NamedTuple):
     reason: str
     """Empty for a compiled partition. A node that runs between two is a partition with the reason for that."""
     steps: tuple[Step, ...]
+
+
+class Partition(_Fields):
+    """Unpacks as its reason and its steps."""
+
+    note = ""
+    """The nodes, if any, at which it is planned for each size."""
+    planning: float | None = None
+    """In a profile, the seconds that this run spent on making plans and on packing weights."""
+
+
+class Record:
+    """What a run of one partition notes down."""
+
+    def __init__(self, steps: Sequence[Step] = (), note: str = "", planning: Any = 0.0) -> None:
+        self.steps, self.note, self.planning = list(steps), note, planning
+
+    def partition(self, reason: str) -> Partition:
+        partition = Partition(reason, tuple(self.steps))
+        partition.note, partition.planning = self.note, self.planning
+        return partition
 
 
 class Report(NamedTuple):
@@ -42,19 +61,18 @@ class Report(NamedTuple):
     partitions: tuple[Partition, ...]
 
     def untimed(self) -> Report:
-        return Report(
-            tuple(
-                each._replace(steps=tuple(step._replace(seconds=None) for step in each.steps))
-                for each in self.partitions
-            )
-        )
+        untimed = [[step._replace(seconds=None) for step in each.steps] for each in self.partitions]
+        pairs = zip(self.partitions, untimed)
+        return Report(tuple([Record(steps, each.note, None).partition(each.reason) for each, steps in pairs]))
 
     def __repr__(self) -> str:
         rows = [[list(map(printable, _cells(step))) for step in each.steps] for each in self.partitions]
         widths = [max(map(len, column)) for column in zip(*[row for own in rows for row in own])]
         lines = []
         for index, (partition, own) in enumerate(zip(self.partitions, rows)):
-            lines.append(f"partition {index}: " + (printable(partition.reason) or "compiled"))
+            title = ", and ".join(filter(None, [printable(partition.reason) or "compiled", partition.note]))
+            lines.append(f"partition {index}: {title}")
+            lines += [f"  {partition.planning * 1e3:9.3f} ms  planning"] if partition.planning else []
             lines += ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in own]
         return "\n".join(lines)
 
@@ -67,8 +85,8 @@ def _cells(step: Step) -> list[str]:
     return [*timing, step.op, step.impl, ", ".join(names) + f"  ({step.note})" * bool(step.note)]
 
 
-def of_step(step: placement.Step, seconds: float) -> Step:
-    tensor, work, nodes = step.tensor, step.work, step.tensor.nodes or ()
+def of_step(tensor: Tensor, work: Executable | Routine, seconds: float) -> Step:
+    nodes = tensor.nodes or ()
     names = tuple([node.name for node in nodes])
     if not isinstance(work, Executable):
         return Step(names, nodes[-1].op if nodes else "copy", NUMPY, "", seconds)

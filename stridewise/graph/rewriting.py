@@ -39,7 +39,7 @@ def rewritten(results: Sequence[Tensor], rules: dict[str, Rule]) -> list[Tensor]
 
     def replace(old: Tensor) -> Tensor:
         new = rules[old.op](old, readers) if old.op in rules else None
-        if new is None or (new.shape, new.dtype) != (old.shape, old.dtype):
+        if new is None or not new.is_like(old):
             return old
         made = unattributed([new])
         kept = {each for tensor in made for each in tensor.inputs}

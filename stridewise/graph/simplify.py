@@ -1,7 +1,7 @@
 """What is done to a graph's nodes before any shape is known."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from ..primitives import dtypes
 from . import fallback
-from .model import Node, blaming
+from .model import Model, Node, blaming
 from .operators import LOWERINGS, why_not_lowered
 from .operators.quantized import INTEGER_PRODUCTS
 from .tensors import Tensor, known
@@ -53,6 +53,15 @@ def fold(nodes: Sequence[Node], constants: dict[str, Any]) -> list[Node]:
                 results = fallback.runner(node)({name: value_of(constants[name]) for name in node.reads})
         constants.update({name: as_constant(value) for name, value in zip(node.outputs, results) if name})
     return rest
+
+
+def simplified(model: Model, outer_constants: Mapping[str, Any], rewrite: bool) -> Model:
+    """With only the nodes and constants that are still needed."""
+    constants = {**outer_constants, **{name: as_constant(value) for name, value in model.constants.items()}}
+    nodes = fold(needed(model.nodes, model.outputs), constants)
+    nodes = join_casts(nodes, model.outputs) if rewrite else nodes
+    read = {*model.outputs, *[name for node in nodes for name in node.reads]}
+    return model._replace(nodes=nodes, constants={name: value for name, value in constants.items() if name in read})
 
 
 def join_casts(nodes: Sequence[Node], outputs: Sequence[str]) -> list[Node]:

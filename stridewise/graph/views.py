@@ -1,16 +1,42 @@
 """Operations that rearrange elements. The first four only change strides, wherever strides can say it."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from .._symbolic import pinned, same
 from ..primitives.layout import broadcast
 from ..primitives.memory import Dims, check_rank
 from .model import GraphError
-from .tensors import Tensor, by_numpy, known, make
+from .tensors import Tensor, by_numpy, known, make, take_along
 
-VIEWS = frozenset(["reshape", "transpose", "slice", "expand"])
+VIEWS = frozenset(["reshape", "transpose", "slice", "expand", "in_turn"])
+
+
+class Span(NamedTuple):
+    """As a `range`, whose start and length may be formulas."""
+
+    start: int
+    size: int
+    step: int = 1
+
+    def as_slice(self) -> slice:
+        start, stop = self.start, self.start + self.size * self.step
+        return slice(start, stop if stop >= 0 else None, self.step) if self.size else slice(0)
+
+
+def between(start: int, stop: int) -> Span:
+    return Span(start, stop - start)
+
+
+def whole_spans(shape: Dims) -> list[Span]:
+    return [Span(0, size) for size in shape]
+
+
+def _long_dims(shape: Dims) -> list[int]:
+    return [size for size in shape if not same(size, 1)]
 
 
 def _last_two_swapped(rank: int) -> Dims:
@@ -21,17 +47,17 @@ def reshape(x: Tensor, shape: Iterable[int]) -> Tensor:
     shape = tuple(shape)
     if x.op == "reshape":
         x = x.inputs[0]
-    if shape == x.shape:
+    if same(shape, x.shape):
         return x
     check_rank("the new shape", len(shape))
-    if math.prod(shape) != x.size or min(shape, default=0) < 0:
+    if math.prod(shape) != x.size or any(size < 0 for size in shape):
         raise GraphError(f"a tensor of shape {x.shape} cannot be reshaped to {shape}")
-    if x.op == "transpose" and x.params == _last_two_swapped(x.rank) and shape[-2:] == x.shape[-2:]:
+    if x.op == "transpose" and x.params == _last_two_swapped(x.rank) and same(shape[-2:], x.shape[-2:]):
         # Exporters transpose a batch of matrices between two reshapes, which this brings together to cancel.
         return swap_last_two(reshape(x.inputs[0], (*shape[:-2], shape[-1], shape[-2])))
-    if x.op == "expand" and [size for size in shape if size != 1] == [size for size in x.shape if size != 1]:
-        sizes = iter([own for own, size in zip(with_rank(x.inputs[0], x.rank).shape, x.shape) if size != 1])
-        return expand(reshape(x.inputs[0], [1 if size == 1 else next(sizes) for size in shape]), shape)
+    if x.op == "expand" and same(_long_dims(shape), _long_dims(x.shape)):
+        sizes = iter([own for own, size in zip(with_rank(x.inputs[0], x.rank).shape, x.shape) if not same(size, 1)])
+        return expand(reshape(x.inputs[0], [1 if same(size, 1) else next(sizes) for size in shape]), shape)
     return make("reshape", (x,), None, shape, x.dtype, lambda array: array.reshape(shape))
 
 
@@ -60,28 +86,23 @@ def swap_last_two(x: Tensor) -> Tensor:
     return transpose(x, _last_two_swapped(x.rank))
 
 
-def sliced(x: Tensor, kept: dict[int, range]) -> Tensor:
+def sliced(x: Tensor, kept: Mapping[int, Span]) -> Tensor:
     """`kept` holds the indices that remain on some dims."""
-    ranges = tuple([kept.get(dim, range(size)) for dim, size in enumerate(x.shape)])
-    if ranges == tuple(map(range, x.shape)):
+    spans = tuple([kept.get(dim, Span(0, size)) for dim, size in enumerate(x.shape)])
+    if same(spans, whole_spans(x.shape)):
         return x
-
-    def fold(array: np.ndarray) -> np.ndarray:
-        return array[
-            tuple([slice(r.start, r.stop if r.stop >= 0 else None, r.step) if r else slice(0) for r in ranges])
-        ]
-
-    return make("slice", (x,), ranges, tuple(map(len, ranges)), x.dtype, fold)
+    shape = tuple([span.size for span in spans])
+    return make("slice", (x,), spans, shape, x.dtype, lambda array: array[tuple([each.as_slice() for each in spans])])
 
 
 def expand(x: Tensor, shape: Iterable[int]) -> Tensor:
     shape = tuple(shape)
-    if shape == x.shape:
+    if same(shape, x.shape):
         return x
     check_rank("the new shape", len(shape))
-    if broadcast(x.shape, shape) != shape or min(shape, default=0) < 0:
+    if broadcast(x.shape, shape) != shape or any(size < 0 for size in shape):
         raise GraphError(f"a tensor of shape {x.shape} does not broadcast to {shape}")
-    return make("expand", (unexpanded(x),), None, shape, x.dtype, lambda array: np.broadcast_to(array, shape))
+    return make("expand", (unexpanded(x),), None, shape, x.dtype, lambda array: np.broadcast_to(array, pinned(shape)))
 
 
 def unexpanded(x: Tensor) -> Tensor:
@@ -89,7 +110,7 @@ def unexpanded(x: Tensor) -> Tensor:
     if x.op == "expand":
         return x.inputs[0]
     if x.value is not None and 0 in x.value.strides and x.size:
-        return sliced(x, {dim: range(1) for dim, stride in enumerate(x.value.strides) if not stride})
+        return sliced(x, {dim: Span(0, 1) for dim, stride in enumerate(x.value.strides) if not stride})
     return x
 
 
@@ -118,22 +139,27 @@ def pad(x: Tensor, widths: Iterable[tuple[int, int]], fill: Tensor) -> Tensor:
     """`fill` is a scalar, and `widths` has a (before, after) pair for each dim."""
     pairs = tuple(widths)
     shape = tuple([size + before + after for size, (before, after) in zip(x.shape, pairs)])
-    if shape == x.shape:
+    if same(shape, x.shape):
         return x
-    return make("pad", (x, fill), pairs, shape, x.dtype, lambda a, value: np.pad(a, pairs, constant_values=value))
+    return make(
+        "pad", (x, fill), pairs, shape, x.dtype, lambda a, value: np.pad(a, pinned(pairs), constant_values=value)
+    )
 
 
-def _take(x: np.ndarray, indices: np.ndarray, axis: int) -> np.ndarray:
-    if indices.ndim != 1 or x.flags.c_contiguous:
-        return np.take(x, indices, axis)
-    order = sorted(range(x.ndim), key=lambda dim: -abs(x.strides[dim]))  # NumPy would first copy x to C order
-    return np.take(x.transpose(order), indices, order.index(axis)).transpose(np.argsort(order))
+def in_turn(x: Tensor, group: int) -> Tensor:
+    """For `repeated`: the next `group` entries along dim 0 with each turn. A dim of size 1 is broadcast."""
+    return Tensor("in_turn", (x,), None, (group, *x.shape[1:]), x.dtype)
+
+
+def repeated(part: Tensor, turns: int, outside: Sequence[Tensor]) -> Tensor:
+    """What `part` is in each turn, joined along dim 0. `outside` is all that it reads but that does not repeat."""
+    return Tensor("repeated", (*outside, part), turns, (turns * part.shape[0], *part.shape[1:]), part.dtype)
 
 
 def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
-    """`numpy.take`, and a view for one known index."""
-    shape = *x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]
-    index, size = indices.scalar, x.shape[axis]
-    if x.value is None and index is not None and -size <= index < size:
-        return reshape(sliced(x, {axis: range(index % size, index % size + 1)}), shape)
-    return by_numpy(_take, (x, indices), shape, x.dtype, axis)
+    """`numpy.take`, and a view for one index that is known or a formula."""
+    shape, size = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), x.shape[axis]
+    index = indices.params.item() if indices.op == "sizes" and indices.size == 1 else indices.scalar
+    if index is not None and (x.value is None or indices.value is None) and -size <= index < size:
+        return reshape(sliced(x, {axis: Span(index + size if index < 0 else index, 1)}), shape)
+    return by_numpy(take_along, (x, indices), shape, x.dtype, axis)

@@ -2,15 +2,18 @@
 
 A planner writes down the loops that a hand-written driver would have, and one Numba driver runs them all. What varies
 while a plan runs (tensor addresses, each loop's position) lives in numbered registers, and a kernel's arguments are
-affine in those. So a new size costs a plan and never a compilation.
+affine in those. Any integer in a plan may be a formula of the call's sizes (see `_symbolic`), so that one plan serves
+many.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Annotated, Any, NamedTuple, Protocol
 
+from .._symbolic import maximum, minimum, pinned, same, surely
 from ..primitives.post_ops import MAX_INPUTS
 from .isa import Isa
 
@@ -41,10 +44,10 @@ class Affine:
     def __add__(self, other: Expr) -> Affine:
         if isinstance(other, Affine):
             return Affine(self.constant + other.constant, self.terms + other.terms)
-        return Affine(self.constant + other, self.terms) if other else self
+        return Affine(self.constant + other, self.terms)
 
     def __mul__(self, factor: int) -> Expr:
-        if factor in (0, 1):
+        if type(factor) is int and factor in (0, 1):
             return self if factor else 0
         return Affine(self.constant * factor, tuple([(register, c * factor) for register, c in self.terms]))
 
@@ -55,6 +58,10 @@ class Affine:
         return self * -1 + other
 
     __radd__, __rmul__ = __add__, __mul__
+
+    def _parts(self) -> tuple[Any, ...]:
+        """What it is made again from, for `_symbolic`'s walks."""
+        return self.constant, self.terms
 
     def __repr__(self) -> str:
         return " + ".join([str(self.constant), *[f"{c}*r{register}" for register, c in self.terms]])
@@ -171,14 +178,14 @@ def odd_lines(size: int) -> int:
 
 def even_step(total: int, limit: int, multiple: int = 1) -> int:
     """The step that cuts `total` into as few blocks as `limit` allows, of nearly equal size."""
-    return round_up(ceil_div(total, ceil_div(total, max(multiple, limit // multiple * multiple))), multiple)
+    return round_up(ceil_div(total, ceil_div(total, maximum(multiple, limit // multiple * multiple))), multiple)
 
 
 def block_sizes(total: int, *steps: int) -> list[int]:
     """The sizes that blocks can have when `total` is cut by each of `steps` in turn."""
     sizes = [total]
     for step in steps:
-        sizes = [part for size in sizes for part in (min(step, size), size % step or step)]
+        sizes = [part for size in sizes for part in (minimum(step, size), (size - 1) % step + 1)]
     return sizes
 
 
@@ -203,8 +210,9 @@ class Schedule:
 
     def __init__(self, isa: Isa, threads: int, cycles: float) -> None:
         """`cycles` is a rough count for the whole job on one core."""
-        self.isa, self.threads = isa, max(1, min(threads, int(cycles // _CYCLES_PER_THREAD)))
-        self._brief = cycles < _CYCLES_PER_THREAD
+        self.isa, self.threads, self._brief = isa, threads, cycles < _CYCLES_PER_THREAD
+        if threads > 1 and cycles < threads * _CYCLES_PER_THREAD:
+            self.threads = maximum(1, minimum(threads - 1, math.floor(cycles / _CYCLES_PER_THREAD)))
         self._stages: list[Stage] = []
         self._body: list[Call | Loop] = []
         self._free = FIRST_LOCAL
@@ -217,7 +225,7 @@ class Schedule:
     def scratch(self, size: int) -> Affine:
         """Memory of the thread that runs the task."""
         offset, self._scratch_used = self._scratch_used, self._scratch_used + round_up(size, LINE)
-        self._scratch_bytes = max(self._scratch_bytes, self._scratch_used)
+        self._scratch_bytes = maximum(self._scratch_bytes, self._scratch_used)
         return Affine(offset, ((SCRATCH, 1),))
 
     def reuse_scratch(self) -> None:
@@ -240,7 +248,7 @@ class Schedule:
             return
         at, outer, self._stages = FIRST_DERIVED + len(self._derivations), self._stages, []
         assert at < FIRST_INPUT
-        self._derivations.append(Derivation(slot, repr(layout), size, at, self._stages))
+        self._derivations.append(Derivation(slot, repr(pinned(layout)), pinned(size), at, self._stages))
         yield register(at)
         self._stages = outer
 
@@ -256,15 +264,11 @@ class Schedule:
     def tasks(self, *cuts: tuple[int, int]) -> _Nest:
         """A new stage with a task for each combination of (total, step) blocks. The last varies fastest."""
         nest, counts = _Nest(self), [ceil_div(total, step) for total, step in cuts]
-        divisor = 1
-        for count in counts:
-            divisor *= count
         self._body = []
-        self._stages.append(Stage(divisor, self._body))
-        nest.value = []
-        for (total, step), count in zip(cuts, counts):
-            divisor //= count
-            nest.value.append(self._open(total, total, step, divisor))
+        self._stages.append(Stage(math.prod(counts), self._body))
+        nest.value = [
+            self._open(total, total, step, math.prod(counts[index + 1 :])) for index, (total, step) in enumerate(cuts)
+        ]
         return nest
 
     def loops(self, *cuts: tuple[Block, int]) -> _Nest:
@@ -282,7 +286,7 @@ class Schedule:
         """Runs the body only if all of `conditions` are positive."""
         nest = _Nest(self)
         for condition in conditions:
-            if isinstance(condition, Affine):
+            if type(condition) is not int:
                 self._open(condition, 2**62, 2**61)
             elif condition <= 0:
                 self._body = []
@@ -290,11 +294,12 @@ class Schedule:
 
     def _open(self, total: Expr, limit: int, step: int, task_divisor: int = 0) -> Block:
         # A loop that would turn at most once is left out, unless turning no times is how an empty block is skipped.
-        if limit <= step and (step > 1 or isinstance(total, int)):
+        if surely(limit <= step) and (surely(step > 1) or not isinstance(total, Affine)):
             return Block(0, total, 1, 1, limit)
         at = self.locals(4)
         loop = Loop(total, step, at, task_divisor, [])
         self._body.append(loop)
         self._body = loop.body
-        size = step if step == 1 or (isinstance(total, int) and total % step == 0) else register(at + 1)
-        return Block(register(at), size, register(at + 2), register(at + 3), step)
+        even = same(step, 1) or (not isinstance(total, Affine) and same(total % step, 0))
+        size = step if even else register(at + 1)
+        return Block(register(at), size, register(at + 2), register(at + 3), minimum(limit, step))

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..primitives.dtypes import DType
+from .._symbolic import Formula, as_float, possibly, settled, type_of
+from ..primitives.dtypes import FLOAT32, FLOAT64, DType
 from ..primitives.memory import Dims
 from ..primitives.problem import Problem, Step
 from .schedule import DST, FIRST_INPUT, Address, Affine, Block, Expr, Schedule, register
@@ -23,7 +25,7 @@ class View(NamedTuple):
         """Moved to the start of a block on each axis."""
         address = self.address
         for block, step in zip(blocks, self.steps):
-            if step and block.start != 0:
+            if step and possibly(block.start != 0):
                 address = address + block.start * step
         return View(address, self.steps, self.dtype)
 
@@ -106,17 +108,22 @@ def copy_to(dst: View) -> Epilogue:
     return Epilogue(dst.dtype, (), [dst])
 
 
-def merge_axes(blocks: Sequence[Block], views: Sequence[View], order: Sequence[int]) -> tuple[list[Block], list[int]]:
+def merge_axes(
+    blocks: Sequence[Block], views: Sequence[View], order: Sequence[int], equal: Callable[..., bool] = operator.eq
+) -> tuple[list[Block], list[int]]:
     """Goes through the axes in `order`, outermost first, dropping those of size 1 and joining those that continue each
-    other in every view. Returns the blocks that are left, and the axis that has the step of each."""
+    other in every view. Returns the blocks that are left, and the axis that has the step of each.
+
+    A caller whose bits do not depend on the outcome can compare sizes with `same`.
+    """
     merged: list[Block] = []
     axes: list[int] = []
     for axis in order:
         block = blocks[axis]
-        if block.limit == 1 and not isinstance(block.size, Affine):
+        size, fixed = block.size, not isinstance(block.size, Affine)
+        if fixed and equal(block.limit, 1):
             continue
-        size = block.size
-        if axes and isinstance(size, int) and all([view.steps[axes[-1]] == view.steps[axis] * size for view in views]):
+        if axes and fixed and all([equal(view.steps[axes[-1]], view.steps[axis] * size) for view in views]):
             merged[-1], axes[-1] = Block(0, merged[-1].size * size, 1, 1, merged[-1].limit * size), axis
         else:
             merged.append(block)
@@ -128,8 +135,15 @@ def outermost_first(view: View) -> list[int]:
     return sorted(range(len(view.steps)), key=lambda axis: -abs(view.steps[axis]))
 
 
-def words_of(number: complex, dtype: DType) -> list[int]:
+def words_of(number: Any, dtype: DType) -> list[Any]:
     """A number as kernel arguments: its bytes in `dtype`, padded to whole words."""
+    if isinstance(number := settled(number), Formula):
+        if dtype in (FLOAT32, FLOAT64):
+            real = as_float(number)
+            return [number.trace.apply("single_bits", real) if dtype == FLOAT32 else real]
+        if dtype.kind in "iu" and type_of(number) is int:  # a kernel reads the low bytes
+            return [number]
+        number = number.pin()
     with np.errstate(over="ignore"):
         raw = np.array(number).astype(dtype).tobytes()
     return [int.from_bytes(raw[at : at + 8].ljust(8, b"\0"), "little", signed=True) for at in range(0, len(raw), 8)]

@@ -4,13 +4,14 @@ import graphlib
 from collections import ChainMap
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import onnx
 
 from ..graph import fallback
-from ..graph.model import NEWEST_OPSET, GraphError, Model, Node, blame, blaming
+from ..graph.model import NEWEST_OPSET, GraphError, Hint, Model, Node, blame, blaming
 from ..graph.operators import LOWERINGS, why_not_lowered
 from ..graph.operators.arithmetic import ELEMENT_TYPES
 from .files import array_of, named_initializers
@@ -41,6 +42,20 @@ def _element_name(number: int) -> str:
 def _is_plain(described: Any) -> bool:
     kind = described.WhichOneof("value")
     return kind is None or (kind == "tensor_type" and described.tensor_type.elem_type in (0, *ELEMENT_TYPES))
+
+
+def declared_shape(described: Any) -> tuple[int | str | None, ...] | None:
+    if not described.tensor_type.HasField("shape"):
+        return None
+    dims = described.tensor_type.shape.dim
+    return tuple([x.dim_value if x.HasField("dim_value") and x.dim_value >= 0 else x.dim_param or None for x in dims])
+
+
+def _hint(types: Types, name: str) -> Hint | None:
+    if name not in types:
+        return None
+    element = ELEMENT_TYPES.get(types[name].tensor_type.elem_type, "")
+    return Hint(element.startswith(("int", "bool")), declared_shape(types[name]))
 
 
 def _type_of(array: np.ndarray) -> Any:
@@ -127,7 +142,9 @@ class _Importer:
                 raise blame(outline, error) from error
         if missing := [each.name for each in graph.output if each.name not in types]:
             raise GraphError(f"nothing defines the output {missing[0]!r}")
-        return Model(tuple(inputs), tuple([each.name for each in graph.output]), nodes, constants)
+        return Model(
+            tuple(inputs), tuple([each.name for each in graph.output]), nodes, constants, partial(_hint, types)
+        )
 
     def _schema(self, proto: Any) -> Any:
         opset = self._opsets.get(proto.domain)

@@ -16,7 +16,7 @@ from ..graph.report import Report
 from ..primitives import pickles
 from ..primitives.errors import ArgumentError, ArgumentTypeError, unknown
 from . import files, functions
-from .importing import imported, type_name
+from .importing import declared_shape, imported, type_name
 from .options import PROVIDER, GraphOptimizationLevel, RunOptions, SessionOptions
 
 Feeds = Mapping[str, Any]
@@ -38,15 +38,8 @@ class ModelMetadata(NamedTuple):
     custom_metadata_map: dict[str, str]
 
 
-def _shape(described: Any) -> list[int | str | None]:
-    dims = described.tensor_type.shape.dim
-    return [
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None for dim in dims
-    ]
-
-
 def _argument(value: Any) -> NodeArg:
-    return NodeArg(value.name, type_name(value.type), _shape(value.type))
+    return NodeArg(value.name, type_name(value.type), list(declared_shape(value.type) or ()))
 
 
 class _Input:
@@ -59,8 +52,7 @@ class _Input:
             raise GraphError("no type is declared")
         if self._kind == "tensor_type":
             dtype = files.dtype_of(described.tensor_type.elem_type)
-            shape = tuple(_shape(described)) if described.tensor_type.HasField("shape") else None
-            self._tensor = Declared(label, np.dtype(dtype), shape)
+            self._tensor = Declared(label, np.dtype(dtype), declared_shape(described))
         elif self._kind in ("optional_type", "sequence_type"):
             self._inner = _Input(label, getattr(described, self._kind).elem_type)
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from .._symbolic import maximum, minimum
 from .attributes import NATURAL, Attribute, PerDim
 from .definition import (
     GROUPS,
@@ -41,7 +42,7 @@ def _rule(
     reach = reach_of(weights[2:], dilation)
     before, after = zip(*padding_pairs(padding, image, reach, stride))
     slack = [size + b + a - r for size, b, a, r in zip(image[2:], before, after, reach)]
-    if min(slack) < 0 and padding != "same":
+    if minimum(*slack) < 0 and padding != "same":
         raise mismatch(f"the kernel spans {tuple(reach)}, more than the padded input")
     shape = (image[0], weights[0], *[room // s + 1 for room, s in zip(slack, stride)])
     return _outline(x, w, bias, shape, Window(stride, dilation, before, after, groups))
@@ -70,12 +71,12 @@ def _transpose_rule(
     full = [(size - 1) * s + r + e for size, s, r, e in zip(image[2:], stride, reach, extra)]
     if padding == "same":
         sizes = [size * s for size, s in zip(image[2:], stride)]
-        totals = [max(0, whole - size) for whole, size in zip(full, sizes)]
+        totals = [maximum(0, whole - size) for whole, size in zip(full, sizes)]
         before, after = zip(*[(total // 2, total - total // 2) for total in totals])
     else:
         before, after = zip(*padding_pairs(padding, image, reach, stride))
         sizes = [whole - b - a for whole, b, a in zip(full, before, after)]
-    if min(sizes) < 1:
+    if minimum(*sizes) < 1:
         raise mismatch(f"the padding leaves nothing of the {tuple(full)} outputs")
     shape = (image[0], weights[1] * groups, *sizes)
     return _outline(x, w, bias, shape, Window(stride, dilation, before, after, groups))

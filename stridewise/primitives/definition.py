@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from . import dtypes
-from .attributes import POSITIVE, SIGNED, Attribute, ElementType, Finite, Integer, Nullable
+from .attributes import POSITIVE, SIGNED, Attribute, ElementType, Finite, Integer, Nullable, Scalar
 from .dtypes import DType, Weak
 from .errors import ArgumentError, ArgumentTypeError
 from .layout import broadcast
@@ -73,6 +74,12 @@ class Definition:
     attributes: tuple[Attribute, ...]
     rule: Callable[..., Outline]
     """The shape and type rule. Takes an `Operand` or None for each tensor, then each attribute but `STORAGE`."""
+
+    @cached_property
+    def number_slots(self) -> list[int]:
+        """The attributes that kernels take as arguments, and that have no say in a shape."""
+        types = [getattr(each.type, "inner", each.type) for each in self.attributes]
+        return [slot for slot, each in enumerate(types) if isinstance(each, Scalar | Finite)]
 
     @property
     def takes_quantized(self) -> bool:

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from .._symbolic import rarely, same, settled, typical
 from .errors import ArgumentError
 from .memory import Dims, MemoryDesc
 
@@ -13,7 +14,7 @@ def zero_stride_dim(desc: MemoryDesc) -> int | None:
     """The first dim along which a non-empty tensor repeats one element."""
     if 0 in desc.steps and 0 not in desc.shape:
         for dim, (size, step) in enumerate(zip(desc.shape, desc.steps)):
-            if size > 1 and not step:
+            if not step and size > 1:
                 return dim
     return None
 
@@ -36,7 +37,7 @@ def memory_order(desc: MemoryDesc) -> Dims:
     """
     steps, dims = desc.steps, range(len(desc.shape))
     strided = [dim for dim in dims if steps[dim]]
-    ordered = sorted(strided, key=lambda dim: -abs(steps[dim]))
+    ordered = sorted(strided, key=lambda dim: -abs(typical(steps[dim])))
     if ordered == strided:
         return tuple(dims)
     channels_last = (0, *dims[2:], 1)
@@ -48,7 +49,10 @@ def memory_order(desc: MemoryDesc) -> Dims:
 
 def order_like(shape: Dims, *inputs: MemoryDesc) -> Dims | None:
     """How an element-wise result lies in memory: like the first input of its full shape, or else in C order."""
-    return next((memory_order(desc) for desc in inputs if desc.shape == shape), None)
+    for desc in inputs:
+        if all(rarely(own == size) for own, size in zip(desc.shape, shape, strict=True)):
+            return memory_order(desc)
+    return None
 
 
 def overlaps_itself(desc: MemoryDesc) -> bool:
@@ -78,10 +82,11 @@ def overlaps_itself(desc: MemoryDesc) -> bool:
 
 def broadcast(first: Dims, second: Dims) -> Dims | None:
     """NumPy's broadcast of two shapes, or None if they clash."""
-    if first == second:
-        return first
-    missing = len(first) - len(second)
-    pairs = list(zip((1,) * -missing + first, (1,) * missing + second))
-    if any(a != b and a != 1 and b != 1 for a, b in pairs):
-        return None
-    return tuple([b if a == 1 else a for a, b in pairs])
+    missing, shape = len(first) - len(second), []
+    for a, b in zip((1,) * -missing + first, (1,) * missing + second):
+        if same(a, 1) or (not same(b, 1) and a != b):
+            if a != 1 and b != 1:
+                return None
+            a = b if a == 1 else a
+        shape.append(settled(a))
+    return tuple(shape)

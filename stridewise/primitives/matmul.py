@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from .._symbolic import as_float, pinned, type_of
 from .attributes import FLAG, Attribute, Scalar
 from .definition import STORAGE, Definition, Operand, Outline, Tensor, check_addend, contraction_types, spread
 from .dtypes import DType
@@ -16,10 +17,12 @@ from .problem import Step
 def _factor(argument: str, value: Any, accumulator: DType) -> Any:
     """`value` in the accumulator's type, which it may not change."""
     if accumulator.kind == "c":
-        return complex(value)
+        return complex(pinned(value))
     if accumulator.kind == "f" and not isinstance(value, complex):
-        return float(value)
+        return as_float(value)
     if accumulator.kind in "iu" and not isinstance(value, complex) and value % 1 == 0:
+        if type_of(value) is int and np.iinfo(accumulator).min <= value <= np.iinfo(accumulator).max:
+            return value
         return np.array(int(value) % 2**64, np.uint64).astype(accumulator).item()
     if value == 0:
         return False

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .._symbolic import rarely
 from . import dtypes, pickles
 from .dtypes import DType
 from .errors import ArgumentError, ArgumentTypeError, TooLargeError
@@ -21,7 +22,8 @@ _MAX_BYTES = 2**63 - 1
 class MemoryDesc:
     """A tensor's `shape`, `dtype` and `strides` (in elements; C order if left out). Immutable.
 
-    The strides of size-1 dims and of empty tensors address nothing, so equality ignores them.
+    The strides of size-1 dims and of empty tensors address nothing, so equality ignores them. For `prepare` and
+    `explain`, a size or a stride may be None, which stands for any.
     """
 
     __slots__ = ("_dtype", "_shape", "_steps", "_strides")
@@ -30,21 +32,28 @@ class MemoryDesc:
     _strides: Dims
     _steps: Dims
 
-    def __new__(cls, shape: Iterable[int] | int, dtype: Any, strides: Iterable[int] | None = None) -> MemoryDesc:
+    def __new__(
+        cls, shape: Iterable[int | None] | int, dtype: Any, strides: Iterable[int | None] | None = None
+    ) -> MemoryDesc:
         shape = _dims("shape", shape)
         dtype = dtypes.parse(dtype, "dtype")
-        if min(shape, default=0) < 0:
+        if min(filter(None, shape), default=0) < 0:
             raise ArgumentError(f"shape {shape} has a negative dim")
-        packed = dense(shape, dtype)
+        packed = dense(tuple([2 if size is None else size for size in shape]), dtype)
         if strides is None:
-            return packed
+            strides = [None if None in shape[dim + 1 :] else stride for dim, stride in enumerate(packed.strides)]
         strides = _dims("strides", strides)
         if len(strides) != len(shape):
             raise ArgumentError(f"strides {strides} do not match shape {shape}")
-        desc = describe(shape, dtype, strides)
+        desc = describe(packed.shape, dtype, tuple([stride or 0 for stride in strides]))
         low, high = extent(desc)
         if high - low > _MAX_BYTES:
             raise TooLargeError(f"shape {shape} with strides {strides} spans more than the address space")
+        steps = [
+            None if stride is None and size > 1 else step
+            for size, stride, step in zip(packed.shape, strides, desc.steps)
+        ]
+        desc._shape, desc._strides, desc._steps = shape, strides, tuple(steps)  # type: ignore[assignment]
         return desc
 
     @staticmethod
@@ -81,7 +90,8 @@ class MemoryDesc:
 
 def _dims(argument: str, values: Any) -> Dims:
     try:
-        dims = tuple(map(operator.index, values)) if np.iterable(values) else (operator.index(values),)
+        each = values if np.iterable(values) else [operator.index(values)]
+        dims: Any = tuple([None if value is None else operator.index(value) for value in each])
     except TypeError:
         raise ArgumentTypeError(f"{argument} must be integers, not {values!r}") from None
     check_rank(argument, len(dims))
@@ -98,7 +108,7 @@ def describe(shape: Dims, dtype: DType, strides: Dims) -> MemoryDesc:
     desc = object.__new__(MemoryDesc)
     desc._shape, desc._dtype, desc._strides = shape, dtype, strides
     itemsize = 0 if 0 in shape else dtype.itemsize
-    desc._steps = tuple([stride * itemsize if size > 1 else 0 for size, stride in zip(shape, strides)])
+    desc._steps = tuple([0 if rarely(size <= 1) else stride * itemsize for size, stride in zip(shape, strides)])
     return desc
 
 

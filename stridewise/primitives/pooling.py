@@ -25,7 +25,7 @@ def _rule(
         last = (size + b + a - r + (s - 1) * ceil_mode) // s
         if last < 0 and padding != "same":
             raise ArgumentError(f"the kernel spans {tuple(reach)}, more than the padded x of shape {image}")
-        shape += (last if ceil_mode and last * s >= size + b else last + 1,)
+        shape += (last + (last * s < size + b if ceil_mode else 1),)
     result, accumulator = (dtype, dtypes.widened(dtype)) if op == "max" else float_types(dtype)
     window, details = Window(stride, dilation, before, after, 1), Pool(op, kernel, count_pad)
     return Outline([x.desc], shape, memory_order(x.desc), result, accumulator, [], window=window, details=details)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._symbolic import as_float, maximum, minimum, type_of
 from . import dtypes, pickles
 from .definition import Operand, check_kind
 from .dtypes import DType
@@ -78,7 +79,7 @@ def unary_step(form: Form, running: DType) -> tuple[Step, DType]:
         return Step(form.op, dtypes.widened(operand), parameters=form.parameters), result
     for bound in form.parameters:
         if bound is not None:
-            result = dtypes.resolve(np.maximum, result, type(bound))[-1]
+            result = dtypes.resolve(np.maximum, result, type_of(bound))[-1]
     dtype = dtypes.widened(result)
     return Step(form.op, dtype, parameters=_clip_bounds(dtype, *form.parameters)), result
 
@@ -86,7 +87,7 @@ def unary_step(form: Form, running: DType) -> tuple[Step, DType]:
 def _clip_bounds(dtype: DType, low: Any, high: Any) -> tuple[Any, Any]:
     """Both bounds as values of `dtype`; an open one is the type's extreme."""
     if dtype.kind == "f":
-        return -math.inf if low is None else float(low), math.inf if high is None else float(high)
+        return -math.inf if low is None else as_float(low), math.inf if high is None else as_float(high)
     least, most = (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
     low, high = least if low is None else low, most if high is None else high
-    return min(max(low, least), most), min(max(high, least), most)
+    return minimum(maximum(low, least), most), minimum(maximum(high, least), most)

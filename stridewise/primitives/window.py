@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from .._symbolic import maximum
 from .attributes import Attribute, Padding, PerDim
 from .errors import ArgumentError
 from .memory import Dims
@@ -21,7 +22,7 @@ def per_dim(argument: str, value: Any, shape: Dims) -> Any:
 
 def padding_pairs(padding: Any, shape: Dims, reach: list[int], stride: Dims) -> list[Dims]:
     if padding == "same":
-        totals = [max(0, (-(-size // s) - 1) * s + r - size) for size, r, s in zip(shape[2:], reach, stride)]
+        totals = [maximum(0, (-(-size // s) - 1) * s + r - size) for size, r, s in zip(shape[2:], reach, stride)]
         return [(total // 2, total - total // 2) for total in totals]
     if padding == "valid":
         padding = 0

@@ -11,8 +11,9 @@ from ...primitives.dtypes import BOOL, DType
 from ...primitives.eltwise import ELTWISE
 from ..calls import add, binary, call, cast, divide, multiply, ufunc, unary, where
 from ..model import GraphError, Node
+from ..sizes import divide_towards_zero
 from ..tensors import Tensor, known
-from ..views import reshape
+from ..views import expand, reshape
 from .registry import lowers
 
 ELEMENT_TYPES = {
@@ -67,15 +68,9 @@ for _op, _ufunc in _UFUNCS.items():
 lowers("Where", alike=1)(where)
 
 
-def _divide_towards_zero(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    if not b.all():
-        raise ZeroDivisionError("integer division by zero")
-    return (a - np.fmod(a, b)) // b
-
-
 @lowers("Div", alike=0)
 def _div(a: Tensor, b: Tensor) -> Tensor:
-    return ufunc(_divide_towards_zero, a, b) if a.dtype.kind in "iu" else divide(a, b)
+    return ufunc(divide_towards_zero, a, b) if a.dtype.kind in "iu" else divide(a, b)
 
 
 @lowers("Mod", alike=0)
@@ -194,4 +189,4 @@ def _thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
 
 @lowers("Dropout", unless=lambda node: (any(node.inputs[2:]) or node.opset < 7) and "it may be in training mode")
 def _dropout(x: Tensor, ratio: Any = None, *, seed: int = 0, opset: int) -> list[Tensor]:
-    return [x, known(np.broadcast_to(np.ones((), BOOL if opset >= 10 else x.dtype), x.shape))]
+    return [x, expand(known(1, BOOL if opset >= 10 else x.dtype), x.shape)]

@@ -4,7 +4,7 @@ import numpy as np
 
 from ...primitives.attention import ATTENTION
 from ...primitives.dtypes import BOOL
-from ..calls import add, call, cast, where
+from ..calls import add, call, cast, triangle, where
 from ..model import Node
 from ..tensors import Tensor, known
 from ..views import concat, pad, reshape, transpose, unexpanded
@@ -54,9 +54,9 @@ def _attention(
     if mask and mask.shape[-1] < keys:
         widths = [(0, 0)] * (mask.rank - 1) + [(0, keys - mask.shape[-1])]
         mask = pad(additive(mask, q), widths, known(-np.inf, q.dtype))
-    causal = bool(is_causal) and past + length == keys  # the primitive's last query sees every key
+    causal = bool(is_causal and past + length == keys)  # the primitive's last query sees every key
     if is_causal and not causal:
-        seen = known(np.tri(length, keys, past, bool))
+        seen = triangle(length, keys, past)
         mask = add(additive(mask, q), additive(seen, q)) if mask else seen
     mask = mask and unexpanded(mask if mask.dtype == BOOL else cast(mask, q.dtype))
     result = cast(call(ATTENTION, q, k, v, mask, scale=scale, causal=causal), q.dtype)

@@ -8,9 +8,9 @@ import numpy as np
 from ...primitives.dtypes import INT64
 from ..calls import add, binary, cast, where
 from ..model import GraphError
-from ..tensors import Tensor, axis_of, by_numpy, known
-from ..views import along, reshape, sliced, take
-from .registry import lowers, unless_among
+from ..tensors import Tensor, axis_of, by_numpy, of_sizes, positions
+from ..views import Span, along, reshape, sliced, take
+from .registry import lowers, only, unless_among
 
 _REDUCTIONS: dict[str, Any] = {"none": None, "add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 _KNOWN_REDUCTION = unless_among(reduction=list(_REDUCTIONS))
@@ -71,15 +71,15 @@ def _scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str =
 
 @lowers("OneHot", static=["depth"])
 def _one_hot(indices: Tensor, depth: Any, values: Tensor, *, axis: int = -1, opset: int) -> Tensor:
-    depth, axis, indices = int(np.ravel(depth)[0]), axis_of(axis, indices.rank + 1), cast(indices, INT64)
+    depth, axis, indices = math.floor(only(depth)), axis_of(axis, indices.rank + 1), cast(indices, INT64)
     if opset >= 11:
-        indices = where(binary("less", indices, 0), add(indices, depth), indices)
+        indices = where(binary("less", indices, 0), add(indices, of_sizes([depth], ())), indices)
     column = reshape(indices, (*indices.shape[:axis], 1, *indices.shape[axis:]))
-    off, on = (reshape(sliced(values, {0: range(index, index + 1)}), ()) for index in (0, 1))
-    return where(binary("equal", column, along(known(np.arange(depth)), axis, column.rank)), on, off)
+    off, on = (reshape(sliced(values, {0: Span(index, 1)}), ()) for index in (0, 1))
+    return where(binary("equal", column, along(positions(max(depth, 0)), axis, column.rank)), on, off)
 
 
-def _ranking(x: np.ndarray, k: int, axis: int, largest: bool) -> np.ndarray:
+def _ranking(x: np.ndarray, k: Any, axis: int, largest: bool) -> np.ndarray:
     """Among equals the lower index comes first."""
     x = np.moveaxis(x, axis, -1)
     if largest:
@@ -91,10 +91,11 @@ def _ranking(x: np.ndarray, k: int, axis: int, largest: bool) -> np.ndarray:
 
 @lowers("TopK", static=["k"])
 def _top_k(x: Tensor, k: Any, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> list[Tensor]:
-    k, axis = int(np.ravel(k)[0]), axis_of(axis, x.rank)
+    k, axis = only(k), axis_of(axis, x.rank)
     if not 0 <= k <= x.shape[axis]:
         raise GraphError(f"k={k} is out of range for axis {axis} of shape {x.shape}")
-    indices = by_numpy(_ranking, (x,), (*x.shape[:axis], k, *x.shape[axis + 1 :]), INT64, k, axis, bool(largest))
+    shape = *x.shape[:axis], k, *x.shape[axis + 1 :]
+    indices = by_numpy(_ranking, (x, of_sizes([k], ())), shape, INT64, axis, bool(largest))
     return [_gather_elements(x, indices, axis=axis), indices]
 
 
@@ -123,8 +124,8 @@ def _hardmax(x: Tensor, *, axis: int | None = None, opset: int) -> Tensor:
     lines, dim = lines_of(x, axis, opset)
     if not x.size:
         return x
-    positions = along(known(np.arange(lines.shape[dim])), dim, lines.rank)
-    return reshape(cast(binary("equal", position_of(np.argmax, lines, dim), positions), x.dtype), x.shape)
+    places = along(positions(lines.shape[dim]), dim, lines.rank)
+    return reshape(cast(binary("equal", position_of(np.argmax, lines, dim), places), x.dtype), x.shape)
 
 
 def lines_of(x: Tensor, axis: int | None, opset: int) -> tuple[Tensor, int]:

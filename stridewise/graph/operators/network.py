@@ -5,8 +5,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from ..._symbolic import has_formulas
 from ...primitives import dtypes
 from ...primitives.conv import CONV, CONV_TRANSPOSE
+from ...primitives.layout import broadcast
 from ...primitives.matmul import GEMM, MATMUL
 from ...primitives.memory import Dims
 from ...primitives.normalization import BATCH_NORM, GROUP_NORM, LAYER_NORM, RMS_NORM
@@ -14,7 +16,7 @@ from ...primitives.window import padding_pairs, reach_of
 from ..calls import add, binary, call, cast, divide, multiply, reduce, subtract, unary
 from ..model import GraphError, Node
 from ..tensors import Tensor, axis_of, known
-from ..views import along, expand, pad, reshape, sliced, transpose
+from ..views import Span, along, expand, pad, reshape, sliced, transpose
 from .arithmetic import element_type
 from .registry import lowers, unless_among
 
@@ -74,7 +76,8 @@ def _einsum(*inputs: Tensor, equation: str) -> Tensor:
     named = [spelled(term, count) for term, count in zip(terms, dots)]
     wanted, sizes = spelled(result, max(dots)), dict[Any, int]()
     for x, labels in zip(inputs, named):
-        sizes |= {label: size for label, size in zip(labels, x.shape, strict=True) if sizes.get(label, 1) == 1}
+        for label, size in zip(labels, x.shape, strict=True):
+            (sizes[label],) = broadcast((sizes.get(label, 1),), (size,)) or (sizes[label],)
     (x, own), *rest = [(expand(x, map(sizes.__getitem__, labels)), labels) for x, labels in zip(inputs, named)]
     while rest:
         (y, other), *rest = rest
@@ -95,7 +98,9 @@ def window(
     stride, dilation = tuple(strides or [1] * count), tuple(dilations or [1] * count)
     if auto_pad in ("SAME_UPPER", "SAME_LOWER"):
         pairs = padding_pairs("same", image, reach_of(tuple(kernel), dilation), stride)
-        padding = [pair[:: 1 if auto_pad == "SAME_UPPER" else -1] for pair in pairs]
+        padding: Any = [pair[:: 1 if auto_pad == "SAME_UPPER" else -1] for pair in pairs]
+        if auto_pad == "SAME_UPPER" and has_formulas(padding):  # which the primitive works out for each size
+            padding = "same"
     elif auto_pad in ("NOTSET", "VALID", ""):
         pads = pads if pads and auto_pad != "VALID" else [0] * 2 * count
         padding = list(zip(pads[:count], pads[count:], strict=True))
@@ -141,8 +146,9 @@ def _conv_transpose(
     arguments, count, auto_pad = conv_arguments(x, w, **geometry), x.rank - 2, geometry.get("auto_pad", "")
     stride, extra = arguments["stride"], output_padding or [0] * count
     reach = reach_of(w.shape[2:], arguments["dilation"])
-    pairs = [(before, after - more) for (before, after), more in zip(arguments["padding"], extra)]
-    if output_shape or auto_pad.startswith("SAME"):
+    if not output_shape and not auto_pad.startswith("SAME"):
+        pairs = [(before, after - more) for (before, after), more in zip(arguments["padding"], extra)]
+    else:
         sizes = output_shape[-count:] if output_shape else [size * s for size, s in zip(x.shape[2:], stride)]
         pairs = []
         for size, s, r, more, wanted in zip(x.shape[2:], stride, reach, extra, sizes):
@@ -167,7 +173,7 @@ def _lrn(x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias:
     channels = x.shape[1]
     before, after = min((size - 1) // 2, channels), min(size // 2, channels)
     squares = pad(multiply(wide, wide), [(0, 0), (before, after)] + [(0, 0)] * (x.rank - 2), known(0, wide.dtype))
-    shifted = [sliced(squares, {1: range(start, start + channels)}) for start in range(before + after + 1)]
+    shifted = [sliced(squares, {1: Span(start, channels)}) for start in range(before + after + 1)]
     total = multiply(functools.reduce(add, shifted), alpha / size)  # which fuses into one pass, in any layout
     return cast(divide(wide, binary("power", add(total, bias), beta)), x.dtype)
 

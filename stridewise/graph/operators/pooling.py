@@ -9,6 +9,7 @@ import numpy as np
 from ...primitives.dtypes import INT64
 from ...primitives.memory import Dims
 from ...primitives.pooling import AVG_POOL, MAX_POOL
+from ...primitives.window import padding_pairs, reach_of
 from ..calls import call
 from ..model import Node
 from ..tensors import Tensor, by_numpy
@@ -50,9 +51,11 @@ def _where_largest(x: np.ndarray, largest: np.ndarray, windows: tuple[Dims, ...]
 @lowers("MaxPool", unless=beyond_three_dims, passes_on=_pool_arguments)
 def _max_pool(x: Tensor, *, storage_order: int = 0, outputs: int, **geometry: Any) -> list[Tensor]:
     arguments = _pool_arguments(x, **geometry)
-    largest, leads = call(MAX_POOL, x, **arguments), [before for before, _ in arguments["padding"]]
+    largest = call(MAX_POOL, x, **arguments)
     if outputs == 1:
         return [largest]
+    reach = reach_of(arguments["kernel"], arguments["dilation"])
+    leads = [before for before, _ in padding_pairs(arguments["padding"], x.shape, reach, arguments["stride"])]
     windows = tuple(zip(arguments["kernel"], arguments["stride"], arguments["dilation"], leads))
     return [
         largest,

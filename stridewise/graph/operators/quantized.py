@@ -10,9 +10,24 @@ from ...primitives.definition import Definition
 from ...primitives.dtypes import FLOAT32, INT32, UINT8, DType
 from ...primitives.matmul import MATMUL
 from ...primitives.quantized import Scheme
-from ..calls import add, apply, binary, call, cast, describe, divide, multiply, reduce, saturate, subtract, unary, where
+from ..calls import (
+    add,
+    apply,
+    binary,
+    call,
+    cast,
+    describe,
+    divide,
+    multiply,
+    reduce,
+    saturate,
+    subtract,
+    ufunc,
+    unary,
+    where,
+)
 from ..model import GraphError
-from ..tensors import Tensor, axis_of, known
+from ..tensors import Tensor, axis_of, known, positions
 from ..views import along, reshape, take, with_rank
 from .arithmetic import ELEMENT_TYPES, element_type
 from .network import beyond_three_dims, conv_arguments
@@ -34,7 +49,7 @@ def _spread(part: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
         return reshape(part, ())
     axis = axis_of(axis, x.rank)
     if block_size:
-        return take(part, known(np.arange(x.shape[axis]) // block_size), axis)
+        return take(part, ufunc(np.floor_divide, positions(x.shape[axis]), known(block_size)), axis)
     if part.shape != x.shape[axis : axis + 1]:
         raise GraphError(f"a scale or zero point of shape {part.shape} does not fit axis {axis} of shape {x.shape}")
     return along(part, axis, x.rank)

@@ -12,8 +12,8 @@ from ...primitives.errors import unknown
 from ...primitives.matmul import MATMUL
 from ..calls import add, call
 from ..model import GraphError
-from ..tensors import Tensor, by_numpy, known
-from ..views import concat, filled, reshape, sliced, swap_last_two, take, transpose
+from ..tensors import Tensor, by_numpy, known, of_sizes
+from ..views import between, concat, expand, filled, reshape, sliced, swap_last_two, take, transpose
 from .registry import lowers
 
 State = tuple[np.ndarray, ...]
@@ -115,7 +115,7 @@ def _recurrence(*arguments: Any) -> np.ndarray:
 
 
 def _part(x: Tensor, axis: int, start: int, stop: int) -> Tensor:
-    return sliced(x, {axis: range(start, stop)})
+    return sliced(x, {axis: between(start, stop)})
 
 
 def _recurrent(
@@ -153,7 +153,7 @@ def _recurrent(
     zeros = filled((directions, batch, size), 0, x)
     starts = [time_first(each) if each else zeros for each in (initial_hidden, initial_cell)]
     cell = _coupled_lstm if input_forget else cell
-    lengths, bias = lengths or known(np.full(batch, steps)), bias or filled((directions, 2 * width), 0, x)
+    lengths, bias = lengths or expand(of_sizes([steps], ()), (batch,)), bias or filled((directions, 2 * width), 0, x)
     for index in range(directions):
         own_w, own_r, own_bias = (take(each, known(index), 0) for each in (w, r, bias))
         outer, inner = _part(own_bias, 0, 0, width), _part(own_bias, 0, width, 2 * width)
@@ -172,7 +172,7 @@ def _recurrent(
         runs.append(reshape(run, (steps + kinds, 1, batch, size)))
     states = concat(runs, 1)
     every = _part(states, 0, 0, steps)
-    last = [time_first(take(states, known(steps + kind), 0)) for kind in range(kinds)]
+    last = [time_first(take(states, of_sizes([steps + kind], ()), 0)) for kind in range(kinds)]
     return [transpose(every, (2, 0, 1, 3)) if layout else every, *last]
 
 

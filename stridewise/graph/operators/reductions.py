@@ -12,7 +12,7 @@ from ..calls import add, binary, call, cast, divide, multiply, reduce, subtract,
 from ..tensors import Tensor, axes_of, axis_of, by_numpy, known
 from ..views import reshape
 from .indexing import lines_of
-from .registry import lowers, unless_among
+from .registry import lowers, only, unless_among
 
 Reducer = Callable[[Tensor, list[int]], Tensor]
 
@@ -82,7 +82,7 @@ def _accumulated(x: np.ndarray, operation: np.ufunc, axis: int, exclusive: bool,
 
 
 def _cumulative(operation: np.ufunc, x: Tensor, axis: Any, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
-    dim = axis_of(int(np.ravel(axis)[0]), x.rank)
+    dim = axis_of(only(axis), x.rank)
     return by_numpy(_accumulated, (x,), x.shape, x.dtype, operation, dim, bool(exclusive), bool(reverse))
 
 

@@ -3,16 +3,20 @@
 A lowering takes the node's inputs by position, absent ones as None, and its attributes by name. So a parameter that was
 an attribute in one opset and is an input in the next needs no case of its own. If it has the parameters `opset` or
 `outputs`, it gets the node's opset and the number of its outputs.
+
+Sizes, and the numbers of static inputs, may be formulas; `_symbolic` says how to keep from pinning them. A table whose
+length varies, such as `positions`, is a tensor that each run computes.
 """
 
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from ..._symbolic import possibly
 from ...dispatch.executable import check_allocatable
 from ...primitives import memory
 from ..model import GraphError, Node
-from ..tensors import Tensor
+from ..tensors import Tensor, listed
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _SURELY_FITS = 2**24
@@ -23,7 +27,7 @@ class Lowering(NamedTuple):
     function: Callable[..., Any]
     parameters: frozenset[str]
     static: tuple[int, ...]
-    """The inputs whose values decide shapes, and so must be known when a partition is planned."""
+    """The inputs whose values decide shapes, and so must be numbers or formulas when a partition is planned."""
     listed: tuple[int, ...]
     """Those of them that the function does not take as tensors, but as Python numbers or lists."""
     unless: Objection | None
@@ -50,7 +54,7 @@ class Lowering(NamedTuple):
             raise GraphError(f"its operands must have one type, not {' and '.join(sorted(map(str, types)))}")
         for slot in self.listed:
             if slot < len(inputs) and inputs[slot] is not None:
-                inputs[slot] = inputs[slot].value.tolist()
+                inputs[slot] = listed(inputs[slot])
         if "opset" in self.parameters:
             attributes["opset"] = node.opset
         if "outputs" in self.parameters:
@@ -60,7 +64,7 @@ class Lowering(NamedTuple):
         if any(node.outputs[len(results) :]):
             raise ValueError(f"it has {len(node.outputs)} outputs, but gives {len(results)}")
         for each in results if self.static else ():
-            if each.size > _SURELY_FITS:  # an expansion takes no room, but whoever reads it walks all of it
+            if possibly(each.size > _SURELY_FITS):  # an expansion takes no room, but whoever reads it walks all of it
                 check_allocatable(memory.dense(each.shape, each.dtype))
         return results
 
@@ -81,13 +85,18 @@ def lowers(
     def register(function: _Function) -> _Function:
         parameters = inspect.signature(function).parameters
         slots = {name: list(parameters).index(name) for name in static}
-        listed = [slot for name, slot in slots.items() if parameters[name].annotation is not Tensor]
+        as_lists = [slot for name, slot in slots.items() if parameters[name].annotation is not Tensor]
         names = frozenset([*parameters, *(inspect.signature(passes_on).parameters if passes_on else ())])
-        lowering = Lowering(function, names, tuple(slots.values()), tuple(listed), unless, on_arrays, alike)
+        lowering = Lowering(function, names, tuple(slots.values()), tuple(as_lists), unless, on_arrays, alike)
         LOWERINGS.update(dict.fromkeys(ops, lowering))
         return function
 
     return register
+
+
+def only(numbers: Any) -> Any:
+    """The number in a static input that may be a scalar or a list of one."""
+    return only(numbers[0]) if isinstance(numbers, list) else numbers
 
 
 def unless_among(**allowed: Sequence[Any]) -> Objection:

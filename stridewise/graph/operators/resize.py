@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from ..._symbolic import as_float, has_formulas
 from ...primitives import dtypes
 from ...primitives.dtypes import DType
 from ..calls import add, cast, multiply, saturate
 from ..model import GraphError
-from ..tensors import Tensor, axes_of, known
+from ..sizes import converted
+from ..tensors import Tensor, axes_of, by_numpy, known, of_sizes
 from ..views import along, filled, take
 from .registry import lowers, unless_among
 
@@ -56,6 +58,33 @@ def _taps(at: np.ndarray, cubic: float | None) -> tuple[np.ndarray, np.ndarray]:
     return sources, np.where(distance <= 1, near, cubic * (distance - 1) * (distance - 2) ** 2)
 
 
+def _nearest(sizes: np.ndarray, scale: np.ndarray, transform: str, rounding: str) -> np.ndarray:
+    # A scale is a float32. In wider arithmetic its rounding error would tip the choice of a nearest neighbour.
+    size, new_size = sizes.tolist()
+    precision = dtypes.FLOAT32 if max(size, new_size) < 2**22 else dtypes.FLOAT64
+    return _ROUNDINGS[rounding](_positions(transform, size, new_size, scale.item(), precision)).clip(0, size - 1)
+
+
+def _table(sizes: np.ndarray, scale: np.ndarray, transform: str, cubic: float | None, inside: bool) -> np.ndarray:
+    """The sources and the weights of `_taps`, stacked. With `inside`, taps beyond the ends have no weight."""
+    size, new_size = sizes.tolist()
+    sources, weights = _taps(_positions(transform, size, new_size, scale.item(), dtypes.FLOAT64), cubic)
+    if inside:
+        weights = weights * ((sources >= 0) & (sources < size))
+        weights /= weights.sum(axis=0)
+    return np.stack([sources.clip(0, size - 1), weights])
+
+
+def _scaled(size: int, scale: float) -> int:
+    """In float32, as ONNX Runtime computes it."""
+    if not has_formulas(scale) and scale % 1 == 0 and 0 <= size * int(scale) <= 2**24:
+        return size * int(scale)
+    product = converted(converted(size, dtypes.FLOAT32) * scale, dtypes.FLOAT32)
+    if product is None:
+        raise GraphError(f"a scale of {scale} gives no size")
+    return converted(product, dtypes.INT64)
+
+
 @lowers("Resize", static=["roi", "scales", "sizes"], unless=_COVERED)
 def _resize(
     x: Tensor,
@@ -74,35 +103,32 @@ def _resize(
     keep_aspect_ratio_policy: str = "stretch",
     opset: int,
 ) -> Tensor:
+    transform = coordinate_transformation_mode
     if opset < 11:  # whose second input is the scales
-        scales, coordinate_transformation_mode = roi, "asymmetric"
+        scales, transform = roi, "asymmetric"
     dims, dtype = axes_of(range(x.rank) if axes is None else axes, x.rank), x.dtype
     if len(sizes or scales or ()) != len(dims) or (sizes and scales):
         raise GraphError(f"it needs either scales or sizes for {len(dims)} axes, not {scales} and {sizes}")
     scales = scales or [new / (x.shape[dim] or 1) for dim, new in zip(dims, sizes or ())]
-    sizes = sizes or [int(np.float32(x.shape[dim]) * np.float32(scale)) for dim, scale in zip(dims, scales)]
-    if not min(sizes, default=1) > 0:
+    sizes = sizes or [_scaled(x.shape[dim], scale) for dim, scale in zip(dims, scales)]
+    if not all(size > 0 for size in sizes):
         return filled([dict(zip(dims, sizes)).get(dim, size) for dim, size in enumerate(x.shape)], 0, x)
     if mode != "nearest":
         x = cast(x, dtypes.widened(dtype) if dtypes.kind(dtype) == "f" else dtypes.FLOAT32)
     for dim, new_size, scale in reversed(list(zip(dims, sizes, scales))):
-        size = x.shape[dim]
         if scale == 1:
             continue
-        # A scale is a float32. In wider arithmetic its rounding error would tip the choice of a nearest neighbour.
-        precision = dtypes.FLOAT32 if mode == "nearest" and max(size, new_size) < 2**22 else dtypes.FLOAT64
-        at = _positions(coordinate_transformation_mode, size, new_size, scale, precision)
+        inputs = of_sizes([x.shape[dim], new_size]), of_sizes([as_float(scale)], (), dtypes.FLOAT64)
         if mode == "nearest":
             rounding = nearest_mode if opset >= 11 else "floor" if scale > 1 else "ceil"
-            x = take(x, known(_ROUNDINGS[rounding](at).clip(0, size - 1), dtypes.INT64), dim)
+            x = take(x, by_numpy(_nearest, inputs, (new_size,), dtypes.INT64, transform, rounding), dim)
             continue
-        sources, weights = _taps(at, cubic_coeff_a if mode == "cubic" else None)
-        if exclude_outside:
-            weights = weights * ((sources >= 0) & (sources < size))
-            weights /= weights.sum(axis=0)
+        cubic, taps = (cubic_coeff_a, 4) if mode == "cubic" else (None, 2)
+        table = by_numpy(_table, inputs, (2, taps, new_size), dtypes.FLOAT64, transform, cubic, bool(exclude_outside))
+        sources, weights = (cast(take(table, known(row), 0), kind) for row, kind in enumerate((dtypes.INT64, x.dtype)))
         terms = [
-            multiply(take(x, known(source, dtypes.INT64), dim), along(known(weight, x.dtype), dim, x.rank))
-            for source, weight in zip(sources.clip(0, size - 1), weights)
+            multiply(take(x, take(sources, tap, 0), dim), along(take(weights, tap, 0), dim, x.rank))
+            for tap in map(known, range(taps))
         ]
         x = functools.reduce(add, terms)
     return saturate(x, dtype)

@@ -6,15 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from ..._symbolic import maximum, minimum, pinned, same
 from ...primitives import dtypes
 from ...primitives.dtypes import FLOAT32, INT64, DType
 from ...primitives.layout import broadcast
-from ..calls import where
+from ..calls import triangle, where
 from ..model import GraphError
-from ..tensors import Tensor, axes_of, axis_of, by_numpy, known
-from ..views import concat, expand, pad, reshape, sliced, take, transpose
-from .registry import lowers, unless_among
+from ..tensors import Tensor, axes_of, axis_of, by_numpy, known, listed, of_sizes, positions
+from ..views import Span, concat, expand, pad, reshape, sliced, take, transpose
+from .registry import lowers, only, unless_among
 
+_LONGEST_STEP = 2**40
+"""Any longer one takes just the first element too."""
 MEASURING = ("Shape", "Size")
 """Those whose results are known as soon as their input's shape is."""
 
@@ -45,25 +48,25 @@ def _constant_of_shape(shape: list[int], *, value: Any = np.float32(0)) -> Tenso
     return expand(reshape(known(value), ()), shape)
 
 
-def _steps(start: np.ndarray, delta: np.ndarray, count: int, dtype: DType) -> np.ndarray:
+def _steps(start: np.ndarray, delta: np.ndarray, count: np.ndarray, dtype: DType) -> np.ndarray:
     return start.astype(dtype) + np.arange(count).astype(dtype) * delta.astype(dtype)
 
 
 @lowers("Range", static=["start", "limit", "delta"], unless=unless_among(stash_type=[1]))
 def _range(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
-    span, step = limit.scalar - start.scalar, delta.scalar
-    count = max(0, -(-span // step) if start.dtype.kind == "i" else math.ceil(span / step))
-    return by_numpy(_steps, (start, delta), (count,), start.dtype, count, dtypes.widened(start.dtype))
+    first, last, step = (only(listed(each)) for each in (start, limit, delta))
+    count = max(-(-(last - first) // step) if start.dtype.kind == "i" else math.ceil((last - first) / step), 0)
+    return by_numpy(_steps, (start, delta, of_sizes([count], ())), (count,), start.dtype, dtypes.widened(start.dtype))
 
 
 @lowers("Shape")
 def _shape(x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
-    return known(x.shape[start:end], INT64)
+    return of_sizes(x.shape[start:end])
 
 
 @lowers("Size")
 def _size(x: Tensor) -> Tensor:
-    return known(x.size, INT64)
+    return of_sizes([x.size], ())
 
 
 @lowers("Reshape", static=["shape"])
@@ -92,7 +95,7 @@ def _squeeze(x: Tensor, axes: list[int] | None = None) -> Tensor:
 
 @lowers("Unsqueeze", static=["axes"])
 def _unsqueeze(x: Tensor, axes: list[int] | int) -> Tensor:
-    shape = list(x.shape)
+    shape, axes = list(x.shape), pinned(axes)
     for dim in sorted(axes_of(axes, x.rank + (1 if isinstance(axes, int) else len(axes)))):
         shape.insert(dim, 1)
     return reshape(x, shape)
@@ -113,7 +116,7 @@ def _tile(x: Tensor, repeats: list[int]) -> Tensor:
     if len(repeats) != x.rank:
         raise GraphError(f"repeats {repeats} do not match shape {x.shape}")
     shape = [size * count for size, count in zip(x.shape, repeats)]
-    if all(1 in pair for pair in zip(x.shape, repeats)):
+    if all(same(size, 1) or same(count, 1) for size, count in zip(x.shape, repeats)):
         return expand(x, shape)
     spaced = reshape(x, [each for size in x.shape for each in (1, size)])
     return reshape(expand(spaced, [each for pair in zip(repeats, x.shape) for each in pair]), shape)
@@ -133,9 +136,28 @@ def _split(
     if not split:
         each = -(-size // count) if num_outputs else size // count
         split = [max(0, min(each, size - each * index)) for index in range(count)]
-    if sum(split) != size or min(split) < 0 or len(split) != outputs:
+    if sum(split) != size or any(length < 0 for length in split) or len(split) != outputs:
         raise GraphError(f"axis {axis} of shape {x.shape} does not split into {outputs} parts of sizes {split}")
-    return [sliced(x, {axis: range(stop - length, stop)}) for length, stop in zip(split, accumulate(split))]
+    return [sliced(x, {axis: Span(stop - length, length)}) for length, stop in zip(split, accumulate(split))]
+
+
+def _clamped(index: int, size: int, low: int, high: int) -> int:
+    """Counts a negative index from the end. It branches, so that an index within bounds keeps its simple formula."""
+    if index < 0:
+        return index + size if index >= low - size else low
+    return index if index <= high else high
+
+
+def _span(size: int, start: int, end: int, step: int) -> Span:
+    if not step:
+        raise GraphError("a slice's step cannot be zero")
+    if step > 0:
+        start, end = _clamped(start, size, 0, size), _clamped(end, size, 0, size)
+    else:  # unlike in Python, a start before the first is the first
+        start, end = _clamped(start, size, 0, size - 1), _clamped(end, size, -1, size - 1)
+    step = min(max(step, -_LONGEST_STEP), _LONGEST_STEP)
+    count = -((start - end) // step)
+    return Span(start, count, 1 if same(count, 1) else step) if count > 0 and size > 0 else Span(0, 0)
 
 
 @lowers("Slice", static=["starts", "ends", "axes", "steps"])
@@ -144,8 +166,7 @@ def _slice(
 ) -> Tensor:
     dims, kept = axes_of(range(len(starts)) if axes is None else axes, x.rank), {}
     for dim, start, end, step in zip(dims, starts, ends, steps or [1] * len(starts), strict=True):
-        size = x.shape[dim]
-        kept[dim] = range(size)[max(start, -size) : end : step]  # unlike Python, a start before the first is the first
+        kept[dim] = _span(x.shape[dim], start, end, pinned(step))
     return sliced(x, kept)
 
 
@@ -164,26 +185,33 @@ def _pad(
         raise GraphError(f"pads {pads} must have two entries for each of {len(dims)} axes")
     pairs = dict(zip(dims, zip(pads, pads[len(dims) :])))
     sizes = {dim: x.shape[dim] + a + b for dim, (a, b) in pairs.items()}
-    if min(sizes.values(), default=0) < 0:
+    if any(size < 0 for size in sizes.values()):
         raise GraphError(f"pads {pads} take more than there is from shape {x.shape}")
-    x = sliced(x, {dim: range(max(0, -a), x.shape[dim] - max(0, -b)) for dim, (a, b) in pairs.items()})
-    pairs = {dim: (max(0, a), max(0, b)) for dim, (a, b) in pairs.items() if max(a, b) > 0}
+    cuts = {dim: (max(-a, 0), max(-b, 0)) for dim, (a, b) in pairs.items()}
+    x = sliced(x, {dim: Span(a, max(x.shape[dim] - a - b, 0)) for dim, (a, b) in cuts.items()})
+    pairs = {dim: (a + cuts[dim][0], b + cuts[dim][1]) for dim, (a, b) in pairs.items()}
     if mode == "constant":
         fill = known(value, x.dtype) if fill is None or not fill.size else reshape(fill, ())
         padded = pad(x, [pairs.get(dim, (0, 0)) for dim in range(x.rank)], fill)
-        return sliced(padded, {dim: range(size) for dim, size in sizes.items()})  # a cut may reach into the padding
-    for dim, pair in pairs.items():
-        positions = known(np.arange(x.shape[dim]))
-        x = take(x, by_numpy(np.pad, (positions,), (x.shape[dim] + sum(pair),), positions.dtype, pair, mode), dim)
+        return sliced(padded, {dim: Span(0, size) for dim, size in sizes.items()})  # a cut may reach into the padding
+    for dim, (before, after) in pairs.items():
+        size = x.shape[dim]
+        if same((before, after), (0, 0)):
+            continue
+        if mode == "reflect" and before < size and after < size:
+            spans = Span(before, before, -1), Span(0, size), Span(size - 2, after, -1)
+            x = concat([sliced(x, {dim: span}) for span in spans], dim)
+        else:
+            inputs = positions(size), of_sizes([before, after])
+            x = take(x, by_numpy(np.pad, inputs, (size + before + after,), INT64, mode), dim)
     return x
 
 
 @lowers("Trilu", static=["k"])
 def _trilu(x: Tensor, k: Any = 0, *, upper: int = 1) -> Tensor:
     rows, columns = x.shape[-2:]
-    k = min(max(np.ravel(k)[0], -rows), columns)
-    kept = ~np.tri(rows, columns, k - 1, bool) if upper else np.tri(rows, columns, k, bool)
-    return where(known(kept), x, known(0, x.dtype))
+    k, zero = minimum(maximum(only(k), -rows), columns), known(0, x.dtype)
+    return where(triangle(rows, columns, k - 1), zero, x) if upper else where(triangle(rows, columns, k), x, zero)
 
 
 @lowers("DepthToSpace", unless=unless_among(mode=["DCR", "CRD"]))

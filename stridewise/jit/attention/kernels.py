@@ -151,3 +151,43 @@ class Merge(NamedTuple):
                 values = access.gather(k, start, args.values_step, self.masked_values, lanes, count)
                 total.value = weight.splat(lanes).times_plus(convert(values, dtype), total.value)
         return total.value
+
+
+class JoinArguments(NamedTuple):
+    queries: int
+    parts: int
+    width: int
+    row_step: int
+    totals: Address
+    totals_part_step: int
+    statistics: Address
+    statistics_part_step: int
+
+
+class Join(NamedTuple):
+    """Adds the sums over several parts of the keys into the first part's, relative to the largest score of all."""
+
+    isa: Isa
+    dtype: DType
+
+    def generate(self) -> str:
+        k, dtype, lanes = Builder(self.isa), self.dtype, self.isa.lanes(self.dtype)
+        args = k.arguments(JoinArguments)
+        with k.loop(0, args.queries) as query:
+
+            def statistic(part: Value, which: int) -> Value:
+                return k.load(_statistic(args, query, which, dtype) + part * args.statistics_part_step, dtype)
+
+            largest, total = k.variable(k.constant(-math.inf, dtype)), k.variable(k.constant(0, dtype))
+            with k.loop(0, args.parts) as part:
+                largest.value = largest.value.at_least(statistic(part, LARGEST))
+            origin, row = (largest.value > -math.inf).choose(largest.value, 0), args.totals + query * args.row_step
+            with k.loop(0, args.parts) as part:
+                weight = approximations.exp_of_negative((statistic(part, LARGEST) - origin).splat(lanes))
+                total.value = statistic(part, TOTAL).times_plus(weight.lane(0), total.value)
+                with k.loop(0, args.width * dtype.itemsize, self.isa.vector_bytes) as at:
+                    before = (part > 0).choose(k.load(row + at, dtype, lanes), 0)
+                    own = k.load(row + part * args.totals_part_step + at, dtype, lanes)
+                    k.store(row + at, own.times_plus(weight, before))
+            k.store(_statistic(args, query, DIVISOR, dtype), total.value.equals(0).choose(1, total.value))
+        return k.finish()

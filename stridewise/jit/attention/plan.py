@@ -1,7 +1,14 @@
-"""`jit:flash`: a task takes one head and some of its queries, and goes through the keys a block at a time."""
+"""`jit:flash`: a task takes one head and some of its queries, and goes through the keys a block at a time.
+
+A lone query, as in decoding, is bound by reading the keys and values. So the heads that share them become the queries
+of one task, and tasks share out the keys. A second stage then joins their partial sums.
+"""
 
 import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
+from ..._symbolic import maximum, minimum
 from ...primitives.dtypes import DType
 from ...primitives.problem import Attention, Problem
 from ..contraction.arithmetic import plain
@@ -9,70 +16,110 @@ from ..contraction.dot import Dot
 from ..contraction.output import Output
 from ..contraction.packing import dense_copy, pack
 from ..contraction.tile import Tile
-from ..contraction.tiling import Panels, dot_shape, dot_tiling, multiply, outer_tiling, panel_width, tile_height
+from ..contraction.tiling import (
+    Panels,
+    dot_shape,
+    dot_tiling,
+    multiply,
+    outer_tiling,
+    panel_width,
+    tile_height,
+    usual_panel,
+)
 from ..elementwise import plan as elementwise
 from ..elementwise.emit import emit
 from ..isa import Isa
-from ..schedule import Block, Expr, Plan, Schedule, block_sizes, ceil_div, odd_lines, round_up, whole
-from ..views import View, copy_to, epilogue_of, input_view, number_view, table_view, with_operand, words_of
+from ..schedule import Block, Expr, Plan, Schedule, block_sizes, ceil_div, odd_lines, part_of, round_up, whole
+from ..views import (
+    Epilogue,
+    View,
+    copy_to,
+    dense_view,
+    epilogue_of,
+    input_view,
+    number_view,
+    table_view,
+    with_operand,
+    words_of,
+)
 from . import kernels
 
 _KEYS_AT_ONCE = 384
-_STRIPS_AT_ONCE = 8
+_KEYS_IN_A_TASK = 128
+"""For a lone query: some microseconds of reading. Fixed, so that the order of the sum ignores the thread count."""
+_STRIP = 48
+"""Queries whose scores are in scratch memory at once: eight rows of tiles."""
 _QUERIES_IN_A_TASK = 1024
 _FEW_QUERIES = 4
 """Up to this many read the keys and values where they lie, since packing would cost more than the products."""
 
 
+def _pitch(width: int, dtype: DType) -> int:
+    """The elements from one row of working memory to the next."""
+    return odd_lines(width * dtype.itemsize) // dtype.itemsize
+
+
 def _rows(schedule: Schedule, rows: int, width: int, dtype: DType) -> View:
-    pitch = odd_lines(width * dtype.itemsize)
-    return View(schedule.scratch(rows * pitch), (pitch, dtype.itemsize), dtype)
+    shape = rows, _pitch(width, dtype)
+    return dense_view(schedule.scratch(math.prod(shape) * dtype.itemsize), shape, dtype)
 
 
 def _reads_in_place(view: View, dtype: DType) -> bool:
     return view.dtype == dtype and view.steps[-1] in (0, dtype.itemsize)
 
 
+class _Sums(NamedTuple):
+    """For each query: its weighted values so far, and `kernels.STATISTICS_AT_START` as they now stand."""
+
+    total: View
+    statistics: View
+
+    def at(self, blocks: Sequence[Block]) -> "_Sums":
+        return _Sums(*[view.at(blocks).pick((-2, -1)) for view in self])
+
+
+def _sums_in(memory: Callable[[int], Expr], queries: list[int], width: int, dtype: DType) -> _Sums:
+    shapes = [[*queries, size] for size in (_pitch(width, dtype), len(kernels.STATISTICS_AT_START))]
+    return _Sums(*[dense_view(memory(math.prod(shape) * dtype.itemsize), shape, dtype) for shape in shapes])
+
+
+class _Strips(NamedTuple):
+    """How the queries and the keys are cut."""
+
+    queries: int
+    keys: int
+    query_counts: list[int]
+    few: bool
+
+
 class _Product:
     """Strips of a left factor by blocks of one head's (depth, columns) right factor, into scratch memory."""
 
     def __init__(
-        self,
-        schedule: Schedule,
-        right: View,
-        shape: tuple[int, int],
-        row_counts: list[int],
-        result: View,
-        result_columns: int,
-        any_columns: bool = False,
+        self, schedule: Schedule, strips: _Strips, right: View, keys: Block, other: int, result: View, by_keys: bool
     ) -> None:
-        """Packs the right factor, whose `shape` that is, unless there are few rows.
-
-        Blocks have `result_columns`, or with `any_columns` any number up to that.
-        """
-        isa, dtype, (depth, columns) = schedule.isa, result.dtype, shape
+        """Packs the right factor, unless there are few rows. The keys are its columns if `by_keys`, else its depth."""
+        isa, dtype = schedule.isa, result.dtype
+        depth, columns = (whole(other), keys) if by_keys else (keys, whole(other))
         self._schedule = schedule
         self._output = Output(schedule, copy_to(result.pick((None, 0, 1))), [1, 1, 1], lambda view: view.steps)
-        few, panel = max(row_counts) <= _FEW_QUERIES, panel_width(isa, dtype, columns)
-        if few and _reads_in_place(right.pick((1, 0)), dtype):
+        panel = usual_panel(isa, dtype) if by_keys else panel_width(isa, dtype, other)
+        if strips.few and _reads_in_place(right.pick((1, 0)), dtype):
             self._right, self._steps = right, (0, right.steps[1])
-            self._tiling = dot_tiling(Dot(isa, dtype, *dot_shape(isa, max(row_counts), columns)), row_counts)
+            self._tiling = dot_tiling(Dot(isa, dtype, *dot_shape(isa, strips.queries, panel if by_keys else other)))
             return
-        in_place = few and _reads_in_place(right, dtype) and not any_columns
+        in_place = strips.few and _reads_in_place(right, dtype)
         if in_place:
             self._right, self._steps = right, (right.steps[0], panel * dtype.itemsize)
         else:
-            column_bytes = (depth | 1) * dtype.itemsize
-            address = schedule.scratch(round_up(columns, panel) * column_bytes)
+            column_bytes = (depth.limit | 1) * dtype.itemsize
+            address = schedule.scratch(round_up(columns.limit, panel) * column_bytes)
             self._right = View(address, (panel * dtype.itemsize, column_bytes), dtype)
             self._steps = panel * dtype.itemsize, panel * column_bytes
-            pack(schedule, [whole(depth)], whole(columns), right, self._right, panel)
-        height, lanes = tile_height(isa, plain(dtype), panel, max(row_counts)), isa.lanes(dtype)
+            pack(schedule, [depth], columns, right, self._right, panel)
+        height, lanes = tile_height(isa, plain(dtype), panel, strips.queries), isa.lanes(dtype)
         model = Tile(isa, plain(dtype), height, panel // lanes, panel // lanes, False, True, not in_place)
-        counts = block_sizes(columns, result_columns)
-        if any_columns:  # one kernel must serve whatever is left over, so it takes a whole panel
-            counts = [start + panel - 1 for start in range(0, result_columns + 1, panel)]
-        self._tiling = outer_tiling(model, row_counts, counts)
+        self._tiling = outer_tiling(model, strips.query_counts, None if by_keys else other)
 
     def multiply(self, left: View, rows: Block, depth: Block, columns: Block) -> None:
         right = Panels(self._right.at([depth, columns]).address, 0, 0, *self._steps)
@@ -80,69 +127,116 @@ class _Product:
         multiply(self._schedule, self._tiling, sizes, left.pick((None, 0, 1)), right, self._output.words(()))
 
 
+class _Head:
+    """Writes the work on one head's strips of queries, given views with steps for the last two axes."""
+
+    def __init__(
+        self, schedule: Schedule, problem: Problem, strips: _Strips, views: Sequence[View], keys: Block, causal: bool
+    ) -> None:
+        """The views start at the first of `keys`."""
+        isa, dtype = schedule.isa, problem.accumulator
+        self._schedule, self._strips, (self._q, k, self._v, *self._masks) = schedule, strips, views
+        self._depth, self._width = problem.inputs[1].shape[-1], problem.dst.shape[-1]
+        self._scale = words_of(problem.details_as(Attention).scale, dtype)[0]
+        self._scores = _rows(schedule, strips.queries, round_up(strips.keys, usual_panel(isa, dtype)), dtype)
+        self._product = _rows(schedule, strips.queries, self._width, dtype)
+        self._by_keys = _Product(schedule, strips, k.pick((1, 0)), keys, self._depth, self._scores, by_keys=True)
+        self._by_values = _Product(schedule, strips, self._v, keys, self._width, self._product, by_keys=False)
+        mask = self._masks[0] if self._masks else None
+        dense_mask = mask is not None and mask.steps[-1] == mask.dtype.itemsize
+        self._weigh = kernels.Weigh(isa, dtype, causal, mask and mask.dtype, dense_mask)
+        self._merge = kernels.Merge(isa, dtype, self._v.dtype if causal or mask else None)
+
+    def sum(self, strip: Block, seen: Block, visible: Expr, sums: _Sums) -> None:
+        """Over the `seen` keys, of which a causal strip's first query may use `visible`."""
+        schedule, scores, (total, statistics), dtype = self._schedule, self._scores, sums, self._scores.dtype
+        left, depth, width = self._q.at([strip]), whole(self._depth), self._width
+        if not _reads_in_place(left, dtype):
+            left = dense_copy(schedule, left, [strip, depth], dtype)
+        padded_width = whole(round_up(width, schedule.isa.lanes(dtype)))
+        emit(schedule, [strip, padded_width], number_view(0, dtype, 2), copy_to(total))
+        fresh = table_view(kernels.STATISTICS_AT_START, dtype).pick((None, 0))
+        emit(schedule, [strip, whole(len(kernels.STATISTICS_AT_START))], fresh, copy_to(statistics))
+        with schedule.loop(seen, self._strips.keys) as some, schedule.when(some.size):
+            block = kernels.BlockArguments(strip.size, some.size, scores.address, scores.steps[0], statistics.address)
+            mask = [word for view in self._masks for word in (view.at([strip, some]).address, *view.steps)]
+            self._by_keys.multiply(left, strip, depth, some)
+            schedule.call(self._weigh, block, kernels.WeighArguments(self._scale, visible - some.start, *mask))
+            self._by_values.multiply(scores, strip, some, whole(width))
+            rows, values = (width, self._product.address, total.address, total.steps[0]), self._v.at([some])
+            schedule.call(self._merge, block, kernels.MergeArguments._make((*rows, values.address, *values.steps)))
+
+
+def _store(schedule: Schedule, strip: Block, width: int, sums: _Sums, result: Epilogue) -> None:
+    total, (address, (step, itemsize), dtype) = sums
+    divisor = View(address + kernels.DIVISOR * itemsize, (step, 0), dtype)
+    emit(schedule, [strip, whole(width)], total, result.after([with_operand("divide", dtype)], [divisor]))
+
+
 def decline(problem: Problem, isa: Isa) -> str | None:
-    if len({problem.inputs[1].shape[-3], problem.inputs[2].shape[-3]} - {1}) > 1:
+    key_heads, value_heads = problem.inputs[1].shape[-3], problem.inputs[2].shape[-3]
+    if key_heads != value_heads and key_heads != 1 and value_heads != 1:
         return "k and v differ in their number of heads"
     return elementwise.decline(problem, isa)
 
 
 def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
-    (scale, causal), dtype = problem.details_as(Attention), problem.accumulator
+    causal, dtype = problem.details_as(Attention).causal, problem.accumulator
     (*batch, heads, length, width), (keys, depth) = problem.dst.shape, problem.inputs[1].shape[-2:]
     if keys == 0:
         return elementwise.plan_empty_sum(problem, isa, threads)
     pairs = math.prod([*batch, heads, length + 2, keys])
     schedule = Schedule(isa, threads, pairs * (depth + width + 32) * dtype.itemsize / 64)
-    shared_heads = max(problem.inputs[1].shape[-3], problem.inputs[2].shape[-3])
+    shared_heads = maximum(problem.inputs[1].shape[-3], problem.inputs[2].shape[-3])
+    group = heads // shared_heads
+    lone = length == 1 and group <= _STRIP
 
     def by_group(view: View, own_heads: int) -> View:
-        """With the heads as (key heads, query heads for each)."""
-        step = view.steps[-3]
-        split = (step * (heads // shared_heads), step) if own_heads == heads else (step, 0)
-        return view._replace(steps=(*view.steps[:-3], *split, *view.steps[-2:]))
+        """With the heads as (key heads, query heads for each). The latter take the place of a lone query."""
+        *outer, step, row_step, column_step = view.steps
+        across, within = (step * group, step) if own_heads == heads else (step, 0)
+        inner = (row_step or within,) if lone else (within, row_step)
+        return view._replace(steps=(*outer, across, *inner, column_step))
 
     views = [by_group(input_view(problem, slot), desc.shape[-3]) for slot, desc in enumerate(problem.inputs)]
     epilogue = epilogue_of(problem).map(lambda view: by_group(view, heads))
-    outer = [*batch, shared_heads, heads // shared_heads]
-    strip_rows = min(length, 6 * _STRIPS_AT_ONCE)
-    parts = max(ceil_div(length, _QUERIES_IN_A_TASK), ceil_div(2 * schedule.threads - 1, math.prod(outer)))
-    task_rows = round_up(ceil_div(length, parts), strip_rows)
-    row_counts, key_block = block_sizes(length, strip_rows), min(keys, _KEYS_AT_ONCE)
-    scores_width = round_up(key_block, panel_width(isa, dtype, keys))
-    scores, product, total = [_rows(schedule, strip_rows, size, dtype) for size in (scores_width, width, width)]
-    statistics = View(schedule.scratch(strip_rows * 4 * dtype.itemsize), (4 * dtype.itemsize, dtype.itemsize), dtype)
-    mask_type = views[3].dtype if len(views) > 3 else None
-    dense_mask = mask_type is not None and views[3].steps[-1] == mask_type.itemsize
-    weigh = kernels.Weigh(isa, dtype, causal, mask_type, dense_mask)
-    fresh = table_view(kernels.STATISTICS_AT_START, dtype).pick((None, 0))
-    merge = kernels.Merge(isa, dtype, views[2].dtype if causal or mask_type is not None else None)
+    outer = [*batch, shared_heads] if lone else [*batch, shared_heads, group]
+    if lone and keys > _KEYS_IN_A_TASK:
+        _write_by_keys(schedule, problem, outer, group, views, epilogue)
+        return schedule.plan()
 
-    with schedule.tasks(*[(size, 1) for size in outer], (length, task_rows)) as (*head, queries):
-        q, k, v, *masks = [view.at(head).pick((-2, -1)) for view in views]
-        by_keys = _Product(schedule, k.pick((1, 0)), (depth, keys), row_counts, scores, key_block, causal)
-        by_values = _Product(schedule, v, (keys, width), row_counts, product, width)
-        with schedule.loop(queries, strip_rows) as strip:
+    length, causal = (group, False) if lone else (length, causal)
+    few = lone or bool(length <= _FEW_QUERIES)
+    strips = _Strips(minimum(length, _STRIP), minimum(keys, _KEYS_AT_ONCE), block_sizes(length, _STRIP), few)
+    parts = maximum(ceil_div(length, _QUERIES_IN_A_TASK), ceil_div(2 * schedule.threads - 1, math.prod(outer)))
+    sums = _sums_in(schedule.scratch, [strips.queries], width, dtype)
+    cuts = [(size, 1) for size in outer] + [(length, round_up(ceil_div(length, parts), _STRIP))]
+    with schedule.tasks(*cuts) as (*place, queries):
+        head = _Head(schedule, problem, strips, [view.at(place).pick((-2, -1)) for view in views], whole(keys), causal)
+        with schedule.loop(queries, _STRIP) as strip:
             strip = strip._replace(start=strip.start + queries.start)
-            left = q.at([strip])
-            if not _reads_in_place(q, dtype):
-                left = dense_copy(schedule, left, [strip, whole(depth)], dtype)
-            emit(schedule, [strip, whole(round_up(width, isa.lanes(dtype)))], number_view(0, dtype, 2), copy_to(total))
-            emit(schedule, [strip, whole(4)], fresh, copy_to(statistics))
             visible: Expr = strip.start + keys - length + 1
-            seen = Block(0, visible + strip.size - 1 if causal else keys, 1, 1, keys)
-            with schedule.loop(seen, key_block) as some, schedule.when(some.size):
-                block = kernels.BlockArguments(
-                    strip.size, some.size, scores.address, scores.steps[0], statistics.address
-                )
-                mask = [word for view in masks for word in (view.at([strip, some]).address, *view.steps)]
-                by_keys.multiply(left, strip, whole(depth), some)
-                schedule.call(
-                    weigh, block, kernels.WeighArguments(words_of(scale, dtype)[0], visible - some.start, *mask)
-                )
-                by_values.multiply(scores, strip, some, whole(width))
-                sums = width, product.address, total.address, total.steps[0]
-                schedule.call(merge, block, kernels.MergeArguments._make((*sums, v.at([some]).address, *v.steps)))
-            divisor = View(statistics.address + kernels.DIVISOR * dtype.itemsize, (statistics.steps[0], 0), dtype)
-            result = epilogue.map(lambda view: view.at([*head, strip]).pick((-2, -1)))
-            emit(schedule, [strip, whole(width)], total, result.after([with_operand("divide", dtype)], [divisor]))
+            head.sum(strip, Block(0, visible + strip.size - 1 if causal else keys, 1, 1, keys), visible, sums)
+            _store(schedule, strip, width, sums, epilogue.map(lambda view: view.at([*place, strip]).pick((-2, -1))))
     return schedule.plan()
+
+
+def _write_by_keys(
+    schedule: Schedule, problem: Problem, outer: list[int], queries: int, views: list[View], epilogue: Epilogue
+) -> None:
+    keys, width, dtype = problem.inputs[1].shape[-2], problem.dst.shape[-1], problem.accumulator
+    parts, strip, cuts = ceil_div(keys, _KEYS_IN_A_TASK), whole(queries), [(size, 1) for size in outer]
+    strips = _Strips(queries, _KEYS_IN_A_TASK, [queries], few=True)
+    partial = _sums_in(schedule.shared, [*outer, parts, queries], width, dtype)
+    with schedule.tasks(*cuts, (parts, 1)) as (*place, part):
+        some = part_of(part, keys, _KEYS_IN_A_TASK)
+        q, k, v, *masks = [view.at(place).pick((-2, -1)) for view in views]
+        moved = [q, k.at([some]), v.at([some]), *[mask.at([strip, some]) for mask in masks]]
+        head = _Head(schedule, problem, strips, moved, some, causal=False)
+        head.sum(strip, some._replace(start=0), 0, partial.at([*place, part]))
+    with schedule.tasks(*cuts) as place:
+        first = partial.at(place)
+        places = [word for view, each in zip(first, partial) for word in (view.address, each.steps[-3])]
+        arguments = kernels.JoinArguments._make((queries, parts, width, first.total.steps[0], *places))
+        schedule.call(kernels.Join(schedule.isa, dtype), arguments)
+        _store(schedule, strip, width, first, epilogue.map(lambda view: view.at(place).pick((-2, -1))))

@@ -23,13 +23,13 @@ class Dot(NamedTuple):
     dtype: DType
     rows: int
     columns: int
-    """A power of two. Where the block has fewer, its last is repeated."""
+    """A power of two. Where the block has fewer rows or columns, its last is repeated."""
 
     def generate(self) -> str:
         k = Builder(self.isa)
         args = k.arguments(TileArguments)
         with k.loop(args.first_batch, args.batches) as batch, k.loop(args.first_row, args.rows, self.rows) as row:
-            offsets = consecutive(row, self.rows)
+            offsets = consecutive(row, self.rows, args.rows)
             a_rows = [args.a + args.a_batch_step * batch + offset for offset in offsets(args.a_row_step)]
             b, last = args.b + args.b_batch_step * batch, args.columns - 1
             with k.loop(args.first_column, args.columns, self.columns) as column:

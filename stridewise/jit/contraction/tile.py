@@ -47,7 +47,10 @@ class TileArguments(NamedTuple):
     prefetch_step: int
     # For `Cover` alone:
     kernels: Address
-    """Three for each number of rows: for wide tiles, narrow ones, and the columns left over."""
+    """Two for each number of rows up to `tile_rows`: for wide tiles, and for narrow ones."""
+    edge_kernels: Address
+    """For the columns that narrow tiles leave, by the number of vectors that those take."""
+    lanes: int
     tile_rows: int
     wide: int
     narrow: int
@@ -59,25 +62,36 @@ class TileArguments(NamedTuple):
 
 
 class Cover(NamedTuple):
-    """Covers a block with tiles, calling the kernel of each size once for all the tiles of that size."""
+    """Covers a block with tiles, calling the kernel of each size once for all the tiles of that size.
+
+    The rows are shared out evenly, 14 as 5 + 5 + 4 and not 6 + 6 + 2. So a few heights serve every number of rows, and
+    no tile is so low that it waits on its multiply-adds.
+    """
 
     isa: Isa = BASELINE
 
     def generate(self) -> str:
         k = Builder(self.isa)
         args = k.arguments(TileArguments)
-        batches, rows, columns, kernels, height = args.batches, args.rows, args.columns, args.kernels, args.tile_rows
-        spare_rows, spare_columns = rows % height, columns % args.wide
-        row_spans = [(k.integer(0), rows - spare_rows, height), (rows - spare_rows, rows, spare_rows)]
-        edges = [k.integer(0), columns - spare_columns, columns - spare_columns % args.narrow, columns]
+        batches, rows, columns, zero = args.batches, args.rows, args.columns, k.integer(0)
+        tiles = ((rows + args.tile_rows - 1) // args.tile_rows).at_least(1)
+        lower = (rows - 1).at_least(0) // tiles
+        taller_rows = (rows - tiles * lower) * (lower + 1)
+        wide_stop, narrow_stop = columns - columns % args.wide, columns - columns % args.narrow
+        regions = [
+            (args.kernels + (2 * height + which) * WORD, *row_span, *column_span)
+            for height, row_span in ((lower + 1, (zero, taller_rows)), (lower, (taller_rows, rows)))
+            for which, column_span in enumerate(((zero, wide_stop), (wide_stop, narrow_stop)))
+        ]
+        edge_vectors = (columns - narrow_stop + args.lanes - 1) // args.lanes
+        regions.append((args.edge_kernels + edge_vectors * WORD, zero, rows, narrow_stop, columns))
         with k.loop(0, batches, args.batches_at_once) as batch:
             args.first_batch, args.batches = batch, (batch + args.batches_at_once).at_most(batches)
-            for first_row, row_stop, tile_rows in row_spans:
-                for region, (first_column, column_stop) in enumerate(itertools.pairwise(edges)):
-                    with k.when((first_row < row_stop) & (first_column < column_stop)):
-                        args.first_row, args.rows = first_row, row_stop
-                        args.first_column, args.columns = first_column, column_stop
-                        k.call(k.load(kernels + (tile_rows * 3 + region) * WORD, kernels.dtype), *k.parameters)
+            for kernel, first_row, row_stop, first_column, column_stop in regions:
+                with k.when((first_row < row_stop) & (first_column < column_stop)):
+                    args.first_row, args.rows = first_row, row_stop
+                    args.first_column, args.columns = first_column, column_stop
+                    k.call(k.load(kernel, kernel.dtype), *k.parameters)
         return k.finish()
 
 
@@ -98,11 +112,8 @@ class Tile(NamedTuple):
     """Cache lines for each turn of the inner loop."""
     indirect: bool = False
     """Whether there are taps, and a table of the rows' offsets."""
-
-    def for_edges(self, rows: int, vectors: int) -> "Tile":
-        """A tile for what is left over at a block's edges. It is a little slower, but quick to compile, and it serves
-        every layout of B, which keeps the number of kernels down."""
-        return self._replace(rows=rows, vectors=vectors, panel_vectors=0, ragged=True, b_packed=False, prefetches=0)
+    spare_rows: bool = False
+    """Whether the last rows may be outside the block. They then repeat its last row."""
 
     @property
     def dtype(self) -> DType:
@@ -117,7 +128,8 @@ class Tile(NamedTuple):
         with k.loop(args.first_batch, args.batches) as batch:
             b, ahead = first_panel + args.b_batch_step * batch, k.variable(args.prefetch + args.b_batch_step * batch)
             with k.loop(args.first_row, args.rows, self.rows) as row:
-                a_rows, offsets = self._rows_of_a(k, args, batch, row), consecutive(row, self.rows)
+                offsets = consecutive(row, self.rows, args.rows if self.spare_rows else None)
+                a_rows = self._rows_of_a(k, args, batch, offsets)
                 panel = k.variable(b)
                 with k.loop(args.first_column, args.columns, self.vectors * lanes) as column:
                     left = args.columns - column - (self.vectors - 1) * lanes
@@ -129,11 +141,13 @@ class Tile(NamedTuple):
                     store_sums(k, args.tail, sums, batch, offsets, column, count)
         return k.finish()
 
-    def _rows_of_a(self, k: Builder, args: Record, batch: Value, row: Value) -> list[Value]:
+    def _rows_of_a(
+        self, k: Builder, args: Record, batch: Value, offsets: Callable[[Value], list[Value]]
+    ) -> list[Value]:
         start = args.a + args.a_batch_step * batch
         if self.indirect:
-            return [start + k.load(args.row_offsets + (row + index) * WORD) for index in range(self.rows)]
-        return [start + offset for offset in consecutive(row, self.rows)(args.a_row_step)]
+            return [start + k.load(args.row_offsets + entry) for entry in offsets(k.integer(WORD))]
+        return [start + offset for offset in offsets(args.a_row_step)]
 
     def _sum(
         self, k: Builder, args: Record, a_rows: list[Value], panel: Value, count: Value | None, ahead: Variable
@@ -186,10 +200,12 @@ class Tile(NamedTuple):
         return [[cell.value for cell in row] for row in tile]
 
 
-def consecutive(row: Value, count: int) -> Callable[[Value], list[Value]]:
-    """What turns a row step into the offsets of `count` rows from `row` on."""
+def consecutive(row: Value, count: int, stop: Value | None = None) -> Callable[[Value], list[Value]]:
+    """What turns a row step into the offsets of `count` rows from `row` on. Those from `stop` on repeat the last."""
 
     def offsets(step: Value) -> list[Value]:
+        if stop is not None:
+            return [(row + index).at_most(stop - 1) * step for index in range(count)]
         return list(itertools.accumulate([row * step] + [step] * (count - 1)))
 
     return offsets

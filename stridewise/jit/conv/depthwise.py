@@ -4,6 +4,7 @@ import itertools
 import math
 from operator import mul
 
+from ..._symbolic import gcd, minimum
 from ...primitives.problem import Problem
 from .. import isa as machine
 from ..contraction.factors import factors_of
@@ -78,9 +79,9 @@ def write_depthwise(schedule: Schedule, conv: Conv) -> None:
     others = axes[0].outputs * deep.outputs * ceil_div(along.outputs, width) * ceil_div(channels, channel_block)
     bands = round_up(
         ceil_div(down.outputs * width * channel_block, room // 2),
-        schedule.threads // math.gcd(schedule.threads, others),
+        schedule.threads // gcd(schedule.threads, others),
     )
-    sides = [1, 1, ceil_div(down.outputs, bands), min(width, along.outputs), min(channels, channel_block)]
+    sides = [1, 1, ceil_div(down.outputs, bands), minimum(width, along.outputs), minimum(channels, channel_block)]
     output = Output(schedule, epilogue, sides, lambda view: view.steps[-3:])
 
     cuts = [(axis.outputs, side) for axis, side in zip(axes, sides)]

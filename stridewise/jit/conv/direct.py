@@ -4,16 +4,19 @@ Tables give the offset of each pixel and of each tap, so a tile runs on across t
 """
 
 import math
+from typing import NamedTuple
 
+from ..._symbolic import gcd, maximum, minimum
 from ...primitives.problem import Problem
 from .. import isa as machine
+from ..codegen.builder import Builder
 from ..contraction.factors import factors_of
 from ..contraction.output import Output
 from ..contraction.tile import Tile
 from ..contraction.tiling import NO_PREFETCH, Panels, multiply, outer_tiling, panel_width, prefetch_for, tile_height
 from ..elementwise.plan import plan_empty_sum
-from ..isa import Isa
-from ..schedule import LINE, Block, Expr, Plan, Schedule, block_sizes, ceil_div, even_step, round_up, scaled, whole
+from ..isa import BASELINE, Isa
+from ..schedule import LINE, WORD, Address, Block, Expr, Plan, Schedule, ceil_div, even_step, round_up, scaled, whole
 from ..views import View
 from .geometry import Conv, conv_of, cycles_of, grid_offsets, run_of, run_size, run_sizes, run_step
 from .staging import Staging, gathering
@@ -26,11 +29,11 @@ _DEPTH_BYTES = 4608
 def _split(conv: Conv, schedule: Schedule, panel: int, tile_rows: int) -> tuple[list[int], int, int]:
     """A task's box of pixels, its groups and its filters."""
     itemsize, l2, threads = conv.arithmetic.a.itemsize, machine.host_caches().l2, schedule.threads
-    groups = even_step(conv.groups, max(1, 4 * LINE // (min(conv.channels, conv.filters) * itemsize)))
-    inputs_per_pixel = math.prod([min(axis.stride, axis.kernel) for axis in conv.axes]) * groups * conv.channels
-    most = min(max(l2 // (4 * inputs_per_pixel * itemsize), 16 * tile_rows), 64 * tile_rows)
+    groups = even_step(conv.groups, maximum(1, 4 * LINE // (minimum(conv.channels, conv.filters) * itemsize)))
+    inputs_per_pixel = math.prod([minimum(axis.stride, axis.kernel) for axis in conv.axes]) * groups * conv.channels
+    most = minimum(maximum(l2 // (4 * inputs_per_pixel * itemsize), 16 * tile_rows), 64 * tile_rows)
     totals, group_parts = [axis.outputs for axis in conv.axes], ceil_div(conv.groups, groups)
-    parts = threads // math.gcd(threads, group_parts)
+    parts = threads // gcd(threads, group_parts)
     # Threads that share out the pixels each read all the weights; those that share out the filters, all the image.
     if conv.pixels * inputs_per_pixel < conv.taps * conv.channels * conv.filters and conv.filters >= parts * panel:
         return run_of(totals, most, 1, tile_rows), groups, round_up(ceil_div(conv.filters, parts), panel)
@@ -40,7 +43,9 @@ def _split(conv: Conv, schedule: Schedule, panel: int, tile_rows: int) -> tuple[
 def layout_for(conv: Conv, isa: Isa) -> PackedWeights:
     itemsize = conv.arithmetic.a.itemsize
     channel_block = even_step(conv.channels, _DEPTH_BYTES // (conv.taps * itemsize), LINE // itemsize)
-    return weights_layout(conv, panel_width(isa, conv.arithmetic.sums, conv.filters), min(conv.channels, channel_block))
+    return weights_layout(
+        conv, panel_width(isa, conv.arithmetic.sums, conv.filters), minimum(conv.channels, channel_block)
+    )
 
 
 def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
@@ -55,6 +60,31 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
         pack_weights(schedule, conv, weights)
     write_direct(schedule, conv, weights)
     return schedule.plan()
+
+
+class GridArguments(NamedTuple):
+    """Followed by the size and the step of each axis, innermost first."""
+
+    table: Address
+    axes: int
+
+
+class Grid(NamedTuple):
+    """Lists the offset of each position in a box, in C order. In the plan the list would tie it to one image size."""
+
+    isa: Isa = BASELINE
+
+    def generate(self) -> str:
+        k = Builder(self.isa)
+        args = k.arguments(GridArguments)
+        table, filled = args.table, k.variable(WORD)
+        k.store(table, k.integer(0))
+        with k.loop(0, args.axes * (2 * WORD), 2 * WORD) as axis:
+            size, step, inner = k.load(args.tail + axis), k.load(args.tail + axis + WORD), filled.value
+            with k.loop(1, size) as position, k.loop(0, inner, WORD) as at:
+                k.store(table + position * inner + at, k.load(table + at) + position * step)
+            filled.value = inner * size
+        return k.finish()
 
 
 class _Image:
@@ -83,7 +113,10 @@ class _Image:
         self.joined = len(run) if taps[-1] == run and channel_block == conv.channels else 1
         """With few channels, the taps along a row are one longer run of the depth."""
         self.tap_offsets = grid_offsets([*taps[:-1], taps[-1][:: self.joined]])
-        self.row_offsets = grid_offsets([[i * step for i in range(side)] for side, step in zip(sides, self._steps)])
+        self.row_offsets = schedule.shared(math.prod(sides) * WORD)
+        with schedule.tasks():
+            grid = [word for axis in zip(sides[::-1], self._steps[::-1]) for word in axis]
+            schedule.call(Grid(), GridArguments(self.row_offsets, len(sides)), grid)
 
     def fetch(self, box: list[Block], groups: Block) -> Expr:
         """The address that the offsets count from."""
@@ -100,12 +133,12 @@ def write_direct(schedule: Schedule, conv: Conv, weights: PackedWeights) -> None
     isa, arithmetic, panel, l2 = schedule.isa, conv.arithmetic, weights.panel, machine.host_caches().l2
     totals, itemsize = [axis.outputs for axis in conv.axes], arithmetic.a.itemsize
     sides, group_block, task_filters = _split(conv, schedule, panel, tile_height(isa, arithmetic, panel, conv.pixels))
-    filter_block = min(task_filters, even_step(task_filters, l2 // (3 * weights.filter_step), panel))
+    filter_block = minimum(task_filters, even_step(task_filters, l2 // (3 * weights.filter_step), panel))
     rows, vectors = tile_height(isa, arithmetic, panel, math.prod(sides)), panel // isa.lanes(arithmetic.sums)
     streamed = weights.size > l2 // 2 and group_block == 1
     prefetch = prefetch_for(vectors * isa.vector_bytes, math.prod(sides) // rows) if streamed else NO_PREFETCH
     model = Tile(isa, arithmetic, rows, vectors, vectors, False, True, True, prefetch.lines, indirect=True)
-    tiling = outer_tiling(model, run_sizes(totals, sides), block_sizes(conv.filters, task_filters, filter_block))
+    tiling = outer_tiling(model, run_sizes(totals, sides), conv.filters)
 
     def flatten(view: View) -> tuple[int, ...] | None:
         step = run_step(view.steps, sides)

@@ -2,6 +2,7 @@
 
 import math
 
+from ..._symbolic import maximum, minimum
 from ...primitives.problem import Problem
 from .. import isa as machine
 from ..contraction.factors import factors_of
@@ -44,21 +45,23 @@ def _block(conv: Conv, axes: list[Axis], threads: int, lanes: int, positions: in
     """The groups, rows and columns of a task, whose staged inputs should stay in the cache."""
     (down, along), caches = axes[-2:], machine.host_caches()
     planes = conv.channels * math.prod([axis.kernel for axis in axes[:-2]]) * down.stride * along.stride
-    room = max(caches.l1, min(caches.l2 // 4, planes * caches.l1)) // (planes * conv.epilogue.accumulator.itemsize)
+    room = maximum(caches.l1, minimum(caches.l2 // 4, planes * caches.l1)) // (
+        planes * conv.epilogue.accumulator.itemsize
+    )
     columns = even_step(
         along.outputs,
-        min(room // min(down.outputs, 2 * positions), 4096),
+        minimum(room // minimum(down.outputs, 2 * positions), 4096),
         lanes * (positions if down.outputs == 1 else 1),
     )
-    columns = min(columns, along.outputs)
-    rows = min(down.outputs, even_step(down.outputs, room // columns, positions))
+    columns = minimum(columns, along.outputs)
+    rows = minimum(down.outputs, even_step(down.outputs, room // columns, positions))
     others = math.prod([axis.outputs for axis in axes[:-2]]) * ceil_div(along.outputs, columns)
     if others * conv.groups * ceil_div(down.outputs, rows) < threads:
-        rows = min(down.outputs, round_up(ceil_div(down.outputs, threads), positions))
-    groups = min(room // (rows * columns), ceil_div(others * conv.groups, threads))
+        rows = minimum(down.outputs, round_up(ceil_div(down.outputs, threads), positions))
+    groups = minimum(room // (rows * columns), ceil_div(others * conv.groups, threads))
     if abs(conv.x.steps[-1]) < abs(conv.x.steps[-3]):  # channels-last: take whole cache lines
-        groups = max(groups, 16 // conv.channels)
-    return even_step(conv.groups, max(groups, 1)), rows, columns
+        groups = maximum(groups, 16 // conv.channels)
+    return even_step(conv.groups, maximum(groups, 1)), rows, columns
 
 
 def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
@@ -76,7 +79,7 @@ def write_planar(schedule: Schedule, conv: Conv) -> None:
     down, along = axes[-2:]  # in one dimension, the batch takes the place of the rows
     one_row = down.outputs == 1
     extent = ceil_div(along.outputs, lanes) if one_row else down.outputs
-    positions = tile_positions(isa, min(down.kernel, LONGEST_RUN), extent)
+    positions = tile_positions(isa, minimum(down.kernel, LONGEST_RUN), extent)
     group_block, rows, columns = _block(conv, axes, schedule.threads, lanes, positions)
     sides = [*[1] * (len(axes) - 2), rows, columns]
 

@@ -4,6 +4,7 @@ import contextlib
 import math
 from typing import NamedTuple
 
+from ..._symbolic import maximum, minimum
 from ...primitives.dtypes import DType
 from ...primitives.problem import Pool as Pooling
 from ...primitives.problem import Problem
@@ -132,19 +133,19 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     schedule = Schedule(isa, threads, math.prod(problem.dst.shape) * (math.prod(kernel) + 4) * dtype.itemsize / 24)
     lanes, l2 = isa.lanes(dtype), machine.host_caches().l2
     staged = channels > 1 and x.steps[-1] != x.dtype.itemsize and 0 not in inputs
-    channel_block = min(channels, max(16, lanes) if staged else even_step(channels, 512, lanes))
-    if staged and math.prod([min(axis.reach, axis.inputs) for axis in axes]) * LINE > 4 * l2:
+    channel_block = minimum(channels, maximum(16, lanes) if staged else even_step(channels, 512, lanes))
+    if staged and math.prod([minimum(axis.reach, axis.inputs) for axis in axes]) * LINE > 4 * l2:
         staged, channel_block = False, 1  # a window too large to stage is read where it lies, a channel at a time
     buffered = epilogue.dst.dtype != dtype or (channel_block > 1 and epilogue.dst.steps[-1] != dtype.itemsize)
 
     # A task's inputs should stay in the cache while windows overlap.
     room, sides = l2 // (4 * channel_block * dtype.itemsize), list[int]()
     for index, axis in reversed(list(enumerate(axes))):
-        reach = math.prod([min(outer.reach, outer.inputs) or 1 for outer in axes[:index]])
+        reach = math.prod([minimum(outer.reach, outer.inputs) or 1 for outer in axes[:index]])
         sides.insert(0, even_step(axis.outputs, room // (reach * axis.stride)))
         room //= sides[0] * axis.stride
     if images * ceil_div(channels, channel_block) < schedule.threads:
-        sides[0] = min(sides[0], ceil_div(outputs[0], schedule.threads))
+        sides[0] = minimum(sides[0], ceil_div(outputs[0], schedule.threads))
     padded_block = round_up(channel_block, lanes)
     if staged:
         spans, gatherings = zip(*map(_staged_span, [Axis(images, images), *axes], [1, *sides]))

@@ -77,6 +77,8 @@ class LiveTap(NamedTuple):
 def tile_positions(isa: Isa, run: int, outputs: int, shuffled: bool = False) -> int:
     """Of a few sizes, the one that wastes least on the last tile. Inputs that are `shuffled` take registers too."""
     most = min(isa.registers - run - 2, 10 if isa.registers < 32 or shuffled else 14)
+    if outputs > 4 * most:
+        return most
     return min((most, 7, 4), key=lambda size: -(-outputs // size) * (size + 2))
 
 

@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..._symbolic import possibly, same
 from ...primitives.dtypes import INT32, DType
 from ..codegen.builder import Builder
 from ..contraction.packing import as_factor
@@ -129,7 +130,7 @@ class Staging:
                 source = source + (origin + first * each.step) * x.steps[index]
                 target = target + first * step
                 source_steps.append(x.steps[index] * each.step)
-            channel_step = self.outer_step if self._shape[-1] == 1 else itemsize
+            channel_step = self.outer_step if same(self._shape[-1], 1) else itemsize
             copy = View(target, (*self.place_steps, channel_step), self._dtype)
             inputs = View(source, (*source_steps, x.steps[-1]), x.dtype)
             emit(schedule, [*blocks, channels], inputs, as_factor(inputs, copy), stores)
@@ -139,7 +140,7 @@ class Staging:
         """Whether some box gathers a place that is off the image, if only for outputs that it does not have."""
         last_start = (axis.outputs - 1) // side * side
         furthest = last_start * axis.stride + (each.runs - 1) * each.shift + (each.length - 1) * each.step
-        return axis.before > 0 or furthest - axis.before >= axis.inputs
+        return possibly(axis.before > 0) or possibly(furthest - axis.before >= axis.inputs)
 
     def _pad(self, index: int, origin: Expr, base: Expr) -> tuple[Expr, Expr]:
         each, at = self._gatherings[index], self._schedule.locals(2)

@@ -8,6 +8,7 @@ import itertools
 import math
 from typing import NamedTuple
 
+from ..._symbolic import minimum, pinned
 from ...primitives.problem import Problem
 from ..contraction.factors import plain_factors
 from ..elementwise.plan import plan_empty_sum, write_elementwise
@@ -38,9 +39,10 @@ class _Phase(NamedTuple):
 def _phases(inputs: int, outputs: int, kernel: int, stride: int, dilation: int, before: int) -> list[_Phase]:
     """Input i and tap t meet at output i * stride + t * dilation - before."""
     phases, common, by_phase = [], math.gcd(stride, dilation), collections.defaultdict(list)
+    before = pinned(before)
     for tap in range(kernel):
         by_phase[(tap * dilation - before) % stride].append(tap)
-    for first in range(min(stride, outputs)):
+    for first in range(minimum(stride, outputs)):
         taps = by_phase[first]
         last = taps[-1] if taps else 0
         padding = (last * dilation - first - before) // stride
@@ -51,7 +53,7 @@ def _phases(inputs: int, outputs: int, kernel: int, stride: int, dilation: int, 
 
 def decline(problem: Problem, isa: Isa) -> str | None:
     assert problem.window is not None
-    if math.prod(map(min, problem.window.stride, problem.dst.shape[2:])) > _MOST_PHASES:
+    if math.prod(map(minimum, problem.window.stride, problem.dst.shape[2:])) > _MOST_PHASES:
         return f"the strides make more than {_MOST_PHASES} phases"
     return gemm.decline(problem, isa)
 

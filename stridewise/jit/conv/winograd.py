@@ -7,24 +7,23 @@ or are not finite, is computed directly instead. docs/numerics.md has the bound 
 
 import math
 
+from ..._symbolic import maximum, minimum
 from ...primitives.dtypes import FLOAT32
 from ...primitives.problem import Problem
 from .. import isa as machine
 from ..contraction.factors import factors_of
 from ..contraction.output import Output
-from ..contraction.tile import UNROLL, Tile
-from ..contraction.tiling import Panels, multiply, outer_tiling, panel_width, tile_height
+from ..contraction.tile import Tile
+from ..contraction.tiling import NO_PREFETCH, Panels, multiply, outer_tiling, panel_width, prefetch_for, tile_height
 from ..elementwise.emit import emit
 from ..elementwise.kernel import Stores
 from ..isa import Isa
 from ..matmul import gemm
 from ..schedule import (
-    LINE,
     WORD,
     Block,
     Plan,
     Schedule,
-    block_sizes,
     ceil_div,
     even_step,
     odd_lines,
@@ -69,7 +68,7 @@ def _costs(problem: Problem, isa: Isa) -> dict[int, float]:
         # Weights that outgrow a cache arrive at a rate that only enough tiles can hide.
         size = weights * isa.vector_bytes
         fetch = 1 if size <= caches.l2 else 5 if size <= caches.l3 // 2 else 10
-        costs[m] = weights * max(tiles + fetch / 3, fetch) * (1 + 6 / channels if m > 1 else 1)
+        costs[m] = weights * maximum(tiles + fetch / 3, fetch) * (1 + 6 / channels if m > 1 else 1)
         costs[m] += tiles * points * (inputs + outputs) * transform
         if not problem.constants[1]:
             costs[m] += weights * (fetch + 3)
@@ -78,7 +77,7 @@ def _costs(problem: Problem, isa: Isa) -> dict[int, float]:
 
 def defer(problem: Problem, isa: Isa) -> str | None:
     costs = _costs(problem, isa)
-    if min(costs[2], costs[4]) < 0.9 * costs[1]:
+    if minimum(costs[2], costs[4]) < 0.9 * costs[1]:
         return None
     return "too few channels or pixels to repay the transforms"
 
@@ -105,12 +104,14 @@ def _transform_weights(schedule: Schedule, conv: Conv, m: int, panel: int, depth
 def _split(conv: Conv, m: int, tiles: list[int], panel: int, threads: int) -> tuple[list[int], int, int]:
     """A task's box of tiles, its filters, and how many of those it takes at a time."""
     points, l2 = (m + 2) ** 2, machine.host_caches().l2
-    at_once = max(panel, 32)
-    per_tile = (points + 1.5 * m * m) * (conv.channels + min(at_once, conv.filters)) * _SIZE
+    at_once = maximum(panel, 32)
+    per_tile = (points + 1.5 * m * m) * (conv.channels + minimum(at_once, conv.filters)) * _SIZE
     weights = points * conv.channels * conv.filters * _SIZE
     # Each box reads all the weights, so if those come from far away a box must be large even if it spills.
-    most = int(max(min(0.75 * l2 / per_tile, 96), 12 if weights <= l2 else 28 if weights <= 8 * l2 else 56))
-    if math.prod(tiles) < threads * min(most, 24) and conv.filters >= threads * panel and weights > l2:
+    most = math.floor(
+        maximum(minimum(0.75 * l2 / per_tile, 96), 12 if weights <= l2 else 28 if weights <= 8 * l2 else 56)
+    )
+    if math.prod(tiles) < threads * minimum(most, 24) and conv.filters >= threads * panel and weights > l2:
         task_filters = round_up(ceil_div(conv.filters, threads), panel)
         return run_of(tiles, most, 1), task_filters, even_step(task_filters, at_once, panel)
     return run_of(tiles, most, threads, 6), conv.filters, even_step(conv.filters, at_once, panel)
@@ -142,10 +143,9 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     rows, vectors = tile_height(isa, conv.arithmetic, panel, box_tiles), panel // lanes
     # Weights from beyond L2 are asked for a point ahead. There are too few tiles to hide waiting for them.
     far = points * weights.steps[0] > machine.host_caches().l2
-    ahead_step = ceil_div(UNROLL * panel * _SIZE, box_tiles // rows) * far
-    model = Tile(isa, conv.arithmetic, rows, vectors, vectors, False, True, True, ceil_div(ahead_step, LINE))
-    column_counts = block_sizes(conv.filters, task_filters, filter_block)
-    tiling = outer_tiling(model, run_sizes(tiles, sides), column_counts)
+    prefetch = prefetch_for(panel * _SIZE, ceil_div(box_tiles, rows), fewest_strips=1) if far else NO_PREFETCH
+    model = Tile(isa, conv.arithmetic, rows, vectors, vectors, False, True, True, prefetch.lines)
+    tiling = outer_tiling(model, run_sizes(tiles, sides), conv.filters)
     output = Output(schedule, copy_to(products), [points, box_tiles, padded_filters], lambda view: view.steps)
 
     with schedule.tasks((conv.filters, task_filters), *zip(tiles, sides)) as (some_filters, *box):
@@ -163,7 +163,7 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
                 b = Panels(first, weights.steps[0], 0, panel * _SIZE, panel * weights.steps[2])
                 a = inputs._replace(address=inputs.address + slab.start * _SIZE)
                 extents = points, run_size(box), filters.size, slab.size
-                ahead = first + weights.steps[0], ahead_step
+                ahead = first + weights.steps[0], prefetch.step
                 multiply(schedule, tiling, extents, a, b, output.words((), depth=slab), prefetch=ahead)
             places = results.address, *results.steps[:3], products.address, *products.steps[:2], flags
             to_pixels = TileArguments._make((*sizes, filters.size, *places))

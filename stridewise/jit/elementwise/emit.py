@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from ..._symbolic import minimum, pinned, possibly, same, surely
 from ..schedule import LINE, SCRATCH, Affine, Block, Schedule, even_step, odd_lines, whole
 from ..views import Epilogue, View, blank, merge_axes, outermost_first, words_of
-from .kernel import Access, Elementwise, Extents, Stores, is_cheap, lanes_for
+from .kernel import SHORTEST_ALIGNED_ROW, Access, Elementwise, Extents, Stores, is_cheap, lanes_for
 from .transpose import Transpose, TransposeArguments, tile_rows
 
 _ONE = whole(1)
@@ -20,10 +21,10 @@ def emit(
     views = [epilogue.dst, source, *epilogue.views[1:]]
     order = outermost_first(epilogue.dst)
     if stores is Stores.PADDED:  # each row has its own padding, so the last axis joins no other
-        merged, found = merge_axes(blocks, views, order[:-1])
+        merged, found = merge_axes(blocks, views, order[:-1], same)
         merged, found = [*merged, blocks[order[-1]]], [*found, order[-1]]
     else:
-        merged, found = merge_axes(blocks, views, order)
+        merged, found = merge_axes(blocks, views, order, same)
     missing = max(0, 3 - len(found))
     axes: list[int | None] = [*[None] * missing, *found]
     merged = [_ONE] * missing + merged
@@ -45,14 +46,19 @@ def _axis_across(blocks: list[Block], axes: list[int | None], views: list[View])
     for view in views[1:]:
         if last is not None and view.steps[last] not in (0, view.dtype.itemsize):
             for position, axis in enumerate(axes[:-1]):
-                if axis is not None and view.steps[axis] == view.dtype.itemsize and blocks[position].limit >= 4:
+                if (
+                    axis is not None
+                    and view.steps[axis] == view.dtype.itemsize
+                    and possibly(blocks[position].limit >= 4)
+                ):
                     return position
     return None
 
 
 def _is_turned(view: View, rows: Block) -> bool:
     itemsize = view.dtype.itemsize
-    return view.steps[1] == itemsize and view.steps[2] not in (0, itemsize) and rows.limit >= tile_rows(view.dtype)
+    across = view.steps[2] not in (0, itemsize) and view.steps[1] == itemsize
+    return across and possibly(rows.limit >= tile_rows(view.dtype))
 
 
 def _transpose(schedule: Schedule, blocks: Sequence[Block], source: View, target: View, padded: bool) -> None:
@@ -74,7 +80,7 @@ def _emit_planes(
     if plain_copy and dst.steps[2] == dst.dtype.itemsize:
         return _transpose(schedule, blocks, source, dst, stores is Stores.PADDED)
     row_step = even_step(rows.limit, _TURNED_ROWS, 8)
-    column_step = even_step(columns.limit, _TURNED_BYTES // (min(row_step, rows.limit) * dst.dtype.itemsize), LINE)
+    column_step = even_step(columns.limit, _TURNED_BYTES // (minimum(row_step, rows.limit) * dst.dtype.itemsize), LINE)
     with schedule.loops((planes, 1), (rows, row_step), (columns, column_step)) as piece:
         views = [view.at(piece) for view in views]
         for index in turned:
@@ -95,7 +101,7 @@ def _short_row_access(view: View, length: int) -> Access | None:
     itemsize, (_, row_step, column_step) = view.dtype.itemsize, view.steps
     if row_step == 0:
         return Access.SAME_ROW if column_step else Access.SCALAR
-    if (row_step, column_step) == (length * itemsize, itemsize):
+    if same((row_step, column_step), (length * itemsize, itemsize)):
         return Access.DENSE
     return Access.BROADCAST if (row_step, column_step) == (itemsize, 0) else None
 
@@ -103,18 +109,20 @@ def _short_row_access(view: View, length: int) -> Access | None:
 def _call(schedule: Schedule, blocks: Sequence[Block], views: list[View], epilogue: Epilogue, stores: Stores) -> None:
     _, rows, columns = blocks
     accesses, short_row = list(map(_access, views)), 0
-    if columns.limit == 1:
+    if same(columns.limit, 1):
         accesses = [Access.DENSE] * len(views)
     if accesses[0] is not Access.DENSE or (
-        stores is not Stores.PADDED and columns.limit * views[0].dtype.itemsize < 2048
+        stores is not Stores.PADDED and surely(columns.limit * views[0].dtype.itemsize < SHORTEST_ALIGNED_ROW)
     ):
         stores = Stores.PLAIN
     length = columns.size
-    if stores is Stores.PLAIN and isinstance(length, int) and 1 < length <= _LONGEST_SHORT_ROW and rows.limit >= 256:
+    if stores is not Stores.PADDED and not isinstance(length, Affine) and surely(length > 1):
         short = [how for view in views if (how := _short_row_access(view, length))]
-        ragged = length % lanes_for(schedule.isa, [view.dtype for view in views])
-        if len(short) == len(views) and ragged and (length <= 4 or is_cheap(epilogue.steps)):
-            accesses, short_row = short, length
+        lanes = lanes_for(schedule.isa, [view.dtype for view in views])
+        longest = _LONGEST_SHORT_ROW if is_cheap(epilogue.steps) else 4
+        many_short = len(short) == len(views) and (length <= longest) * (rows.limit >= 256) * (length % lanes)
+        if many_short:
+            accesses, short_row, stores = short, pinned(length), Stores.PLAIN
     tail = [word for view in views for word in (view.address, *view.steps)]
     steps = []
     for step in epilogue.steps:

@@ -18,6 +18,8 @@ _CHEAP = {
     "add", "subtract", "multiply", "maximum", "minimum", "relu", "leaky_relu", "prelu", "clip", "abs", "negative",
     "round", "scale", "shift", "add_scaled", "convert", "hold", "select", "add_product", *COMPARISONS,
 }  # fmt: skip
+SHORTEST_ALIGNED_ROW = 2048
+"""In bytes. A shorter row does not repay the partial vector that aligns the rest."""
 
 
 class Access(Enum):
@@ -154,6 +156,8 @@ class _Generator:
         done, stop = k.integer(0), columns
         if kernel.stores in (Stores.ALIGNED, Stores.STREAMED):
             to_line = -starts[0].cast("ptrtoint", INT64) & (LINE - 1)
+            if kernel.stores is Stores.ALIGNED:
+                to_line = (columns * itemsize < SHORTEST_ALIGNED_ROW).choose(0, to_line)
             done = (to_line // itemsize).at_most(columns)
             partial(k.integer(0), done)
             stop = (to_line % itemsize).equals(0).choose(columns, done)  # elements that straddle lines never align

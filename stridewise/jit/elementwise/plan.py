@@ -3,12 +3,13 @@
 import math
 from collections.abc import Sequence
 
+from ..._symbolic import choose, maximum, same
 from ...primitives import dtypes
 from ...primitives.problem import BatchNorm, Problem, Step
 from .. import isa as machine
 from ..algorithm import unsupported_steps
 from ..isa import Isa
-from ..schedule import Plan, Schedule, ceil_div, even_step, whole
+from ..schedule import Plan, Schedule, ceil_div, even_step, round_up, whole
 from ..views import (
     Epilogue,
     View,
@@ -22,7 +23,7 @@ from ..views import (
     with_operand,
 )
 from .emit import emit
-from .kernel import Stores, is_cheap
+from .kernel import SHORTEST_ALIGNED_ROW, Stores, is_cheap
 
 _TASK_BYTES = 256 << 10
 """Of the destination: small enough to balance the threads, large enough that starting a task costs nothing."""
@@ -52,11 +53,11 @@ def write_elementwise(schedule: Schedule, shape: Sequence[int], source: View, ep
     sizes = [block.limit for block in blocks]
     size = math.prod(sizes) * epilogue.dst.dtype.itemsize
     # An output that cannot stay in the cache beside its input would only be read in to be overwritten.
-    stores = Stores.STREAMED if 2 * size > machine.host_caches().l3 else Stores.ALIGNED
-    parts = ceil_div(ceil_div(size, _TASK_BYTES), schedule.threads) * schedule.threads
-    cuts = _cuts(
-        sizes, parts if schedule.threads > 1 and size > _LEAST_SHARED_BYTES else 1, [source, *epilogue.views[1:]]
-    )
+    streams = 2 * size > machine.host_caches().l3 and sizes[-1] * epilogue.dst.dtype.itemsize >= SHORTEST_ALIGNED_ROW
+    stores = Stores.STREAMED if streams else Stores.ALIGNED
+    parts = round_up(ceil_div(size, _TASK_BYTES), schedule.threads)
+    parts = choose(size > _LEAST_SHARED_BYTES, parts, 1) if schedule.threads > 1 else 1
+    cuts = _cuts(sizes, parts, [source, *epilogue.views[1:]])
     with schedule.tasks(*cuts) as task:
         emit(schedule, task, source.at(task), epilogue.at(task), stores)
 
@@ -66,9 +67,10 @@ def _cuts(sizes: list[int], parts: int, inputs: list[View]) -> list[tuple[int, i
     cuts = []
     for axis, size in enumerate(sizes):
         dense = axis == len(sizes) - 1 or any([view.steps[axis] == view.dtype.itemsize for view in inputs])
-        step = even_step(size, ceil_div(size, parts) + 63 * dense, 64 if dense else 1)
+        uncut = parts <= 1 if axis else same(parts, 1)
+        step = size if uncut else even_step(size, ceil_div(size, parts) + 63 * dense, 64 if dense else 1)
         cuts.append((size, step))
-        parts = parts // ceil_div(size, step) or 1
+        parts = maximum(parts // ceil_div(size, step), 1)
     return cuts
 
 

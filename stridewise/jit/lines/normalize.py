@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from ..._symbolic import minimum
 from ...primitives import problem as forms
 from ...primitives.problem import Problem
 from ..elementwise.emit import emit
@@ -52,8 +53,8 @@ def plan_lines(
         kernel = kernel._replace(scaled=affine[0] != 0, shifted=affine[1] != 0)
 
     lines, earlier = others[-1].limit, math.prod([block.limit for block in others[:-1]])
-    most = min(_TASK_BYTES // (length * dtype.itemsize), ceil_div(lines * earlier, schedule.threads))
-    side = min(lines, even_step(lines, most, 1 if kernel.along else 16))
+    most = minimum(_TASK_BYTES // (length * dtype.itemsize), ceil_div(lines * earlier, schedule.threads))
+    side = minimum(lines, even_step(lines, most, 1 if kernel.along else 16))
     with schedule.tasks(*[(block.limit, 1) for block in others[:-1]], (lines, side)) as task:
         block: list[Block] = [*task, *line]
         source, result = x.at(task), epilogue.at(task)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from ..._symbolic import choose, maximum, minimum
 from ...primitives.dtypes import FLOAT64, DType
 from ...primitives.problem import Problem, Step
 from ...primitives.problem import Reduce as Reduction
@@ -160,10 +161,12 @@ def write_reduce(
     reduced = [False, False, True, *[axis in axes for axis in found]]
     source, epilogue = source.pick(order), epilogue.map(lambda view: view.pick(order))
     kept_shape = [1 if gone else size for size, gone in zip(sizes, reduced)]
-    long_axes = [axis for axis, size in enumerate(sizes) if reduced[axis] and size >= 4 * _PARTS]
-    results, total = math.prod(kept_shape), math.prod(sizes)
-    few_tasks = results < _PARTS if reduced[-1] else results <= 4096 and results < _PARTS * sizes[-1]
-    if not few_tasks or total < 2 * _TASK_ELEMENTS or not long_axes:
+    results, long_axes = math.prod(kept_shape), []
+    if math.prod(sizes) >= 2 * _TASK_ELEMENTS and results < (
+        _PARTS if reduced[-1] else minimum(4097, _PARTS * sizes[-1])
+    ):
+        long_axes = [axis for axis, size in enumerate(sizes) if reduced[axis] and size >= 4 * _PARTS]
+    if not long_axes:
         return _write_stage(schedule, op, sizes, reduced, source, epilogue)
     step = ceil_div(sizes[long_axes[0]], _PARTS)
     parts = ceil_div(sizes[long_axes[0]], step)
@@ -181,12 +184,12 @@ def _write_stage(
     kept, gone = [[axis for axis, flag in enumerate(reduced) if flag == wanted] for wanted in (False, True)]
     inner = [kept[-2], kept[-1], gone[-1]] if along else [kept[-2], gone[-1], kept[-1]]
     terms = math.prod([sizes[axis] for axis in gone]) // (sizes[0] if parted else 1)
-    sides, room = [1] * len(sizes), max(1, min(4096, _TASK_ELEMENTS // terms))
-    sides[kept[-1]] = min(
-        sizes[kept[-1]], even_step(sizes[kept[-1]], room if along else max(room, 1024), 1 if along else 16)
+    sides, room = [1] * len(sizes), maximum(1, minimum(4096, _TASK_ELEMENTS // terms))
+    sides[kept[-1]] = minimum(
+        sizes[kept[-1]], even_step(sizes[kept[-1]], room if along else maximum(room, 1024), 1 if along else 16)
     )
     if not along and not parted and math.prod([sizes[axis] for axis in kept[:-1]]) < schedule.threads:
-        sides[kept[-1]] = min(
+        sides[kept[-1]] = minimum(
             sides[kept[-1]], even_step(sizes[kept[-1]], ceil_div(sizes[kept[-1]], schedule.threads), 16)
         )
     sides[kept[-2]] = 1 if kept[-2] == 0 else even_step(sizes[kept[-2]], room // sides[kept[-1]])
@@ -195,7 +198,7 @@ def _write_stage(
     dense, short = source.steps[-1] in (0, source.dtype.itemsize), along and sizes[-1] <= 256 and sizes[kept[-1]] >= 4
     kernel = Reduce(schedule.isa, op, source.dtype, dtype, along, dense, short)
     # Long rows are read a few at a time, as streams. Short ones are one stream already.
-    rows_at_once = _STREAMS if sizes[-1] > 16 * kernel.lanes else 8 * _STREAMS
+    rows_at_once = choose(sizes[-1] > 16 * kernel.lanes, _STREAMS, 8 * _STREAMS)
 
     with schedule.tasks(*[(1 if flag else size, side) for size, side, flag in zip(sizes, sides, reduced)]) as block:
         spans: list[Block] = [whole(size) if flag else part for size, part, flag in zip(sizes, block, reduced)]

@@ -8,6 +8,7 @@ import math
 from enum import Enum
 from typing import NamedTuple
 
+from ..._symbolic import choose, maximum, minimum, square_root
 from ...primitives import dtypes
 from .. import isa as machine
 from ..contraction.arithmetic import Arithmetic
@@ -86,7 +87,7 @@ def choose_method(product: Product, isa: Isa) -> Method:
         copy_a = True  # each step of the depth would take another cache line
     if reading is Reading.IN_PLACE and abs(b.steps[-2]) >= 512 and depth * abs(b.steps[-2]) > caches.l1:
         depth_limit = _STREAMS
-    deep = math.prod(batch) == 1 and depth >= 32 * max(rows, columns, 128) and rows * columns <= 128 * 128
+    deep = math.prod(batch) == 1 and depth >= 32 * maximum(rows, columns, 128) and rows * columns <= 128 * 128
     parts = _DEPTH_PARTS if deep and reading is not Reading.PREPACKED else 1
     return Method(
         reading, arithmetic, copy_a, tile_rows, panel, even_step(ceil_div(depth, parts), depth_limit, 16), parts
@@ -107,33 +108,34 @@ def choose_split(product: Product, method: Method, threads: int) -> Split:
     packs = reading in (Reading.PACKED, Reading.COPIED_DOTS)
     # A prepacked block shares L2 with the next, which is on its way in.
     block_bytes = caches.l2 // (3 if reading is Reading.PREPACKED else 2)
-    most_columns = min(4096, block_bytes // (min(depth, method.depth_step) * method.arithmetic.b.itemsize))
+    most_columns = minimum(4096, block_bytes // (minimum(depth, method.depth_step) * method.arithmetic.b.itemsize))
     width = method.panel * (4 if method.tile_rows <= 3 and columns >= 8 * method.panel else 1)
-    column_parts = ceil_div(columns, max(width, most_columns // width * width))
+    column_parts = ceil_div(columns, maximum(width, most_columns // width * width))
     most_rows = 2048 if packs else 512
     if epilogue.dst.dtype != epilogue.accumulator or not is_dense(epilogue.dst, -1):  # the sums go to scratch memory
-        most_rows = min(most_rows, 4 * caches.l2 // (min(columns, most_columns) * itemsize))
-    row_parts = ceil_div(rows, max(most_rows, method.tile_rows))
+        most_rows = minimum(most_rows, 4 * caches.l2 // (minimum(columns, most_columns) * itemsize))
+    row_parts = ceil_div(rows, maximum(most_rows, method.tile_rows))
 
     problems = math.prod(batch) * method.depth_parts
-    if row_parts == column_parts == 1 and not packs and not method.copy_a and problems >= 4 * threads:
+    if not packs and not method.copy_a and problems >= 4 * threads and row_parts * column_parts == 1:
         each = (rows * depth + depth * columns + rows * columns) * itemsize
         return Split(
-            even_step(batch[-1], min(caches.l2 // (2 * each), ceil_div(problems, 4 * threads)) or 1), rows, columns
+            even_step(batch[-1], minimum(caches.l2 // (2 * each), ceil_div(problems, 4 * threads))), rows, columns
         )
 
-    def split(row_parts: int, column_parts: int) -> tuple[float, Split]:
+    def split(row_parts: int, column_parts: int) -> tuple[int, int, int]:
         height = round_up(ceil_div(rows, row_parts), method.tile_rows)
         across = round_up(ceil_div(columns, column_parts), width)
         tasks = problems * ceil_div(rows, height) * ceil_div(columns, across)
         # Fetching or packing an operand costs about as much as multiplying it by this many more rows or columns.
-        cost = ceil_div(tasks, threads) * (min(height, rows) + (12 if packs else 4)) * (min(across, columns) + 8)
-        return cost, Split(1, height, across)
+        each = (minimum(height, rows) + (12 if packs else 4)) * (minimum(across, columns) + 8)
+        return ceil_div(tasks, threads) * each, height, across
 
-    if threads == 1:
-        return split(row_parts, column_parts)[1]
-    more_rows, more_columns = round_up(row_parts, threads), round_up(column_parts, threads)
-    side = math.isqrt(threads)
-    options = {(row_parts, column_parts), (row_parts, more_columns), (more_rows, column_parts)}
-    options.add((round_up(row_parts, side), round_up(column_parts, threads // side)))
-    return min([split(*option) for option in options])[1]
+    best = split(row_parts, column_parts)
+    if threads > 1:
+        side = math.floor(square_root(threads))
+        for down, across in ((1, threads), (side, threads // side), (threads, 1)):
+            other = split(round_up(row_parts, down), round_up(column_parts, across))
+            better = other[0] < best[0] + (other[1] < best[1])  # of equals, the one with fewer rows
+            best = tuple(choose(better, *pair) for pair in zip(other, best))
+    return Split(1, *best[1:])

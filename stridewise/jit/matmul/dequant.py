@@ -7,6 +7,7 @@ group's sum is scaled once, at its end.
 
 from typing import NamedTuple
 
+from ..._symbolic import maximum, minimum, pinned
 from ...primitives.dtypes import FLOAT32, INT32
 from ...primitives.problem import Problem
 from .. import isa as machine
@@ -106,7 +107,7 @@ def decline(problem: Problem, isa: Isa) -> str | None:
     (of_a, of_b), b = problem.quantization, problem.inputs[1]
     if of_a or not of_b or problem.accumulator != FLOAT32 or b.dtype.itemsize > 1:
         return "not float32 sums of floats by quantized weights"
-    if max(b.shape[:-2], default=1) > 1:
+    if maximum(1, *b.shape[:-2]) > 1:
         return "a batch of weights"
     along_depth, per_lane = of_b.axis == len(b.shape) - 2, 32 // of_b.bits
     if of_b.group_size and not along_depth:
@@ -156,10 +157,10 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
 
     # Each row takes a register for each vector and one for its factor, and each vector one for its packed lanes.
     vectors = _PANEL_VECTORS if (rows + 1) * (_PANEL_VECTORS + 1) <= isa.registers else 2
-    height = even_step(rows, min(8, isa.registers // (vectors + 1) - 1))
+    height = pinned(even_step(rows, min(8, isa.registers // (vectors + 1) - 1)))
     kernel = DequantTile(isa, height, vectors, bits, bias, quantization.zero_point is not None)
     row_block = even_step(rows, 12 * height, height)
-    most = min(machine.host_caches().l2 * 4 // (depth * bits), ceil_div(columns, 2 * schedule.threads))
+    most = minimum(machine.host_caches().l2 * 4 // (depth * bits), ceil_div(columns, 2 * schedule.threads))
     column_block = even_step(columns, most, panel)
     shape = [*[1] * len(batch), row_block, column_block]
     output = Output(schedule, product.epilogue, shape, lambda view: view.steps[-3:], overruns=columns % panel > 0)
@@ -172,7 +173,7 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
         b, *parameters = [
             (view.at([whole(1), some_columns]).address, view.steps[1] * panel, view.steps[0]) for view in views
         ]
-        spare = rows % height
+        spare = pinned(rows % height)
         tiled = some_rows.size - some_rows.last * spare
         for tile, start, count in ((kernel, 0, tiled), (kernel._replace(rows=spare), tiled, some_rows.last * spare)):
             if count != 0:

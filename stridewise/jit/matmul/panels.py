@@ -2,6 +2,7 @@
 
 import math
 
+from ..._symbolic import minimum
 from .. import isa as machine
 from ..contraction.packing import dense_copy, pack
 from ..contraction.tiling import NO_PREFETCH, Panels, prefetch_for
@@ -15,13 +16,13 @@ class PanelSource:
     def __init__(self, schedule: Schedule, product: Product, method: Method, split: Split) -> None:
         self.schedule, self.product, self.method, self.split = schedule, product, method, split
         self.dtype, self.per_lane = method.arithmetic.b, method.arithmetic.per_lane
-        self.depth_step = round_up(min(method.depth_step, product.depth), self.per_lane)
+        self.depth_step = round_up(minimum(method.depth_step, product.depth), self.per_lane)
         self.row_bytes = method.panel * self.per_lane * self.dtype.itemsize
         self.view, self.prefetch = product.b, NO_PREFETCH
         if method.reading is Reading.PREPACKED:
             self.view = self._prepack()
             if product.depth * product.columns * self.dtype.itemsize > machine.host_caches().l2 // 2:
-                strips = min(product.rows, split.rows) // method.tile_rows
+                strips = minimum(product.rows, split.rows) // method.tile_rows
                 self.prefetch = prefetch_for(self.row_bytes, strips)
 
     def panels(self, block: list[Block]) -> Panels:
@@ -50,7 +51,7 @@ class PanelSource:
             return 0, 0
         down, across = self.depth_step * self.view.steps[-2], self.split.columns * self.view.steps[-1]
         start = panels.address + down + slab.last * (across - ceil_div(self.product.depth, self.depth_step) * down)
-        return start + strip.start * (across // min(self.product.rows, self.split.rows)), self.prefetch.step
+        return start + strip.start * (across // minimum(self.product.rows, self.split.rows)), self.prefetch.step
 
     def _pack(self, b: View, slab: Block, columns: Block, address: Expr, column_bytes: int) -> None:
         target = View(address, (self.method.panel * self.dtype.itemsize, column_bytes), self.dtype)

@@ -1,14 +1,16 @@
 """The loops of a matrix product."""
 
+from ..._symbolic import minimum, possibly
 from ..contraction.dot import Dot
 from ..contraction.output import Output
 from ..contraction.packing import dense_copy
 from ..contraction.tile import Tile
 from ..contraction.tiling import Tiling, dot_tiling, multiply, outer_tiling
+from ..isa import Isa
 from ..lines.reduce import write_reduce
-from ..schedule import Schedule, block_sizes, ceil_div, part_of, round_up, whole
+from ..schedule import Schedule, block_sizes, ceil_div, even_step, part_of, round_up, whole
 from ..views import View, copy_to, shared_view
-from .blocking import Method, Reading, Split, choose_method, choose_split
+from .blocking import Method, Reading, choose_method, choose_split
 from .panels import PanelSource
 from .product import Product, is_dense
 from .tiny import tiny_kernel_for, write_tiny
@@ -33,14 +35,14 @@ def write_product(schedule: Schedule, product: Product) -> None:
     write_reduce(schedule, "sum", shape, [0], partial, product.epilogue)
 
 
-def _tiling(schedule: Schedule, product: Product, method: Method, split: Split, prefetches: int) -> Tiling:
-    isa, dtype, row_counts = schedule.isa, method.arithmetic.sums, block_sizes(product.rows, split.rows)
+def _tiling(isa: Isa, product: Product, method: Method, row_counts: list[int], prefetches: int) -> Tiling:
+    dtype = method.arithmetic.sums
     if method.dots:
-        return dot_tiling(Dot(isa, dtype, method.tile_rows, method.panel), row_counts)
+        return dot_tiling(Dot(isa, dtype, method.tile_rows, method.panel))
     vectors, packed = method.panel // isa.lanes(dtype), method.reading is not Reading.IN_PLACE
     a_dense = method.copy_a or is_dense(product.a, -1) or product.depth == 1
     model = Tile(isa, method.arithmetic, method.tile_rows, vectors, vectors, False, a_dense, packed, prefetches)
-    return outer_tiling(model, row_counts, block_sizes(product.columns, split.columns))
+    return outer_tiling(model, row_counts, product.columns)
 
 
 def _write_loops(schedule: Schedule, product: Product, method: Method, whole_depth: int = 0) -> None:
@@ -49,13 +51,15 @@ def _write_loops(schedule: Schedule, product: Product, method: Method, whole_dep
     split = choose_split(product, method, schedule.threads)
     split = split._replace(batches=1) if whole_depth else split
     source = PanelSource(schedule, product, method, split)
-    tiling = _tiling(schedule, product, method, split, source.prefetch.lines)
     outer = [(size, 1) for size in batch[:-1]] + [(batch[-1], split.batches)]
-    limits = [step for _, step in outer] + [min(rows, split.rows), min(columns, split.columns)]
+    limits = [step for _, step in outer] + [minimum(rows, split.rows), minimum(columns, split.columns)]
     output = Output(schedule, product.epilogue, limits, lambda view: view.steps[-3:])
-    strip_rows, last_panel_apart = rows, not method.dots and columns % method.panel and columns > method.panel
+    strip_rows = rows
+    last_panel_apart = not method.dots and possibly(columns % method.panel > 0) and possibly(columns > method.panel)
     if output.has_finish or method.copy_a or last_panel_apart:
-        strip_rows = method.tile_rows * _STRIPS_AT_ONCE * ceil_div(4096, source.depth_step * limits[-1])
+        most = method.tile_rows * _STRIPS_AT_ONCE * ceil_div(4096, source.depth_step * limits[-1])
+        strip_rows = even_step(limits[-2], most, method.tile_rows)
+    tiling = _tiling(schedule.isa, product, method, block_sizes(rows, split.rows, strip_rows), source.prefetch.lines)
 
     # A thread takes consecutive tasks, and so keeps to its part of the larger operand.
     cuts, order = [(rows, split.rows), (columns, split.columns)], 1 if rows > columns else -1

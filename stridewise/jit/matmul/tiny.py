@@ -7,6 +7,7 @@ factors that it needs. The kernel is specialised on the matrices' sizes, of whic
 import math
 from typing import NamedTuple
 
+from ..._symbolic import maximum, minimum, pinned
 from ...primitives.dtypes import DType
 from .. import isa as machine
 from ..codegen.builder import Builder
@@ -117,10 +118,13 @@ def tiny_kernel_for(product: Product, isa: Isa) -> tuple[Tiny, Product] | None:
     """The kernel and the batch that it runs on, if the product is of this kind."""
     batch, rows, columns, depth, a, b, epilogue, _, _ = product
     dtype, items, b_steps = epilogue.accumulator, batch[0], None
+    if len(batch) > 1 or maximum(columns, depth) > 8 or not a.dtype == b.dtype == dtype:
+        return None
     if items == 1 and rows >= _SHORTEST_BATCH:  # each row is a product of its own
         items, rows, a, epilogue = rows, 1, a.pick((1, None, 2)), epilogue.map(lambda view: view.pick((1, None, 2)))
-    if len(batch) > 1 or items < _SHORTEST_BATCH or max(rows, columns, depth) > 8 or not a.dtype == b.dtype == dtype:
+    if items < _SHORTEST_BATCH or rows > 8:
         return None
+    rows, columns, depth = pinned((rows, columns, depth))
     if b.steps[0] and _is_flat(b, (items, depth, columns)):
         b_steps = columns, 1
     elif b.steps[0] and _is_flat(b.pick((0, 2, 1)), (items, columns, depth)):
@@ -135,7 +139,7 @@ def tiny_kernel_for(product: Product, isa: Isa) -> tuple[Tiny, Product] | None:
 
 def write_tiny(schedule: Schedule, kernel: Tiny, product: Product) -> None:
     (items,), rows, columns, _, a, b, epilogue, _, _ = product
-    most = min(
+    most = minimum(
         machine.host_caches().l2 // (4 * rows * columns * kernel.dtype.itemsize), ceil_div(items, 4 * schedule.threads)
     )
     with schedule.tasks((items, even_step(items, most, kernel.group))) as task:

@@ -2,17 +2,22 @@
 
 It reads the arrays' C structures, as extension modules do, and returns None without touching anything unless each is
 exactly what the plan was made for. Python then takes the slow path, which knows how to explain and how to adapt.
+
+A program with a tape is first fitted to the arrays at hand. Its entry takes the call's numbers after the operands,
+and trusts that each is the `int` or the `float` that was traced.
 """
 
+from functools import partial
 from typing import NamedTuple
 
-from ...primitives.dtypes import BOOL, INT32, INT64
+from ...primitives.dtypes import BOOL, FLOAT64, INT32, INT64
 from ..codegen.builder import Builder, Record
 from ..codegen.values import ADDRESS, Value
 from ..isa import BASELINE, Isa
 from ..schedule import FIRST_LOCAL, PROGRAM, SCRATCH, SHARED, WORD, Address
-from . import pool
+from . import pool, tape
 
+STALE, FITS, MISFITS = range(3)
 _WRITEABLE = 0x400
 _PAGE = 4096
 _MEMORY_KEPT = 64 << 20
@@ -39,6 +44,7 @@ class Program(NamedTuple):
     none: Address
     array_type: Address
     new_array: Address
+    float_type: Address
     constant_type: Address
     array_name: Address
     derived_name: Address
@@ -55,6 +61,15 @@ class Program(NamedTuple):
     derivations_offset: int
     stages: int
     stages_offset: int
+    size: int
+    """In bytes, without what only the tape needs."""
+    tape_start: int
+    tape_stop: int
+    variables_offset: int
+    """The tape's inputs: the shape and then the byte strides of each tensor that `varies`, and then the numbers."""
+    numbers: int
+    fit: int
+    """What the tape made of the variables as they stand: `FITS`, `MISFITS`, or `STALE` if it has not seen them."""
 
 
 class Expected(NamedTuple):
@@ -67,6 +82,7 @@ class Expected(NamedTuple):
     high: int
     constant: int
     in_place: int
+    varies: int
 
 
 class DerivedEntry(NamedTuple):
@@ -81,22 +97,26 @@ class StageEntry(NamedTuple):
     calls: int
 
 
-def _type_of(k: Builder, instance: Value) -> Value:
+def type_of_object(k: Builder, instance: Value) -> Value:
     return k.load(instance + (object.__basicsize__ - WORD), ADDRESS)
 
 
-def _array(k: Builder, instance: Value) -> Record:
+def array_of(k: Builder, instance: Value) -> Record:
     return k.record(Array, instance + object.__basicsize__)
+
+
+def rank_of(k: Builder, instance: Value) -> Value:
+    return k.load(array_of(k, instance).field("rank"), INT32).cast("sext", INT64)
 
 
 def _matches(beside: Builder) -> Builder:
     """matches(program, object, expected)"""
     k = Builder(BASELINE, (ADDRESS,) * 3, BOOL, beside)
     program, expected = k.arguments(Program), k.record(Expected, k.parameters[2])
-    array, no = _array(k, k.parameters[1]), k.constant(0, BOOL)
-    with k.when(_type_of(k, k.parameters[1]).differs(program.array_type)):
+    array, no = array_of(k, k.parameters[1]), k.constant(0, BOOL)
+    with k.when(type_of_object(k, k.parameters[1]).differs(program.array_type)):
         k.leave(no)
-    rank = k.load(array.field("rank"), INT32).cast("sext", INT64)
+    rank = rank_of(k, k.parameters[1])
     with k.when(rank.differs(expected.rank) | array.dtype.differs(expected.dtype)):
         k.leave(no)
     with k.loop(0, rank * WORD, WORD) as at:
@@ -146,22 +166,103 @@ def stage_runner(beside: Builder) -> Builder:
     return k
 
 
+def set_variable(k: Builder, program: Record, at: Value, word: Value) -> None:
+    """`at` counts bytes from the program's first variable."""
+    address = program.address_ + program.variables_offset + at
+    with k.when(k.load(address).differs(word)):
+        k.store(address, word)
+        program.fit = STALE
+
+
+def fitter(evaluate: Builder) -> Builder:
+    """Adds fits(program), which brings its words up to date with its variables, if it serves those."""
+    k = Builder(BASELINE, (ADDRESS,), BOOL, evaluate)
+    program = k.arguments(Program)
+    with k.when(program.fit.equals(STALE)):
+        start, stop = program.address_ + program.tape_start, program.address_ + program.tape_stop
+        program.fit = k.call(evaluate, program.address_, start, stop).choose(k.integer(FITS), MISFITS)
+    k.leave(program.fit.equals(FITS))
+    return k
+
+
+def decline_if(k: Builder, none: Value, condition: Value) -> None:
+    with k.when(condition, likely=False):
+        k.call("Py_IncRef", none)
+        k.leave(none)
+
+
+class Fit(NamedTuple):
+    """fit(program) for Python, which returns 1 if the program serves its variables."""
+
+    isa: Isa = BASELINE
+
+    def generate(self) -> str:
+        k = Builder(self.isa, (ADDRESS,), INT64)
+        return k.finish(k.call(fitter(tape.evaluator(k)), k.parameters[0]).cast("zext", INT64))
+
+
+class FittingEntry(NamedTuple):
+    """As `Entry`, which it calls by the address that follows the program's head."""
+
+    isa: Isa = BASELINE
+
+    def generate(self) -> str:
+        k = Builder(self.isa, (ADDRESS, ADDRESS, INT64), ADDRESS)
+        fits, (owner, arguments, count) = fitter(tape.evaluator(k)), k.parameters
+        program, at = k.record(Program, array_of(k, owner).data), k.variable(0)
+        tensors, decline = program.operands + 1, partial(decline_if, k, program.none)
+
+        def add_variable(word: Value) -> None:
+            set_variable(k, program, at.value, word)
+            at.value += WORD
+
+        decline(count.differs(tensors + program.numbers))
+        following = k.variable(program.address_ + program.expected_offset)
+        with k.loop(0, tensors) as index:
+            expected, given = k.record(Expected, following.value), k.load(arguments + index * WORD, ADDRESS)
+            following.value = expected.tail + expected.rank * (2 * WORD)
+            with k.when(expected.varies.differs(0)):
+                decline(type_of_object(k, given).differs(program.array_type))
+                decline(rank_of(k, given).differs(expected.rank))
+                for dims in (array_of(k, given).shape, array_of(k, given).strides):
+                    with k.loop(0, expected.rank * WORD, WORD) as dim:
+                        add_variable(k.load(dims + dim))
+        with k.loop(0, program.numbers) as index:
+            number, overflow = k.load(arguments + (tensors + index) * WORD, ADDRESS), k.stack(WORD)
+            with k.either(type_of_object(k, number).equals(program.float_type)) as (real, integer):
+                with real:
+                    add_variable(k.call("PyFloat_AsDouble", number, returns=FLOAT64).bits_as(INT64))
+                with integer:
+                    add_variable(k.call("PyLong_AsLongLongAndOverflow", number, overflow, returns=INT64))
+                    decline(k.load(overflow, INT32).differs(0))
+        decline(~k.call(fits, program.address_))
+
+        enter = k.load(program.tail, ADDRESS)
+        with k.when(program.release_gil.equals(0)):
+            k.leave(k.call(enter, owner, arguments, tensors, returns=ADDRESS))
+        # Another thread may fit the program to its own sizes while this one runs, so this one runs a copy.
+        copy, holder = k.call("malloc", program.size, returns=ADDRESS), k.stack(object.__basicsize__ + WORD)
+        with k.when(copy.equals(0), likely=False):
+            k.leave(k.call("PyErr_NoMemory", returns=ADDRESS))
+        k.call("memcpy", copy, program.address_, program.size)
+        array_of(k, holder).data = copy
+        result = k.call(enter, holder, arguments, tensors, returns=ADDRESS)
+        k.call("free", copy)
+        return k.finish(result)
+
+
 class Entry(NamedTuple):
-    """A METH_FASTCALL function whose `self` is the array that holds the program."""
+    """A METH_FASTCALL function whose `self` is the array that holds the program. It reads only that array's `data`."""
 
     isa: Isa = BASELINE
 
     def generate(self) -> str:
         k = Builder(self.isa, (ADDRESS, ADDRESS, INT64), ADDRESS)
         matches, run_stages = _matches(k), stage_runner(k)
-        program = k.record(Program, _array(k, k.parameters[0]).data)
+        program = k.record(Program, array_of(k, k.parameters[0]).data)
         result = k.record(Expected, program.address_ + program.expected_offset)
         arguments, registers = k.parameters[1], k.stack(FIRST_LOCAL * WORD)
-
-        def decline_if(condition: Value) -> None:
-            with k.when(condition, likely=False):
-                k.call("Py_IncRef", program.none)
-                k.leave(program.none)
+        decline = partial(decline_if, k, program.none)
 
         def attribute(instance: Value, name: Value) -> Value:
             """Borrowed from a constant, which never lets go of it."""
@@ -172,17 +273,17 @@ class Entry(NamedTuple):
             return value
 
         def bind(instance: Value, expected: Record) -> Value:
-            data = _array(k, instance).data.cast("ptrtoint", INT64)
+            data = array_of(k, instance).data.cast("ptrtoint", INT64)
             k.store(registers + expected.register * WORD, data)
             return data
 
-        decline_if(k.parameters[2].differs(program.operands + 1))
+        decline(k.parameters[2].differs(program.operands + 1))
         out, out_data = k.variable(k.load(arguments, ADDRESS)), k.variable(0)
         given = out.value.differs(program.none)
-        decline_if(~given & program.new_strides_offset.equals(0))
+        decline(~given & program.new_strides_offset.equals(0))
         with k.when(given):
-            decline_if(~k.call(matches, program.address_, out.value, result.address_))
-            decline_if((k.load(_array(k, out.value).field("flags"), INT32) & _WRITEABLE).equals(0))
+            decline(~k.call(matches, program.address_, out.value, result.address_))
+            decline((k.load(array_of(k, out.value).field("flags"), INT32) & _WRITEABLE).equals(0))
             out_data.value = bind(out.value, result)
 
         following = k.variable(result.tail + result.rank * (2 * WORD))
@@ -191,25 +292,27 @@ class Entry(NamedTuple):
             following.value = expected.tail + expected.rank * (2 * WORD)
             operand = k.variable(k.load(arguments + (slot + 1) * WORD, ADDRESS))
             with k.when(expected.constant.differs(0)):
-                decline_if(_type_of(k, operand.value).differs(program.constant_type))
+                decline(type_of_object(k, operand.value).differs(program.constant_type))
                 operand.value = attribute(operand.value, program.array_name)
-            decline_if(~k.call(matches, program.address_, operand.value, expected.address_))
+            decline(~k.call(matches, program.address_, operand.value, expected.address_))
             distance = bind(operand.value, expected) - out_data.value
             overlaps = (distance + expected.low).at_least(result.low) < (distance + expected.high).at_most(result.high)
-            decline_if(given & overlaps & (distance.differs(0) | expected.in_place.equals(0)))
+            decline(given & overlaps & (distance.differs(0) | expected.in_place.equals(0)))
 
         with k.loop(0, program.derivations) as index:
             wanted = k.record(DerivedEntry, program.address_ + program.derivations_offset)[index]
             table = attribute(k.load(arguments + (wanted.slot + 1) * WORD, ADDRESS), program.derived_name)
             derived = k.call("PyDict_GetItem", table, wanted.key, returns=ADDRESS)
-            decline_if(derived.equals(0))
+            decline(derived.equals(0))
             bind(derived, wanted)
 
         with k.either(given) as (returned, allocated):
             with returned:
                 k.call("Py_IncRef", out.value)
             with allocated:
-                out.value = _new_array(k, program, result)
+                out.value = new_array(k, program, result, program.address_ + program.new_strides_offset)
+                with k.when(out.value.equals(0), likely=False):
+                    k.leave(out.value)
                 bind(out.value, result)
 
         thread = k.variable(k.constant(0, ADDRESS))
@@ -224,13 +327,9 @@ class Entry(NamedTuple):
         return k.finish(out.value)
 
 
-def _new_array(k: Builder, program: Record, result: Record) -> Value:
-    """Calls PyArray_NewFromDescr, and leaves with its error if it fails."""
+def new_array(k: Builder, head: Record, result: Record, strides: Value) -> Value:
+    """Calls PyArray_NewFromDescr, which gives null if it fails. The shape follows `result`."""
     null, rank = k.constant(0, ADDRESS), result.rank
     k.call("Py_IncRef", result.dtype)  # which NumPy takes over
-    strides = program.address_ + program.new_strides_offset
-    described = program.array_type, result.dtype, rank.cast("trunc", INT32), result.tail, strides
-    array = k.call(program.new_array, *described, null, k.constant(0, INT32), null, returns=ADDRESS)
-    with k.when(array.equals(null), likely=False):
-        k.leave(null)
-    return array
+    described = head.array_type, result.dtype, rank.cast("trunc", INT32), result.tail, strides
+    return k.call(head.new_array, *described, null, k.constant(0, INT32), null, returns=ADDRESS)

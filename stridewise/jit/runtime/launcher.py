@@ -1,28 +1,33 @@
-"""Makes a plan callable."""
+"""Makes a plan callable: for the sizes that it was made for, or as a template for a range of them."""
 
+import copy
 import ctypes
 import sys
 from collections.abc import Callable, Sequence
-from functools import cache
-from typing import Any
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._symbolic import Trace, maximum, minimum, traced_values
 from ...primitives import memory
 from ...primitives.definition import Operand
 from ...primitives.dtypes import UINT8
 from ...primitives.layout import is_dense
 from ...primitives.memory import MemoryDesc
 from ...primitives.tensors import Constant
-from ..schedule import DST, FIRST_INPUT, LINE, Plan
+from ..schedule import DST, FIRST_INPUT, LINE, WORD, Kernel, Plan
 from . import pool
-from .compiler import load
-from .entry import DerivedEntry, Entry, Expected, Program, StageEntry
+from .compiler import Code, load
+from .entry import FITS, STALE, DerivedEntry, Entry, Expected, Fit, FittingEntry, Program, StageEntry
 from .linker import DRIVER, Linker
+from .tape import Assembler, word_of
 
 _METH_FASTCALL = 0x80
 _PYARRAY_NEW_FROM_DESCR = 94
 """Its place in NumPy's C API table."""
+_SIZE, _VARIABLES, _FIT = map(Program._fields.index, ("size", "variables_offset", "fit"))
+_NO_TAPE = 0, 0, 0, 0, FITS
 _ARRAY, _DERIVED = sys.intern("_array"), sys.intern("_derived")
 
 
@@ -30,71 +35,153 @@ class _MethodDef(ctypes.Structure):
     _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
 
 
-class _Words(np.ndarray):
-    """A program, with the objects whose addresses are in it."""
+class Words(np.ndarray):
+    """What compiled code reads, with the objects whose addresses are in it."""
 
     referents: object
+
+
+def as_words(words: Sequence[int] | np.ndarray, referents: object) -> Words:
+    array = np.array(words, np.int64).view(Words)
+    array.referents = referents
+    return array
 
 
 def _python_function(name: str, returns: Any, *parameters: Any) -> Any:
     return ctypes.PYFUNCTYPE(returns, *parameters)((name, ctypes.pythonapi))
 
 
-@cache
-def _runtime() -> tuple[Callable[[_Words], Any], tuple[int, ...]]:
-    """What makes a program into a function, and the words that every program starts with."""
-    entry, driver = load(Entry()), load(DRIVER)
-    method = _MethodDef(b"entry", entry.address, _METH_FASTCALL, None)
-    # Workers run this code until the process ends.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object((entry, driver, method)))
+def _immortal(thing: Any) -> Any:
+    """Workers, and threads that are in a call, run our code until the process ends."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
+    return thing
+
+
+@lru_cache(maxsize=None, typed=True)
+def resident(kernel: Kernel) -> Code:
+    return _immortal(load(kernel))
+
+
+@lru_cache(maxsize=None, typed=True)
+def _method(kernel: Kernel) -> Callable[[Words], Any]:
+    method = _immortal(_MethodDef(b"entry", resident(kernel).address, _METH_FASTCALL, None))
     new_function = _python_function("PyCFunction_NewEx", ctypes.py_object, *[ctypes.c_void_p] * 3)
+    return lambda words: new_function(ctypes.addressof(method), id(words), None)
+
+
+def bound(kernel: Kernel, words: Words) -> Callable[..., Any]:
+    """A METH_FASTCALL kernel as a Python function whose `self` is `words`."""
+    return _method(kernel)(words)
+
+
+@cache
+def python_words() -> tuple[int, int, int]:
+    """The addresses of None, of the array type, and of the function that makes arrays."""
     open_capsule = _python_function(
         "PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_void_p
     )
     new_array = open_capsule(np._core._multiarray_umath._ARRAY_API, None)[_PYARRAY_NEW_FROM_DESCR]  # type: ignore[attr-defined]
-    head = pool.address(), driver.address, id(None), id(np.ndarray), new_array, id(Constant), id(_ARRAY), id(_DERIVED)
-    return lambda program: new_function(ctypes.addressof(method), id(program), None), head
+    return id(None), id(np.ndarray), new_array
 
 
-def _expected(register: int, desc: MemoryDesc, constant: bool, in_place: bool) -> tuple[int, ...]:
-    head = Expected(register, id(desc.dtype), len(desc.shape), *memory.extent(desc), constant, in_place)
+class Variables(NamedTuple):
+    """What a template's plan was traced on."""
+
+    trace: Trace
+    inputs: Sequence[Any]
+    """In the order of `Program.variables_offset`. Each is a variable, what the call must have there, or None for
+    a word that means nothing."""
+    numbers: int
+    describes_out: bool
+
+
+def _expected(register: int, operand: Operand, in_place: bool, varies: bool) -> tuple[int, ...]:
+    desc = operand.desc
+    head = Expected(register, id(desc.dtype), len(desc.shape), *memory.extent(desc), operand.constant, in_place, varies)
     return *head, *desc.shape, *desc.steps
 
 
 def _link(
-    plan: Plan, operands: dict[int, Operand], result: MemoryDesc, register: int, in_place: Sequence[int]
-) -> _Words:
+    plan: Plan,
+    operands: dict[int, Operand],
+    result: MemoryDesc,
+    register: int = DST,
+    in_place: Sequence[int] = (),
+    variables: Variables | None = None,
+) -> Words:
     """`operands` are by slot, and the result's address goes in `register`."""
-    _, head = _runtime()
     linker = Linker(reserved=len(Program._fields))
-    expected_offset = linker.place(_expected(register, result, False, False))
-    for slot, (desc, constant, _) in operands.items():
-        linker.place(_expected(FIRST_INPUT + slot, desc, constant, slot in in_place))
+    linker.place([resident(Entry()).address])
+    expected_offset = linker.place(
+        _expected(register, Operand(result), False, bool(variables and variables.describes_out))
+    )
+    for slot, operand in operands.items():
+        linker.place(_expected(FIRST_INPUT + slot, operand, slot in in_place, not operand.constant))
     strides_offset = linker.place([s * result.dtype.itemsize for s in result.strides]) if is_dense(result) else 0
     derived = [DerivedEntry(each.slot, id(each.key), each.register) for each in plan.derivations]
     stages = [StageEntry(stage.tasks, linker.place_body(stage.body), len(stage.body)) for stage in plan.stages]
-    threads = min(plan.threads, max([stage.tasks for stage in stages], default=1))
-    linker.words[: len(Program._fields)] = (
-        *head, len(operands), expected_offset, strides_offset, not plan.brief,
+    threads = minimum(plan.threads, maximum(1, *[stage.tasks for stage in stages]))
+    linker.write(0, (
+        pool.address(), resident(DRIVER).address, *python_words(),
+        id(float), id(Constant), id(_ARRAY), id(_DERIVED),
+        len(operands), expected_offset, strides_offset, 1 - plan.brief,
         threads, plan.scratch_bytes, plan.shared_bytes,
         len(derived), linker.place([word for entry in derived for word in entry]),
         len(stages), linker.place([word for entry in stages for word in entry]),
-    )  # fmt: skip
-    program = np.fromiter(linker.words, np.int64, len(linker.words)).view(_Words)
-    program.referents = linker.code, plan.derivations
-    return program
+    ))  # fmt: skip
+    linker.write(_SIZE * WORD, [len(linker.words) * WORD, *(_add_tape(linker, variables) if variables else _NO_TAPE)])
+    return as_words(linker.words, (linker.code, [each.key for each in plan.derivations]))
 
 
-def _entry_of(program: _Words) -> Callable[..., np.ndarray | None]:
-    return _runtime()[0](program)
+def _add_tape(linker: Linker, variables: Variables) -> tuple[int, ...]:
+    """Returns the last fields of `Program`."""
+    trace, inputs, numbers, _ = variables
+    assembler = Assembler(linker.words)
+    first = assembler.reserve(len(inputs))
+    for index, each in sorted(enumerate(inputs), key=lambda pair: getattr(pair[1], "op", "") == "polynomial"):
+        assembler.expect(first + index * WORD, each)
+    assembler.require(trace.guards)
+    for offset, formula in linker.formulas:
+        assembler.store(offset, formula)
+    start = len(linker.words) * WORD
+    linker.words += assembler.instructions
+    return start, len(linker.words) * WORD, first, numbers, STALE
+
+
+@cache
+def _fit() -> Callable[[int], int]:
+    return ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(resident(Fit()).address)
 
 
 class Launcher:
-    def __init__(self, plan: Plan, operands: Sequence[Operand], result: MemoryDesc, in_place: Sequence[int]) -> None:
-        self._plan, self._operands = plan._replace(stages=[]), operands
-        self.program = _link(plan, dict(enumerate(operands)), result, DST, in_place)
+    """With `variables`, it is a template, whose entry takes any call that passes their guards."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        operands: Sequence[Operand],
+        result: MemoryDesc,
+        in_place: Sequence[int],
+        variables: Variables | None = None,
+    ) -> None:
+        self.program = _link(plan, dict(enumerate(operands)), result, DST, in_place, variables)
         """What `run_stages` takes. It keeps the kernels that it calls loaded."""
-        self.entry = _entry_of(self.program)
+        self.entry = bound(FittingEntry() if variables else Entry(), self.program)
+        self._plan = traced_values(plan._replace(stages=[]))
+        """For its derivations. A constant is packed alike for all sizes, so the traced call's way will do."""
+        self._operands = {slot: operands[slot] for slot, *_ in plan.derivations}
+
+    def fitted(self, inputs: Sequence[float]) -> "Launcher | None":
+        """A template's launcher for just the call with these variables, if it serves that."""
+        words = self.program.copy()
+        first = words[_VARIABLES] // WORD
+        words[first : first + len(inputs)], words[_FIT] = list(map(word_of, inputs)), STALE
+        if not _fit()(words.ctypes.data):
+            return None
+        launcher = copy.copy(self)
+        launcher.program = as_words(words[: words[_SIZE] // WORD], self.program.referents)
+        launcher.entry = bound(Entry(), launcher.program)
+        return launcher
 
     def derive(self, operands: Sequence[Any]) -> list[tuple[int, np.ndarray]]:
         """Leaves what the plan derives from each constant with that constant. Returns each with its register."""
@@ -103,8 +190,8 @@ class Launcher:
                 space = np.empty(size + LINE, UINT8)
                 derived = space[-space.ctypes.data % LINE :][:size]
                 plan = self._plan._replace(stages=stages, derivations=[], brief=False)
-                program = _link(plan, {slot: self._operands[slot]}, memory.dense((size,), UINT8), register, ())
-                _entry_of(program)(derived, operands[slot])
+                program = _link(plan, {slot: self._operands[slot]}, memory.dense((size,), UINT8), register)
+                bound(Entry(), program)(derived, operands[slot])
                 operands[slot]._derived.setdefault(key, derived)  # never replace one that another thread is reading
         return [(each.register, operands[each.slot]._derived[each.key]) for each in self._plan.derivations]
 

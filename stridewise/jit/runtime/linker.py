@@ -7,9 +7,11 @@ factor) for each term. A loop is a call of the driver itself.
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from ..._symbolic import Formula, pinned, settled, traced_values
 from ..isa import BASELINE, Isa
 from ..schedule import MAX_ARGUMENTS, PROGRAM, WORD, Affine, Call, Expr, Kernel, Loop
 from .compiler import Code, load
+from .tape import word_of
 
 
 class Driver(NamedTuple):
@@ -39,17 +41,28 @@ class Linker:
     def __init__(self, reserved: int) -> None:
         self.words = [0] * reserved
         self.code: set[Code] = set()
+        self.formulas: list[tuple[int, Formula]] = []
+        """By offset. The words there hold their values in the traced call."""
 
     def address_of(self, kernel: Kernel) -> int:
-        code = load(kernel)
+        code = load(pinned(kernel))
         self.code.add(code)
         return code.address
 
-    def place(self, words: Sequence[int]) -> int:
+    def place(self, words: Sequence[Any]) -> int:
         """Appends words, and returns their offset in bytes."""
         offset = len(self.words) * WORD
         self.words += words
+        self.write(offset, words)
         return offset
+
+    def write(self, offset: int, words: Sequence[Any]) -> None:
+        for index, word in enumerate(words, offset // WORD):
+            if type(word) is not int:
+                if isinstance(word := settled(word), Formula):
+                    self.formulas.append((index * WORD, word))
+                word = word_of(traced_values(word))
+            self.words[index] = word
 
     def place_body(self, body: list[Call | Loop]) -> int:
         words: list[int] = []
@@ -61,14 +74,14 @@ class Linker:
             assert len(arguments) <= MAX_ARGUMENTS
             terms: list[int] = []
             for index, word in enumerate(arguments):
-                if type(word) is int:
+                if isinstance(word, int | Formula):
                     continue
                 if type(word) is Affine:
                     arguments[index] = word.constant
                     for term in word.terms:
                         terms += (index, *term)
                 elif type(word) is list:
-                    arguments[index] = self.place([w if type(w) is int else self.address_of(w) for w in word])
+                    arguments[index] = self.place([self.address_of(w) if isinstance(w, tuple) else w for w in word])
                     terms += (index, PROGRAM, 1)
                 else:
                     arguments[index] = self.address_of(word)

@@ -1,86 +1,224 @@
-"""Runs linked programs one after another, on addresses that are offsets from a few bases."""
+"""Runs linked programs one after another, on tensors whose sizes and places follow from the inputs' sizes.
+
+A run has a frame of words to itself. The entry reads the inputs' sizes into the frame, works out all other sizes with a
+tape, and allocates the outputs. The runner then takes the items in turn. Each has a list of programs to choose from,
+and goes back to Python if none of them fits.
+"""
 
 import ctypes
-from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..codegen.builder import Builder
-from ..codegen.values import ADDRESS
+from ...primitives.dtypes import BOOL, INT32, INT64
+from ..codegen.builder import Builder, Record
+from ..codegen.values import ADDRESS, Value
 from ..isa import BASELINE, Isa
 from ..schedule import FIRST_LOCAL, WORD, Address
-from .compiler import load
-from .entry import stage_runner
+from . import tape
+from .entry import Program, array_of, decline_if, fitter, new_array, rank_of, set_variable, stage_runner, type_of_object
+from .launcher import resident
 from .pool import nanoseconds
 
 _TICK_BITS = 26
+_SIGNED = [np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)]
+ALL, ONE, SKIP = range(3)
+"""What the runner is asked: to run all that is left, to run one item, or to pass over one that Python has run."""
+FINISHED, PAUSED, NO_PROGRAM, NO_MEMORY = range(4)
+"""What it answers."""
 
 
-class Binding(NamedTuple):
-    register: int
-    base: int
-    offset: int
+class Frame(NamedTuple):
+    """The head of the words. Fields of type `int` that name a word hold its offset in bytes."""
+
+    none: Address
+    array_type: Address
+    new_array: Address
+    tape_start: Address
+    tape_stop: Address
+    inputs: int
+    first_input: int
+    outputs: int
+    first_output: int
+    items: int
+    item_table: Address
+    """The address of each item."""
+    position: int = 0
+    """The number of the next item."""
+    turn: int = 0
+    """How often the items that repeat have run."""
 
 
-class _Item(NamedTuple):
+class Input(NamedTuple):
+    """Followed by the shape, and by `elements` words."""
+
+    dtype: Address
+    rank: int
+    flags: int
+    """Those of NumPy's that it must have."""
+    size: int
+    """For one whose values are read: how many it must have."""
+    elements: int
+    width: int
+    """The bytes of each element, which is read as a signed integer."""
+    address: int = 0
+
+
+class Output(NamedTuple):
+    """Followed by the shape and the byte strides."""
+
+    dtype: Address
+    rank: int
+    address: int = 0
+
+
+class Item(NamedTuple):
     """Followed by its bindings."""
 
-    program: Address
+    first_choice: int
+    """The word with the address of its first `Choice`, or 0."""
+    variables: int
+    variable_table: Address
+    """The word with the value of each."""
+    repeats_from: int
+    """For the last of some items that repeat, the number of the first; else -1."""
+    turns: int
+    """The word that says how often they run."""
     bindings: int
 
 
-class _Runner(NamedTuple):
-    """run(first item, end of the items, bases) returns where to go on, or null if memory is short.
+class Binding(NamedTuple):
+    """The register gets the sum of two words, and the turn times a third."""
 
-    It returns early about sixteen times a second, so that Python can see to signals such as Ctrl-C.
+    register: int
+    base: int
+    offset: int
+    turn_step: int
+
+
+class Choice(NamedTuple):
+    """Followed by a register and an address for each thing that the program derives from constants."""
+
+    next: Address
+    program: Address
+    derivations: int
+
+
+def _read_input(k: Builder, frame: Record, expected: Record, given: Value) -> None:
+    decline, array = partial(decline_if, k, frame.none), array_of(k, given)
+    decline(type_of_object(k, given).differs(frame.array_type))
+    flags = k.load(array.field("flags"), INT32).cast("zext", INT64)
+    decline(rank_of(k, given).differs(expected.rank) | array.dtype.differs(expected.dtype))
+    decline((flags & expected.flags).differs(expected.flags))
+    expected.address, size = array.data, k.variable(1)
+    with k.loop(0, expected.rank * WORD, WORD) as at:
+        k.store(expected.tail + at, k.load(array.shape + at))
+        size.value *= k.load(array.shape + at)
+    decline((expected.elements > 0) & size.value.differs(expected.size))
+    with k.loop(0, expected.elements) as index:
+        for dtype in _SIGNED:
+            with k.when(expected.width.equals(dtype.itemsize)):
+                element = k.load(array.data + index * dtype.itemsize, dtype).cast("sext", INT64)
+                k.store(expected.tail + (expected.rank + index) * WORD, element)
+
+
+class Enter(NamedTuple):
+    """A METH_FASTCALL function whose `self` is a frame. It takes the inputs, and returns a list of new outputs.
+
+    It returns None for inputs that the frame does not serve.
     """
 
     isa: Isa = BASELINE
 
     def generate(self) -> str:
-        k = Builder(self.isa, (ADDRESS,) * 3, ADDRESS)
-        run_stages, registers = stage_runner(k), k.stack(FIRST_LOCAL * WORD)
-        at, end, bases = k.variable(k.parameters[0]), k.parameters[1], k.parameters[2]
-        began = nanoseconds(k) >> _TICK_BITS
-        with k.repeat(lambda: at.value.differs(end)):
-            item = k.record(_Item, at.value)
+        k = Builder(self.isa, (ADDRESS, ADDRESS, INT64), ADDRESS)
+        evaluate, frame = tape.evaluator(k), k.record(Frame, array_of(k, k.parameters[0]).data)
+        decline_if(k, frame.none, k.parameters[2].differs(frame.inputs))
+        following = k.variable(frame.address_ + frame.first_input)
+        with k.loop(0, frame.inputs) as index:
+            expected = k.record(Input, following.value)
+            following.value = expected.tail + (expected.rank + expected.elements) * WORD
+            _read_input(k, frame, expected, k.load(k.parameters[1] + index * WORD, ADDRESS))
+        decline_if(k, frame.none, ~k.call(evaluate, frame.address_, frame.tape_start, frame.tape_stop))
+        frame.position = frame.turn = 0
+
+        outputs = k.call("PyList_New", frame.outputs, returns=ADDRESS)
+        with k.when(outputs.equals(0), likely=False):
+            k.leave(outputs)
+        following.value = frame.address_ + frame.first_output
+        with k.loop(0, frame.outputs) as index:
+            output = k.record(Output, following.value)
+            following.value = output.tail + output.rank * (2 * WORD)
+            array = new_array(k, frame, output, output.tail + output.rank * WORD)
+            with k.when(array.equals(0), likely=False):
+                k.call("Py_DecRef", outputs)
+                k.leave(array)
+            output.address = array_of(k, array).data
+            k.call("PyList_SetItem", outputs, index, array, returns=INT32)
+        return k.finish(outputs)
+
+
+def _chooser(beside: Builder) -> Builder:
+    """Adds choose(frame, item), which gives the first of the item's choices that fits, or null."""
+    fits = fitter(tape.evaluator(beside))
+    k = Builder(BASELINE, returns=ADDRESS, beside=beside)
+    words, item = k.parameters[0], k.record(Item, k.parameters[1])
+    choice = k.variable(k.load(words + item.first_choice, ADDRESS))
+    with k.repeat(lambda: choice.value.differs(0)):
+        program = k.record(Program, k.record(Choice, choice.value).program)
+        with k.when(program.variables_offset.differs(0)), k.loop(0, item.variables * WORD, WORD) as at:
+            set_variable(k, program, at, k.load(words + k.load(item.variable_table + at)))
+        with k.when(k.call(fits, program.address_)):
+            k.leave(choice.value)
+        choice.value = k.record(Choice, choice.value).next
+    k.leave(choice.value)
+    return k
+
+
+class _Runner(NamedTuple):
+    """run(frame, request). It pauses about sixteen times a second, so that Python can see to signals such as Ctrl-C."""
+
+    isa: Isa = BASELINE
+
+    def generate(self) -> str:
+        k = Builder(self.isa, (ADDRESS, INT64), INT64)
+        run_stages, choose, registers = stage_runner(k), _chooser(k), k.stack(FIRST_LOCAL * WORD)
+        frame, request, began = k.arguments(Frame), k.parameters[1], nanoseconds(k) >> _TICK_BITS
+
+        def word(offset: Value) -> Value:
+            return k.load(frame.address_ + offset)
+
+        def run(item: Record) -> None:
+            choice = k.record(Choice, k.call(choose, frame.address_, item.address_))
+            with k.when(choice.address_.equals(0), likely=False):
+                k.leave(NO_PROGRAM)
+            with k.loop(0, choice.derivations * (2 * WORD), 2 * WORD) as at:
+                k.store(registers + k.load(choice.tail + at) * WORD, k.load(choice.tail + at + WORD))
             with k.loop(0, item.bindings) as index:
                 binding = k.record(Binding, item.tail)[index]
-                k.store(registers + binding.register * WORD, k.load(bases + binding.base * WORD) + binding.offset)
-            with k.when(~k.call(run_stages, item.program, registers), likely=False):
-                k.leave(k.constant(0, ADDRESS))
-            at.value = k.record(Binding, item.tail)[item.bindings].address_
-            with k.when((nanoseconds(k) >> _TICK_BITS).differs(began), likely=False):
-                k.leave(at.value)
-        return k.finish(end)
+                address = word(binding.base) + word(binding.offset) + frame.turn * word(binding.turn_step)
+                k.store(registers + binding.register * WORD, address)
+            with k.when(~k.call(run_stages, choice.program, registers), likely=False):
+                k.leave(NO_MEMORY)
+
+        going = k.variable(k.constant(1, BOOL))
+        with k.repeat(lambda: going.value & (frame.position < frame.items)):
+            item = k.record(Item, k.load(frame.item_table + frame.position * WORD, ADDRESS))
+            with k.when(request.differs(SKIP)):
+                run(item)
+            frame.position += 1
+            with k.when(item.repeats_from >= 0):
+                again = frame.turn + 1 < word(item.turns)
+                frame.position, frame.turn = (
+                    again.choose(item.repeats_from, frame.position),
+                    again.choose(frame.turn + 1, 0),
+                )
+            going.value = request.equals(ALL) & (nanoseconds(k) >> _TICK_BITS).equals(began)
+        return k.finish((frame.position < frame.items).choose(k.integer(PAUSED), FINISHED))
 
 
 @cache
-def _runner() -> Any:
-    code = load(_Runner())
-    function = ctypes.CFUNCTYPE(*[ctypes.c_void_p] * 4)(code.address)  # which releases the GIL
-    function.code = code  # type: ignore[attr-defined]
-    return function
-
-
-class Programs:
-    def __init__(self, items: Sequence[tuple[np.ndarray, Sequence[Binding]]]) -> None:
-        """Each item is a launcher's program with the addresses of its tensors, which the caller keeps alive."""
-        words: list[int] = []
-        for program, bindings in items:
-            words += _Item(program.ctypes.data, len(bindings))
-            for binding in bindings:
-                words += binding
-        self._programs = [program for program, _ in items]
-        self._words, self._run = np.array(words, np.int64), _runner()
-        self._start = self._words.ctypes.data
-        self._end = self._start + self._words.nbytes
-
-    def run(self, bases: ctypes.Array[ctypes.c_int64]) -> None:
-        at = self._start
-        while at != self._end:
-            at = self._run(at, self._end, bases)
-            if at is None:
-                raise MemoryError("a primitive's working memory cannot be allocated")
+def runner() -> Any:
+    """It releases the GIL."""
+    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)(resident(_Runner()).address)

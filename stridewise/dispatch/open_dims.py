@@ -1,0 +1,84 @@
+"""Descriptors with `None` for sizes or strides that each call brings, as `prepare` and `explain` take them."""
+
+import itertools
+from collections.abc import Iterator
+
+from ..primitives import memory
+from ..primitives.definition import STORAGE
+from ..primitives.errors import ArgumentError
+from ..primitives.formulate import Signature, formulate
+from ..primitives.memory import Dims, MemoryDesc
+from .variables import variable_descs
+
+_USUAL_SIZE = 64
+_MOST_TRIES = 2000
+
+
+def is_open(signature: Signature) -> bool:
+    return any(None in desc.shape + desc.strides for desc in variable_descs(signature))
+
+
+def admits(declared: MemoryDesc, given: MemoryDesc) -> bool:
+    if (len(declared.shape), declared.dtype) != (len(given.shape), given.dtype):
+        return False
+    dims = zip(declared.shape, declared.strides, given.shape, given.strides)
+    return all(
+        size in (None, own_size) and (stride in (None, own_stride) or own_size == 1 or 0 in given.shape)
+        for size, stride, own_size, own_stride in dims
+    )
+
+
+def varying_in(declared: Signature, call: Signature) -> frozenset[int]:
+    """The positions of the call's variables that may differ in the next."""
+    descs = [declared.out or call.out] if call.out else []
+    descs += [own.desc for own, given in zip(declared.operands, call.operands) if not given.constant]
+    words = [word for desc in descs for word in desc.shape + desc.strides]
+    result_words = 2 * len(call.out.shape) if call.out and not declared.out else 0
+    return frozenset([position for position, word in enumerate(words) if word is None or position < result_words])
+
+
+def closed(desc: MemoryDesc, shape: Dims) -> MemoryDesc:
+    """With those sizes for its open ones. Each open stride steps over all that is inside it."""
+    shape = tuple([size if own is None else own for own, size in zip(desc.shape, shape)])
+    strides = list(desc.strides)
+    span = max([abs(stride) * size for size, stride in zip(shape, strides) if stride is not None], default=1)
+    for dim in reversed(range(len(shape))):
+        if strides[dim] is None:
+            strides[dim], span = span, span * (shape[dim] or 1)
+    return memory.describe(shape, desc.dtype, tuple(strides))
+
+
+def result_shape(signature: Signature) -> Dims:
+    """Whatever its `out` is."""
+    attributes = signature.attributes
+    if signature.definition.takes_quantized:  # which may take a type from `out`
+        attributes = (*attributes[: -len(STORAGE)], *[each.default for each in STORAGE])
+    return formulate(signature._replace(attributes=attributes, out=None))[1].shape
+
+
+def _guesses(signature: Signature) -> Iterator[Signature]:
+    sizes = [size for each in signature.operands for size in each.desc.shape]
+    likely, count = dict.fromkeys([_USUAL_SIZE, *filter(None, sizes), 1, 16 * _USUAL_SIZE]), sizes.count(None)
+    for guess in itertools.chain([(size,) * count for size in likely], itertools.product(likely, repeat=count)):
+        chosen = iter(guess)
+        shapes = [tuple([next(chosen) if size is None else size for size in x.desc.shape]) for x in signature.operands]
+        operands = [each._replace(desc=closed(each.desc, shape)) for each, shape in zip(signature.operands, shapes)]
+        yield signature._replace(operands=tuple(operands))
+
+
+def example_of(signature: Signature) -> Signature:
+    """A valid call that it admits. An open size is 64, or one of the other sizes where it has to match that."""
+    if not is_open(signature):
+        return signature
+    errors = []
+    for example in itertools.islice(_guesses(signature), _MOST_TRIES):
+        try:
+            shape = result_shape(example)
+            if example.out and len(example.out.shape) != len(shape):
+                raise ArgumentError(f"out has shape {example.out.shape} but the result has shape {shape}")
+            example = example._replace(out=example.out and closed(example.out, shape))
+            formulate(example)
+            return example
+        except ArgumentError as error:
+            errors.append(error)
+    raise type(errors[0])(f"no sizes for the dims that are None make the call valid; with {_USUAL_SIZE}: {errors[0]}")

@@ -1,0 +1,69 @@
+"""Plans that serve a range of sizes and numbers.
+
+A template is made by running the dispatcher and the planner on formulas. It serves the calls for which they would have
+taken every branch alike, so a call gets the bits of a plan made just for it, whatever ran before.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from .._symbolic import Trace
+from ..primitives.formulate import Signature, formulate
+from .executable import Entry, entry_for, launcher_for
+from .selection import select
+from .settings import Settings
+from .variables import traced, variables_of, without_numbers
+
+if TYPE_CHECKING:
+    from ..jit.runtime.launcher import Launcher
+
+TEMPLATES_KEPT = 32
+"""For each skeleton."""
+
+
+class Template(NamedTuple):
+    launcher: Launcher
+    entry: Entry | None
+    """It takes the call's numbers after the operands."""
+
+
+def _template(signature: Signature, varying: Collection[int], settings: Settings) -> Template:
+    trace = Trace(exact=True)
+    general, required = traced(signature, varying, trace)
+    problem, result = formulate(general)
+    implementation = select(problem, settings).implementation
+    variables = trace, required, len(without_numbers(*signature[:2], signature.post_ops)[1]), signature.out is not None
+    launcher = launcher_for(implementation, general, problem, result, settings.threads, variables)
+    return Template(launcher, entry_for(launcher, general, problem))
+
+
+def has_template(signature: Signature) -> bool:
+    """Whether its variables fit in words. Otherwise it needs a plan of its own."""
+    return all(type(word) is float or abs(word) < 2**63 for word in variables_of(signature))
+
+
+class Family:
+    """The templates of one skeleton. Threads can share it: at worst two make the same template."""
+
+    def __init__(self) -> None:
+        self._templates: tuple[Template, ...] = ()
+        self._first: Sequence[Any] | None = None
+        self._varied: frozenset[int] = frozenset()
+
+    def varied(self, signature: Signature) -> frozenset[int]:
+        """The variables that have differed among the signatures shown so far, and this one."""
+        words = variables_of(signature)
+        first = self._first = words if self._first is None else self._first
+        self._varied |= {position for position, word in enumerate(words) if word != first[position]}
+        return self._varied
+
+    def find(self, signature: Signature) -> tuple[Template, Launcher] | None:
+        """The template that serves a call, and its launcher for just that call."""
+        words = variables_of(signature)
+        return next(((each, launcher) for each in self._templates if (launcher := each.launcher.fitted(words))), None)
+
+    def add(self, signature: Signature, varying: Collection[int], settings: Settings) -> None:
+        """For a signature that a JIT implementation accepts."""
+        self._templates = (_template(signature, varying, settings), *self._templates)[:TEMPLATES_KEPT]
