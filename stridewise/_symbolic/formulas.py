@@ -249,7 +249,7 @@ class Size(Formula):
             self.trace.guards.append((self, self.value))
             self.low = self.high = self.value
             if self.op in _NEGATIONS:
-                _narrow(self.op, *self.operands, holds=self.value)
+                _narrow(self.op, self.operands[0], self.operands[1], holds=self.value)
         return self.value
 
     def _arithmetic(self, op: str, other: Any, reflected: bool = False) -> Any:

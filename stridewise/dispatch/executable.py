@@ -91,7 +91,7 @@ def launcher_for(
     expected = [
         Operand(each.used_as(desc.dtype), each.constant) for each, desc in zip(signature.operands, problem.inputs)
     ]
-    return Launcher(plan, expected, result, problem.in_place_inputs, variables and Variables(*variables))
+    return Launcher(plan, expected, result, problem.in_place_inputs, Variables(*variables) if variables else None)
 
 
 def _integer_powers(problem: Problem) -> list[Step]:
@@ -146,10 +146,10 @@ class Executable:
         ]
         self._may_fail_midway = any(step.reverse for step in powers)
         self._detour: Executable | None = None
-        self.template, self.launcher = fitted or (None, None)
+        self.template, self.launcher = fitted[0] if fitted else None, fitted[1] if fitted else None
         if self.implementation.algorithm and not fitted:
             self.launcher = launcher_for(self.implementation, signature, problem, result, threads)
-        self.entry = self.launcher and entry_for(self.launcher, signature, problem)
+        self.entry = entry_for(self.launcher, signature, problem) if self.launcher else None
 
     @classmethod
     def on(cls, implementation: Implementation, signature: Signature, threads: int) -> Executable:

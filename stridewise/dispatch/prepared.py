@@ -37,7 +37,8 @@ def explain_call(call: Call) -> Explanation:
 class Prepared:
     """A primitive that is ready to run on tensors with the descriptors that it was prepared for.
 
-    It keeps its implementation, or with dims of None its list of them. Logging, verification and the thread count follow the settings of each call.
+    It keeps its implementation, or with dims of None its list of them. Logging, verification and the thread count
+    follow the settings of each call.
     """
 
     __slots__ = ("__weakref__", "_declared", "_executable", "_held", "_listed", "_required", "_shortcuts", "_variants")

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._symbolic import Trace
 from ..jit.runtime import sequence as native
-from ..jit.runtime.launcher import Launcher, as_words, bound, python_words
+from ..jit.runtime.launcher import as_words, bound, python_words
 from ..jit.runtime.tape import Assembler
 from ..jit.schedule import DST, FIRST_INPUT, WORD
 from ..primitives.dtypes import DType
@@ -112,7 +112,7 @@ class Script:
         items = np.array([word for item in self._items for word in item], np.int64)
         table = items.ctypes.data + WORD * np.cumsum([0, *map(len, self._items)], dtype=np.int64)
         span = tape.ctypes.data, tape.ctypes.data + tape.nbytes
-        head = native.Frame(*python_words(), *span, *self._boundary, len(self._items), table.ctypes.data)  # type: ignore[call-arg]
+        head = native.Frame(*python_words(), *span, *self._boundary, len(self._items), table.ctypes.data)
         self._words[: len(head)] = head
         return as_words(self._words, (tape, items, table, self._tables))
 
@@ -127,7 +127,7 @@ class Frame:
 
     def __init__(self, script: np.ndarray) -> None:
         self.array = as_words(script, script)
-        self.words, self._address = memoryview(self.array), self.array.ctypes.data
+        self.words, self._address = self.array.data, self.array.ctypes.data
         self.enter, self._run = bound(native.Enter(), self.array), native.runner()
         """`enter(*inputs)` starts a run and returns its outputs, yet to be filled, or None if the guards fail."""
         self._choices: dict[int, list[np.ndarray]] = {}
@@ -143,7 +143,8 @@ class Frame:
 
         Each call is given by the word that leads to its programs, and by its operands.
         """
-        launcher: Launcher = executable.template.launcher if executable.template else executable.launcher  # type: ignore[assignment]
+        launcher = executable.template.launcher if executable.template else executable.launcher
+        assert launcher is not None
         program = as_words(launcher.program, launcher) if executable.template else launcher.program
         for word, operands in calls:
             derived, earlier = launcher.derive(operands), self._choices.setdefault(word, [])

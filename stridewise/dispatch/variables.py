@@ -64,7 +64,7 @@ def variables_of(signature: Signature) -> list[Any]:
     return words_of_tensors(variable_descs(signature)) + without_numbers(*signature[:2], signature.post_ops)[1]
 
 
-def skeleton_of(signature: Signature) -> Hashable:
+def skeleton_of(signature: Signature) -> tuple[Any, ...]:
     definition, attributes, present, post_ops, operands, out, schemes = signature
     tensors = [each if each.constant else (len(each.desc.shape), each.desc.dtype, each.weak) for each in operands]
     blanked, _ = without_numbers(definition, attributes, post_ops)

@@ -62,7 +62,7 @@ def result_of(signature: Signature) -> MemoryDesc:
     sizes = [size for each in signature.operands for size in each.desc.shape + each.desc.strides]
     formula = next((size for size in sizes if type(size) is not int), None)
     if formula is None:
-        return _fixed_result(signature)
+        return _fixed_result(signature)  # type: ignore[arg-type]
     memo = formula.trace.memo
     return memo.get(signature) or memo.setdefault(signature, formulate(signature)[1])
 

@@ -36,7 +36,7 @@ def _shape(trace: Trace, sizes: Dims, declared: Sequence[Any] | None, named: dic
 
     So what is a variable depends on this call alone, as it must for the bits to ignore earlier calls.
     """
-    shape = []
+    shape: list[Any] = []
     for size, said in zip(sizes, declared if declared and len(declared) == len(sizes) else [None] * len(sizes)):
         other = named.get(said) if isinstance(said, str) else said
         if size == 0 or (other is not None and size == getattr(other, "value", other)):

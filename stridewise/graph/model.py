@@ -68,7 +68,7 @@ class Model(NamedTuple):
     nodes: Sequence[Node]
     constants: Mapping[str, Any]
     """Arrays; once it is simplified, tensors where they can be."""
-    hint: Callable[[str], Hint | None] = {}.get
+    hint: Callable[[str], Hint | None] = lambda name: None
 
 
 def blame(culprit: object, error: Exception) -> Exception:

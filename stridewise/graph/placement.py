@@ -171,7 +171,9 @@ class Placement:
         if tensor not in self._places:
             desc = memory.dense(tensor.shape, tensor.dtype)
             if tensor.value is not None:  # for a view whose size or start varies
-                self._places[tensor] = Place(Buffer(0, WEIGHT, np.require(tensor.value, requirements="CA")), 0, desc)
+                self._places[tensor] = Place(
+                    Buffer(0, WEIGHT, np.require(tensor.value, requirements=["C", "A"])), 0, desc
+                )
             else:  # each formula has a word, whose first bytes are the element
                 spread = [stride * WORD // tensor.dtype.itemsize for stride in desc.strides]
                 place = Place(Buffer(0, FRAME, list(tensor.params.flat)), 0, desc)

@@ -98,7 +98,7 @@ class Plan:
 
     def _kind(self, step: Step) -> _Kind:
         dims = words_of_tensors([each.desc for each in (step.out, *step.operands) if type(each) is Place])
-        variables = [] if type(step.work) is Routine else variables_of(step.work)
+        variables = [] if isinstance(step.work, Routine) else variables_of(step.work)
         varying = frozenset([position for position, each in enumerate(variables) if has_formulas(each)])
         return _Kind(self._script.table(variables), self._script.table(dims) // WORD, varying, [])
 

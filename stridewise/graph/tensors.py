@@ -143,6 +143,7 @@ def _folded_sizes(tensor: Tensor) -> Tensor:
         return tensor
     arrays = [each.params if each.op == "sizes" else each.value.astype(object) for each in inputs]
     operation = params.function if tensor.op == "numpy" else tensor.op
+    numbers: list[Any] | None
     if operation in _REARRANGING and operation != "pad":
         numbers = list(np.asarray(tensor.fold(*arrays), object).flat)
     elif operation is take_along and inputs[1].value is not None:

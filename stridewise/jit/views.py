@@ -120,8 +120,8 @@ def merge_axes(
     axes: list[int] = []
     for axis in order:
         block = blocks[axis]
-        size, fixed = block.size, not isinstance(block.size, Affine)
-        if fixed and equal(block.limit, 1):
+        size, fixed = block.limit, not isinstance(block.size, Affine)  # a fixed block is as large as its limit
+        if fixed and equal(size, 1):
             continue
         if axes and fixed and all([equal(view.steps[axes[-1]], view.steps[axis] * size) for view in views]):
             merged[-1], axes[-1] = Block(0, merged[-1].size * size, 1, 1, merged[-1].limit * size), axis

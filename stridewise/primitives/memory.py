@@ -53,7 +53,7 @@ class MemoryDesc:
             None if stride is None and size > 1 else step
             for size, stride, step in zip(packed.shape, strides, desc.steps)
         ]
-        desc._shape, desc._strides, desc._steps = shape, strides, tuple(steps)  # type: ignore[assignment]
+        desc._shape, desc._strides, desc._steps = shape, strides, tuple(steps)
         return desc
 
     @staticmethod

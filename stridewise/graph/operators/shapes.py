@@ -49,7 +49,7 @@ def _constant_of_shape(shape: list[int], *, value: Any = np.float32(0)) -> Tenso
 
 
 def _steps(start: np.ndarray, delta: np.ndarray, count: np.ndarray, dtype: DType) -> np.ndarray:
-    return start.astype(dtype) + np.arange(count).astype(dtype) * delta.astype(dtype)
+    return start.astype(dtype) + np.arange(count.item()).astype(dtype) * delta.astype(dtype)
 
 
 @lowers("Range", static=["start", "limit", "delta"], unless=unless_among(stash_type=[1]))

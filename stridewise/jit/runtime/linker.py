@@ -81,7 +81,7 @@ class Linker:
                     for term in word.terms:
                         terms += (index, *term)
                 elif type(word) is list:
-                    arguments[index] = self.place([self.address_of(w) if isinstance(w, tuple) else w for w in word])
+                    arguments[index] = self.place([self.address_of(w) if hasattr(w, "generate") else w for w in word])
                     terms += (index, PROGRAM, 1)
                 else:
                     arguments[index] = self.address_of(word)

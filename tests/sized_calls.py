@@ -1,0 +1,89 @@
+"""Calls of each primitive as functions of two sizes, and a count of the plans that are made for them."""
+
+import contextlib
+from unittest import mock
+
+import numpy as np
+from helpers import channels_last, reals
+
+import stridewise as sw
+from stridewise import post
+from stridewise.dispatch import executable, templates
+
+
+def weights(*shape, dtype="float32"):
+    return sw.constant(reals(shape, dtype, seed=sum(shape)))
+
+
+def image(*shape):
+    return channels_last(reals(shape))
+
+
+def by_head(batch, length, heads, width, seed):
+    return reals((batch, length, heads, width), seed=seed).swapaxes(1, 2)
+
+
+W, BIAS, WIDE = weights(40, 44), weights(44), weights(300, 512)
+W3, W1, WT, DEPTHWISE = weights(32, 32, 3, 3), weights(24, 32, 1, 1), weights(32, 8, 4, 3), weights(32, 1, 3, 3)
+STEM, FILTER, BYTES = weights(20, 3, 3, 3), weights(1, 1, 3, 5), weights(40, 20, dtype="int8")
+PACKED = sw.constant(sw.Quantized(np.asarray(BYTES), 0.5))
+RELU = [post.relu()]
+
+SIZED_CALLS = {
+    "binary": [
+        lambda m, n: (sw.add, (reals((m, n)), reals((n,))), {}),
+        lambda m, n: (sw.multiply, (reals((m, n)).T, reals((n, m))), {"post_ops": RELU}),
+        lambda m, n: (sw.subtract, (reals((m * n, 3)), reals((3,))), {}),
+        lambda m, n: (sw.less, (reals((2, m, 1)), reals((2 * n,))[::-2]), {}),
+    ],
+    "eltwise": [lambda m, n: (sw.leaky_relu, (reals((m, 2 * n))[:, :n], m / 8), {})],
+    "where": [lambda m, n: (sw.where, (reals((m, 1), "bool"), reals((m, n)), 2.0), {})],
+    "reorder": [lambda m, n: (sw.reorder, (reals((2, 5, m, n)), "nhwc"), {})],
+    "matmul": [
+        lambda m, n: (sw.matmul, (reals((m, n, 40)), W, BIAS), {"post_ops": [post.gelu()]}),
+        lambda m, n: (sw.matmul, (reals((m, 300)), WIDE), {}),
+        lambda m, n: (sw.gemm, (reals((m, n)), reals((n, m))), {"alpha": n / 4}),
+        lambda m, n: (sw.matmul, (reals((m, 50)), reals((n, 50)).T), {}),
+        lambda m, n: (sw.matmul, (reals((m, 7, n)), reals((m, n, 18))), {}),
+        lambda m, n: (sw.matmul, (sw.Quantized(reals((m, 40), "uint8"), 0.5, 3), PACKED), {}),
+        lambda m, n: (sw.matmul, (reals((m, 40)), PACKED), {}),
+    ],
+    "conv": [
+        lambda m, n: (sw.conv, (image(1, 32, m + 1, n + 1), W3), {"padding": 1, "post_ops": RELU}),
+        lambda m, n: (sw.conv, (reals((m % 3, 3, m, n)), STEM), {"padding": "same", "stride": 2}),
+        lambda m, n: (sw.conv, (image(2, 32, m + 1, n + 1), W1), {}),
+        lambda m, n: (sw.conv, (image(1, 32, m + 1, n + 1), DEPTHWISE), {"padding": 1, "groups": 32}),
+        lambda m, n: (sw.conv, (reals((1, 1, m, n + 1)), FILTER), {"padding": 2}),
+    ],
+    "conv_transpose": [lambda m, n: (sw.conv_transpose, (image(1, 32, m + 1, n + 1), WT), {"stride": 2})],
+    "pooling": [
+        lambda m, n: (sw.max_pool, (image(2, 12, m + 1, n + 1), 3), {"stride": 2, "padding": 1, "ceil_mode": True}),
+        lambda m, n: (sw.avg_pool, (reals((1, 5, m + 2, n + 2)), 2), {}),
+    ],
+    "softmax": [lambda m, n: (sw.softmax, (reals((m, n)),), {}), lambda m, n: (sw.softmax, (reals((m, n)), 0), {})],
+    "layer_norm": [lambda m, n: (sw.layer_norm, (reals((m, 3, n)), reals((n,))), {"eps": 1 / (m + 9)})],
+    "group_norm": [lambda m, n: (sw.group_norm, (image(2, 8, m, n),), {"groups": 2})],
+    "batch_norm": [lambda m, n: (sw.batch_norm, (reals((m, 4, n)), reals((4,)), np.ones(4, "f")), {})],
+    "reduce": [
+        lambda m, n: (sw.reduce, ("mean", image(1, 24, m, n), (2, 3)), {}),
+        lambda m, n: (sw.reduce, ("sum", reals((3, m * n * 20)), 1), {}),
+    ],
+    "attention": [
+        lambda m, n: (sw.attention, (*[by_head(2, m, 2, 16, i) for i in range(3)], reals((2, 1, 1, m))), {}),
+        lambda m, n: (sw.attention, [reals((2, size, 8), seed=size) for size in (m, m + n, m + n)], {"causal": True}),
+        lambda m, n: (sw.attention, (reals((6, 1, 24)), *[reals((2, 5 * n, 24), seed=i) for i in (1, 2)]), {}),
+    ],
+}
+
+
+@contextlib.contextmanager
+def counting_plans():
+    """Yields a list that gets the problem of each plan that is made, for one size or as a template."""
+    plans, launcher_for = [], executable.launcher_for
+
+    def counted(implementation, signature, problem, *rest):
+        plans.append(problem)
+        return launcher_for(implementation, signature, problem, *rest)
+
+    with mock.patch.object(executable, "launcher_for", counted), mock.patch.object(templates, "launcher_for", counted):
+        yield plans
