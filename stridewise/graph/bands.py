@@ -17,7 +17,8 @@ from ..primitives.window import padding_pairs, reach_of
 from .calls import Primitive, apply
 from .rewriting import Readers, rewritten
 from .tensors import Tensor, in_order
-from .views import Span, concat, in_turn, repeated, sliced, with_rank
+from .turns import Turns
+from .views import Span, concat, sliced, with_rank
 
 Images = Callable[[Tensor], Tensor]
 """Picks some from a batch."""
@@ -96,13 +97,13 @@ def _in_bands(length: int, threads: int, tensor: Tensor, readers: Readers) -> Te
         return concat([_band(chain, images, range(top, min(height, top + step))) for top in range(0, height, step)], 2)
 
     group = 1 if has_formulas(count) else even_step(count, max(1, room // size))
-    turns, rest = divmod(count, group)
-    if same(turns, 1):
+    whole_groups, rest = divmod(count, group)
+    if same(whole_groups, 1):
         parts = [bands(lambda x: sliced(x, {0: Span(0, group)}))]
     else:
-        outside = [each for conv in chain for each in conv.inputs if each not in chain]
-        parts = [repeated(bands(partial(in_turn, group=group)), turns, outside)]
-    parts += [bands(lambda x: sliced(x, {0: Span(turns * group, rest)}))] if rest else []
+        turns = Turns(whole_groups)
+        parts = [turns.joined(bands(partial(turns.each, group=group)))]
+    parts += [bands(lambda x: sliced(x, {0: Span(count - rest, rest)}))] if rest else []
     return concat(parts, 0)
 
 

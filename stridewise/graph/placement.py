@@ -19,10 +19,12 @@ from .calls import Primitive, asked_layout, result_of
 from .model import blame, blaming
 from .places import ARENA, FIRST_ARRAY, FRAME, WEIGHT, Buffer, Place, new_place, pack
 from .tensors import Routine, Tensor, in_order
+from .turns import REPEATING, Turns, hoist
 from .views import VIEWS, Span, whole_spans
 
 _COPY = Primitive(REORDER, (None, None), (True,))
 _CONVS = "conv", "conv_transpose"
+_JOINS = "concat", "history", *REPEATING
 _BROADCAST = Routine(np.asarray, ())
 _SHORTEST_RUN = 16
 """Neighbouring elements that make it worth writing a part of a concatenation in its place."""
@@ -59,6 +61,7 @@ class Placement:
         self._wanted: dict[Tensor, Place] = {}
         """Where a reader would otherwise have to copy a tensor to."""
         self._channels_last: set[Tensor] = set()
+        hoist(results)
         ordered = in_order(results)
         for tensor in ordered:
             self._follow_convs(tensor)
@@ -73,16 +76,16 @@ class Placement:
             self._want(result, place)
         for tensor in reversed(ordered):
             self._anticipate(tensor)
-        starts: dict[Tensor, int] = {}
+        first_steps: dict[Turns, int] = {}
         for tensor in ordered:
-            starts[tensor] = len(self.steps)
+            if tensor.op == "in_turn":
+                first_steps.setdefault(tensor.params, len(self.steps))
             try:
                 self._places[tensor] = self._compute(tensor)
             except Exception as error:
                 raise blame(culprit(tensor), error) from error
-            if tensor.op == "repeated":
-                first = min(starts[each] for each in in_order(tensor.inputs[-1:], tensor.inputs[:-1].__contains__))
-                self.steps[-1] = self.steps[-1]._replace(repeats=(first, tensor.params))
+            if tensor.op in REPEATING and len(self.steps) > (start := first_steps[tensor.params]):
+                self.steps[-1] = self.steps[-1]._replace(repeats=(start, tensor.params.count))
         for result, place in zip(results, self.outputs):
             self._copy(result, place, result)
         self.arena_size = self._pack()
@@ -110,8 +113,10 @@ class Placement:
             self._wanted.setdefault(tensor, place)
 
     def _anticipate(self, tensor: Tensor) -> None:
-        if tensor.op in ("concat", "repeated"):
+        if tensor.op in _JOINS:
             whole = self._wanted.get(tensor) or self._wanted.setdefault(tensor, self._usual_place(tensor))
+            if tensor.op == "scan":
+                self._wanted[tensor.inputs[0]] = whole
             for part, place in self._parts(tensor, whole):
                 runs = [typical(size) for size, stride in zip(part.shape, place.desc.strides) if same(stride, 1)]
                 if max(runs, default=0) >= _SHORTEST_RUN:
@@ -123,8 +128,13 @@ class Placement:
 
     @staticmethod
     def _parts(joined: Tensor, whole: Place) -> list[tuple[Tensor, Place]]:
-        if joined.op == "repeated":
-            return [(joined.inputs[-1], whole.in_turn(joined.inputs[-1].shape[0]))]
+        last = joined.inputs[-1]
+        if joined.op == "history":
+            return [(last, whole.sliced(whole_spans(last.shape)))]
+        if joined.op == "scan":
+            whole = whole.sliced([Span(1, joined.shape[0] - 1), *whole_spans(joined.shape[1:])])
+        if joined.op in REPEATING:
+            return [(last, whole.in_turn(last.shape[0]))]
         places, start, spans = [], 0, whole_spans(joined.shape)
         for part in joined.inputs:
             spans[joined.params] = Span(start, part.shape[joined.params])
@@ -149,7 +159,7 @@ class Placement:
                 out = self._usual_place(tensor)
             return self._dispatch(tensor.params, [self._readable(each) for each in tensor.inputs], out, tensor)
         out = out or self._usual_place(tensor)
-        if tensor.op in ("concat", "repeated"):
+        if tensor.op in _JOINS:
             for part, place in self._parts(tensor, out):
                 self._copy(part, place, tensor)
         elif tensor.op == "pad":

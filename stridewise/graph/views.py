@@ -146,16 +146,6 @@ def pad(x: Tensor, widths: Iterable[tuple[int, int]], fill: Tensor) -> Tensor:
     )
 
 
-def in_turn(x: Tensor, group: int) -> Tensor:
-    """For `repeated`: the next `group` entries along dim 0 with each turn. A dim of size 1 is broadcast."""
-    return Tensor("in_turn", (x,), None, (group, *x.shape[1:]), x.dtype)
-
-
-def repeated(part: Tensor, turns: int, outside: Sequence[Tensor]) -> Tensor:
-    """What `part` is in each turn, joined along dim 0. `outside` is all that it reads but that does not repeat."""
-    return Tensor("repeated", (*outside, part), turns, (turns * part.shape[0], *part.shape[1:]), part.dtype)
-
-
 def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     """`numpy.take`, and a view for one index that is known or a formula."""
     shape, size = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), x.shape[axis]

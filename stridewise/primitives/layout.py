@@ -14,7 +14,7 @@ def zero_stride_dim(desc: MemoryDesc) -> int | None:
     """The first dim along which a non-empty tensor repeats one element."""
     if 0 in desc.steps and 0 not in desc.shape:
         for dim, (size, step) in enumerate(zip(desc.shape, desc.steps)):
-            if not step and size > 1:
+            if not step and not rarely(size <= 1):
                 return dim
     return None
 

@@ -45,7 +45,8 @@ def _slices(x: np.ndarray, indices: np.ndarray, batch_dims: int) -> np.ndarray:
 
 @lowers("GatherND")
 def _gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
-    shape = indices.shape[:-1] + x.shape[batch_dims + indices.shape[-1] :]
+    indexed = next((count for count in range(x.rank + 1) if indices.shape[-1] == count), x.rank)
+    shape = indices.shape[:-1] + x.shape[batch_dims + indexed :]
     return by_numpy(_slices, (x, indices), shape, x.dtype, batch_dims)
 
 

@@ -1,37 +1,32 @@
-"""RNN, GRU and LSTM. The inputs of all time steps are projected at once; each step is then a few eager primitives."""
+"""RNN, GRU and LSTM. The inputs of all time steps are projected at once; a few primitives then repeat for each step."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from ... import _functions as sw
-from ... import post
+from ...primitives.dtypes import INT64
 from ...primitives.errors import unknown
 from ...primitives.matmul import MATMUL
-from ..calls import add, call
+from ..calls import add, binary, call, cast, divide, multiply, subtract, unary, where
 from ..model import GraphError
-from ..tensors import Tensor, by_numpy, known, of_sizes
-from ..views import between, concat, expand, filled, reshape, sliced, swap_last_two, take, transpose
+from ..tensors import Tensor, known, positions
+from ..turns import Turns
+from ..views import Span, between, concat, filled, reshape, sliced, swap_last_two, take, transpose
 from .registry import lowers
 
-State = tuple[np.ndarray, ...]
+State = Sequence[Tensor]
 Cell = Callable[..., State]
 """Takes the activations, the projected input, the state and the recurrent weights, and gives the next state."""
 
-_ACTIVATIONS: dict[str, tuple[Callable[..., np.ndarray], tuple[float, ...]]] = {
-    "relu": (sw.relu, ()),
-    "tanh": (sw.tanh, ()),
-    "sigmoid": (sw.sigmoid, ()),
-    "softplus": (sw.softplus, ()),
-    "softsign": (lambda x: x / (1 + np.abs(x)), ()),
-    "leakyrelu": (sw.leaky_relu, (0.01,)),
-    "elu": (sw.elu, (1.0,)),
-    "thresholdedrelu": (lambda x, alpha: np.where(x > alpha, x, 0), (1.0,)),
-    "hardsigmoid": (sw.hardsigmoid, (0.2, 0.5)),
-    "affine": (lambda x, alpha, beta: alpha * x + beta, (1.0, 0.0)),
-    "scaledtanh": (lambda x, alpha, beta: alpha * np.tanh(beta * x), (1.0, 1.0)),
+_ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
+    **{name: (partial(unary, name), ()) for name in ("relu", "tanh", "sigmoid", "softplus")},
+    "softsign": (lambda x: divide(x, add(unary("abs", x), 1)), ()),
+    "leakyrelu": (lambda x, alpha: unary("leaky_relu", x, alpha=alpha), (0.01,)),
+    "elu": (lambda x, alpha: unary("elu", x, alpha=alpha), (1.0,)),
+    "thresholdedrelu": (lambda x, alpha: where(binary("greater", x, alpha), x, known(0, x.dtype)), (1.0,)),
+    "hardsigmoid": (lambda x, alpha, beta: unary("hardsigmoid", x, alpha=alpha, beta=beta), (0.2, 0.5)),
+    "affine": (lambda x, alpha, beta: add(multiply(x, alpha), beta), (1.0, 0.0)),
+    "scaledtanh": (lambda x, alpha, beta: multiply(unary("tanh", multiply(x, beta)), alpha), (1.0, 1.0)),
 }
 """With the defaults of alpha and beta, as far as each takes them."""
 
@@ -41,8 +36,8 @@ class _Activation(NamedTuple):
     parameters: tuple[float, ...]
     clip: float | None
 
-    def __call__(self, x: np.ndarray) -> np.ndarray:
-        bounded = x if self.clip is None else sw.clip(x, -self.clip, self.clip)
+    def __call__(self, x: Tensor) -> Tensor:
+        bounded = x if self.clip is None else unary("clip", x, low=-self.clip, high=self.clip)
         return _ACTIVATIONS[self.name][0](bounded, *self.parameters)
 
 
@@ -58,64 +53,87 @@ def _activations(
     return found
 
 
-Activations = tuple[_Activation, ...]
+def _part(x: Tensor, axis: int, start: int, stop: int) -> Tensor:
+    return sliced(x, {axis: between(start, stop)})
 
 
-def _rnn(functions: Activations, x: np.ndarray, state: State, weights: Any) -> State:
-    return (functions[0](sw.matmul(state[0], weights, x)),)
+def _gates(x: Tensor, count: int) -> list[Tensor]:
+    """Equal parts of the last dim."""
+    size = x.shape[-1] // count
+    return [sliced(x, {x.rank - 1: Span(index * size, size)}) for index in range(count)]
+
+
+def _rnn(functions: Sequence[_Activation], x: Tensor, state: State, weights: Tensor) -> State:
+    return [functions[0](call(MATMUL, state[0], weights, x))]
 
 
 def _lstm(
-    functions: Activations, x: np.ndarray, state: State, weights: Any, peepholes: Any = None, coupled: bool = False
+    functions: Sequence[_Activation],
+    x: Tensor,
+    state: State,
+    weights: Tensor,
+    peepholes: Tensor | None = None,
+    coupled: bool = False,
 ) -> State:
-    """The gates are input, output, forget and cell."""
     (gate, candidate, finish), (hidden, cell) = functions, state
-    sums, size = sw.matmul(hidden, weights, x), x.shape[1] // 4
-    into, out_of, keep = slice(size), slice(size, 2 * size), slice(2 * size, 3 * size)
-    if peepholes is not None:
-        peepholes = np.asarray(peepholes)
-        for part in (into, keep):
-            sums[:, part] += peepholes[part] * cell
-    opened = gate(sums[:, : 3 * size])
-    entering = sw.multiply(opened[:, into], candidate(sums[:, 3 * size :]))
-    cell = sw.multiply(1 - opened[:, into] if coupled else opened[:, keep], cell, post_ops=[post.add(entering)])
-    leaving = opened[:, out_of] if peepholes is None else gate(sums[:, out_of] + peepholes[out_of] * cell)
-    return sw.multiply(leaving, finish(cell)), cell
-
-
-_coupled_lstm = partial(_lstm, coupled=True)
+    sums = call(MATMUL, hidden, weights, x)
+    into, out_of, keep, new = _gates(sums, 4)
+    if peepholes:
+        into_weights, out_weights, keep_weights = _gates(peepholes, 3)
+        into, keep = gate(add(multiply(cell, into_weights), into)), gate(add(multiply(cell, keep_weights), keep))
+    else:
+        into, out_of, keep = _gates(gate(_part(sums, 1, 0, 3 * cell.shape[1])), 3)
+    cell = add(multiply(subtract(1, into) if coupled else keep, cell), multiply(into, candidate(new)))
+    out_of = gate(add(multiply(cell, out_weights), out_of)) if peepholes else out_of
+    return multiply(out_of, finish(cell)), cell
 
 
 def _gru(
-    functions: Activations, x: np.ndarray, state: State, gate_weights: Any, weights: Any, bias: Any = None
+    functions: Sequence[_Activation],
+    x: Tensor,
+    state: State,
+    gate_weights: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
 ) -> State:
     """With a `bias`, the reset gate comes after the product."""
-    (gate, candidate), (hidden,), size = functions, state, x.shape[1] // 3
-    opened = gate(sw.matmul(hidden, gate_weights, x[:, : 2 * size]))
-    update, reset, rest = opened[:, :size], opened[:, size:], x[:, 2 * size :]
+    (gate, candidate), (hidden,), rest = functions, state, _gates(x, 3)[2]
+    update, reset = _gates(gate(call(MATMUL, hidden, gate_weights, _part(x, 1, 0, 2 * hidden.shape[1]))), 2)
     if bias is None:
-        new = candidate(sw.matmul(sw.multiply(reset, hidden), weights, rest))
+        new = candidate(call(MATMUL, multiply(reset, hidden), weights, rest))
     else:
-        new = candidate(sw.matmul(hidden, weights, bias, post_ops=[post.multiply(reset), post.add(rest)]))
-    return (sw.subtract(hidden, new, post_ops=[post.multiply(update), post.add(new)]),)
+        new = candidate(add(multiply(call(MATMUL, hidden, weights, bias), reset), rest))
+    return [add(multiply(subtract(hidden, new), update), new)]
 
 
-def _recurrence(*arguments: Any) -> np.ndarray:
-    """The hidden state after each step, and then the last of each kind of state."""
-    projected, initial, lengths, *weights, cell, functions, backwards = arguments
-    if len(projected) > 8:
-        weights = [sw.constant(each) for each in weights]
-    state, results = tuple(initial), np.zeros((len(projected) + len(initial), *initial.shape[1:]), initial.dtype)
-    for time in range(len(projected))[:: -1 if backwards else 1]:
-        following, live = cell(functions, projected[time], state, *weights), (time < lengths)[:, None]
-        np.copyto(results[time], following[0], where=live)
-        state = following if live.all() else tuple([np.where(live, *pair) for pair in zip(following, state)])
-    results[len(projected) :] = np.where((lengths > 0)[:, None], state, 0)
-    return results
+def _step(cell: Cell, functions: Sequence[_Activation], weights: list[Tensor], x: Tensor, state: State) -> State:
+    return cell(functions, x, state, *weights)
 
 
-def _part(x: Tensor, axis: int, start: int, stop: int) -> Tensor:
-    return sliced(x, {axis: between(start, stop)})
+def _recurrence(
+    cell: Callable[[Tensor, State], State], projected: Tensor, first: Tensor, lengths: Tensor | None, backwards: bool
+) -> tuple[Tensor, Tensor]:
+    """The hidden state after each step as (steps, 1, batch, size), and the last state as (1, kinds, batch, size)."""
+    (steps, batch, _), zero = projected.shape, known(0, first.dtype)
+    if not steps:
+        return filled((0, 1, *first.shape[2:]), 0, first), filled(first.shape, 0, first)
+
+    def in_turn_order(x: Tensor) -> Tensor:
+        return sliced(x, {0: Span(steps - 1, steps, -1)}) if backwards else x
+
+    turns = Turns(steps)
+    history = turns.history(first)
+    state = turns.each(history)
+    kinds = [take(take(state, known(0), 0), known(kind), 0) for kind in range(first.shape[1])]
+    following = cell(reshape(turns.each(in_turn_order(projected)), projected.shape[1:]), kinds)
+    following_state = concat([reshape(each, (1, 1, *each.shape)) for each in following], 1)
+    if lengths:
+        lengths = reshape(cast(lengths, INT64), (batch, 1))
+        live = binary("less", reshape(positions(steps), (steps, 1, 1, 1)), lengths)
+        following_state = where(turns.each(in_turn_order(live)), following_state, state)
+    states = turns.scan(history, following_state)
+    every, last = in_turn_order(sliced(states, {0: Span(1, steps), 1: Span(0, 1)})), sliced(states, {0: Span(steps, 1)})
+    return (where(live, every, zero), where(binary("greater", lengths, 0), last, zero)) if lengths else (every, last)
 
 
 def _recurrent(
@@ -144,7 +162,7 @@ def _recurrent(
         return transpose(tensor, (1, 0, 2)) if layout else tensor
 
     x, (directions, width, size), kinds = time_first(x), r.shape, 2 if cell is _lstm else 1
-    (steps, batch, _), runs = x.shape, []
+    batch, runs = x.shape[1], []
     if directions != {"forward": 1, "reverse": 1, "bidirectional": 2}.get(direction) or hidden_size not in (0, size):
         raise GraphError(f"R of shape {r.shape} does not fit direction={direction!r} and hidden_size={hidden_size}")
     functions = _activations(activations or usual * directions, activation_alpha, activation_beta, clip)
@@ -152,8 +170,8 @@ def _recurrent(
         raise GraphError(f"it needs {len(usual) * directions} activations, not {len(functions)}")
     zeros = filled((directions, batch, size), 0, x)
     starts = [time_first(each) if each else zeros for each in (initial_hidden, initial_cell)]
-    cell = _coupled_lstm if input_forget else cell
-    lengths, bias = lengths or expand(of_sizes([steps], ()), (batch,)), bias or filled((directions, 2 * width), 0, x)
+    cell = partial(_lstm, coupled=True) if input_forget else cell
+    bias = bias or filled((directions, 2 * width), 0, x)
     for index in range(directions):
         own_w, own_r, own_bias = (take(each, known(index), 0) for each in (w, r, bias))
         outer, inner = _part(own_bias, 0, 0, width), _part(own_bias, 0, width, 2 * width)
@@ -166,14 +184,14 @@ def _recurrent(
                 weights.append(_part(inner, 0, 2 * size, width))
                 inner = concat([_part(inner, 0, 0, 2 * size), filled((size,), 0, x)], 0)
         projected = call(MATMUL, x, swap_last_two(own_w), add(outer, inner))
-        start = concat([_part(each, 0, index, index + 1) for each in starts[:kinds]], 0)
-        inputs, backwards = (projected, start, lengths, *weights), index > 0 or direction == "reverse"
-        run = by_numpy(_recurrence, inputs, (steps + kinds, batch, size), x.dtype, cell, tuple(own), backwards)
-        runs.append(reshape(run, (steps + kinds, 1, batch, size)))
-    states = concat(runs, 1)
-    every = _part(states, 0, 0, steps)
-    last = [time_first(take(states, of_sizes([steps + kind], ()), 0)) for kind in range(kinds)]
-    return [transpose(every, (2, 0, 1, 3)) if layout else every, *last]
+        first = reshape(
+            concat([_part(each, 0, index, index + 1) for each in starts[:kinds]], 0), (1, kinds, batch, size)
+        )
+        step = partial(_step, cell, own, weights)
+        runs.append(_recurrence(step, projected, first, lengths, backwards=index > 0 or direction == "reverse"))
+    every, last = concat([run[0] for run in runs], 1), concat([run[1] for run in runs], 0)
+    finals = [time_first(take(last, known(kind), 1)) for kind in range(kinds)]
+    return [transpose(every, (2, 0, 1, 3)) if layout else every, *finals]
 
 
 for _op, _cell, _usual in (("RNN", _rnn, "tanh"), ("GRU", _gru, "sigmoid tanh"), ("LSTM", _lstm, "sigmoid tanh tanh")):
