@@ -36,14 +36,14 @@ MUTANTS = (
     Mutant(
         "no attributes in a call's key",
         "dispatch/eager.py",
-        "call.definition, attributes, present",
-        "call.definition, present",
+        "call.definition, attributes, forms)",
+        "call.definition, (None,) * len(attributes), forms)",
     ),
     Mutant(
         "no post-ops in a call's key",
         "dispatch/eager.py",
-        "present, forms, schemes, call.out",
-        "present, schemes, call.out",
+        "call.definition, attributes, forms)",
+        "call.definition, attributes, ())",
     ),
     Mutant(
         "no attributes in a plan's key",
@@ -51,6 +51,8 @@ MUTANTS = (
         "key = signature,",
         "key = signature._replace(attributes=()),",
     ),
+    Mutant("no guards on a template", "jit/runtime/launcher.py", "assembler.require(trace.guards)", "pass"),
+    Mutant("no guards on a graph's plan", "dispatch/sequence.py", "self._assembler.require(trace.guards)", "pass"),
     Mutant("no steps in a kernel's key", "jit/runtime/compiler.py", "repr(kernel)", "repr(kernel[:3])"),
 )
 

@@ -1,6 +1,8 @@
-"""Calls of each primitive as functions of two sizes, and a count of the plans that are made for them."""
+"""Calls of each primitive as functions of two sizes, and measures of the plans that are made for them."""
 
 import contextlib
+import gc
+import tracemalloc
 from unittest import mock
 
 import numpy as np
@@ -87,3 +89,15 @@ def counting_plans():
 
     with mock.patch.object(executable, "launcher_for", counted), mock.patch.object(templates, "launcher_for", counted):
         yield plans
+
+
+def retained(work):
+    """The bytes that stay allocated after it."""
+    gc.collect()
+    tracemalloc.start()
+    try:
+        work()
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()

@@ -1,7 +1,5 @@
 """Graphs on inputs whose sizes change: few plans, no memory that grows with them, and bits that ignore history."""
 
-import gc
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from random import Random
 
@@ -9,7 +7,7 @@ import numpy as np
 import onnx.parser
 import pytest
 from helpers import Fenced, assert_same, integers, needs_vector_isa, on_reference, reals
-from sized_calls import counting_plans
+from sized_calls import counting_plans, retained
 from sized_graphs import SizedGraph
 from sketches import AS_WRITTEN, Sketch, declared, ops_of, steps_of
 
@@ -97,17 +95,6 @@ def causal_mask():
     places = m.Range(0, m.Gather(m.Shape(x), 0), 1)
     mask = m.Cast(m.LessOrEqual(places, m.Unsqueeze(places, [1])), to=1)
     return m, x, mask
-
-
-def retained(work):
-    gc.collect()
-    tracemalloc.start()
-    try:
-        work()
-        gc.collect()
-        return tracemalloc.get_traced_memory()[0]
-    finally:
-        tracemalloc.stop()
 
 
 def test_no_plan_holds_a_mask(plans):

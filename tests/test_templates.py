@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 from battery import bits_of, finely_cut
 from helpers import TARGETS, Fenced, assert_same, channels_last, integers, needs_vector_isa, on_reference, reals
-from sized_calls import SIZED_CALLS, counting_plans
+from sized_calls import SIZED_CALLS, counting_plans, retained
 
 import stridewise as sw
 from stridewise import post
+from stridewise.dispatch import execution
 from stridewise.dispatch.lists import LISTS
 
 NATIVE = [each for each in TARGETS if each.implementation.algorithm and not each.emulated]
@@ -137,6 +138,18 @@ def test_the_log_and_verification_see_the_real_sizes(log):
     rows = [line.split(",") for line in log()]
     assert [row[-2] for row in rows if row[3] == "exec"] == [f"{size}x24:24x24" for size in (90, 91, 92)]
     assert rows[-2][3] == "create:cache_hit"
+
+
+def test_the_plan_caches_are_bounded_in_bytes(monkeypatch):
+    monkeypatch.setattr(execution, "PLAN_CACHE_BYTES", 1 << 20)
+    x = integers((1, 1, 4000))
+
+    def filter_with_many_lengths():
+        for taps in range(2000, 2060):
+            assert sw.conv(x, np.ones((1, 1, taps), "float32"))[0, 0, 0] == x[..., :taps].sum()
+
+    sw.conv(x, x[..., :1999]), sw.conv(x, x[..., :1998])
+    assert retained(filter_with_many_lengths) < 3 << 20
 
 
 # Dims of None

@@ -17,6 +17,7 @@ from ..primitives.quantized import Quantized, Schemes, flatten
 from ..primitives.tensors import Constant, view_of, writable_view_of
 
 _SCALARS = {kind: Operand(MemoryDesc((), kind), weak=kind) for kind in (int, float, complex)}
+_SEQUENCES = list, tuple
 
 
 class Call(NamedTuple):
@@ -63,7 +64,7 @@ def split(call: Call) -> tuple[tuple[Any, ...], tuple[bool, ...], tuple[Form, ..
     if Quantized in map(type, tensors) and call.definition.takes_quantized and present[0] and present[1]:
         schemes = flatten(tensors, len(tensors))
     post_ops = () if call.post_ops is None else call.post_ops
-    if not isinstance(post_ops, list | tuple):
+    if not isinstance(post_ops, _SEQUENCES):
         raise ArgumentTypeError(f"post_ops must be a list such as [sw.post.relu()], not {post_ops!r}")
     if len(post_ops) > MAX_POST_OPS:
         raise ArgumentError(f"post_ops has {len(post_ops)} entries; the limit is {MAX_POST_OPS}")

@@ -1,8 +1,8 @@
 """Plain calls. One that repeats an earlier call's descriptors goes straight into compiled code.
 
-A shortcut's key holds all of a call but its dtypes, strides and constants. The compiled entry checks those itself, and
-declines whatever it was not made for, so a shortcut can miss but never mislead. A call with new sizes or numbers tries
-the entries of templates next, under a key that leaves those out too.
+A shortcut's key holds all of a call but its dtypes, strides, constants and the values of its numbers. The compiled
+entry checks those itself, and declines whatever it was not made for, so a shortcut can miss but never mislead. A call
+with new sizes tries the entries of templates next, under a key that leaves the sizes out too.
 """
 
 from collections.abc import Sequence
@@ -18,16 +18,17 @@ from ..primitives.tensors import Constant
 from . import comparands
 from .arguments import Call, read_call, split, symbol_in
 from .executable import BoundedCache, Entry
-from .execution import PLAN_CACHE_SIZE, ErrorsLogged, create, execute
+from .execution import PLAN_CACHE_SIZE, ErrorsLogged, create, execute, plan_caches
 from .settings import current, scope
 from .templates import TEMPLATES_KEPT
-from .variables import without_numbers
+from .variables import numbers_of, without_numbers
 
 Key = tuple[Any, ...]
 """It starts with the settings."""
 
 _ENTRIES_PER_KEY = 4
 _shortcuts: BoundedCache[tuple[Entry, ...]] = BoundedCache(PLAN_CACHE_SIZE)
+plan_caches.append(_shortcuts)
 _find, _scope = _shortcuts.get, scope.get
 
 
@@ -37,11 +38,10 @@ def _outline(tensor: Any) -> Any:
     return (tensor.ndim, tensor.dtype) if kind is np.ndarray else tensor.shape if kind is Constant else kind
 
 
-def _by_template(key: Key, general: Key, out: Any, arguments: Sequence[Any], remember: bool) -> np.ndarray | None:
+def _by_template(key: Key, general: Key, out: Any, arguments: Sequence[Any]) -> np.ndarray | None:
     for entry in _find(general, ()):
         if (result := entry(out, *arguments)) is not None:
-            if remember:
-                _remember(key, entry, _ENTRIES_PER_KEY)
+            _remember(key, entry, _ENTRIES_PER_KEY)
             return result
     return None
 
@@ -64,8 +64,8 @@ def run_pair(definition: Definition, attribute: str | None, a: Any, b: Any, out:
         if (result := entry(out, a, b)) is not None:
             return result
     if key:
-        general = key[0], key[1], out is None, _outline(a), _outline(b), None
-        if (result := _by_template(key, general, out, (a, b), remember=True)) is not None:
+        general = key[0], key[1], out is None, "any size", _outline(a), _outline(b)
+        if (result := _by_template(key, general, out, (a, b))) is not None:
             return result
     attributes = (attribute, *[each.default for each in definition.attributes[1:]])
     call = Call(definition, (a, b, None)[: len(definition.tensors)], attributes, (), out)
@@ -75,17 +75,17 @@ def run_pair(definition: Definition, attribute: str | None, a: Any, b: Any, out:
 def run(call: Call) -> np.ndarray:
     try:
         attributes, present, forms, schemes, tensors = split(call)
+        blanked, numbers = without_numbers(call.definition, attributes, forms)
         shapes = [getattr(tensor, "shape", None) for tensor in tensors]
-        key = _scope().settings, call.definition, attributes, present, forms, schemes, call.out is None, *shapes
+        key = _scope().settings, call.definition, blanked, present, schemes, call.out is None, *shapes
         entries = _find(key, ())
     except (Error, TypeError, RuntimeError):  # the checked path reports it
         return _run_checked(call, [])
     for entry in entries:
-        if (result := entry(call.out, *tensors)) is not None:
+        if (result := entry(call.out, *tensors, *numbers)) is not None:
             return result
-    blanked, numbers = without_numbers(call.definition, attributes, forms)
-    general = *key[:2], blanked, present, schemes, call.out is None, *map(_outline, tensors)
-    if (result := _by_template(key, general, call.out, tensors + numbers, remember=not numbers)) is not None:
+    general = *key[: -len(shapes)], "any size", *map(_outline, tensors)
+    if (result := _by_template(key, general, call.out, tensors + numbers)) is not None:
         return result
     return _run_checked(call, [key, general])
 
@@ -105,7 +105,8 @@ def _run_checked(call: Call, keys: list[Key]) -> np.ndarray:
             result, keys = execute(create(signature, settings), values, settings), []
     if keys and settings.quiet:
         takes_tensors = any(map(pytorch.is_tensor, (call.out, *split(call)[-1])))
-        entries = executable.entry, executable.template and executable.template.entry
+        general = executable.template.entry if executable.template else None
+        entries = general if numbers_of(signature) else executable.entry, general
         for key, entry, most in zip(keys, entries, (_ENTRIES_PER_KEY, TEMPLATES_KEPT)):
             if entry:
                 _remember((settings, *key[1:]), pytorch.Unwrapping(entry) if takes_tensors else entry, most)

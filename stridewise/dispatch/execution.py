@@ -22,9 +22,12 @@ from .variables import skeleton_of
 if TYPE_CHECKING:
     from ..jit.runtime.launcher import Launcher
 
-PLAN_CACHE_SIZE = 1024
+PLAN_CACHE_SIZE, PLAN_CACHE_BYTES = 1024, 64 << 20
 _executables: BoundedCache[Any] = BoundedCache(PLAN_CACHE_SIZE)
 """Executables by signature, and families of templates by skeleton."""
+plan_caches: list[BoundedCache[Any]] = [_executables]
+"""All that hold programs. They share those, so they are emptied together."""
+_bytes_linked = 0
 
 
 class ErrorsLogged:
@@ -41,6 +44,18 @@ class ErrorsLogged:
             self._log.write("create:check", lines.logged_name(self._primitive), str(error))
         if isinstance(error, Error) and self._log.wants("error", self._primitive):
             self._log.write("error", lines.logged_name(self._primitive), str(error))
+
+
+def _make_room(executable: Executable, new_template: bool) -> None:
+    """Counts the programs made since the caches were last emptied. Only huge filters make large ones."""
+    global _bytes_linked
+    launchers = executable.launcher, executable.template.launcher if executable.template and new_template else None
+    size = sum([each.program.nbytes for each in launchers if each])
+    if _bytes_linked + size > PLAN_CACHE_BYTES:
+        for cache in plan_caches:
+            cache.clear()
+        _bytes_linked = 0
+    _bytes_linked += size
 
 
 def _fitted(
@@ -62,11 +77,11 @@ def create(signature: Signature, settings: Settings, varying: frozenset[int] | N
     """From the plan cache, or else validated, dispatched and compiled.
 
     If some of the signature's variables are `varying`, it comes from a template that serves other values of them too.
-    With None, that goes for those which have differed between such calls.
+    With None, that goes for its numbers and for the sizes and strides that have differed between such calls.
     """
     started, clock = time.time(), time.perf_counter()
     primitive = signature.definition.primitive
-    key = signature, settings.candidates[primitive], settings.threads, varying or None
+    key = signature, settings.candidates[primitive], settings.threads, varying
     executable = _executables.get(key)
     cached = executable is not None
     if executable is None:
@@ -77,6 +92,7 @@ def create(signature: Signature, settings: Settings, varying: frozenset[int] | N
         if choice.implementation.algorithm and (varying or varying is None) and has_template(signature):
             fitted, cached = _fitted(signature, settings, varying)
         executable = Executable(signature, problem, result, choice, settings.threads, fitted)
+        _make_room(executable, new_template=not cached)
         _executables.put(key, executable)
     if not settings.quiet:
         seconds = time.perf_counter() - clock

@@ -20,7 +20,7 @@ from .executable import BoundedCache, Entry, Executable
 from .execution import ErrorsLogged, create, execute
 from .selection import Explanation, select
 from .settings import Settings, current, scope
-from .variables import without_numbers
+from .variables import numbers_of
 
 _scope = scope.get
 _VARIANTS_KEPT = 16
@@ -121,7 +121,7 @@ class Prepared:
         if executable.template:
             if out is None and signature.out:  # the template would look for one
                 return
-            numbers = without_numbers(*signature[:2], signature.post_ops)[1]
+            numbers = numbers_of(signature)
             entry = partial(_enter_with, executable.template.entry, numbers) if numbers else executable.template.entry
         assert entry is not None
         if any(map(pytorch.is_tensor, (out, *tensors))):

@@ -14,7 +14,7 @@ from ..primitives.formulate import Signature, formulate
 from .executable import Entry, entry_for, launcher_for
 from .selection import select
 from .settings import Settings
-from .variables import traced, variables_of, without_numbers
+from .variables import numbers_of, traced, variables_of
 
 if TYPE_CHECKING:
     from ..jit.runtime.launcher import Launcher
@@ -34,7 +34,7 @@ def _template(signature: Signature, varying: Collection[int], settings: Settings
     general, required = traced(signature, varying, trace)
     problem, result = formulate(general)
     implementation = select(problem, settings).implementation
-    variables = trace, required, len(without_numbers(*signature[:2], signature.post_ops)[1]), signature.out is not None
+    variables = trace, required, len(numbers_of(signature)), signature.out is not None
     launcher = launcher_for(implementation, general, problem, result, settings.threads, variables)
     return Template(launcher, entry_for(launcher, general, problem))
 
@@ -53,11 +53,11 @@ class Family:
         self._varied: frozenset[int] = frozenset()
 
     def varied(self, signature: Signature) -> frozenset[int]:
-        """The variables that have differed among the signatures shown so far, and this one."""
+        """The numbers, and the other variables that have differed among the signatures shown so far and this one."""
         words = variables_of(signature)
         first = self._first = words if self._first is None else self._first
         self._varied |= {position for position, word in enumerate(words) if word != first[position]}
-        return self._varied
+        return self._varied.union(range(len(words) - len(numbers_of(signature)), len(words)))
 
     def find(self, signature: Signature) -> tuple[Template, Launcher] | None:
         """The template that serves a call, and its launcher for just that call."""

@@ -4,7 +4,7 @@ The variables are the shape and then the byte strides of `out` and of each opera
 call's numbers, such as `alpha` or a post-op's bounds. Compiled entries read them from a call in that order.
 """
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 from .._symbolic import Trace
@@ -14,41 +14,45 @@ from ..primitives.formulate import Signature
 from ..primitives.memory import MemoryDesc
 from ..primitives.post_ops import Form
 
+_NUMBERS = int, float
 LARGEST = 2**47
 """Of a variable. No address space is larger, and a greater value gets a plan of its own."""
-
-
-def with_numbers(
-    definition: Definition, attributes: tuple[Any, ...], post_ops: tuple[Form, ...], replace: Callable[[Any], Any]
-) -> tuple[tuple[Any, ...], tuple[Form, ...]]:
-    """Replaces each number in turn."""
-    changed = list(attributes)
-    for slot in definition.number_slots:
-        value = changed[slot]
-        if type(value) is tuple:  # a bound, with its type
-            changed[slot] = value if value[0] is None else (replace(value[0]), value[1])
-        elif value is not None and type(value) is not complex:
-            changed[slot] = replace(value)
-    forms = [
-        Form(form.op, form.reverse, tuple([None if x is None else replace(x) for x in form.parameters]), form[3])
-        if form.parameters
-        else form
-        for form in post_ops
-    ]
-    return tuple(changed), tuple(forms)
 
 
 def without_numbers(
     definition: Definition, attributes: tuple[Any, ...], post_ops: tuple[Form, ...]
 ) -> tuple[Hashable, list[Any]]:
     """The attributes and post-ops with each number's type in its place, and the numbers."""
-    numbers: list[Any] = []
+    blanked, numbers = [*attributes], []
+    for slot in definition.number_slots:
+        number = attributes[slot]
+        number = number[0] if type(number) is tuple else number  # a bound comes with its type
+        if type(number) in _NUMBERS:
+            blanked[slot] = type(number)
+            numbers.append(number)
+    for form in post_ops:
+        blanked.append((form.op, form.reverse, *map(type, form.parameters)) if form.parameters else form)
+        for number in form.parameters:
+            if number is not None:
+                numbers.append(number)
+    return tuple(blanked), numbers
 
-    def take(number: Any) -> type:
-        numbers.append(number)
-        return type(number)
 
-    return with_numbers(definition, attributes, post_ops, take), numbers
+def numbers_of(signature: Signature) -> list[Any]:
+    return without_numbers(signature.definition, signature.attributes, signature.post_ops)[1]
+
+
+def _with_numbers(signature: Signature, numbers: Iterator[Any]) -> Signature:
+    attributes = list(signature.attributes)
+    for slot in signature.definition.number_slots:
+        value = attributes[slot]
+        if type(value[0] if type(value) is tuple else value) in _NUMBERS:
+            attributes[slot] = (next(numbers), value[1]) if type(value) is tuple else next(numbers)
+    post_ops = [
+        form._replace(parameters=tuple([None if each is None else next(numbers) for each in form.parameters]))
+        for form in signature.post_ops
+    ]
+    return signature._replace(attributes=tuple(attributes), post_ops=tuple(post_ops))
 
 
 def variable_descs(signature: Signature) -> Iterator[MemoryDesc]:
@@ -61,7 +65,7 @@ def words_of_tensors(descs: Iterable[MemoryDesc]) -> list[Any]:
 
 
 def variables_of(signature: Signature) -> list[Any]:
-    return words_of_tensors(variable_descs(signature)) + without_numbers(*signature[:2], signature.post_ops)[1]
+    return words_of_tensors(variable_descs(signature)) + numbers_of(signature)
 
 
 def skeleton_of(signature: Signature) -> tuple[Any, ...]:
@@ -81,8 +85,7 @@ def with_variables(signature: Signature, words: Sequence[Any]) -> Signature:
 
     out = signature.out and described(signature.out)
     operands = [each if each.constant else each._replace(desc=described(each.desc)) for each in signature.operands]
-    attributes, post_ops = with_numbers(*signature[:2], signature.post_ops, lambda _: next(given))
-    return signature._replace(attributes=attributes, post_ops=post_ops, operands=tuple(operands), out=out)
+    return _with_numbers(signature._replace(operands=tuple(operands), out=out), given)
 
 
 def traced(signature: Signature, varying: Collection[int], trace: Trace) -> tuple[Signature, list[Any]]:

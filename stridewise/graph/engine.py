@@ -55,6 +55,9 @@ class _Partition:
         self._kept: tuple[_Kept, ...] = ()
         self._counted = weakref.WeakSet([each for each in engine.model.constants.values() if type(each) is Tensor])
 
+    def limits(self) -> list[str]:
+        return [kept.limits for kept in self._kept[:1]]
+
     def run(self, values: dict[str, Any], settings: Settings, record: report.Record | None) -> Sequence[Any]:
         arrays = [values[name] for name in self._group.inputs]
         outputs = self._run_kept(self._kept, arrays, None, settings, record)
@@ -114,6 +117,9 @@ class _Subgraph:
         own = {name: value for name, value in self._constants.items() if name not in self._model.inputs}
         return Engine(self._model, self._rewrite, own, self._counts)
 
+    def limits(self) -> list[str]:
+        return self._engine.limits() if "_engine" in vars(self) else []
+
     def run(self, outer: dict[str, Any], *inputs: Any) -> list[Any]:
         if len(inputs) != len(self._model.inputs):
             raise GraphError(f"its subgraph takes {len(self._model.inputs)} inputs, not {len(inputs)}")
@@ -135,6 +141,9 @@ class _LoneNode:
             if isinstance(model, Model)
         }
 
+    def limits(self) -> list[str]:
+        return [limit for each in self._subgraphs.values() for limit in each.limits()]
+
     def run(self, values: dict[str, Any], settings: Settings, record: report.Record | None) -> Sequence[Any]:
         node, clock = self._node, time.perf_counter()
         read = {name: values[name] for name in self._inputs} | self._constants
@@ -150,6 +159,7 @@ class _LoneNode:
             report.log(step, results, settings)
         if record is not None:
             record.steps.append(step)
+            record.note = "; ".join(filter(None, self.limits()))
         return [result for name, result in zip(node.outputs, results) if name in self._outputs]
 
 
@@ -194,6 +204,10 @@ class Engine:
             if partitions is not None and record is not None:
                 partitions.append(record.partition(group.reason))
         return [values[name] if fresh else own_copy(values[name]) for name, fresh in self._outputs]
+
+    def limits(self) -> list[str]:
+        """What ties each partition's latest plan to single sizes, if anything."""
+        return [limit for _, stage, _ in self._stages for limit in stage.limits()]
 
     def profile(self, feeds: Mapping[str, Any]) -> report.Report:
         partitions: list[report.Partition] = []

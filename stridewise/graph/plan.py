@@ -64,7 +64,8 @@ class _Kind(NamedTuple):
     dims: np.ndarray
     """The words with the shape and byte strides of the result and of each operand that is not a constant."""
     varying: frozenset[int]
-    calls: list["_Call"]
+    members: list[tuple[int, list[Place | Constant]]]
+    """For `Frame.offer`."""
 
 
 class _Call(NamedTuple):
@@ -91,7 +92,7 @@ class Plan:
             locations = list(map(self._location, (step.out, *step.operands)))
             call = _Call(step, kind, locations, script.add_call(kind.table, locations, step.repeats))
             self._calls.append(call)
-            kind.calls.append(call)
+            kind.members.append((call.choices, step.operands))
         self._words = script.finish()
         del self._script
         self._idle: BoundedCache[list[Frame]] = BoundedCache(_SETTINGS_KEPT)
@@ -217,7 +218,7 @@ class _Run:
         """From now on its program serves all the steps of this kind, without Python."""
         clock, executable = time.perf_counter(), self._executable(call)
         if self._settings.quiet and can_join(executable):
-            self._frame.offer(executable, [(each.choices, each.step.operands) for each in call.kind.calls])
+            self._frame.offer(executable, call.kind.members)
             if self._record is not None:
                 self._record.planning += time.perf_counter() - clock
         return executable

@@ -4,10 +4,10 @@ import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ..._symbolic import choose, has_formulas, highest, maximum, pinned, possibly
+from ..._symbolic import has_formulas, highest, maximum, pinned, possibly
 from ...primitives.dtypes import DType
 from ..isa import Isa
-from ..schedule import LINE, Expr, Schedule, ceil_div, round_up
+from ..schedule import LINE, Expr, Schedule, ceil_div, even_step, round_up
 from ..views import View
 from .arithmetic import Arithmetic
 from .dot import Dot
@@ -15,7 +15,7 @@ from .tile import UNROLL, Cover, Tile, TileArguments
 
 _MOST_ROWS = 8
 """Each takes an integer register for its address."""
-_FEW_ROWS = 3
+FEW_ROWS = 3
 """Up to this many get a tile of just that height."""
 _COVER = Cover()
 
@@ -44,7 +44,7 @@ def _most_rows(isa: Isa, arithmetic: Arithmetic, vectors: int) -> int:
 
 def tile_height(isa: Isa, arithmetic: Arithmetic, panel: int, rows: int) -> int:
     most = _most_rows(isa, arithmetic, panel // isa.lanes(arithmetic.sums))
-    return pinned(rows) if rows <= min(_FEW_ROWS, most) else most
+    return pinned(rows) if rows <= min(FEW_ROWS, most) else most
 
 
 class Tiling(NamedTuple):
@@ -58,16 +58,20 @@ class Tiling(NamedTuple):
     narrow: int
 
 
-def _edge_tile(model: Tile, vectors: int) -> Tile:
-    """A little slower than the model, but quick to compile, and it serves all heights and every layout of B."""
+def _edge_tile(model: Tile, vectors: int, only_rows: int = 0) -> Tile:
+    """A little slower than the model, but quick to compile, and it serves all heights and every layout of B.
+
+    In a plan for `only_rows`, it has the height that wastes least on those.
+    """
     rows = _most_rows(model.isa, model.arithmetic, vectors)
+    rows = even_step(only_rows, rows) if only_rows > FEW_ROWS else rows
     general = model._replace(panel_vectors=0, ragged=True, b_packed=False, prefetches=0, spare_rows=True)
     return general._replace(rows=rows, vectors=vectors)
 
 
 def _lower_tile(model: Tile, rows: int) -> Tile:
     """For fewer rows than the model has. Below four the sums' latency sets the time, so spare rows cost nothing."""
-    if model.vectors != _usual_vectors(model.isa) or model.rows <= _FEW_ROWS:
+    if model.vectors != _usual_vectors(model.isa) or model.rows <= FEW_ROWS:
         return _edge_tile(model, model.vectors)
     height = min([each for each in (4, model.rows - 2, model.rows - 1) if each >= rows])
     return model._replace(rows=height, spare_rows=True)
@@ -90,7 +94,7 @@ def outer_tiling(model: Tile, row_counts: Sequence[int], columns: int | None) ->
     model = pinned(model)
     lanes = model.isa.lanes(model.dtype)
     narrow, panels = model.vectors * lanes, 1
-    if model.rows <= _FEW_ROWS:  # such a tile spans several panels, to have enough sums and streams from memory
+    if model.rows <= FEW_ROWS:  # such a tile spans several panels, to have enough sums and streams from memory
         panels = max(1, min(8, (model.isa.registers - 4) // model.rows) // model.vectors)
         panels = panels if model.arithmetic.is_native(model.isa) else ceil_div(panels, 2)
     kernels: list[Any] = [0] * (2 * model.rows + 2)
@@ -99,8 +103,11 @@ def outer_tiling(model: Tile, row_counts: Sequence[int], columns: int | None) ->
             if columns is None or possibly(columns >= spanned * narrow):
                 whole = model._replace(vectors=spanned * model.vectors)
                 kernels[2 * rows + which] = whole if rows == model.rows else _lower_tile(model, rows)
+    only_rows = 0 if has_formulas(row_counts) else max(pinned(row_counts))
     edges = [
-        _edge_tile(model, vectors) if columns is None or possibly(ceil_div(columns % narrow, lanes) == vectors) else 0
+        _edge_tile(model, vectors, only_rows)
+        if columns is None or possibly(ceil_div(columns % narrow, lanes) == vectors)
+        else 0
         for vectors in range(1, model.vectors + 1)
     ]
     return Tiling(kernels, [0, *edges], lanes, model.rows, panels * narrow, narrow)
@@ -126,12 +133,13 @@ class Prefetch(NamedTuple):
 NO_PREFETCH = Prefetch(0, 0)
 
 
-def prefetch_for(panel_bytes: int, strips: int, fewest_strips: int = 8) -> Prefetch:
+def prefetch_for(panel_bytes: int, strips: int, fewest_strips: int = 4) -> Prefetch:
     """Fetches one block of B in the time that `strips` rows of tiles take over another.
 
-    With fewer than 8 the requests would crowd out the tiles' own loads, and the hardware follows such a stream anyway.
+    With fewer than `fewest_strips` only part of it is fetched, as more requests would crowd out the tiles' own loads.
+    On Zen 3 that part still saves a sixth of the time of a product of 8 to 26 rows.
     """
-    step = choose(strips < fewest_strips, 0, ceil_div(UNROLL * panel_bytes, maximum(strips, fewest_strips)))
+    step = ceil_div(UNROLL * panel_bytes, maximum(strips, fewest_strips))
     return Prefetch(ceil_div(highest(step), LINE), step)
 
 

@@ -5,7 +5,7 @@ import math
 from ..._symbolic import minimum
 from .. import isa as machine
 from ..contraction.packing import dense_copy, pack
-from ..contraction.tiling import NO_PREFETCH, Panels, prefetch_for
+from ..contraction.tiling import FEW_ROWS, NO_PREFETCH, Panels, prefetch_for
 from ..schedule import Block, Expr, Schedule, ceil_div, even_step, round_up
 from ..views import View, broadcast_view
 from .blocking import Method, Reading, Split
@@ -21,7 +21,8 @@ class PanelSource:
         self.view, self.prefetch = product.b, NO_PREFETCH
         if method.reading is Reading.PREPACKED:
             self.view = self._prepack()
-            if product.depth * product.columns * self.dtype.itemsize > machine.host_caches().l2 // 2:
+            far = product.depth * product.columns * self.dtype.itemsize > machine.host_caches().l2 // 2
+            if far and method.tile_rows > FEW_ROWS:  # with fewer, the hardware's own prefetching keeps up
                 strips = minimum(product.rows, split.rows) // method.tile_rows
                 self.prefetch = prefetch_for(self.row_bytes, strips)
 
