@@ -17,7 +17,7 @@ from .executable import BoundedCache, Executable, allocate, arrays_of, check_all
 from .selection import log_declined, select
 from .settings import Settings
 from .templates import Family, Template, has_template
-from .variables import skeleton_of
+from .variables import numbers_of, skeleton_of
 
 if TYPE_CHECKING:
     from ..jit.runtime.launcher import Launcher
@@ -81,7 +81,8 @@ def create(signature: Signature, settings: Settings, varying: frozenset[int] | N
     """
     started, clock = time.time(), time.perf_counter()
     primitive = signature.definition.primitive
-    key = signature, settings.candidates[primitive], settings.threads, varying
+    demanded = None if varying is None and numbers_of(signature) else varying or frozenset()
+    key = signature, settings.candidates[primitive], settings.threads, demanded
     executable = _executables.get(key)
     cached = executable is not None
     if executable is None:
