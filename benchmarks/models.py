@@ -13,14 +13,18 @@ import os
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 RUNTIMES = "stridewise", "onnxruntime", "openvino"
+Feed = dict[str, np.ndarray]
+Run = Callable[[Feed], Sequence[np.ndarray]]
+T = TypeVar("T")
 
 
 class Measurement(NamedTuple):
@@ -31,46 +35,50 @@ class Measurement(NamedTuple):
     result: np.ndarray
 
 
-def _open(runtime: str, model: Path, feed: dict[str, np.ndarray], threads: int) -> Callable[[], np.ndarray]:
+def open_model(runtime: str, model: Path, threads: int, only_feed: Feed | None = None) -> Run:
+    """OpenVINO gets static shapes if there is only one feed."""
     if runtime == "openvino":
         import openvino
 
         core = openvino.Core()
         network = core.read_model(model)
-        network.reshape({name: list(array.shape) for name, array in feed.items()})
+        if only_feed:
+            network.reshape({name: list(array.shape) for name, array in only_feed.items()})
         hints = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
         request = core.compile_model(network, "CPU", hints).create_infer_request()
-        return lambda: request.infer(feed, share_inputs=True)[0]
+        return lambda feed: request.infer(feed, share_inputs=True).to_tuple()
     package: Any = importlib.import_module("stridewise.onnx" if runtime == "stridewise" else runtime)
     options = package.SessionOptions()
     options.intra_op_num_threads = threads
     session = package.InferenceSession(str(model), options)
-    return lambda: session.run(None, feed)[0]
+    return partial(session.run, None)
 
 
 def _measure(runtime: str, model: Path, threads: int) -> Measurement:
     feed, started = dict(np.load(model.with_suffix(".npz"))), time.perf_counter()
-    run = _open(runtime, model, feed, threads)
-    result, first, times = run(), time.perf_counter() - started, list[float]()
+    run = open_model(runtime, model, threads, feed)
+    result, first, times = run(feed)[0], time.perf_counter() - started, list[float]()
     while len(times) < 3 or sum(times) < 1:
         started = time.perf_counter()
-        run()
+        run(feed)
         times.append(time.perf_counter() - started)
     # The peak that getrusage gives starts from the parent's.
     peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
     return Measurement(first, statistics.median(times), peak, result)
 
 
-def _in_new_process(*arguments: Any) -> Measurement:
+def in_new_process(function: Callable[..., T], *arguments: Any) -> T:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_measure, *arguments).result()
+        return pool.submit(function, *arguments).result()
 
 
 def _row(model: Path, runtimes: list[str], threads: int, rounds: int) -> list[str]:
     with tempfile.TemporaryDirectory() as cache:
         os.environ["STRIDEWISE_CACHE_DIR"] = cache
-        cold = _in_new_process("stridewise", model, threads)
-        measured = list(zip(*[[_in_new_process(each, model, threads) for each in runtimes] for _ in range(rounds)]))
+        cold = in_new_process(_measure, "stridewise", model, threads)
+        measured = list(
+            zip(*[[in_new_process(_measure, each, model, threads) for each in runtimes] for _ in range(rounds)])
+        )
     seconds = [min(each.seconds for each in own) for own in measured]
     cells = [model.stem, *[f"{each * 1e3:.1f}" for each in seconds]]
     if runtimes[1:]:

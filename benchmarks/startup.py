@@ -65,6 +65,25 @@ def grow() -> None:
         print(statistics.median(_timed(sw.prepare, f, *args) for args in itertools.islice(each, 200)))
 
 
+def vary() -> None:
+    """Prints the seconds of a plain call on a new number of rows and of NumPy's, then with a new and an old number."""
+    import stridewise as sw
+
+    def mean(function: Callable[[Any], Any], arguments: Any) -> float:
+        """Of the best quarter. The first makes the plans."""
+        parts = [arguments[part::4] for part in range(4)]
+        return min(_timed(lambda part=part: [function(each) is None for each in part]) / len(part) for part in parts)
+
+    a, b, random = np.ones((900, 64), np.float32), np.ones((64, 64), np.float32), np.random.default_rng(0)
+    views = [a[:rows] for rows in random.permutation(range(100, 900))]
+    for op, other in (("add", b[0]), ("matmul", b)):
+        for function in (getattr(sw, op), getattr(np, op)):
+            print(mean(lambda x, function=function, other=other: function(x, other), views))  # type: ignore[misc]
+    small = b[:8, :8].copy()
+    for numbers in (random.uniform(2, 3, 4000).tolist(), [2.5] * 4000):
+        print(mean(lambda alpha: sw.gemm(small, small, alpha=alpha), numbers))
+
+
 def churn(start: float) -> None:
     """Prints how many short threaded matmuls end within 1.5 seconds from `start`."""
     import stridewise as sw
@@ -96,7 +115,14 @@ def _growth(python: Python) -> Figures:
     yield "1,000 sizes each of add, matmul and conv, empty cache", f"{seconds:.1f} s"
     yield "resident memory that they add", f"{megabytes:.0f} MB"
     for op, each in zip(_PRIMITIVES, planning):
-        yield f"planning a new size of {op}", f"{each * 1e3:.2f} ms"
+        yield f"preparing {op} for one new size", f"{each * 1e3:.2f} ms"
+
+
+def _varying(python: Python) -> Figures:
+    times = [f"{each * 1e6:.1f}" for each in python(_HERE + "vary()")]
+    yield "add of 100 to 900 new rows of 64: ours, NumPy's", f"{times[0]}, {times[1]} us"
+    yield "matmul of those by 64x64: ours, NumPy's", f"{times[2]}, {times[3]} us"
+    yield "gemm of 8x8 with a new alpha, and with the same", f"{times[4]}, {times[5]} us"
 
 
 def _sharing(python: Python) -> Figures:
@@ -109,7 +135,7 @@ def _sharing(python: Python) -> Figures:
     yield "throughput of two processes together, over one alone", f"{together / alone:.2f}"
 
 
-PROBES = {"import": _import, "first_conv": _first_conv, "growth": _growth, "sharing": _sharing}
+PROBES = {"import": _import, "first_conv": _first_conv, "growth": _growth, "varying": _varying, "sharing": _sharing}
 
 
 def _python(variables: dict[str, str], code: str) -> list[float]:

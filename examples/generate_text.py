@@ -16,6 +16,7 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tokenizers import Tokenizer
@@ -24,15 +25,15 @@ from tokenizers.decoders import DecodeStream
 import stridewise as sw
 from stridewise.onnx import InferenceSession
 
-CACHE_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
+CACHE_TYPES = {"tensor(float)": "float32", "tensor(float16)": "float16"}
 PAST, PRESENT = "past_key_values", "present"
 
 
 def greedy_tokens(session: InferenceSession, prompt: list[int]) -> Iterator[int]:
     """Each step feeds the last token, and the cache that the step before returned."""
-    inputs = {each.name: each for each in session.get_inputs()}
+    inputs: dict[str, Any] = {each.name: each for each in session.get_inputs()}
     cache = {
-        name: np.zeros([1, each.shape[1], 0, each.shape[3]], CACHE_TYPES[each.type])  # type: ignore[arg-type]
+        name: np.zeros([1, each.shape[1], 0, each.shape[3]], CACHE_TYPES[each.type])
         for name, each in inputs.items()
         if name.startswith(PAST)
     }

@@ -129,7 +129,7 @@ class _Site:
         call = frame.call(self._form, self._result)
         with ErrorsLogged(call.definition.primitive, settings):
             signature, values = read_call(call, descriptors_allowed=False)
-            executable = create(signature, settings)
+            executable = create(signature, settings, varying=None)
             out = frame.new_result(executable.result) if values.out is None else values.out
             execute(executable, values._replace(out=out), settings)
         if not settings.quiet or values.copied or memory.inexpressible(out):

@@ -106,7 +106,9 @@ def _partitions(report: Any) -> list[Json]:
         names = {"nodes": list(step.nodes), "op": step.op, "implementation": step.impl, "note": step.note}
         return names | {"milliseconds": step.seconds * 1e3}
 
-    return [{"reason": each.reason, "steps": [*map(described, each.steps)]} for each in report.partitions]
+    return [
+        {"reason": each.reason, "note": each.note, "steps": [*map(described, each.steps)]} for each in report.partitions
+    ]
 
 
 def _names(nodes: Sequence[str]) -> str:
@@ -116,7 +118,8 @@ def _names(nodes: Sequence[str]) -> str:
 def _show_partitions(console: Console, partitions: Sequence[Json]) -> None:
     whole = sum(step["milliseconds"] for each in partitions for step in each["steps"]) or 1
     for number, partition in enumerate(partitions, 1):
-        console.say(f"Partition {number} of {len(partitions)}" + f": {partition['reason']}" * bool(partition["reason"]))
+        remarks = ", and ".join(filter(None, (partition["reason"], partition["note"])))
+        console.say(f"Partition {number} of {len(partitions)}" + f": {remarks}" * bool(remarks))
         rows = [
             (
                 step["milliseconds"],

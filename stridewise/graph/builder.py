@@ -122,7 +122,7 @@ class Graph:
     def compile(self, outputs: Value | Sequence[Value]) -> CompiledGraph:
         """A function of the inputs that gives a list of these outputs, or the one array if `outputs` is one value.
 
-        Shapes are checked, and kernels chosen, when it is first called with inputs of a new shape.
+        Shapes are checked, and kernels chosen, when it is called.
         """
         with FORK_GUARD:
             from .compiled import CompiledGraph
