@@ -116,6 +116,12 @@ class SizedGraph:
         node = m.Sub(name, m.Div(m.ReduceSum(name, [1]), count))
         return node, lambda x: x - x.sum(1, keepdims=True) / (x.shape[1] + 1)
 
+    def _add_flags(self, name):
+        m, size = self.sketch, self._size(name, 1)
+        signed = m.Where(m.Greater(size, [20]), name, m.Neg(name))
+        node = m.Mul(signed, m.Add(m.Cast(m.Less(m.Mod(size, [3]), [1]), to=1), 0.5))
+        return node, lambda x: (x if x.shape[1] > 20 else -x) * (0.5 + (x.shape[1] % 3 < 1))
+
     def _add_every_third(self, name):
         m = self.sketch
         kept = m.Squeeze(m.NonZero(m.Equal(m.Mod(self._positions(name), 3), 0)), [0])

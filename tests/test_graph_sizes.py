@@ -110,6 +110,49 @@ def test_no_plan_holds_a_mask(plans):
     assert len(plans) == 1
 
 
+def test_a_slice_of_a_constant_by_run_time_sizes_reads_it_where_it_lies():
+    m, table = Sketch(), integers((3, 2000))
+    size = m.Shape(m.input(np.zeros(2), ["n"]))
+    square = m.Slice(m.Expand(table[0], [2000, 2000]), [0, 0], m.Concat(size, size, axis=0))
+    backwards = m.Slice(m.Transpose(m.Slice(table, [-1], [-9999], [1], [-1])), [0], size)
+    session = m.session(m.Neg(square), m.Neg(backwards))
+
+    def run(*sizes):
+        for n in sizes:
+            results = session.run(None, {"x0": np.zeros(n)})
+            assert_same(results[0], -np.tile(table[0, :n], (n, 1)))
+            assert_same(results[1], -table[:, ::-1].T[:n])
+
+    m.session(m.Neg(square), m.Neg(backwards)).run(None, {"x0": np.zeros(9)})  # compiles the kernels
+    assert retained(lambda: run(9, 12)) < 2 << 20
+
+
+def test_a_bound_that_fits_no_word_gets_a_plan_for_each_size():
+    m = Sketch()
+    session = m.session(m.Clip(m.input(np.uint64([1]), ["n"]), np.uint64(2), np.uint64(2**63 + 1)))
+    for size in (3, 40, 5):
+        x = np.resize(np.uint64([0, 7, 2**64 - 1]), size)
+        assert_same(session.run(None, {"x0": x})[0], np.clip(x, np.uint64(2), np.uint64(2**63 + 1)))
+
+
+def test_a_recurrence_takes_any_length_runs_on_constants_and_checks_its_operands():
+    def expected(x):
+        states = [np.zeros((2, 4))]
+        for each in x:
+            states.append(np.tanh(each @ w[0].T + states[-1] @ r[0].T))
+        return np.reshape(states[1:], (-1, 1, 2, 4))
+
+    m, w, r = Sketch(), reals((1, 4, 3)), reals((1, 4, 4)) / 4
+    x = m.input(reals((5, 2, 3)), ["steps", 2, 3])
+    session = m.session(m.RNN(x, w, r, hidden_size=4), m.RNN(m.feeds[x], w, r, hidden_size=4))
+    for steps in (5, 1, 0, 40):
+        fed, constant = session.run(None, {x: reals((steps, 2, 3))})
+        np.testing.assert_allclose(fed, expected(reals((steps, 2, 3))), 0, 1e-5)
+        np.testing.assert_allclose(constant, expected(m.feeds[x]), 0, 1e-5)
+    with pytest.raises(ValueError, match=r"B must have shape \(1, 8\), not \(1, 5\)"):
+        m.run(m.RNN(x, w, r, reals((1, 5)), hidden_size=4))
+
+
 def test_explain_names_the_operator_that_needs_a_plan_for_each_value_and_those_are_bounded(monkeypatch):
     monkeypatch.setattr(engine, "BYTES_KEPT", 3 << 20)
     m = Sketch()

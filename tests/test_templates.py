@@ -104,6 +104,16 @@ def test_numbers_that_change_the_steps_or_the_types_are_not_mistaken_for_others(
         sw.layer_norm(x, eps=-1.0)
 
 
+def test_a_whole_number_is_not_read_as_the_float_that_it_equals():
+    x, g = np.ones((2, 2), "float32"), sw.Graph()
+    for alpha in (2.0, 2, 2, 3, 3.0, np.int8(3), True):
+        assert_same(sw.gemm(x, x, x, alpha=alpha, beta=alpha), x * 3 * int(alpha))
+    y = g.input(0, "float32", (None, 2))
+    run = g.compile([sw.gemm(each, x, alpha=alpha) for each, alpha in ((y, 2.0), (sw.abs(y), 2))])
+    for rows in (2, 2, 5):
+        assert [each.tolist() for each in run(np.ones((rows, 2), "float32"))] == [[[4, 4]] * rows] * 2
+
+
 def test_a_template_leaves_bad_calls_to_the_checks():
     a, b = reals((50, 8)), reals((8, 8))
     for rows in range(10, 20):
@@ -190,6 +200,14 @@ def test_what_is_not_none_must_still_match():
         add(x[:3, :8].copy(), x[:4, :8].copy())
     with pytest.raises(ValueError, match=r"no sizes for the dims that are None .* inner dims 8 and 40 differ"):
         sw.prepare(sw.matmul, sw.MemoryDesc((None, 8), "float32"), x)
+
+
+def test_a_declared_stride_is_required_whatever_ran_before():
+    negate, x = sw.prepare(sw.negative, sw.MemoryDesc((4, None), "float32", (64, 1))), reals((4, 64))
+    for columns in (64, 10):
+        assert_same(negate(x[:, :columns]), -x[:, :columns])
+    with pytest.raises(ValueError, match="was prepared for"):
+        negate(x[:, :10].copy())
 
 
 def test_none_stands_for_image_sizes_channels_strides_and_the_sizes_of_out():

@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import reference
 from ..jit.guard import FORK_GUARD
-from ..jit.schedule import NOTHING
+from ..jit.schedule import NOTHING, Variables
 from ..primitives import memory
 from ..primitives.definition import Operand
 from ..primitives.dtypes import FLOAT16, DType
@@ -80,18 +80,18 @@ def launcher_for(
     problem: Problem,
     result: MemoryDesc,
     threads: int,
-    variables: tuple[Any, ...] | None = None,
+    variables: Variables | None = None,
 ) -> Launcher:
     """Plans and compiles. `variables` are those of a template."""
     with FORK_GUARD:
-        from ..jit.runtime.launcher import Launcher, Variables  # which loads LLVM, as importing the library need not
+        from ..jit.runtime.launcher import Launcher  # which loads LLVM, as importing the library need not
 
     assert implementation.algorithm is not None
     plan = implementation.algorithm.plan(problem, implementation.isa, threads) if 0 not in result.shape else NOTHING
     expected = [
         Operand(each.used_as(desc.dtype), each.constant) for each, desc in zip(signature.operands, problem.inputs)
     ]
-    return Launcher(plan, expected, result, problem.in_place_inputs, Variables(*variables) if variables else None)
+    return Launcher(plan, expected, result, problem.in_place_inputs, variables)
 
 
 def _integer_powers(problem: Problem) -> list[Step]:

@@ -16,8 +16,8 @@ from .arguments import Values
 from .executable import BoundedCache, Executable, allocate, arrays_of, check_allocatable
 from .selection import log_declined, select
 from .settings import Settings
-from .templates import Family, Template, has_template
-from .variables import numbers_of, skeleton_of
+from .templates import Family, Template
+from .variables import fits_in_words, numbers_of, skeleton_of
 
 if TYPE_CHECKING:
     from ..jit.runtime.launcher import Launcher
@@ -81,8 +81,10 @@ def create(signature: Signature, settings: Settings, varying: frozenset[int] | N
     """
     started, clock = time.time(), time.perf_counter()
     primitive = signature.definition.primitive
-    demanded = None if varying is None and numbers_of(signature) else varying or frozenset()
-    key = signature, settings.candidates[primitive], settings.threads, demanded
+    # 2 equals 2.0, but a template reads only one of them. A plain call without numbers can use any plan for its sizes.
+    types = tuple(map(type, numbers_of(signature)))
+    must_vary = frozenset() if varying is None and not types else varying
+    key = signature, settings.candidates[primitive], settings.threads, must_vary, types
     executable = _executables.get(key)
     cached = executable is not None
     if executable is None:
@@ -90,7 +92,7 @@ def create(signature: Signature, settings: Settings, varying: frozenset[int] | N
         choice, fitted = select(problem, settings), None
         if signature.out is None:
             check_allocatable(result)
-        if choice.implementation.algorithm and (varying or varying is None) and has_template(signature):
+        if choice.implementation.algorithm and (varying or varying is None) and fits_in_words(signature):
             fitted, cached = _fitted(signature, settings, varying)
         executable = Executable(signature, problem, result, choice, settings.threads, fitted)
         _make_room(executable, new_template=not cached)

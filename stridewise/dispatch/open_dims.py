@@ -19,6 +19,7 @@ def is_open(signature: Signature) -> bool:
 
 
 def admits(declared: MemoryDesc, given: MemoryDesc) -> bool:
+    """Whether they agree in all that is not None and that addresses something."""
     if (len(declared.shape), declared.dtype) != (len(given.shape), given.dtype):
         return False
     dims = zip(declared.shape, declared.strides, given.shape, given.strides)
@@ -37,8 +38,8 @@ def varying_in(declared: Signature, call: Signature) -> frozenset[int]:
     return frozenset([position for position, word in enumerate(words) if word is None or position < result_words])
 
 
-def closed(desc: MemoryDesc, shape: Dims) -> MemoryDesc:
-    """With those sizes for its open ones. Each open stride steps over all that is inside it."""
+def _filled_in(desc: MemoryDesc, shape: Dims) -> MemoryDesc:
+    """With those sizes where it has None. Each stride of None steps over all that is inside it."""
     shape = tuple([size if own is None else own for own, size in zip(desc.shape, shape)])
     strides = list(desc.strides)
     span = max([abs(stride) * size for size, stride in zip(shape, strides) if stride is not None], default=1)
@@ -62,7 +63,7 @@ def _guesses(signature: Signature) -> Iterator[Signature]:
     for guess in itertools.chain([(size,) * count for size in likely], itertools.product(likely, repeat=count)):
         chosen = iter(guess)
         shapes = [tuple([next(chosen) if size is None else size for size in x.desc.shape]) for x in signature.operands]
-        operands = [each._replace(desc=closed(each.desc, shape)) for each, shape in zip(signature.operands, shapes)]
+        operands = [each._replace(desc=_filled_in(each.desc, shape)) for each, shape in zip(signature.operands, shapes)]
         yield signature._replace(operands=tuple(operands))
 
 
@@ -76,7 +77,7 @@ def example_of(signature: Signature) -> Signature:
             shape = result_shape(example)
             if example.out and len(example.out.shape) != len(shape):
                 raise ArgumentError(f"out has shape {example.out.shape} but the result has shape {shape}")
-            example = example._replace(out=example.out and closed(example.out, shape))
+            example = example._replace(out=example.out and _filled_in(example.out, shape))
             formulate(example)
             return example
         except ArgumentError as error:

@@ -62,9 +62,9 @@ class Script:
             steps = [stride * desc.dtype.itemsize for stride in desc.strides]
             computed += [(self.reserve(), each) for each in (*desc.shape, *steps)]
         self._boundary = len(inputs), first_input * WORD, len(outputs), first_output * WORD
-        for word, number in brought:
-            self._assembler.expect(word * WORD, number)
+        self._assembler.expect([(word * WORD, number) for word, number in brought])
         self._assembler.require(trace.guards)
+        self._guards, self._guards_checked = trace.guards, len(trace.guards)
         for word, number in computed:
             self._assembler.store(word * WORD, number)
 
@@ -108,6 +108,7 @@ class Script:
 
     def finish(self) -> np.ndarray:
         """The words for `Frame`."""
+        assert len(self._guards) == self._guards_checked, "a size was branched on after the guards were written"
         tape = np.array(self._assembler.instructions, np.int64)
         items = np.array([word for item in self._items for word in item], np.int64)
         table = items.ctypes.data + WORD * np.cumsum([0, *map(len, self._items)], dtype=np.int64)
@@ -145,7 +146,7 @@ class Frame:
         """
         launcher = executable.template.launcher if executable.template else executable.launcher
         assert launcher is not None
-        program = as_words(launcher.program, launcher) if executable.template else launcher.program
+        program = launcher.copied_program() if executable.template else launcher.program
         for word, operands in calls:
             derived, earlier = launcher.derive(operands), self._choices.setdefault(word, [])
             if len(earlier) >= TEMPLATES_KEPT:

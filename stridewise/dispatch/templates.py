@@ -10,6 +10,7 @@ from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._symbolic import Trace
+from ..jit.schedule import Variables
 from ..primitives.formulate import Signature, formulate
 from .executable import Entry, entry_for, launcher_for
 from .selection import select
@@ -34,14 +35,9 @@ def _template(signature: Signature, varying: Collection[int], settings: Settings
     general, required = traced(signature, varying, trace)
     problem, result = formulate(general)
     implementation = select(problem, settings).implementation
-    variables = trace, required, len(numbers_of(signature)), signature.out is not None
+    variables = Variables(trace, required, len(numbers_of(signature)), describes_out=signature.out is not None)
     launcher = launcher_for(implementation, general, problem, result, settings.threads, variables)
     return Template(launcher, entry_for(launcher, general, problem))
-
-
-def has_template(signature: Signature) -> bool:
-    """Whether its variables fit in words. Otherwise it needs a plan of its own."""
-    return all(type(word) is float or abs(word) < 2**63 for word in variables_of(signature))
 
 
 class Family:

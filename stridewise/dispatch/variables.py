@@ -68,6 +68,18 @@ def variables_of(signature: Signature) -> list[Any]:
     return words_of_tensors(variable_descs(signature)) + numbers_of(signature)
 
 
+def fits_in_words(signature: Signature) -> bool:
+    """Whether its variables do, without which it can have no template."""
+    return not any(type(word) is int and abs(word) >= 2**63 for word in variables_of(signature))
+
+
+def signed_variable(trace: Trace, value: int, least: int = 1) -> Any:
+    """One that keeps the value's sign and a magnitude of at least `least`, or the value itself if it has no such."""
+    if not least <= abs(value) <= LARGEST:
+        return value
+    return trace.variable(value, *((least, LARGEST) if value > 0 else (-LARGEST, -least)))
+
+
 def skeleton_of(signature: Signature) -> tuple[Any, ...]:
     definition, attributes, present, post_ops, operands, out, schemes = signature
     tensors = [each if each.constant else (len(each.desc.shape), each.desc.dtype, each.weak) for each in operands]
@@ -99,20 +111,20 @@ def traced(signature: Signature, varying: Collection[int], trace: Trace) -> tupl
     for desc in variable_descs(signature):
         rank, itemsize = len(desc.shape), desc.dtype.itemsize
         for position, size in enumerate(desc.shape, at):
-            if position in varying and 1 < size <= LARGEST:
+            if position in varying:
                 if size not in sizes:
-                    sizes[size] = trace.variable(size, 2, LARGEST)
+                    sizes[size] = signed_variable(trace, size, least=2)
                 words[position] = required[position] = sizes[size]
-        at, span, spanned = at + rank, itemsize, itemsize
+        at, span, spanned = at + rank, itemsize, itemsize  # the bytes of the dims so far, as a formula and as a number
         for dim in sorted(range(rank), key=lambda dim: abs(desc.steps[dim])):
             step, position = desc.steps[dim], at + dim
             if desc.shape[dim] < 2 or 0 in desc.shape:
                 required[position] = None
                 continue
-            if step == spanned:
+            if position in varying and step == spanned:
                 words[position] = required[position] = span
-            elif position in varying and 0 < abs(step) <= LARGEST:
-                required[position] = trace.variable(step, *sorted([step // abs(step) * x for x in (itemsize, LARGEST)]))
+            elif position in varying:
+                required[position] = signed_variable(trace, step, least=itemsize)
                 words[position] = required[position] // itemsize * itemsize
                 trace.guards.append((words[position], required[position]))
             span, spanned = words[position] * words[position - rank], step * desc.shape[dim]

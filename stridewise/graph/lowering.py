@@ -7,7 +7,7 @@ import numpy as np
 
 from .._symbolic import Trace
 from ..dispatch.sequence import Input
-from ..dispatch.variables import LARGEST
+from ..dispatch.variables import LARGEST, signed_variable
 from ..primitives import memory
 from ..primitives.memory import Dims, MemoryDesc
 from . import attention, bands, fusion, patterns, simplify
@@ -44,7 +44,7 @@ def _shape(trace: Trace, sizes: Dims, declared: Sequence[Any] | None, named: dic
             continue
         shape.append(variable := trace.variable(size, 1, max(size, LARGEST)))
         if other is not None:
-            bool(variable != other)
+            bool(variable != other)  # leaves a guard, since a call in which they are equal gets another plan
         elif isinstance(said, str):
             named[said] = variable
     return tuple(shape)
@@ -57,10 +57,7 @@ def _by_value(trace: Trace, array: np.ndarray) -> tuple[Input, Tensor]:
         if array.size and (array.dtype.kind != "b" or array.size > 1):
             trace.pinned_by.append(trace.culprit)
         return Input(array.dtype, array.shape, True, elements), known(array.copy())
-    elements = [
-        trace.variable(each, *((1, LARGEST) if each > 0 else (-LARGEST, -1))) if 0 < abs(each) <= LARGEST else each
-        for each in elements
-    ]
+    elements = [signed_variable(trace, each) for each in elements]
     return Input(array.dtype, array.shape, True, elements), of_sizes(elements, array.shape, array.dtype)
 
 

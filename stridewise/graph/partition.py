@@ -57,7 +57,8 @@ class _Levels:
                 late = [name for name in self._shape_inputs[node] if name not in self._early]
                 level = max([level, *[level_of.get(name, -1) + 1 for name in late]])
                 level += level & 1
-                if node.op in MEASURING or (self._static.issuperset(reads) and node.op != "If"):
+                folds = not LOWERINGS[node.op].on_arrays and not LOWERINGS[node.op].repeats
+                if node.op in MEASURING or (folds and self._static.issuperset(reads)):
                     self._static.update(node.outputs)
                     self._early.update(node.outputs)
                 elif node.op in _COUNTING and self._early.issuperset(reads):

@@ -17,7 +17,7 @@ from ..primitives.memory import MemoryDesc
 from ..primitives.tensors import Constant
 from .calls import Primitive, asked_layout, result_of
 from .model import blame, blaming
-from .places import ARENA, FIRST_ARRAY, FRAME, WEIGHT, Buffer, Place, new_place, pack
+from .places import ARENA, FIRST_ARRAY, FRAME, Buffer, Place, new_place, pack, place_of_weight
 from .tensors import Routine, Tensor, in_order
 from .turns import REPEATING, Turns, hoist
 from .views import VIEWS, Span, whole_spans
@@ -181,9 +181,7 @@ class Placement:
         if tensor not in self._places:
             desc = memory.dense(tensor.shape, tensor.dtype)
             if tensor.value is not None:  # for a view whose size or start varies
-                self._places[tensor] = Place(
-                    Buffer(0, WEIGHT, np.require(tensor.value, requirements=["C", "A"])), 0, desc
-                )
+                self._places[tensor] = place_of_weight(tensor.value)
             else:  # each formula has a word, whose first bytes are the element
                 spread = [stride * WORD // tensor.dtype.itemsize for stride in desc.strides]
                 place = Place(Buffer(0, FRAME, list(tensor.params.flat)), 0, desc)

@@ -6,6 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
 from .._symbolic import choose, maximum, same, traced_values
 from ..jit.schedule import LINE, round_up
 from ..primitives import memory
@@ -23,7 +26,7 @@ class Buffer:
     __slots__ = ("base", "content", "first", "last", "offset", "size")
 
     def __init__(self, size: int, base: int = ARENA, content: Any = None) -> None:
-        """`content` is a weight's array, or the formulas that the frame is to hold."""
+        """`content` is a weight's memory, or the formulas that the frame is to hold."""
         self.size, self.base, self.content, self.offset = size, base, content, 0
         self.first = self.last = -1
         """The steps between which it is in use."""
@@ -96,6 +99,15 @@ class Place(NamedTuple):
 def new_place(desc: MemoryDesc, base: int = ARENA) -> Place:
     """For a dense descriptor."""
     return Place(Buffer(math.prod(desc.shape) * desc.dtype.itemsize, base), 0, desc)
+
+
+def place_of_weight(array: np.ndarray) -> Place:
+    """Where it lies, with any strides. Its buffer's content is the memory that it spans."""
+    array = np.require(array, requirements=["ALIGNED"])
+    desc = memory.of_expressible(array)
+    low, high = memory.extent(desc)
+    lowest = np.flip(array, tuple([dim for dim, step in enumerate(desc.steps) if step < 0])) if low else array
+    return Place(Buffer(0, WEIGHT, as_strided(lowest, [(high - low) // array.itemsize], [array.itemsize])), -low, desc)
 
 
 def pack(buffers: Iterable[Buffer]) -> int:

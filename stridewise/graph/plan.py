@@ -13,13 +13,14 @@ from ..dispatch.executable import BoundedCache, Executable, allocate, arrays_of
 from ..dispatch.execution import create, execute
 from ..dispatch.sequence import POSITION, TURN, Frame, Input, Location, Script, can_join
 from ..dispatch.settings import Settings
-from ..dispatch.variables import variables_of, with_variables, words_of_tensors
+from ..dispatch.variables import fits_in_words, numbers_of, variables_of, with_variables, words_of_tensors
 from ..jit.runtime.sequence import ALL, FINISHED, NO_PROGRAM, ONE, SKIP
 from ..jit.schedule import LINE, WORD
 from ..jit.views import words_of
 from ..primitives import memory
 from ..primitives.dtypes import UINT8
 from ..primitives.errors import TooLargeError
+from ..primitives.formulate import Signature
 from ..primitives.tensors import Constant
 from . import report
 from .model import blame
@@ -72,34 +73,27 @@ class _Call(NamedTuple):
     step: Step
     kind: _Kind
     locations: list[Location]
-    choices: int
 
 
-class Plan:
-    """Each run has a frame of its own, so threads can share this."""
+class _Writer:
+    """Writes a placement's steps into a script."""
 
-    def __init__(self, trace: Trace, inputs: Sequence[Input], placement: Placement) -> None:
-        self._script = script = Script(trace, inputs, [place.desc for place in placement.outputs])
-        self._arena, self._arena_size, self._itself = (
-            script.reserve(),
-            script.word(placement.arena_size),
-            script.reserve(),
-        )
-        self._calls, kinds = list[_Call](), dict[Any, _Kind]()
-        for step in placement.steps:
-            key = id(step) if type(step.work) is Routine else step.work
-            kind = kinds.get(key) or kinds.setdefault(key, self._kind(step))
-            locations = list(map(self._location, (step.out, *step.operands)))
-            call = _Call(step, kind, locations, script.add_call(kind.table, locations, step.repeats))
-            self._calls.append(call)
-            kind.members.append((call.choices, step.operands))
-        self._words = script.finish()
-        del self._script
-        self._idle: BoundedCache[list[Frame]] = BoundedCache(_SETTINGS_KEPT)
+    def __init__(self, script: Script) -> None:
+        self._script, self._kinds = script, dict[Any, _Kind]()
+        self.arena, self.frame = script.reserve(), script.reserve()
+        """The words with their addresses."""
+
+    def add(self, step: Step) -> _Call:
+        work = step.work
+        key = id(step) if isinstance(work, Routine) else (work, *map(type, numbers_of(work)))
+        kind = self._kinds.get(key) or self._kinds.setdefault(key, self._kind(step))
+        locations = list(map(self._location, (step.out, *step.operands)))
+        kind.members.append((self._script.add_call(kind.table, locations, step.repeats), step.operands))
+        return _Call(step, kind, locations)
 
     def _kind(self, step: Step) -> _Kind:
         dims = words_of_tensors([each.desc for each in (step.out, *step.operands) if type(each) is Place])
-        variables = [] if isinstance(step.work, Routine) else variables_of(step.work)
+        variables = variables_of(step.work) if isinstance(step.work, Signature) and fits_in_words(step.work) else dims
         varying = frozenset([position for position, each in enumerate(variables) if has_formulas(each)])
         return _Kind(self._script.table(variables), self._script.table(dims) // WORD, varying, [])
 
@@ -110,12 +104,25 @@ class Plan:
         buffer, offset = tensor.buffer, tensor.buffer.offset + tensor.offset
         if buffer.base == FRAME:
             row = script.row([words_of(each, tensor.desc.dtype)[0] for each in buffer.content])
-            base, offset = self._itself, offset + row * WORD
+            base, offset = self.frame, offset + row * WORD
         elif buffer.base == WEIGHT:
             base = script.word(buffer.content.ctypes.data)
         else:
-            base = self._arena if buffer.base == ARENA else script.addresses[buffer.base - FIRST_ARRAY]
+            base = self.arena if buffer.base == ARENA else script.addresses[buffer.base - FIRST_ARRAY]
         return Location(base, script.word(offset), script.word(tensor.turn_step))
+
+
+class Plan:
+    """Each run has a frame of its own, so threads can share this."""
+
+    def __init__(self, trace: Trace, inputs: Sequence[Input], placement: Placement) -> None:
+        script = Script(trace, inputs, [place.desc for place in placement.outputs])
+        writer = _Writer(script)
+        self._calls = list(map(writer.add, placement.steps))
+        self._frame_word, self._arena_word = writer.frame, writer.arena
+        self._arena_size_word = script.word(placement.arena_size)
+        self._words = script.finish()
+        self._idle: BoundedCache[list[Frame]] = BoundedCache(_SETTINGS_KEPT)
 
     def run(
         self, inputs: Sequence[Any], arenas: Arenas, settings: Settings, record: report.Record | None
@@ -128,7 +135,7 @@ class Plan:
             frame = idle.pop()
         except IndexError:
             frame = Frame(self._words)
-            frame.words[self._itself] = frame.array.ctypes.data
+            frame.words[self._frame_word] = frame.array.ctypes.data
         try:
             try:
                 outputs = frame.enter(*inputs)
@@ -136,8 +143,8 @@ class Plan:
                 raise TooLargeError(f"an output cannot be allocated: {error}") from None
             if outputs is None or not self._calls:
                 return outputs
-            arena = arenas.borrow(frame.words[self._arena_size])
-            frame.words[self._arena] = arena.address
+            arena = arenas.borrow(frame.words[self._arena_size_word])
+            frame.words[self._arena_word] = arena.address
             try:
                 if record is not None or not settings.quiet or frame.run(ALL) != FINISHED:
                     _Run(frame, [arena.memory, frame.array, *inputs, *outputs], settings, record).finish(self._calls)
@@ -178,8 +185,7 @@ class _Run:
     def _executable(self, call: _Call) -> Executable:
         signature, dims = call.step.work, self._frame.array.take(call.kind.dims).tolist()
         assert not isinstance(signature, Routine)
-        words = dims + variables_of(signature)[len(dims) :]
-        return create(with_variables(signature, words), self._settings, call.kind.varying)
+        return create(with_variables(signature, dims + numbers_of(signature)), self._settings, call.kind.varying)
 
     def _tensors(self, call: _Call) -> list[Any]:
         """The result and the operands, as arrays and constants."""
@@ -197,8 +203,9 @@ class _Run:
 
     def _run_in_python(self, call: _Call) -> tuple[Executable | Routine, float]:
         """Returns what ran, and how long that took."""
-        step, settings, (out, *operands) = call.step, self._settings, self._tensors(call)
+        step, settings = call.step, self._settings
         try:
+            out, *operands = self._tensors(call)
             work = step.work if isinstance(step.work, Routine) else self._planned(call)
             clock = time.perf_counter()
             if isinstance(work, Routine):
@@ -217,7 +224,7 @@ class _Run:
     def _planned(self, call: _Call) -> Executable:
         """From now on its program serves all the steps of this kind, without Python."""
         clock, executable = time.perf_counter(), self._executable(call)
-        if self._settings.quiet and can_join(executable):
+        if self._settings.quiet and can_join(executable) and (executable.template or not call.kind.varying):
             self._frame.offer(executable, call.kind.members)
             if self._record is not None:
                 self._record.planning += time.perf_counter() - clock

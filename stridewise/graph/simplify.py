@@ -42,7 +42,10 @@ def fold(nodes: Sequence[Node], constants: dict[str, Any]) -> list[Node]:
     rest = []
     for node in nodes:
         lowering = None if why_not_lowered(node) else LOWERINGS[node.op]
-        waits = lowering.on_arrays if lowering else node.op.startswith(_RANDOM) or node.op in ("Scan", "SequenceMap")
+        if lowering:
+            waits = lowering.on_arrays or lowering.repeats
+        else:
+            waits = node.op.startswith(_RANDOM) or node.op in ("Scan", "SequenceMap")
         if waits or not all(name in constants for name in node.reads):
             rest.append(node)
             continue

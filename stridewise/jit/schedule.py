@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Annotated, Any, NamedTuple, Protocol
 
-from .._symbolic import maximum, minimum, pinned, same, surely
+from .._symbolic import Trace, maximum, minimum, pinned, same, surely
 from ..primitives.post_ops import MAX_INPUTS
 from .isa import Isa
 
@@ -137,6 +137,18 @@ class Plan(NamedTuple):
 
 
 NOTHING = Plan([], 1, 0, 0, [], brief=True)
+
+
+class Variables(NamedTuple):
+    """What a template's plan was traced on."""
+
+    trace: Trace
+    inputs: Sequence[Any]
+    """The shape and byte strides of each tensor that is not a constant, and then the numbers. Each is a variable, what
+    a call must have there, or None for a word that means nothing."""
+    numbers: int
+    describes_out: bool
+    """Whether the first of those tensors is the result."""
 
 
 class Block(NamedTuple):

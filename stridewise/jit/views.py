@@ -120,10 +120,10 @@ def merge_axes(
     axes: list[int] = []
     for axis in order:
         block = blocks[axis]
-        size, fixed = block.limit, not isinstance(block.size, Affine)  # a fixed block is as large as its limit
-        if fixed and equal(size, 1):
+        size = None if isinstance(block.size, Affine) else block.size
+        if size is not None and equal(block.limit, 1):
             continue
-        if axes and fixed and all([equal(view.steps[axes[-1]], view.steps[axis] * size) for view in views]):
+        if axes and size is not None and all([equal(x.steps[axes[-1]], x.steps[axis] * size) for x in views]):
             merged[-1], axes[-1] = Block(0, merged[-1].size * size, 1, 1, merged[-1].limit * size), axis
         else:
             merged.append(block)
@@ -141,7 +141,7 @@ def words_of(number: Any, dtype: DType) -> list[Any]:
         if dtype in (FLOAT32, FLOAT64):
             real = as_float(number)
             return [number.trace.apply("single_bits", real) if dtype == FLOAT32 else real]
-        if dtype.kind in "iu" and type_of(number) is int:  # a kernel reads the low bytes
+        if dtype.kind in "iub" and type_of(number) is int:  # a kernel reads the low bytes
             return [number]
         number = number.pin()
     with np.errstate(over="ignore"):

@@ -170,6 +170,19 @@ def _recurrent(
         raise GraphError(f"it needs {len(usual) * directions} activations, not {len(functions)}")
     zeros = filled((directions, batch, size), 0, x)
     starts = [time_first(each) if each else zeros for each in (initial_hidden, initial_cell)]
+    gates: dict[Cell, int] = {_rnn: 1, _gru: 3, _lstm: 4}
+    parts = {
+        "W": (w, (directions, width, x.shape[2])),
+        "R": (r, (directions, gates[cell] * size, size)),
+        "B": (bias, (directions, 2 * width)),
+        "P": (peepholes, (directions, 3 * size)),
+        "sequence_lens": (lengths, (batch,)),
+        "initial_h": (starts[0], zeros.shape),
+        "initial_c": (starts[1], zeros.shape),
+    }
+    for name, (part, shape) in parts.items():
+        if part and part.shape != shape:
+            raise GraphError(f"{name} must have shape {shape}, not {part.shape}")
     cell = partial(_lstm, coupled=True) if input_forget else cell
     bias = bias or filled((directions, 2 * width), 0, x)
     for index in range(directions):
@@ -195,4 +208,4 @@ def _recurrent(
 
 
 for _op, _cell, _usual in (("RNN", _rnn, "tanh"), ("GRU", _gru, "sigmoid tanh"), ("LSTM", _lstm, "sigmoid tanh tanh")):
-    lowers(_op)(partial(_recurrent, _cell, _usual.split()))
+    lowers(_op, repeats=True)(partial(_recurrent, _cell, _usual.split()))

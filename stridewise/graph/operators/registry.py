@@ -36,6 +36,8 @@ class Lowering(NamedTuple):
     """Whether the shapes of its results depend on data, so that it runs between partitions, on arrays."""
     alike: int | None
     """The first of the inputs that must all have one type, where a primitive would promote them instead."""
+    repeats: bool
+    """Whether it makes steps that repeat, which only a plan can run, even on constants."""
 
     def check(self, node: Node) -> None:
         """For a node that no schema has checked: whether it has the inputs and attributes that are needed."""
@@ -78,6 +80,7 @@ def lowers(
     unless: Objection | None = None,
     on_arrays: bool = False,
     alike: int | None = None,
+    repeats: bool = False,
     passes_on: Callable[..., Any] | None = None,
 ) -> Callable[[_Function], _Function]:
     """A function with `**attributes` knows those of the one that it `passes_on` to."""
@@ -87,7 +90,7 @@ def lowers(
         slots = {name: list(parameters).index(name) for name in static}
         as_lists = [slot for name, slot in slots.items() if parameters[name].annotation is not Tensor]
         names = frozenset([*parameters, *(inspect.signature(passes_on).parameters if passes_on else ())])
-        lowering = Lowering(function, names, tuple(slots.values()), tuple(as_lists), unless, on_arrays, alike)
+        lowering = Lowering(function, names, tuple(slots.values()), tuple(as_lists), unless, on_arrays, alike, repeats)
         LOWERINGS.update(dict.fromkeys(ops, lowering))
         return function
 

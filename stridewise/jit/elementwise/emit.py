@@ -120,6 +120,7 @@ def _call(schedule: Schedule, blocks: Sequence[Block], views: list[View], epilog
         short = [how for view in views if (how := _short_row_access(view, length))]
         lanes = lanes_for(schedule.isa, [view.dtype for view in views])
         longest = _LONGEST_SHORT_ROW if is_cheap(epilogue.steps) else 4
+        # As a product, the three conditions leave one guard.
         many_short = len(short) == len(views) and (length <= longest) * (rows.limit >= 256) * (length % lanes)
         if many_short:
             accesses, short_row, stores = short, pinned(length), Stores.PLAIN

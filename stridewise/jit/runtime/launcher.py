@@ -5,18 +5,18 @@ import ctypes
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from ..._symbolic import Trace, maximum, minimum, traced_values
+from ..._symbolic import maximum, minimum, traced_values
 from ...primitives import memory
 from ...primitives.definition import Operand
 from ...primitives.dtypes import UINT8
 from ...primitives.layout import is_dense
 from ...primitives.memory import MemoryDesc
 from ...primitives.tensors import Constant
-from ..schedule import DST, FIRST_INPUT, LINE, WORD, Kernel, Plan
+from ..schedule import DST, FIRST_INPUT, LINE, WORD, Kernel, Plan, Variables
 from . import pool
 from .compiler import Code, load
 from .entry import FITS, STALE, DerivedEntry, Entry, Expected, Fit, FittingEntry, Program, StageEntry
@@ -84,17 +84,6 @@ def python_words() -> tuple[int, int, int]:
     return id(None), id(np.ndarray), new_array
 
 
-class Variables(NamedTuple):
-    """What a template's plan was traced on."""
-
-    trace: Trace
-    inputs: Sequence[Any]
-    """In the order of `Program.variables_offset`. Each is a variable, what the call must have there, or None for
-    a word that means nothing."""
-    numbers: int
-    describes_out: bool
-
-
 def _expected(register: int, operand: Operand, in_place: bool, varies: bool) -> tuple[int, ...]:
     desc = operand.desc
     head = Expected(register, id(desc.dtype), len(desc.shape), *memory.extent(desc), operand.constant, in_place, varies)
@@ -138,8 +127,7 @@ def _add_tape(linker: Linker, variables: Variables) -> tuple[int, ...]:
     trace, inputs, numbers, _ = variables
     assembler = Assembler(linker.words)
     first = assembler.reserve(len(inputs))
-    for index, each in sorted(enumerate(inputs), key=lambda pair: getattr(pair[1], "op", "") == "polynomial"):
-        assembler.expect(first + index * WORD, each)
+    assembler.expect([(first + index * WORD, each) for index, each in enumerate(inputs)])
     assembler.require(trace.guards)
     for offset, formula in linker.formulas:
         assembler.store(offset, formula)
@@ -171,11 +159,16 @@ class Launcher:
         """For its derivations. A constant is packed alike for all sizes, so the traced call's way will do."""
         self._operands = {slot: operands[slot] for slot, *_ in plan.derivations}
 
+    def copied_program(self) -> Words:
+        """A template's, for the caller alone to fit. Another thread may be fitting the original meanwhile."""
+        words = as_words(self.program, self.program.referents)
+        words[_FIT] = STALE
+        return words
+
     def fitted(self, inputs: Sequence[float]) -> "Launcher | None":
         """A template's launcher for just the call with these variables, if it serves that."""
-        words = self.program.copy()
-        first = words[_VARIABLES] // WORD
-        words[first : first + len(inputs)], words[_FIT] = list(map(word_of, inputs)), STALE
+        words = self.copied_program()
+        words[words[_VARIABLES] // WORD :][: len(inputs)] = list(map(word_of, inputs))
         if not _fit()(words.ctypes.data):
             return None
         launcher = copy.copy(self)

@@ -5,7 +5,7 @@ the sizes. The tape also checks the guards, so it fails for sizes that the progr
 """
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -46,12 +46,14 @@ class Assembler:
         self._words += [word] * count
         return (len(self._words) - count) * WORD
 
-    def expect(self, offset: int, number: Any) -> None:
-        """Says what a run will bring in the word at `offset`: a new variable, or what must equal `number`."""
-        if isinstance(number, Formula) and number.op == "variable" and number.key not in self._offsets:
-            self._offsets[number.key] = offset
-        elif number is not None:
-            self._add("require", 0, offset, self.offset_of(number))
+    def expect(self, brought: Sequence[tuple[int, Any]]) -> None:
+        """Says what a run brings at each offset: a new variable, what must equal a number, or with None anything."""
+        for offset, number in brought:
+            if isinstance(number, Formula) and number.op == "variable":
+                self._offsets.setdefault(number.key, offset)
+        for offset, number in brought:
+            if number is not None and self.offset_of(number) != offset:
+                self._add("require", 0, offset, self.offset_of(number))
 
     def require(self, pairs: Iterable[tuple[Any, Any]]) -> None:
         for a, b in pairs:
