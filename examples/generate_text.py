@@ -80,11 +80,14 @@ def main() -> None:
     stream, clocks = DecodeStream(skip_special_tokens=True), [time.perf_counter()]
     for token in prompt:
         print(stream.step(tokenizer, token) or "", end="")
-    for token in itertools.islice(greedy_tokens(session, prompt), args.tokens):
-        clocks.append(time.perf_counter())
-        if token in ends:
-            break
-        print(stream.step(tokenizer, token) or "", end="", flush=True)
+    try:
+        for token in itertools.islice(greedy_tokens(session, prompt), args.tokens):
+            clocks.append(time.perf_counter())
+            if token in ends:
+                break
+            print(stream.step(tokenizer, token) or "", end="", flush=True)
+    except sw.Error as error:  # such as a token that the model does not have
+        sys.exit(f"\n{error}")
     # The prompt and the first token after it each need a plan, and on a first run their kernels.
     report = f"the first {min(len(clocks) - 1, 2)} took {clocks[:3][-1] - clocks[0]:.1f} s"
     if len(clocks) > 3:

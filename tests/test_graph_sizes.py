@@ -156,12 +156,14 @@ def test_a_recurrence_takes_any_length_runs_on_constants_and_checks_its_operands
 def test_explain_names_the_operator_that_needs_a_plan_for_each_value_and_those_are_bounded(monkeypatch):
     monkeypatch.setattr(engine, "BYTES_KEPT", 3 << 20)
     m = Sketch()
-    x, stop = m.input(np.float32(1)), m.input(np.float32(1))
-    session = m.session(m.Mul(m.Range(0.0, stop, 1.0, name="steps"), x))
+    x, sized = m.input(np.float32(1)), m.input(np.int8([1]), ["n"])
+    session = m.session(m.Mul(m.Range(0.0, m.Round(m.Cast(m.Size(sized), to=1)), 1.0, name="steps"), x))
 
     def run():
         for length in range(250_000, 250_020):
-            assert_same(session.run(None, m.feeds | {stop: np.float32(length)})[0], np.arange(length, dtype="f"))
+            assert_same(
+                session.run(None, m.feeds | {sized: np.zeros(length, np.int8)})[0], np.arange(length, dtype="f")
+            )
 
     (partition,) = session.explain(m.feeds).partitions
     assert "node 'steps' (Range)" in partition.note and partition.note in str(session.explain(m.feeds))
@@ -176,6 +178,49 @@ def test_a_shape_that_formulas_cannot_follow_is_worked_out_for_each_size():
     for side in (3, 5, 3):
         assert_same(session.run(None, {x: reals((side**2,))})[0], reals((side**2,)).reshape(side, side))
     assert "node 'square' (Reshape)" in session.explain(m.feeds).partitions[0].note
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_fed_floats_that_set_a_shape_share_a_plan(plans, dtype):
+    m = Sketch()
+    stop, step = m.input(dtype(1)), m.input(dtype(1))
+    session = m.session(m.Range(dtype(0), stop, step))
+    for numbers in dtype([(3, 0.5), (40.5, 1.25), (7, 2)]):
+        assert_same(session.run(None, dict(zip((stop, step), numbers)))[0], np.arange(0, *numbers, dtype=dtype))
+    assert len(plans) == 1
+    for bad in (np.nan, np.inf):
+        with pytest.raises(sw.Error, match="Range"):
+            session.run(None, {stop: dtype(bad), step: dtype(1)})
+
+
+def test_a_scale_made_of_the_longer_side_needs_one_plan(plans):
+    m = Sketch()
+    x = m.input(reals((4, 2)), ["height", "width"])
+    scale = m.Div(np.float32([16]), m.ReduceMax(m.Cast(m.Shape(x), to=1)))
+    session = m.session(m.Resize(x, "", m.Concat(scale, scale, axis=0)))
+    for shape in (4, 2), (3, 8), (2, 2):
+        image, times = reals(shape), 16 // max(shape)
+        assert_same(session.run(None, {x: image})[0], image.repeat(times, 0).repeat(times, 1))
+    assert len(plans) == 1
+
+
+def test_fed_steps_of_one_sign_share_a_plan(plans):
+    m = Sketch()
+    x, start, end, step = m.input(reals((40, 3)), ["n", 3]), *[m.input(np.int64([1])) for _ in range(3)]
+    session = m.session(m.Neg(m.Slice(x, start, end, [0], step)))
+    for bounds in (2, 30, 3), (1, 38, 1), (5, 9, 7), (30, 2, -4), (37, 20, -1):
+        feeds = m.feeds | dict(zip((start, end, step), np.int64(bounds)[:, None]))
+        assert_same(session.run(None, feeds)[0], -m.feeds[x][slice(*bounds)])
+    assert len(plans) == 2
+
+
+def test_a_comparison_of_sizes_serves_as_a_count():
+    m = Sketch()
+    x = m.input(reals((5, 3)), ["n", "m"])
+    count = m.Cast(m.Greater(m.Cast(m.Shape(x, end=1), to=1), np.float32([2.5])), to=7)
+    session = m.session(m.Neg(m.Slice(x, [0], count)))
+    for rows in (5, 2, 9):
+        assert_same(session.run(None, {x: reals((rows, 3))})[0], -reals((rows, 3))[: int(rows > 2)])
 
 
 def test_profile_shows_planning_when_there_is_any():

@@ -224,3 +224,18 @@ def test_none_stands_for_image_sizes_channels_strides_and_the_sizes_of_out():
         planar(channels_last(integers((2, 3, 8, 8))), w)
     assert pickle.loads(pickle.dumps(out)) == out != sw.MemoryDesc((2, 4, 2, 2), "float64")
     assert out.strides == (None, None, None, 1)
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes", "options"),
+    [
+        (sw.conv, [(1, 6, 5, 5), (4, 3, 2, 2)], {"groups": 2}),
+        (sw.max_pool, [(1, 1, 2100)], {"kernel": 2000}),
+        (sw.relu, [(2, 1, 3, 2, 1, 4)], {}),
+        (sw.matmul, [(5, 16), (16, 8)], {"out": sw.MemoryDesc((5, 8), "float32")}),
+    ],
+)
+def test_open_sizes_may_be_tied_to_attributes_and_to_out(function, shapes, options):
+    prepared = sw.prepare(function, *[sw.MemoryDesc([None] * len(each), "float32") for each in shapes], **options)
+    operands, attributes = list(map(integers, shapes)), {k: v for k, v in options.items() if k != "out"}
+    assert_same(prepared(*operands), on_reference(function, *operands, **attributes))

@@ -168,6 +168,11 @@ def test_same_bits_for_any_thread_count(tile, channels, filters, size):
         assert_same(by_winograd(x, w, 1, threads), alone)
 
 
+def test_images_of_one_pixel_whose_batch_is_innermost(tile):
+    x, w = reals((32, 12)).T[:5, :, None, None], reals((11, 32, 3, 3), seed=1)
+    assert_close(by_winograd(x, w, 1), exact(x, w, 1))
+
+
 def chooses_winograd(channels, side, constant):
     x = channels_last(np.zeros((1, channels, side, side), np.float32))
     w = np.zeros((channels, channels, 3, 3), np.float32)

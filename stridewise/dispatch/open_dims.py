@@ -10,7 +10,6 @@ from ..primitives.formulate import Signature, formulate
 from ..primitives.memory import Dims, MemoryDesc
 from .variables import variable_descs
 
-_USUAL_SIZE = 64
 _MOST_TRIES = 2000
 
 
@@ -57,10 +56,21 @@ def result_shape(signature: Signature) -> Dims:
     return formulate(signature._replace(attributes=attributes, out=None))[1].shape
 
 
+def _usual_size(signature: Signature) -> int:
+    """Small for a tensor with many open dims, which would otherwise be too large to allocate."""
+    return 64 if all(each.desc.shape.count(None) <= 4 for each in signature.operands) else 2
+
+
 def _guesses(signature: Signature) -> Iterator[Signature]:
-    sizes = [size for each in signature.operands for size in each.desc.shape]
-    likely, count = dict.fromkeys([_USUAL_SIZE, *filter(None, sizes), 1, 16 * _USUAL_SIZE]), sizes.count(None)
-    for guess in itertools.chain([(size,) * count for size in likely], itertools.product(likely, repeat=count)):
+    """First with all open sizes alike, then with one that differs, then with any."""
+    sizes, usual = [size for each in signature.operands for size in each.desc.shape], _usual_size(signature)
+    given = [usual, *filter(None, [*sizes, *(signature.out.shape if signature.out else ())])]
+    attributes = [each for value in signature.attributes for each in (value if type(value) is tuple else [value])]
+    multiples = [each * size for each in attributes if type(each) is int and each > 1 for size in (1, *given)]
+    likely, count = dict.fromkeys([*given, *multiples, 1, 16 * usual]), sizes.count(None)
+    alike = [(size,) * count for size in given]
+    but_one = [(usual,) * at + (size,) + (usual,) * (count - at - 1) for size in likely for at in range(count)]
+    for guess in itertools.chain(alike, but_one, itertools.product(likely, repeat=count)):
         chosen = iter(guess)
         shapes = [tuple([next(chosen) if size is None else size for size in x.desc.shape]) for x in signature.operands]
         operands = [each._replace(desc=_filled_in(each.desc, shape)) for each, shape in zip(signature.operands, shapes)]
@@ -68,7 +78,7 @@ def _guesses(signature: Signature) -> Iterator[Signature]:
 
 
 def example_of(signature: Signature) -> Signature:
-    """A valid call that it admits. An open size is 64, or one of the other sizes where it has to match that."""
+    """A valid call that it admits. An open size is the usual one, or what other sizes and attributes call for."""
     if not is_open(signature):
         return signature
     errors = []
@@ -82,4 +92,5 @@ def example_of(signature: Signature) -> Signature:
             return example
         except ArgumentError as error:
             errors.append(error)
-    raise type(errors[0])(f"no sizes for the dims that are None make the call valid; with {_USUAL_SIZE}: {errors[0]}")
+    usual = _usual_size(signature)
+    raise type(errors[0])(f"no sizes for the dims that are None make the call valid; with {usual}: {errors[0]}")

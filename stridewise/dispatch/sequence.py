@@ -30,8 +30,9 @@ class Input(NamedTuple):
     shape: Sequence[int]
     in_c_order: bool
     """Otherwise the caller sees to its layout."""
-    elements: Sequence[int] = ()
-    """If its values matter: its bytes, as signed integers of up to 64 bits."""
+    elements: Sequence[Any] = ()
+    """If its values matter: those values if `real`, else its bytes as signed integers of up to 64 bits."""
+    real: bool = False
 
 
 class Location(NamedTuple):
@@ -51,10 +52,10 @@ class Script:
         first_input, self.addresses = len(self._words), list[int]()
         """The words with the address of each input, and then of each output."""
         brought: list[tuple[int, int]] = []
-        for dtype, shape, in_c_order, elements in inputs:
+        for dtype, shape, in_c_order, elements, real in inputs:
             width, flags = min(dtype.itemsize, WORD), _ALIGNED | _C_CONTIGUOUS * in_c_order
             size = len(elements) * width // dtype.itemsize
-            self._add_head(native.Input(id(dtype), len(shape), flags, size, len(elements), width))
+            self._add_head(native.Input(id(dtype), len(shape), flags, size, len(elements), width, real))
             brought += [(self.reserve(), each) for each in (*shape, *elements)]
         first_output, computed = len(self._words), list[tuple[int, int]]()
         for desc in outputs:

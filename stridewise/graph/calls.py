@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import reference
+from .._symbolic import Formula
 from ..dispatch.executable import allocate
 from ..primitives import dtypes, memory
 from ..primitives.binary import BINARY
@@ -60,10 +61,10 @@ def _fixed_result(signature: Signature) -> MemoryDesc:
 def result_of(signature: Signature) -> MemoryDesc:
     """Remembered, so that repeated layers share the work. What holds under a trace's guards stays with that trace."""
     sizes = [size for each in signature.operands for size in each.desc.shape + each.desc.strides]
-    formula = next((size for size in sizes if type(size) is not int), None)
+    formula = next((size for size in sizes if isinstance(size, Formula)), None)
     if formula is None:
         return _fixed_result(signature)  # type: ignore[arg-type]
-    memo = formula.trace.memo
+    memo: dict[Any, MemoryDesc] = formula.trace.memo
     return memo.get(signature) or memo.setdefault(signature, formulate(signature)[1])
 
 

@@ -9,12 +9,14 @@ from .._symbolic import Trace
 from ..dispatch.sequence import Input
 from ..dispatch.variables import LARGEST, signed_variable
 from ..primitives import memory
+from ..primitives.dtypes import FLOAT32, FLOAT64
 from ..primitives.memory import Dims, MemoryDesc
 from . import attention, bands, fusion, patterns, simplify
 from .model import GraphError, Hint, Model, Node, blame, printable
 from .operators import LOWERINGS
 from .partition import BRANCHES, Group
 from .rewriting import rewritten, without_repeats
+from .sizes import LARGEST_FLOAT
 from .tensors import SMALL, Tensor, known, listed, of_sizes, unattributed
 
 
@@ -51,14 +53,20 @@ def _shape(trace: Trace, sizes: Dims, declared: Sequence[Any] | None, named: dic
 
 
 def _by_value(trace: Trace, array: np.ndarray) -> tuple[Input, Tensor]:
-    """A few signed integers become variables, each of one sign. Any other values are part of the plan."""
-    elements = array.reshape(-1).view(f"i{min(array.itemsize, 8)}").tolist()
-    if array.dtype.kind != "i" or array.size > SMALL:
-        if array.size and (array.dtype.kind != "b" or array.size > 1):
-            trace.pinned_by.append(trace.culprit)
-        return Input(array.dtype, array.shape, True, elements), known(array.copy())
-    elements = [signed_variable(trace, each) for each in elements]
-    return Input(array.dtype, array.shape, True, elements), of_sizes(elements, array.shape, array.dtype)
+    """A few floats become variables, and so do signed integers, each of one sign. Other values are part of the plan."""
+    real = array.dtype in (FLOAT32, FLOAT64) and array.size <= SMALL and bool((abs(array) < LARGEST_FLOAT).all())
+    if real:
+        elements = [trace.variable(each) for each in array.ravel().tolist()]
+        for each in elements:
+            bool(-LARGEST_FLOAT < each < LARGEST_FLOAT)  # leaves guards, which a NaN fails too
+    else:
+        elements = array.reshape(-1).view(f"i{min(array.itemsize, 8)}").tolist()
+        if array.dtype.kind != "i" or array.size > SMALL:
+            if array.size and (array.dtype.kind != "b" or array.size > 1):
+                trace.pinned_by.append(trace.culprit)
+            return Input(array.dtype, array.shape, True, elements), known(array.copy())
+        elements = [signed_variable(trace, each) for each in elements]
+    return Input(array.dtype, array.shape, True, elements, real), of_sizes(elements, array.shape, array.dtype)
 
 
 class Lowerer:

@@ -15,7 +15,8 @@ import numpy as np
 from .._symbolic import Formula, as_float, choose, maximum, minimum, square_root, type_of
 from ..primitives.dtypes import BOOL, FLOAT32, FLOAT64, DType
 
-_LARGEST_FLOAT = 2.0**60
+LARGEST_FLOAT = 2.0**60
+"""Formulas hold no float beyond this, and so none that is not finite."""
 
 
 def divide_towards_zero(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -51,7 +52,7 @@ _ELEMENT_RULES: dict[Any, Callable[..., Any]] = {
     "greater_equal": operator.ge,
     "where": lambda condition, a, b: choose(condition != 0, a, b),
     "negative": operator.neg,
-    "abs": lambda x: maximum(x, -x),
+    "abs": lambda x: maximum(x, -x) + 0,  # the sum is never -0.0
     "sqrt": lambda x: square_root(x) if x >= 0 else None,
     "reciprocal": lambda x: 1 / x if x != 0 else None,
     np.floor: math.floor,
@@ -75,23 +76,24 @@ def converted(number: Any, dtype: DType) -> Any:
         return None if number is None else number != 0
     if dtype.kind == "f":
         number = as_float(number)
-        if dtype not in (FLOAT32, FLOAT64) or not -_LARGEST_FLOAT < number < _LARGEST_FLOAT:
+        if dtype not in (FLOAT32, FLOAT64) or not -LARGEST_FLOAT < number < LARGEST_FLOAT:
             return None
         if dtype == FLOAT64:
             return number
         return number.trace.apply("to_single", number) if isinstance(number, Formula) else float(np.float32(number))
-    number = _truncated(number) if type_of(number) is float else number
+    number = _truncated(number) if type_of(number) is float else number + 0  # a truth value becomes 0 or 1
     return number if dtype.kind in "iu" and np.iinfo(dtype).min <= number <= np.iinfo(dtype).max else None
 
 
 def computed(operation: Any, params: Any, arrays: list[np.ndarray], dtype: DType) -> list[Any] | None:
     """The result's elements in C order, if a rule gives them."""
-    if not all(isinstance(each, Formula) or abs(each) < _LARGEST_FLOAT for x in arrays for each in x.flat):
+    if not all(isinstance(each, Formula) or abs(each) < LARGEST_FLOAT for x in arrays for each in x.flat):
         return None
     if operation == "reorder" and (dtype.kind == "f" or all(type_of(each) is not float for each in arrays[0].flat)):
         results = list(arrays[0].flat)
-    elif operation == "reduce" and dtype.kind == "i" and arrays[0].ndim == 1 and arrays[0].size:
-        rule = _ELEMENT_RULES.get(_FOLDS.get(params.get("op")))
+    elif operation == "reduce" and arrays[0].ndim == 1 and arrays[0].size:
+        rounds_midway = dtype.kind != "i" and params.get("op") not in ("min", "max")
+        rule = None if rounds_midway else _ELEMENT_RULES.get(_FOLDS.get(params.get("op")))
         results = [rule and functools.reduce(rule, arrays[0].flat)] if params.get("axis") != () else [None]
     elif rule := _ELEMENT_RULES.get(operation):
         results = [rule(*elements) for elements in zip(*[x.flat for x in np.broadcast_arrays(*arrays)])]

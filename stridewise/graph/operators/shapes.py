@@ -166,7 +166,7 @@ def _slice(
 ) -> Tensor:
     dims, kept = axes_of(range(len(starts)) if axes is None else axes, x.rank), {}
     for dim, start, end, step in zip(dims, starts, ends, steps or [1] * len(starts), strict=True):
-        kept[dim] = _span(x.shape[dim], start, end, pinned(step))
+        kept[dim] = _span(x.shape[dim], start, end, step)
     return sliced(x, kept)
 
 

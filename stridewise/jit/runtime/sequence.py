@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...primitives.dtypes import BOOL, INT32, INT64
+from ...primitives.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64
 from ..codegen.builder import Builder, Record
 from ..codegen.values import ADDRESS, Value
 from ..isa import BASELINE, Isa
@@ -61,7 +61,9 @@ class Input(NamedTuple):
     """For one whose values are read: how many it must have."""
     elements: int
     width: int
-    """The bytes of each element, which is read as a signed integer."""
+    """The bytes of each element."""
+    real: int
+    """Whether they are read as floats, and not as signed integers."""
     address: int = 0
 
 
@@ -117,10 +119,12 @@ def _read_input(k: Builder, frame: Record, expected: Record, given: Value) -> No
         size.value *= k.load(array.shape + at)
     decline((expected.elements > 0) & size.value.differs(expected.size))
     with k.loop(0, expected.elements) as index:
+        word, at = expected.tail + (expected.rank + index) * WORD, array.data + index * expected.width
         for dtype in _SIGNED:
             with k.when(expected.width.equals(dtype.itemsize)):
-                element = k.load(array.data + index * dtype.itemsize, dtype).cast("sext", INT64)
-                k.store(expected.tail + (expected.rank + index) * WORD, element)
+                k.store(word, k.load(at, dtype).cast("sext", INT64))
+        with k.when(expected.real.differs(0) & expected.width.equals(FLOAT32.itemsize)):
+            k.store(word, k.load(at, FLOAT32).cast("fpext", FLOAT64))
 
 
 class Enter(NamedTuple):
