@@ -10,8 +10,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
-_SELECTION = "(binary-jit:uni and not emulated and (every_tail or zero_stride)) or calls_that_differ_in_one_field"
-_TESTS = "tests/test_battery.py", "tests/test_faults.py", "-k", _SELECTION
+_SELECTION = (
+    "binary-jit:uni and not emulated and (every_tail or zero_stride)",
+    "calls_that_differ_in_one_field",
+    "a_template_gives_the_bits and matmul-jit:gemm",
+    "random_graphs_agree_with_numpy",
+)
+_FILES = [f"tests/test_{name}.py" for name in ("battery", "faults", "templates", "graph_sizes")]
+_TESTS = *_FILES, "-k", " or ".join(_SELECTION)
 """A small part of the suite, which has to be enough."""
 _RED = {1: "a test failed", -signal.SIGSEGV: "a guard page was touched", -signal.SIGBUS: "a guard page was touched"}
 """pytest's other statuses would mean that the copy is broken, not that the fault was found."""
