@@ -15,9 +15,8 @@ So plain Python is always right, and the functions here only make a plan serve m
 Formulas stand in wherever `int` or `float` is annotated. Every function here takes plain numbers too.
 """
 
-from .formulas import Formula, Real, Size, Trace
+from .formulas import Formula, Real, Size, Trace, as_float, settled
 from .functions import (
-    as_float,
     choose,
     gcd,
     has_formulas,
@@ -28,7 +27,6 @@ from .functions import (
     possibly,
     rarely,
     same,
-    settled,
     square_root,
     surely,
     traced_values,

@@ -96,7 +96,7 @@ class Trace:
             else:
                 result = OPERATIONS[op](*[each.pin() if isinstance(each, Formula) else each for each in operands])
             self.memo[key] = result
-        return result.value if type(result) is Size and result.low == result.high else result
+        return settled(result)
 
     def size(self, terms: Polynomial) -> Any:
         """The formula for a polynomial in the atoms, or its value if that cannot vary."""
@@ -117,7 +117,7 @@ class Trace:
                         self.atoms[number].pin()
                 return value
             size = self.memo[key] = Size(self, "polynomial", key, value, max(low, -LIMIT), min(high, LIMIT), terms)
-        return size.value if size.low == size.high else size
+        return settled(size)
 
 
 class Formula:
@@ -261,7 +261,7 @@ class Size(Formula):
         if (result := memo.get(key)) is None:
             a, b = (other, self) if reflected else (self, other)
             result = memo[key] = _INTEGER_RULES.get(op, _comparison)(self.trace, op, a, b)
-        return result.value if type(result) is Size and result.low == result.high else result
+        return settled(result)
 
     def __floordiv__(self, other: Any) -> Any:
         return self._arithmetic("quotient", operator.index(other) if type(other) is not Size else other)
@@ -292,6 +292,11 @@ class Size(Formula):
         return self
 
     __ceil__ = __floor__
+
+
+def settled(number: Any) -> Any:
+    """A plain number, if the guards so far leave it only one value."""
+    return number.value if type(number) is Size and number.low == number.high else number
 
 
 def as_float(number: Any) -> Any:

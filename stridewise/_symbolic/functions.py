@@ -5,9 +5,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from .formulas import Formula, Real, Size, as_float, bounds, gap_between
-
-__all__ = ["as_float"]
+from .formulas import Formula, Real, Size, as_float, bounds, gap_between, settled
 
 _TYPICAL = 1009
 """Stands for any size that is not small."""
@@ -102,11 +100,6 @@ def typical(size: Any) -> Any:
         math.prod([min(max(_TYPICAL, atoms[each].low), atoms[each].high) for each in monomial], start=coefficient)
         for monomial, coefficient in size.terms.items()
     )
-
-
-def settled(number: Any) -> Any:
-    """A plain number, if the guards so far leave it only one value."""
-    return number.value if type(number) is Size and number.low == number.high else number
 
 
 def type_of(number: Any) -> type:

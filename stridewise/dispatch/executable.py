@@ -146,7 +146,9 @@ class Executable:
         ]
         self._may_fail_midway = any(step.reverse for step in powers)
         self._detour: Executable | None = None
-        self.template, self.launcher = fitted[0] if fitted else None, fitted[1] if fitted else None
+        self.template: Template | None
+        self.launcher: Launcher | None
+        self.template, self.launcher = fitted or (None, None)
         if self.implementation.algorithm and not fitted:
             self.launcher = launcher_for(self.implementation, signature, problem, result, threads)
         self.entry = entry_for(self.launcher, signature, problem) if self.launcher else None

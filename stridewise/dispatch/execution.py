@@ -68,8 +68,10 @@ def _fitted(
         _executables.put(key, family := Family())
     if found := family.find(signature):
         return found, True
-    if varying := family.varied(signature) if varying is None else varying:
-        family.add(signature, varying, settings)
+    varying = family.varied(signature) if varying is None else varying
+    if not varying:
+        return None, False
+    family.add(signature, varying, settings)
     return family.find(signature), False
 
 

@@ -64,7 +64,7 @@ def _usual_size(signature: Signature) -> int:
 def _guesses(signature: Signature) -> Iterator[Signature]:
     """First with all open sizes alike, then with one that differs, then with any."""
     sizes, usual = [size for each in signature.operands for size in each.desc.shape], _usual_size(signature)
-    given = [usual, *filter(None, [*sizes, *(signature.out.shape if signature.out else ())])]
+    given = dict.fromkeys([usual, *filter(None, [*sizes, *(signature.out.shape if signature.out else ())])])
     attributes = [each for value in signature.attributes for each in (value if type(value) is tuple else [value])]
     multiples = [each * size for each in attributes if type(each) is int and each > 1 for size in (1, *given)]
     likely, count = dict.fromkeys([*given, *multiples, 1, 16 * usual]), sizes.count(None)

@@ -17,6 +17,7 @@ from ..primitives.dtypes import DType
 from ..primitives.memory import MemoryDesc
 from .executable import Executable
 from .templates import TEMPLATES_KEPT
+from .variables import words_of_tensors
 
 _C_CONTIGUOUS, _ALIGNED = 0x1, 0x100
 """NumPy's flags."""
@@ -60,8 +61,7 @@ class Script:
         first_output, computed = len(self._words), list[tuple[int, int]]()
         for desc in outputs:
             self._add_head(native.Output(id(desc.dtype), len(desc.shape)))
-            steps = [stride * desc.dtype.itemsize for stride in desc.strides]
-            computed += [(self.reserve(), each) for each in (*desc.shape, *steps)]
+            computed += [(self.reserve(), each) for each in words_of_tensors([desc])]
         self._boundary = len(inputs), first_input * WORD, len(outputs), first_output * WORD
         self._assembler.expect([(word * WORD, number) for word, number in brought])
         self._assembler.require(trace.guards)

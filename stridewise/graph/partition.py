@@ -10,10 +10,10 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from ..primitives import dtypes
 from .model import Model, Node
 from .operators import LOWERINGS, why_not_lowered
 from .operators.shapes import MEASURING
+from .simplify import is_plain
 
 _COUNTING = frozenset([
     "Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Concat", "Add", "Sub", "Mul", "Div", "Mod", "Neg", "Min",
@@ -57,8 +57,7 @@ class _Levels:
                 late = [name for name in self._shape_inputs[node] if name not in self._early]
                 level = max([level, *[level_of.get(name, -1) + 1 for name in late]])
                 level += level & 1
-                folds = not LOWERINGS[node.op].on_arrays and not LOWERINGS[node.op].repeats
-                if node.op in MEASURING or (folds and self._static.issuperset(reads)):
+                if node.op in MEASURING or (LOWERINGS[node.op].folds and self._static.issuperset(reads)):
                     self._static.update(node.outputs)
                     self._early.update(node.outputs)
                 elif node.op in _COUNTING and self._early.issuperset(reads):
@@ -83,7 +82,7 @@ class _Levels:
 
     def _needs_of(self, branch: Model, captures: Sequence[str]) -> list[str] | None:
         """The outer values that its shapes depend on, if it can be part of a partition."""
-        plain = [name for name, array in branch.constants.items() if dtypes.name(array.dtype) in dtypes.NAMES]
+        plain = [name for name, array in branch.constants.items() if is_plain(array)]
         levels = _Levels(
             branch.nodes, [*plain, *self._static.intersection(captures)], self._early.intersection(captures)
         )

@@ -175,7 +175,7 @@ class _Run:
             clock = time.perf_counter()
             if quiet and frame.run(ONE) != NO_PROGRAM:
                 seconds[position] += time.perf_counter() - clock
-                works[position] = self._executable(call)
+                works[position] = works.get(position) or self._executable(call)
             else:
                 works[position], taken = self._run_in_python(call)
                 seconds[position] += taken

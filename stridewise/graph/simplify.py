@@ -18,10 +18,14 @@ _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 _FLOAT32 = 1
 
 
+def is_plain(value: Any) -> bool:
+    """Whether primitives can take it."""
+    return isinstance(value, np.ndarray) and dtypes.name(value.dtype) in dtypes.NAMES
+
+
 def as_constant(value: Any) -> Any:
-    """A tensor, if primitives can take it."""
-    plain = isinstance(value, np.ndarray) and dtypes.name(value.dtype) in dtypes.NAMES
-    return known(value) if plain else value
+    """A tensor, if it can be one."""
+    return known(value) if is_plain(value) else value
 
 
 def value_of(constant: Any) -> Any:
@@ -42,10 +46,7 @@ def fold(nodes: Sequence[Node], constants: dict[str, Any]) -> list[Node]:
     rest = []
     for node in nodes:
         lowering = None if why_not_lowered(node) else LOWERINGS[node.op]
-        if lowering:
-            waits = lowering.on_arrays or lowering.repeats
-        else:
-            waits = node.op.startswith(_RANDOM) or node.op in ("Scan", "SequenceMap")
+        waits = not lowering.folds if lowering else node.op.startswith(_RANDOM) or node.op in ("Scan", "SequenceMap")
         if waits or not all(name in constants for name in node.reads):
             rest.append(node)
             continue

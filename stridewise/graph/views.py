@@ -27,10 +27,6 @@ class Span(NamedTuple):
         return slice(start, stop if stop >= 0 else None, self.step) if self.size else slice(0)
 
 
-def between(start: int, stop: int) -> Span:
-    return Span(start, stop - start)
-
-
 def whole_spans(shape: Dims) -> list[Span]:
     return [Span(0, size) for size in shape]
 

@@ -11,7 +11,7 @@ from ..calls import add, binary, call, cast, divide, multiply, subtract, unary, 
 from ..model import GraphError
 from ..tensors import Tensor, known, positions
 from ..turns import Turns
-from ..views import Span, between, concat, filled, reshape, sliced, swap_last_two, take, transpose
+from ..views import Span, concat, filled, reshape, sliced, swap_last_two, take, transpose
 from .registry import lowers
 
 State = Sequence[Tensor]
@@ -54,7 +54,7 @@ def _activations(
 
 
 def _part(x: Tensor, axis: int, start: int, stop: int) -> Tensor:
-    return sliced(x, {axis: between(start, stop)})
+    return sliced(x, {axis: Span(start, stop - start)})
 
 
 def _gates(x: Tensor, count: int) -> list[Tensor]:

@@ -39,6 +39,11 @@ class Lowering(NamedTuple):
     repeats: bool
     """Whether it makes steps that repeat, which only a plan can run, even on constants."""
 
+    @property
+    def folds(self) -> bool:
+        """Whether its results can be worked out ahead of a run, once its inputs are known."""
+        return not self.on_arrays and not self.repeats
+
     def check(self, node: Node) -> None:
         """For a node that no schema has checked: whether it has the inputs and attributes that are needed."""
         implied = dict.fromkeys(self.parameters & {"opset", "outputs"})

@@ -12,7 +12,7 @@ from ..._symbolic import choose, maximum, minimum, square_root
 from ...primitives import dtypes
 from .. import isa as machine
 from ..contraction.arithmetic import Arithmetic
-from ..contraction.tiling import dot_shape, panel_width, tile_height
+from ..contraction.tiling import FEW_ROWS, dot_shape, panel_width, tile_height
 from ..isa import Isa
 from ..schedule import ceil_div, even_step, round_up
 from .product import Product, is_dense
@@ -109,7 +109,7 @@ def choose_split(product: Product, method: Method, threads: int) -> Split:
     # A prepacked block shares L2 with the next, which is on its way in.
     block_bytes = caches.l2 // (3 if reading is Reading.PREPACKED else 2)
     most_columns = minimum(4096, block_bytes // (minimum(depth, method.depth_step) * method.arithmetic.b.itemsize))
-    width = method.panel * (4 if method.tile_rows <= 3 and columns >= 8 * method.panel else 1)
+    width = method.panel * (4 if method.tile_rows <= FEW_ROWS and columns >= 8 * method.panel else 1)
     column_parts = ceil_div(columns, maximum(width, most_columns // width * width))
     most_rows = 2048 if packs else 512
     if epilogue.dst.dtype != epilogue.accumulator or not is_dense(epilogue.dst, -1):  # the sums go to scratch memory
