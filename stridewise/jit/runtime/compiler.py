@@ -71,8 +71,9 @@ def optimized(text: str, machine: Any) -> Any:
     passes.add_simplify_cfg_pass()
     passes.add_global_dead_code_eliminate_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-    for function in module.functions:  # LLVM would abort the process that failed to find one
-        assert not (function.is_declaration and function.name.startswith(("numba", "NRT"))), f"needs {function.name}"
+    # Either would end the process: a function that only Numba has, or vectors whose length is the CPU's.
+    for name in [function.name for function in module.functions if function.is_declaration]:
+        assert not name.startswith(("numba", "NRT", "_Z", "llvm.vscale")), f"needs {name}"
     return module
 
 

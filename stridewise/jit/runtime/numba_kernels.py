@@ -1,12 +1,16 @@
 """Kernels that are written in Python for Numba. Importing this imports Numba, which a warm cache never needs."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numba
 from llvmlite import binding as llvm
 from llvmlite import ir
 from numba import types
+from numba.core import compiler
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from ..codegen.builder import SYMBOL
@@ -17,21 +21,42 @@ Words = Any
 _WORDS = types.CPointer(types.int64)
 
 
-def generate(function: Callable[[Words, Words], None]) -> str:
-    """The IR of `function(arguments, registers)` as a kernel that stands alone."""
+@cache
+def _baseline_context() -> Any:
+    """Numba's usual one optimises for the CPU at hand. It would use instructions, such as SVE's, that LLVM then aborts
+    on when it compiles the kernel for the architecture's baseline."""
+    return cpu_target.target_context.with_aot_codegen("stridewise", cpu_name="generic")
+
+
+@global_compiler_lock
+def _compiled(function: Callable[[Words, Words], None]) -> Any:
+    flags, context = compiler.Flags(), _baseline_context()
+    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+    flags.error_model = "numpy"
     # NUMBA_DISABLE_JIT is for debugging the user's functions. It would leave this one's helpers uncompiled.
     disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, False
     try:
-        compiled = numba.cfunc(types.void(_WORDS, _WORDS), error_model="numpy")(function)
+        types_ = (_WORDS, _WORDS), types.void
+        compiled = compiler.compile_extra(cpu_target.typing_context, context, function, *types_, flags, locals={})
     finally:
         numba.config.DISABLE_JIT = disabled
-    module = llvm.parse_assembly(compiled.inspect_llvm())
+    compiled.library.finalize()
+    return compiled
+
+
+def generate(function: Callable[[Words, Words], None]) -> str:
+    """The IR of `function(arguments, registers)` as a kernel that stands alone.
+
+    Functions that it calls are still optimised for the CPU at hand, so they must have no loops that LLVM can vectorise.
+    """
+    compiled = _compiled(function)
+    module = llvm.parse_assembly(compiled.library.get_llvm_str())
     for value in [*module.functions, *module.global_variables]:
         if not value.is_declaration:
             value.linkage = "internal"
     # Numba's own C wrapper reports exceptions through Numba's runtime, which is absent when the code comes from the
     # cache. These functions raise none, so this one calls the body with room for a result and an exception, and ends.
-    body = compiled.native_name.removeprefix("cfunc.")
+    body = compiled.fndesc.mangled_name
     return f"""{module}
 define void @{SYMBOL}(ptr %arguments, ptr %registers) nounwind {{
   %result = alloca ptr
