@@ -109,7 +109,7 @@ def check(target, case, thread_counts=(3,)):
         values = values_for(case)
         operands, memory = placed(case, values, at_end=True)
         before = [each.tobytes() for each in memory]
-        exact = case.exact and not target.implementation.window_tolerance
+        exact = case.exact and not target.implementation.liberties.window_tolerance
         with target.forced(num_threads=1, verify=not exact):
             result = run(case, operands, at_end=True)
         assert [each.tobytes() for each in memory] == before, "wrote to an input"

@@ -205,9 +205,9 @@ def assert_everywhere(expected, function, *args, **kwargs):
     """Each implementation that takes the call gives `expected`, exactly unless it declares that it rounds."""
     expected = expected if isinstance(expected, np.ndarray) else f32(expected)
     for implementation, result in results_everywhere(function, *args, **kwargs):
-        if implementation.window_tolerance:
+        if implementation.liberties.window_tolerance:
             x, w = (np.nan_to_num(np.abs(tensor), posinf=0) for tensor in args[:2])
-            tolerance = implementation.window_tolerance * (20 + min(w.shape[1], 512))
+            tolerance = implementation.liberties.window_tolerance * (20 + min(w.shape[1], 512))
             bound = tolerance * x.max() * w.reshape(len(w), -1).sum(axis=1).max()
             np.testing.assert_allclose(result, expected, rtol=0, atol=bound, err_msg=implementation.name)
         else:

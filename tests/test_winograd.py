@@ -12,7 +12,7 @@ from stridewise import reference
 from stridewise.dispatch.executable import Executable
 from stridewise.jit import isa
 from stridewise.jit.conv import winograd
-from stridewise.jit.conv.winograd_kernels import RANGE
+from stridewise.jit.conv.winograd_guards import RANGE
 
 pytestmark = needs_vector_isa
 
@@ -51,7 +51,7 @@ def mismatch(x, w, result, tolerance=winograd.TOLERANCE):
     """What verification finds wrong with a result."""
     with sw.config(impls="ref"):
         problem = sw.prepare(sw.conv, x, w, out=result)._executable.problem
-    return reference.compare(problem, [x, w], result, tolerance)
+    return reference.compare(problem, [x, w], result, reference.Liberties(tolerance))
 
 
 def assert_close(got, expected, where=True):
@@ -152,11 +152,76 @@ def test_tiles_that_just_pass_the_screen_stay_within_the_declared_tolerance(tile
 )
 def test_verification_allows_only_for_the_inputs_that_a_tile_can_mix_in(channels, column, value, counted):
     x, w = np.ones((1, channels, 3, 20), np.float32), np.zeros((1, channels, 3, 3), np.float32)
-    x[0, 1, 1, column], w[0, 0, 0, 0] = value, 2
+    x[0, 0, 1, column], x[0, 1], w[0, 0, 0, 0] = value, 1e9, 2  # no filter hears the loud channel
     allowed, result = winograd.TOLERANCE * (20 + min(channels, 512)) * 2 * counted, exact(x, w).astype(np.float32)
     result[0, 0, 0, 7] += 1  # its window is columns 7 to 9
     of_sum = mismatch(x, w, result, tolerance=0).bound
     assert mismatch(x, w, result).bound - of_sum == pytest.approx(allowed, rel=0.02)
+
+
+def _unheard(x, w):
+    x[:, 0], w[:, 0] = 1e9, 0
+
+
+def _heard_faintly(x, w):
+    x[:, 0], w[:, 0] = x[:, 0] * 1e9, w[:, 0] * 1e-9
+
+
+def _beside_a_quiet_channel_with_large_weights(x, w):
+    x[:, 5], w[:, 5] = x[:, 5] * 1e-9, w[:, 5] * 1e9
+    return 1
+
+
+def _unheard_by_all_filters_but_one(x, w):
+    x[:, 0], w[:-1, 0] = 1e9, 0
+
+
+def _unheard_by_one_filter(x, w):
+    x[:, 0], w[0, 0] = 1e9, 0
+
+
+def _in_two_groups_of_which_one_is_loud(x, w):
+    x[:, 32:], w[:20, 32:], w[20:, :32] = x[:, 32:] * 1e9, 0, 0
+
+
+def _beside_a_channel_of_zeros(x, w):
+    x[:, 0], x[:, 5], w[:-1, 0] = 1e9, 0, 0
+
+
+def _heard_only_by_a_loud_filter(x, w):
+    x[:, 0], w[:-1, 0], w[-1] = 1e9, 0, w[-1] * 1e6
+
+
+@pytest.mark.parametrize("constant", [False, True])
+@pytest.mark.parametrize(
+    "loud_channel",
+    [
+        _unheard,
+        _heard_faintly,
+        _beside_a_quiet_channel_with_large_weights,
+        _unheard_by_all_filters_but_one,
+        _unheard_by_one_filter,
+        _in_two_groups_of_which_one_is_loud,
+        _beside_a_channel_of_zeros,
+        _heard_only_by_a_loud_filter,
+    ],
+)
+def test_a_loud_channel_hides_no_outlier(tile, loud_channel, constant):
+    x, w = layer(64, 37, (18, 19))
+    outlier = loud_channel(x, w) or 1e9
+    x[:, 5, 8, 9] = outlier
+    expected, spared = exact(x, w, 1), np.ones((18, 19), bool)
+    spared[7:10, 8:11] = False
+    got = by_winograd(x, sw.constant(w) if constant else w, 1)
+    for each in range(len(w)):  # against the filter's own outputs, however loud others' are
+        error, size = np.abs(got - expected)[:, each, spared].max(), np.abs(expected[:, each, spared]).max()
+        assert error <= 1e-5 * size, each
+    assert_same(by_winograd(x, w, 1, threads=5), got)
+
+    got = by_winograd(x, w)
+    assert mismatch(x, w, got) is None
+    got[:, 0, 4:6, 6:10] += 34  # what the outlier would leak beside its windows
+    assert mismatch(x, w, got)
 
 
 @pytest.mark.parametrize(("channels", "filters", "size"), [(32, 32, (22, 23)), (256, 256, (6, 6))])

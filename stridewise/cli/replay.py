@@ -164,7 +164,7 @@ class Replay:
         if check and implementation.algorithm is None:
             trial.check = "reference"
         elif check:
-            wrong = reference.compare(self.problem, self._arrays, out, implementation.window_tolerance)
+            wrong = reference.compare(self.problem, self._arrays, out, implementation.liberties)
             trial.check = "failed" if wrong else "passed"
             trial.mismatch = wrong and (
                 f"{wrong.total} of {out.size} elements differ; at {wrong.position} got {wrong.got!s}, "

@@ -142,8 +142,7 @@ def _compare(
     if before is not None:  # work in place has replaced an input, which the reference needs back
         got = allocate(executable.detour().result)
         got[...], result[...] = result, before
-    tolerance = executable.implementation.window_tolerance
-    mismatch = reference.compare(executable.problem, arrays_of(operands), got, tolerance)
+    mismatch = reference.compare(executable.problem, arrays_of(operands), got, executable.implementation.liberties)
     if before is not None and mismatch is None:
         result[...] = got
     return mismatch

@@ -12,6 +12,7 @@ from ..jit.isa import BASELINE, VECTOR_ISAS, Isa
 from ..primitives.errors import ConfigError, unknown
 from ..primitives.layout import zero_stride_dim
 from ..primitives.problem import Problem
+from ..reference import Liberties
 from ..verbose.lines import PRIMITIVE_NAMES
 
 
@@ -23,8 +24,9 @@ class Implementation:
     isa: Isa = BASELINE
 
     @property
-    def window_tolerance(self) -> float:
-        return self.algorithm.window_tolerance if self.algorithm else 0
+    def liberties(self) -> Liberties:
+        """x86's dot product of bfloat16 has no mode that keeps subnormals."""
+        return Liberties(self.algorithm.window_tolerance if self.algorithm else 0, "avx512bf16" in self.isa.features)
 
     def decline(self, problem: Problem) -> str | None:
         """Why it cannot run the problem, if it cannot."""

@@ -28,9 +28,8 @@ class Algorithm:
     dot_products: bool = False
     """Whether it can use an ISA's extensions for bytes and for bfloat16."""
     window_tolerance: float = 0
-    """Declares that it rounds even on small integers: by at most this, times 20 + min(channels, 512), times the
-    filter's 1-norm, times the largest finite input within 3 pixels of the output's window. That input counts for no
-    more than 16 times the largest in the window itself."""
+    """Declares that it mixes a tile of inputs, and so rounds even on small integers. It is the constant factor of the
+    bound in `reference/mixing.py`."""
 
 
 def unsupported_steps(problem: Problem) -> str | None:

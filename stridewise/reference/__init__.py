@@ -1,5 +1,5 @@
 """Each primitive in plain NumPy: the meaning that every other implementation is held to."""
 
-from .evaluate import Mismatch, compare, run
+from .evaluate import Liberties, Mismatch, compare, run
 
-__all__ = ["Mismatch", "compare", "run"]
+__all__ = ["Liberties", "Mismatch", "compare", "run"]

@@ -9,8 +9,8 @@ import numpy as np
 
 from ..primitives.dtypes import DType
 from ..primitives.problem import Attention, Problem
-from .bounds import APPROXIMATION_ULPS, epsilon, finite_magnitude, of_sum, roundings, tiny, where_finite
-from .pieces import PIECE, Box, Piece, part, shape_of, wide
+from .bounds import APPROXIMATION_ULPS, epsilon, of_sum, roundings, tiny, where_finite
+from .pieces import PIECE, Box, Piece, finite_magnitude, part, shape_of, wide
 
 
 def attention(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
@@ -57,8 +57,8 @@ def _piece(box: Box, q: np.ndarray, k: np.ndarray, v: np.ndarray, added: np.ndar
         sizes = finite_magnitude(v)
         error = of_weights @ sizes + (weights @ sizes) * (of_weights.sum(axis=1, keepdims=True) + relative)
         error = where_finite(value, error + seen.sum(axis=1, keepdims=True) * tiny(dtype))
-        # A sum may overflow before it is divided, and an infinite value gives NaN if its weight underflows.
-        unknown = (np.exp(shifted) @ sizes > np.finfo(dtype).max) | (np.isinf(value) & ~finite.all(axis=0))
+        # Rounding may carry the largest values over, and an infinite value gives NaN if its weight underflows.
+        unknown = (weights @ sizes + error > np.finfo(dtype).max) | (np.isinf(value) & ~finite.all(axis=0))
         return np.where(unknown, np.inf, error).reshape(shape_of(box))
 
     return Piece(box, value.reshape(shape_of(box)), bound)

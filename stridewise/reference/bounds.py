@@ -13,17 +13,10 @@ from ..primitives.dtypes import DType
 from ..primitives.operations import COMPARISONS
 from ..primitives.problem import Problem, Step
 from . import contractions, steps
-from .pieces import Box, shape_of, wide
+from .pieces import Box, finite_magnitude, magnitude, shape_of, wide
 
 APPROXIMATION_ULPS = 8
 """What a vector approximation or a complex operation may be off by, in units of the result's epsilon."""
-
-_TILE_REACH = 3
-"""How many pixels beyond an output's window an algorithm with a window tolerance may mix into it."""
-_TILE_RANGE = 16
-"""How many times larger than the window's own inputs those may be."""
-_TRANSFORM_TERMS, _LONGEST_CHAIN = 20, 512
-"""Its transforms round like a sum of the first many terms, and it adds up at most the second many channels in a row."""
 
 
 def epsilon(dtype: DType) -> float:
@@ -34,24 +27,16 @@ def tiny(dtype: DType) -> float:
     return float(np.finfo(dtypes.widened(dtype)).tiny)
 
 
-def _magnitude(values: np.ndarray) -> np.ndarray:
-    return np.abs(values.astype(wide(values.dtype))).astype(np.float64)
-
-
-def finite_magnitude(values: np.ndarray) -> np.ndarray:
-    return np.nan_to_num(_magnitude(values), nan=0, posinf=0)
-
-
 def roundings(terms: int, dtype: DType) -> float:
     """What a sum may be off by, in epsilons of its terms' total magnitude."""
     # Any order of n terms is within n roundings. Single-precision kernels sum in blocks, which holds long sums to less.
     return (min(terms, 32 * math.sqrt(terms)) / 2 if epsilon(dtype) > 1e-10 else terms) + 2
 
 
-def of_sum(magnitude: np.ndarray, terms: int, dtype: DType) -> np.ndarray:
+def of_sum(total: np.ndarray, terms: int, dtype: DType) -> np.ndarray:
     """For a sum in `dtype` whose finite terms have this total magnitude."""
-    bound = roundings(terms, dtype) * epsilon(dtype) * (2 if dtype.kind == "c" else 1) * magnitude + terms * tiny(dtype)
-    return np.where(magnitude > np.finfo(dtype).max, np.inf, bound)  # a partial sum may overflow
+    bound = roundings(terms, dtype) * epsilon(dtype) * (2 if dtype.kind == "c" else 1) * total + terms * tiny(dtype)
+    return np.where(total > np.finfo(dtype).max, np.inf, bound)  # a partial sum may overflow
 
 
 def where_finite(value: np.ndarray, bound: np.ndarray) -> np.ndarray:
@@ -59,58 +44,48 @@ def where_finite(value: np.ndarray, bound: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(value), np.where(np.isnan(bound), np.inf, bound), 0)
 
 
-def of_product(problem: Problem, a: np.ndarray, b: np.ndarray, box: Box, window_tolerance: float) -> np.ndarray:
-    """For a sum of products. `window_tolerance` is that of an algorithm that mixes a whole window."""
+def of_product(problem: Problem, a: np.ndarray, b: np.ndarray, box: Box, flushes_subnormals: bool) -> np.ndarray:
+    """For a sum of products."""
     dtype = problem.accumulator
-    magnitude = contractions.product(problem, a, b, box, lambda values: finite_magnitude(values.astype(dtype)))
+    terms = a.shape[1] // problem.window.groups * math.prod(b.shape[2:]) if problem.window else a.shape[-1]
+    total = contractions.product(problem, a, b, box, lambda values: finite_magnitude(values.astype(dtype)))
+    bound = of_sum(total, terms, dtype)
+    if flushes_subnormals:
+        bound = bound + _of_flushing(problem, a, b, box)
     if problem.window is None:
-        return of_sum(magnitude, a.shape[-1], dtype)
-    bound = of_sum(magnitude, a.shape[1] // problem.window.groups * math.prod(b.shape[2:]), dtype)
+        return bound
     if problem.primitive == "conv":
-        return bound + _of_window(problem, a, b, box, window_tolerance)
+        return np.where(_infinity_meets_padding(problem, a, b, box), np.inf, bound)
     # A transposed convolution may be run over padding too, so an infinite weight leaves its channel open.
     groups, finite = problem.window.groups, np.isfinite(b).all(axis=tuple(range(2, b.ndim)))
     finite = np.reshape(finite, (groups, len(b) // groups, b.shape[1])).all(axis=1)
     return np.where(finite.reshape(-1, *[1] * (b.ndim - 2))[box[1]], bound, np.inf)
 
 
-def _of_window(problem: Problem, x: np.ndarray, w: np.ndarray, box: Box, tolerance: float) -> np.ndarray:
-    """What mixing a tile's inputs may add to the error. There is no bound where infinity meets padding."""
+def _of_flushing(problem: Problem, a: np.ndarray, b: np.ndarray, box: Box) -> np.ndarray:
+    """The terms that have a subnormal factor. One whose other factor is infinite leaves no bound."""
+    dtype = problem.accumulator
+
+    def read(values: np.ndarray) -> np.ndarray:
+        """A subnormal's magnitude as an imaginary number, so that the terms with just one such factor add up apart."""
+        size = np.nan_to_num(magnitude(values), nan=0, posinf=1e150)
+        return np.where(size < tiny(dtype), size * 1j, size)
+
+    lost = contractions.product(problem, a, b, box, read).imag
+    return np.where(lost > np.finfo(dtype).max, np.inf, lost * (1 + epsilon(dtype)))
+
+
+def _infinity_meets_padding(problem: Problem, x: np.ndarray, w: np.ndarray, box: Box) -> np.ndarray:
     assert problem.window is not None
     filters, pixels = w[box[1]], shape_of(box[2:])
     per_channel = (-1,) + (1,) * len(pixels)
-    non_finite = (~np.isfinite(_magnitude(filters))).sum(axis=1)
+    non_finite = (~np.isfinite(magnitude(filters))).sum(axis=1)
     over_padding = np.zeros((len(filters), *pixels), int) + non_finite.reshape(len(filters), -1).sum(1).reshape(
         per_channel
     )
     for tap, outputs, _ in contractions.taps(problem.window, x.shape[2:], w.shape[2:], box[2:]):
         over_padding[(..., *outputs)] -= non_finite[(..., *tap)].reshape(per_channel)
-    if not tolerance:
-        return np.where(over_padding > 0, np.inf, 0)
-    norms = finite_magnitude(filters).reshape(len(filters), -1).sum(axis=1).reshape(per_channel)
-    terms = _TRANSFORM_TERMS + min(w.shape[1], _LONGEST_CHAIN)
-    return np.where(over_padding > 0, np.inf, tolerance * terms * norms * _largest_mixed(problem, x, box))
-
-
-def _largest_mixed(problem: Problem, x: np.ndarray, box: Box) -> np.ndarray:
-    """For each output pixel, the largest finite input that its tile can have mixed into it."""
-    assert problem.window is not None
-    dims = list(zip(x.shape[2:], problem.inputs[1].shape[2:], box[2:], *problem.window[:3]))
-    crop, margins = [], [(0, 0), (0, 0)]
-    for size, length, span, stride, dilation, before in dims:
-        low = span.start * stride - before - _TILE_REACH
-        high = (span.stop - 1) * stride - before + (length - 1) * dilation + 1 + _TILE_REACH
-        first = min(max(0, low), high)
-        stop = max(first, min(size, high))
-        crop.append(slice(max(0, first), max(0, stop)))
-        margins.append((first - low, high - stop))
-    peaks = finite_magnitude(x[(box[0], slice(None), *crop)]).max(axis=1, keepdims=True, initial=0)
-    inside = around = np.pad(peaks, margins)
-    for axis, (_, length, span, stride, dilation, _) in enumerate(dims, 2):
-        starts = np.arange(span.stop - span.start)[:, None] * stride
-        inside = inside.take(starts + _TILE_REACH + np.arange(length) * dilation, axis).max(axis + 1)
-        around = around.take(starts + np.arange((length - 1) * dilation + 1 + 2 * _TILE_REACH), axis).max(axis + 1)
-    return np.minimum(_TILE_RANGE * inside, around)
+    return over_padding > 0
 
 
 def distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -152,7 +127,7 @@ def after_step(
             moved = np.maximum(moved, near & (bound > 0))
         # A pole or a turn may lie between the ends.
         if step.op in ("power", "reciprocal") or (step.op == "divide" and step.reverse):
-            moved = np.where((bound > 0) & (_magnitude(value) <= bound), np.inf, moved)
+            moved = np.where((bound > 0) & (magnitude(value) <= bound), np.inf, moved)
         if step.op == "power" and step.reverse and operand is not None and step.dtype.kind == "f":
             # A negative base gives NaN at both ends, but not for a whole exponent between them.
             exponent = value.astype(step.dtype)
@@ -196,7 +171,7 @@ def after_store(value: np.ndarray, bound: np.ndarray, result: np.ndarray, satura
         for neighbour in _neighbours(value, bound):
             moved = np.maximum(moved, distance(steps.stored(neighbour, result.dtype, saturate), result))
         if result.dtype.kind == "b":
-            moved = np.maximum(moved, (bound > 0) & (_magnitude(value) <= bound))
+            moved = np.maximum(moved, (bound > 0) & (magnitude(value) <= bound))
         elif result.dtype.kind == "c":
             moved *= 2
     return np.where(np.isinf(bound), np.inf, moved)

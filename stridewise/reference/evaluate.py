@@ -8,9 +8,21 @@ import numpy as np
 
 from ..primitives.memory import MemoryDesc
 from ..primitives.problem import Problem, Step
-from . import attention, bounds, contractions, normalization, reductions, steps
+from . import attention, bounds, contractions, mixing, normalization, reductions, steps
 from .dequantized import main_operands
 from .pieces import Box, Piece, boxes, part, wide, within
+
+
+class Liberties(NamedTuple):
+    """How an implementation departs from a plain sum of products. Its bound is widened for those."""
+
+    window_tolerance: float = 0
+    """See `mixing`."""
+    flushes_subnormals: bool = False
+    """Whether it reads a subnormal factor as zero."""
+
+
+_NO_LIBERTIES = Liberties()
 
 
 class Mismatch(NamedTuple):
@@ -35,13 +47,13 @@ def run(problem: Problem, arrays: Sequence[np.ndarray], out: np.ndarray) -> None
 
 
 def compare(
-    problem: Problem, arrays: Sequence[np.ndarray], out: np.ndarray, window_tolerance: float = 0
+    problem: Problem, arrays: Sequence[np.ndarray], out: np.ndarray, liberties: Liberties = _NO_LIBERTIES
 ) -> Mismatch | None:
     """Checks that each element of `out` is within its error bound of the reference's."""
     inputs, dst = list(map(_as_described, arrays, problem.inputs)), out.reshape(problem.dst.shape)
     worst, worst_excess, total = None, (0.0, 0.0), 0
     with np.errstate(all="ignore"):
-        for piece in _pieces(problem, inputs, window_tolerance):
+        for piece in _pieces(problem, inputs, liberties):
             box = piece.box
             got = within(dst, box)
             expected, bound, _ = np.broadcast_arrays(*_expect(problem, inputs, piece), got)
@@ -78,21 +90,27 @@ def _as_described(array: np.ndarray, desc: MemoryDesc) -> np.ndarray:
     return array.reshape(desc.shape)
 
 
-def _pieces(problem: Problem, inputs: list[np.ndarray], window_tolerance: float = 0) -> Iterator[Piece]:
+def _pieces(problem: Problem, inputs: list[np.ndarray], liberties: Liberties = _NO_LIBERTIES) -> Iterator[Piece]:
     """The primitive's own value: worked out wide, then rounded once to the accumulator."""
     if 0 in problem.dst.shape:
         return
     make = _PIECES.get(problem.primitive)
-    for box, value, bound in make(problem, inputs) if make else _products(problem, inputs, window_tolerance):
+    for box, value, bound in make(problem, inputs) if make else _products(problem, inputs, liberties):
         yield Piece(box, np.asarray(value).astype(problem.accumulator, copy=False), bound)
 
 
-def _products(problem: Problem, inputs: list[np.ndarray], window_tolerance: float) -> Iterator[Piece]:
+def _products(problem: Problem, inputs: list[np.ndarray], liberties: Liberties) -> Iterator[Piece]:
     dtype = wide(problem.accumulator)
     (a, b), (a_size, b_size) = main_operands(problem, inputs), main_operands(problem, inputs, magnitudes=True)
+
+    def bound(box: Box, value: np.ndarray) -> np.ndarray:
+        plain = bounds.of_product(problem, a_size, b_size, box, liberties.flushes_subnormals)
+        tolerance = liberties.window_tolerance
+        return plain + mixing.bound(problem, a, b, box, value, tolerance) if tolerance else plain
+
     for box in boxes(problem.dst.shape):
         value = contractions.product(problem, a, b, box, lambda values: values.astype(dtype))
-        yield Piece(box, value, partial(bounds.of_product, problem, a_size, b_size, box, window_tolerance))
+        yield Piece(box, value, partial(bound, box, value))
 
 
 def _first_input(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:

@@ -12,8 +12,8 @@ import numpy as np
 from ..primitives.dtypes import DType
 from ..primitives.memory import Dims
 from ..primitives.problem import BatchNorm, GroupNorm, Norm, Problem, Softmax
-from .bounds import APPROXIMATION_ULPS, epsilon, finite_magnitude, roundings, tiny, where_finite
-from .pieces import Box, Piece, boxes, part, shape_of, slabs, wide
+from .bounds import APPROXIMATION_ULPS, epsilon, roundings, tiny, where_finite
+from .pieces import Box, Piece, boxes, finite_magnitude, part, shape_of, slabs, wide
 
 
 def _read(x: np.ndarray, cuts: list[Box], dtype: DType) -> Iterator[np.ndarray]:

@@ -64,6 +64,14 @@ def wide(dtype: DType) -> DType:
     return np.promote_types(dtype, np.float64) if dtype.kind in "fc" else dtype
 
 
+def magnitude(values: np.ndarray) -> np.ndarray:
+    return np.abs(values.astype(wide(values.dtype))).astype(np.float64)
+
+
+def finite_magnitude(values: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(magnitude(values), nan=0, posinf=0)
+
+
 def extreme(dtype: DType, highest: bool) -> np.ndarray:
     """The identity of a minimum if `highest`, else of a maximum."""
     if dtype.kind in "iu":

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ..primitives.problem import Pool, Problem, Reduce
-from .bounds import epsilon, finite_magnitude, of_sum, tiny
+from .bounds import epsilon, of_sum, tiny
 from .contractions import taps
-from .pieces import Box, Piece, boxes, extreme, part, shape_of, slabs, wide
+from .pieces import Box, Piece, boxes, extreme, finite_magnitude, part, shape_of, slabs, wide
 
 Term = Callable[[np.ndarray], np.ndarray]
 
@@ -39,10 +39,11 @@ def reduce(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
             down = fold(slab, cuts, lambda piece: np.minimum(_log_magnitude(piece), 0))
             in_range = (up < math.log(np.finfo(dtype).max)) & (down > math.log(tiny(dtype)))
             return np.where(in_range, count * rounding, np.inf)
-        error = of_sum(fold(slab, cuts, lambda piece: finite_magnitude(term(piece))), count, dtype)
-        if op == "l2":
-            return np.fmin(error / value, np.sqrt(error)) + rounding
-        return error / max(1, count) + rounding if op == "mean" else error
+        total = fold(slab, cuts, lambda piece: finite_magnitude(term(piece)))
+        if op == "mean":  # which has a bound even where the sum is beyond the accumulator
+            return of_sum(total / max(1, count), count, dtype) + rounding
+        error = of_sum(total, count, dtype)
+        return np.fmin(error / value, np.sqrt(error)) + rounding if op == "l2" else error
 
     for slab, cuts in slabs(x.shape, axes):
         total = fold(slab, cuts, term, _COMBINE.get(op, np.add), identity)
@@ -81,7 +82,7 @@ def pooling(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
         return total
 
     def bound(box: Box) -> np.ndarray:
-        return of_sum(fold(box, finite_magnitude), math.prod(kernel), dtype) / np.maximum(_divisors(problem, box), 1)
+        return of_sum(fold(box, finite_magnitude) / np.maximum(_divisors(problem, box), 1), math.prod(kernel), dtype)
 
     for box in boxes(problem.dst.shape):
         if op == "max":

@@ -2,10 +2,11 @@
 
 A task takes a box of tiles from pixels to points, multiplies them by the weights at each point, and takes the products
 back to pixels, all within the cache. The transforms mix a whole tile, so a tile whose inputs differ too much in size,
-or are not finite, is computed directly instead. docs/numerics.md has the bound that this gives.
+or are not finite, is computed directly instead: see `winograd_guards`.
 """
 
 import math
+from typing import NamedTuple
 
 from ..._symbolic import maximum, minimum
 from ...primitives.dtypes import FLOAT32
@@ -20,8 +21,10 @@ from ..elementwise.kernel import Stores
 from ..isa import Isa
 from ..matmul import gemm
 from ..schedule import (
+    LINE,
     WORD,
     Block,
+    Expr,
     Plan,
     Schedule,
     ceil_div,
@@ -32,6 +35,7 @@ from ..schedule import (
     whole,
 )
 from ..views import View, copy_to, dense_view
+from . import winograd_guards as guards
 from . import winograd_kernels as kernels
 from .geometry import Axis, Conv, conv_of, cycles_of, run_of, run_size, run_sizes
 from .staging import Staging, gathering
@@ -82,23 +86,41 @@ def defer(problem: Problem, isa: Isa) -> str | None:
     return "too few channels or pixels to repay the transforms"
 
 
-def _transform_weights(schedule: Schedule, conv: Conv, m: int, panel: int, depth: int) -> tuple[PackedWeights, View]:
-    """The packed taps, which repairs need, and from them [point][block of `depth` channels][panel][channel][filter].
+class _Weights(NamedTuple):
+    taps: PackedWeights
+    """For repairs."""
+    points: View
+    """[point][block of channels][panel][channel][filter]. It has steps for points, and for the starts of blocks and of
+    panels."""
+    gains: Expr
+    floors: Expr
 
-    The view's steps are for points, and for the starts of blocks of channels and of panels.
-    """
-    taps, filters = weights_layout(conv, panel, conv.channels), round_up(conv.filters, panel)
+
+def _transform_weights(schedule: Schedule, conv: Conv, m: int, panel: int, depth: int) -> _Weights:
+    """`depth` is the channels in a block."""
+    isa, taps, filters = schedule.isa, weights_layout(conv, panel, conv.channels), round_up(conv.filters, panel)
     point_step = odd_lines(filters * round_up(conv.channels, depth) * _SIZE)
-    with schedule.deriving(conv.constant_w, ("winograd", m, panel), taps.size + (m + 2) ** 2 * point_step) as address:
-        taps = taps._replace(address=address)
+    gains_at = taps.size + (m + 2) ** 2 * point_step
+    floors_at = gains_at + round_up(conv.channels * _SIZE, LINE)
+    with schedule.deriving(conv.constant_w, ("winograd", m, panel), floors_at + filters * _SIZE) as address:
+        taps, norms = taps._replace(address=address), schedule.shared(filters * conv.channels * _SIZE)
         points = View(address + taps.size, (point_step, filters * _SIZE, depth * _SIZE), FLOAT32)
+        weights = _Weights(taps, points, address + gains_at, address + floors_at)
         pack_weights(schedule, conv, taps)
         with schedule.tasks((conv.channels, depth), (conv.filters, panel)) as (slab, some):
-            source = taps.address + some.start * taps.filter_step + slab.start * (panel * _SIZE), taps.tap_step
-            target = points.pick((1, 2)).at([slab, some]).address, point_step
-            arguments = kernels.FilterArguments(slab.size * (panel // schedule.isa.lanes(FLOAT32)), *source, *target)
-            schedule.call(kernels.FilterTransform(schedule.isa, m), arguments)
-    return taps, points
+            arguments = kernels.FilterArguments(
+                vectors=slab.size * (panel // isa.lanes(FLOAT32)),
+                taps=taps.address + some.start * taps.filter_step + slab.start * (panel * _SIZE),
+                tap_step=taps.tap_step,
+                points=points.pick((1, 2)).at([slab, some]).address,
+                point_step=point_step,
+                norms=norms + (some.start * conv.channels + slab.start * panel) * _SIZE,
+            )
+            schedule.call(kernels.FilterTransform(isa, m), arguments)
+        with schedule.tasks():
+            sizes = conv.channels, conv.filters, panel
+            schedule.call(guards.Gains(isa), guards.GainArguments(*sizes, norms, weights.gains, weights.floors))
+    return weights
 
 
 def _split(conv: Conv, m: int, tiles: list[int], panel: int, threads: int) -> tuple[list[int], int, int]:
@@ -122,7 +144,7 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     conv, m = conv_of(problem, factors_of(schedule, problem)), 4 if costs[4] <= costs[2] else 2
     points, lanes, panel = (m + 2) ** 2, isa.lanes(FLOAT32), panel_width(isa, FLOAT32, conv.filters)
     depth_step = even_step(conv.channels, _DEPTH[m])
-    taps, weights = _transform_weights(schedule, conv, m, panel, depth_step)
+    taps, weights, gains, floors = _transform_weights(schedule, conv, m, panel, depth_step)
 
     scales = (1, m, m)
     tiles = [ceil_div(axis.outputs, scale) for axis, scale in zip(conv.axes, scales)]
@@ -152,9 +174,9 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
         starts, sizes = [part.start * scale for part, scale in zip(box, scales)], [part.size for part in box]
         staging.fill(conv.x.pick((0, 1, 2, 4)), starts, whole(conv.channels), Stores.PADDED)
         staged = staging.address, *staging.place_steps
-        remaining = [axis.outputs - start for axis, start in zip(conv.axes, starts)]
+        remaining = [axis.outputs - start for axis, start in zip(conv.axes, starts)][1:]
         from_pixels = TileArguments._make((*sizes, channels, *staged, inputs.address, *inputs.steps[:2], flags))
-        schedule.call(kernels.Screen(isa, m), from_pixels, remaining[1:])
+        schedule.call(guards.Screen(isa, m), from_pixels, guards.ScreenArguments._make((*remaining, gains)))
         schedule.call(kernels.InputTransform(isa, m), from_pixels)
         with schedule.loop(some_filters, filter_block) as filters:
             start = some_filters.start + filters.start
@@ -168,8 +190,9 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
             places = results.address, *results.steps[:3], products.address, *products.steps[:2], flags
             to_pixels = TileArguments._make((*sizes, filters.size, *places))
             schedule.call(kernels.OutputTransform(isa, m), to_pixels)
-            direct = kernels.Direct._make((*staged, conv.channels, taps.address + start * taps.filter_step, panel))
-            schedule.call(kernels.Repair(isa, m), to_pixels, direct)
+            packed = taps.address + start * taps.filter_step, panel
+            repair = guards.RepairArguments._make((*remaining, *staged, conv.channels, *packed, floors + start * _SIZE))
+            schedule.call(guards.Repair(isa, m), to_pixels, repair)
             block = list(map(_pixels, box, scales, conv.axes)) + [filters._replace(start=start)]
             emit(schedule, block, results, conv.epilogue.map(lambda view: view.pick((0, 1, 2, 4)).at(block)))
     return schedule.plan()

@@ -1,0 +1,72 @@
+"""What an algorithm that mixes a whole tile of inputs, as Winograd's does, may add to a convolution's error.
+
+docs/numerics.md derives the bound, and defines a filter's norms and a channel's gain.
+"""
+
+import functools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..primitives.problem import Problem
+from .pieces import PIECE, Box, finite_magnitude, shape_of
+
+_REACH = 3
+"""How many pixels beyond an output's window its tile may extend."""
+_RANGE = 16
+"""How many times larger than the window's own inputs the tile's may be, once each is weighed by its channel's gain."""
+_DEAFNESS = 128
+"""The gains do not describe a filter whose share of some channel is this many times less than that channel's gain."""
+_CANCELLATION = 2**15
+"""How many times larger than such a filter's output a term that is mixed into it may be."""
+_TRANSFORM_TERMS, _LONGEST_CHAIN = 20, 512
+"""The transforms round like a sum of the first many terms, and at most the second many channels are added in a row."""
+
+
+def bound(problem: Problem, x: np.ndarray, w: np.ndarray, box: Box, value: np.ndarray, tolerance: float) -> np.ndarray:
+    """For the `value` of a box of a convolution with one group, and with a stride and dilation of 1."""
+    most = np.finfo(problem.accumulator).max
+    norms = np.fmin(np.abs(w.astype(np.float64)).reshape(*w.shape[:2], -1).sum(axis=2), most)
+    shares = np.nan_to_num(norms / norms.max(axis=1, keepdims=True))
+    gains = shares.max(axis=0)
+    norms, deaf, gains = norms[box[1]], (shares[box[1]] * _DEAFNESS < gains).any(axis=1), gains[:, None]
+
+    loudest = functools.reduce(
+        np.maximum,
+        ((inside * gains[span]).max(axis=1, keepdims=True) for span, inside, _ in _peaks(problem, x, box)),
+    )
+    screened, own, outliers = 0.0, 0.0, 0
+    for span, inside, around in _peaks(problem, x, box):
+        screened += norms[:, span] @ np.fmin(around, _RANGE * loudest / gains[span])
+        own += norms[:, span] @ np.minimum(around, _RANGE * inside)
+        outliers += (around > _RANGE * inside).sum(axis=1, keepdims=True)
+    checked = own + outliers * _CANCELLATION * finite_magnitude(value).reshape(np.shape(own))
+    mixed = np.where(deaf[:, None], np.minimum(screened, checked), screened)
+    return tolerance * (_TRANSFORM_TERMS + min(w.shape[1], _LONGEST_CHAIN)) * mixed.reshape(value.shape)
+
+
+def _peaks(problem: Problem, x: np.ndarray, box: Box) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+    """For a few channels at a time, as (image, channel, output pixel): the largest finite magnitude in each window, and
+    the largest within reach of it."""
+    assert problem.window is not None
+    kernel, crop, margins = problem.inputs[1].shape[2:], [], [(0, 0), (0, 0)]
+    for size, length, span, before in zip(x.shape[2:], kernel, box[2:], problem.window.before):
+        low, high = span.start - before - _REACH, span.stop - before + length - 1 + _REACH
+        first = min(max(0, low), high)
+        stop = max(first, min(size, high))
+        crop.append(slice(max(0, first), max(0, stop)))
+        margins.append((first - low, high - stop))
+    step = max(1, PIECE // math.prod(shape_of((box[0], *box[2:]))))
+    for start in range(0, x.shape[1], step):
+        span = slice(start, start + step)
+        inside = around = np.pad(finite_magnitude(x[(box[0], span, *crop)]), margins)
+        for axis, (length, outputs) in enumerate(zip(kernel, shape_of(box[2:])), 2):
+            inside = _sliding_maximum(inside, axis, outputs, range(_REACH, _REACH + length))
+            around = _sliding_maximum(around, axis, outputs, range(length + 2 * _REACH))
+        yield span, inside.reshape(*inside.shape[:2], -1), around.reshape(*around.shape[:2], -1)
+
+
+def _sliding_maximum(values: np.ndarray, axis: int, count: int, offsets: range) -> np.ndarray:
+    shifted = (values[(slice(None),) * axis + (slice(offset, offset + count),)] for offset in offsets)
+    return functools.reduce(np.maximum, shifted)
