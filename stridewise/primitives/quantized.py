@@ -76,6 +76,13 @@ class Quantized:
                 f"not from {array.min()} to {array.max()}"
             )
 
+    def _check_changeable(self) -> None:
+        """Its arrays are the caller's, who may have changed them. Kernels keep only four bits of a 4-bit value."""
+        if self.bits == 4:
+            for argument, tensor in (("values", self._values), ("zero_point", self.zero_point)):
+                if type(tensor) is np.ndarray:
+                    self._check_range(argument, tensor)
+
     def _fitted(self, argument: str, given: Any, kinds: str) -> np.ndarray:
         """A scale or a zero point at the rank of the values."""
         if type(given) is MemoryDesc:
@@ -150,13 +157,11 @@ def reassembled(values: Any, parts: Sequence[Any], axis: int | None, group_size:
 
 def snapshot(tensor: Quantized) -> Quantized:
     """The same with every part a constant."""
+    tensor._check_changeable()
     values, *parts = [each if type(each) is Constant else Constant(each) for each in (tensor._values, *tensor._parts)]
     if len(parts) > 1 and not parts[1]._array.any():  # exporters write zeros out, which would cost time on each call
         parts = parts[:1]
-    frozen = reassembled(values, parts, tensor.axis, tensor.group_size, tensor.bits)
-    if frozen.bits == 4:  # the array may have changed since it was checked
-        frozen._check_range("values", values._array)
-    return frozen
+    return reassembled(values, parts, tensor.axis, tensor.group_size, tensor.bits)
 
 
 def flatten(tensors: list[Any], present: int) -> Schemes:
@@ -165,6 +170,7 @@ def flatten(tensors: list[Any], present: int) -> Schemes:
     schemes: list[Scheme | None] = [None, None]
     for slot in (1, 0):
         if type(tensor := tensors[slot]) is Quantized:
+            tensor._check_changeable()
             tensors[slot], schemes[slot] = tensor._values, tensor._scheme
             tensors[present:present] = tensor._parts
     return tuple(schemes) if any(schemes) else ()

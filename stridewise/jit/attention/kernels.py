@@ -14,10 +14,12 @@ from ..isa import Isa
 from ..lines.line import LARGEST_NUMBER, SUM, Line, Spot
 from ..schedule import Address, Expr
 
-LARGEST, TOTAL, RESCALE, DIVISOR = range(4)
-STATISTICS_AT_START = (-math.inf, 0, 0, 1)
-"""Kept for each query: its largest score so far, the sum of its weights relative to that, the factor that brings
-earlier sums up to date, and the sum again, or 1 if it is 0."""
+LARGEST, TOTAL, KEPT, RECIPROCAL = range(4)
+STATISTICS_AT_START = (-math.inf, 0, 0, 0)
+"""Kept for each query: its largest score so far, the sum of its weights relative to that, the share of that sum which
+earlier blocks have, and 1 over the sum, or 1 if it is 0.
+
+The result so far is always an average. A sum that was divided only at the end could overflow."""
 
 
 class BlockArguments(NamedTuple):
@@ -41,6 +43,11 @@ class WeighArguments(NamedTuple):
 
 def _statistic(block: Record, query: Value, which: int, dtype: DType) -> Value:
     return block.statistics + (query * len(STATISTICS_AT_START) + which) * dtype.itemsize
+
+
+def _reciprocal(total: Value) -> Value:
+    """A query that sees no key has a total of 0, and gets zeros."""
+    return total.like(1) / total.equals(0).choose(1, total)
 
 
 class Weigh(NamedTuple):
@@ -76,9 +83,10 @@ class Weigh(NamedTuple):
                 spot.store(*row, scores.equals(-math.inf).choose(-vector, vector) if masked else vector)
                 return [vector]
 
-            rescale = approximations.exp_of_negative(before - origin).lane(0)
-            total = k.load(statistics[TOTAL], dtype).times_plus(rescale, line.fold(SUM, weight, chains=2)[0].lane(0))
-            for address, value in zip(statistics, (largest.lane(0), total, rescale, total.equals(0).choose(1, total))):
+            earlier = k.load(statistics[TOTAL], dtype) * approximations.exp_of_negative(before - origin).lane(0)
+            total = earlier + line.fold(SUM, weight, chains=2)[0].lane(0)
+            reciprocal = _reciprocal(total)
+            for address, value in zip(statistics, (largest.lane(0), total, earlier * reciprocal, reciprocal)):
                 k.store(address, value)
         return k.finish()
 
@@ -113,34 +121,37 @@ class MergeArguments(NamedTuple):
 
 
 class Merge(NamedTuple):
-    """Adds a block's weighted values to those before it."""
+    """Averages a block's weighted values with those before it.
+
+    A product that is not finite is made again, with weights that sum to 1 at most and without the masked keys: it may
+    have overflowed, or have met a masked NaN.
+    """
 
     isa: Isa
     dtype: DType
-    masked_values: DType | None
-    """The values' type if keys can be masked. A masked NaN spoils the product, which is then made again without it."""
+    values: DType
 
     def generate(self) -> str:
         k, dtype, lanes = Builder(self.isa), self.dtype, self.isa.lanes(self.dtype)
         block = k.arguments(BlockArguments)
         args = k.record(MergeArguments, block.tail)
         with k.loop(0, block.queries) as query:
-            rescale = k.load(_statistic(block, query, RESCALE, dtype), dtype).splat(lanes)
+            kept, reciprocal = [
+                k.load(_statistic(block, query, which, dtype), dtype).splat(lanes) for which in (KEPT, RECIPROCAL)
+            ]
             with k.loop(0, args.width, lanes) as column:
-                at = query * args.row_step + column * dtype.itemsize
-                product = k.variable(k.load(args.product + at, dtype, lanes))
-                if self.masked_values is not None:
-                    count = (args.width - column).at_most(lanes)
-                    spoiled = product.value.differs(product.value) & access.first_lanes(k, count, lanes)
-                    with k.when(spoiled.fold(Value.__or__), likely=False):
-                        product.value = self._unmasked_sum(k, block, args, query, column, count)
-                k.store(args.total + at, k.load(args.total + at, dtype, lanes).times_plus(rescale, product.value))
+                at, count = query * args.row_step + column * dtype.itemsize, (args.width - column).at_most(lanes)
+                product = k.variable(k.load(args.product + at, dtype, lanes) * reciprocal)
+                spoiled = ~(abs(product.value) < math.inf) & access.first_lanes(k, count, lanes)
+                with k.when(spoiled.fold(Value.__or__), likely=False):
+                    product.value = self._unmasked_sum(k, block, query, reciprocal, column, count)
+                k.store(args.total + at, k.load(args.total + at, dtype, lanes).times_plus(kept, product.value))
         return k.finish()
 
     def _unmasked_sum(
-        self, k: Builder, block: Record, args: Record, query: Value, column: Value, count: Value
+        self, k: Builder, block: Record, query: Value, reciprocal: Value, column: Value, count: Value
     ) -> Value:
-        assert self.masked_values is not None
+        args = k.record(MergeArguments, block.tail)
         dtype, lanes = self.dtype, self.isa.lanes(self.dtype)
         total = k.variable(k.constant(0, dtype, lanes))
         with k.loop(0, block.keys) as key:
@@ -148,8 +159,8 @@ class Merge(NamedTuple):
             bits = weight.bits_as(np.dtype(f"int{8 * dtype.itemsize}"))
             with k.when(weight.differs(0) | (bits >= 0)):
                 start = args.values + key * args.values_key_step + column * args.values_step
-                values = access.gather(k, start, args.values_step, self.masked_values, lanes, count)
-                total.value = weight.splat(lanes).times_plus(convert(values, dtype), total.value)
+                values = access.gather(k, start, args.values_step, self.values, lanes, count)
+                total.value = (weight.splat(lanes) * reciprocal).times_plus(convert(values, dtype), total.value)
         return total.value
 
 
@@ -165,7 +176,7 @@ class JoinArguments(NamedTuple):
 
 
 class Join(NamedTuple):
-    """Adds the sums over several parts of the keys into the first part's, relative to the largest score of all."""
+    """Averages the results for several parts of the keys, each by the sum of its weights, into the first part's."""
 
     isa: Isa
     dtype: DType
@@ -182,12 +193,18 @@ class Join(NamedTuple):
             with k.loop(0, args.parts) as part:
                 largest.value = largest.value.at_least(statistic(part, LARGEST))
             origin, row = (largest.value > -math.inf).choose(largest.value, 0), args.totals + query * args.row_step
+
+            def part_total(part: Value) -> Value:
+                rescale = approximations.exp_of_negative((statistic(part, LARGEST) - origin).splat(lanes))
+                return statistic(part, TOTAL) * rescale.lane(0)
+
             with k.loop(0, args.parts) as part:
-                weight = approximations.exp_of_negative((statistic(part, LARGEST) - origin).splat(lanes))
-                total.value = statistic(part, TOTAL).times_plus(weight.lane(0), total.value)
+                total.value += part_total(part)
+            reciprocal = _reciprocal(total.value)
+            with k.loop(0, args.parts) as part:
+                weight = (part_total(part) * reciprocal).splat(lanes)
                 with k.loop(0, args.width * dtype.itemsize, self.isa.vector_bytes) as at:
                     before = (part > 0).choose(k.load(row + at, dtype, lanes), 0)
                     own = k.load(row + part * args.totals_part_step + at, dtype, lanes)
                     k.store(row + at, own.times_plus(weight, before))
-            k.store(_statistic(args, query, DIVISOR, dtype), total.value.equals(0).choose(1, total.value))
         return k.finish()

@@ -39,7 +39,6 @@ from ..views import (
     input_view,
     number_view,
     table_view,
-    with_operand,
     words_of,
 )
 from . import kernels
@@ -69,7 +68,7 @@ def _reads_in_place(view: View, dtype: DType) -> bool:
 
 
 class _Sums(NamedTuple):
-    """For each query: its weighted values so far, and `kernels.STATISTICS_AT_START` as they now stand."""
+    """For each query: the average of its values so far, and `kernels.STATISTICS_AT_START` as they now stand."""
 
     total: View
     statistics: View
@@ -145,7 +144,7 @@ class _Head:
         mask = self._masks[0] if self._masks else None
         dense_mask = mask is not None and mask.steps[-1] == mask.dtype.itemsize
         self._weigh = kernels.Weigh(isa, dtype, causal, mask and mask.dtype, dense_mask)
-        self._merge = kernels.Merge(isa, dtype, self._v.dtype if causal or mask else None)
+        self._merge = kernels.Merge(isa, dtype, self._v.dtype)
 
     def sum(self, strip: Block, seen: Block, visible: Expr, sums: _Sums) -> None:
         """Over the `seen` keys, of which a causal strip's first query may use `visible`."""
@@ -165,12 +164,6 @@ class _Head:
             self._by_values.multiply(scores, strip, some, whole(width))
             rows, values = (width, self._product.address, total.address, total.steps[0]), self._v.at([some])
             schedule.call(self._merge, block, kernels.MergeArguments._make((*rows, values.address, *values.steps)))
-
-
-def _store(schedule: Schedule, strip: Block, width: int, sums: _Sums, result: Epilogue) -> None:
-    total, (address, (step, itemsize), dtype) = sums
-    divisor = View(address + kernels.DIVISOR * itemsize, (step, 0), dtype)
-    emit(schedule, [strip, whole(width)], total, result.after([with_operand("divide", dtype)], [divisor]))
 
 
 def decline(problem: Problem, isa: Isa) -> str | None:
@@ -217,7 +210,8 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
             strip = strip._replace(start=strip.start + queries.start)
             visible: Expr = strip.start + keys - length + 1
             head.sum(strip, Block(0, visible + strip.size - 1 if causal else keys, 1, 1, keys), visible, sums)
-            _store(schedule, strip, width, sums, epilogue.map(lambda view: view.at([*place, strip]).pick((-2, -1))))
+            result = epilogue.map(lambda view: view.at([*place, strip]).pick((-2, -1)))
+            emit(schedule, [strip, whole(width)], sums.total, result)
     return schedule.plan()
 
 
@@ -239,4 +233,4 @@ def _write_by_keys(
         places = [word for view, each in zip(first, partial) for word in (view.address, each.steps[-3])]
         arguments = kernels.JoinArguments._make((queries, parts, width, first.total.steps[0], *places))
         schedule.call(kernels.Join(schedule.isa, dtype), arguments)
-        _store(schedule, strip, width, first, epilogue.map(lambda view: view.at(place).pick((-2, -1))))
+        emit(schedule, [strip, whole(width)], first.total, epilogue.map(lambda view: view.at(place).pick((-2, -1))))

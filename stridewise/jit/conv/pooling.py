@@ -1,11 +1,13 @@
 """Max and average pooling. The lanes run along the channels, so other layouts are turned a few channels at a time."""
 
 import contextlib
+import functools
 import math
+import operator
 from typing import NamedTuple
 
 from ..._symbolic import maximum, minimum
-from ...primitives.dtypes import DType
+from ...primitives.dtypes import FLOAT32, DType
 from ...primitives.problem import Pool as Pooling
 from ...primitives.problem import Problem
 from .. import isa as machine
@@ -22,6 +24,9 @@ from ..schedule import LINE, Address, Expr, Plan, Schedule, ceil_div, even_step,
 from ..views import dense_view, epilogue_of, input_view
 from .geometry import Axis
 from .staging import Gathering, Staging
+
+_SHRINKING = 2.0**-32
+"""A window whose sum overflows is summed again with each term times this, since its average may be in range."""
 
 
 class PoolArguments(NamedTuple):
@@ -98,19 +103,29 @@ class Pool(NamedTuple):
     ) -> None:
         fold = fold_for("max" if self.op == "max" else "sum", self.dtype)
         lanes = lanes_for(self.isa, [self.source, self.dtype])
-        totals = [k.variable(k.constant(fold.identity, self.dtype, lanes)) for _ in channels]
-        with contextlib.ExitStack() as loops:
-            for span in spans:
-                source += loops.enter_context(k.loop(0, span.taps)) * span.step
-            for total, channel in zip(totals, channels):
-                vector = access.load(k, source + channel * self.source.itemsize, self.source, lanes, count)
-                total.value = fold.combine(total.value, convert(vector, self.dtype))
-        results = [total.value for total in totals]
+
+        def folded(factor: float = 1) -> list[Value]:
+            totals, start = [k.variable(k.constant(fold.identity, self.dtype, lanes)) for _ in channels], source
+            with contextlib.ExitStack() as loops:
+                for span in spans:
+                    start += loops.enter_context(k.loop(0, span.taps)) * span.step
+                for total, channel in zip(totals, channels):
+                    vector = access.load(k, start + channel * self.source.itemsize, self.source, lanes, count)
+                    vector = convert(vector, self.dtype)
+                    total.value = fold.combine(total.value, vector if factor == 1 else vector * factor)
+            return [total.value for total in totals]
+
+        results = folded()
         if self.op == "avg":
-            divisor = math.prod(
-                [convert(span.divisor, self.dtype) for span in spans[1:]], start=convert(spans[0].divisor, self.dtype)
-            )
-            results = [result / divisor.splat(lanes) for result in results]
+            divisor = functools.reduce(operator.mul, [convert(span.divisor, self.dtype) for span in spans]).splat(lanes)
+            averages = [k.variable(total / divisor) for total in results]
+            if self.dtype == FLOAT32:
+                overflowed = ~(abs(functools.reduce(operator.add, results)) < math.inf)
+                with k.when(overflowed.fold(Value.__or__), likely=False):
+                    for average, total in zip(averages, folded(_SHRINKING)):
+                        finite = abs(average.value) < math.inf
+                        average.value = finite.choose(average.value, total / (divisor * _SHRINKING))
+            results = [average.value for average in averages]
         access.store(k, [(target + c * self.dtype.itemsize, result) for c, result in zip(channels, results)], count)
 
 

@@ -222,7 +222,8 @@ def plan_reduction(problem: Problem, op: str, axes: Collection[int], isa: Isa, t
     schedule = Schedule(isa, threads, math.prod(shape) * dtype.itemsize / 24)
     count, epilogue = math.prod([shape[axis] for axis in axes]), epilogue_of(problem)
     if op == "mean":
-        epilogue = epilogue.after([Step("divide_by", dtype, parameters=(count,))])
+        wide = FLOAT64 if dtype.kind == "f" else dtype  # float32's sum overflows long before its mean would
+        epilogue = epilogue._replace(accumulator=wide).after([Step("divide_by", wide, parameters=(count,))])
     elif op == "l2":  # float32's squares overflow long before their root would
         epilogue = epilogue._replace(accumulator=FLOAT64).after([Step("sqrt", FLOAT64)])
     write_reduce(schedule, op, shape, axes, input_view(problem, 0), epilogue)

@@ -26,6 +26,9 @@ from .product import is_dense, product_of
 _PANEL_VECTORS = 4
 _UNGROUPED_DEPTH = 256
 _SIZE = FLOAT32.itemsize
+_HEADROOM = 16
+"""The fields are read as 2 to this power less than they are, and the results are scaled back. Otherwise a group's sum
+could overflow before a small scale brought it into range."""
 
 
 class DequantArguments(NamedTuple):
@@ -78,7 +81,7 @@ class DequantTile(NamedTuple):
                     total.value = group_sum.times_plus(scale, total.value)
                 scales.value += args.scales_group_step
                 zeros.value += args.zeros_group_step
-            results = [total.value.split(lanes) for total in totals]
+            results = [(total.value * 2**_HEADROOM).split(lanes) for total in totals]
             store_sums(k, args.tail, results, k.integer(0), offsets, column, None)
         return k.finish()
 
@@ -93,10 +96,10 @@ class DequantTile(NamedTuple):
                 # Loading the upper halves again, two bytes on, takes neither a shift nor a register.
                 words = k.load(packed + half // 8, INT32, width) | 0x7F800000
                 for position in range(0, 16, self.bits):
-                    mask = (150 - position) << 23 | ((1 << self.bits) - 1) << position
-                    weights = (words & mask).bits_as(FLOAT32) - (2.0 ** (23 - position) + self.bias)
+                    mask = (150 - _HEADROOM - position) << 23 | ((1 << self.bits) - 1) << position
+                    weights = (words & mask).bits_as(FLOAT32) - (2.0 ** (23 - position) + self.bias) / 2**_HEADROOM
                     if self.has_zeros:
-                        weights -= k.load(zeros, FLOAT32, width)
+                        weights = k.load(zeros, FLOAT32, width).times_plus(-(2.0**-_HEADROOM), weights)
                     at = (step + (half + position) // self.bits) * _SIZE
                     for total, start in zip(sums, a_rows):
                         total.value = k.load(start + at, FLOAT32).splat(width).times_plus(weights, total.value)
