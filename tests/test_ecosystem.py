@@ -52,6 +52,26 @@ def test_the_innermost_of_threadpoolctl_and_config_wins_and_neither_leaks(enviro
     assert threads_seen() == 3
 
 
+def test_a_limit_on_another_library_does_not_undo_set_config(environment):
+    environment(STRIDEWISE_NUM_THREADS=3)
+    with threadpoolctl.threadpool_limits(1, "blas"):
+        sw.set_config(num_threads=5)
+        with threadpoolctl.threadpool_limits(2):
+            assert threads_seen() == 2
+    assert threads_seen() == 5
+
+
+@pytest.mark.parametrize("api", ["blas", None])
+def test_a_limit_loads_nothing_and_reads_no_other_setting(api):
+    code = f"""
+        import sys, threadpoolctl
+        with threadpoolctl.threadpool_limits(1, {api!r}):
+            pass
+        print([name for name in sys.modules if name.startswith(("llvmlite", "numba"))])
+    """
+    assert run_python(code, STRIDEWISE_IMPLS="nonsense", STRIDEWISE_NUM_THREADS="many") == "[]\n"
+
+
 def run_bare(code, **variables):
     """Like `run_python`, but `code` does all its own importing."""
     environ = os.environ | {"PYTHONPATH": str(Path(sw.__file__).parents[1])} | variables

@@ -29,8 +29,8 @@ from helpers import (
 from numba.core.errors import TypingError
 
 import stridewise as sw
+from stridewise._guard import FORK_GUARD
 from stridewise._numba import form, router, sites, table
-from stridewise.jit.guard import FORK_GUARD
 
 
 @functools.cache

@@ -7,9 +7,10 @@ import pytest
 from helpers import assembly_for, run_python
 from llvmlite import binding as llvm
 
+from stridewise._numba.router import Router
 from stridewise.jit import isa
-from stridewise.jit.runtime import pool
-from stridewise.jit.runtime.entry import Entry
+from stridewise.jit.runtime import system as system_calls
+from stridewise.jit.runtime.entry import Entry, FittingEntry
 
 
 def test_the_first_calls_need_nothing_that_windows_or_macos_lacks(tmp_path):
@@ -83,12 +84,14 @@ def test_isas_are_those_of_the_process(process, monkeypatch, triple, dot, expect
     ],
 )
 def test_the_pool_compiles_for_other_systems(process, monkeypatch, triple, system, clock, yielding, float_mode):
-    """LLVM ends a process that lacks a function, so beyond CPython's it may call only what each C library has."""
+    """LLVM ends a process that lacks a function, so beyond CPython's it may call only what each C library has.
+
+    Nor may it call `malloc`, of which a Windows process has several.
+    """
     process(triple)
-    monkeypatch.setattr(pool, "sys", SimpleNamespace(platform=system))
-    module = llvm.parse_assembly(Entry().generate())
-    needed = {
-        each.name for each in module.functions if each.is_declaration and not each.name.startswith(("Py", "llvm"))
-    }
-    assert needed == {"malloc", "free", clock, yielding}
+    monkeypatch.setattr(system_calls, "sys", SimpleNamespace(platform=system))
+    modules = [llvm.parse_assembly(kernel.generate()) for kernel in (Entry(), FittingEntry(), Router())]
+    functions = [each for module in modules for each in module.functions]
+    needed = {each.name for each in functions if each.is_declaration and not each.name.startswith(("Py", "llvm"))}
+    assert needed == {"memcpy", clock, yielding}
     assert float_mode in assembly_for(Entry(), triple).lower()

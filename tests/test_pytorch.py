@@ -106,10 +106,59 @@ def test_a_pickle_holds_a_post_ops_tensor_as_an_array(torch):
     assert_same(pickle.loads(stored)(x, x), f32([12, 24]))
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_work_that_a_trace_would_miss_is_refused(torch):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    def writing(x):
+        return sw.add(np.ones(3, np.float32), 1, out=torch.zeros_like(x))
+
+    def reading(x):
+        return torch.from_numpy(sw.add(x, x))
+
+    x = torch.ones(3)
+    for function in (writing, reading):
+        assert function(x).tolist() == function(x).tolist() == [2, 2, 2]
+        with pytest.raises(sw.Error, match="is being traced"):
+            torch.jit.trace(function, x)
+        with pytest.raises(sw.Error, match="is being traced"):
+            make_fx(function)(x)
+        with pytest.raises(sw.Error):
+            torch.vmap(function)(x[None])
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_a_tangent_is_never_dropped_silently(torch):
+    x, forward = torch.ones(3), torch.autograd.forward_ad
+    with forward.dual_level(), torch.no_grad():
+        assert sw.add(x, x, out=x.clone()).tolist() == [2, 2, 2]
+        for arguments in ({"b": forward.make_dual(x, x)}, {"b": x, "out": forward.make_dual(x, x)}):
+            with pytest.raises(sw.Error, match="tangent"):
+                sw.add(x, **arguments)
+    with pytest.raises(sw.Error):
+        torch.func.jvp(lambda x: torch.from_numpy(sw.add(x, x)), (x,), (x,))
+
+
+@pytest.mark.parametrize("name", ["float16", "bfloat16", "int8", "bool", "complex64"])
+def test_pytorchs_dtypes_name_ours(torch, name):
+    dtype = getattr(torch, name)
+    assert sw.reorder(f32([1]), dtype=dtype).dtype.name == sw.MemoryDesc((1,), dtype).dtype.name == name
+    with pytest.raises(sw.Error, match="dtype"):
+        sw.reorder(f32([1]), dtype=torch.qint8)
+
+
+def test_bfloat16_from_pytorchs_dlpack(torch):
+    x = torch.tensor([[1.5, -2], [3, 4]], dtype=torch.bfloat16).T
+    only = types.SimpleNamespace(__dlpack__=x.__dlpack__, __dlpack_device__=x.__dlpack_device__)
+    assert sw.add(only, only, out=only) is only
+    assert x.tolist() == [[3, 6], [-4, 8]]
+
+
 class StandIn:
     """As much of a tensor as the library uses."""
 
     is_cpu, is_nested, layout, requires_grad, negated = True, False, "strided", False, False
+    tangent = None
 
     def __init__(self, array, **changes):
         vars(self).update(changes, array=array, dtype=array.dtype.type)
@@ -134,6 +183,9 @@ class StandIn:
 @pytest.fixture
 def stand_in(monkeypatch):
     names = {"strided": "strided", "bfloat16": BFLOAT16.type, "int16": np.int16, "is_grad_enabled": lambda: True}
+    names["jit"] = types.SimpleNamespace(is_tracing=lambda: False)
+    names["autograd"] = types.SimpleNamespace(forward_ad=types.SimpleNamespace(unpack_dual=lambda tensor: tensor))
+    monkeypatch.setitem(sys.modules, "torch.fx.experimental.proxy_tensor", None)
     monkeypatch.setitem(sys.modules, "torch", types.SimpleNamespace(Tensor=StandIn, **names))
     return StandIn
 
@@ -164,6 +216,7 @@ def test_bfloat16_needs_ml_dtypes(stand_in, monkeypatch):
         ({"is_nested": True}, "nested"),
         ({"layout": "sparse"}, "to_dense"),
         ({"requires_grad": True}, "gradients"),
+        ({"tangent": 1}, "tangent"),
         ({"negated": True}, "lazy"),
     ],
 )

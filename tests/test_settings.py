@@ -10,7 +10,7 @@ import pytest
 from helpers import HOST_ISA, f32, is_vector_kernel, needs_vector_isa, run_python
 
 import stridewise as sw
-from stridewise.dispatch import options
+from stridewise.dispatch import options, thread_count
 from stridewise.dispatch.settings import current
 
 REFERENCE = ["ref:any"]
@@ -140,14 +140,6 @@ def test_the_thread_count_falls_back_on_other_libraries_variables(ours, openmp, 
     assert current().threads == expected
 
 
-@pytest.mark.parametrize(("quotas", "expected"), [([], 6), ([8, 3], 3)])
-def test_the_thread_count_defaults_to_the_cpus_allowed(quotas, expected, environment, monkeypatch):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(6)), raising=False)
-    monkeypatch.setattr(options, "cgroup_quotas", lambda: quotas)
-    environment(OMP_NUM_THREADS="", NUMBA_NUM_THREADS="")
-    assert current().threads == expected
-
-
 @pytest.mark.parametrize(
     ("files", "expected"),
     [
@@ -162,7 +154,7 @@ def test_cgroup_quotas(files, expected, tmp_path):
     for name, text in (files | {"membership": "0::/outer/inner"}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert options.cgroup_quotas(tmp_path, tmp_path / "membership") == expected
+    assert thread_count.cgroup_quotas(tmp_path, tmp_path / "membership") == expected
 
 
 @pytest.mark.parametrize(

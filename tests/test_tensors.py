@@ -1,6 +1,7 @@
 """What can be an input or an `out`, how they may overlap, and constants."""
 
 import array
+import ctypes
 import gc
 import pickle
 import sys
@@ -237,3 +238,35 @@ def test_a_pickle_from_a_later_format_is_refused():
     restore, (version, *rest) = sw.constant(f32([1])).__reduce__()
     with pytest.raises(sw.Error, match=f"format {version + 1}"):
         restore(version + 1, *rest)
+
+
+class Relabelled(DLPackOnly):
+    """Exports its array with one byte of the DLTensor changed: at 8 is the device's type, and at 20 the element's."""
+
+    def __init__(self, values, offset, byte, versioned):
+        self._values, self._offset, self._byte, self._versioned = values, offset, byte, versioned
+
+    def __dlpack__(self, **options):
+        name, start = (b"dltensor_versioned", 32) if self._versioned else (b"dltensor", 0)
+        capsule = self._values.__dlpack__(max_version=(1, 0)) if self._versioned else self._values.__dlpack__()
+        signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+        address = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name)
+        ctypes.c_uint8.from_address(address + start + self._offset).value = self._byte
+        return capsule
+
+    def __dlpack_device__(self):
+        return self._byte if self._offset == 8 else 1, 0
+
+
+@pytest.mark.parametrize("device", [3, 11, 13], ids=["cuda_host", "rocm_host", "cuda_managed"])
+def test_pinned_host_memory_by_dlpack(device):
+    assert sw.add(Relabelled(np.ones(2), 8, device, versioned=False), 1).tolist() == [2, 2]
+    with pytest.raises(sw.Error, match="not on the CPU"):
+        sw.add(Relabelled(np.ones(2), 8, 2, versioned=False), 1)
+
+
+@pytest.mark.parametrize("versioned", [False, True][: 1 + (np.lib.NumpyVersion(np.__version__) >= "2.1.0")])
+def test_bfloat16_by_dlpack(versioned):
+    x = np.array([1.5, -2], "bfloat16")
+    result = sw.add(Relabelled(x.view(np.uint16), 20, 4, versioned), x)
+    assert (result.dtype, result.tolist()) == (x.dtype, [3, -4])

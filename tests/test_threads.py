@@ -12,6 +12,7 @@ from helpers import accepting, assert_same, channels_last, integers, on_referenc
 
 import stridewise as sw
 from stridewise.jit.isa import host_architecture
+from stridewise.jit.runtime.pool import SLOTS
 
 DOWNWARDS = {"x86_64": 0x400, "aarch64": 0x800000}
 """C's FE_DOWNWARD."""
@@ -51,6 +52,38 @@ def test_callers_of_one_prepared_primitive_share_no_scratch_memory(function, ima
 
         same = in_four_threads(work) == expected
         assert same, str(target)
+
+
+@pytest.mark.parametrize("callers", [1, 3, SLOTS + 4])
+def test_every_task_runs_once_whatever_the_numbers_of_callers_threads_and_tasks(callers):
+    """Work in place shows a task that ran twice, as well as one that never ran. Most workers come late."""
+
+    def count(seed):
+        generator, arrays = np.random.default_rng(seed), [np.zeros(size, np.int32) for size in (9000, 70_000, 900_000)]
+        for _ in range(300 // callers):
+            with sw.config(num_threads=int(generator.choice([2, 3, 7, 33]))):
+                for x in arrays:
+                    sw.add(x, 1, out=x)
+        return {int(each) for x in arrays for each in (x.min(), x.max())}
+
+    with ThreadPoolExecutor(callers) as pool:
+        assert list(pool.map(count, range(callers))) == [{300 // callers}] * callers
+
+
+def test_a_second_caller_gets_workers_while_the_first_holds_a_slot():
+    code = """
+        import ctypes, time
+        from stridewise.jit.runtime import pool
+        a = np.ones((600, 600), np.float32)
+        sw.matmul(a, a)
+        ctypes.c_int64.from_address(pool.address() + pool._FIRST_SLOT + pool._HELD).value = 1
+        second = ctypes.c_int64.from_address(pool.address() + pool._FIRST_SLOT + pool._SLOT_BYTES + pool._ENDED)
+        deadline = time.time() + 60
+        while not second.value and time.time() < deadline:
+            assert (sw.matmul(a, a) == 600).all()
+        print(second.value > 0)
+    """
+    assert run_python(code, STRIDEWISE_NUM_THREADS=3) == "True\n"
 
 
 def test_callers_may_race_to_compile_a_kernel_and_pack_a_constant():

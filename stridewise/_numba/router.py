@@ -6,8 +6,7 @@ checks that the route is still in the table. Python frees a replaced route only 
 
 from typing import NamedTuple
 
-from llvmlite import ir
-
+from ..jit.codegen.atomics import exchange, peek, release, replace
 from ..jit.codegen.builder import Builder, Record
 from ..jit.codegen.values import ADDRESS, Value
 from ..jit.isa import BASELINE, Isa
@@ -60,14 +59,6 @@ def allocate_result(k: Builder, frame: Record, size: Value) -> Value:
     return owner.differs(0)
 
 
-def _typed(k: Builder, address: Value) -> ir.Value:
-    return k.code.inttoptr(address.cast("ptrtoint", INT64).raw, ir.IntType(64).as_pointer())
-
-
-def _peek(k: Builder, address: Value) -> Value:
-    return Value(k.code, k.code.load_atomic(_typed(k, address), "seq_cst", WORD), INT64)
-
-
 class Publish(NamedTuple):
     """publish(address, word): a store that other threads see after all earlier ones, and before any later load."""
 
@@ -75,7 +66,7 @@ class Publish(NamedTuple):
 
     def generate(self) -> str:
         k = Builder(self.isa, (ADDRESS, INT64))
-        k.code.store_atomic(k.parameters[1].raw, _typed(k, k.parameters[0]), "seq_cst", WORD)
+        exchange(k, k.parameters[0], k.parameters[1])
         k.code.fence("seq_cst")
         return k.finish()
 
@@ -87,11 +78,7 @@ def _guarded(k: Builder, table: Value, route: Value) -> Value:
     def guard() -> Value:
         return table + (number.value & (GUARDS - 1)) * GUARD_BYTES
 
-    def taken() -> Value:
-        outcome = k.code.cmpxchg(_typed(k, guard()), k.integer(0).raw, route.raw, "seq_cst", "seq_cst")
-        return ~Value(k.code, k.code.extract_value(outcome, 1), BOOL)
-
-    with k.repeat(taken):
+    with k.repeat(lambda: ~replace(k, guard(), 0, route)):
         number.value += 1
     return guard()
 
@@ -116,7 +103,7 @@ def _follower(beside: Builder) -> Builder:
 
     def run(program: Value, result: Value) -> Value:
         k.store(registers + DST * WORD, result)
-        return k.call(run_stages, program, registers)
+        return k.call(run_stages, program, registers, k.constant(0, ADDRESS))
 
     with k.when(site.allocates.differs(0)):
         with k.when(~allocate_result(k, frame, route.result_bytes)):
@@ -135,12 +122,12 @@ def _follower(beside: Builder) -> Builder:
 
     with k.when(route.detour.equals(0)):
         k.leave(no)
-    space = k.call("malloc", route.result_bytes + LINE, returns=ADDRESS)
+    space = k.call("PyMem_RawMalloc", route.result_bytes + LINE, returns=ADDRESS)
     temporary, done = (space.cast("ptrtoint", INT64) + (LINE - 1)) & -LINE, k.variable(no)
     with k.when(space.differs(0)), k.when(run(route.detour, temporary)):
         k.store(registers + FIRST_INPUT * WORD, temporary)
         done.value = run(route.copy, out)
-    k.call("free", space)
+    k.call("PyMem_RawFree", space)
     k.leave(done.value)
     return k
 
@@ -160,12 +147,12 @@ class Router(NamedTuple):
         slots, first = k.record(Slot, site.table + GUARDS * GUARD_BYTES), set_of(hash_) * WAYS  # type: ignore[arg-type]
         with k.loop(first, first + WAYS) as index:
             slot = slots[index]
-            route = _peek(k, slot.field("route"))
+            route = peek(k, slot.field("route"))
             with k.when(slot.hash.equals(hash_) & route.differs(0) & frame.owner.equals(0)):
                 guard = _guarded(k, site.table, route)
-                with k.when(_peek(k, slot.field("route")).equals(route)):
+                with k.when(peek(k, slot.field("route")).equals(route)):
                     frame.done = k.call(follow, frame.address_, route.cast("inttoptr", ADDRESS)).cast("zext", INT64)
-                k.code.store_atomic(k.integer(0).raw, _typed(k, guard), "release", WORD)
+                release(k, guard, 0)
                 with k.when(frame.done.differs(0)):
                     k.leave()
         k.call(site.python, frame.address_)

@@ -6,12 +6,12 @@ from functools import cache
 
 import numpy as np
 
+from .._guard import FORK_GUARD
 from ..dispatch import eager
 from ..dispatch.arguments import Call, read_call
 from ..dispatch.executable import Executable
 from ..dispatch.execution import ErrorsLogged, create, execute
 from ..dispatch.settings import Settings, watchers
-from ..jit.guard import FORK_GUARD
 from ..jit.runtime.compiler import Code, load
 from ..jit.schedule import WORD, Kernel
 from ..primitives import memory

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from ..jit.guard import FORK_GUARD
+from .._guard import undisturbed
 
 
 def schema() -> dict[str, Any]:
     """Every operator and post-op, with its tensors, attributes and implementations, as data that is ready for JSON."""
-    with FORK_GUARD:
+    with undisturbed():
         from .operators import export  # which loads every planner, as importing the library need not
     return export()

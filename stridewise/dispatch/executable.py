@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import numpy as np
 
 from .. import reference
-from ..jit.guard import FORK_GUARD
+from .._guard import importing
 from ..jit.schedule import NOTHING, Variables
 from ..primitives import memory
 from ..primitives.definition import Operand
@@ -83,7 +83,7 @@ def launcher_for(
     variables: Variables | None = None,
 ) -> Launcher:
     """Plans and compiles. `variables` are those of a template."""
-    with FORK_GUARD:
+    with importing("stridewise.jit.runtime.launcher"):
         from ..jit.runtime.launcher import Launcher  # which loads LLVM, as importing the library need not
 
     assert implementation.algorithm is not None

@@ -1,17 +1,14 @@
 """Turns environment variables and `config` arguments into checked option values."""
 
-import contextlib
-import math
-import operator
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ..jit.isa import ISAS
-from ..jit.schedule import MAX_THREADS
 from ..primitives.errors import ConfigError, unknown
 from ..verbose.log import Verbosity, parse_verbosity
+from . import thread_count
 from .lists import LISTS, parse_patterns, primitive_named
 
 Options = dict[str, Any]
@@ -34,14 +31,6 @@ def _isa(value: Any, source: str) -> str:
     return word
 
 
-def _threads(value: Any, source: str) -> int:
-    with contextlib.suppress(TypeError, ValueError):
-        count = int(value) if isinstance(value, str) else operator.index(value)
-        if 1 <= count <= MAX_THREADS:
-            return count
-    raise ConfigError(f"{source} must be a whole number from 1 to {MAX_THREADS}, not {value!r}")
-
-
 def _verbosity(value: Any, source: str) -> Verbosity:
     return parse_verbosity(str(int(value) if isinstance(value, bool) else value), source)
 
@@ -62,7 +51,7 @@ def _dump_folder(value: str, source: str) -> Path:
     return Path(value).absolute()
 
 
-_PARSERS = {"max_isa": _isa, "num_threads": _threads, "verbose": _verbosity, "verify": _switch}
+_PARSERS = {"max_isa": _isa, "num_threads": thread_count.parse, "verbose": _verbosity, "verify": _switch}
 _ENVIRONMENT_ONLY = {
     "verbose_timestamp": _switch,
     "cache_dir": lambda value, _: Path(os.path.expanduser(value)).absolute(),
@@ -103,7 +92,7 @@ def from_environment() -> Options:
     foreign_verbosity = variables.get("ONEDNN_VERBOSE") or variables.get("DNNL_VERBOSE", "")
     options |= dict.fromkeys(_ENVIRONMENT_ONLY) | {
         "max_isa": next(iter(ISAS)),
-        "num_threads": _default_threads(variables),
+        "num_threads": thread_count.default(),
         "verbose": parse_verbosity(foreign_verbosity, "", strict=False),
         "verify": False,
     }
@@ -111,29 +100,3 @@ def from_environment() -> Options:
         if (name := f"STRIDEWISE_{option.upper()}") in variables:
             options[option] = parse(variables[name], name)
     return options
-
-
-def _default_threads(variables: Mapping[str, str]) -> int:
-    for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"):
-        with contextlib.suppress(ConfigError):
-            return _threads(variables.get(name, "").partition(",")[0], name)  # OpenMP's lists the outermost level first
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(allowed, MAX_THREADS, *cgroup_quotas())
-
-
-def cgroup_quotas(mount: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> list[int]:
-    """The CPU limits, rounded up, of this process's control groups and their ancestors."""
-    groups = {Path()}
-    with contextlib.suppress(OSError):
-        for line in membership.read_text().splitlines():
-            group = Path(line.split(":", 2)[-1].lstrip("/"))
-            groups |= {group, *group.parents}
-    quotas = []
-    for group in groups:
-        version_1 = [mount / "cpu" / group / "cpu.cfs_quota_us", mount / "cpu" / group / "cpu.cfs_period_us"]
-        for files in ([mount / group / "cpu.max"], version_1):
-            with contextlib.suppress(OSError, ValueError):  # absent, or "max"
-                quota, period = map(int, " ".join(file.read_text() for file in files).split())
-                if quota > 0:
-                    quotas.append(math.ceil(quota / period))
-    return quotas

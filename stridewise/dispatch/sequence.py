@@ -11,6 +11,7 @@ import numpy as np
 from .._symbolic import Trace
 from ..jit.runtime import sequence as native
 from ..jit.runtime.launcher import as_words, bound, python_words
+from ..jit.runtime.layouts import ALIGNED, C_CONTIGUOUS
 from ..jit.runtime.tape import Assembler
 from ..jit.schedule import DST, FIRST_INPUT, WORD
 from ..primitives.dtypes import DType
@@ -19,8 +20,6 @@ from .executable import Executable
 from .templates import TEMPLATES_KEPT
 from .variables import words_of_tensors
 
-_C_CONTIGUOUS, _ALIGNED = 0x1, 0x100
-"""NumPy's flags."""
 POSITION, TURN = map(native.Frame._fields.index, ("position", "turn"))
 
 
@@ -54,7 +53,7 @@ class Script:
         """The words with the address of each input, and then of each output."""
         brought: list[tuple[int, int]] = []
         for dtype, shape, in_c_order, elements, real in inputs:
-            width, flags = min(dtype.itemsize, WORD), _ALIGNED | _C_CONTIGUOUS * in_c_order
+            width, flags = min(dtype.itemsize, WORD), ALIGNED | C_CONTIGUOUS * in_c_order
             size = len(elements) * width // dtype.itemsize
             self._add_head(native.Input(id(dtype), len(shape), flags, size, len(elements), width, real))
             brought += [(self.reserve(), each) for each in (*shape, *elements)]

@@ -14,12 +14,12 @@ from contextvars import ContextVar
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from ..jit.guard import FORK_GUARD
+from .._guard import FORK_GUARD, importing
 from ..jit.isa import ISAS, host_runs
 from ..jit.runtime import perf_map, store
 from ..jit.schedule import MAX_THREADS
 from ..verbose.log import Log
-from . import threadpools
+from . import thread_count, threadpools
 
 if TYPE_CHECKING:
     from .lists import Implementation
@@ -84,13 +84,14 @@ watchers: list[Callable[[], None]] = []
 
 
 def _process_options() -> Options:
-    if not _process:
-        from . import options
+    if "cache_dir" not in _process:  # until then it holds no more than threadpoolctl's limit
+        with importing("stridewise.dispatch.options"):
+            from . import options
 
         values = options.from_environment()
         store.configure(values["cache_dir"], values["jit_dump"])
         perf_map.enabled = bool(values["perf_map"]) and sys.platform == "linux"
-        _process.update(values)
+        _process.update(values | _process)
     return _process
 
 
@@ -105,7 +106,7 @@ def current() -> Settings:
 
 
 def _changes(impls: Impls, **others: Any) -> Options:
-    with FORK_GUARD:
+    with importing("stridewise.dispatch.options"):
         from . import options
     return options.from_arguments(impls, **others)
 
@@ -125,10 +126,14 @@ def set_config(
     changes = _changes(impls, max_isa=max_isa, num_threads=num_threads, verbose=verbose, verify=verify)
     with FORK_GUARD:
         _process_options().update(changes)
-        for stale in _resolved:
-            stale.settings = None
-        for watcher in watchers:
-            watcher()
+        _outdate_settings()
+
+
+def _outdate_settings() -> None:
+    for stale in _resolved:
+        stale.settings = None
+    for watcher in watchers:
+        watcher()
 
 
 def config(
@@ -153,17 +158,23 @@ def _overriding(changes: Options) -> Iterator[None]:
         scope.reset(token)
 
 
+def _threads() -> int:
+    """As `current` would have it, but without loading anything or reading any other setting."""
+    return scope.get().overrides.get("num_threads") or _process.get("num_threads") or thread_count.default()
+
+
 def _limit_threads(count: int) -> None:
     """Changes the count where it comes from, so that setting it back leaves a `config` block's own in that block."""
-    count, here = min(max(count, 1), MAX_THREADS), scope.get()
-    if "num_threads" in here.overrides:
-        with FORK_GUARD:
-            here.overrides, here.settings = here.overrides | {"num_threads": count}, None
-    elif count != current().threads:
-        set_config(num_threads=count)
+    changes, here = {"num_threads": min(max(count, 1), MAX_THREADS)}, scope.get()
+    with FORK_GUARD:
+        if "num_threads" in here.overrides:
+            here.overrides, here.settings = here.overrides | changes, None
+        elif changes["num_threads"] != _threads():
+            _process.update(changes)
+            _outdate_settings()
 
 
-threadpools.expose(lambda: current().threads, _limit_threads)
+threadpools.expose(_threads, _limit_threads)
 
 
 def implementations(primitive: str) -> list[str]:

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from .._guard import importing
 from ..dispatch.arguments import Call, Symbol, split
-from ..jit.guard import FORK_GUARD
 from ..primitives import dtypes
 from ..primitives.errors import ArgumentError, ArgumentTypeError
 from ..primitives.memory import check_rank
@@ -92,7 +92,7 @@ class Graph:
 
         Operands that ONNX wants in one type must have one. A Python number among them takes that of the others.
         """
-        with FORK_GUARD:
+        with importing("stridewise.graph.fallback"):
             from . import fallback
             from .operators import LOWERINGS, why_not_lowered
 
@@ -124,7 +124,7 @@ class Graph:
 
         Shapes are checked, and kernels chosen, when it is called.
         """
-        with FORK_GUARD:
+        with importing("stridewise.graph.compiled"):
             from .compiled import CompiledGraph
 
         values = [outputs] if isinstance(outputs, Value) else outputs

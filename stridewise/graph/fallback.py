@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from .._guard import importing, undisturbed
 from .model import GraphError, Node, blaming
 from .operators import why_not_lowered
 
 
 def onnx_package() -> Any:
     try:
-        import onnx
+        with importing("onnx"):
+            import onnx
     except ImportError as error:
         raise ImportError("this needs the onnx package: pip install 'stridewise[onnx]'") from error
     return onnx
@@ -50,9 +52,10 @@ def runner(node: Node) -> Callable[[dict[str, Any]], list[Any]]:
     """The function takes what the node reads by name, and gives a result or None for each of its outputs."""
     with blaming(f"onnx.reference cannot stand in, though {why_not_lowered(node)}"):
         model = node.source or written_as_onnx(node)
-        from onnx.reference import ReferenceEvaluator
+        with undisturbed():  # the evaluator imports its operators when it is made
+            from onnx.reference import ReferenceEvaluator
 
-        evaluator = ReferenceEvaluator(model)
+            evaluator = ReferenceEvaluator(model)
 
     def run(values: dict[str, Any]) -> list[Any]:
         results = iter(evaluator.run(None, values))

@@ -1,17 +1,15 @@
 """Instruction sets and caches, described as data. Kernel generators and planners read nothing else of the machine."""
 
-import contextlib
-import glob
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._guard import FORK_GUARD, undisturbed
 from ..primitives.dtypes import DType
-from .guard import FORK_GUARD
+from . import topology
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +66,7 @@ ISAS = {isa.name: isa for isa in (*VECTOR_ISAS, BASELINE)}
 
 
 def _llvm() -> Any:
-    with FORK_GUARD:
+    with undisturbed():
         from llvmlite import binding  # a tenth of a second that importing the library need not take
     return binding
 
@@ -102,10 +100,7 @@ class Caches(NamedTuple):
 
 @cache
 def host_caches() -> Caches:
-    sizes = {}
-    for index in map(Path, glob.glob("/sys/devices/system/cpu/cpu0/cache/index*")):
-        with contextlib.suppress(OSError, ValueError):
-            level, kind, size = ((index / name).read_text().strip() for name in ("level", "type", "size"))
-            if kind != "Instruction" and f"l{level}" in Caches._fields and int(size.removesuffix("K")):
-                sizes[f"l{level}"] = int(size.removesuffix("K")) << 10
-    return Caches(**sizes)
+    """Those of the fastest core."""
+    fastest = max(topology.host_cores(), key=lambda core: core.speed, default=None)
+    sizes = fastest.caches if fastest else {}
+    return Caches(*[sizes.get(level) or guess for level, guess in enumerate(Caches(), 1)])

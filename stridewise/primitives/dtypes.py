@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .._guard import importing
 from .errors import ArgumentTypeError
 
 DType = np.dtype[Any]
@@ -50,8 +51,10 @@ def canonical(dtype: DType) -> DType:
 
 def parse(value: Any, argument: str) -> DType:
     """The element type that a user's `value` names."""
+    if type(value).__module__ == "torch" and type(value).__name__ == "dtype":
+        value = str(value).removeprefix("torch.")
     if type(value) is str and value == "bfloat16":
-        _import_bfloat16(argument)
+        return bfloat16(argument)
     try:
         dtype = np.dtype(value)
         found = canonical(dtype)
@@ -62,12 +65,13 @@ def parse(value: Any, argument: str) -> DType:
     return found
 
 
-def _import_bfloat16(argument: str) -> None:
-    """NumPy knows the name only once the package that defines the type has been imported."""
+def bfloat16(argument: str) -> DType:
     try:
-        import ml_dtypes  # noqa: F401
+        with importing("ml_dtypes"):
+            import ml_dtypes
     except ImportError:
-        raise ArgumentTypeError(f"{argument}: bfloat16 needs the ml_dtypes package") from None
+        raise ArgumentTypeError(f"{argument} is bfloat16, for which NumPy needs the package ml_dtypes") from None
+    return canonical(np.dtype(ml_dtypes.bfloat16))
 
 
 def widened(dtype: DType) -> DType:

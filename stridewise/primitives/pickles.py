@@ -3,9 +3,10 @@
 Pickles refer to `restore` by this module's path, so neither may move.
 """
 
-import importlib
+import importlib.util
 from typing import Any
 
+from .._guard import importing
 from .errors import ArgumentError
 
 FORMAT_VERSION = 1
@@ -31,4 +32,6 @@ def restore(version: int, name: str, arguments: tuple[Any, ...]) -> Any:
     if name not in _MAKERS:
         raise ArgumentError(f"this {name} was pickled by a later release")
     module, maker = _MAKERS[name]
-    return getattr(importlib.import_module(module, __package__), maker)(*arguments)
+    with importing(importlib.util.resolve_name(module, __package__)):
+        make = getattr(importlib.import_module(module, __package__), maker)
+    return make(*arguments)

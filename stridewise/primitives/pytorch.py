@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from . import dtypes
 from .errors import ArgumentTypeError
 
 
@@ -28,13 +29,25 @@ def array_of(tensor: Any, argument: str) -> np.ndarray:
             f"{argument} requires gradients, which stridewise does not compute; pass its .detach(), "
             "or call under torch.no_grad()"
         )
-    bfloat16 = _bfloat16(argument) if tensor.dtype is torch.bfloat16 else None
+    if watcher := _watcher(torch, tensor):
+        raise ArgumentTypeError(f"{argument} {watcher}")
+    bfloat16 = dtypes.bfloat16(argument) if tensor.dtype is torch.bfloat16 else None
     try:
-        if bfloat16:
+        if bfloat16 is not None:
             return tensor.resolve_neg().view(torch.int16).numpy(force=True).view(bfloat16)
         return tensor.numpy(force=True)
     except (TypeError, RuntimeError) as error:
         raise ArgumentTypeError(f"{argument} of dtype {tensor.dtype} cannot be read as an array: {error}") from error
+
+
+def _watcher(torch: Any, tensor: Any) -> str | None:
+    """What in PyTorch is following the work on a tensor, and would silently miss ours."""
+    proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    if torch.jit.is_tracing() or (proxies and proxies.get_proxy_mode()):
+        return "is being traced, and the trace would leave out what stridewise does; make the call outside it"
+    if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        return "has a forward-mode tangent, which stridewise does not compute; pass its primal"
+    return None
 
 
 def writable_array_of(out: Any) -> np.ndarray:
@@ -60,11 +73,3 @@ class Unwrapping:
         except ArgumentTypeError:
             return None
         return result if result is None or out is None else out
-
-
-def _bfloat16(argument: str) -> Any:
-    try:
-        from ml_dtypes import bfloat16
-    except ImportError:
-        raise ArgumentTypeError(f"{argument} is bfloat16, for which NumPy needs the package ml_dtypes") from None
-    return bfloat16

@@ -4,11 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from . import dtypes, pickles, pytorch
+from . import dlpack, dtypes, pickles, pytorch
 from .errors import ArgumentError, ArgumentTypeError
 from .memory import MemoryDesc, check_rank
-
-_DLPACK_CPU = 1
 
 
 class Constant:
@@ -81,11 +79,11 @@ def _convert(tensor: Any, argument: str) -> np.ndarray:
 
 
 def _read(tensor: Any, argument: str) -> np.ndarray:
-    if hasattr(tensor, "__dlpack_device__") and tensor.__dlpack_device__()[0] != _DLPACK_CPU:
+    if hasattr(tensor, "__dlpack_device__") and tensor.__dlpack_device__()[0] not in dlpack.HOST_DEVICES:
         raise ArgumentTypeError(f"{argument} is not on the CPU")
     try:
         dlpack_only = hasattr(tensor, "__dlpack__") and not hasattr(tensor, "__array__")
-        return np.from_dlpack(tensor) if dlpack_only else np.asanyarray(tensor)
+        return dlpack.array_of(tensor, argument) if dlpack_only else np.asanyarray(tensor)
     except (ValueError, TypeError, RuntimeError, BufferError) as error:
         kind = ArgumentError if isinstance(error, ValueError) else ArgumentTypeError
         raise kind(f"{argument} cannot be read as an array: {error}") from error

@@ -1,12 +1,8 @@
 """From a kernel's description to machine code in memory, by way of the disk cache."""
 
-import contextlib
 import hashlib
 import importlib.util
 import os
-import signal
-import threading
-from collections.abc import Iterator
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -14,11 +10,11 @@ from typing import Any
 import numpy as np
 from llvmlite import binding as llvm
 
+from ..._guard import undisturbed
 from ..codegen.builder import SYMBOL
-from ..guard import FORK_GUARD
 from ..isa import Isa
 from ..schedule import Kernel
-from . import perf_map, store
+from . import layouts, perf_map, store
 
 _KERNELS_KEPT = 512
 
@@ -89,23 +85,6 @@ def _generate(kernel: Kernel) -> str:
         os.environ["NUMBA_NUM_THREADS"] = count
 
 
-@contextlib.contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Puts Ctrl-C off until the block ends. Inside llvmlite a finalizer can swallow it, or it can leave a lock held."""
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    if not on_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-        yield
-        return
-    pressed = []
-    signal.signal(signal.SIGINT, lambda number, _: pressed.append(number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        if pressed:
-            raise KeyboardInterrupt
-
-
 def _compile(kernel: Kernel, name: str) -> bytes:
     machine = _machine(kernel.isa)
     module = optimized(_generate(kernel), machine)
@@ -117,9 +96,10 @@ def _compile(kernel: Kernel, name: str) -> bytes:
 
 @lru_cache(maxsize=_KERNELS_KEPT, typed=True)
 def load(kernel: Kernel) -> Code:
+    layouts.check()
     key = hashlib.sha256(_toolchain() + repr(kernel).encode()).hexdigest()[:32]
     name = f"{type(kernel).__name__}-{kernel.isa.name}-{key}"
-    with FORK_GUARD, _uninterrupted():
+    with undisturbed():
         machine_code = None if store.dump_folder else store.read(f"{name}.kernel")
         if machine_code is None:
             machine_code = _compile(kernel, name)

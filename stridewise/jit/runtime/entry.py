@@ -11,29 +11,18 @@ from functools import partial
 from typing import NamedTuple
 
 from ...primitives.dtypes import BOOL, FLOAT64, INT32, INT64
+from ..codegen.atomics import exchange
 from ..codegen.builder import Builder, Record
 from ..codegen.values import ADDRESS, Value
 from ..isa import BASELINE, Isa
 from ..schedule import FIRST_LOCAL, PROGRAM, SCRATCH, SHARED, WORD, Address
 from . import pool, tape
+from .layouts import OBJECT_BYTES, WRITEABLE, Array
 
 STALE, FITS, MISFITS = range(3)
-_WRITEABLE = 0x400
 _PAGE = 4096
 _MEMORY_KEPT = 64 << 20
 """Working memory up to this size is kept for the next call, which saves it the page faults."""
-
-
-class Array(NamedTuple):
-    """NumPy's PyArrayObject after the object header. `rank` and `flags` are 32 bits wide."""
-
-    data: Address
-    rank: int
-    shape: Address
-    strides: Address
-    base: Address
-    dtype: Address
-    flags: int
 
 
 class Program(NamedTuple):
@@ -98,11 +87,11 @@ class StageEntry(NamedTuple):
 
 
 def type_of_object(k: Builder, instance: Value) -> Value:
-    return k.load(instance + (object.__basicsize__ - WORD), ADDRESS)
+    return k.load(instance + (OBJECT_BYTES - WORD), ADDRESS)
 
 
 def array_of(k: Builder, instance: Value) -> Record:
-    return k.record(Array, instance + object.__basicsize__)
+    return k.record(Array, instance + OBJECT_BYTES)
 
 
 def rank_of(k: Builder, instance: Value) -> Value:
@@ -130,20 +119,24 @@ def _matches(beside: Builder) -> Builder:
 
 
 def stage_runner(beside: Builder) -> Builder:
-    """Adds run_stages(program, registers), which needs no GIL. It returns false at once if memory is short."""
+    """Adds run_stages(program, registers, holder), which needs no GIL. It returns false at once if memory is short.
+
+    `holder` is from `pool.new_holder`, or null for a program that is not one of a sequence. Memory comes from CPython,
+    since a Windows process can have several `malloc`s, and each module would bind to any of them.
+    """
     run_job = pool.run_job(beside)
-    k = Builder(BASELINE, returns=BOOL, beside=beside)
-    program, registers = k.arguments(Program), k.parameters[1]
-    spare = k.record(pool.Pool, program.pool).field("spare_memory")
+    k = Builder(BASELINE, (ADDRESS,) * 3, BOOL, beside)
+    program, (_, registers, holder), own_holder = k.arguments(Program), k.parameters, pool.new_holder(k)
+    spare, holder = program.pool + pool.SPARE_MEMORY, holder.equals(0).choose(own_holder, holder)
     size, null = program.shared_bytes + program.threads * program.scratch_bytes, k.constant(0, ADDRESS)
     block = k.variable(null)  # starts with its own size
     with k.when(size > 0):
-        block.value = pool.exchange(k, spare, null)
+        block.value = exchange(k, spare, null)
         with k.when(block.value.differs(null)), k.when(k.load(block.value) < size):
-            k.call("free", block.value)
+            k.call("PyMem_RawFree", block.value)
             block.value = null
         with k.when(block.value.equals(null)):
-            block.value = k.call("malloc", size + _PAGE + WORD, returns=ADDRESS)
+            block.value = k.call("PyMem_RawMalloc", size + _PAGE + WORD, returns=ADDRESS)
             with k.when(block.value.equals(null)):
                 k.leave(k.constant(0, BOOL))
             k.store(block.value, size)
@@ -157,11 +150,12 @@ def stage_runner(beside: Builder) -> Builder:
         stage = k.record(StageEntry, program.address_ + program.stages_offset)[index]
         job.body, job.calls, job.tasks = program.address_ + stage.body_offset, stage.calls, stage.tasks
         job.threads = program.threads.at_most(stage.tasks)
-        k.call(run_job, program.pool, job.address_)
+        k.call(run_job, program.pool, job.address_, holder)
+    pool.give_back(k, own_holder)
     with k.when(size > 0):
         with k.when(k.load(block.value) <= _MEMORY_KEPT):
-            block.value = pool.exchange(k, spare, block.value)
-        k.call("free", block.value)
+            block.value = exchange(k, spare, block.value)
+        k.call("PyMem_RawFree", block.value)
     k.leave(k.constant(1, BOOL))
     return k
 
@@ -241,13 +235,13 @@ class FittingEntry(NamedTuple):
         with k.when(program.release_gil.equals(0)):
             k.leave(k.call(enter, owner, arguments, tensors, returns=ADDRESS))
         # Another thread may fit the program to its own sizes while this one runs, so this one runs a copy.
-        copy, holder = k.call("malloc", program.size, returns=ADDRESS), k.stack(object.__basicsize__ + WORD)
+        copy, holder = k.call("PyMem_RawMalloc", program.size, returns=ADDRESS), k.stack(OBJECT_BYTES + WORD)
         with k.when(copy.equals(0), likely=False):
             k.leave(k.call("PyErr_NoMemory", returns=ADDRESS))
         k.call("memcpy", copy, program.address_, program.size)
         array_of(k, holder).data = copy
         result = k.call(enter, holder, arguments, tensors, returns=ADDRESS)
-        k.call("free", copy)
+        k.call("PyMem_RawFree", copy)
         return k.finish(result)
 
 
@@ -283,7 +277,7 @@ class Entry(NamedTuple):
         decline(~given & program.new_strides_offset.equals(0))
         with k.when(given):
             decline(~k.call(matches, program.address_, out.value, result.address_))
-            decline((k.load(array_of(k, out.value).field("flags"), INT32) & _WRITEABLE).equals(0))
+            decline((k.load(array_of(k, out.value).field("flags"), INT32) & WRITEABLE).equals(0))
             out_data.value = bind(out.value, result)
 
         following = k.variable(result.tail + result.rank * (2 * WORD))
@@ -318,7 +312,7 @@ class Entry(NamedTuple):
         thread = k.variable(k.constant(0, ADDRESS))
         with k.when(program.release_gil.differs(0)):
             thread.value = k.call("PyEval_SaveThread", returns=ADDRESS)
-        ran = k.call(run_stages, program.address_, registers)
+        ran = k.call(run_stages, program.address_, registers, k.constant(0, ADDRESS))
         with k.when(program.release_gil.differs(0)):
             k.call("PyEval_RestoreThread", thread.value)
         with k.when(~ran, likely=False):

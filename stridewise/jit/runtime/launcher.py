@@ -17,15 +17,13 @@ from ...primitives.layout import is_dense
 from ...primitives.memory import MemoryDesc
 from ...primitives.tensors import Constant
 from ..schedule import DST, FIRST_INPUT, LINE, WORD, Kernel, Plan, Variables
-from . import pool
+from . import layouts, pool
 from .compiler import Code, load
 from .entry import FITS, STALE, DerivedEntry, Entry, Expected, Fit, FittingEntry, Program, StageEntry
 from .linker import DRIVER, Linker
 from .tape import Assembler, word_of
 
 _METH_FASTCALL = 0x80
-_PYARRAY_NEW_FROM_DESCR = 94
-"""Its place in NumPy's C API table."""
 _SIZE, _VARIABLES, _FIT = map(Program._fields.index, ("size", "variables_offset", "fit"))
 _NO_TAPE = 0, 0, 0, 0, FITS
 _ARRAY, _DERIVED = sys.intern("_array"), sys.intern("_derived")
@@ -47,10 +45,6 @@ def as_words(words: Sequence[int] | np.ndarray, referents: object) -> Words:
     return array
 
 
-def _python_function(name: str, returns: Any, *parameters: Any) -> Any:
-    return ctypes.PYFUNCTYPE(returns, *parameters)((name, ctypes.pythonapi))
-
-
 def _immortal(thing: Any) -> Any:
     """Workers, and threads that are in a call, run our code until the process ends."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
@@ -65,7 +59,7 @@ def resident(kernel: Kernel) -> Code:
 @lru_cache(maxsize=None, typed=True)
 def _method(kernel: Kernel) -> Callable[[Words], Any]:
     method = _immortal(_MethodDef(b"entry", resident(kernel).address, _METH_FASTCALL, None))
-    new_function = _python_function("PyCFunction_NewEx", ctypes.py_object, *[ctypes.c_void_p] * 3)
+    new_function = layouts.python_function("PyCFunction_NewEx", ctypes.py_object, *[ctypes.c_void_p] * 3)
     return lambda words: new_function(ctypes.addressof(method), id(words), None)
 
 
@@ -77,11 +71,8 @@ def bound(kernel: Kernel, words: Words) -> Callable[..., Any]:
 @cache
 def python_words() -> tuple[int, int, int]:
     """The addresses of None, of the array type, and of the function that makes arrays."""
-    open_capsule = _python_function(
-        "PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_void_p
-    )
-    new_array = open_capsule(np._core._multiarray_umath._ARRAY_API, None)[_PYARRAY_NEW_FROM_DESCR]  # type: ignore[attr-defined]
-    return id(None), id(np.ndarray), new_array
+    layouts.check()
+    return id(None), id(np.ndarray), layouts.new_array_function()
 
 
 def _expected(register: int, operand: Operand, in_place: bool, varies: bool) -> tuple[int, ...]:

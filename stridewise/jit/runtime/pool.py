@@ -1,39 +1,50 @@
 """The thread pool, as generated code: no Python runs on a worker or between a caller's stages.
 
-The caller works too, and never waits for a worker that has not started. Each thread begins with its own share of the
-tasks, which keeps data in the same core's cache from call to call, and then helps with the others'. A caller that finds
-the pool busy runs alone. An idle worker spins briefly, yielding its core to whoever wants it, and then sleeps on a
-lock. Threads and locks come from CPython's portable C layer, which needs no GIL.
+A caller takes a *slot* for a whole call or model, and posts its stages there one after another. Workers watch all the
+slots, so concurrent callers share them. Posting a stage writes one cache line, however many threads there are.
+
+A slot numbers its tasks on from stage to stage, as *tickets*. Each thread has a *share* of a stage's tickets, which
+keeps data in the same core's cache from call to call, and a counter of the next one. A counter below its share stands
+for the share's start. So nothing is reset between stages, and a worker that comes late finds its old tickets gone.
+
+The caller works too, and waits only for tasks that have begun. An idle worker spins briefly, yielding its core to
+whoever wants it, and then sleeps on a lock. Threads and locks come from CPython's C layer, which needs no GIL.
 """
 
 import ctypes
 import os
-import sys
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
 
+from ..._guard import FORK_GUARD
 from ...primitives.dtypes import BOOL, INT32, INT64
+from .. import affinity
+from ..codegen.atomics import exchange, peek, release, replace
 from ..codegen.builder import Builder, Record
-from ..codegen.values import ADDRESS, Value, call_external
-from ..isa import BASELINE, host_architecture
-from ..schedule import FIRST_LOCAL, MAX_ARGUMENTS, MAX_THREADS, REGISTERS, SCRATCH, TASK, WORD, Address
+from ..codegen.values import ADDRESS, Value
+from ..isa import BASELINE
+from ..schedule import FIRST_LOCAL, MAX_ARGUMENTS, MAX_THREADS, REGISTERS, SCRATCH, TASK, WORD, Address, round_up
+from . import system
 from .linker import LoopArguments
 
+SLOTS = 16
+"""A further caller runs alone. With so many there is no core to spare for it."""
 _PATIENCE_NS = 20_000
 """How long a thread spins before it starts to yield between looks."""
 _WAKEFULNESS_NS = 400_000
 """How long an idle worker stays awake: enough to bridge the Python between two calls."""
-_IDLE, _POSTED, _RUNNING, _ASLEEP = range(4)
+_WAKEFULNESS_IN_A_CALL_NS = 20_000_000
+"""The same while a call that has used it is still running, as in a model's steps that have few tasks."""
+_AWAKE, _ASLEEP = range(2)
 _APART = 128
 """Bytes between words that different threads write; caches fetch lines in pairs."""
 
 
 class Job(NamedTuple):
-    """One stage of one call."""
+    """One stage of one call, on the caller's stack. A worker may read it only while it holds one of its tickets."""
 
     driver: Address
     registers: Address
@@ -47,203 +58,273 @@ class Job(NamedTuple):
     """The caller's rounding and treatment of denormals, which workers adopt so that it is the same for all tasks."""
 
 
-class Pool(NamedTuple):
-    busy: int
+class _Head(NamedTuple):
     workers: int
-    spare_memory: Address
+    hiring: int
+    slots_used: int
 
 
-class Seat(NamedTuple):
-    """A thread's place in the pool. The caller has seat 0."""
+class _Seat(NamedTuple):
+    """A worker's. Every caller has the number 0, and no seat."""
 
     state: int
-    job: Address
     lock: Address
     number: int
+    pool: Address
 
 
-class Share(NamedTuple):
-    next: int
+class _Notice(NamedTuple):
+    """The start of a slot: its latest stage, with the tickets from `start` to `stop`.
+
+    The caller writes the fields in this order, and workers read them in the reverse. One that meets a notice half
+    rewritten sees a `start` that has reached its `stop`, and so no tickets.
+    """
+
+    start: int
+    threads: int
+    job: int
     stop: int
 
 
+# The pool's memory, in bytes from its start. A forked child clears all from the head on.
+SPARE_MEMORY, _FURTHER_CPUS, _HEAD, _SEATS = range(0, 4 * _APART, _APART)
+_FIRST_SLOT = _SEATS + round_up(MAX_THREADS * len(_Seat._fields) * WORD, _APART)
+# After a slot's notice: the most threads that its holder has asked for, or 0 if it is free; the number of tasks that
+# workers have ended; and the counter of each share.
+_HELD, _ENDED, _COUNTERS = range(_APART, 4 * _APART, _APART)
+_SLOT_BYTES = _COUNTERS + MAX_THREADS * _APART
+
+
 @cache
+def _memory() -> np.ndarray:
+    """It is never freed, since workers outlive the interpreter. Only the pages in use are ever touched."""
+    space = np.zeros(_FIRST_SLOT + SLOTS * _SLOT_BYTES + _APART, np.uint8)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(space))
+    memory = space[-space.ctypes.data % _APART :]
+
+    def forget_threads() -> None:
+        head = _Head._make(memory[_HEAD:_SEATS].view(np.int64)[: len(_Head._fields)])
+        for slot in range(min(head.slots_used + 1, SLOTS)):  # one may be held and not yet counted
+            memory[_FIRST_SLOT + slot * _SLOT_BYTES :][: _COUNTERS + (head.workers + 1) * _APART] = 0
+        memory[_HEAD:_SEATS] = 0
+
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=forget_threads)
+    return memory
+
+
 def address() -> int:
-    """Of the process's pool. Its memory is never freed, since workers outlive the interpreter."""
-    memory = np.zeros((2 * MAX_THREADS + 2) * _APART // WORD, np.int64)
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(memory))
-    start = -memory.ctypes.data % _APART // WORD
-    if hasattr(os, "register_at_fork"):  # a child has none of the threads
-        os.register_at_fork(after_in_child=lambda: memory[start : start + 2].fill(0))
-    return memory[start:].ctypes.data
+    """Of the process's pool, which is told of the CPUs that workers may use although the main thread may not."""
+    with FORK_GUARD:
+        memory = _memory()
+    cpus = sum(1 << cpu for cpu in affinity.taken_by_openmp() if cpu < 64 * system.CPU_SET_WORDS)
+    memory.data[_FURTHER_CPUS:_HEAD] = cpus.to_bytes(_HEAD - _FURTHER_CPUS, "little")
+    return memory.ctypes.data
 
 
 def _seat(k: Builder, pool: Value, number: Value) -> Record:
-    return k.record(Seat, pool + (2 * number + 1) * _APART)
+    return k.record(_Seat, pool + _SEATS)[number]
 
 
-def _share(k: Builder, pool: Value, number: Value) -> Record:
-    return k.record(Share, pool + (2 * number + 2) * _APART)
+def _slot(pool: Value, index: Value) -> Value:
+    return pool + _FIRST_SLOT + index * _SLOT_BYTES
 
 
-def exchange(k: Builder, address: Value, value: Value | int, operation: str = "xchg") -> Value:
-    value = k.integer(value)
-    return Value(k.code, k.code.atomic_rmw(operation, address.raw, value.raw, "acq_rel"), value.dtype)
-
-
-def _replace(k: Builder, address: Value, old: int, new: int) -> Value:
-    """Atomically, if it holds `old`; returns whether it did."""
-    typed = k.code.inttoptr(address.cast("ptrtoint", INT64).raw, ir.IntType(64).as_pointer())
-    outcome = k.code.cmpxchg(typed, k.integer(old).raw, k.integer(new).raw, "acq_rel", "acquire")
-    return Value(k.code, k.code.extract_value(outcome, 1), BOOL)
-
-
-def _peek(k: Builder, address: Value) -> Value:
-    return Value(k.code, k.code.load_atomic(address.raw, "acquire", WORD, typ=ir.IntType(64)), INT64)
-
-
-def _save_float_mode(k: Builder, address: Value) -> None:
-    if host_architecture() == "x86_64":
-        k.call("llvm.x86.sse.stmxcsr", address)
-    elif host_architecture() == "aarch64":
-        k.store(address, k.call("llvm.aarch64.get.fpcr", returns=INT64))
-
-
-def _adopt_float_mode(k: Builder, address: Value) -> None:
-    if host_architecture() == "x86_64":
-        k.call("llvm.x86.sse.ldmxcsr", address)
-    elif host_architecture() == "aarch64":
-        k.call("llvm.aarch64.set.fpcr", k.load(address))
-
-
-def nanoseconds(k: Builder) -> Value:
-    """By the wall clock, which may be set back."""
-    clock = k.stack(2 * WORD)
-    k.call("_timespec64_get" if sys.platform == "win32" else "timespec_get", clock, k.constant(1, INT32))
-    return k.load(clock) * 10**9 + k.load(clock + WORD, INT32).cast("sext", INT64)
-
-
-def _spin(k: Builder, waiting: Callable[[], Value], when_tired: Callable[[], Any] | None = None) -> None:
-    """Waits until `waiting` is false, calling `when_tired` if that takes long."""
+def _spin(k: Builder, waiting: Callable[[], Value], when_idle: Callable[[Value], Value] | None = None) -> None:
+    """Waits until `waiting` is false. Once that takes long, it calls `when_idle` now and then with the time so far,
+    and counts that from 0 again if it gets true."""
     began, looks = k.variable(0), k.variable(0)
     with k.repeat(waiting):
-        if host_architecture() == "x86_64":
-            call_external(k.code, "llvm.x86.sse2.pause", ir.VoidType())
+        system.pause(k)
         looks.value += 1
         with k.when((looks.value & 63).equals(0)):
-            now = nanoseconds(k)
+            now = system.nanoseconds(k)
             began.value = began.value.equals(0).choose(now, began.value)
-            waited = now - began.value
-            with k.when(~waited.within(k.integer(_PATIENCE_NS))):  # also if the clock was set back
-                k.call("SwitchToThread" if sys.platform == "win32" else "sched_yield")
-            if when_tired:
-                with k.when(~waited.within(k.integer(_WAKEFULNESS_NS))):
-                    when_tired()
-                    began.value = k.integer(0)
+            with k.when(~(now - began.value).within(k.integer(_PATIENCE_NS))):  # also if the clock was set back
+                system.yield_core(k)
+                if when_idle:
+                    began.value = when_idle(now - began.value).choose(0, began.value)
 
 
-def _task_runner(k: Builder, job: Record, number: Value | int) -> Callable[[Value], None]:
-    """Sets up this thread's registers, and returns what emits the running of one task."""
-    registers, root = k.stack((REGISTERS + MAX_ARGUMENTS) * WORD), k.stack(len(LoopArguments._fields) * WORD)
-    k.store(registers, k.load(job.registers, INT64, FIRST_LOCAL))
-    k.store(registers + SCRATCH * WORD, k.load(job.registers + SCRATCH * WORD) + job.scratch_bytes * number)
-    loop = k.record(LoopArguments, root)  # of one turn
-    loop.total, loop.step, loop.register, loop.task_divisor = 1, 1, REGISTERS - 4, 0
-    loop.body, loop.calls = job.body, job.calls
-    driver = job.driver
+class _TaskRunner:
+    """A thread's registers, and the call of the driver."""
 
-    def run(task: Value) -> None:
-        k.store(registers + TASK * WORD, task)
-        k.call(driver, root, registers)
+    def __init__(self, k: Builder) -> None:
+        self._k, self._registers = k, k.stack((REGISTERS + MAX_ARGUMENTS) * WORD)
+        self._loop = k.record(LoopArguments, k.stack(len(LoopArguments._fields) * WORD))  # of one turn
+        self._driver = k.variable(k.constant(0, ADDRESS))
 
-    return run
+    def take_up(self, job: Record, number: Value | int) -> None:
+        k, registers, loop = self._k, self._registers, self._loop
+        k.store(registers, k.load(job.registers, INT64, FIRST_LOCAL))
+        k.store(registers + SCRATCH * WORD, k.load(job.registers + SCRATCH * WORD) + job.scratch_bytes * number)
+        loop.total, loop.step, loop.register, loop.task_divisor = 1, 1, REGISTERS - 4, 0
+        loop.body, loop.calls, self._driver.value = job.body, job.calls, job.driver
+
+    def run(self, task: Value) -> None:
+        self._k.store(self._registers + TASK * WORD, task)
+        self._k.call(self._driver.value, self._loop.address_, self._registers)
 
 
 def _work(beside: Builder) -> Builder:
-    """work(pool, job, seat number)"""
-    k = Builder(BASELINE, (ADDRESS, ADDRESS, INT64), beside=beside)
-    pool, job, number = k.parameters[0], k.record(Job, k.parameters[1]), k.parameters[2]
-    run, threads, task = _task_runner(k, job, number), job.threads, k.variable(0)
-    with k.loop(number, number + threads) as turn:
-        share = _share(k, pool, (turn < threads).choose(turn, turn - threads))
+    """work(slot, the stage's stop, the thread's number), which returns how many tasks it ran.
 
-        def claim() -> Value:
-            task.value = exchange(k, share.field("next"), 1, "add")
-            return task.value < share.stop
+    After its own share it looks 1, 2, 4... shares further on, and starts that again from any that had tickets left. So
+    it reads only a few counters, and yet none is missed: whoever takes a share's last ticket goes on to the next share.
+    """
+    k = Builder(BASELINE, (ADDRESS, INT64, INT64), INT64, beside)
+    (slot, stop, number), notice, runner = k.parameters, k.arguments(_Notice), _TaskRunner(k)
+    job, threads, start = [peek(k, notice.field(name)) for name in ("job", "threads", "start")]
+    with k.when((start >= stop) | (number >= threads)):
+        k.leave(0)
+    ran, origin, distance = k.variable(0), k.variable(number), k.variable(0)
+    with k.repeat(lambda: distance.value < threads):
+        share, before = (origin.value + distance.value) % threads, ran.value
+        first, end = [start + (stop - start) * edge // threads for edge in (share, share + 1)]
+        counter, seen = slot + _COUNTERS + share * _APART, k.variable(0)
 
-        with k.repeat(claim):
-            run(task.value)
-    k.leave()
+        def tickets_left() -> Value:
+            seen.value = peek(k, counter)
+            return seen.value < end
+
+        with k.repeat(tickets_left):
+            ticket = seen.value.at_least(first)
+            with k.when(replace(k, counter, seen.value, ticket + 1)):
+                with k.when(ran.value.equals(0)):
+                    held = k.record(Job, job.cast("inttoptr", ADDRESS))
+                    runner.take_up(held, number)
+                    with k.when(number > 0):
+                        system.adopt_float_mode(k, held.field("float_mode"))
+                runner.run(ticket - start)
+                ran.value += 1
+        found = ran.value > before
+        origin.value = found.choose(share, origin.value)
+        distance.value = found.choose(1, (2 * distance.value).at_least(1))
+    k.leave(ran.value)
     return k
 
 
 def _worker(work: Builder) -> Builder:
     """worker(seat), which never returns."""
     k = Builder(BASELINE, (ADDRESS,), beside=work)
-    seat = k.record(Seat, k.parameters[0])
-    state, number = seat.field("state"), seat.number
-    pool = k.parameters[0] + (2 * number + 1) * -_APART
+    seat, served = k.arguments(_Seat), k.stack(SLOTS * WORD)  # the stop of each slot's last stage that it has seen to
+    state, number, pool, index = seat.field("state"), seat.number, seat.pool, k.variable(0)
+    slots_used = k.record(_Head, pool + _HEAD).field("slots_used")
+    k.store(served, k.constant(0, INT64, SLOTS))
+    system.unpin(k, pool + _FURTHER_CPUS)
 
-    def sleep() -> None:
-        with k.when(_replace(k, state, _IDLE, _ASLEEP)):
-            k.call("PyThread_acquire_lock", seat.lock, k.constant(1, INT32))
+    def no_news() -> Value:
+        """Otherwise `index` is that of a slot with a stage for this worker. Slots take turns."""
+        used = peek(k, slots_used)
+        left, quiet = k.variable(used), k.variable(k.constant(1, BOOL))
+        with k.repeat(lambda: quiet.value & (left.value > 0)):
+            index.value, left.value = (index.value + 1 < used).choose(index.value + 1, 0), left.value - 1
+            notice = k.record(_Notice, _slot(pool, index.value))
+            old = peek(k, notice.field("stop")).equals(k.load(served + index.value * WORD))
+            quiet.value = old | (peek(k, notice.field("threads")) <= number)
+        return quiet.value
+
+    def sleep_if_unwanted(waited: Value) -> Value:
+        wakefulness = k.variable(_WAKEFULNESS_NS)
+        with k.loop(0, peek(k, slots_used)) as each, k.when(peek(k, _slot(pool, each) + _HELD) > number):
+            wakefulness.value = k.integer(_WAKEFULNESS_IN_A_CALL_NS)
+        tired = ~waited.within(wakefulness.value)
+        with k.when(tired):
+            exchange(k, state, _ASLEEP)
+            # A caller that has just posted may have seen it awake. One that sees it asleep releases the lock.
+            sleeps = k.variable(no_news())
+            with k.when(~sleeps.value):
+                sleeps.value = ~replace(k, state, _ASLEEP, _AWAKE)
+            with k.when(sleeps.value):
+                k.call("PyThread_acquire_lock", seat.lock, k.constant(1, INT32))
+        return tired
 
     with k.repeat(lambda: k.constant(1, BOOL)):
-        _spin(k, lambda: _peek(k, state).differs(_POSTED), sleep)
-        with k.when(_replace(k, state, _POSTED, _RUNNING)):
-            _adopt_float_mode(k, k.record(Job, seat.job).field("float_mode"))
-            k.call(work, pool, seat.job, number)
-            exchange(k, state, _IDLE)
+        _spin(k, no_news, sleep_if_unwanted)
+        slot = _slot(pool, index.value)
+        stop = peek(k, k.record(_Notice, slot).field("stop"))
+        k.store(served + index.value * WORD, stop)
+        ran = k.call(work, slot, stop, number)
+        with k.when(ran > 0):
+            exchange(k, slot + _ENDED, ran, "add")
     k.leave()
     return k
 
 
-def _hire(k: Builder, pool: Record, wanted: Value, worker: Builder) -> None:
-    """Starts workers until there are `wanted`, or the system refuses."""
-    refused = k.variable(k.constant(0, BOOL))
-    with k.repeat(lambda: (pool.workers < wanted) & ~refused.value):
-        seat = _seat(k, pool.address_, pool.workers + 1)
-        seat.state, seat.number = _IDLE, pool.workers + 1
-        seat.lock = k.call("PyThread_allocate_lock", returns=ADDRESS)
-        refused.value = seat.lock.equals(0)
-        with k.when(~refused.value):
-            k.call("PyThread_acquire_lock", seat.lock, k.constant(1, INT32))
-            start = Value(k.code, worker.function, ADDRESS)
-            refused.value = k.call("PyThread_start_new_thread", start, seat.address_, returns=INT32).equals(-1)
-            with k.either(refused.value) as (failed, started):
-                with failed:
-                    k.call("PyThread_free_lock", seat.lock)
-                with started:
-                    pool.workers += 1
+def _hire(k: Builder, pool: Value, wanted: Value, worker: Builder) -> None:
+    """Starts workers until there are `wanted`, unless the system refuses or another caller is at it."""
+    head, refused = k.record(_Head, pool + _HEAD), k.variable(k.constant(0, BOOL))
+    with k.when(peek(k, head.field("workers")) < wanted, likely=False), k.when(replace(k, head.field("hiring"), 0, 1)):
+        with k.repeat(lambda: (head.workers < wanted) & ~refused.value):
+            seat = _seat(k, pool, head.workers + 1)
+            seat.state, seat.number, seat.pool = _AWAKE, head.workers + 1, pool
+            seat.lock = k.call("PyThread_allocate_lock", returns=ADDRESS)
+            refused.value = seat.lock.equals(0)
+            with k.when(~refused.value):
+                k.call("PyThread_acquire_lock", seat.lock, k.constant(1, INT32))
+                start = Value(k.code, worker.function, ADDRESS)
+                refused.value = k.call("PyThread_start_new_thread", start, seat.address_, returns=INT32).equals(-1)
+                with k.either(refused.value) as (failed, started):
+                    with failed:
+                        k.call("PyThread_free_lock", seat.lock)
+                    with started:
+                        release(k, head.field("workers"), seat.number)
+        release(k, head.field("hiring"), 0)
+
+
+def _take_slot(k: Builder, pool: Value, holder: Value) -> None:
+    """Leaves the first free one in the word at `holder`, unless that has one or there is none."""
+    index, slots_used = k.variable(0), k.record(_Head, pool + _HEAD).field("slots_used")
+    with k.repeat(lambda: k.load(holder).equals(0) & (index.value < SLOTS)):
+        slot, index.value = _slot(pool, index.value), index.value + 1
+        with k.when(peek(k, slot + _HELD).equals(0)), k.when(replace(k, slot + _HELD, 0, 1)):
+            k.store(holder, slot)
+            with k.when(peek(k, slots_used) < index.value, likely=False):
+                exchange(k, slots_used, index.value, "max")
+
+
+def new_holder(k: Builder) -> Value:
+    """The address of a word for `run_job` to keep a slot in, until `give_back`."""
+    holder = k.stack(WORD)
+    k.store(holder, k.integer(0))
+    return holder
+
+
+def give_back(k: Builder, holder: Value) -> None:
+    with k.when(k.load(holder).differs(0)):
+        release(k, k.load(holder, ADDRESS) + _HELD, 0)
 
 
 def run_job(beside: Builder) -> Builder:
-    """Adds run_job(pool, job) to a module. It returns when every task has ended."""
+    """Adds run_job(pool, job, holder) to a module. It returns when every task has ended."""
     work = _work(beside)
     worker = _worker(work)
-    k = Builder(BASELINE, beside=beside)
-    pool, job = k.record(Pool, k.parameters[0]), k.record(Job, k.parameters[1])
-    with k.when(job.threads > 1), k.when(_replace(k, pool.field("busy"), 0, 1)):
+    k = Builder(BASELINE, (ADDRESS,) * 3, beside=beside)
+    pool, job, holder = k.parameters[0], k.record(Job, k.parameters[1]), k.parameters[2]
+    with k.when(job.threads > 1):
         _hire(k, pool, job.threads - 1, worker)
-        _save_float_mode(k, job.field("float_mode"))
-        job.threads = threads = job.threads.at_most(pool.workers + 1)
-        with k.loop(0, threads) as number:
-            share = _share(k, pool.address_, number)
-            share.next, share.stop = job.tasks * number // threads, job.tasks * (number + 1) // threads
-        with k.loop(1, threads) as number:
-            seat = _seat(k, pool.address_, number)
-            seat.job = job.address_
-            with k.when(exchange(k, seat.field("state"), _POSTED).equals(_ASLEEP)):
-                k.call("PyThread_release_lock", seat.lock)
-        k.call(work, pool.address_, job.address_, 0)
-        with k.loop(1, threads) as number:
-            state = _seat(k, pool.address_, number).field("state")
-            with k.when(~_replace(k, state, _POSTED, _IDLE)):  # too late to take the job back
-                _spin(k, lambda: _peek(k, state).equals(_RUNNING))
-        exchange(k, pool.field("busy"), 0)
-        k.leave()
-    run = _task_runner(k, job, 0)
+        _take_slot(k, pool, holder)
+        threads = job.threads.at_most(peek(k, k.record(_Head, pool + _HEAD).field("workers")) + 1)
+        slot = k.load(holder, ADDRESS)
+        with k.when(slot.differs(0) & (threads > 1)):
+            system.save_float_mode(k, job.field("float_mode"))
+            release(k, slot + _HELD, peek(k, slot + _HELD).at_least(threads))
+            notice, ended = k.record(_Notice, slot), peek(k, slot + _ENDED)
+            start, stop = notice.stop, notice.stop + job.tasks
+            for name, word in (("start", start), ("threads", threads), ("job", job.address_.cast("ptrtoint", INT64))):
+                release(k, notice.field(name), word)
+            exchange(k, notice.field("stop"), stop)
+            with k.loop(1, threads) as number:
+                seat = _seat(k, pool, number)
+                with k.when(peek(k, seat.field("state")).equals(_ASLEEP), likely=False):
+                    with k.when(replace(k, seat.field("state"), _ASLEEP, _AWAKE)):
+                        k.call("PyThread_release_lock", seat.lock)
+            ended += job.tasks - k.call(work, slot, stop, 0)
+            _spin(k, lambda: peek(k, slot + _ENDED).differs(ended))
+            k.leave()
+    runner = _TaskRunner(k)
+    runner.take_up(job, 0)
     with k.loop(0, job.tasks) as task:
-        run(task)
+        runner.run(task)
     k.leave()
     return k

@@ -16,10 +16,10 @@ from ..codegen.builder import Builder, Record
 from ..codegen.values import ADDRESS, Value
 from ..isa import BASELINE, Isa
 from ..schedule import FIRST_LOCAL, WORD, Address
-from . import tape
+from . import pool, tape
 from .entry import Program, array_of, decline_if, fitter, new_array, rank_of, set_variable, stage_runner, type_of_object
 from .launcher import resident
-from .pool import nanoseconds
+from .system import nanoseconds
 
 _TICK_BITS = 26
 _SIGNED = [np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)]
@@ -189,22 +189,26 @@ class _Runner(NamedTuple):
         k = Builder(self.isa, (ADDRESS, INT64), INT64)
         run_stages, choose, registers = stage_runner(k), _chooser(k), k.stack(FIRST_LOCAL * WORD)
         frame, request, began = k.arguments(Frame), k.parameters[1], nanoseconds(k) >> _TICK_BITS
+        holder = pool.new_holder(k)
+
+        def leave_if(condition: Value, answer: int) -> None:
+            with k.when(condition, likely=False):
+                pool.give_back(k, holder)
+                k.leave(answer)
 
         def word(offset: Value) -> Value:
             return k.load(frame.address_ + offset)
 
         def run(item: Record) -> None:
             choice = k.record(Choice, k.call(choose, frame.address_, item.address_))
-            with k.when(choice.address_.equals(0), likely=False):
-                k.leave(NO_PROGRAM)
+            leave_if(choice.address_.equals(0), NO_PROGRAM)
             with k.loop(0, choice.derivations * (2 * WORD), 2 * WORD) as at:
                 k.store(registers + k.load(choice.tail + at) * WORD, k.load(choice.tail + at + WORD))
             with k.loop(0, item.bindings) as index:
                 binding = k.record(Binding, item.tail)[index]
                 address = word(binding.base) + word(binding.offset) + frame.turn * word(binding.turn_step)
                 k.store(registers + binding.register * WORD, address)
-            with k.when(~k.call(run_stages, choice.program, registers), likely=False):
-                k.leave(NO_MEMORY)
+            leave_if(~k.call(run_stages, choice.program, registers, holder), NO_MEMORY)
 
         going = k.variable(k.constant(1, BOOL))
         with k.repeat(lambda: going.value & (frame.position < frame.items)):
@@ -219,6 +223,7 @@ class _Runner(NamedTuple):
                     again.choose(frame.turn + 1, 0),
                 )
             going.value = request.equals(ALL) & (nanoseconds(k) >> _TICK_BITS).equals(began)
+        pool.give_back(k, holder)
         return k.finish((frame.position < frame.items).choose(k.integer(PAUSED), FINISHED))
 
 

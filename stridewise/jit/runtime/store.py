@@ -55,9 +55,13 @@ def write(key: str, code: bytes) -> None:
         folder = kernel_folder()
         if next(_writes) % _WRITES_BETWEEN_PRUNINGS == 0:
             _prune(folder)
-        with tempfile.NamedTemporaryFile(dir=folder, prefix="partial-", delete=False) as file:
-            file.write(_seal(key, code) + code)
-        os.replace(file.name, folder / key)
+        descriptor, partial = tempfile.mkstemp(dir=folder, prefix="partial-")
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(_seal(key, code) + code)
+            os.replace(partial, folder / key)
+        finally:
+            Path(partial).unlink(missing_ok=True)
 
 
 def _prune(folder: Path) -> None:

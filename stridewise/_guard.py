@@ -1,0 +1,75 @@
+"""Keeps forks and signal handlers out of work that would be left half done.
+
+A child inherits locks as they are, but not the threads that would release them. So a fork waits while another thread is
+importing, compiling or resolving settings.
+"""
+
+import contextlib
+import operator
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+FORK_GUARD = threading.RLock()
+_SIGNALS = sorted(map(int, signal.valid_signals()))
+
+_COMPILERS_LOCKS = {"numba.core.compiler_lock": "global_compiler_lock._lock", "llvmlite.binding.ffi": "lib._lock._lock"}
+"""In the order that compiling takes them. Finalizers and users' own Numba code hold them without the guard."""
+_held = contextlib.ExitStack()
+
+
+def _hold() -> None:
+    FORK_GUARD.acquire()
+    for module, lock in _COMPILERS_LOCKS.items():
+        with contextlib.suppress(AttributeError):  # not imported yet
+            _held.enter_context(operator.attrgetter(lock)(sys.modules.get(module)))
+
+
+def _release() -> None:
+    _held.close()
+    FORK_GUARD.release()
+
+
+@contextlib.contextmanager
+def undisturbed() -> Iterator[None]:
+    """Holds the guard, and puts off Python's signal handlers until the block ends. For lazy imports and for compiling.
+
+    A handler may raise, as Ctrl-C's and a timeout's do. That would leave a package half imported, which fails every
+    later import. Inside llvmlite a finalizer could swallow the exception, or a lock could stay held.
+    """
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    handlers: dict[int, Any] = {each: signal.getsignal(each) for each in _SIGNALS if on_main_thread}
+    handlers = {number: handler for number, handler in handlers.items() if callable(handler)}
+    arrived: dict[int, Any] = {}
+    ended = False
+
+    def put_off(number: int, frame: Any) -> None:
+        if ended:  # and another handler raised before this one could be taken out
+            return handlers[number](number, frame)
+        arrived[number] = frame
+
+    try:
+        with FORK_GUARD:
+            for number in handlers:
+                signal.signal(number, put_off)
+            yield
+    finally:
+        ended = True
+        with contextlib.ExitStack() as overdue:
+            for number, frame in reversed(arrived.items()):
+                overdue.callback(handlers[number], number, frame)
+            for number, handler in handlers.items():
+                if signal.getsignal(number) is put_off:
+                    signal.signal(number, handler)
+
+
+def importing(module: str) -> contextlib.AbstractContextManager[Any]:
+    """For a block that imports `module`, and that runs too often to look at the signal handlers each time."""
+    return FORK_GUARD if module in sys.modules else undisturbed()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_hold, after_in_parent=_release, after_in_child=_release)
