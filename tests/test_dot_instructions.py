@@ -1,5 +1,8 @@
 """The extensions for bytes and bfloat16 are really used, and only where they are present. Nothing is run."""
 
+import re
+
+import numpy as np
 import pytest
 from helpers import BFLOAT16, assembly_for, planned_kernels
 
@@ -40,3 +43,25 @@ def test_tiles_have_the_dot_instruction_of_their_isa_and_no_other(algorithm, isa
     assert {name for name in ("vpdpbusd", "vdpbf16ps", "vpmaddubsw", "sdot") if name in assembly} == expected
     if isa == "avx2_vnni":  # the other encoding needs AVX-512
         assert assembly.count("{vex}") == assembly.count("vpdpbusd")
+
+
+def innermost_loops(assembly):
+    """Those that are one basic block."""
+    return [match[2] for match in re.finditer(r"^(\.LBB\w+):\n((?:\t.*\n)*?)\tb\.\w+\t\1\n", assembly, re.MULTILINE)]
+
+
+@pytest.mark.parametrize("rows", [1, 2, 3, 384])
+@pytest.mark.parametrize(
+    ("isa", "dtype", "product"),
+    [("neon", "float32", r"fmla\t.*\]\n"), ("neon_dot", "int8", r"sdot\t.*\]\n"), ("neon", "int8", "sadalp")],
+)
+def test_arms_tiles_multiply_by_lane_and_spill_nothing(isa, dtype, product, rows):
+    (implementation,) = (each for each in LISTS["matmul"] if each.name == f"jit:gemm:{isa}")
+    kernels = planned_kernels(
+        implementation, sw.matmul, np.ones((rows, 768), dtype), sw.constant(np.ones((768, 768), dtype))
+    )
+    for tile in {each for each in kernels if isinstance(each, Tile) and each.panel_vectors}:
+        loops = innermost_loops(assembly_for(tile, "aarch64-unknown-linux-gnu"))
+        main = max(loops, key=lambda loop: len(re.findall(product, loop)))
+        assert len(re.findall(product, main)) == tile.rows * tile.vectors * (2 if product == "sadalp" else 4)
+        assert "[sp" not in main and "[x29" not in main, tile

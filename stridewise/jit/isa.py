@@ -29,9 +29,8 @@ class Isa:
     """The smallest element that loads can mask; 0 if they cannot."""
     masked_stores: bool = False
     """Whether they are fast. AVX2's take some 40 micro-operations on AMD before Zen 4."""
-
-    unrolls: bool = True
-    """Whether a tile's inner loop gains by it. For AArch64, LLVM then moves loads up until the sums spill."""
+    by_lane: bool = False
+    """Whether a multiply-add can take one factor from any lane of a register. Loads that broadcast are then slow."""
     extends_for: tuple[str, ...] = ()
     """For an extension that adds dot products: the dtypes that they take."""
 
@@ -44,7 +43,7 @@ _AVX512 = (*_AVX2, "avx512f", "avx512vl", "avx512bw", "avx512dq", "avx512cd")
 
 AVX512 = Isa("avx512", 30, "x86_64", _AVX512, "x86-64-v4", 64, 32, masked_load_bytes=1, masked_stores=True)
 AVX2 = Isa("avx2", 20, "x86_64", _AVX2, "x86-64-v3", 32, 16, masked_load_bytes=4)
-NEON = Isa("neon", 10, "aarch64", (), "generic", 16, 32, unrolls=False)  # part of the architecture's baseline
+NEON = Isa("neon", 10, "aarch64", (), "generic", 16, 32, by_lane=True)  # part of the architecture's baseline
 BASELINE = Isa("generic", 0, None, (), "generic", 16, 16)
 
 

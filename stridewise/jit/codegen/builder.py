@@ -122,6 +122,10 @@ class Builder:
         hints = [ir.IntType(32)(hint) for hint in (0, 4 - level, 1)]
         call_external(self.code, "llvm.prefetch.p0", ir.VoidType(), address.raw, *hints)
 
+    def keep_order(self) -> None:
+        """Stops LLVM from moving loads and stores across this point. It takes no instruction."""
+        self.code.fence("seq_cst", "singlethread")
+
     def call(self, callee: str | Builder | Value, *arguments: Value | int, returns: DType | None = None) -> Any:
         """Calls a function of the process by name, one of this module, or one by its address."""
         raw = [self.integer(argument).raw for argument in arguments]

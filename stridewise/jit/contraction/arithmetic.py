@@ -9,7 +9,7 @@ from ...primitives import dtypes
 from ...primitives.dtypes import FLOAT32, INT32, UINT8, DType
 from ...primitives.problem import Problem
 from ..codegen.conversion import convert
-from ..codegen.values import Value, call_external, ir_type
+from ..codegen.values import Value, call_external, ir_type, joined
 from ..isa import Isa
 
 INT8, _INT16, _UINT16 = np.dtype("int8"), np.dtype("int16"), np.dtype("uint16")
@@ -27,6 +27,11 @@ class Arithmetic(NamedTuple):
         """Whether one instruction does it. Otherwise each factor takes two registers."""
         return self.per_lane == 1 or any(each in isa.features for each in _DOT_FEATURES[self.per_lane])
 
+    def sums_pairs(self, isa: Isa) -> bool:
+        """For bytes on an Arm without `sdot`, which multiplies them to 16 bits and adds neighbouring products to 32.
+        That leaves two sums for each column, so a vector of the tile takes two registers."""
+        return isa.architecture == "aarch64" and not self.is_native(isa)
+
     def stored_as(self, dtype: DType) -> DType:
         """What a lane of A or of B is loaded as."""
         return INT32 if self.per_lane > 1 else dtype
@@ -35,7 +40,7 @@ class Arithmetic(NamedTuple):
         """A vector of A or of B, whose elements have `dtype`, in the form that `multiply_add` takes."""
         if self.per_lane == 1:
             return [convert(lanes, self.sums)]
-        if self.is_native(isa):
+        if self.is_native(isa) or self.sums_pairs(isa):
             return [lanes]
         if self.per_lane == 2:
             return [(lanes & -0x10000).bits_as(FLOAT32), (lanes << 16).bits_as(FLOAT32)]
@@ -46,6 +51,8 @@ class Arithmetic(NamedTuple):
     def multiply_add(self, isa: Isa, a: list[Value], b: list[Value], total: Value) -> Value:
         if self.per_lane > 1 and self.is_native(isa):
             return _dot_instruction(isa, self.per_lane, a[0], b[0], total)
+        if self.sums_pairs(isa):
+            return total + _long_pairs(_recast(a[0], INT8), _recast(b[0], INT8))
         for left, right in zip(a, b):
             total = total + _paired_products(left, right) if self.per_lane == 4 else left.times_plus(right, total)
         return total
@@ -62,8 +69,18 @@ def _recast(vector: Value, dtype: DType) -> Value:
 
 def _paired_products(a: Value, b: Value) -> Value:
     """The sum of each two neighbouring products, which is one pmaddwd on x86."""
-    products = convert(a, INT32) * convert(b, INT32)
-    return products.shuffle(list(range(0, a.lanes, 2))) + products.shuffle(list(range(1, a.lanes, 2)))
+    return pair_sums(convert(a, INT32) * convert(b, INT32))
+
+
+def pair_sums(vector: Value) -> Value:
+    return vector.shuffle(list(range(0, vector.lanes, 2))) + vector.shuffle(list(range(1, vector.lanes, 2)))
+
+
+def _long_pairs(a: Value, b: Value) -> Value:
+    """As `_paired_products`, for bytes on Arm. With an addition, each half is one `smull` and one `sadalp`."""
+    name, type_ = "llvm.aarch64.neon.saddlp.v4i32.v8i16", ir_type(INT32, 4)
+    halves = (convert(a, _INT16) * convert(b, _INT16)).split(8)
+    return joined([Value(a.code, call_external(a.code, name, type_, half.raw), INT32) for half in halves])
 
 
 class _BrainFloat(ir.HalfType):
@@ -82,6 +99,7 @@ def _dot_instruction(isa: Isa, per_lane: int, a: Value, b: Value, total: Value) 
         name, factors = f"llvm.x86.avx512bf16.dpbf16ps.{bits}", ir.VectorType(_BrainFloat(), bits // 16)
     elif isa.architecture == "aarch64":
         name, factors = "llvm.aarch64.neon.sdot.v4i32.v16i8", ir_type(INT8, 16)
+        a, b = b, a  # only the second factor can be a lane
     else:  # LLVM upgrades this older signature where it has a newer one
         name, factors = f"llvm.x86.avx512.vpdpbusd.{bits}", a.raw.type
     operands = code.bitcast(a.raw, factors), code.bitcast(b.raw, factors)

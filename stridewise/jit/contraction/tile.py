@@ -11,7 +11,7 @@ from ..codegen.builder import Builder, Record, Variable
 from ..codegen.values import Value
 from ..isa import BASELINE, Isa
 from ..schedule import LINE, WORD, Address, Expr
-from .arithmetic import Arithmetic
+from .arithmetic import Arithmetic, pair_sums
 from .output import prefetch_destination, store_sums
 
 UNROLL = 4
@@ -155,28 +155,35 @@ class Tile(NamedTuple):
         isa, arithmetic, dtype, lanes = self.isa, self.arithmetic, self.dtype, self.isa.lanes(self.dtype)
         a_type, b_type = arithmetic.stored_as(arithmetic.a), arithmetic.stored_as(arithmetic.b)
         vector_bytes, panel_vectors = lanes * b_type.itemsize, self.panel_vectors or self.vectors
-        unrolled = isa.unrolls and arithmetic.is_native(isa)
+        by_lane, doubled = isa.by_lane and self.a_dense and lanes == UNROLL, arithmetic.sums_pairs(isa)
+        unrolled = arithmetic.is_native(isa)
         a_step = dtype.itemsize if self.a_dense else args.a_depth_step
         b_step = panel_vectors * vector_bytes if self.b_packed else args.b_depth_step
         panel_step = args.b_panel_step if self.b_packed else panel_vectors * vector_bytes
         panel_offsets = [0, *[panel_step * i for i in range(1, -(-self.vectors // panel_vectors))]]
         depth, prefetch_step = (args.depth + (arithmetic.per_lane - 1)) // arithmetic.per_lane, args.prefetch_step
-        tile = [[k.variable(k.constant(0, dtype, lanes)) for _ in range(self.vectors)] for _ in a_rows]
+        tile = [[k.variable(k.constant(0, dtype, lanes << doubled)) for _ in range(self.vectors)] for _ in a_rows]
+
+        def vector_of_b(b_row: Value, index: int) -> list[Value]:
+            which, within = divmod(index, panel_vectors)
+            address = b_row + panel_offsets[which] + within * vector_bytes
+            vector = access.load(k, address, b_type, lanes, count if index == self.vectors - 1 else None)
+            return arithmetic.unpacked(isa, vector, arithmetic.b)
 
         def advance(steps: int) -> None:
             sums, at, b_row = [[cell.value for cell in row] for row in tile], a_offset.value, b.value
-            for _ in range(steps):
-                vectors = []
-                for index in range(self.vectors):
-                    which, within = divmod(index, panel_vectors)
-                    address = b_row + panel_offsets[which] + within * vector_bytes
-                    vector = access.load(k, address, b_type, lanes, count if index == self.vectors - 1 else None)
-                    vectors.append(arithmetic.unpacked(isa, vector, arithmetic.b))
-                for row, start in zip(sums, a_rows):
-                    factor = arithmetic.unpacked(isa, k.load(start + at, a_type).splat(lanes), arithmetic.a)
+            # One load for each row of A serves all the steps, which take its lanes in turn.
+            runs = [k.load(start + at, a_type, steps) for start in a_rows] if by_lane and steps > 1 else []
+            for step in range(steps):
+                vectors = [vector_of_b(b_row, index) for index in range(self.vectors)]
+                for index, (row, start) in enumerate(zip(sums, a_rows)):
+                    element = runs[index].shuffle([step] * lanes) if runs else k.load(start + at, a_type).splat(lanes)
+                    factor = arithmetic.unpacked(isa, element, arithmetic.a)
                     row[:] = [
                         arithmetic.multiply_add(isa, factor, vector, total) for vector, total in zip(vectors, row)
                     ]
+                if isa.by_lane:  # LLVM would load the next rows of B too early, and spill the sums
+                    k.keep_order()
                 at, b_row = at + a_step, b_row + b_step
             a_offset.value, b.value = at, b_row
             for cells, row in zip(tile, sums):
@@ -197,7 +204,7 @@ class Tile(NamedTuple):
                         advance(UNROLL if unrolled else 1)
             with k.loop(0, depth % UNROLL if self.panel_vectors else depth):
                 advance(1)
-        return [[cell.value for cell in row] for row in tile]
+        return [[pair_sums(cell.value) if doubled else cell.value for cell in row] for row in tile]
 
 
 def consecutive(row: Value, count: int, stop: Value | None = None) -> Callable[[Value], list[Value]]:

@@ -37,9 +37,14 @@ def panel_width(isa: Isa, dtype: DType, columns: int) -> int:
 
 
 def _most_rows(isa: Isa, arithmetic: Arithmetic, vectors: int) -> int:
-    """As many as leave registers for a row of B and an element of A."""
-    factors = vectors + 1 if arithmetic.is_native(isa) else 2 * vectors + 3
-    return min(_MOST_ROWS, (isa.registers - factors) // vectors)
+    """As many as leave registers for a row of B, and for A."""
+    if arithmetic.sums_pairs(isa):  # the sums and B take two for each vector, and products wait in a few more
+        most = (isa.registers - 2 * vectors - 6) // (2 * vectors)
+    elif isa.by_lane and arithmetic.is_native(isa):  # each row of A has one, and with none to spare LLVM spills
+        most = (isa.registers - vectors - 1) // (vectors + 1)
+    else:
+        most = (isa.registers - (vectors + 1 if arithmetic.is_native(isa) else 2 * vectors + 3)) // vectors
+    return min(_MOST_ROWS, most)
 
 
 def tile_height(isa: Isa, arithmetic: Arithmetic, panel: int, rows: int) -> int:
@@ -95,7 +100,7 @@ def outer_tiling(model: Tile, row_counts: Sequence[int], columns: int | None) ->
     lanes = model.isa.lanes(model.dtype)
     narrow, panels = model.vectors * lanes, 1
     if model.rows <= FEW_ROWS:  # such a tile spans several panels, to have enough sums and streams from memory
-        panels = max(1, min(8, (model.isa.registers - 4) // model.rows) // model.vectors)
+        panels = max(1, min(8, (model.isa.registers - 4) // (model.rows + model.isa.by_lane)) // model.vectors)
         panels = panels if model.arithmetic.is_native(model.isa) else ceil_div(panels, 2)
     kernels: list[Any] = [0] * (2 * model.rows + 2)
     for rows in _heights(model.rows, row_counts):
