@@ -1,4 +1,4 @@
-"""The loops themselves. Each works on a block of rows and columns, at byte addresses."""
+"""The loops themselves. Each works on a block of rows and columns. Addresses and steps are in bytes."""
 
 import cmath
 import math
@@ -10,6 +10,8 @@ from numba.extending import register_jitable
 
 from ...primitives.dtypes import DType
 from ..runtime.numba_kernels import Words, accessors
+from .plan import VECTOR_BYTES
+from .vectors import operations_on
 
 Loop = Callable[[Words, Words], None]
 Scalar = Callable[[Any, Any, Any], Any]
@@ -103,32 +105,87 @@ def saturating(source: DType, target: DType) -> Scalar:
 def elementwise(scalar: Scalar, source: DType, target: DType) -> Loop:
     """Takes rows and columns, then (address, row step, column step) for the target and for three sources."""
     (read, _), (_, write) = accessors(source), accessors(target)
-    function = register_jitable(error_model="numpy")(scalar)
+    function, source_size, target_size = register_jitable(error_model="numpy")(scalar), source.itemsize, target.itemsize
 
     def loop(p: Words, _: Words) -> None:
+        # LLVM adds a vector loop for steps of one element.
+        columns, step = p[1], p[4] // target_size
+        a_step, b_step, c_step = p[7] // source_size, p[10] // source_size, p[13] // source_size
         for i in range(p[0]):
-            for j in range(p[1]):
-                first = read(p[5] + i * p[6] + j * p[7])
-                second = read(p[8] + i * p[9] + j * p[10])
-                write(p[2] + i * p[3] + j * p[4], function(first, second, read(p[11] + i * p[12] + j * p[13])))
+            row, a, b, c = p[2] + i * p[3], p[5] + i * p[6], p[8] + i * p[9], p[11] + i * p[12]
+            for j in range(columns):
+                write(row, j * step, function(read(a, j * a_step), read(b, j * b_step), read(c, j * c_step)))
 
     return loop
 
 
-def accumulate(a: DType, b: DType, total: DType) -> Loop:
-    """Takes `plan.Products`, and adds to dense rows of sums."""
-    (read_a, _), (read_b, _), (read, write) = accessors(a), accessors(b), accessors(total)
-    widen, size = total.type, total.itemsize
+def add_tiles(a: DType, total: DType) -> Loop:
+    """Takes `products.Products`. The rows of B and of the sums are dense, of type `total`, and padded to whole vectors.
+
+    A tile is four rows by one vector: eight of SSE2's registers, which is enough to hide the latency of an addition.
+    """
+    (read_a, _), widen, size = accessors(a), total.type, total.itemsize
+    zeros, load, store, add, times = operations_on(total)
 
     def loop(p: Words, _: Words) -> None:
-        rows, columns, depth, sums, sums_row = p[0], p[1], p[2], p[3], p[4]
-        a_start, a_row, a_depth, b_start, b_depth, b_column = p[5], p[6], p[7], p[8], p[9], p[10]
-        for i in range(rows):
-            if 0 <= p[11] + i * p[12] < p[13]:
+        columns, depth, sums, sums_row, a_start, a_row, a_depth = p[1], p[2], p[3], p[4], p[5], p[6], p[7]
+        b_start, b_depth = p[8], p[9]
+        first, stop = _rows_on_image(p)
+        for column in range(0, columns * size, VECTOR_BYTES):
+            for i in range(first, stop, 4):
+                # Rows from `stop` on repeat the last, and are not stored.
+                a0, a1 = a_start + i * a_row, a_start + min(i + 1, stop - 1) * a_row
+                a2, a3 = a_start + min(i + 2, stop - 1) * a_row, a_start + min(i + 3, stop - 1) * a_row
+                s0 = s1 = s2 = s3 = zeros()
                 for k in range(depth):
-                    factor = widen(read_a(a_start + i * a_row + k * a_depth))
-                    for j in range(columns):
-                        at = sums + i * sums_row + j * size
-                        write(at, read(at) + factor * widen(read_b(b_start + k * b_depth + j * b_column)))
+                    b, at = load(b_start + k * b_depth + column), k * a_depth
+                    s0 = add(s0, times(widen(read_a(a0 + at, 0)), b))
+                    s1 = add(s1, times(widen(read_a(a1 + at, 0)), b))
+                    s2 = add(s2, times(widen(read_a(a2 + at, 0)), b))
+                    s3 = add(s3, times(widen(read_a(a3 + at, 0)), b))
+                row = sums + i * sums_row + column
+                store(row, add(load(row), s0))
+                if i + 1 < stop:
+                    store(row + sums_row, add(load(row + sums_row), s1))
+                if i + 2 < stop:
+                    store(row + 2 * sums_row, add(load(row + 2 * sums_row), s2))
+                if i + 3 < stop:
+                    store(row + 3 * sums_row, add(load(row + 3 * sums_row), s3))
 
     return loop
+
+
+def add_dots(a: DType, b: DType, total: DType) -> Loop:
+    """Takes `products.Products` with any B, and works on one column at a time."""
+    (read_a, _), (read_b, _), (read, write), widen = accessors(a), accessors(b), accessors(total), total.type
+
+    @register_jitable
+    def term(left: int, right: int) -> Any:
+        return widen(read_a(left, 0)) * widen(read_b(right, 0))
+
+    def loop(p: Words, _: Words) -> None:
+        columns, depth, sums, sums_row, a_start, a_row, a_depth = p[1], p[2], p[3], p[4], p[5], p[6], p[7]
+        b_start, b_depth, b_column, in_fours = p[8], p[9], p[10], depth - depth % 4
+        first, stop = _rows_on_image(p)
+        for j in range(columns):
+            for i in range(first, stop if in_fours else first):
+                left, right, value = a_start + i * a_row, b_start + j * b_column, widen(0)
+                for _four in range(depth // 4):  # only one addition in four waits for the one before
+                    pair = term(left, right) + term(left + a_depth, right + b_depth)
+                    left, right = left + 2 * a_depth, right + 2 * b_depth
+                    value = widen(value + (pair + (term(left, right) + term(left + a_depth, right + b_depth))))
+                    left, right = left + 2 * a_depth, right + 2 * b_depth
+                write(sums + i * sums_row, j, read(sums + i * sums_row, j) + value)
+            for k in range(in_fours, depth):  # which is all of a depthwise convolution's, so the rows are innermost
+                left, factor = a_start + k * a_depth, widen(read_b(b_start + j * b_column + k * b_depth, 0))
+                for i in range(first, stop):
+                    row = sums + i * sums_row
+                    write(row, j, read(row, j) + widen(read_a(left + i * a_row, 0)) * factor)
+
+    return loop
+
+
+@register_jitable(error_model="numpy")
+def _rows_on_image(p: Words) -> tuple[int, int]:
+    rows, position, step, positions = p[0], p[11], p[12], p[13]
+    return max(0, (step - 1 - position) // step), min(rows, (positions - position + step - 1) // step)

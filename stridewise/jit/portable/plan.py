@@ -7,19 +7,18 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
+from ..._symbolic import choose
 from ...primitives import dtypes
 from ...primitives.dtypes import DType
 from ...primitives.operations import BINARY as BINARY_OPERATIONS
 from ...primitives.problem import Problem, Step
 from ..algorithm import unsupported_steps
-from ..contraction.factors import plain_factors
-from ..conv.geometry import conv_of, cycles_of
 from ..isa import BASELINE, Isa
-from ..schedule import Address, Block, Expr, Plan, Schedule, even_step, whole
+from ..schedule import LINE, Block, Plan, Schedule, even_step, odd_lines, round_up, whole
 from ..views import Epilogue, View, epilogue_of, input_view, merge_axes, number_view, outermost_first
 
+VECTOR_BYTES = 32
+"""Of the vectors in `vectors.py`: two registers of SSE2."""
 _BLOCK = 2048
 _COMPLEX_STEPS = {*BINARY_OPERATIONS, "scale", "add_scaled", "convert", "negative", "tanh"} - {"power"}
 
@@ -47,38 +46,26 @@ class NumbaLoop(NamedTuple):
         from ..runtime import numba_kernels
         from . import loops
 
-        if self.operation == "accumulate":
-            return numba_kernels.generate(loops.accumulate(*self.dtypes))
+        if self.operation in ("add_tiles", "add_dots"):
+            return numba_kernels.generate(getattr(loops, self.operation)(*self.dtypes))
         scalar = loops.saturating(*self.dtypes) if self.operation == "saturate" else loops.SCALARS[self.operation]
         return numba_kernels.generate(loops.elementwise(scalar, *self.dtypes))
 
 
-class Products(NamedTuple):
-    rows: Expr
-    columns: Expr
-    depth: int
-    sums: Address
-    sums_row_step: int
-    a: Address
-    a_row_step: int
-    a_depth_step: int
-    b: Address
-    b_depth_step: int
-    b_column_step: int
-    # A row counts only if its position is on the image:
-    first_position: Expr = 0
-    position_step: int = 0
-    positions: int = 1
+def pitch_for(columns: int, dtype: DType) -> int:
+    """The bytes from one row of working memory to the next. They are whole vectors."""
+    size = columns * dtype.itemsize
+    return choose(size > 2 * LINE, odd_lines(size), round_up(size, VECTOR_BYTES))
 
 
-class _Passes:
+class Passes:
     """Over one block, whose views have steps for its rows and columns."""
 
     def __init__(self, schedule: Schedule, block: Sequence[Block]) -> None:
         self.schedule, (self.rows, self.columns) = schedule, block[-2:]
 
     def buffer(self, dtype: DType) -> View:
-        pitch = self.columns.limit * dtype.itemsize
+        pitch = pitch_for(self.columns.limit, dtype)
         return View(self.schedule.scratch(self.rows.limit * pitch), (pitch, dtype.itemsize), dtype)
 
     def run(self, operation: str, target: View, *sources: View) -> View:
@@ -95,9 +82,7 @@ class _Passes:
     def converted(self, view: View, dtype: DType) -> View:
         return view if view.dtype == dtype else self.run("convert", self.buffer(dtype), view)
 
-    def zeros(self, accumulator: DType) -> View:
-        """Sums of floats are kept in double precision, since one long chain of additions would lose too much."""
-        dtype = np.promote_types(accumulator, np.float64) if accumulator.kind in "fc" else accumulator
+    def zeros(self, dtype: DType) -> View:
         return self.run("convert", self.buffer(dtype), number_view(0, dtype, 2))
 
     def finish(self, value: View, epilogue: Epilogue) -> None:
@@ -123,8 +108,8 @@ def _operation(step: Step) -> str:
     return "complex_tanh" if step.op == "tanh" and step.dtype.kind == "c" else step.op
 
 
-def _cuts(shape: Sequence[int], most_columns: int) -> list[tuple[int, int]]:
-    columns = even_step(shape[-1], most_columns)
+def _cuts(shape: Sequence[int]) -> list[tuple[int, int]]:
+    columns = even_step(shape[-1], _BLOCK)
     return [
         *[(size, 1) for size in shape[:-2]],
         (shape[-2], even_step(shape[-2], _BLOCK // columns)),
@@ -138,52 +123,7 @@ def plan_elementwise(problem: Problem, isa: Isa, threads: int) -> Plan:
     missing = max(0, 2 - len(found))
     sizes, axes = [1] * missing + [block.limit for block in blocks], [*[None] * missing, *found]
     schedule = Schedule(isa, threads, 2 * math.prod(shape) * len(problem.steps))
-    with schedule.tasks(*_cuts(sizes, _BLOCK)) as block:
+    with schedule.tasks(*_cuts(sizes)) as block:
         value = source.pick(axes).at(block).pick((-2, -1))
-        _Passes(schedule, block).finish(value, epilogue.map(lambda view: view.pick(axes).at(block)))
-    return schedule.plan()
-
-
-def plan_matmul(problem: Problem, isa: Isa, threads: int) -> Plan:
-    a, b, depth = input_view(problem, 0), input_view(problem, 1), problem.inputs[0].shape[-1]
-    schedule = Schedule(isa, threads, math.prod(problem.dst.shape) * (depth + 4))
-    with schedule.tasks(*_cuts(problem.dst.shape, 128)) as block:
-        passes, (*batch, rows, columns) = _Passes(schedule, block), block
-        sums = passes.zeros(problem.accumulator)
-        a, b = a.at([*batch, rows]), b.at([*batch, whole(depth), columns])
-        products = Products(
-            rows.size, columns.size, depth, sums.address, sums.steps[0],
-            a.address, a.steps[-2], a.steps[-1], b.address, b.steps[-2], b.steps[-1],
-        )  # fmt: skip
-        schedule.call(NumbaLoop("accumulate", (a.dtype, b.dtype, sums.dtype)), products)
-        passes.finish(sums, epilogue_of(problem).at(block))
-    return schedule.plan()
-
-
-def plan_conv(problem: Problem, isa: Isa, threads: int) -> Plan:
-    """A block's rows are pixels along the last axis, and its columns are one group's filters."""
-    conv = conv_of(problem, plain_factors(problem))
-    schedule, along = Schedule(isa, threads, 16 * cycles_of(problem)), conv.axes[-1]
-    order = [-2, *range(len(conv.axes)), -1]
-    with schedule.tasks(*_cuts([conv.groups, *[axis.outputs for axis in conv.axes], conv.filters], 64)) as block:
-        passes, (group, *pixels, filters) = _Passes(schedule, block), block
-        sums = passes.zeros(problem.accumulator)
-        with schedule.loops(*[(whole(axis.kernel), 1) for axis in conv.axes]) as taps:
-            places = [
-                p.start * axis.stride + tap.start * axis.dilation - axis.before
-                for p, tap, axis in zip(pixels, taps, conv.axes)
-            ]
-            on_image = [
-                each for place, axis in zip(places[:-1], conv.axes) for each in (place + 1, axis.inputs - place)
-            ]
-            x = conv.x.at([*[tap._replace(start=place) for tap, place in zip(taps, places)], group])
-            w = conv.w.at([*taps, group, whole(conv.channels), filters])
-            products = Products(
-                pixels[-1].size, filters.size, conv.channels, sums.address, sums.steps[0],
-                x.address, x.steps[-3] * along.stride, x.steps[-1], w.address, w.steps[-2], w.steps[-1],
-                places[-1], along.stride, along.inputs,
-            )  # fmt: skip
-            with schedule.when(*on_image):
-                schedule.call(NumbaLoop("accumulate", (x.dtype, w.dtype, sums.dtype)), products)
-        passes.finish(sums, conv.epilogue.map(lambda view: view.pick(order).at(block)))
+        Passes(schedule, block).finish(value, epilogue.map(lambda view: view.pick(axes).at(block)))
     return schedule.plan()

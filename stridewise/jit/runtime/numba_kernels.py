@@ -94,25 +94,28 @@ def call_kernel(_: Any, address: Any, kernel_arguments: Any, registers: Any) -> 
 
 
 def accessors(dtype: Any) -> tuple[Any, Any]:
-    """`read(address)` and `write(address, value)` for elements of `dtype`, aligned or not."""
+    """`read(address, index)` and `write(address, index, value)` for elements of `dtype`, aligned or not.
+
+    LLVM can vectorise a loop in which the index moves and the address does not.
+    """
     element = numba.from_dtype(dtype)
 
-    def pointer(context: Any, builder: Any, address: Any) -> Any:
-        return builder.inttoptr(address, context.get_data_type(element).as_pointer())
+    def pointer(context: Any, builder: Any, address: Any, index: Any) -> Any:
+        return builder.gep(builder.inttoptr(address, context.get_data_type(element).as_pointer()), [index], True)
 
     @intrinsic
-    def read(_: Any, address: Any) -> Any:
+    def read(_: Any, address: Any, index: Any) -> Any:
         def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            return context.unpack_value(builder, element, pointer(context, builder, arguments[0]), align=1)
+            return context.unpack_value(builder, element, pointer(context, builder, *arguments), align=1)
 
-        return element(types.int64), lower
+        return element(types.int64, types.int64), lower
 
     @intrinsic
-    def write(_: Any, address: Any, value: Any) -> Any:
+    def write(_: Any, address: Any, index: Any, value: Any) -> Any:
         def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            converted = context.cast(builder, arguments[1], value, element)
-            context.pack_value(builder, element, converted, pointer(context, builder, arguments[0]), align=1)
+            converted = context.cast(builder, arguments[2], value, element)
+            context.pack_value(builder, element, converted, pointer(context, builder, *arguments[:2]), align=1)
 
-        return types.void(types.int64, value), lower
+        return types.void(types.int64, types.int64, value), lower
 
     return read, write
