@@ -1,11 +1,14 @@
 """The log, in oneDNN's v1 format."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from helpers import BFLOAT16, HOST_ISA, channels_last, f32, run_python, view
 
 import stridewise as sw
 from stridewise.dispatch import execution
+from stridewise.verbose.appending import append
 
 PREFIX = "stridewise_verbose,v1,primitive,"
 
@@ -247,3 +250,10 @@ def test_scales_and_zero_points(fields):
         "src:f32::blocked:ab::f0 wei:s4::blocked:ab::f0 dst:f32::blocked:ab::f0",
         "attr-scales:wei:3:f32:8x1",
     ]
+
+
+def test_writers_of_one_file_lose_no_lines(tmp_path):
+    path, lines = tmp_path / "log", [f"line {number}\n" for number in range(2000)]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(append, [str(path)] * len(lines), lines))
+    assert sorted(path.read_text().splitlines(keepends=True)) == sorted(lines)

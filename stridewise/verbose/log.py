@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from .._version import VERSION
 from ..primitives.errors import ConfigError, unknown
+from .appending import append
 from .lines import logged_name
 
 MARKER = "stridewise_verbose,v1"
@@ -79,8 +80,7 @@ class Log(NamedTuple):
         if self.file is None:
             print(text, end="", file=sys.stdout, flush=True)
         else:
-            with open(self.file, "a", encoding="utf-8") as stream:
-                stream.write(text)
+            append(self.file, text)
 
     def _header(self) -> str:
         lines = [
