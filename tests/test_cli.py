@@ -32,6 +32,19 @@ def test_it_runs_as_a_module_and_is_installed_as_a_script():
     assert scripts == {"stridewise": f"{main.__module__}:{main.__name__}"}
 
 
+def test_it_ends_quietly_when_its_reader_has_left():
+    command = [sys.executable, "-m", "stridewise", "schema"]
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 141)
+
+
+def test_the_operator_page_is_utf_8_whatever_the_code_page(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    page = subprocess.check_output([sys.executable, "-m", "stridewise", "schema", "--markdown"], cwd=ROOT)
+    assert page.decode() == (ROOT / "docs" / "operators.md").read_text("utf-8")
+
+
 @pytest.mark.parametrize("command", arguments._parsers()[1])
 def test_the_manual_has_every_option_that_help_has(command):
     status, out, _ = stridewise(command, "--help")

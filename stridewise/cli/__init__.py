@@ -1,9 +1,11 @@
 """The `stridewise` command. docs/cli.md is its manual."""
 
 import contextlib
+import errno
 import importlib
 import io
 import os
+import stat
 import sys
 from collections.abc import Sequence
 
@@ -13,6 +15,12 @@ from .arguments import parse
 from .console import BAD_INPUT, FAILED, Console, shortened
 
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
+
+
+def _is_broken_pipe(error: Exception) -> bool:
+    if sys.platform == "win32" and isinstance(error, OSError) and (error.errno, error.filename) == (errno.EINVAL, None):
+        return stat.S_ISFIFO(os.fstat(1).st_mode)  # Windows calls it an invalid argument
+    return isinstance(error, BrokenPipeError)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -25,12 +33,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with Console(options.json) as console, contextlib.redirect_stdout(sys.stderr if options.json else sys.stdout):
             current()  # so that a bad variable is not blamed on a file
             return importlib.import_module(f".{options.module}", __package__).main(options, console)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or else Python's last flush complains
-        return _BROKEN_PIPE
     except KeyboardInterrupt:
         return _INTERRUPTED
     except (Error, OSError, MemoryError) as error:
+        if _is_broken_pipe(error):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or else Python's last flush complains
+            return _BROKEN_PIPE
         cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
         print(f"stridewise: {shortened(cause or 'out of memory')}", file=sys.stderr)
         return FAILED if isinstance(error, VerificationError) else BAD_INPUT
