@@ -3,6 +3,7 @@
 import contextlib
 import pickle
 import random
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -42,13 +43,19 @@ def with_external(folder, **entries):
     return path
 
 
+def link(path, target):
+    with contextlib.suppress(OSError):
+        path.symlink_to(target)
+    if not path.is_symlink():
+        pytest.skip("cannot make symbolic links, which on Windows takes a privilege")
+
+
 @pytest.fixture
 def folder(tmp_path):
-    """It holds `data/w.bin`, and a link to a file beside it."""
+    """It holds `data/w.bin`, and `other.bin` is beside it."""
     (tmp_path / "model" / "data").mkdir(parents=True)
     f32([30, 40, 50]).tofile(tmp_path / "model" / "data" / "w.bin")
     f32([1, 1]).tofile(tmp_path / "other.bin")
-    (tmp_path / "model" / "link.bin").symlink_to(tmp_path / "other.bin")
     return tmp_path / "model"
 
 
@@ -64,8 +71,8 @@ def test_external_data_is_read_from_the_models_folder(folder, monkeypatch):
 def test_a_model_hubs_cache_links_the_model_and_its_data_into_one_folder(folder, tmp_path):
     snapshot = tmp_path / "snapshot"
     snapshot.mkdir()
-    (snapshot / "model.onnx").symlink_to(with_external(folder, location="weights"))
-    (snapshot / "weights").symlink_to(folder / "data" / "w.bin")
+    link(snapshot / "model.onnx", with_external(folder, location="weights"))
+    link(snapshot / "weights", folder / "data" / "w.bin")
     assert result(snapshot / "model.onnx") == [31, 42]
 
 
@@ -100,8 +107,19 @@ def test_constants_and_subgraphs_may_hold_external_data_too(tmp_path):
 def test_bad_external_data_is_refused(folder, entries, message):
     if entries.get("location") == "ABSOLUTE":
         entries = {"location": folder.parent / "other.bin"}
+    if entries.get("location") == "link.bin":
+        link(folder / "link.bin", folder.parent / "other.bin")
     with pytest.raises(ArgumentError, match=f"tensor 'w': .*{message}"):
         InferenceSession(with_external(folder, **entries))
+
+
+def test_an_absolute_location_is_refused_without_a_look(folder, monkeypatch):
+    """On Windows it could be on another machine."""
+    resolved, resolve = [], Path.resolve
+    monkeypatch.setattr(Path, "resolve", lambda path: resolved.append(path.name) or resolve(path))
+    with pytest.raises(ArgumentError, match="outside the model's folder"):
+        InferenceSession(with_external(folder, location=folder.parent / "other.bin"))
+    assert "model.onnx" in resolved and "other.bin" not in resolved
 
 
 def test_bytes_have_no_folder(folder, monkeypatch):

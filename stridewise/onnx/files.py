@@ -70,8 +70,10 @@ def _load_external(tensor: Any, model: Path | None) -> None:
     if model is None:
         raise GraphError(f"its data is in the file {location!r}, so the model must be given by its path")
     # In a model hub's cache, the model and its data are both links into one other folder.
-    path, folders = (model.parent / location).resolve(), (model.parent.resolve(), model.resolve().parent)
-    if Path(location).anchor or not any(map(path.is_relative_to, folders)):
+    folders = model.parent.resolve(), model.resolve().parent
+    # On Windows an absolute path can name another machine, which resolving it would contact.
+    path = None if Path(location).anchor else (model.parent / location).resolve()
+    if path is None or not any(map(path.is_relative_to, folders)):
         raise GraphError(f"its external data {location!r} is outside the model's folder")
     if not path.is_file():
         raise GraphError(f"its external data {location!r} is not a file in {str(model.parent)!r}")
