@@ -19,7 +19,8 @@ _SELECTION = (
 _FILES = [f"tests/test_{name}.py" for name in ("battery", "faults", "templates", "graph_sizes")]
 _TESTS = *_FILES, "-k", " or ".join(_SELECTION)
 """A small part of the suite, which has to be enough."""
-_RED = {1: "a test failed", -signal.SIGSEGV: "a guard page was touched", -signal.SIGBUS: "a guard page was touched"}
+_ACCESS_VIOLATIONS = [0xC0000005] if sys.platform == "win32" else [-signal.SIGSEGV, -signal.SIGBUS]
+_RED = {1: "a test failed"} | dict.fromkeys(_ACCESS_VIOLATIONS, "a guard page was touched")
 """pytest's other statuses would mean that the copy is broken, not that the fault was found."""
 
 
@@ -70,9 +71,9 @@ def _test(mutant: Mutant | None, cache: Path) -> subprocess.CompletedProcess[str
         shutil.copy(ROOT / "pyproject.toml", folder)
         if mutant:
             path = Path(folder, "stridewise", mutant.file)
-            if (source := path.read_text()).count(mutant.right) != 1:
+            if (source := path.read_text("utf-8")).count(mutant.right) != 1:
                 sys.exit(f"{mutant.file} must hold {mutant.right!r} just once; bring this script up to date.")
-            path.write_text(source.replace(mutant.right, mutant.wrong))
+            path.write_text(source.replace(mutant.right, mutant.wrong), "utf-8")
         command = [sys.executable, "-m", "pytest", "--quiet", "--exitfirst", *_TESTS]
         variables = os.environ | {"PYTHONPATH": folder, "STRIDEWISE_CACHE_DIR": str(cache)}
         return subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)

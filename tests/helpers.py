@@ -36,6 +36,8 @@ COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_e
 OPERATIONS = ARITHMETIC + COMPARISONS
 REDUCTIONS = ("sum", "mean", "max", "min", "prod", "l1", "l2")
 
+C_LIBRARY = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
+
 HOST_ISA = next(filter(host_runs, VECTOR_ISAS), None)
 needs_vector_isa = pytest.mark.skipif(HOST_ISA is None, reason="this CPU has no vector kernels")
 
@@ -75,8 +77,13 @@ def channels_last(array):
     return np.moveaxis(np.ascontiguousarray(np.moveaxis(array, 1, -1)), -1, 1)
 
 
-_mprotect = ctypes.CDLL(None).mprotect
-_mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+def _forbid_page(address):
+    page = ctypes.c_void_p(address), ctypes.c_size_t(mmap.PAGESIZE)
+    if sys.platform == "win32":
+        no_access, before = 1, ctypes.c_ulong()
+        assert ctypes.windll.kernel32.VirtualProtect(*page, no_access, ctypes.byref(before))
+    else:
+        assert C_LIBRARY.mprotect(*page, 0) == 0
 
 
 class Fenced:
@@ -95,7 +102,7 @@ class Fenced:
         room = ((span + self.slack) // page + 1) * page
         mapping = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
         for fence in (0, page + room):
-            assert _mprotect(mapping.ctypes.data + fence, page, 0) == 0
+            _forbid_page(mapping.ctypes.data + fence)
         self.memory, self._filler = mapping[page:-page], filler
         self.memory[:] = filler
         first = (room - span - self.slack) * at_end - sum(reach for reach in reaches if reach < 0)

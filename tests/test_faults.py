@@ -381,9 +381,9 @@ def test_the_fences_of_the_battery_are_real(at_end):
 def far_apart(values):
     """The same values with 2**31 elements from one index of the first dim to the next, in a sparse mapping."""
     step = 2**31 * values.itemsize
+    options = {"flags": mmap.MAP_PRIVATE | getattr(mmap, "MAP_NORESERVE", 0)} if hasattr(mmap, "MAP_PRIVATE") else {}
     try:
-        flags = mmap.MAP_PRIVATE | getattr(mmap, "MAP_NORESERVE", 0)
-        mapping = mmap.mmap(-1, (len(values) - 1) * step + values.nbytes, flags)
+        mapping = mmap.mmap(-1, (len(values) - 1) * step + values.nbytes, **options)
     except OSError:
         pytest.skip("the system refuses a large sparse mapping")
     array = np.ndarray(values.shape, values.dtype, mapping, 0, (step, *values.strides[1:]))

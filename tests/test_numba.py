@@ -6,6 +6,7 @@ import functools
 import gc
 import importlib.metadata
 import itertools
+import sys
 import threading
 import tomllib
 import weakref
@@ -15,6 +16,7 @@ import numba
 import numpy as np
 import pytest
 from helpers import (
+    C_LIBRARY,
     OPERATIONS,
     Fenced,
     assert_same,
@@ -349,7 +351,7 @@ def test_new_small_shapes_need_no_python(visits):
 
 
 def test_a_thread_works_while_another_holds_the_gil():
-    pause = ctypes.CDLL(None).usleep
+    pause, millisecond = (ctypes.CDLL("kernel32").Sleep, 1) if sys.platform == "win32" else (C_LIBRARY.usleep, 1000)
     pause.argtypes, pause.restype = [ctypes.c_uint], ctypes.c_int
     waiting, held, finished = range(3)
 
@@ -357,7 +359,7 @@ def test_a_thread_works_while_another_holds_the_gil():
     def work(flags, small, large):
         flags[waiting] = 1
         while not flags[held]:
-            pause(100)
+            pause(millisecond)
         sw.matmul(small, small)
         sw.matmul(large, large, out=large)
         flags[finished] = 1
@@ -367,7 +369,7 @@ def test_a_thread_works_while_another_holds_the_gil():
         flags[held] = 1
         for _ in range(60_000):
             if not flags[finished]:
-                pause(1000)
+                pause(millisecond)
         return flags[finished]
 
     arrays, flags = (reals((8, 8)), np.eye(144, dtype=np.float32)), np.zeros(3, int)
@@ -376,7 +378,7 @@ def test_a_thread_works_while_another_holds_the_gil():
     worker = threading.Thread(target=work, args=(flags, *arrays))
     worker.start()
     while not flags[waiting]:
-        pause(100)
+        pause(millisecond)
     assert hold(flags)
     worker.join()
 

@@ -1,5 +1,6 @@
 """The quick forms of scripts/soak.py, and the faults that its long forms have found."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -13,9 +14,8 @@ from stridewise.jit.codegen.builder import Builder
 from stridewise.jit.isa import BASELINE, Isa
 from stridewise.jit.runtime import compiler, store
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
-
+@pytest.mark.skipif(sys.platform != "linux", reason="scripts/soak.py needs Linux")
 @pytest.mark.parametrize("scenarios", ["exhaustion calls huge threads forks", "spawns exits interrupts sessions"])
 def test_soak(scenarios):
     script = Path(__file__).parents[1] / "scripts" / "soak.py"
@@ -43,6 +43,7 @@ def test_ctrl_c_during_compilation_is_not_lost(tmp_path, monkeypatch):
         assert signal.signal(signal.SIGINT, previous) is signal.default_int_handler
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_fork_waits_for_whoever_else_holds_a_compilers_lock():
     code = """
         import os, threading, time
