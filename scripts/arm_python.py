@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
@@ -47,3 +48,10 @@ def set_up(folder: Path) -> Path:
     subprocess.run([*pip, "--only-binary=:all:", f"--python-version={python}", *platforms, target, *wheels], check=True)
     stamp.write_text("\n".join(wheels))
     return root
+
+
+def describe_cpu(root: Path, part: int, features: Sequence[str]) -> None:
+    """LLVM names an Arm CPU from /proc/cpuinfo, and QEMU shows the host's unless the root has one."""
+    fields = {"processor": 0, "Features": " ".join(features), "CPU implementer": "0x41", "CPU part": hex(part)}
+    (root / "proc").mkdir(exist_ok=True)
+    (root / "proc/cpuinfo").write_text("".join(f"{name}\t: {value}\n" for name, value in fields.items()))

@@ -1,42 +1,66 @@
-"""Runs a cut of the battery on CPUs that QEMU emulates. Needs an x86-64 Debian with the package `qemu-user`.
+"""Runs a cut of the battery on CPUs that QEMU emulates, and the test suite on Windows Python under Wine.
 
-QEMU kills a process for an instruction that its CPU lacks, and each run ends by showing that. All the CPUs of one
-architecture share a kernel cache, which also proves that code made on one is safe to find on another.
+Needs an x86-64 Debian with `qemu-user`, and for Windows also `wine` and micromamba.
+
+QEMU kills a process for an instruction that its CPU lacks, and a run ends by showing that. CPUs without SVE share a
+kernel cache, which also proves that code made on one is safe to find on another. Those with SVE start from an empty
+one, since what goes wrong on them goes wrong while compiling.
 """
 
 import argparse
 import json
 import os
-import resource
 import shutil
 import signal
 import subprocess
 import sys
+import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 import arm_python
+import wine_python
 
 from stridewise.dispatch.lists import LISTS
+from stridewise.jit.isa import ISAS, host_runs
 
 ROOT = Path(__file__).resolve().parents[1]
 
+Python = Callable[..., int]
+"""Takes arguments, and returns the exit status."""
+
 
 class Cpu(NamedTuple):
-    architecture: str
+    platform: str
+    """One of QEMU's architectures, or "windows"."""
     model: str
     isas: tuple[str, ...]
     """Those that must be found and run, and no others."""
-    lacks: str | None
+    lacks: str | None = None
     """One whose kernels must be fatal."""
+    part: int = 0
+    """Arm's number for it."""
+    features: tuple[str, ...] = ()
+    """As Linux on Arm lists them."""
 
+
+_NEON_DOT = "generic", "neon", "neon_dot"
+_A53 = "fp", "asimd", "crc32"
+_N1 = *_A53, "atomics", "fphp", "asimdhp", "asimdrdm", "asimddp"
+_V1 = *_N1, "sve", "i8mm", "bf16"
+_SVE = "max,pauth-impdef=on,sve-default-vector-length="
+"""QEMU 7.2 has no model of either Neoverse with SVE. Arm's own pointer authentication is slow to emulate."""
 
 CPUS = {
-    "neoverse-n1": Cpu("aarch64", "neoverse-n1", ("generic", "neon", "neon_dot"), None),
-    "cortex-a53": Cpu("aarch64", "cortex-a53", ("generic", "neon"), "neon_dot"),
+    "neoverse-n1": Cpu("aarch64", "neoverse-n1", _NEON_DOT, part=0xD0C, features=_N1),
+    "neoverse-v1": Cpu("aarch64", f"{_SVE}32", _NEON_DOT, part=0xD40, features=_V1),
+    "neoverse-n2": Cpu("aarch64", f"{_SVE}16", _NEON_DOT, part=0xD49, features=(*_V1, "sve2")),
+    "cortex-a53": Cpu("aarch64", "cortex-a53", ("generic", "neon"), "neon_dot", part=0xD03, features=_A53),
     # The features taken off are the operating system's, which QEMU would warn that it lacks.
     "haswell": Cpu("x86_64", "Haswell-noTSX,-pcid,-x2apic,-tsc-deadline,-invpcid", ("generic", "avx2"), "avx2_vnni"),
     "nehalem": Cpu("x86_64", "Nehalem", ("generic",), "avx2"),
+    "windows": Cpu("windows", "", tuple(name for name, isa in reversed(ISAS.items()) if host_runs(isa))),
 }
 
 _TESTS = (
@@ -51,8 +75,21 @@ _TESTS = (
     "tests/test_numerics.py::test_narrowing_rounds_half_to_even_and_saturates",
     "tests/test_numerics.py::test_every_16_bit_float_is_read_and_rounded_correctly",
     "tests/test_numerics.py::test_power_on_every_pair_of_special_values",
+    "tests/test_numba.py::test_a_matrix_times_a_vector",
+    "tests/test_numba.py::test_vectors_batches_and_bias",
+    "tests/test_numba.py::test_zero_strides_run_on_compiled_loops",
 )
-"""What random values seldom reach, and instruction sets differ in."""
+"""What random values seldom reach and instruction sets differ in, and calls from inside `numba.njit`."""
+_WINDOWS_TESTS = "tests", "--ignore=tests/test_dask.py"
+"""Dask waits for ever to see Windows's clock stand still between readings, and Wine's is too fine for that."""
+
+_IDENTITY = """
+import sys
+from llvmlite import binding as llvm
+seen = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().get("sve", False)
+print("LLVM sees %s, SVE: %s" % seen)
+sys.exit(seen != ({name!r}, {sve}))
+"""
 
 _FORBIDDEN_PRODUCT = """
 import numpy as np, stridewise as sw
@@ -64,31 +101,44 @@ with sw.config(impls="jit:gemm:{isa}"):
 """
 
 
-def _python_for(cpu: Cpu, folder: Path) -> list[str]:
-    qemu = shutil.which(f"qemu-{cpu.architecture}")
+def _linux_python(command: list[str], cache: Path) -> Python:
+    variables = os.environ | {"PYTHONPATH": str(ROOT), "STRIDEWISE_CACHE_DIR": str(cache)}
+    return lambda *arguments: subprocess.call([*command, *arguments], cwd=ROOT, env=variables)
+
+
+def _python_for(cpu: Cpu, folder: Path, cache: Path) -> Python:
+    if cpu.platform == "windows":
+        wine_python.set_up(folder / "windows")
+        paths = {"PYTHONPATH": ROOT, "STRIDEWISE_CACHE_DIR": cache}
+        variables = {name: wine_python.windows_path(path) for name, path in paths.items()}
+        return lambda *arguments: wine_python.call(folder / "windows", arguments, ROOT, variables)
+    qemu = shutil.which(f"qemu-{cpu.platform}")
     if qemu is None:
-        sys.exit(f"qemu-{cpu.architecture} is missing: install the package qemu-user.")
-    if cpu.architecture == "x86_64":
-        return [qemu, "-cpu", cpu.model, sys.executable]
+        sys.exit(f"qemu-{cpu.platform} is missing: install the package qemu-user.")
+    if cpu.platform == "x86_64":
+        return _linux_python([qemu, "-cpu", cpu.model, sys.executable], cache)
     root = arm_python.set_up(folder / "arm64")
-    return [qemu, "-cpu", cpu.model, "-L", str(root), str(root / "usr/bin/python3")]
+    arm_python.describe_cpu(root, cpu.part, cpu.features)
+    return _linux_python([qemu, "-cpu", cpu.model, "-L", str(root), str(root / "usr/bin/python3")], cache)
 
 
-def _faults(cpu: Cpu, folder: Path, count: int) -> list[str]:
-    python, report = _python_for(cpu, folder), folder / "report.json"
-    variables = {"PYTHONPATH": str(ROOT), "STRIDEWISE_CACHE_DIR": str(folder / "cache")}
-
-    def run(*command: str) -> int:
-        return subprocess.call(command, cwd=ROOT, env=os.environ | variables)
-
-    problems = ["scripts/random_problems.py", "--native", f"--count={count}", "--problems-per-kernel=3"]
-    if "avx2" in cpu.isas:  # unlike hardware, QEMU 7.2 faults on the lanes that a masked load leaves out
-        problems += ["--slack=32"]
-    tests = "-m", "pytest", "-q", "-p", "no:cacheprovider", *_TESTS
-    if cpu.architecture == "x86_64":  # compiling is ten times as fast here, and this CPU's code is the one to distrust
-        run(sys.executable, *problems)
-        run(sys.executable, *tests)
-    if status := run(*python, *problems, f"--report={report}"):
+def _faults(name: str, options: argparse.Namespace, scratch: Path) -> list[str]:
+    cpu, folder, report = CPUS[name], options.folder.resolve(), scratch / "report.json"
+    sve = "sve" in cpu.features
+    cache = (scratch if sve else folder) / "cache"
+    python = _python_for(cpu, folder, cache)
+    if cpu.platform == "aarch64" and python("-c", _IDENTITY.format(name=name, sve=sve)):
+        return ["LLVM takes it for another CPU, so a run would prove too little"]
+    problems = ["scripts/random_problems.py", "--native", f"--count={options.count}", "--problems-per-kernel=3"]
+    if cpu.platform == "x86_64" and "avx2" in cpu.isas:
+        problems += ["--slack=32"]  # unlike hardware, QEMU 7.2 faults on the lanes that a masked load leaves out
+    usual = _WINDOWS_TESTS if cpu.platform == "windows" else _TESTS
+    tests = "-m", "pytest", "-q", "-p", "no:cacheprovider", *(options.tests or usual)
+    if cpu.platform == "x86_64":  # compiling is ten times as fast here, and this CPU's code is the one to distrust
+        native = _linux_python([sys.executable], cache)
+        native(*problems)
+        native(*tests)
+    if status := python(*problems, f"--report={report}"):
         return [f"the random problems ended with status {status}"]
     ran = set(json.loads(report.read_text())["implementation"])
     due = {
@@ -97,12 +147,12 @@ def _faults(cpu: Cpu, folder: Path, count: int) -> list[str]:
         for each in implementations
         if each.algorithm and each.isa.name in cpu.isas
     }
-    faults = [f"{name} {'did not run' if name in due else 'was not expected'}" for name in sorted(ran ^ due)]
-    if status := run(*python, *tests):
+    faults = [f"{each} {'did not run' if each in due else 'was not expected'}" for each in sorted(ran ^ due)]
+    if status := python(*tests):
         faults.append(f"the tests ended with status {status}")
     if cpu.lacks:
         print(f"A kernel for {cpu.lacks} must now be an illegal instruction:", flush=True)
-        if (status := run(*python, "-c", _FORBIDDEN_PRODUCT.format(isa=cpu.lacks))) != -signal.SIGILL:
+        if (status := python("-c", _FORBIDDEN_PRODUCT.format(isa=cpu.lacks))) != -signal.SIGILL:
             faults.append(f"a kernel for {cpu.lacks} ended with status {status}, so this run proves too little")
     return faults
 
@@ -111,14 +161,20 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cpu", action="append", choices=CPUS, help="may be repeated; the default is all")
     parser.add_argument("--count", type=int, default=500, help="random problems for each CPU")
-    parser.add_argument("--folder", type=Path, default=ROOT / "build/other-cpus", help="for the arm64 Python and cache")
+    parser.add_argument("--tests", nargs="+", help="files or tests to run in place of the usual ones")
+    parser.add_argument("--folder", type=Path, default=ROOT / "build/other-cpus", help="for the Pythons and the cache")
     options = parser.parse_args()
-    options.folder.mkdir(parents=True, exist_ok=True)
+    if sys.platform != "linux":
+        parser.error("this needs Linux")
+    import resource
+
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    options.folder.mkdir(parents=True, exist_ok=True)
     verdicts = {}
     for name in options.cpu or CPUS:
         print(f"== {name}", flush=True)
-        verdicts[name] = _faults(CPUS[name], options.folder.resolve(), options.count)
+        with tempfile.TemporaryDirectory(dir=options.folder.resolve()) as scratch:
+            verdicts[name] = _faults(name, options, Path(scratch))
     for name, faults in verdicts.items():
         print(f"{name}: {'; '.join(faults) or 'passed on ' + ', '.join(CPUS[name].isas)}")
     return int(any(verdicts.values()))
