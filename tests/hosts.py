@@ -48,6 +48,6 @@ def pretend(host):
     llvm.get_host_cpu_name = lambda: host.cpu
     llvm.get_host_cpu_features = lambda: llvm.FeatureMap(features)
     np._core._multiarray_umath.__cpu_features__["ASIMDDP"] = "dotprod" in features
-    if host.system == "darwin" and sys.platform != "darwin":  # Numba links its helpers, and Mach-O prefixes names
+    if host.system == "darwin":  # Numba links its helpers, and Mach-O prefixes names
         add_symbol = llvm.add_symbol
-        llvm.add_symbol = lambda name, address: add_symbol(f"_{name}", address)
+        llvm.add_symbol = lambda name, address: [add_symbol(each, address) for each in (name, f"_{name}")]
