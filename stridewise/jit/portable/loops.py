@@ -125,24 +125,24 @@ def add_tiles(a: DType, total: DType) -> Loop:
     A tile is four rows by one vector: eight of SSE2's registers, which is enough to hide the latency of an addition.
     """
     (read_a, _), widen, size = accessors(a), total.type, total.itemsize
-    zeros, load, store, add, times = operations_on(total)
+    zeros, load, store, add, spread, times = operations_on(total)
+    slot = VECTOR_BYTES if total.kind == "c" else VECTOR_BYTES // 2
 
     def loop(p: Words, _: Words) -> None:
         columns, depth, sums, sums_row, a_start, a_row, a_depth = p[1], p[2], p[3], p[4], p[5], p[6], p[7]
-        b_start, b_depth = p[8], p[9]
+        b_start, b_depth, strip = p[8], p[9], p[11]
         first, stop = _rows_on_image(p)
-        for column in range(0, columns * size, VECTOR_BYTES):
-            for i in range(first, stop, 4):
-                # Rows from `stop` on repeat the last, and are not stored.
-                a0, a1 = a_start + i * a_row, a_start + min(i + 1, stop - 1) * a_row
-                a2, a3 = a_start + min(i + 2, stop - 1) * a_row, a_start + min(i + 3, stop - 1) * a_row
+        for i in range(first, stop, 4):
+            for k in range(depth):
+                for within in range(4):  # rows from `stop` on repeat the last, and are not stored
+                    element = read_a(a_start + min(i + within, stop - 1) * a_row + k * a_depth, 0)
+                    spread(strip + (4 * k + within) * slot, widen(element))
+            for column in range(0, columns * size, VECTOR_BYTES):
                 s0 = s1 = s2 = s3 = zeros()
                 for k in range(depth):
-                    b, at = load(b_start + k * b_depth + column), k * a_depth
-                    s0 = add(s0, times(widen(read_a(a0 + at, 0)), b))
-                    s1 = add(s1, times(widen(read_a(a1 + at, 0)), b))
-                    s2 = add(s2, times(widen(read_a(a2 + at, 0)), b))
-                    s3 = add(s3, times(widen(read_a(a3 + at, 0)), b))
+                    b, at = load(b_start + k * b_depth + column), strip + 4 * k * slot
+                    s0, s1 = add(s0, times(at, b)), add(s1, times(at + slot, b))
+                    s2, s3 = add(s2, times(at + 2 * slot, b)), add(s3, times(at + 3 * slot, b))
                 row = sums + i * sums_row + column
                 store(row, add(load(row), s0))
                 if i + 1 < stop:
@@ -187,5 +187,5 @@ def add_dots(a: DType, b: DType, total: DType) -> Loop:
 
 @register_jitable(error_model="numpy")
 def _rows_on_image(p: Words) -> tuple[int, int]:
-    rows, position, step, positions = p[0], p[11], p[12], p[13]
+    rows, position, step, positions = p[0], p[12], p[13], p[14]
     return max(0, (step - 1 - position) // step), min(rows, (positions - position + step - 1) // step)

@@ -13,11 +13,12 @@ from ..conv.geometry import Conv, conv_of, cycles_of
 from ..isa import Isa
 from ..schedule import Address, Expr, Plan, Schedule, ceil_div, even_step, whole
 from ..views import View, dense_view, epilogue_of, input_view
-from .plan import NumbaLoop, Passes, pitch_for
+from .plan import VECTOR_BYTES, NumbaLoop, Passes, pitch_for
 
-_ROWS, _ROW_BYTES, _DEPTH = 128, 512, 256
-"""A block of sums, and the rows of B that are added to it at a time. Those rows take 128 KiB, half of Nehalem's L2, and
-the column of them that the tiles are at takes half of an L1."""
+_ROWS, _ROW_BYTES, _DEPTH = 128, 1024, 128
+"""A block of sums, and the rows of B that are added to it at a time. Those rows take half of Nehalem's 256 KiB of L2,
+and the strip of A that they stream past takes a quarter of an L1."""
+_STRIP_BYTES = 4 * _DEPTH * VECTOR_BYTES
 _FEW_COLUMNS, _FEW_ROWS = 3, 2
 """Fewer than these waste too much of a tile, and are done as dot products."""
 
@@ -34,6 +35,8 @@ class Products(NamedTuple):
     b: Address
     b_depth_step: int
     b_column_step: int
+    strip: Address
+    """Room for a vector for each element in four rows of A."""
     # A row counts only if its position is on the image:
     first_position: Expr = 0
     position_step: int = 1
@@ -75,6 +78,7 @@ def plan_matmul(problem: Problem, isa: Isa, threads: int) -> Plan:
             products = Products(
                 rows.size, columns.size, slab.size, sums.address, sums.steps[0],
                 left.address, left.steps[-2], left.steps[-1], right.address, right.steps[0], right.steps[1],
+                schedule.scratch(_STRIP_BYTES),
             )  # fmt: skip
             schedule.call(_loop(by_dots, a.dtype, b.dtype, dtype), products)
         passes.finish(sums, epilogue_of(problem).at(block))
@@ -121,7 +125,7 @@ def plan_conv(problem: Problem, isa: Isa, threads: int) -> Plan:
                 products = Products(
                     pixels[-1].size, filters.size, slab.size, sums.address, sums.steps[0],
                     x.address, x.steps[-3] * along.stride, x.steps[-1], w.address, w.steps[-2], w.steps[-1],
-                    places[-1], along.stride, along.inputs,
+                    schedule.scratch(_STRIP_BYTES), places[-1], along.stride, along.inputs,
                 )  # fmt: skip
                 schedule.call(_loop(by_dots, x.dtype, w.dtype, dtype), products)
         passes.finish(sums, conv.epilogue.map(lambda view: view.pick(order).at(block)))

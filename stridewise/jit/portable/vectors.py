@@ -8,7 +8,7 @@ from numba import types
 from numba.extending import intrinsic, models, register_model
 
 from ...primitives.dtypes import BOOL, UINT8, DType
-from ..codegen.values import Value, ir_type
+from ..codegen.values import Value, ir_type, joined
 from .plan import VECTOR_BYTES
 
 
@@ -33,8 +33,10 @@ class Operations(NamedTuple):
     """store(address, vector)"""
     add: Any
     """add(vector, vector)"""
+    spread: Any
+    """spread(address, number) fills half a vector with it, or for a complex one each half with one of its parts."""
     times: Any
-    """times(number, vector)"""
+    """times(address of a spread number, vector). SSE2 has no load that broadcasts, and shuffles cost a fifth."""
 
 
 def operations_on(dtype: DType) -> Operations:
@@ -42,8 +44,8 @@ def operations_on(dtype: DType) -> Operations:
     lane = np.finfo(dtype).dtype if dtype.kind == "c" else UINT8 if dtype == BOOL else dtype
     vector, lanes = _Vector(lane), VECTOR_BYTES // lane.itemsize
 
-    def pointer(code: Any, address: Any) -> Any:
-        return code.inttoptr(address, vector.in_llvm.as_pointer())
+    def pointer(code: Any, address: Any, count: int = lanes) -> Any:
+        return code.inttoptr(address, ir_type(lane, count).as_pointer())
 
     @intrinsic
     def zeros(_: Any) -> Any:
@@ -69,15 +71,25 @@ def operations_on(dtype: DType) -> Operations:
         return vector(vector, vector), lower
 
     @intrinsic
-    def times(_: Any, number: Any, factor: Any) -> Any:
+    def spread(_: Any, address: Any, number: Any) -> Any:
+        def lower(context: Any, code: Any, signature: Any, given: Any) -> None:
+            parts = [code.extract_value(given[1], part) for part in range(2)] if dtype.kind == "c" else [given[1]]
+            scalars = [Value(code, code.zext(each, ir_type(lane)) if dtype == BOOL else each, lane) for each in parts]
+            halves = joined([each.splat(lanes // 2) for each in scalars])
+            code.store(halves.raw, pointer(code, given[0], halves.lanes), align=16)
+
+        return types.void(types.int64, numba.from_dtype(dtype)), lower
+
+    @intrinsic
+    def times(_: Any, address: Any, factor: Any) -> Any:
         def lower(context: Any, code: Any, signature: Any, given: Any) -> Any:
-            a, b = given[0], Value(code, given[1], lane)
-            if dtype.kind != "c":
-                return (Value(code, code.zext(a, ir_type(lane)) if dtype == BOOL else a, lane).splat(lanes) * b).raw
-            real, imaginary = (Value(code, code.extract_value(a, part), lane).splat(lanes) for part in range(2))
-            times_i = (-b).shuffle([each - 1 + lanes if each % 2 else each + 1 for each in range(lanes)], b)
-            return (real * b + imaginary * times_i).raw
+            b, halves = Value(code, given[1], lane), pointer(code, given[0], lanes // 2)
+            product = b * Value(code, code.load(halves, align=16), lane)
+            if dtype.kind == "c":
+                times_i = (-b).shuffle([each - 1 + lanes if each % 2 else each + 1 for each in range(lanes)], b)
+                product += times_i * Value(code, code.load(code.gep(halves, [given[0].type(1)]), align=16), lane)
+            return product.raw
 
-        return vector(numba.from_dtype(dtype), vector), lower
+        return vector(types.int64, vector), lower
 
-    return Operations(zeros, load, store, add, times)
+    return Operations(zeros, load, store, add, spread, times)
