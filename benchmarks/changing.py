@@ -59,7 +59,7 @@ def _two_sessions(runtime: str, model: Path, threads: int, job: Job) -> tuple[fl
     return first, second, result
 
 
-def _declared_inputs(model: Path) -> dict[str, list[int]]:
+def declared_inputs(model: Path) -> dict[str, list[int]]:
     import onnx
 
     inputs = onnx.load(model, load_external_data=False).graph.input
@@ -84,7 +84,7 @@ def main() -> None:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     job: Job = partial(stream, args.model, dict(args.vary or ()), args.count)
     if args.decode:
-        job = partial(decode, _declared_inputs(args.model), args.decode[0], args.decode[1])
+        job = partial(decode, declared_inputs(args.model), args.decode[0], args.decode[1])
     runtimes = [name for name in RUNTIMES if importlib.util.find_spec(name)]
     rounds = [
         [in_new_process(_two_sessions, name, args.model, args.threads, job) for name in runtimes]

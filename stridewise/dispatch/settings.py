@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._guard import FORK_GUARD, importing
 from ..jit.isa import ISAS, host_runs
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from .lists import Implementation
     from .options import Options
 
+T = TypeVar("T")
 Impls = str | Mapping[str, str] | None
 
 
@@ -147,6 +148,24 @@ def config(
     """Like `set_config`, but for a `with` block, and for this thread or task only."""
     changes = _changes(impls, max_isa=max_isa, num_threads=num_threads, verbose=verbose, verify=verify)
     return _overriding(changes)
+
+
+class OwnThreads:
+    """For an object that runs many times on its own thread count. A `config` block would be resolved each time."""
+
+    def __init__(self, count: int) -> None:
+        self._changes = _changes(None, num_threads=count)
+        self._scope = Scope(self._changes)
+
+    def run(self, function: Callable[..., T], *arguments: Any) -> T:
+        wanted, inner = scope.get().overrides | self._changes, self._scope
+        if inner.overrides != wanted:
+            inner = self._scope = Scope(wanted)
+        token = scope.set(inner)
+        try:
+            return function(*arguments)
+        finally:
+            scope.reset(token)
 
 
 @contextlib.contextmanager

@@ -14,6 +14,10 @@ from .model import blaming
 Shape = tuple[int | str | None, ...]
 
 
+def _admits(declared: int | str | None, size: int) -> bool:
+    return declared == size or not isinstance(declared, int)
+
+
 class Declared(NamedTuple):
     label: str
     """What errors call it."""
@@ -23,7 +27,9 @@ class Declared(NamedTuple):
 
     def check(self, given: Any) -> np.ndarray:
         """Lists and Python numbers take the declared type, if they are of its kind. Arrays must have it."""
-        if self.dtype.kind == "O":
+        if type(given) is np.ndarray and given.dtype is self.dtype and self.dtype.kind != "O":
+            array = given
+        elif self.dtype.kind == "O":
             array = np.asarray(given, object)
             if not all(isinstance(each, str | bytes) for each in array.flat):
                 raise ArgumentTypeError(f"{self.label} must hold strings")
@@ -41,10 +47,9 @@ class Declared(NamedTuple):
             array = array if array.dtype.isnative else array.astype(dtypes.canonical(array.dtype))
         if array.dtype != self.dtype:
             raise ArgumentTypeError(f"{self.label} must have dtype {self.dtype}, not {array.dtype}")
-        if self.shape is not None and array.shape != self.shape:
-            fixed = [(size, got) for size, got in zip(self.shape, array.shape) if isinstance(size, int)]
-            if len(self.shape) != array.ndim or any(size != got for size, got in fixed):
-                raise ArgumentError(f"{self.label} must have shape {self.shape}, not {array.shape}")
+        shape = array.shape if self.shape is None else self.shape
+        if array.shape != shape and (len(shape) != array.ndim or False in map(_admits, shape, array.shape)):
+            raise ArgumentError(f"{self.label} must have shape {shape}, not {array.shape}")
         if 0 in array.strides:  # it is copied, and may stand for more than there is room for
             with blaming(self.label):
                 check_allocatable(memory.dense(array.shape, array.dtype))

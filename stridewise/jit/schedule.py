@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Annotated, Any, NamedTuple, Protocol
 
-from .._symbolic import Trace, maximum, minimum, pinned, same, surely
+from .._symbolic import Trace, choose, maximum, minimum, pinned, same, surely
 from ..primitives.post_ops import MAX_INPUTS
 from .isa import Isa
 
@@ -29,8 +29,9 @@ FIRST_LOCAL = FIRST_INPUT + MAX_INPUTS
 REGISTERS = 512
 MAX_ARGUMENTS = 384
 """Words in one call. They are bound in the space after the registers."""
-_CYCLES_PER_THREAD = 6000
-"""Handing work to another core costs a microsecond or two, so each must get more than that."""
+_CYCLES_PER_THREAD = 3000
+"""Sharing a stage costs about this much on Zen 3, so each thread must get more. Fewer than four such shares stay on one
+thread: its cache has the data, and the first other thread costs more than any further one."""
 
 
 class Affine:
@@ -222,9 +223,10 @@ class Schedule:
 
     def __init__(self, isa: Isa, threads: int, cycles: float) -> None:
         """`cycles` is a rough count for the whole job on one core."""
-        self.isa, self.threads, self._brief = isa, threads, cycles < _CYCLES_PER_THREAD
-        if threads > 1 and cycles < threads * _CYCLES_PER_THREAD:
-            self.threads = maximum(1, minimum(threads - 1, math.floor(cycles / _CYCLES_PER_THREAD)))
+        self.isa, self.threads, self._brief = isa, threads, cycles < 2 * _CYCLES_PER_THREAD
+        if threads > 1 and cycles < max(threads, 4) * _CYCLES_PER_THREAD:
+            shares = math.floor(cycles / _CYCLES_PER_THREAD)
+            self.threads = 1 if threads <= 4 else choose(shares < 4, 1, minimum(shares, threads - 1))
         self._stages: list[Stage] = []
         self._body: list[Call | Loop] = []
         self._free = FIRST_LOCAL

@@ -1,14 +1,13 @@
 """`InferenceSession`, and the descriptions that it gives of its model."""
 
-import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 
 from ..dispatch.executable import BoundedCache
-from ..dispatch.settings import config
+from ..dispatch.settings import OwnThreads
 from ..graph.engine import Engine, own_copy
 from ..graph.feeds import Declared
 from ..graph.model import GraphError, blaming, printable
@@ -93,7 +92,7 @@ class InferenceSession:
 
     def _open(self, stored: files.Stored, threads: int, level: int, fallback: bool) -> None:
         self._stored, self._threads, self._level, self._fallback = stored, threads, level, fallback
-        self._configured()  # which checks the number
+        self._own_threads = OwnThreads(threads) if threads else None
         self._model = functions.inlined(onnx.ModelProto.FromString(stored.skeleton))
         self._inputs: dict[str, _Input] = {}
         for each in self._model.graph.input:
@@ -109,8 +108,8 @@ class InferenceSession:
         model = imported(self._model, self._stored.weights, overridden, self._fallback)
         return Engine(model, rewrite=self._level != GraphOptimizationLevel.ORT_DISABLE_ALL)
 
-    def _configured(self) -> contextlib.AbstractContextManager[None]:
-        return config(num_threads=self._threads) if self._threads else contextlib.nullcontext()
+    def _on_own_threads(self, function: Callable[[Feeds], Any], feeds: Feeds) -> Any:
+        return self._own_threads.run(function, feeds) if self._own_threads else function(feeds)
 
     def _prepare(self, feeds: Feeds) -> tuple[Engine, Feeds]:
         if not isinstance(feeds, Mapping):
@@ -140,8 +139,7 @@ class InferenceSession:
         if strange := [name for name in output_names or () if name not in self._outputs]:
             raise ArgumentError(unknown("output", strange[0], map(printable, self._outputs)))
         engine, feeds = self._prepare(input_feed)
-        with self._configured():
-            results = engine.run(feeds)
+        results = self._on_own_threads(engine.run, feeds)
         if not output_names:
             return results
         chosen = [results[self._outputs[name]] for name in output_names]
@@ -154,8 +152,7 @@ class InferenceSession:
     def profile(self, input_feed: Feeds) -> Report:
         """`explain`, with the time that each step took in one run."""
         engine, feeds = self._prepare(input_feed)
-        with self._configured():
-            return engine.profile(feeds)
+        return self._on_own_threads(engine.profile, feeds)
 
     def get_inputs(self) -> list[NodeArg]:
         return [_argument(each) for each in self._model.graph.input if each.name not in self._stored.weights]

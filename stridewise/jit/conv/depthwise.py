@@ -4,16 +4,17 @@ import itertools
 import math
 from operator import mul
 
-from ..._symbolic import gcd, minimum
+from ..._symbolic import minimum
 from ...primitives.problem import Problem
 from .. import isa as machine
+from ..boxes import share_out
 from ..contraction.factors import factors_of
 from ..contraction.output import Output
 from ..elementwise.emit import emit
 from ..elementwise.kernel import Stores
 from ..isa import Isa
 from ..matmul import gemm
-from ..schedule import WORD, Plan, Schedule, ceil_div, even_step, round_up, whole
+from ..schedule import LINE, WORD, Plan, Schedule, ceil_div, even_step, round_up, whole
 from ..views import View, copy_to, dense_view
 from .geometry import Axis, Conv, conv_of, cycles_of
 from .sliding import LONGEST_RUN, LiveTap, Sliding, SlidingArguments, Tap, tile_positions
@@ -76,11 +77,14 @@ def write_depthwise(schedule: Schedule, conv: Conv) -> None:
     room = machine.host_caches().l2 // (2 * dtype.itemsize)
     channel_block = even_step(channels, 1024, 16)
     width = even_step(along.outputs, room // (channel_block * (down.kernel * along.stride + 1)), positions)
-    others = axes[0].outputs * deep.outputs * ceil_div(along.outputs, width) * ceil_div(channels, channel_block)
-    bands = round_up(
-        ceil_div(down.outputs * width * channel_block, room // 2),
-        schedule.threads // gcd(schedule.threads, others),
-    )
+    planes = axes[0].outputs * deep.outputs * ceil_div(along.outputs, width)
+    # Bands of rows fetch each other's inputs, and blocks of channels each list the taps that are on the image.
+    extra = {"extra_rows": (down.reach - 1) / 2, "extra_filters": 4 * lanes}
+    threads, line = ceil_div(schedule.threads, planes), LINE // dtype.itemsize
+    channel_block = minimum(channel_block, share_out(threads, down.outputs, channels, line, **extra)[1])
+    others = planes * ceil_div(channels, channel_block)
+    bands = ceil_div(down.outputs * width * channel_block, room // 2)
+    bands = round_up(bands * others, schedule.threads) // others
     sides = [1, 1, ceil_div(down.outputs, bands), minimum(width, along.outputs), minimum(channels, channel_block)]
     output = Output(schedule, epilogue, sides, lambda view: view.steps[-3:])
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ..._symbolic import gcd, maximum, minimum
 from ...primitives.problem import Problem
 from .. import isa as machine
+from ..boxes import run_of, run_size, run_sizes, run_step, share_out
 from ..codegen.builder import Builder
 from ..contraction.factors import factors_of
 from ..contraction.output import Output
@@ -16,9 +17,9 @@ from ..contraction.tile import Tile
 from ..contraction.tiling import NO_PREFETCH, Panels, multiply, outer_tiling, panel_width, prefetch_for, tile_height
 from ..elementwise.plan import plan_empty_sum
 from ..isa import BASELINE, Isa
-from ..schedule import LINE, WORD, Address, Block, Expr, Plan, Schedule, ceil_div, even_step, round_up, scaled, whole
+from ..schedule import LINE, WORD, Address, Block, Expr, Plan, Schedule, ceil_div, even_step, scaled, whole
 from ..views import View
-from .geometry import Conv, conv_of, cycles_of, grid_offsets, run_of, run_size, run_sizes, run_step
+from .geometry import Conv, conv_of, cycles_of, grid_offsets
 from .staging import Staging, gathering
 from .weights import PackedWeights, pack_weights, weights_layout
 
@@ -34,10 +35,9 @@ def _split(conv: Conv, schedule: Schedule, panel: int, tile_rows: int) -> tuple[
     most = minimum(maximum(l2 // (4 * inputs_per_pixel * itemsize), 16 * tile_rows), 64 * tile_rows)
     totals, group_parts = [axis.outputs for axis in conv.axes], ceil_div(conv.groups, groups)
     parts = threads // gcd(threads, group_parts)
-    # Threads that share out the pixels each read all the weights; those that share out the filters, all the image.
-    if conv.pixels * inputs_per_pixel < conv.taps * conv.channels * conv.filters and conv.filters >= parts * panel:
-        return run_of(totals, most, 1, tile_rows), groups, round_up(ceil_div(conv.filters, parts), panel)
-    return run_of(totals, most, parts, tile_rows), groups, conv.filters
+    extra = {"extra_rows": 4, "extra_filters": 4 * inputs_per_pixel / (conv.taps * conv.channels)}  # by bytes read
+    parts, filters = share_out(parts, conv.pixels, conv.filters, panel, **extra)
+    return run_of(totals, most, parts, tile_rows), groups, filters
 
 
 def layout_for(conv: Conv, isa: Isa) -> PackedWeights:

@@ -1,15 +1,13 @@
-"""A convolution's sizes, and the boxes of output pixels that its tasks compute."""
+"""A convolution's sizes."""
 
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..._symbolic import choose, gcd, maximum, minimum, possibly
-from ...primitives.memory import Dims
 from ...primitives.problem import Problem
 from ..contraction.arithmetic import Arithmetic
 from ..contraction.factors import Factors
-from ..schedule import Address, Block, Expr, ceil_div, even_step, round_up
+from ..schedule import Address
 from ..views import Epilogue, View
 
 
@@ -84,46 +82,6 @@ def conv_of(problem: Problem, factors: Factors) -> Conv:
     return Conv(
         axes, groups, channels, filters, image, weights, epilogue, 1 if factors.constants[1] else None, *factors[-2:]
     )
-
-
-def run_of(totals: Sequence[int], most: int, parts: int = 1, multiple: int = 1) -> list[int]:
-    """The sides of a box of at most `most` positions that follow each other in C order: whole inner axes, part of one
-    more, and 1 on the rest. If it can, it makes the number of boxes a multiple of `parts`."""
-    sides, inner = [1] * len(totals), 1
-    most = minimum(most, ceil_div(math.prod(totals), parts))
-    for axis in reversed(range(len(totals))):
-        if inner * totals[axis] > most:
-            unit = multiple // gcd(multiple, inner)
-            unit = choose(most // inner >= 2 * unit, unit, 1)
-            count = ceil_div(totals[axis], even_step(totals[axis], maximum(1, most // inner), unit))
-            count = round_up(count, parts // gcd(parts, math.prod(totals[:axis])))
-            sides[axis] = minimum(totals[axis], round_up(ceil_div(totals[axis], count), unit))
-            break
-        sides[axis] = totals[axis]
-        inner *= totals[axis]
-    return sides
-
-
-def run_size(box: Sequence[Block]) -> Expr:
-    """The positions in a box from `run_of`, of which only one side varies."""
-    return math.prod([block.size for block in box])
-
-
-def run_sizes(totals: Sequence[int], sides: Sequence[int]) -> list[int]:
-    """Of a whole box and of the last."""
-    return [math.prod(sides), math.prod([(total - 1) % side + 1 for total, side in zip(totals, sides)])]
-
-
-def run_step(steps: Dims, sides: Sequence[int]) -> int | None:
-    """The one step that leads through a box in C order, if there is one."""
-    step, inner = None, 1
-    for each, side in zip(steps[: len(sides)][::-1], sides[::-1]):
-        if possibly(side > 1):
-            step = each if step is None else step
-            if each != step * inner:
-                return None
-            inner *= side
-    return step or 0
 
 
 def grid_offsets(offsets_by_axis: Sequence[Sequence[int]]) -> list[int]:

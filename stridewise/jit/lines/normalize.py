@@ -2,17 +2,34 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
-from ..._symbolic import minimum
+from ..._symbolic import maximum, minimum
 from ...primitives import problem as forms
+from ...primitives.dtypes import FLOAT32, UINT8
 from ...primitives.problem import Problem
+from ..boxes import run_of, run_size
 from ..elementwise.emit import emit
 from ..isa import Isa
-from ..schedule import Address, Block, Plan, Schedule, ceil_div, even_step, whole
-from ..views import Epilogue, View, copy_to, dense_view, epilogue_of, input_view, merge_axes, outermost_first, words_of
-from .normalize_kernels import LineArguments, Normalize, Softmax
+from ..schedule import LINE, Address, Block, Plan, Schedule, ceil_div, even_step, part_of, whole
+from ..views import (
+    Epilogue,
+    View,
+    copy_to,
+    dense_view,
+    epilogue_of,
+    input_view,
+    merge_axes,
+    outermost_first,
+    shared_view,
+    words_of,
+)
+from .normalize_kernels import SUMMARY_BYTES, LineArguments, Normalize, Phase, Softmax
 
 _TASK_BYTES = 64 << 10
+_FEW_LINES, _SHORTEST_PART, _MOST_PARTS = 16, 2048, 64
+"""Fewer lines than this are cut into parts, if they are eight parts long. Parts change the order of the sums, so the
+thread count has no say. Each part reads all the others' summaries, which is why there are not more."""
 
 
 def plan_lines(
@@ -53,6 +70,10 @@ def plan_lines(
         kernel = kernel._replace(scaled=affine[0] != 0, shifted=affine[1] != 0)
 
     lines, earlier = others[-1].limit, math.prod([block.limit for block in others[:-1]])
+    can_part = kernel.along and (isinstance(kernel, Softmax) or dtype == FLOAT32)
+    if can_part and length >= 8 * _SHORTEST_PART and lines * earlier < _FEW_LINES:
+        _write_parts(schedule, kernel, others, line, x, epilogue, in_place=along, eps=eps, affine=affine)
+        return schedule.plan()
     most = minimum(_TASK_BYTES // (length * dtype.itemsize), ceil_div(lines * earlier, schedule.threads))
     side = minimum(lines, even_step(lines, most, 1 if kernel.along else 16))
     with schedule.tasks(*[(block.limit, 1) for block in others[:-1]], (lines, side)) as task:
@@ -67,11 +88,39 @@ def plan_lines(
         places = [
             (view.address, view.steps[rank - 1] if kernel.along else line_step(view)) for view in (source, target)
         ]
-        words = [task[-1].size, length, *places[0], *places[1], *words_of(eps, dtype), *affine]
-        schedule.call(kernel, LineArguments._make(words))
+        words: list[Any] = [task[-1].size, length, *places[0], *places[1], *words_of(eps, dtype), *affine]
+        schedule.call(kernel, LineArguments(*words))
         if result.steps or target is not result.dst:
             emit(schedule, block, target, result)
     return schedule.plan()
+
+
+def _write_parts(
+    schedule: Schedule, kernel: Softmax | Normalize, others: list[Block], line: list[Block], x: View,
+    epilogue: Epilogue, *, in_place: bool, eps: float, affine: list[Address],
+) -> None:  # fmt: skip
+    """The views have steps for `others` and then for `line`. Unless `in_place`, the lines go through shared memory."""
+    dtype, rank = kernel.dtype, len(others)
+    line, axes = merge_axes([*others, *line], [x, *epilogue.views], range(rank, rank + len(line)))
+    order, counts, sizes = [*range(rank), *axes], [each.limit for each in others], [each.limit for each in line]
+    x, epilogue = x.pick(order), epilogue.map(lambda view: view.pick(order))
+    sides = run_of(sizes, maximum(_SHORTEST_PART, ceil_div(math.prod(sizes), _MOST_PARTS)), multiple=LINE)
+    parts = list(map(ceil_div, sizes, sides))
+    target = epilogue.dst if in_place else shared_view(schedule, [*counts, *sizes], dtype)
+    summaries = shared_view(schedule, [*counts, *parts, SUMMARY_BYTES], UINT8)
+    for phase in (Phase.SUMMARISE, Phase.FINISH):
+        with schedule.tasks(*[(count, 1) for count in (*counts, *parts)]) as task:
+            part = list(map(part_of, task[rank:], sizes, sides))
+            block = [*task[:rank], *part]
+            source, result = (x if in_place else target).at(block), target.at(block)
+            if phase is Phase.SUMMARISE and not in_place:
+                emit(schedule, block, x.at(block), copy_to(result))
+            operands = [dense_view(each, sizes, dtype).at(part).address if each != 0 else 0 for each in affine]
+            table = summaries.at(task).address, summaries.at(task[:rank]).address, math.prod(parts)
+            words = [1, run_size(part), source.address, 0, result.address, 0, *words_of(eps, dtype), *operands, *table]
+            schedule.call(kernel._replace(phase=phase), LineArguments._make(words))
+            if phase is Phase.FINISH and (epilogue.steps or not in_place):
+                emit(schedule, block, result, epilogue.at(block))
 
 
 def plan_softmax(problem: Problem, isa: Isa, threads: int) -> Plan:

@@ -109,7 +109,9 @@ def choose_split(product: Product, method: Method, threads: int) -> Split:
     # A prepacked block shares L2 with the next, which is on its way in.
     block_bytes = caches.l2 // (3 if reading is Reading.PREPACKED else 2)
     most_columns = minimum(4096, block_bytes // (minimum(depth, method.depth_step) * method.arithmetic.b.itemsize))
-    width = method.panel * (4 if method.tile_rows <= FEW_ROWS and columns >= 8 * method.panel else 1)
+    # A low tile spans up to four panels. Narrower ones wait on their multiply-adds, but less than idle threads cost.
+    spans = method.tile_rows <= FEW_ROWS and columns >= 8 * maximum(1, threads - 1) * method.panel
+    width = method.panel * (4 if spans else 1)
     column_parts = ceil_div(columns, maximum(width, most_columns // width * width))
     most_rows = 2048 if packs else 512
     if epilogue.dst.dtype != epilogue.accumulator or not is_dense(epilogue.dst, -1):  # the sums go to scratch memory
@@ -123,8 +125,13 @@ def choose_split(product: Product, method: Method, threads: int) -> Split:
             even_step(batch[-1], minimum(caches.l2 // (2 * each), ceil_div(problems, 4 * threads))), rows, columns
         )
 
+    many = bool(threads >= 8)
+
     def split(row_parts: int, column_parts: int) -> tuple[int, int, int]:
-        height = round_up(ceil_div(rows, row_parts), method.tile_rows)
+        share = ceil_div(rows, row_parts)
+        height = round_up(share, method.tile_rows)
+        if many:  # lower tiles are a little slower, but with a few in each task whole ones would leave threads idle
+            height = choose(share > 2 * method.tile_rows, share, height)
         across = round_up(ceil_div(columns, column_parts), width)
         tasks = problems * ceil_div(rows, height) * ceil_div(columns, across)
         # Fetching or packing an operand costs about as much as multiplying it by this many more rows or columns.
@@ -134,8 +141,8 @@ def choose_split(product: Product, method: Method, threads: int) -> Split:
     best = split(row_parts, column_parts)
     if threads > 1:
         side = math.floor(square_root(threads))
-        for down, across in ((1, threads), (side, threads // side), (threads, 1)):
-            other = split(round_up(row_parts, down), round_up(column_parts, across))
+        for down in (1, 2, side, threads // 2, threads) if many else (1, side, threads):
+            other = split(round_up(row_parts, down), round_up(column_parts, threads // down))
             better = other[0] < best[0] + (other[1] < best[1])  # of equals, the one with fewer rows
             best = tuple(choose(better, *pair) for pair in zip(other, best))
     return Split(1, *best[1:])

@@ -2,6 +2,7 @@
 
 import math
 
+from ...primitives import memory
 from ...primitives.problem import Problem
 from ..contraction.factors import factors_of
 from ..elementwise import plan as elementwise
@@ -21,7 +22,9 @@ def decline(problem: Problem, isa: Isa) -> str | None:
 def schedule_for(problem: Problem, isa: Isa, threads: int) -> Schedule:
     (*batch, rows, columns), depth = problem.dst.shape, problem.inputs[0].shape[-1]
     vectors = math.prod(batch) * problem.accumulator.itemsize / 32
-    return Schedule(isa, threads, vectors * ((rows + 2) * (columns + 4) * (depth + 4) / 2 + 20))
+    cycles = vectors * ((rows + 2) * (columns + 4) * (depth + 4) / 2 + 20)
+    # A model's weights come from memory, at which one core of Zen 3 reads about 8 bytes a cycle.
+    return Schedule(isa, threads, cycles + problem.constants[1] * memory.nbytes(problem.inputs[1]) / 8)
 
 
 def plan(problem: Problem, isa: Isa, threads: int) -> Plan:

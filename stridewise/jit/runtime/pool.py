@@ -26,7 +26,7 @@ from ..codegen.atomics import exchange, peek, release, replace
 from ..codegen.builder import Builder, Record
 from ..codegen.values import ADDRESS, Value
 from ..isa import BASELINE
-from ..schedule import FIRST_LOCAL, MAX_ARGUMENTS, MAX_THREADS, REGISTERS, SCRATCH, TASK, WORD, Address, round_up
+from ..schedule import FIRST_LOCAL, LINE, MAX_ARGUMENTS, MAX_THREADS, REGISTERS, SCRATCH, TASK, WORD, Address, round_up
 from . import system
 from .linker import LoopArguments
 
@@ -83,6 +83,8 @@ class _Notice(NamedTuple):
     start: int
     threads: int
     job: int
+    registers: int
+    """The job's, so that a worker can fetch both at once."""
     stop: int
 
 
@@ -167,16 +169,19 @@ class _TaskRunner:
 
 
 def _work(beside: Builder) -> Builder:
-    """work(slot, the stage's stop, the thread's number), which returns how many tasks it ran.
+    """work(slot, the stage's stop, the thread's number), which returns how many tasks it ran. A worker counts them
+    in the slot, before it looks for more.
 
     After its own share it looks 1, 2, 4... shares further on, and starts that again from any that had tickets left. So
     it reads only a few counters, and yet none is missed: whoever takes a share's last ticket goes on to the next share.
     """
     k = Builder(BASELINE, (ADDRESS, INT64, INT64), INT64, beside)
     (slot, stop, number), notice, runner = k.parameters, k.arguments(_Notice), _TaskRunner(k)
-    job, threads, start = [peek(k, notice.field(name)) for name in ("job", "threads", "start")]
+    registers, job, threads, start = [peek(k, notice.field(name)) for name in _Notice._fields[-2::-1]]
     with k.when((start >= stop) | (number >= threads)):
         k.leave(0)
+    for line in [job, *[registers + at for at in range(0, FIRST_LOCAL * WORD, LINE)]]:
+        k.prefetch(line.cast("inttoptr", ADDRESS))
     ran, origin, distance = k.variable(0), k.variable(number), k.variable(0)
     with k.repeat(lambda: distance.value < threads):
         share, before = (origin.value + distance.value) % threads, ran.value
@@ -198,6 +203,8 @@ def _work(beside: Builder) -> Builder:
                 runner.run(ticket - start)
                 ran.value += 1
         found = ran.value > before
+        with k.when(found & (number > 0)):
+            exchange(k, slot + _ENDED, ran.value - before, "add")
         origin.value = found.choose(share, origin.value)
         distance.value = found.choose(1, (2 * distance.value).at_least(1))
     k.leave(ran.value)
@@ -244,9 +251,7 @@ def _worker(work: Builder) -> Builder:
         slot = _slot(pool, index.value)
         stop = peek(k, k.record(_Notice, slot).field("stop"))
         k.store(served + index.value * WORD, stop)
-        ran = k.call(work, slot, stop, number)
-        with k.when(ran > 0):
-            exchange(k, slot + _ENDED, ran, "add")
+        k.call(work, slot, stop, number)
     k.leave()
     return k
 
@@ -311,7 +316,8 @@ def run_job(beside: Builder) -> Builder:
             release(k, slot + _HELD, peek(k, slot + _HELD).at_least(threads))
             notice, ended = k.record(_Notice, slot), peek(k, slot + _ENDED)
             start, stop = notice.stop, notice.stop + job.tasks
-            for name, word in (("start", start), ("threads", threads), ("job", job.address_.cast("ptrtoint", INT64))):
+            addresses = [each.cast("ptrtoint", INT64) for each in (job.address_, job.registers)]
+            for name, word in zip(_Notice._fields, (start, threads, *addresses)):
                 release(k, notice.field(name), word)
             exchange(k, notice.field("stop"), stop)
             with k.loop(1, threads) as number:
