@@ -13,6 +13,7 @@ from helpers import run_python
 
 import stridewise as sw
 from stridewise._guard import undisturbed
+from stridewise.dispatch.execution import plan_caches
 from stridewise.jit.runtime import layouts, store
 
 several_cpus = pytest.mark.skipif(
@@ -151,6 +152,8 @@ def test_other_layouts_of_pythons_and_numpys_structures_are_refused(monkeypatch,
     x = np.ones((3, 1, 7, 1, 11), np.float32)
     monkeypatch.setattr(layouts, name, value)
     layouts.check.cache_clear()
+    for cache in plan_caches:
+        cache.clear()
     with pytest.raises(sw.Error, match=f"{words}.*STRIDEWISE_IMPLS=ref"):
         sw.add(x, x)
     with sw.config(impls="ref"):

@@ -122,12 +122,26 @@ def test_code_from_another_version_of_the_generators_is_not_used(folder, tmp_pat
         assert [compiles(1), compiles(1)] == [True, False]
 
 
+def test_a_module_that_a_traceback_keeps_can_be_collected():
+    code = """
+        import gc
+        from stridewise.jit.runtime import compiler, entry
+        for _ in range(20):
+            cycle = [compiler.optimized(entry.Fit().generate(), compiler._machine(entry.Fit().isa))]
+            cycle.append(cycle)
+            del cycle
+            gc.collect()
+        print("alive")
+    """
+    assert run_python(code) == "alive\n"
+
+
 def test_a_folder_that_cannot_be_made_means_working_from_memory(folder):
     folder.parent.write_text("a file")
     assert compiles(1) and compiles(1)
 
 
-@pytest.mark.parametrize(("owner", "name"), [(store.tempfile, "NamedTemporaryFile"), (os, "replace")])
+@pytest.mark.parametrize(("owner", "name"), [(store.tempfile, "mkstemp"), (os, "replace")])
 def test_a_folder_that_cannot_be_written_means_working_from_memory(folder, monkeypatch, owner, name):
     def refuse(*args, **kwargs):  # permission bits would not stop root
         raise PermissionError
@@ -204,7 +218,7 @@ def test_concurrent_writers_never_show_a_partial_file(folder):
     """
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(run_python, [code] * 3))
-    assert [path.name for path in folder.glob("*.kernel" if os.name == "nt" else "*")] == ["one.kernel"]
+    assert [path.name for path in folder.iterdir()] == ["one.kernel"]
 
 
 def test_importing_compiles_nothing_and_leaves_numba_alone(tmp_path):

@@ -1,6 +1,5 @@
 """The thread pool, and the library under concurrent callers."""
 
-import ctypes
 import os
 import sys
 import threading
@@ -8,13 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from helpers import accepting, assert_same, channels_last, integers, on_reference, reals, run_python
+from helpers import C_LIBRARY, accepting, assert_same, channels_last, integers, on_reference, reals, run_python
 
 import stridewise as sw
 from stridewise.jit.isa import host_architecture
 from stridewise.jit.runtime.pool import SLOTS
 
-DOWNWARDS = {"x86_64": 0x400, "aarch64": 0x800000}
+DOWNWARDS = {"x86_64": 0x100} if sys.platform == "win32" else {"x86_64": 0x400, "aarch64": 0x800000}
 """C's FE_DOWNWARD."""
 
 
@@ -187,9 +186,9 @@ def test_a_child_forked_during_the_first_call_can_compute(delay):
     assert run_python(code).split() == ["0"]
 
 
-@pytest.mark.skipif(os.name != "posix" or host_architecture() not in DOWNWARDS, reason="names a rounding mode")
+@pytest.mark.skipif(host_architecture() not in DOWNWARDS, reason="names a rounding mode")
 def test_workers_round_as_the_caller_does():
-    ones, set_rounding = np.ones(10**6, np.float32), ctypes.CDLL(None).fesetround
+    ones, set_rounding = np.ones(10**6, np.float32), C_LIBRARY.fesetround
 
     def thirds():
         with sw.config(num_threads=3):

@@ -134,8 +134,8 @@ def add_tiles(a: DType, total: DType) -> Loop:
         first, stop = _rows_on_image(p)
         for i in range(first, stop, 4):
             for k in range(depth):
-                for within in range(4):  # rows from `stop` on repeat the last, and are not stored
-                    element = read_a(a_start + min(i + within, stop - 1) * a_row + k * a_depth, 0)
+                for within in range(4):  # rows from `stop` on repeat the first, and are not stored
+                    element = read_a(a_start + (i + within if i + within < stop else i) * a_row + k * a_depth, 0)
                     spread(strip + (4 * k + within) * slot, widen(element))
             for column in range(0, columns * size, VECTOR_BYTES):
                 s0 = s1 = s2 = s3 = zeros()
@@ -159,7 +159,7 @@ def add_dots(a: DType, b: DType, total: DType) -> Loop:
     """Takes `products.Products` with any B, and works on one column at a time."""
     (read_a, _), (read_b, _), (read, write), widen = accessors(a), accessors(b), accessors(total), total.type
 
-    @register_jitable
+    @register_jitable(error_model="numpy")
     def term(left: int, right: int) -> Any:
         return widen(read_a(left, 0)) * widen(read_b(right, 0))
 
@@ -188,4 +188,5 @@ def add_dots(a: DType, b: DType, total: DType) -> Loop:
 @register_jitable(error_model="numpy")
 def _rows_on_image(p: Words) -> tuple[int, int]:
     rows, position, step, positions = p[0], p[12], p[13], p[14]
-    return max(0, (step - 1 - position) // step), min(rows, (positions - position + step - 1) // step)
+    first, stop = (step - 1 - position) // step, (positions - position + step - 1) // step
+    return first if first > 0 else 0, stop if stop < rows else rows

@@ -3,6 +3,7 @@
 import hashlib
 import importlib.util
 import os
+import weakref
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -59,7 +60,9 @@ def _toolchain() -> bytes:
 
 def optimized(text: str, machine: Any) -> Any:
     """Kernels are written as they should run, so they need little beyond having their variables put in registers."""
-    module = llvm.parse_assembly(text, llvm.create_context())
+    module = llvm.parse_assembly(text, context := llvm.create_context())
+    # This keeps the context until the module has gone. In a cycle, as through a traceback, it would be freed first.
+    weakref.finalize(module, id, context).atexit = False
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     passes = llvm.create_new_module_pass_manager()
