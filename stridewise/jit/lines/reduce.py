@@ -1,11 +1,14 @@
 """Reductions over any axes. The lanes run along whichever axis is innermost in memory, kept or not."""
 
+import functools
 import math
-from collections.abc import Collection, Sequence
+import operator
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from ..._symbolic import choose, maximum, minimum
-from ...primitives.dtypes import FLOAT64, DType
+from ...primitives import dtypes
+from ...primitives.dtypes import FLOAT32, FLOAT64, DType
 from ...primitives.problem import Problem, Step
 from ...primitives.problem import Reduce as Reduction
 from ..codegen import access
@@ -74,57 +77,85 @@ class Reduce(NamedTuple):
         return k.finish()
 
     @property
-    def lanes(self) -> int:
-        return lanes_for(self.isa, [self.source, self.dtype])
+    def first_try(self) -> DType:
+        """A mean of narrow floats has float64 sums only for their range, so float32 mostly does for a partial one."""
+        return FLOAT32 if self.op == "mean" and dtypes.widened(self.source) == FLOAT32 else self.dtype
 
-    def _term(self, k: Builder, args: Record, row: Value, spot: Spot) -> Value:
+    @property
+    def lanes(self) -> int:
+        return lanes_for(self.isa, [self.source, self.first_try])
+
+    def _partial(self, k: Builder, compute: Callable[[DType], list[Value]]) -> list[Value]:
+        """What `compute` gives in the type of the first try, but in the results' where that is not finite."""
+        found = compute(self.first_try)
+        if self.first_try == self.dtype:
+            return found
+        results = [k.variable(convert(each, self.dtype)) for each in found]
+        with k.when((~(abs(functools.reduce(operator.add, found)) < math.inf)).fold(Value.__or__), likely=False):
+            for result, again in zip(results, compute(self.dtype)):
+                result.value = (abs(result.value) < math.inf).choose(result.value, again)
+        return [result.value for result in results]
+
+    def _term(self, k: Builder, args: Record, row: Value, spot: Spot, dtype: DType) -> Value:
         if self.dense:
             vector = spot.load(row, self.source.itemsize, self.source)
         else:
             step = args.column_step
             vector = access.gather(k, row + spot.place * step, step, self.source, spot.lanes, spot.kept)
-        vector = convert(vector, self.dtype)
+        vector = convert(vector, dtype)
         return abs(vector) if self.op == "l1" else vector * vector if self.op == "l2" else vector
 
     def _columns(self, k: Builder, args: Record, source: Value, results: Value) -> None:
-        fold, line = fold_for(_FOLDS[self.op], self.dtype), Line(k, self.dtype, self.lanes, args.columns)
+        fold = fold_for(_FOLDS[self.op], self.dtype)
         with k.loop(0, args.rows) as row:
             start, result = source + args.row_step * row, results + row * self.dtype.itemsize
-            (total,) = line.fold(fold, lambda spot: [self._term(k, args, start, spot)])
+
+            def of_row(dtype: DType) -> list[Value]:
+                line = Line(k, dtype, self.lanes, args.columns)
+                return line.fold(fold, lambda spot: [self._term(k, args, start, spot, dtype)])
+
+            (total,) = self._partial(k, of_row)
             k.store(result, fold.combine(k.load(result, self.dtype), total.lane(0)))
 
     def _short_rows(self, k: Builder, args: Record, source: Value, results: Value) -> None:
         fold, lanes, rows, columns = fold_for(_FOLDS[self.op], self.dtype), self.lanes, args.rows, args.columns
-        identity, covered = k.constant(fold.identity, self.dtype, lanes), columns & -lanes
+        covered = columns & -lanes
         with k.loop(0, rows, _ROWS_AT_ONCE) as first:
             starts = [source + args.row_step * (first + i).at_most(rows - 1) for i in range(_ROWS_AT_ONCE)]
-            totals = [k.variable(identity) for _ in starts]
-            with k.when(covered < columns):
-                tail, kept = Spot(k, lanes, covered, columns - covered), access.first_lanes(k, columns - covered, lanes)
-                for total, start in zip(totals, starts):
-                    total.value = kept.choose(self._term(k, args, start, tail), identity)
-            with k.loop(0, covered, lanes) as column:
-                for total, start in zip(totals, starts):
-                    total.value = fold.combine(total.value, self._term(k, args, start, Spot(k, lanes, column, None)))
+
+            def of_rows(dtype: DType) -> list[Value]:
+                identity = k.constant(fold.identity, dtype, lanes)
+                totals, term = [k.variable(identity) for _ in starts], functools.partial(self._term, k, args)
+                with k.when(covered < columns):
+                    tail = Spot(k, lanes, covered, columns - covered)
+                    kept = access.first_lanes(k, columns - covered, lanes)
+                    for total, start in zip(totals, starts):
+                        total.value = kept.choose(term(start, tail, dtype), identity)
+                with k.loop(0, covered, lanes) as column:
+                    for total, start in zip(totals, starts):
+                        total.value = fold.combine(total.value, term(start, Spot(k, lanes, column, None), dtype))
+                return [folds([total.value for total in totals], fold.combine)]
+
+            (found,) = self._partial(k, of_rows)
             spot = Spot(k, _ROWS_AT_ONCE, first, (rows - first).at_most(_ROWS_AT_ONCE))
             before = spot.load(results, self.dtype.itemsize, self.dtype)
-            spot.store(
-                results, self.dtype.itemsize, fold.combine(before, folds([t.value for t in totals], fold.combine))
-            )
+            spot.store(results, self.dtype.itemsize, fold.combine(before, found))
 
     def _rows(self, k: Builder, args: Record, source: Value, results: Value) -> None:
         fold, lanes, columns, row_step = fold_for(_FOLDS[self.op], self.dtype), self.lanes, args.columns, args.row_step
 
         def add_rows(first: Value, stop: Value, starts: list[Value], count: Value | None) -> None:
-            totals = [k.variable(k.constant(fold.identity, self.dtype, lanes)) for _ in starts]
-            with k.loop(first, stop) as row:
-                for total, column in zip(totals, starts):
-                    total.value = fold.combine(
-                        total.value, self._term(k, args, source + row_step * row, Spot(k, lanes, column, count))
-                    )
-            for total, column in zip(totals, starts):
+            def of_columns(dtype: DType) -> list[Value]:
+                totals = [k.variable(k.constant(fold.identity, dtype, lanes)) for _ in starts]
+                with k.loop(first, stop) as row:
+                    for total, column in zip(totals, starts):
+                        term = self._term(k, args, source + row_step * row, Spot(k, lanes, column, count), dtype)
+                        total.value = fold.combine(total.value, term)
+                return [total.value for total in totals]
+
+            for total, column in zip(self._partial(k, of_columns), starts):
                 at = results + column * self.dtype.itemsize
-                access.store(k, [(at, fold.combine(access.load(k, at, self.dtype, lanes, count), total.value))], count)
+                access.store(k, [(at, fold.combine(access.load(k, at, self.dtype, lanes, count), total))], count)
 
         at_once, covered = args.rows_at_once, columns & (-CHAINS * lanes)
         with k.loop(0, args.rows, at_once) as first:
