@@ -27,9 +27,9 @@ from ..views import (
 from .normalize_kernels import SUMMARY_BYTES, LineArguments, Normalize, Phase, Softmax
 
 _TASK_BYTES = 64 << 10
-_FEW_LINES, _SHORTEST_PART, _MOST_PARTS = 16, 2048, 64
+_FEW_LINES, _SHORTEST_PART, _MOST_PARTS = 16, 2048, 32
 """Fewer lines than this are cut into parts, if they are eight parts long. Parts change the order of the sums, so the
-thread count has no say. Each part reads all the others' summaries, which is why there are not more."""
+thread count has no say. Each part reads all its line's summaries, which is why all the lines have only so many."""
 
 
 def plan_lines(
@@ -104,7 +104,11 @@ def _write_parts(
     line, axes = merge_axes([*others, *line], [x, *epilogue.views], range(rank, rank + len(line)))
     order, counts, sizes = [*range(rank), *axes], [each.limit for each in others], [each.limit for each in line]
     x, epilogue = x.pick(order), epilogue.map(lambda view: view.pick(order))
-    sides = run_of(sizes, maximum(_SHORTEST_PART, ceil_div(math.prod(sizes), _MOST_PARTS)), multiple=LINE)
+    sides = run_of(
+        sizes,
+        maximum(_SHORTEST_PART, ceil_div(math.prod(sizes), ceil_div(_MOST_PARTS, math.prod(counts)))),
+        multiple=LINE,
+    )
     parts = list(map(ceil_div, sizes, sides))
     target = epilogue.dst if in_place else shared_view(schedule, [*counts, *sizes], dtype)
     summaries = shared_view(schedule, [*counts, *parts, SUMMARY_BYTES], UINT8)
