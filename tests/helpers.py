@@ -38,7 +38,8 @@ REDUCTIONS = ("sum", "mean", "max", "min", "prod", "l1", "l2")
 
 C_LIBRARY = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
 
-HOST_ISA = next(filter(host_runs, VECTOR_ISAS), None)
+HOST_ISA = next((isa for isa in VECTOR_ISAS if host_runs(isa) and not isa.extends_for), None)
+"""The widest, without its extensions for dot products."""
 needs_vector_isa = pytest.mark.skipif(HOST_ISA is None, reason="this CPU has no vector kernels")
 
 

@@ -6,7 +6,7 @@ import tracemalloc
 from unittest import mock
 
 import numpy as np
-from helpers import channels_last, reals
+from helpers import BFLOAT16, channels_last, reals
 
 import stridewise as sw
 from stridewise import post
@@ -17,8 +17,8 @@ def weights(*shape, dtype="float32"):
     return sw.constant(reals(shape, dtype, seed=sum(shape)))
 
 
-def image(*shape):
-    return channels_last(reals(shape))
+def image(*shape, dtype="float32"):
+    return channels_last(reals(shape, dtype))
 
 
 def by_head(batch, length, heads, width, seed):
@@ -29,6 +29,11 @@ W, BIAS, WIDE = weights(40, 44), weights(44), weights(300, 512)
 W3, W1, WT, DEPTHWISE = weights(32, 32, 3, 3), weights(24, 32, 1, 1), weights(32, 8, 4, 3), weights(32, 1, 3, 3)
 STEM, FILTER, BYTES = weights(20, 3, 3, 3), weights(1, 1, 3, 5), weights(40, 20, dtype="int8")
 PACKED = sw.constant(sw.Quantized(np.asarray(BYTES), 0.5))
+BYTES1, HALVES, HALVES1 = (
+    weights(24, 32, 1, 1, dtype="int8"),
+    weights(40, 20, dtype=BFLOAT16),
+    weights(24, 32, 1, 1, dtype=BFLOAT16),
+)
 RELU = [post.relu()]
 
 SIZED_CALLS = {
@@ -49,6 +54,7 @@ SIZED_CALLS = {
         lambda m, n: (sw.matmul, (reals((m, 7, n)), reals((m, n, 18))), {}),
         lambda m, n: (sw.matmul, (sw.Quantized(reals((m, 40), "uint8"), 0.5, 3), PACKED), {}),
         lambda m, n: (sw.matmul, (reals((m, 40)), PACKED), {}),
+        lambda m, n: (sw.matmul, (reals((m, 40), BFLOAT16), HALVES), {}),
     ],
     "conv": [
         lambda m, n: (sw.conv, (image(1, 32, m + 1, n + 1), W3), {"padding": 1, "post_ops": RELU}),
@@ -56,6 +62,8 @@ SIZED_CALLS = {
         lambda m, n: (sw.conv, (image(2, 32, m + 1, n + 1), W1), {}),
         lambda m, n: (sw.conv, (image(1, 32, m + 1, n + 1), DEPTHWISE), {"padding": 1, "groups": 32}),
         lambda m, n: (sw.conv, (reals((1, 1, m, n + 1)), FILTER), {"padding": 2}),
+        lambda m, n: (sw.conv, (image(1, 32, m + 1, n + 1, dtype="uint8"), BYTES1), {}),
+        lambda m, n: (sw.conv, (image(1, 32, m + 1, n + 1, dtype=BFLOAT16), HALVES1), {}),
     ],
     "conv_transpose": [lambda m, n: (sw.conv_transpose, (image(1, 32, m + 1, n + 1), WT), {"stride": 2})],
     "pooling": [

@@ -14,7 +14,7 @@ from helpers import run_python
 import stridewise as sw
 from stridewise._guard import undisturbed
 from stridewise.dispatch.execution import plan_caches
-from stridewise.jit.runtime import layouts, store
+from stridewise.jit.runtime import launcher, layouts, store
 
 several_cpus = pytest.mark.skipif(
     sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="needs Linux and two CPUs"
@@ -152,6 +152,7 @@ def test_other_layouts_of_pythons_and_numpys_structures_are_refused(monkeypatch,
     x = np.ones((3, 1, 7, 1, 11), np.float32)
     monkeypatch.setattr(layouts, name, value)
     layouts.check.cache_clear()
+    launcher.python_words.cache_clear()
     for cache in plan_caches:
         cache.clear()
     with pytest.raises(sw.Error, match=f"{words}.*STRIDEWISE_IMPLS=ref"):

@@ -63,9 +63,9 @@ def test_a_primitives_own_variable_replaces_the_general_one(suffix, primitive, e
 
 def test_the_isa_ceiling(environment):
     everything = sw.implementations("matmul")
-    for ceiling, above in [("avx512", ()), ("avx2", ("avx512",)), ("neon", ("avx512", "avx2"))]:
+    for ceiling, above in [("avx512", ["512_"]), ("avx2", ["512", "avx2_"]), ("neon", ["avx", "neon_"])]:
         with sw.config(max_isa=ceiling):
-            assert sw.implementations("matmul") == [name for name in everything if not name.endswith(above)]
+            assert sw.implementations("matmul") == [name for name in everything if not any(map(name.count, above))]
     environment(STRIDEWISE_MAX_ISA=" Generic ")
     assert sw.implementations("matmul") == ["jit:numba", "ref:any"]
 
