@@ -97,6 +97,24 @@ class Caches(NamedTuple):
     l3: int = 8 << 20
 
 
+class Bandwidth(NamedTuple):
+    """The bytes that one core reads in a cycle. The defaults were measured on Zen 3."""
+
+    l3: float = 12.8
+    memory: float = 6.4
+
+
+_XEONS = "skylake-avx512", "cascadelake", "cooperlake", "icelake-server", "sapphirerapids", "emeraldrapids", "granite"
+
+
+@cache
+def host_bandwidth() -> Bandwidth:
+    """A Xeon's L3 is spread over a mesh, and gives one core little more than memory does. Measured on Ice Lake."""
+    with FORK_GUARD:
+        is_xeon = host_architecture() == "x86_64" and _llvm().get_host_cpu_name().startswith(_XEONS)
+    return Bandwidth(l3=5, memory=4) if is_xeon else Bandwidth()
+
+
 @cache
 def host_caches() -> Caches:
     """Those of the fastest core."""

@@ -68,17 +68,24 @@ def decline(problem: Problem, isa: Isa) -> str | None:
     return gemm.decline(problem, isa) if w.shape[1] else "no input channels"
 
 
+def _fetch_time(size: int, isa: Isa) -> float:
+    """For each vector of weights that take `size` bytes in all, in multiply-adds, of which a core does two a cycle."""
+    caches, bandwidth = machine.host_caches(), machine.host_bandwidth()
+    if size <= caches.l2:
+        return 1
+    return 2 * max(isa.vector_bytes, 32) / (bandwidth.l3 if size <= caches.l3 // 2 else bandwidth.memory)
+
+
 def _costs(problem: Problem, isa: Isa) -> dict[int, float]:
     """Estimated times, in vector multiply-adds, by the size of the output tile; 1 is the direct algorithm."""
     (images, filters, height, width), channels = problem.dst.shape, problem.inputs[1].shape[1]
-    lanes, caches = isa.lanes(FLOAT32), machine.host_caches()
+    lanes = isa.lanes(FLOAT32)
     inputs, outputs, costs = ceil_div(channels, lanes), ceil_div(filters, lanes), {}
     for m, transform in ((1, 0), (2, 5), (4, 7)):
         points, tiles = 9 if m == 1 else (m + 2) ** 2, images * ceil_div(height, m) * ceil_div(width, m)
         weights = points * channels * outputs
         # Weights that outgrow a cache arrive at a rate that only enough tiles can hide.
-        size = weights * isa.vector_bytes
-        fetch = 1 if size <= caches.l2 else 5 if size <= caches.l3 // 2 else 10
+        fetch = _fetch_time(weights * isa.vector_bytes, isa)
         costs[m] = weights * maximum(tiles + fetch / 3, fetch) * (1 + 6 / channels if m > 1 else 1)
         costs[m] += tiles * points * (inputs + outputs) * transform
         if not problem.constants[1]:
@@ -131,19 +138,19 @@ def _transform_weights(schedule: Schedule, conv: Conv, m: int, panel: int, depth
     return weights
 
 
-def _split(conv: Conv, m: int, tiles: list[int], panel: int, threads: int) -> tuple[list[int], int, int]:
+def _split(conv: Conv, m: int, tiles: list[int], panel: int, schedule: Schedule) -> tuple[list[int], int, int]:
     """A task's box of tiles, its filters, and how many of those it takes at a time."""
     points, l2 = (m + 2) ** 2, machine.host_caches().l2
     at_once = maximum(panel, 32)
     per_tile = (points + 1.5 * m * m) * (conv.channels + minimum(at_once, conv.filters)) * _SIZE
     weights = points * conv.channels * conv.filters * _SIZE
+    fetch = _fetch_time(weights, schedule.isa)
     # Each box reads all the weights, so if those come from far away a box must be large even if it spills.
-    most = math.floor(
-        maximum(minimum(0.75 * l2 / per_tile, 96), 12 if weights <= l2 else 28 if weights <= 8 * l2 else 56)
-    )
+    fewest = maximum(12 if weights <= l2 else 28 if weights <= 8 * l2 else 56, 2 * fetch)
+    most = math.floor(maximum(minimum(0.75 * l2 / per_tile, 96), fewest))
     # On Zen 3 a tile's input transform takes as long as its products with 10 filters.
-    extra_rows = 0.5 if weights <= l2 else 3
-    parts, filters = share_out(threads, math.prod(tiles), conv.filters, panel, extra_rows=extra_rows, extra_filters=10)
+    extras = {"extra_rows": 0.6 * fetch, "extra_filters": 10}
+    parts, filters = share_out(schedule.threads, math.prod(tiles), conv.filters, panel, **extras)
     return run_of(tiles, most, parts, 6), filters, even_step(filters, at_once, panel)
 
 
@@ -245,7 +252,7 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
 
 
 def _write_by_boxes(schedule: Schedule, conv: Conv, m: int, weights: _Weights, tiles: list[int]) -> None:
-    sides, task_filters, filter_block = _split(conv, m, tiles, weights.taps.panel, schedule.threads)
+    sides, task_filters, filter_block = _split(conv, m, tiles, weights.taps.panel, schedule)
     steps = _Steps(schedule, conv, m, weights, sides, filter_block)
     points = _Points.within(schedule.scratch, m, math.prod(sides), steps.channels, steps.filters)
     with schedule.tasks((conv.filters, task_filters), *zip(tiles, sides)) as (some_filters, *box):
