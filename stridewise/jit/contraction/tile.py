@@ -16,6 +16,9 @@ from .output import prefetch_destination, store_sums
 
 UNROLL = 4
 """Steps of the depth in one turn of the inner loop."""
+_NARROW_B_AHEAD = 2048
+"""Bytes. Widening 16-bit weights takes so many instructions for each cache line that a core runs too few lines ahead by
+itself. On Ice Lake asking this far ahead saves a fifth of the time."""
 
 
 class TileArguments(NamedTuple):
@@ -198,6 +201,9 @@ class Tile(NamedTuple):
                 with k.loop(0, depth // UNROLL):
                     for line in range(self.prefetches):
                         k.prefetch(ahead.value + line * LINE, level=2)
+                    for offset in panel_offsets if self.b_packed and b_type.itemsize < dtype.itemsize else ():
+                        for line in range(0, UNROLL * panel_vectors * vector_bytes, LINE):
+                            k.prefetch(b.value + offset + (_NARROW_B_AHEAD + line))
                     if self.prefetches:
                         ahead.value += prefetch_step
                     with contextlib.nullcontext() if unrolled else k.loop(0, UNROLL):
