@@ -15,7 +15,6 @@ import argparse
 import ctypes
 import heapq
 import math
-import statistics
 import time
 import timeit
 from collections.abc import Callable, Iterator
@@ -140,14 +139,21 @@ def _real_speed_up(model: Path, cached: int) -> float:
 
 
 def _stage_cost() -> float:
-    """What two threads take for twice the work, beyond what one takes for its half."""
+    """What two threads take for twice the work, beyond what one takes for its half, in their quicker rounds."""
 
-    def seconds(threads: int) -> float:
+    def timer(threads: int) -> Callable[[], float]:
         x = np.ones(threads * 30_000, np.float32)
-        with sw.config(num_threads=threads):
-            return min(timeit.repeat(partial(sw.prepare(sw.negative, x), x, out=x), number=200, repeat=9)) / 200
+        call = partial(sw.prepare(sw.negative, x), x, out=x)
 
-    return max(0, statistics.median(seconds(2) - seconds(1) for _ in range(9)))
+        def seconds() -> float:
+            with sw.config(num_threads=threads):
+                return min(timeit.repeat(call, number=50, repeat=2)) / 50
+
+        return seconds
+
+    timers = timer(1), timer(2)
+    alone, together = np.quantile([[each() for each in timers] for _ in range(2000)], 0.1, axis=0)
+    return max(0, together - alone)
 
 
 def main() -> None:

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from helpers import HOST_ISA, assert_same, channels_last, needs_vector_isa, on_reference, reals, vector_targets
+from helpers import assert_same, channels_last, needs_vector_isa, on_reference, reals, vector_targets
 
 import stridewise as sw
+from stridewise.jit.isa import AVX2, AVX512, NEON
 
 pytestmark = needs_vector_isa
 
@@ -39,11 +40,11 @@ CALLS = {
 @pytest.mark.parametrize("name", CALLS)
 def test_sixteen_threads_all_have_work_and_any_number_gives_the_same_bits(name):
     function, args, kwargs = CALLS[name]()
-    with sw.config(num_threads=16):
-        executable = sw.prepare(function, *args, **kwargs)._executable
-    plan = executable.implementation.algorithm.plan(executable.problem, HOST_ISA, 16)
-    assert plan.threads == 16
-    assert max(stage.tasks for stage in plan.stages) >= 16
+    executable = sw.prepare(function, *args, **kwargs)._executable
+    for isa in (AVX512, AVX2, NEON):
+        plan = executable.implementation.algorithm.plan(executable.problem, isa, 16)
+        assert plan.threads == 16
+        assert max(stage.tasks for stage in plan.stages) >= 16, isa.name
     with sw.config(num_threads=1, verify=True):
         alone = function(*args, **kwargs)
     for threads in (2, 5, 16, 64):

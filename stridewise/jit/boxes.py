@@ -28,6 +28,11 @@ def run_of(totals: Sequence[int], most: int, parts: int = 1, multiple: int = 1) 
     return sides
 
 
+def idleness(threads: int, tasks: int) -> int:
+    """A factor on a split's estimated time. Of two that are about level, it favours the one with work for all."""
+    return 3 * threads - minimum(tasks, threads)
+
+
 def share_out(
     threads: int, rows: int, filters: int, panel: int, *, extra_rows: float, extra_filters: float
 ) -> tuple[int, int]:
@@ -40,7 +45,10 @@ def share_out(
     def cut(filter_parts: int) -> tuple[Any, int, int]:
         some_filters = minimum(filters, round_up(ceil_div(filters, filter_parts), panel))
         row_parts = threads // ceil_div(filters, some_filters)
-        return (ceil_div(rows, row_parts) + extra_rows) * (some_filters + extra_filters), row_parts, some_filters
+        some_rows = ceil_div(rows, row_parts)
+        tasks = ceil_div(rows, some_rows) * ceil_div(filters, some_filters)
+        cost = (some_rows + extra_rows) * (some_filters + extra_filters)
+        return cost * idleness(threads, tasks), row_parts, some_filters
 
     best = cut(1)
     for power in range(1, (highest(threads) - 1).bit_length() + 1):

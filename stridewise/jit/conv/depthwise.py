@@ -4,7 +4,7 @@ import itertools
 import math
 from operator import mul
 
-from ..._symbolic import minimum
+from ..._symbolic import choose, minimum
 from ...primitives.problem import Problem
 from .. import isa as machine
 from ..boxes import share_out
@@ -81,6 +81,7 @@ def write_depthwise(schedule: Schedule, conv: Conv) -> None:
     # Bands of rows fetch each other's inputs, and blocks of channels each list the taps that are on the image.
     extra = {"extra_rows": (down.reach - 1) / 2, "extra_filters": 4 * lanes}
     threads, line = ceil_div(schedule.threads, planes), LINE // dtype.itemsize
+    threads = choose(3 * threads > down.outputs, threads, 1)  # bands of three rows or more are the better split
     channel_block = minimum(channel_block, share_out(threads, down.outputs, channels, line, **extra)[1])
     others = planes * ceil_div(channels, channel_block)
     bands = ceil_div(down.outputs * width * channel_block, room // 2)

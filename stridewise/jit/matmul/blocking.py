@@ -11,6 +11,7 @@ from typing import NamedTuple
 from ..._symbolic import choose, maximum, minimum, square_root
 from ...primitives import dtypes
 from .. import isa as machine
+from ..boxes import idleness
 from ..contraction.arithmetic import Arithmetic
 from ..contraction.tiling import FEW_ROWS, dot_shape, panel_width, tile_height
 from ..isa import Isa
@@ -136,13 +137,14 @@ def choose_split(product: Product, method: Method, threads: int) -> Split:
         tasks = problems * ceil_div(rows, height) * ceil_div(columns, across)
         # Fetching or packing an operand costs about as much as multiplying it by this many more rows or columns.
         each = (minimum(height, rows) + (12 if packs else 4)) * (minimum(across, columns) + 8)
-        return ceil_div(tasks, threads) * each, height, across
+        return ceil_div(tasks, threads) * each * (idleness(threads, tasks) if many else 1), height, across
 
     best = split(row_parts, column_parts)
     if threads > 1:
         side = math.floor(square_root(threads))
-        for down in (1, 2, side, threads // 2, threads) if many else (1, side, threads):
-            other = split(round_up(row_parts, down), round_up(column_parts, threads // down))
+        grids = [(down, threads // down) for down in (1, side, threads, *[2, threads // 2] * many)]
+        for down, across in grids + [(1, 2 * threads)] * many:
+            other = split(round_up(row_parts, down), round_up(column_parts, across))
             better = other[0] < best[0] + (other[1] < best[1])  # of equals, the one with fewer rows
             best = tuple(choose(better, *pair) for pair in zip(other, best))
     return Split(1, *best[1:])
