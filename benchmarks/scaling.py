@@ -17,7 +17,7 @@ import heapq
 import math
 import time
 import timeit
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -104,23 +104,29 @@ def _call(model: Path, cached: int, threads: int) -> Callable[[], Any]:
     return partial(open_model("stridewise", model, threads), feed)
 
 
-def _runs(call: Callable[[], Any], log: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
-    call(), call()  # which plan, compile and pack
-    for _ in range(_RUNS):
-        log[0], start = 0, time.perf_counter()
-        call()
-        seconds = time.perf_counter() - start
-        yield log[1:].reshape(-1, len(Record._fields))[: log[0]].copy(), seconds
+def _run(call: Callable[[], Any], log: np.ndarray) -> tuple[np.ndarray, float]:
+    """The tasks' records, and the seconds in all."""
+    call()  # which plans, compiles and packs, or brings the weights back into the caches
+    log[0], start = 0, time.perf_counter()
+    call()
+    seconds = time.perf_counter() - start
+    return log[1:].reshape(-1, len(Record._fields))[: log[0]].copy(), seconds
 
 
-def timeline(model: Path, cached: int, threads: int) -> Timeline:
-    """Spoils this process for any other use. Each time is the least of several runs'."""
+def timelines(model: Path, cached: int) -> list[Timeline]:
+    """For one thread and for each of `THREADS`, in turns so that all meet the same noise. Spoils this process."""
     log, resident = np.zeros(1 + _MOST_TASKS * len(Record._fields), np.int64), launcher.resident
     stopwatch = resident(Stopwatch(resident(DRIVER).address, log.ctypes.data))
     hiring = pool.address() + pool._HEAD + pool._Head._fields.index("hiring") * WORD
     ctypes.c_int64.from_address(hiring).value = 1  # so no worker is ever started
     with mock.patch.object(launcher, "resident", lambda kernel: stopwatch if kernel is DRIVER else resident(kernel)):
-        records, totals = zip(*_runs(_call(model, cached, threads), log))
+        calls = [_call(model, cached, threads) for threads in (1, *THREADS)]
+        turns = [[_run(call, log) for call in calls] for _ in range(_RUNS)]
+    return [_timeline(*zip(*runs)) for runs in zip(*turns)]
+
+
+def _timeline(records: Sequence[np.ndarray], totals: Sequence[float]) -> Timeline:
+    """Each time is the least of all the runs'."""
     tasks, most_threads, starts, stops = np.transpose(records, (2, 0, 1))
     firsts, spent = np.flatnonzero(tasks[0] == 0), (stops - starts) / 1e9
     gaps = (starts[:, 1:] - stops[:, :-1]).min(axis=0) / 1e9
@@ -166,7 +172,7 @@ def main() -> None:
     print(f"| Model | 1 thread, ms | 2, measured | {' | '.join(f'{each}, modelled' for each in THREADS)} |")
     print("|---" * (3 + len(THREADS)) + "|")
     for model in args.models:
-        alone, *others = [in_new_process(timeline, model, args.cached, each).seconds(cost) for each in (1, *THREADS)]
+        alone, *others = [each.seconds(cost) for each in in_new_process(timelines, model, args.cached)]
         ratios = [in_new_process(_real_speed_up, model, args.cached), *[alone / each for each in others]]
         print(f"| {model.stem} | {alone * 1e3:.1f} | {' | '.join(f'{each:.1f}' for each in ratios)} |", flush=True)
 
