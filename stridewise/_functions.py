@@ -7,13 +7,13 @@ from typing import Any, Protocol, cast, overload
 
 import numpy as np
 
-from ._typing import Factor, OptionalDType, Out, Padding, Parameters, PerDim, PostOps, Primitive, TensorLike
+from ._typing import Factor, OptionalDType, Out, Padding, Parameters, PerDim, PostOps, PublicFunction, TensorLike
 from .dispatch.arguments import Call
 from .dispatch.eager import run, run_pair
 from .dispatch.prepared import Prepared, explain_call
 from .dispatch.selection import Explanation
 from .primitives.attention import ATTENTION
-from .primitives.attributes import Choice
+from .primitives.attributes import OneOf
 from .primitives.binary import BINARY
 from .primitives.conv import CONV, CONV_TRANSPOSE
 from .primitives.definition import Definition
@@ -33,15 +33,15 @@ _PRIMITIVES: dict[Callable[..., Any], tuple[Definition, dict[str, Any]]] = {}
 """Each function's definition, and the attributes that its name fixes."""
 
 
-def _primitive(function: Callable[Parameters, np.ndarray]) -> Primitive[Parameters]:
+def _primitive(function: Callable[Parameters, np.ndarray]) -> PublicFunction[Parameters]:
     """Tells type checkers what else the function can return."""
-    return cast("Primitive[Parameters]", function)
+    return cast("PublicFunction[Parameters]", function)
 
 
-def _runs(definition: Definition) -> Callable[[Callable[Parameters, np.ndarray]], Primitive[Parameters]]:
+def _runs(definition: Definition) -> Callable[[Callable[Parameters, np.ndarray]], PublicFunction[Parameters]]:
     """Makes a function known to `prepare` and `explain`. Its parameters have the names in the definition."""
 
-    def register(function: Callable[Parameters, np.ndarray]) -> Primitive[Parameters]:
+    def register(function: Callable[Parameters, np.ndarray]) -> PublicFunction[Parameters]:
         _PRIMITIVES[function] = definition, {}
         return _primitive(function)
 
@@ -226,7 +226,7 @@ def prelu(x: TensorLike, slope: TensorLike, *, out: Out = None) -> np.ndarray:
 
 
 _ELTWISE = {each.name: function for function, (each, _) in _PRIMITIVES.items() if each.primitive == "eltwise"}
-_eltwise_word = Choice(ELTWISE).parse
+_eltwise_word = OneOf(ELTWISE).parse
 
 
 def _eltwise_named(op: Any) -> Callable[..., np.ndarray]:

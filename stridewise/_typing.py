@@ -33,7 +33,7 @@ _GraphValue = TypeVar("_GraphValue", bound=Symbol)
 _Torch = TypeVar("_Torch", bound=TorchTensor)
 
 
-class Primitive(Protocol[Parameters]):
+class PublicFunction(Protocol[Parameters]):
     """A function that returns an ndarray, unless it is given a graph's value, or a PyTorch tensor as `out`."""
 
     __name__: str

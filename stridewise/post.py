@@ -57,7 +57,7 @@ def _binary(op: str) -> _Binary:
     def post_op(tensor: _typing.Any, *, reverse: bool = False) -> _post_ops.PostOp:
         if tensor is None:
             raise _errors.ArgumentTypeError(f"post.{op} needs a tensor, not None")
-        return _post_ops.PostOp(_post_ops.Form(op, _attributes.FLAG.parse(reverse, "reverse")), tensor)
+        return _post_ops.PostOp(_post_ops.PostOpForm(op, _attributes.FLAG.parse(reverse, "reverse")), tensor)
 
     post_op.__name__ = post_op.__qualname__ = op
     post_op.__doc__ = f"`numpy.{op}(result, tensor)`, or with the operands swapped if `reverse`."
@@ -134,4 +134,4 @@ def prelu(slope: _typing.Any) -> _post_ops.PostOp:
     """`stridewise.prelu(result, slope)`."""
     if slope is None:
         raise _errors.ArgumentTypeError("post.prelu needs a slope, not None")
-    return _post_ops.PostOp(_post_ops.Form("prelu"), slope)
+    return _post_ops.PostOp(_post_ops.PostOpForm("prelu"), slope)

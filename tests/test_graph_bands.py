@@ -5,7 +5,7 @@ import pytest
 from helpers import integers, reals
 
 import stridewise as sw
-from stridewise.graph import bands
+from stridewise.graph.rewriting import bands
 from stridewise.jit import isa
 
 

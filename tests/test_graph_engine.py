@@ -15,7 +15,7 @@ from sketches import Sketch, steps_of
 import stridewise as sw
 from stridewise import reference
 from stridewise.dispatch.executable import Executable
-from stridewise.graph import engine
+from stridewise.graph.running import engine
 from stridewise.primitives.errors import ArgumentError
 
 

@@ -9,8 +9,8 @@ from helpers import assert_same, f32, integers, reals
 from sketches import Sketch, ops_of, run_node
 
 import stridewise as sw
+from stridewise.graph.lowering import LOWERINGS
 from stridewise.graph.model import NEWEST_OPSET
-from stridewise.graph.operators import LOWERINGS
 
 
 @pytest.mark.parametrize("alone", [True, False])

@@ -10,8 +10,8 @@ from random_graphs import RandomGraph
 from sketches import AS_WRITTEN, steps_of
 
 import stridewise as sw
-from stridewise.graph.places import Buffer, new_place, pack
-from stridewise.graph.views import Span
+from stridewise.graph.expressions.views import Span
+from stridewise.graph.placement.places import Buffer, new_place, pack
 
 
 def checked_session(graph, seed, options=None):

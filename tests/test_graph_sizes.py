@@ -12,7 +12,7 @@ from sized_graphs import SizedGraph
 from sketches import AS_WRITTEN, Sketch, declared, ops_of, steps_of
 
 import stridewise as sw
-from stridewise.graph import engine
+from stridewise.graph.running import engine
 from stridewise.onnx import InferenceSession
 
 

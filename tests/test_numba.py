@@ -486,7 +486,7 @@ def test_a_cached_caller_works_in_the_next_process(tmp_path):
 
 def test_a_caller_cached_by_another_release_is_refused():
     with pytest.raises(sw.Error, match="another release"):
-        form.Form.parse(f"({form.VERSION + 1}, 'matmul')")
+        form.CallForm.parse(f"({form.VERSION + 1}, 'matmul')")
 
 
 def test_the_entry_point_is_declared():

@@ -12,7 +12,7 @@ from sketches import AS_WRITTEN, Sketch, declared, ops_of, steps_of
 import stridewise as sw
 import stridewise.onnx as ort
 from stridewise.dispatch import settings
-from stridewise.graph.engine import Engine
+from stridewise.graph.running.engine import Engine
 from stridewise.onnx import InferenceSession, backend
 from stridewise.primitives.errors import ArgumentError
 

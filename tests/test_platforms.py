@@ -10,7 +10,7 @@ from llvmlite import binding as llvm
 from stridewise._numba.router import Router
 from stridewise.jit import isa
 from stridewise.jit.runtime import system as system_calls
-from stridewise.jit.runtime.entry import Entry, FittingEntry
+from stridewise.jit.runtime.entry import EntryFunction, FittingEntry
 
 
 def test_the_first_calls_need_nothing_that_windows_or_macos_lacks(tmp_path):
@@ -90,8 +90,8 @@ def test_the_pool_compiles_for_other_systems(process, monkeypatch, triple, syste
     """
     process(triple)
     monkeypatch.setattr(system_calls, "sys", SimpleNamespace(platform=system))
-    modules = [llvm.parse_assembly(kernel.generate()) for kernel in (Entry(), FittingEntry(), Router())]
+    modules = [llvm.parse_assembly(kernel.generate()) for kernel in (EntryFunction(), FittingEntry(), Router())]
     functions = [each for module in modules for each in module.functions]
     needed = {each.name for each in functions if each.is_declaration and not each.name.startswith(("Py", "llvm"))}
     assert needed == {"memcpy", clock, yielding}
-    assert float_mode in assembly_for(Entry(), triple).lower()
+    assert float_mode in assembly_for(EntryFunction(), triple).lower()

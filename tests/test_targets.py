@@ -16,7 +16,7 @@ import stridewise as sw
 from stridewise.dispatch.lists import LISTS
 from stridewise.jit.isa import VECTOR_ISAS, host_runs
 from stridewise.jit.runtime import compiler
-from stridewise.jit.runtime.entry import Entry
+from stridewise.jit.runtime.entry import EntryFunction
 from stridewise.jit.runtime.linker import DRIVER
 
 PRODUCT, IMAGE = [(50, 64), (64, 70)], (1, 32, 9, 9)
@@ -55,7 +55,7 @@ def compile_sample(host):
     for kernel in dict.fromkeys([DRIVER, *[kernel for call in calls for kernel in kernels_for(*call)]]):
         assert compiler._compile(kernel, "")
     with mock.patch.object(sys, "platform", host.system):
-        assert compiler._compile(Entry(), "")
+        assert compiler._compile(EntryFunction(), "")
 
 
 @pytest.mark.parametrize("name", HOSTS)

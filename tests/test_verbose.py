@@ -8,7 +8,7 @@ from helpers import BFLOAT16, HOST_ISA, channels_last, f32, run_python, view
 
 import stridewise as sw
 from stridewise.dispatch import execution
-from stridewise.verbose.appending import append
+from stridewise.verbose.writing.appending import append
 
 PREFIX = "stridewise_verbose,v1,primitive,"
 

@@ -16,9 +16,9 @@ from stridewise._functions import _bind
 from stridewise.cli.replay import Replay, line_of, replayable
 from stridewise.dispatch.arguments import read_call
 from stridewise.primitives.formulate import formulate
-from stridewise.verbose import benchdnn
-from stridewise.verbose.rebuild import signature_of
-from stridewise.verbose.records import record_of
+from stridewise.verbose.reading import benchdnn
+from stridewise.verbose.reading.rebuild import signature_of
+from stridewise.verbose.reading.records import record_of
 
 post = sw.post
 
@@ -32,7 +32,7 @@ def parsed(line):
 
 
 def signatures(text):
-    reader = benchdnn.Reader()
+    reader = benchdnn.BenchdnnReader()
     return [signature_of(record) for word in benchdnn.words_of(text) for _, record in reader.read(word)]
 
 

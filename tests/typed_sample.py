@@ -6,7 +6,7 @@ import numpy as np
 import numpy.typing as npt
 
 import stridewise as sw
-from stridewise.graph.builder import Value
+from stridewise.graph.builder import GraphValue
 
 
 class Tensor:
@@ -19,14 +19,14 @@ class Tensor:
         return 1, 0
 
 
-def accepted(x: npt.NDArray[np.float32], anything: npt.ArrayLike, tensor: Tensor, value: Value) -> None:
+def accepted(x: npt.NDArray[np.float32], anything: npt.ArrayLike, tensor: Tensor, value: GraphValue) -> None:
     assert_type(sw.add(x, 1.5), np.ndarray)
     assert_type(sw.relu(anything, out=x), np.ndarray)
     assert_type(sw.matmul(tensor, sw.constant(x), [1, 2], out_dtype="int8"), np.ndarray)
     assert_type(sw.conv(x, sw.constant(sw.Quantized(x, 0.5)), padding=[(1, 0), 2]), np.ndarray)
     assert_type(sw.gelu(tensor, out=tensor), Tensor)
-    assert_type(sw.conv(value, x, padding="same"), Value)
-    assert_type(sw.reduce("sum", value), Value)
+    assert_type(sw.conv(value, x, padding="same"), GraphValue)
+    assert_type(sw.reduce("sum", value), GraphValue)
     assert_type(sw.prepare(sw.matmul, sw.MemoryDesc((2, 2), "float32"), x)(x, x), np.ndarray)
 
 

@@ -10,7 +10,7 @@ from ..jit import elementwise, isa, matmul
 from ..jit.schedule import Kernel
 from ..primitives.memory import MemoryDesc
 from ..primitives.problem import Problem
-from .form import Form
+from .form import CallForm
 from .small import Typed
 from .small_binary import SmallBinary, elementwise_helpers
 from .small_product import SmallProduct
@@ -37,12 +37,12 @@ def _for_compiled_code(plain: Settings, alone: bool) -> Settings:
     return settings
 
 
-def settings_for(form: Form) -> Settings:
+def settings_for(form: CallForm) -> Settings:
     """Those of the process. Compiled code cannot see a `config` block, and Numba's threads are outside it anyway."""
     return _for_compiled_code(Context().run(current), form.alone)
 
 
-def small_kernels(form: Form, problem: Problem, result: MemoryDesc, settings: Settings) -> tuple[Kernel, ...]:
+def small_kernels(form: CallForm, problem: Problem, result: MemoryDesc, settings: Settings) -> tuple[Kernel, ...]:
     """The kernel for the form's small problems and those that it calls, if plain calls would get the same arithmetic.
 
     `problem` and `result` are the form's sample.

@@ -15,7 +15,7 @@ from numba.np.numpy_support import as_dtype
 from .. import _functions
 from ..primitives.definition import STORAGE, Attribute, Definition
 from ..primitives.errors import Error
-from .form import DEFINITIONS, Form, Pattern, Tensor
+from .form import DEFINITIONS, CallForm, Pattern, TensorType
 from .lowering import lower_call
 
 _WEAK = types.int64, types.uint64, types.float64, types.complex128
@@ -23,12 +23,12 @@ _WEAK = types.int64, types.uint64, types.float64, types.complex128
 _LEFT_OUT = {"post_ops", *[attribute.name for attribute in STORAGE]}
 
 
-def _tensor(name: str, type_: Any) -> Tensor:
+def _tensor(name: str, type_: Any) -> TensorType:
     is_array = isinstance(type_, types.Array)
     element = type_.dtype if is_array else types.unliteral(type_)
     if not isinstance(element, types.Number | types.Boolean):
         raise TypingError(f"{name} must be an array of numbers or a number, not {type_}")
-    return Tensor(as_dtype(element).name, type_.ndim if is_array else 0, not is_array and element in _WEAK)
+    return TensorType(as_dtype(element).name, type_.ndim if is_array else 0, not is_array and element in _WEAK)
 
 
 def _pattern(name: str, type_: Any) -> Pattern:
@@ -47,7 +47,7 @@ def _pattern(name: str, type_: Any) -> Pattern:
     raise TypingError(f"{name} must be made of integers, not {type_}")
 
 
-def _form(definition: Definition, fixed: dict[str, Any], given: dict[str, Any]) -> Form:
+def _form(definition: Definition, fixed: dict[str, Any], given: dict[str, Any]) -> CallForm:
     """`given` has the type of each argument that is not None."""
 
     def pattern(attribute: Attribute) -> Pattern:
@@ -60,10 +60,10 @@ def _form(definition: Definition, fixed: dict[str, Any], given: dict[str, Any]) 
     if out is not None and not (isinstance(out, types.Array) and out.mutable):
         raise TypingError(f"out must be an array that can be written, not {out}")
     attributes = tuple(map(pattern, definition.attributes))
-    return Form(definition.name, inputs, attributes, None if out is None else _tensor("out", out))
+    return CallForm(definition.name, inputs, attributes, None if out is None else _tensor("out", out))
 
 
-def _result_type(form: Form, given: dict[str, Any]) -> Any:
+def _result_type(form: CallForm, given: dict[str, Any]) -> Any:
     try:
         _, result = form.sample()
     except Error as error:

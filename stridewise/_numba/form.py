@@ -35,19 +35,19 @@ PADDING_WORDS = "valid", "same", "<a string made at run time>"
 LIST_ENTRIES = 3
 
 
-class Tensor(NamedTuple):
+class TensorType(NamedTuple):
     dtype: str
     rank: int
     weak: bool = False
     """Whether it is a number that promotes like a Python scalar."""
 
 
-class Form(NamedTuple):
+class CallForm(NamedTuple):
     function: str
-    inputs: tuple[Tensor, ...]
+    inputs: tuple[TensorType, ...]
     """Those that are present. Only the last is optional."""
     attributes: tuple[Pattern, ...]
-    out: Tensor | None
+    out: TensorType | None
     alone: bool = False
     """Whether the caller is one of several threads that Numba runs side by side."""
 
@@ -56,12 +56,14 @@ class Form(NamedTuple):
         return ascii((VERSION, self.function, inputs, self.attributes, out, self.alone))
 
     @staticmethod
-    def parse(text: str) -> Form:
+    def parse(text: str) -> CallForm:
         version, *fields = ast.literal_eval(text)
         if version != VERSION:
             raise Error("Numba cached this function with another release of stridewise; delete its .nbi and .nbc files")
         function, inputs, attributes, out, alone = fields
-        return Form(function, tuple(map(Tensor._make, inputs)), attributes, out and Tensor._make(out), alone)
+        return CallForm(
+            function, tuple(map(TensorType._make, inputs)), attributes, out and TensorType._make(out), alone
+        )
 
     def call(self, inputs: Sequence[Any], attribute_words: Iterator[int], out: Any) -> Call:
         definition = DEFINITIONS[self.function]
@@ -71,7 +73,7 @@ class Form(NamedTuple):
     def sample(self) -> tuple[Problem, MemoryDesc]:
         """The problem and the result if every size is 1. Raises the errors that no other sizes would avoid."""
 
-        def stand_in(tensor: Tensor) -> Any:
+        def stand_in(tensor: TensorType) -> Any:
             return np.dtype(tensor.dtype).type(1).item() if tensor.weak else MemoryDesc([1] * tensor.rank, tensor.dtype)
 
         # A list's length, or a padding word, is for each call to get right.

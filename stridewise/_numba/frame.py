@@ -9,7 +9,7 @@ SCALAR_BYTES = 16
 """A weak scalar's address has its value as the kernels take it, and this far on as the caller gave it."""
 
 
-class Frame(NamedTuple):
+class CallFrame(NamedTuple):
     """One call, on the caller's stack.
 
     It is followed by the addresses of the result and of `MAX_INPUTS` inputs, and then by the description: the shape
@@ -59,6 +59,6 @@ class Allocator(NamedTuple):
     get_data: Address
 
 
-ADDRESSES = len(Frame._fields)
+ADDRESSES = len(CallFrame._fields)
 DESCRIPTION = ADDRESSES + 1 + MAX_INPUTS
 """Where those start, in words."""

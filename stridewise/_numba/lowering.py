@@ -14,14 +14,16 @@ from numba.np.arrayobj import populate_array
 from ..jit.schedule import WORD
 from ..primitives.dtypes import DType
 from .failure import Pending
-from .form import DEFINITIONS, LIST_ENTRIES, PADDING_WORDS, Form, Pattern, word_count
-from .frame import ADDRESSES, DESCRIPTION, SCALAR_BYTES, Frame, Site
+from .form import DEFINITIONS, LIST_ENTRIES, PADDING_WORDS, CallForm, Pattern, word_count
+from .frame import ADDRESSES, DESCRIPTION, SCALAR_BYTES, CallFrame, Site
 
 _WORD = ir.IntType(64)
 _VALID, _SAME, _ = PADDING_WORDS
 
 
-def lower_call(context: Any, builder: Any, form: Form, arguments: dict[str, tuple[Any, Any]], result_type: Any) -> Any:
+def lower_call(
+    context: Any, builder: Any, form: CallForm, arguments: dict[str, tuple[Any, Any]], result_type: Any
+) -> Any:
     """`arguments` has the type and the value of each one that is not None."""
     form = form._replace(alone="numba_parfor_gufunc" in builder.function.name)
     definition, (problem, _) = DEFINITIONS[form.function], form.sample()
@@ -69,7 +71,7 @@ class _Caller:
         return self.builder.gep(self.frame, [_WORD(index)])
 
     def field(self, name: str) -> Any:
-        return self.word(Frame._fields.index(name))
+        return self.word(CallFrame._fields.index(name))
 
     def append(self, value: Any) -> None:
         self.builder.store(value, self.word(self.position))
@@ -86,7 +88,7 @@ class _Caller:
         with cgutils.if_unlikely(self.builder, cgutils.is_null(self.builder, word)):
             self.context.call_conv.return_user_exc(self.builder, Pending)
 
-    def connect(self, form: Form) -> Any:
+    def connect(self, form: CallForm) -> Any:
         """The site's address, which the first call in each process asks Python for."""
         builder, python = self.builder, self.context.get_python_api(self.builder)
         known = cgutils.add_global_variable(builder.module, _WORD, "stridewise.site")

@@ -11,10 +11,10 @@ from ..jit.schedule import LINE, WORD
 from ..primitives import memory
 from ..primitives.errors import TooLargeError
 from ..primitives.memory import MemoryDesc
-from .form import Form, Tensor
-from .frame import ADDRESSES, DESCRIPTION, SCALAR_BYTES, Allocator, Frame
+from .form import CallForm, TensorType
+from .frame import ADDRESSES, DESCRIPTION, SCALAR_BYTES, Allocator, CallFrame
 
-_OWNER, _DONE = Frame._fields.index("owner"), Frame._fields.index("done")
+_OWNER, _DONE = CallFrame._fields.index("owner"), CallFrame._fields.index("done")
 _UNARY = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
 
 
@@ -33,14 +33,14 @@ class OpenFrame:
     def __init__(self, address: int, description_words: int) -> None:
         self.address = address
         self._words = _view(address, np.int64, [DESCRIPTION + description_words, WORD])
-        self.head = Frame._make(self._words[:ADDRESSES].tolist())
+        self.head = CallFrame._make(self._words[:ADDRESSES].tolist())
         self._allocator = Allocator._make(_view(self.head.allocator, np.int64, [len(Allocator._fields), WORD]).tolist())
 
     @property
     def description(self) -> list[int]:
         return self._words[DESCRIPTION:].tolist()
 
-    def call(self, form: Form, result: Tensor) -> Call:
+    def call(self, form: CallForm, result: TensorType) -> Call:
         addresses, words = self._words[ADDRESSES:DESCRIPTION].tolist(), iter(self.description)
         result_dims, *input_dims = [[next(words) for _ in range(2 * each.rank)] for each in (result, *form.inputs)]
         inputs = [

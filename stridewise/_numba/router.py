@@ -13,7 +13,7 @@ from ..jit.isa import BASELINE, Isa
 from ..jit.runtime.entry import stage_runner
 from ..jit.schedule import DST, FIRST_INPUT, FIRST_LOCAL, LINE, WORD, Address
 from ..primitives.dtypes import BOOL, INT64
-from .frame import ADDRESSES, DESCRIPTION, MAX_INPUTS, Allocator, Frame, Site
+from .frame import ADDRESSES, DESCRIPTION, MAX_INPUTS, Allocator, CallFrame, Site
 
 SETS, WAYS = 1024, 8
 GUARDS, GUARD_BYTES = 1024, 128
@@ -28,7 +28,7 @@ class Slot(NamedTuple):
 
 
 class Route(NamedTuple):
-    """A planned problem. Followed by a `Span` for the result and for `MAX_INPUTS` inputs, then by the description."""
+    """A planned problem. Followed by a `ByteSpan` for the result and for `MAX_INPUTS` inputs, then by the description."""
 
     site: Address
     settings: int
@@ -40,7 +40,7 @@ class Route(NamedTuple):
     """From that temporary to `out`."""
 
 
-class Span(NamedTuple):
+class ByteSpan(NamedTuple):
     low: int
     high: int
     in_place: int
@@ -87,8 +87,8 @@ def _follower(beside: Builder) -> Builder:
     """follow(frame, route), which returns false, with nothing written, if the route does not serve the call."""
     run_stages = stage_runner(beside)
     k = Builder(BASELINE, returns=BOOL, beside=beside)
-    frame, route, no = k.arguments(Frame), k.record(Route, k.parameters[1]), k.constant(0, BOOL)
-    site, spans = k.record(Site, frame.site), k.record(Span, route.tail)
+    frame, route, no = k.arguments(CallFrame), k.record(Route, k.parameters[1]), k.constant(0, BOOL)
+    site, spans = k.record(Site, frame.site), k.record(ByteSpan, route.tail)
     given, planned = frame.address_ + DESCRIPTION * WORD, spans[1 + MAX_INPUTS].address_
     differences = k.variable(route.site.differs(frame.site) | route.settings.differs(site.settings))
     with k.when(differences.value):
@@ -139,7 +139,7 @@ class Router(NamedTuple):
 
     def generate(self) -> str:
         k = Builder(self.isa, (ADDRESS,))
-        follow, frame = _follower(k), k.arguments(Frame)
+        follow, frame = _follower(k), k.arguments(CallFrame)
         site, mixed = k.record(Site, frame.site), k.variable(frame.site.cast("ptrtoint", INT64) * _MIXER)
         with k.loop(site.key_start, site.key_stop, WORD) as at:
             mixed.value = (mixed.value + k.load(frame.address_ + DESCRIPTION * WORD + at)) * _MIXER

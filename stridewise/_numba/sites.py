@@ -19,10 +19,10 @@ from ..primitives.eltwise import REORDER
 from ..primitives.memory import MemoryDesc
 from . import failure
 from .choice import settings_for, small_kernels
-from .form import Form, Tensor, word_count
+from .form import CallForm, TensorType, word_count
 from .frame import MAX_HELPERS, MAX_INPUTS, Site
 from .open_frame import OpenFrame
-from .router import Route, Router, Span
+from .router import ByteSpan, Route, Router
 from .table import Kept, Table
 
 _TAKES_FRAME = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
@@ -36,7 +36,7 @@ def connect(text: str) -> int:
     try:
         with FORK_GUARD:
             if text not in _sites:
-                _sites[text] = _Site(Form.parse(text))
+                _sites[text] = _Site(CallForm.parse(text))
             return _sites[text].address
     except BaseException as error:
         failure.leave(error)
@@ -57,9 +57,9 @@ def _program(executable: Executable) -> np.ndarray | None:
 
 
 class _Site:
-    def __init__(self, form: Form) -> None:
+    def __init__(self, form: CallForm) -> None:
         self._form, self._sample, self._table = form, form.sample(), _table()
-        self._result = Tensor(self._sample[1].dtype.name, len(self._sample[1].shape))
+        self._result = TensorType(self._sample[1].dtype.name, len(self._sample[1].shape))
         ranks = sum(tensor.rank for tensor in (self._result, *form.inputs))
         self._description_words = 2 * ranks + sum(map(word_count, form.attributes))
         self._settings: Settings | None = None
@@ -148,7 +148,7 @@ class _Site:
     def _route(self, executable: Executable, programs: list[int], settings: Settings) -> list[int]:
         problem, (program, detour, copy) = executable.problem, [*programs, 0, 0][:3]
         head = Route(self.address, id(settings), program, memory.nbytes(problem.dst), detour, copy)
-        spans = [Span(*memory.extent(problem.dst), False)]
-        spans += [Span(*memory.extent(desc), i in problem.in_place_inputs) for i, desc in enumerate(problem.inputs)]
-        spans += [Span(0, 0, False)] * (MAX_INPUTS - len(problem.inputs))
+        spans = [ByteSpan(*memory.extent(problem.dst), False)]
+        spans += [ByteSpan(*memory.extent(desc), i in problem.in_place_inputs) for i, desc in enumerate(problem.inputs)]
+        spans += [ByteSpan(0, 0, False)] * (MAX_INPUTS - len(problem.inputs))
         return [*head, *[word for span in spans for word in span]]

@@ -11,7 +11,7 @@ from ..jit.codegen.values import ADDRESS, Value
 from ..jit.isa import Isa
 from ..jit.schedule import WORD
 from ..primitives.dtypes import BOOL, INT64, DType
-from .frame import ADDRESSES, DESCRIPTION, Frame, Site
+from .frame import ADDRESSES, DESCRIPTION, CallFrame, Site
 from .router import allocate_result
 
 
@@ -20,7 +20,7 @@ class Dim(NamedTuple):
     step: Value
 
 
-class Operand(NamedTuple):
+class SmallOperand(NamedTuple):
     address: Value
     dims: list[Dim]
     dtype: DType
@@ -41,12 +41,12 @@ class Typed(NamedTuple):
     rank: int
 
 
-class Reader:
+class FrameReader:
     """Writes the start of small(frame)."""
 
     def __init__(self, isa: Isa, result: Typed, inputs: Sequence[Typed], allocates: bool) -> None:
         self.k = k = Builder(isa, (ADDRESS,))
-        self.frame = frame = k.arguments(Frame)
+        self.frame = frame = k.arguments(CallFrame)
         self.site, self.unit = k.record(Site, frame.site), Dim(k.integer(1), k.integer(0))
         self._result, self._allocates = result, allocates
         self._declined = k.function.append_basic_block()
@@ -64,10 +64,10 @@ class Reader:
     def _word(self, index: int) -> Value:
         return self.frame.address_ + index * WORD
 
-    def _operand(self, place: int, start: int, typed: Typed) -> Operand:
+    def _operand(self, place: int, start: int, typed: Typed) -> SmallOperand:
         words = [self.k.load(self._word(DESCRIPTION + start + index)) for index in range(2 * typed.rank)]
         dims = list(map(Dim, words[: typed.rank], words[typed.rank :]))
-        return Operand(self.k.load(self._word(ADDRESSES + place), ADDRESS), dims, typed.dtype)
+        return SmallOperand(self.k.load(self._word(ADDRESSES + place), ADDRESS), dims, typed.dtype)
 
     def helper(self, number: Value) -> Value:
         """The address of one of the kernels that were loaded with this one."""
@@ -86,20 +86,20 @@ class Reader:
             self.require((size <= limit) & (bounded <= limit))
         return product
 
-    def padded(self, operand: Operand, rank: int) -> Operand:
+    def padded(self, operand: SmallOperand, rank: int) -> SmallOperand:
         return operand._replace(dims=[self.unit] * (rank - len(operand.dims)) + operand.dims)
 
     def broadcast(self, first: Dim, second: Dim) -> Value:
         self.require(first.size.equals(second.size) | first.size.equals(1) | second.size.equals(1))
         return first.size.equals(1).choose(second.size, first.size)
 
-    def has_shape(self, operand: Operand, shape: Sequence[Value]) -> Value:
+    def has_shape(self, operand: SmallOperand, shape: Sequence[Value]) -> Value:
         same = self.k.constant(1, BOOL)
         for dim, size in zip(operand.dims, shape):
             same &= dim.size.equals(size)
         return same
 
-    def is_flat(self, operand: Operand, shape: Sequence[Value]) -> Value:
+    def is_flat(self, operand: SmallOperand, shape: Sequence[Value]) -> Value:
         """Whether its last dims, as many as `shape` has, run through that shape in C order without gaps."""
         flat, expected = self.k.constant(1, BOOL), self.k.integer(operand.dtype.itemsize)
         for dim, size in zip(reversed(operand.dims), reversed(shape)):
@@ -107,7 +107,7 @@ class Reader:
             expected *= size
         return flat
 
-    def is_nested(self, operand: Operand) -> Value:
+    def is_nested(self, operand: SmallOperand) -> Value:
         """Whether each dim steps over all that the later ones span: C order, with any gaps and in either direction."""
         nested, span = self.k.constant(1, BOOL), self.k.integer(operand.dtype.itemsize)
         for size, step in reversed(operand.dims):
@@ -115,7 +115,7 @@ class Reader:
             span += abs(step) * (size - 1)
         return nested
 
-    def result(self, shape: Sequence[Value], in_place: bool) -> Operand:
+    def result(self, shape: Sequence[Value], in_place: bool) -> SmallOperand:
         """A checked `out`, or else a new result in C order, which has no address until it is `allocated`."""
         if self._allocates:
             return self._new_result(shape)
@@ -133,7 +133,7 @@ class Reader:
             self.require(safe)
         return out
 
-    def _span(self, operand: Operand) -> tuple[Value, Value]:
+    def _span(self, operand: SmallOperand) -> tuple[Value, Value]:
         low = operand.address.cast("ptrtoint", INT64)
         high = low + operand.dtype.itemsize
         for size, step in operand.dims:
@@ -141,7 +141,7 @@ class Reader:
             low, high = low + reach.at_most(0), high + reach.at_least(0)
         return low, high
 
-    def _new_result(self, shape: Sequence[Value]) -> Operand:
+    def _new_result(self, shape: Sequence[Value]) -> SmallOperand:
         k, (dtype, rank) = self.k, self._result
         dims, step = [], k.integer(dtype.itemsize)
         for index, size in reversed(list(enumerate(shape))):
@@ -149,9 +149,9 @@ class Reader:
             k.store(self._word(DESCRIPTION + index), size)
             k.store(self._word(DESCRIPTION + rank + index), step)
             step *= size.at_least(1)
-        return Operand(k.constant(0, ADDRESS), dims[::-1], dtype)
+        return SmallOperand(k.constant(0, ADDRESS), dims[::-1], dtype)
 
-    def allocated(self, result: Operand) -> Operand:
+    def allocated(self, result: SmallOperand) -> SmallOperand:
         """After this, nothing may be declined."""
         if not self._allocates:
             return result

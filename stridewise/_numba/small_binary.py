@@ -4,13 +4,13 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from ..jit.codegen.values import ADDRESS
-from ..jit.elementwise.kernel import Access, Elementwise, Extents, Place
+from ..jit.elementwise.kernel import Access, Elementwise, Extents, OperandWords
 from ..jit.isa import BASELINE, Isa
 from ..jit.schedule import WORD
 from ..jit.views import blank
 from ..primitives.dtypes import BOOL
 from ..primitives.problem import Problem
-from .small import Reader, Typed
+from .small import FrameReader, Typed
 
 _MOST_FLAT, _MOST = 1 << 16, 1 << 12
 """Elements. Beyond these, a plan gains enough from threads, or from its choice of loops, to be worth making."""
@@ -34,7 +34,7 @@ class SmallBinary(NamedTuple):
     isa: Isa = BASELINE
 
     def generate(self) -> str:
-        reader = Reader(self.isa, self.result, self.inputs, self.allocates)
+        reader = FrameReader(self.isa, self.result, self.inputs, self.allocates)
         k, rank = reader.k, self.result.rank
         a, b = [reader.padded(operand, rank) for operand in reader.inputs]
         shape = list(map(reader.broadcast, a.dims, b.dims))
@@ -52,13 +52,13 @@ class SmallBinary(NamedTuple):
 
         operands = [reader.padded(operand, 3) for operand in (reader.allocated(out), a, b)]
         *outer, planes, rows, columns = [reader.unit.size] * (3 - rank) + shape
-        extents = k.record(Extents, k.stack((len(Extents._fields) + len(operands) * len(Place._fields)) * WORD))
+        extents = k.record(Extents, k.stack((len(Extents._fields) + len(operands) * len(OperandWords._fields)) * WORD))
         extents.planes, extents.rows = flat.choose(1, planes), flat.choose(1, rows)
         extents.columns = flat.choose(count, columns)
         with ExitStack() as loops:
             index = [loops.enter_context(k.loop(0, flat.choose(1, size))) for size in outer]
             for number, operand in enumerate(operands):
-                place = k.record(Place, extents.tail)[number]
+                place = k.record(OperandWords, extents.tail)[number]
                 place.address = operand.at(index)
                 place.plane_step, place.row_step, place.column_step = [dim.step for dim in operand.dims[-3:]]
             k.call(reader.helper(dense_rows.choose(0, k.integer(1))), extents.address_, k.constant(0, ADDRESS))

@@ -12,11 +12,11 @@ from ..jit.contraction.dot import Dot
 from ..jit.contraction.output import Destination
 from ..jit.contraction.tile import TileArguments
 from ..jit.contraction.tiling import dot_shape
-from ..jit.elementwise.kernel import Place
+from ..jit.elementwise.kernel import OperandWords
 from ..jit.isa import Isa
 from ..jit.schedule import WORD
 from ..primitives.dtypes import BOOL
-from .small import Operand, Reader, Typed
+from .small import FrameReader, SmallOperand, Typed
 from .small_tiles import MOST_DEPTH, multiply
 
 _MOST_STEPS = 1 << 17
@@ -45,14 +45,14 @@ class SmallProduct(NamedTuple):
         return [Dot(self.isa, dtype, *dot_shape(self.isa, 1, rows)) for rows in _DOT_ROWS]
 
     def generate(self) -> str:
-        reader = Reader(self.isa, self.result, self.inputs, self.allocates)
+        reader = FrameReader(self.isa, self.result, self.inputs, self.allocates)
         k, unit, lanes = reader.k, reader.unit, self.isa.lanes(self.result.dtype)
         a, b, *bias = reader.inputs
         has_rows, has_columns = len(a.dims) > 1, len(b.dims) > 1
         rank = max(len(a.dims), len(b.dims), 2)
         a, b = reader.padded(a, rank), reader.padded(b._replace(dims=b.dims + [unit] * (not has_columns)), rank)
 
-        def as_matrices(operand: Operand) -> Operand:
+        def as_matrices(operand: SmallOperand) -> SmallOperand:
             """Of one that has the result's dims, or the last of them."""
             dims = reader.padded(operand, self.result.rank).dims + [unit] * (not has_columns)
             return operand._replace(dims=dims if has_rows else [*dims[:-1], unit, dims[-1]])
@@ -78,7 +78,7 @@ class SmallProduct(NamedTuple):
                     _call_dots(reader, c, a, b, *bias)
             with tiles, ExitStack() as loops:
                 index = [loops.enter_context(k.loop(0, size)) for size in batch]
-                multiply(k, *[Operand(each.at(index), each.dims[-2:], each.dtype) for each in (c, a, b, *bias)])
+                multiply(k, *[SmallOperand(each.at(index), each.dims[-2:], each.dtype) for each in (c, a, b, *bias)])
         return reader.finish()
 
     @property
@@ -86,7 +86,7 @@ class SmallProduct(NamedTuple):
         """The depth beyond which plans for the tiles sum in parts."""
         return min(self.l1_bytes // 16, 2048) // self.result.dtype.itemsize
 
-    def _sums_in_one_chain(self, a: Operand, b: Operand) -> Value:
+    def _sums_in_one_chain(self, a: SmallOperand, b: SmallOperand) -> Value:
         """Plans spread a sum over the lanes if the result is narrow, or if it has few rows and B is dense along the
         depth. They cut it short if B's rows are far apart."""
         (rows, _), (depth, b_step), (columns, _) = a.dims[-2], *b.dims[-2:]
@@ -95,16 +95,18 @@ class SmallProduct(NamedTuple):
         in_parts = (depth > min(MOST_DEPTH, self._slab)) | ((depth > 16) & (depth * abs(b_step) > self.l1_bytes))
         return ~(across_lanes | in_parts)
 
-    def _sums_across_lanes(self, a: Operand, vector: Operand) -> Value:
+    def _sums_across_lanes(self, a: SmallOperand, vector: SmallOperand) -> Value:
         """Whether a plan would make each element one dot product, all on the same kernel."""
         depth, lanes = a.dims[-1].size, self.isa.lanes(self.result.dtype)
         return a.is_dense(-1) & vector.is_dense(-2) & (depth >= max(9, lanes)) & (depth < min(8 * self._slab, 4096))
 
 
-def _call_dots(reader: Reader, c: Operand, a: Operand, vector: Operand, bias: Operand | None = None) -> None:
+def _call_dots(
+    reader: FrameReader, c: SmallOperand, a: SmallOperand, vector: SmallOperand, bias: SmallOperand | None = None
+) -> None:
     """The kernels see the vector as the one row, and the rows of `a` as columns."""
     k, (rows, row_step) = reader.k, a.dims[0]
-    words = len(TileArguments._fields) + len(Destination._fields) + 2 * len(Place._fields)
+    words = len(TileArguments._fields) + len(Destination._fields) + 2 * len(OperandWords._fields)
     args = k.record(TileArguments, k.stack(words * WORD))
     args.first_batch = args.first_row = args.first_column = args.a_batch_step = args.a_row_step = args.b_batch_step = 0
     args.batches, args.rows, args.columns, args.depth = 1, 1, rows, a.dims[1].size
@@ -113,7 +115,7 @@ def _call_dots(reader: Reader, c: Operand, a: Operand, vector: Operand, bias: Op
     target.batch_step = target.row_step = target.bounds = 0
     target.address, target.first_addend, target.addends_stop = c.address, 1, 2 if bias else 1
     if bias:
-        addend = k.record(Place, target.tail)[1]
+        addend = k.record(OperandWords, target.tail)[1]
         addend.address, addend.plane_step, addend.row_step, addend.column_step = bias.address, 0, 0, bias.dims[0].step
     helper = k.integer(0)
     for most in _DOT_ROWS[:-1]:

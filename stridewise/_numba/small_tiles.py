@@ -7,14 +7,14 @@ from ..jit.codegen.builder import Builder
 from ..jit.codegen.conversion import convert
 from ..jit.codegen.values import Value
 from ..jit.contraction.tile import consecutive
-from .small import Dim, Operand
+from .small import Dim, SmallOperand
 
 MOST_DEPTH = 128
 _HEIGHTS, _VECTORS = (6, 4, 2, 1), 2
 """The largest tile leaves three of AVX2's registers for the factors."""
 
 
-def multiply(k: Builder, c: Operand, a: Operand, b: Operand, bias: Operand | None = None) -> None:
+def multiply(k: Builder, c: SmallOperand, a: SmallOperand, b: SmallOperand, bias: SmallOperand | None = None) -> None:
     """Each sum is one chain along the depth. The rows of `c` are dense, and those of `bias` dense or one element."""
     lanes, (rows, columns) = k.isa.lanes(c.dtype), [dim.size for dim in c.dims]
     buffer = k.stack(MOST_DEPTH * _VECTORS * k.isa.vector_bytes)
@@ -46,7 +46,7 @@ def multiply(k: Builder, c: Operand, a: Operand, b: Operand, bias: Operand | Non
             panel(column, 1)
 
 
-def _readable(k: Builder, b: Operand, c: Operand, counts: list[Value | None], buffer: Value) -> Operand:
+def _readable(k: Builder, b: SmallOperand, c: SmallOperand, counts: list[Value | None], buffer: Value) -> SmallOperand:
     """A panel of B whose rows are whole vectors of the result's type: where it lies if it can be, or else a copy."""
     (depth, depth_step), (_, column_step) = b.dims
     lanes, dense, last = k.isa.lanes(c.dtype), b.is_dense(-1), counts[-1]
@@ -62,10 +62,10 @@ def _readable(k: Builder, b: Operand, c: Operand, counts: list[Value | None], bu
                     else:
                         vector = access.gather(k, source, column_step, b.dtype, lanes, count)
                     k.store(buffer + position * pitch + index * k.isa.vector_bytes, convert(vector, c.dtype))
-    return Operand(in_place.choose(b.address, buffer), [Dim(depth, in_place.choose(depth_step, pitch))], c.dtype)
+    return SmallOperand(in_place.choose(b.address, buffer), [Dim(depth, in_place.choose(depth_step, pitch))], c.dtype)
 
 
-def _sums(k: Builder, a: Operand, b: Operand, height: int, vectors: int) -> list[list[Value]]:
+def _sums(k: Builder, a: SmallOperand, b: SmallOperand, height: int, vectors: int) -> list[list[Value]]:
     lanes, (depth, b_step) = k.isa.lanes(b.dtype), b.dims[0]
     a_rows = [a.address + offset for offset in consecutive(k.integer(0), height)(a.dims[0].step)]
     tile = [[k.variable(k.constant(0, b.dtype, lanes)) for _ in range(vectors)] for _ in a_rows]
@@ -81,7 +81,9 @@ def _sums(k: Builder, a: Operand, b: Operand, height: int, vectors: int) -> list
     return [[cell.value for cell in row] for row in tile]
 
 
-def _with_bias(k: Builder, sums: list[list[Value]], bias: Operand, counts: list[Value | None]) -> list[list[Value]]:
+def _with_bias(
+    k: Builder, sums: list[list[Value]], bias: SmallOperand, counts: list[Value | None]
+) -> list[list[Value]]:
     dtype, lanes = sums[0][0].dtype, sums[0][0].lanes
     starts = [bias.address + offset for offset in consecutive(k.integer(0), len(sums))(bias.dims[0].step)]
     tile = [list(map(k.variable, row)) for row in sums]

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from ..primitives.attributes import AttributeType, Choice, Json
+from ..primitives.attributes import AttributeType, Json, OneOf
 from ..primitives.errors import ArgumentError, Error, VerificationError, unknown
 
 _KINDS = {dict: "an object", list: "an array", str: "a string", bool: "true or false", type(None): "null"}
@@ -37,7 +37,7 @@ def _expect(value: Any, kind: type, path: str) -> None:
         raise PlacedError(f"{path}: expected {_KINDS[kind]}, not {_KINDS.get(type(value), 'a number')}")
 
 
-class Form(Protocol):
+class JsonForm(Protocol):
     def read(self, value: Any, path: str) -> Any:
         """The value, checked and in its plain spelling."""
 
@@ -57,7 +57,7 @@ def _any_case(schema: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Value:
+class JsonValue:
     """What an attribute's type takes, as JSON sees it: 2.0 is an integer, and true is not."""
 
     type: AttributeType
@@ -67,7 +67,7 @@ class Value:
         with at(path):
             value = self._plain(value, name)
             if self.type.name == "dtype" and value is not None:  # NumPy's other spellings are no part of the format
-                value = Choice(self.type.allowed().get("anyOf", [self.type.allowed()])[0]["enum"]).parse(value, "dtype")
+                value = OneOf(self.type.allowed().get("anyOf", [self.type.allowed()])[0]["enum"]).parse(value, "dtype")
             self.type.parse(value, name)
         return value
 
@@ -108,7 +108,7 @@ class Opaque:
 
 @dataclass(frozen=True)
 class ListOf:
-    entry: Form
+    entry: JsonForm
     limit: int
 
     def read(self, value: Any, path: str) -> list[Any]:
@@ -125,7 +125,7 @@ class ListOf:
 class Named:
     """An object whose keys are the user's."""
 
-    entry: Form
+    entry: JsonForm
     limit: int
 
     def read(self, value: Any, path: str) -> Json:
@@ -140,8 +140,8 @@ class Named:
 
 @dataclass(frozen=True)
 class Fields:
-    required: Mapping[str, Form] = field(default_factory=dict)
-    optional: Mapping[str, Form] = field(default_factory=dict)
+    required: Mapping[str, JsonForm] = field(default_factory=dict)
+    optional: Mapping[str, JsonForm] = field(default_factory=dict)
 
     def read(self, value: Any, path: str) -> Json:
         _expect(value, dict, path)
@@ -175,12 +175,12 @@ class Tagged:
         _expect(value, dict, path)
         if self.tag not in value:
             raise PlacedError(f"{path}: the field {self.tag!r} is missing; it is one of: {', '.join(self.variants)}")
-        word = Value(Choice(self.variants)).read(value[self.tag], child(path, self.tag))
+        word = JsonValue(OneOf(self.variants)).read(value[self.tag], child(path, self.tag))
         return self._variant(word).read(value, path) | {self.tag: word}
 
     def schema(self) -> Json:
         def having(*words: str) -> Json:
-            return {"properties": {self.tag: Value(Choice(words)).schema()}, "required": [self.tag]}
+            return {"properties": {self.tag: JsonValue(OneOf(words)).schema()}, "required": [self.tag]}
 
         cases = [{"if": having(word), "then": self._variant(word).schema()} for word in self.variants]
         return {"type": "object", **having(*self.variants), "allOf": cases}
@@ -191,7 +191,7 @@ class Shared:
     """A form that the JSON Schema spells out only once, under `name` in its definitions."""
 
     name: str
-    form: Form
+    form: JsonForm
 
     def read(self, value: Any, path: str) -> Any:
         return self.form.read(value, path)

@@ -10,7 +10,7 @@ from .._version import VERSION
 from ..dispatch.lists import LISTS
 from ..primitives import dtypes
 from ..primitives.attributes import FLAG, Attribute, Json
-from ..primitives.definition import Definition, Tensor
+from ..primitives.definition import Definition, TensorParameter
 from ..primitives.eltwise import ELTWISE
 from ..primitives.operations import BINARY
 
@@ -19,15 +19,15 @@ SCHEMA_VERSION = 1
 
 class Operator(NamedTuple):
     function: Callable[..., Any]
-    tensors: tuple[Tensor, ...]
+    tensors: tuple[TensorParameter, ...]
     attributes: tuple[Attribute, ...]
     primitive: str = ""
     takes_post_ops: bool = False
     takes_quantized: bool = False
 
 
-def _out(definition: Definition) -> Tensor:
-    out = Tensor("out", "dst", optional=True)
+def _out(definition: Definition) -> TensorParameter:
+    out = TensorParameter("out", "dst", optional=True)
     return out if definition.primitive == "matmul" else out._replace(ranks=definition.tensors[0].ranks)
 
 
@@ -44,14 +44,14 @@ OPERATORS = {
 }
 
 POST_OPS = {
-    name: Operator(getattr(post, name), (Tensor("tensor", "src1"),), (Attribute("reverse", FLAG, False),))
+    name: Operator(getattr(post, name), (TensorParameter("tensor", "src1"),), (Attribute("reverse", FLAG, False),))
     if name in BINARY
     else Operator(getattr(post, name), ELTWISE[name].tensors[1:], ELTWISE[name].attributes)
     for name in sorted([*BINARY, *ELTWISE])
 }
 
 
-def _tensor(tensor: Tensor, quantizable: bool) -> Json:
+def _tensor(tensor: TensorParameter, quantizable: bool) -> Json:
     return {
         "name": tensor.name,
         "direction": "output" if tensor.name == "out" else "input",

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..primitives import dtypes
-from ..primitives.attributes import FLAG, NATURAL, POSITIVE, SIGNED, Attribute, Choice, Finite, Json, Scalar
+from ..primitives.attributes import FLAG, NATURAL, POSITIVE, SIGNED, Attribute, Finite, Json, OneOf, Scalar
 from ..primitives.memory import MAX_RANK
 from ..primitives.post_ops import MAX_POST_OPS
-from .forms import Fields, Form, ListOf, Named, Opaque, PlacedError, Shared, Tagged, Text, Value
+from .forms import Fields, JsonForm, JsonValue, ListOf, Named, Opaque, PlacedError, Shared, Tagged, Text
 from .operators import OPERATORS, POST_OPS, Operator
 
 FORMAT_VERSION = 1
@@ -34,21 +34,26 @@ VERSION = _Version()
 _NOTE = {"description": Text()}
 _ELEMENT = Opaque(("number", "boolean", "string"))
 _ELEMENTS = Opaque(("array", *_ELEMENT.types))
-_DTYPE, _SHAPE = Value(Choice(dtypes.NAMES)), ListOf(Value(NATURAL), MAX_RANK)
-_TOLERANCE = Value(Finite(minimum=0))
+_DTYPE, _SHAPE = JsonValue(OneOf(dtypes.NAMES)), ListOf(JsonValue(NATURAL), MAX_RANK)
+_TOLERANCE = JsonValue(Finite(minimum=0))
 
-SOURCES: dict[str, Form] = {
+SOURCES: dict[str, JsonForm] = {
     "values": _ELEMENTS,
     "fill": _ELEMENT,
-    "range": Fields(optional={"start": Value(Scalar()), "step": Value(Scalar())}),
-    "random": Fields(optional={"seed": Value(NATURAL), "low": Value(Scalar()), "high": Value(Scalar())}),
+    "range": Fields(optional={"start": JsonValue(Scalar()), "step": JsonValue(Scalar())}),
+    "random": Fields(optional={"seed": JsonValue(NATURAL), "low": JsonValue(Scalar()), "high": JsonValue(Scalar())}),
     "file": Text(),
 }
 _RESOURCE = Fields(optional={"shape": _SHAPE, "dtype": _DTYPE, **SOURCES, **_NOTE})
 
 _QUANTIZED = Fields(
     {"scale": _ELEMENTS},
-    {"zero_point": _ELEMENTS, "axis": Value(SIGNED), "group_size": Value(POSITIVE), "bits": Value(POSITIVE)},
+    {
+        "zero_point": _ELEMENTS,
+        "axis": JsonValue(SIGNED),
+        "group_size": JsonValue(POSITIVE),
+        "bits": JsonValue(POSITIVE),
+    },
 )
 _DESCRIPTOR = Shared(
     "descriptor",
@@ -56,17 +61,17 @@ _DESCRIPTOR = Shared(
         optional={
             "shape": _SHAPE,
             "dtype": _DTYPE,
-            "strides": ListOf(Value(SIGNED), MAX_RANK),
-            "offset": Value(NATURAL),
-            "constant": Value(FLAG),
+            "strides": ListOf(JsonValue(SIGNED), MAX_RANK),
+            "offset": JsonValue(NATURAL),
+            "constant": JsonValue(FLAG),
             "quantized": _QUANTIZED,
         }
     ),
 )
 
 
-def _attributes(attributes: Iterable[Attribute], required: bool) -> dict[str, Form]:
-    return {each.name: Value(each.type) for each in attributes if each.required == required}
+def _attributes(attributes: Iterable[Attribute], required: bool) -> dict[str, JsonForm]:
+    return {each.name: JsonValue(each.type) for each in attributes if each.required == required}
 
 
 def _post_op(operator: Operator) -> Fields:
@@ -79,10 +84,10 @@ _POST_OP = Shared("post_op", Tagged("op", {name: _post_op(each) for name, each i
 
 def _operator(operator: Operator) -> Fields:
     attributes = Fields(_attributes(operator.attributes, True), _attributes(operator.attributes, False))
-    optional: dict[str, Form] = {"tensors": Fields(optional={each.name: _DESCRIPTOR for each in operator.tensors})}
+    optional: dict[str, JsonForm] = {"tensors": Fields(optional={each.name: _DESCRIPTOR for each in operator.tensors})}
     if operator.takes_post_ops:
         optional = {"tensors": Named(_DESCRIPTOR, _MAX_TENSORS), "post_ops": ListOf(_POST_OP, MAX_POST_OPS)}
-    optional |= {"mode": Value(Choice(MODES)), **_NOTE}
+    optional |= {"mode": JsonValue(OneOf(MODES)), **_NOTE}
     if attributes.required:
         return Fields({"attributes": attributes}, optional)
     return Fields({}, {"attributes": attributes, **optional})

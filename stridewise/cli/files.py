@@ -14,7 +14,7 @@ import numpy as np
 
 from ..primitives.errors import ArgumentError
 from ..primitives.memory import MemoryDesc, extent, nbytes
-from ..verbose.records import MAX_LINE
+from ..verbose.reading.records import MAX_LINE
 
 MAX_TEXT_BYTES = 16 << 20
 MAX_NESTING = 40

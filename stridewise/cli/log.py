@@ -11,8 +11,8 @@ from ..dispatch.settings import config, current
 from ..graph.report import FALLBACK
 from ..primitives.errors import ArgumentError, Error, NoImplementationError
 from ..primitives.formulate import Signature
-from ..verbose.rebuild import signature_of
-from ..verbose.records import Record
+from ..verbose.reading.rebuild import signature_of
+from ..verbose.reading.records import LogRecord
 from .console import FAILED, PASSED, Console, counted
 from .files import stream_lines
 from .problems import show_trials
@@ -25,10 +25,10 @@ _MEMORY = re.compile(r"\b(?:src|wei|dst|data)[:_](\w+):[ap0]*:\w+:(\w*):([-\dx]*
 
 
 @dataclass
-class Entry:
+class LoggedProblem:
     """One problem on one implementation, as it was logged, and what we make of it."""
 
-    record: Record
+    record: LogRecord
     total: Total
     signature: Signature | None = None
     not_replayable: str | None = None
@@ -64,16 +64,18 @@ def is_fallback(ours: bool, implementation: str) -> bool:
     )
 
 
-def _entries(tally: Tally) -> list[Entry]:
+def _entries(tally: Tally) -> list[LoggedProblem]:
     """The slowest first."""
-    entries: dict[tuple[Record, str], Entry] = {}
+    entries: dict[tuple[LogRecord, str], LoggedProblem] = {}
     for record, total in tally.executions.values():
-        entry = entries.setdefault((problem_of(record), record.implementation), Entry(record, Total(total.first_line)))
+        entry = entries.setdefault(
+            (problem_of(record), record.implementation), LoggedProblem(record, Total(total.first_line))
+        )
         entry.total.add(total.calls, total.milliseconds)
     return sorted(entries.values(), key=lambda entry: -entry.total.milliseconds)
 
 
-def _dispatch(entry: Entry) -> None:
+def _dispatch(entry: LoggedProblem) -> None:
     try:
         signature = signature_of(entry.record)
         implementation, entry.declined = select(replayable(signature), current())
@@ -84,7 +86,7 @@ def _dispatch(entry: Entry) -> None:
         entry.not_replayable = str(error)
 
 
-def _why_fallback(entry: Entry, tally: Tally) -> str:
+def _why_fallback(entry: LoggedProblem, tally: Tally) -> str:
     """From the log's own refusals, or else from what the dispatcher says now."""
     if entry.record.implementation == FALLBACK:
         return "no primitive covers this node; `stridewise run` on the model says why"
@@ -97,9 +99,9 @@ def _why_fallback(entry: Entry, tally: Tally) -> str:
     return "; ".join(distinct) or entry.not_replayable or "the settings or the CPU leave nothing faster"
 
 
-def _replay(entries: Sequence[Entry], options: Namespace, console: Console) -> int:
+def _replay(entries: Sequence[LoggedProblem], options: Namespace, console: Console) -> int:
     """Returns how many distinct problems failed their check."""
-    distinct: dict[Signature, list[Entry]] = {}
+    distinct: dict[Signature, list[LoggedProblem]] = {}
     for entry in entries:
         if entry.signature:
             distinct.setdefault(entry.signature, []).append(entry)
@@ -142,7 +144,7 @@ def _totals(total: Total, whole: float) -> Row:
     return asdict(total) | {"percent": 100 * total.milliseconds / whole if whole else 0.0}
 
 
-def _problem(entry: Entry, whole: float) -> Row:
+def _problem(entry: LoggedProblem, whole: float) -> Row:
     outcomes = {trial.check for trial in entry.trials}
     return {
         "problem": entry.title,

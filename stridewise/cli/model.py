@@ -15,7 +15,7 @@ from ..primitives import dtypes
 from ..primitives.attributes import NATURAL, Json
 from ..primitives.errors import ArgumentError, unknown
 from ..primitives.memory import MemoryDesc
-from ..verbose import reading
+from ..verbose.reading import spelling
 from . import files
 from .console import PASSED, Console, counted
 from .replay import median_seconds, random_values
@@ -57,7 +57,7 @@ def _dynamic_dims(specifications: Sequence[str], inputs: Sequence[Any], feeds: d
         with at(f"--dim {text}"):
             if name not in sizes:
                 raise ArgumentError(unknown("dynamic dim", name, sizes) if sizes else "the model has no named dims")
-            sizes[name] = NATURAL.parse(reading.integer(size), name)
+            sizes[name] = NATURAL.parse(spelling.integer(size), name)
     return sizes
 
 

@@ -11,8 +11,8 @@ from .._schema.forms import at
 from ..dispatch.settings import current
 from ..primitives.errors import ArgumentError, Error
 from ..primitives.formulate import Signature
-from ..verbose import benchdnn, records
-from ..verbose.rebuild import signature_of
+from ..verbose.reading import benchdnn, records
+from ..verbose.reading.rebuild import signature_of
 from .console import FAILED, PASSED, Console, counted
 from .files import read_text
 from .replay import Replay, Trial, line_of, replayable
@@ -26,9 +26,9 @@ class Collector:
 
     def __init__(self) -> None:
         self.problems: list[tuple[str, Signature]] = []
-        self._reader, self._files = benchdnn.Reader(), 0
+        self._reader, self._files = benchdnn.BenchdnnReader(), 0
 
-    def _add(self, title: str, record: records.Record) -> None:
+    def _add(self, title: str, record: records.LogRecord) -> None:
         if len(self.problems) == MAX_PROBLEMS:
             raise ArgumentError(f"there are more than the limit of {MAX_PROBLEMS:,} problems")
         try:

@@ -28,7 +28,7 @@ from ..primitives.post_ops import PostOp
 from ..primitives.problem import Problem
 from ..primitives.quantized import reassembled
 from ..primitives.tensors import Constant
-from ..verbose import lines
+from ..verbose.writing import lines
 from .files import Budget
 
 _SAMPLE_SECONDS = 1e-4

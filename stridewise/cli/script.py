@@ -77,7 +77,7 @@ def _target(folder: Path, name: str) -> Path:
     return path
 
 
-class Script:
+class RunFileScript:
     def __init__(self, path: Path, mode: str | None, console: Console) -> None:
         self._folder, self._mode, self._console, self._budget = path.parent, mode, console, files.Budget()
         document = files.read_json(path)
@@ -189,7 +189,7 @@ class Script:
 
 def run_script(path: Path, mode: str | None, console: Console) -> int:
     try:
-        script = Script(path, mode, console)
+        script = RunFileScript(path, mode, console)
         results = script.run()
     except ArgumentError as error:
         raise ArgumentError(f"{path}: {error}") from None

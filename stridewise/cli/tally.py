@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from ..primitives.errors import Error
-from ..verbose import records
-from ..verbose.records import Record
+from ..verbose.reading import records
+from ..verbose.reading.records import LogRecord
 
 MAX_DISTINCT = 20_000
 MAX_KEPT_CHARACTERS = 16 << 20
@@ -28,12 +28,12 @@ class Total:
         self.milliseconds += milliseconds
 
 
-def problem_of(record: Record) -> Record:
+def problem_of(record: LogRecord) -> LogRecord:
     """The record without what depends on the implementation or on the call."""
     return record._replace(implementation="", attributes=re.sub(r" ?attr-copy:\S*", "", record.attributes).strip())
 
 
-def refusal_key(record: Record) -> object:
+def refusal_key(record: LogRecord) -> object:
     """oneDNN logs its refusals before it has chosen the layouts."""
     return problem_of(record) if record.ours else (record.primitive, record.auxiliary, record.sizes)
 
@@ -41,7 +41,7 @@ def refusal_key(record: Record) -> object:
 class Tally:
     def __init__(self) -> None:
         self.lines = 0
-        self.executions: dict[tuple[bool, str], tuple[Record, Total]] = {}
+        self.executions: dict[tuple[bool, str], tuple[LogRecord, Total]] = {}
         """By the text of the line."""
         self.untracked: dict[tuple[bool, str, str], Total] = {}
         """Past the limits, only by whether they are ours, the primitive and the implementation."""

@@ -12,7 +12,7 @@ from ..primitives.errors import ArgumentError, ArgumentTypeError
 from ..primitives.formulate import Signature, argument_names
 from ..primitives.layout import memory_order, overlaps_itself
 from ..primitives.memory import MemoryDesc
-from ..primitives.post_ops import MAX_POST_OPS, Form, PostOp
+from ..primitives.post_ops import MAX_POST_OPS, PostOp, PostOpForm
 from ..primitives.quantized import Quantized, Schemes, flatten
 from ..primitives.tensors import Constant, view_of, writable_view_of
 
@@ -53,7 +53,7 @@ class Values(NamedTuple):
     """The operands that no descriptor could express, and that are now copies."""
 
 
-def split(call: Call) -> tuple[tuple[Any, ...], tuple[bool, ...], tuple[Form, ...], Schemes, list[Any]]:
+def split(call: Call) -> tuple[tuple[Any, ...], tuple[bool, ...], tuple[PostOpForm, ...], Schemes, list[Any]]:
     """The parsed attributes, which tensors are present, the post-ops' forms, the schemes, and all tensors by slot."""
     attributes = tuple(
         [each.parse(value, each.name) for each, value in zip(call.definition.attributes, call.attributes)]

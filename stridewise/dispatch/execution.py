@@ -11,7 +11,7 @@ import numpy as np
 from .. import reference
 from ..primitives.errors import ArgumentError, ArgumentTypeError, Error, VerificationError
 from ..primitives.formulate import Signature, formulate
-from ..verbose import lines
+from ..verbose.writing import lines
 from .arguments import Values
 from .executable import BoundedCache, Executable, allocate, arrays_of, check_allocatable
 from .selection import log_declined, select

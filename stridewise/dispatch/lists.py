@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from ..jit import attention, conv, elementwise, lines, matmul, portable
+from ..jit import attention, conv, elementwise, matmul, pooling, portable, statistics
 from ..jit.algorithm import Algorithm
 from ..jit.contraction.arithmetic import uses_extension
 from ..jit.isa import BASELINE, VECTOR_ISAS, Isa
@@ -13,7 +13,7 @@ from ..primitives.errors import ConfigError, unknown
 from ..primitives.layout import zero_stride_dim
 from ..primitives.problem import Problem
 from ..reference import Liberties
-from ..verbose.lines import PRIMITIVE_NAMES
+from ..verbose.writing.lines import PRIMITIVE_NAMES
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,12 +60,12 @@ LISTS = {
     "eltwise": _list(elementwise.UNI, loops=portable.ELEMENTWISE),
     "where": _list(elementwise.WHERE),
     "reorder": _list(elementwise.UNI, loops=portable.ELEMENTWISE),
-    "softmax": _list(lines.SOFTMAX),
-    "layer_norm": _list(lines.LAYER_NORM),
-    "group_norm": _list(lines.GROUP_NORM),
+    "softmax": _list(statistics.SOFTMAX),
+    "layer_norm": _list(statistics.LAYER_NORM),
+    "group_norm": _list(statistics.GROUP_NORM),
     "batch_norm": _list(elementwise.BATCH_NORM),
-    "pooling": _list(conv.POOLING),
-    "reduce": _list(lines.REDUCE),
+    "pooling": _list(pooling.UNI),
+    "reduce": _list(statistics.REDUCE),
     "conv_transpose": _list(conv.TRANSPOSED),
     "attention": _list(attention.FLASH),
 }

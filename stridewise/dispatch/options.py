@@ -7,7 +7,7 @@ from typing import Any
 
 from ..jit.isa import ISAS
 from ..primitives.errors import ConfigError, unknown
-from ..verbose.log import Verbosity, parse_verbosity
+from ..verbose.writing.log import Verbosity, parse_verbosity
 from . import thread_count
 from .lists import LISTS, parse_patterns, primitive_named
 

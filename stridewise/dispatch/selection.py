@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ..primitives.errors import NoImplementationError
 from ..primitives.problem import Problem
-from ..verbose import lines
+from ..verbose.writing import lines
 from .settings import Settings
 
 if TYPE_CHECKING:

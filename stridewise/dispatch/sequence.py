@@ -20,7 +20,7 @@ from .executable import Executable
 from .templates import TEMPLATES_KEPT
 from .variables import words_of_tensors
 
-POSITION, TURN = map(native.Frame._fields.index, ("position", "turn"))
+POSITION, TURN = map(native.FrameHead._fields.index, ("position", "turn"))
 
 
 class Input(NamedTuple):
@@ -47,7 +47,7 @@ class Script:
     """The words that each frame starts from, and the list of calls. Words go by their numbers."""
 
     def __init__(self, trace: Trace, inputs: Sequence[Input], outputs: Sequence[MemoryDesc]) -> None:
-        self._words = [0] * len(native.Frame._fields)
+        self._words = [0] * len(native.FrameHead._fields)
         self._assembler, self._items, self._tables = Assembler(self._words), list[list[int]](), list[np.ndarray]()
         first_input, self.addresses = len(self._words), list[int]()
         """The words with the address of each input, and then of each output."""
@@ -55,11 +55,11 @@ class Script:
         for dtype, shape, in_c_order, elements, real in inputs:
             width, flags = min(dtype.itemsize, WORD), ALIGNED | C_CONTIGUOUS * in_c_order
             size = len(elements) * width // dtype.itemsize
-            self._add_head(native.Input(id(dtype), len(shape), flags, size, len(elements), width, real))
+            self._add_head(native.InputHead(id(dtype), len(shape), flags, size, len(elements), width, real))
             brought += [(self.reserve(), each) for each in (*shape, *elements)]
         first_output, computed = len(self._words), list[tuple[int, int]]()
         for desc in outputs:
-            self._add_head(native.Output(id(desc.dtype), len(desc.shape)))
+            self._add_head(native.OutputHead(id(desc.dtype), len(desc.shape)))
             computed += [(self.reserve(), each) for each in words_of_tensors([desc])]
         self._boundary = len(inputs), first_input * WORD, len(outputs), first_output * WORD
         self._assembler.expect([(word * WORD, number) for word, number in brought])
@@ -113,7 +113,7 @@ class Script:
         items = np.array([word for item in self._items for word in item], np.int64)
         table = items.ctypes.data + WORD * np.cumsum([0, *map(len, self._items)], dtype=np.int64)
         span = tape.ctypes.data, tape.ctypes.data + tape.nbytes
-        head = native.Frame(*python_words(), *span, *self._boundary, len(self._items), table.ctypes.data)
+        head = native.FrameHead(*python_words(), *span, *self._boundary, len(self._items), table.ctypes.data)
         self._words[: len(head)] = head
         return as_words(self._words, (tape, items, table, self._tables))
 
@@ -152,7 +152,7 @@ class Frame:
             if len(earlier) >= TEMPLATES_KEPT:
                 self.words[word] = 0
                 earlier.clear()
-            choice = list(native.Choice(self.words[word], program.ctypes.data, len(derived)))
+            choice = list(native.OfferedProgram(self.words[word], program.ctypes.data, len(derived)))
             choice += [each for register, array in derived for each in (register, array.ctypes.data)]
             earlier.append(as_words(choice, program))
             self.words[word] = earlier[-1].ctypes.data

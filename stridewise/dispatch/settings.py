@@ -18,7 +18,7 @@ from .._guard import FORK_GUARD, importing
 from ..jit.isa import ISAS, host_runs
 from ..jit.runtime import perf_map, store
 from ..jit.schedule import MAX_THREADS
-from ..verbose.log import Log
+from ..verbose.writing.log import Log
 from . import thread_count, threadpools
 
 if TYPE_CHECKING:

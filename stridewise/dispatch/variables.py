@@ -12,7 +12,7 @@ from ..primitives import memory
 from ..primitives.definition import Definition
 from ..primitives.formulate import Signature
 from ..primitives.memory import MemoryDesc
-from ..primitives.post_ops import Form
+from ..primitives.post_ops import PostOpForm
 
 _NUMBERS = int, float
 LARGEST = 2**47
@@ -20,7 +20,7 @@ LARGEST = 2**47
 
 
 def without_numbers(
-    definition: Definition, attributes: tuple[Any, ...], post_ops: tuple[Form, ...]
+    definition: Definition, attributes: tuple[Any, ...], post_ops: tuple[PostOpForm, ...]
 ) -> tuple[Hashable, list[Any]]:
     """The attributes and post-ops with each number's type in its place, and the numbers."""
     blanked, numbers = [*attributes], []

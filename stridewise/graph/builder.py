@@ -26,7 +26,7 @@ _USUAL_OUTPUTS = {"TopK": 2, "DynamicQuantizeLinear": 3}
 _NUMBERS = int, float, complex
 
 
-class Value(Symbol):
+class GraphValue(Symbol):
     """An input of a graph, or the result of one of its nodes."""
 
     __slots__ = ("_graph", "_name")
@@ -34,7 +34,7 @@ class Value(Symbol):
     def __init__(self, graph: Graph, name: str) -> None:
         self._graph, self._name = graph, name
 
-    def _record(self, call: Call) -> Value:
+    def _record(self, call: Call) -> GraphValue:
         return self._graph._add_call(call)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
@@ -76,14 +76,14 @@ class Graph:
         self._nodes: list[Node] = []
         self._weights: dict[Constant, str] = {}
 
-    def input(self, index: int, dtype: Any, shape: Sequence[int | str | None]) -> Value:
+    def input(self, index: int, dtype: Any, shape: Sequence[int | str | None]) -> GraphValue:
         """The argument at `index` of the compiled graph. A name in `shape`, or None, is a dim of any size."""
         if not isinstance(index, int | np.integer) or index < 0:
             raise ArgumentError(f"index must be an integer from 0 up, not {index!r}")
         if index in self._inputs:
             raise ArgumentError(f"input {index} has been declared already")
         declared = self._inputs[int(index)] = Declared(f"input {index}", dtypes.parse(dtype, "dtype"), _shape(shape))
-        return Value(self, declared.label)
+        return GraphValue(self, declared.label)
 
     def op(
         self, op: str, /, *inputs: Any, outputs: int | None = None, opset: int = NEWEST_OPSET, **attributes: Any
@@ -92,9 +92,9 @@ class Graph:
 
         Operands that ONNX wants in one type must have one. A Python number among them takes that of the others.
         """
-        with importing("stridewise.graph.fallback"):
-            from . import fallback
-            from .operators import LOWERINGS, why_not_lowered
+        with importing("stridewise.graph.running.fallback"):
+            from .lowering import LOWERINGS, why_not_lowered
+            from .running import fallback
 
         if not isinstance(op, str) or op.startswith("sw."):
             raise ArgumentTypeError(f"op must be the name of an ONNX operator, not {op!r}")
@@ -119,7 +119,7 @@ class Graph:
                 LOWERINGS[op].check(node)
         return self._add(node)
 
-    def compile(self, outputs: Value | Sequence[Value]) -> CompiledGraph:
+    def compile(self, outputs: GraphValue | Sequence[GraphValue]) -> CompiledGraph:
         """A function of the inputs that gives a list of these outputs, or the one array if `outputs` is one value.
 
         Shapes are checked, and kernels chosen, when it is called.
@@ -127,20 +127,20 @@ class Graph:
         with importing("stridewise.graph.compiled"):
             from .compiled import CompiledGraph
 
-        values = [outputs] if isinstance(outputs, Value) else outputs
-        if not isinstance(values, list | tuple) or not all(isinstance(each, Value) for each in values):
+        values = [outputs] if isinstance(outputs, GraphValue) else outputs
+        if not isinstance(values, list | tuple) or not all(isinstance(each, GraphValue) for each in values):
             raise ArgumentTypeError(f"outputs must be a list of this graph's values, not {outputs!r}")
         if missing := [index for index in range(len(self._inputs)) if index not in self._inputs]:
             raise ArgumentError(f"input {missing[0]} is not declared, though input {max(self._inputs)} is")
         declared = [self._inputs[index] for index in range(len(self._inputs))]
         weights = {name: constant._array for constant, name in self._weights.items()}
         names = tuple([each.label for each in declared]), tuple(map(self._name_of, values))
-        return CompiledGraph(Model(*names, list(self._nodes), weights), declared, isinstance(outputs, Value))
+        return CompiledGraph(Model(*names, list(self._nodes), weights), declared, isinstance(outputs, GraphValue))
 
     def _name_of(self, tensor: Any) -> str:
         if tensor is None:
             return ""
-        if isinstance(tensor, Value):
+        if isinstance(tensor, GraphValue):
             if tensor._graph is not self:
                 raise ArgumentError(f"{tensor!r} belongs to another graph")
             return tensor._name
@@ -164,10 +164,10 @@ class Graph:
 
     def _add(self, node: Node) -> Any:
         self._nodes.append(node)
-        values = tuple([Value(self, name) for name in node.outputs])
+        values = tuple([GraphValue(self, name) for name in node.outputs])
         return values[0] if len(values) == 1 else values
 
-    def _add_call(self, call: Call) -> Value:
+    def _add_call(self, call: Call) -> GraphValue:
         definition = call.definition
         if call.out is not None:
             raise ArgumentTypeError(f"{definition.name}: a graph's node takes no out")
@@ -183,3 +183,7 @@ class Graph:
         }
         node = self._node(f"sw.{definition.name}", [x for x in tensors if type(x) not in _NUMBERS], attributes)
         return self._add(node)
+
+
+Value = GraphValue
+"""Pickles of a graph's values have it under this name."""

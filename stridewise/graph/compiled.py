@@ -6,11 +6,11 @@ from typing import Any
 from ..primitives import pickles
 from ..primitives.errors import ArgumentError, ArgumentTypeError
 from ..primitives.tensors import Constant
-from . import simplify
-from .engine import Engine
 from .feeds import Declared
 from .model import Hint, Model, Node
+from .partitioning import simplify
 from .report import Report
+from .running.engine import Engine
 
 
 class CompiledGraph:

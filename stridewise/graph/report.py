@@ -9,15 +9,15 @@ from urllib.parse import quote
 
 from ..dispatch.executable import Executable
 from ..dispatch.settings import Settings
-from .calls import Primitive
+from .expressions.calls import Recipe
+from .expressions.tensors import Routine, Tensor
 from .model import printable
-from .tensors import Routine, Tensor
 
 NUMPY, FALLBACK = "numpy", "onnx:reference"
 _NAMES_SHOWN = 3
 
 
-class Step(NamedTuple):
+class ReportedStep(NamedTuple):
     nodes: tuple[str, ...]
     """The names of the nodes whose work it does."""
     op: str
@@ -31,7 +31,7 @@ class Step(NamedTuple):
 class _Fields(NamedTuple):
     reason: str
     """Empty for a compiled partition. A node that runs between two is a partition with the reason for that."""
-    steps: tuple[Step, ...]
+    steps: tuple[ReportedStep, ...]
 
 
 class Partition(_Fields):
@@ -43,10 +43,10 @@ class Partition(_Fields):
     """In a profile, the seconds that this run spent on making plans and on packing weights."""
 
 
-class Record:
+class Recording:
     """What a run of one partition notes down."""
 
-    def __init__(self, steps: Sequence[Step] = (), note: str = "", planning: Any = 0.0) -> None:
+    def __init__(self, steps: Sequence[ReportedStep] = (), note: str = "", planning: Any = 0.0) -> None:
         self.steps, self.note, self.planning = list(steps), note, planning
 
     def partition(self, reason: str) -> Partition:
@@ -63,7 +63,7 @@ class Report(NamedTuple):
     def untimed(self) -> Report:
         untimed = [[step._replace(seconds=None) for step in each.steps] for each in self.partitions]
         pairs = zip(self.partitions, untimed)
-        return Report(tuple([Record(steps, each.note, None).partition(each.reason) for each, steps in pairs]))
+        return Report(tuple([Recording(steps, each.note, None).partition(each.reason) for each, steps in pairs]))
 
     def __repr__(self) -> str:
         rows = [[list(map(printable, _cells(step))) for step in each.steps] for each in self.partitions]
@@ -77,7 +77,7 @@ class Report(NamedTuple):
         return "\n".join(lines)
 
 
-def _cells(step: Step) -> list[str]:
+def _cells(step: ReportedStep) -> list[str]:
     names = step.nodes
     if len(names) > _NAMES_SHOWN:
         names = names[0], f"{len(names) - 2} more", names[-1]
@@ -85,23 +85,23 @@ def _cells(step: Step) -> list[str]:
     return [*timing, step.op, step.impl, ", ".join(names) + f"  ({step.note})" * bool(step.note)]
 
 
-def of_step(tensor: Tensor, work: Executable | Routine, seconds: float) -> Step:
+def of_step(tensor: Tensor, work: Executable | Routine, seconds: float) -> ReportedStep:
     nodes = tensor.nodes or ()
     names = tuple([node.name for node in nodes])
     if not isinstance(work, Executable):
-        return Step(names, nodes[-1].op if nodes else "copy", NUMPY, "", seconds)
-    primitive, notes = Primitive(*work.signature[:4]), [tensor.note]
-    if type(tensor.params) is not Primitive or tensor.params.definition is not primitive.definition:
+        return ReportedStep(names, nodes[-1].op if nodes else "copy", NUMPY, "", seconds)
+    primitive, notes = Recipe(*work.signature[:4]), [tensor.note]
+    if type(tensor.params) is not Recipe or tensor.params.definition is not primitive.definition:
         op, notes = "reorder", [f"a copy for {tensor.op}" if tensor.op in ("concat", "pad", "reshape") else "a copy"]
     else:
         own = primitive.get("op") if primitive.definition.name == "binary" else primitive.definition.name
         op = " + ".join([own, *[form.op for form in primitive.post_ops]])
     if work.implementation.name in ("jit:numba", "ref:any"):
         notes += dict.fromkeys(work.declined.values())
-    return Step(names, op, work.implementation.name, "; ".join(filter(None, notes)), seconds)
+    return ReportedStep(names, op, work.implementation.name, "; ".join(filter(None, notes)), seconds)
 
 
-def log(step: Step, results: Sequence[Any], settings: Settings) -> None:
+def log(step: ReportedStep, results: Sequence[Any], settings: Settings) -> None:
     """Writes a line, shaped like a primitive's, for work that no primitive did."""
     if settings.log.verbosity.primitives or "profile_exec" not in settings.log.verbosity.kinds:
         return
@@ -110,3 +110,7 @@ def log(step: Step, results: Sequence[Any], settings: Settings) -> None:
     seconds = step.seconds or 0.0
     fields = f"cpu,onnx_{quote(step.op)},{step.impl},undef,,,{names},{shapes}"
     settings.log.write("exec", fields, seconds, time.time() - seconds)
+
+
+Step = ReportedStep
+"""Pickled reports have it under this name."""

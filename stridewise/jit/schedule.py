@@ -90,7 +90,7 @@ class Kernel(Protocol):
 Address = Annotated[Any, "An Expr, a kernel, or a list of words to be stored with the plan; kernels get a pointer."]
 
 
-class Call(NamedTuple):
+class KernelCall(NamedTuple):
     kernel: Kernel
     arguments: tuple[Any, ...]
     """A NamedTuple of words."""
@@ -106,14 +106,14 @@ class Loop(NamedTuple):
     register: int
     task_divisor: int
     """If not 0, only the block that the task's number picks is run."""
-    body: list[Call | Loop]
+    body: list[KernelCall | Loop]
 
 
 class Stage(NamedTuple):
     """Tasks that can run in any order, on any thread. A stage starts when the one before has ended."""
 
     tasks: int
-    body: list[Call | Loop]
+    body: list[KernelCall | Loop]
 
 
 class Derivation(NamedTuple):
@@ -228,7 +228,7 @@ class Schedule:
             shares = math.floor(cycles / _CYCLES_PER_THREAD)
             self.threads = 1 if threads <= 4 else choose(shares < 4, 1, minimum(shares, threads - 1))
         self._stages: list[Stage] = []
-        self._body: list[Call | Loop] = []
+        self._body: list[KernelCall | Loop] = []
         self._free = FIRST_LOCAL
         self._scratch_used = self._scratch_bytes = self._shared_bytes = 0
         self._derivations: list[Derivation] = []
@@ -273,7 +273,7 @@ class Schedule:
         return self._free - count
 
     def call(self, kernel: Kernel, arguments: tuple[Any, ...], tail: Sequence[Any] = ()) -> None:
-        self._body.append(Call(kernel, arguments, tail))
+        self._body.append(KernelCall(kernel, arguments, tail))
 
     def tasks(self, *cuts: tuple[int, int]) -> _Nest:
         """A new stage with a task for each combination of (total, step) blocks. The last varies fastest."""

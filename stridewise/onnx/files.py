@@ -11,8 +11,8 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from ..dispatch.executable import check_allocatable
+from ..graph.lowering.arithmetic import ELEMENT_TYPES
 from ..graph.model import GraphError, blaming
-from ..graph.operators.arithmetic import ELEMENT_TYPES
 from ..primitives import memory
 from ..primitives.errors import ArgumentTypeError
 

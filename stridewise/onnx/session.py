@@ -8,10 +8,10 @@ import onnx
 
 from ..dispatch.executable import BoundedCache
 from ..dispatch.settings import OwnThreads
-from ..graph.engine import Engine, own_copy
 from ..graph.feeds import Declared
 from ..graph.model import GraphError, blaming, printable
 from ..graph.report import Report
+from ..graph.running.engine import Engine, own_copy
 from ..primitives import pickles
 from ..primitives.errors import ArgumentError, ArgumentTypeError, unknown
 from . import files, functions

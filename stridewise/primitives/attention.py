@@ -6,11 +6,11 @@ import numpy as np
 
 from . import dtypes
 from .attributes import FLAG, Attribute, Finite, Nullable
-from .definition import Definition, Operand, Outline, Tensor, float_types
+from .definition import Definition, Operand, Outline, TensorParameter, float_types
 from .errors import ArgumentError
 from .layout import broadcast
 from .memory import MAX_RANK, with_rank
-from .problem import Attention
+from .problem import AttentionDetails
 
 
 def _rule(q: Operand, k: Operand, v: Operand, mask: Operand | None, scale: float | None, causal: bool) -> Outline:
@@ -41,7 +41,7 @@ def _rule(q: Operand, k: Operand, v: Operand, mask: Operand | None, scale: float
             raise ArgumentError(f"mask of shape {mask.desc.shape} does not broadcast to the scores' shape {scores}")
         inputs.append(with_rank(mask.used_as(accumulator), rank))
     shape = (*batch, heads, length, values[-1])[-given_rank:]
-    details = Attention(1 / math.sqrt(depth or 1) if scale is None else scale, causal)
+    details = AttentionDetails(1 / math.sqrt(depth or 1) if scale is None else scale, causal)
     return Outline(inputs, shape, None, result, accumulator, [], (0,) * (rank - given_rank), details=details)
 
 
@@ -51,10 +51,10 @@ ATTENTION = Definition(
     "attention",
     primitive="attention",
     tensors=(
-        Tensor("q", "query", _RANKS, kinds=dtypes.REAL),
-        Tensor("k", "key", _RANKS, kinds=dtypes.REAL),
-        Tensor("v", "val", _RANKS, kinds=dtypes.REAL),
-        Tensor("mask", "msk", optional=True, kinds=dtypes.MASK),
+        TensorParameter("q", "query", _RANKS, kinds=dtypes.REAL),
+        TensorParameter("k", "key", _RANKS, kinds=dtypes.REAL),
+        TensorParameter("v", "val", _RANKS, kinds=dtypes.REAL),
+        TensorParameter("mask", "msk", optional=True, kinds=dtypes.MASK),
     ),
     attributes=(Attribute("scale", Nullable(Finite())), Attribute("causal", FLAG, False)),
     rule=_rule,

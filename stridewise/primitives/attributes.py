@@ -136,7 +136,7 @@ class Finite:
         return {"type": "number"} | ({"minimum": self.minimum} if math.isfinite(self.minimum) else {})
 
 
-class Choice:
+class OneOf:
     """One of some words, in any letter case."""
 
     name = "choice"
@@ -235,7 +235,7 @@ class PerDim:
 
 class Padding:
     name = "padding"
-    _word = Choice(["valid", "same"])
+    _word = OneOf(["valid", "same"])
 
     def parse(self, value: Any, argument: str) -> str | int | tuple[Dims, ...]:
         if isinstance(value, str):

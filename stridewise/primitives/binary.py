@@ -1,8 +1,8 @@
 """Binary: an element-wise operation on two broadcast operands."""
 
 from . import dtypes
-from .attributes import Attribute, Choice
-from .definition import Definition, Operand, Outline, Tensor
+from .attributes import Attribute, OneOf
+from .definition import Definition, Operand, Outline, TensorParameter
 from .errors import ArgumentError
 from .layout import broadcast, order_like
 from .memory import with_rank
@@ -23,7 +23,7 @@ def _rule(a: Operand, b: Operand, op: str) -> Outline:
 BINARY = Definition(
     "binary",
     primitive="binary",
-    tensors=(Tensor("a", "src0"), Tensor("b", "src1")),
-    attributes=(Attribute("op", Choice(OPERATIONS)),),
+    tensors=(TensorParameter("a", "src0"), TensorParameter("b", "src1")),
+    attributes=(Attribute("op", OneOf(OPERATIONS)),),
     rule=_rule,
 )

@@ -10,7 +10,7 @@ from .definition import (
     Definition,
     Operand,
     Outline,
-    Tensor,
+    TensorParameter,
     check_addend,
     contraction_types,
     spread,
@@ -97,7 +97,11 @@ def _outline(x: Operand, w: Operand, bias: Operand | None, shape: Dims, window: 
     return Outline(inputs, shape, memory_order(x.desc), result, accumulator, steps, window=window)
 
 
-_TENSORS = Tensor("x", "src", IMAGE_RANKS), Tensor("w", "wei", IMAGE_RANKS), Tensor("bias", "bia", range(6), True)
+_TENSORS = (
+    TensorParameter("x", "src", IMAGE_RANKS),
+    TensorParameter("w", "wei", IMAGE_RANKS),
+    TensorParameter("bias", "bia", range(6), True),
+)
 
 CONV = Definition(
     "conv", primitive="conv", tensors=_TENSORS, attributes=(STRIDE, PADDING, DILATION, GROUPS, *STORAGE), rule=_rule

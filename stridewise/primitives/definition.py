@@ -33,7 +33,7 @@ class Operand(NamedTuple):
         return describe((), dtype, ()) if self.weak else self.desc
 
 
-class Tensor(NamedTuple):
+class TensorParameter(NamedTuple):
     name: str
     role: str
     """Its name in logs."""
@@ -70,7 +70,7 @@ class Definition:
     name: str
     primitive: str
     """Whose implementations run it."""
-    tensors: tuple[Tensor, ...]
+    tensors: tuple[TensorParameter, ...]
     attributes: tuple[Attribute, ...]
     rule: Callable[..., Outline]
     """The shape and type rule. Takes an `Operand` or None for each tensor, then each attribute but `STORAGE`."""

@@ -7,28 +7,28 @@ from typing import Any
 import numpy as np
 
 from . import dtypes
-from .attributes import Attribute, Bound, Choice, ElementType, Finite, LayoutTag, Nullable
-from .definition import Definition, Operand, Outline, Tensor, spread
+from .attributes import Attribute, Bound, ElementType, Finite, LayoutTag, Nullable, OneOf
+from .definition import Definition, Operand, Outline, TensorParameter, spread
 from .dtypes import DType
 from .errors import ArgumentError, ArgumentTypeError
 from .layout import broadcast, memory_order, order_like
 from .memory import Dims, with_rank
 from .operations import UNARY
-from .post_ops import Form, PostOp, binary_step, unary_step
+from .post_ops import PostOp, PostOpForm, binary_step, unary_step
 
 _PARAMETERS = {
     "leaky_relu": (Attribute("alpha", Finite(), 0.01),),
     "elu": (Attribute("alpha", Finite(), 1.0),),
-    "gelu": (Attribute("approximate", Choice(["none", "tanh"]), "none"),),
+    "gelu": (Attribute("approximate", OneOf(["none", "tanh"]), "none"),),
     "hardsigmoid": (Attribute("alpha", Finite(), 1 / 6), Attribute("beta", Finite(), 0.5)),
     "clip": (Attribute("low", Bound(), type_from=("x",)), Attribute("high", Bound(), type_from=("x",))),
 }
 
 
-def _form(op: str, parameters: tuple[Any, ...]) -> Form:
+def _form(op: str, parameters: tuple[Any, ...]) -> PostOpForm:
     if op == "gelu":
-        return Form("gelu" if parameters == ("none",) else "gelu_tanh")
-    return Form(op, False, *zip(*parameters)) if op == "clip" else Form(op, False, parameters)
+        return PostOpForm("gelu" if parameters == ("none",) else "gelu_tanh")
+    return PostOpForm(op, False, *zip(*parameters)) if op == "clip" else PostOpForm(op, False, parameters)
 
 
 def post_op(op: str, *parameters: Any) -> PostOp:
@@ -40,16 +40,16 @@ def post_op(op: str, *parameters: Any) -> PostOp:
 def _rule(op: str, x: Operand, *rest: Any) -> Outline:
     inputs = [x.desc]
     if op == "prelu":
-        step, result = binary_step(Form(op), x.desc.dtype, rest[0], 1)
+        step, result = binary_step(PostOpForm(op), x.desc.dtype, rest[0], 1)
         inputs.append(spread("slope", rest[0].used_as(step.dtype), x.desc.shape))
     else:
         step, result = unary_step(_form(op, rest), x.desc.dtype)
     return Outline(inputs, x.desc.shape, memory_order(x.desc), result, step.dtype, [step])
 
 
-def _tensors(op: str) -> tuple[Tensor, ...]:
-    x = Tensor("x", "src", kinds=UNARY[op].kinds)
-    return (x, Tensor("slope", "wei", kinds=dtypes.REAL)) if op == "prelu" else (x,)
+def _tensors(op: str) -> tuple[TensorParameter, ...]:
+    x = TensorParameter("x", "src", kinds=UNARY[op].kinds)
+    return (x, TensorParameter("slope", "wei", kinds=dtypes.REAL)) if op == "prelu" else (x,)
 
 
 ELTWISE = {
@@ -80,7 +80,11 @@ def _where(condition: Operand, a: Operand, b: Operand) -> Outline:
 WHERE = Definition(
     "where",
     primitive="where",
-    tensors=(Tensor("condition", "src0", kinds=dtypes.REAL), Tensor("a", "src1"), Tensor("b", "src2")),
+    tensors=(
+        TensorParameter("condition", "src0", kinds=dtypes.REAL),
+        TensorParameter("a", "src1"),
+        TensorParameter("b", "src2"),
+    ),
     attributes=(),
     rule=_where,
 )
@@ -108,7 +112,7 @@ def _reorder(x: Operand, layout: str | None, dtype: DType | None) -> Outline:
 REORDER = Definition(
     "reorder",
     primitive="reorder",
-    tensors=(Tensor("x", "src"),),
+    tensors=(TensorParameter("x", "src"),),
     attributes=(Attribute("layout", Nullable(LayoutTag())), Attribute("dtype", Nullable(ElementType()))),
     rule=_reorder,
 )

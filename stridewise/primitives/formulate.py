@@ -10,7 +10,7 @@ from .errors import ArgumentError, ArgumentTypeError
 from .layout import overlaps_itself
 from .memory import MemoryDesc, dense, with_dim
 from .operations import WITH_TENSOR
-from .post_ops import Form, binary_step, unary_step
+from .post_ops import PostOpForm, binary_step, unary_step
 from .problem import Problem, Step
 from .quantized import Schemes, part_names
 
@@ -23,7 +23,7 @@ class Signature(NamedTuple):
     """Parsed, in the definition's order."""
     present: tuple[bool, ...]
     """For each of the definition's tensors, whether it was passed."""
-    post_ops: tuple[Form, ...]
+    post_ops: tuple[PostOpForm, ...]
     operands: tuple[Operand, ...]
     """The tensors that are present, the scales and zero points of the quantized ones, then the post-ops' tensors."""
     out: MemoryDesc | None
@@ -31,7 +31,7 @@ class Signature(NamedTuple):
 
 
 def argument_names(
-    definition: Definition, present: Sequence[bool], post_ops: Sequence[Form], schemes: Schemes = ()
+    definition: Definition, present: Sequence[bool], post_ops: Sequence[PostOpForm], schemes: Schemes = ()
 ) -> list[str]:
     """What the caller calls each operand."""
     names = [tensor.name for tensor, given in zip(definition.tensors, present) if given]

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._symbolic import as_float, pinned, type_of
 from .attributes import FLAG, Attribute, Scalar
-from .definition import STORAGE, Definition, Operand, Outline, Tensor, check_addend, contraction_types, spread
+from .definition import STORAGE, Definition, Operand, Outline, TensorParameter, check_addend, contraction_types, spread
 from .dtypes import DType
 from .errors import ArgumentError, ArgumentTypeError
 from .layout import broadcast
@@ -73,12 +73,12 @@ def _product(
     return Outline(inputs, shape, None, result, accumulator, steps, hidden_dims, places=places)
 
 
-_OPERANDS = Tensor("a", "src", range(1, MAX_RANK + 1)), Tensor("b", "wei", range(1, MAX_RANK + 1))
+_OPERANDS = TensorParameter("a", "src", range(1, MAX_RANK + 1)), TensorParameter("b", "wei", range(1, MAX_RANK + 1))
 
 MATMUL = Definition(
     "matmul",
     primitive="matmul",
-    tensors=(*_OPERANDS, Tensor("bias", "bia", optional=True)),
+    tensors=(*_OPERANDS, TensorParameter("bias", "bia", optional=True)),
     attributes=STORAGE,
     rule=lambda a, b, bias: _product(a, b, bias, addend_name="bias"),
 )
@@ -86,7 +86,7 @@ MATMUL = Definition(
 GEMM = Definition(
     "gemm",
     primitive="matmul",
-    tensors=(*_OPERANDS, Tensor("c", "bia", optional=True)),
+    tensors=(*_OPERANDS, TensorParameter("c", "bia", optional=True)),
     attributes=(
         Attribute("alpha", Scalar(), 1.0, type_from=("a", "b")),
         Attribute("beta", Scalar(), 1.0, type_from=("a", "b")),

@@ -5,10 +5,10 @@ from typing import Any
 
 from . import dtypes
 from .attributes import FLAG, Attribute, Nullable, PerDim
-from .definition import Definition, Operand, Outline, Tensor, float_types
+from .definition import Definition, Operand, Outline, TensorParameter, float_types
 from .errors import ArgumentError
 from .layout import memory_order
-from .problem import Pool, Window
+from .problem import PoolDetails, Window
 from .window import DILATION, IMAGE_RANKS, PADDING, padding_pairs, per_dim, reach_of
 
 
@@ -27,11 +27,11 @@ def _rule(
             raise ArgumentError(f"the kernel spans {tuple(reach)}, more than the padded x of shape {image}")
         shape += (last + (last * s < size + b if ceil_mode else 1),)
     result, accumulator = (dtype, dtypes.widened(dtype)) if op == "max" else float_types(dtype)
-    window, details = Window(stride, dilation, before, after, 1), Pool(op, kernel, count_pad)
+    window, details = Window(stride, dilation, before, after, 1), PoolDetails(op, kernel, count_pad)
     return Outline([x.desc], shape, memory_order(x.desc), result, accumulator, [], window=window, details=details)
 
 
-_TENSORS = (Tensor("x", "src", IMAGE_RANKS, kinds=dtypes.REAL),)
+_TENSORS = (TensorParameter("x", "src", IMAGE_RANKS, kinds=dtypes.REAL),)
 _GEOMETRY = (
     Attribute("kernel", PerDim()),
     Attribute("stride", Nullable(PerDim())),

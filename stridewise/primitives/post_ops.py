@@ -19,7 +19,7 @@ MAX_INPUTS = 7 + MAX_POST_OPS
 """In any problem: two operands, each with a scale and a zero point, a bias, and the post-ops' tensors."""
 
 
-class Form(NamedTuple):
+class PostOpForm(NamedTuple):
     """A post-op without its tensor."""
 
     op: str
@@ -33,7 +33,7 @@ class Form(NamedTuple):
 class PostOp:
     """An operation fused into a primitive; made by the functions in `stridewise.post`."""
 
-    _form: Form
+    _form: PostOpForm
     _tensor: Any = None
 
     def __repr__(self) -> str:
@@ -45,16 +45,16 @@ class PostOp:
         return pickles.reduced("post-op", *self._form[:3], self._tensor)
 
 
-def restored_form(op: str, reverse: bool, parameters: tuple[Any, ...]) -> Form:
+def restored_form(op: str, reverse: bool, parameters: tuple[Any, ...]) -> PostOpForm:
     """From the three fields that pickles and graphs keep. Only clip's result depends on its parameters' types."""
-    return Form(op, reverse, parameters, tuple(map(type, parameters)) if op == "clip" else ())
+    return PostOpForm(op, reverse, parameters, tuple(map(type, parameters)) if op == "clip" else ())
 
 
 def unpickled(op: str, reverse: bool, parameters: tuple[Any, ...], tensor: Any) -> PostOp:
     return PostOp(restored_form(op, reverse, parameters), tensor)
 
 
-def binary_step(form: Form, running: DType, tensor: Operand, slot: int) -> tuple[Step, DType]:
+def binary_step(form: PostOpForm, running: DType, tensor: Operand, slot: int) -> tuple[Step, DType]:
     """The step for a post-op with a tensor, and the type of the result so far if it were stored."""
     if form.op == "prelu":
         check_kind("slope", tensor, dtypes.REAL)
@@ -67,7 +67,7 @@ def binary_step(form: Form, running: DType, tensor: Operand, slot: int) -> tuple
     return Step(form.op, dtypes.widened(left), slot, dtypes.widened(right), form.reverse), result
 
 
-def unary_step(form: Form, running: DType) -> tuple[Step, DType]:
+def unary_step(form: PostOpForm, running: DType) -> tuple[Step, DType]:
     """The step for a post-op without a tensor, and the type of the result so far if it were stored."""
     operation = OPERATIONS[form.op]
     if dtypes.kind(running) not in operation.kinds:

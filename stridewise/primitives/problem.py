@@ -44,12 +44,12 @@ class Window(NamedTuple):
     groups: int
 
 
-class Softmax(NamedTuple):
+class SoftmaxDetails(NamedTuple):
     axis: int
     log: bool
 
 
-class Norm(NamedTuple):
+class NormDetails(NamedTuple):
     """Over all dims from `axis` on. RMS normalisation is not `centred`."""
 
     axis: int
@@ -57,16 +57,16 @@ class Norm(NamedTuple):
     centred: bool
 
 
-class GroupNorm(NamedTuple):
+class GroupNormDetails(NamedTuple):
     groups: int
     eps: float
 
 
-class BatchNorm(NamedTuple):
+class BatchNormDetails(NamedTuple):
     eps: float
 
 
-class Pool(NamedTuple):
+class PoolDetails(NamedTuple):
     """A window may reach beyond the trailing padding; an average never counts that part."""
 
     op: str
@@ -74,19 +74,21 @@ class Pool(NamedTuple):
     count_include_pad: bool
 
 
-class Reduce(NamedTuple):
+class ReduceDetails(NamedTuple):
     op: str
     axes: Dims
 
 
-class Attention(NamedTuple):
+class AttentionDetails(NamedTuple):
     """With `causal`, the last query sees every key, and each earlier one a key fewer."""
 
     scale: float
     causal: bool
 
 
-Details = Softmax | Norm | GroupNorm | BatchNorm | Pool | Reduce | Attention
+Details = (
+    SoftmaxDetails | NormDetails | GroupNormDetails | BatchNormDetails | PoolDetails | ReduceDetails | AttentionDetails
+)
 _Form = TypeVar("_Form", bound=Details)
 
 

@@ -3,13 +3,13 @@
 import numpy as np
 
 from . import dtypes
-from .attributes import FLAG, Attribute, Axes, Choice, Nullable
-from .definition import Definition, Operand, Outline, Tensor, check_kind, dim_of
+from .attributes import FLAG, Attribute, Axes, Nullable, OneOf
+from .definition import Definition, Operand, Outline, TensorParameter, check_kind, dim_of
 from .dtypes import DType
 from .errors import ArgumentError
 from .layout import memory_order
 from .memory import Dims
-from .problem import Reduce
+from .problem import ReduceDetails
 
 OPS = ("sum", "mean", "max", "min", "prod", "l1", "l2")
 
@@ -35,13 +35,13 @@ def _rule(x: Operand, op: str, axis: Dims | None, keepdims: bool) -> Outline:
     shape = tuple([1 if dim in axes else sizes[dim] for dim in shown])
     order = tuple([shown.index(dim) for dim in memory_order(x.desc) if dim in shown])
     result = _result(op, x.desc.dtype)
-    return Outline([x.desc], shape, order, result, dtypes.widened(result), [], hidden, details=Reduce(op, axes))
+    return Outline([x.desc], shape, order, result, dtypes.widened(result), [], hidden, details=ReduceDetails(op, axes))
 
 
 REDUCE = Definition(
     "reduce",
     primitive="reduce",
-    tensors=(Tensor("x", "src"),),
-    attributes=(Attribute("op", Choice(OPS)), Attribute("axis", Nullable(Axes())), Attribute("keepdims", FLAG, False)),
+    tensors=(TensorParameter("x", "src"),),
+    attributes=(Attribute("op", OneOf(OPS)), Attribute("axis", Nullable(Axes())), Attribute("keepdims", FLAG, False)),
     rule=_rule,
 )

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..primitives.dtypes import DType
-from ..primitives.problem import Attention, Problem
+from ..primitives.problem import AttentionDetails, Problem
 from .bounds import APPROXIMATION_ULPS, epsilon, of_sum, roundings, tiny, where_finite
 from .pieces import PIECE, Box, Piece, finite_magnitude, part, shape_of, wide
 
 
 def attention(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
-    assert isinstance(problem.details, Attention)
+    assert isinstance(problem.details, AttentionDetails)
     (scale, causal), dtype, shape = problem.details, problem.accumulator, problem.dst.shape
     length, keys = shape[-2], inputs[1].shape[-2]
     rows = max(1, PIECE // max(keys, shape[-1]))

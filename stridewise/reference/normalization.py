@@ -11,7 +11,7 @@ import numpy as np
 
 from ..primitives.dtypes import DType
 from ..primitives.memory import Dims
-from ..primitives.problem import BatchNorm, GroupNorm, Norm, Problem, Softmax
+from ..primitives.problem import BatchNormDetails, GroupNormDetails, NormDetails, Problem, SoftmaxDetails
 from .bounds import APPROXIMATION_ULPS, epsilon, roundings, tiny, where_finite
 from .pieces import Box, Piece, boxes, finite_magnitude, part, shape_of, slabs, wide
 
@@ -25,7 +25,7 @@ def _total(pieces: Iterator[np.ndarray], axes: Dims) -> np.ndarray:
 
 
 def softmax(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
-    assert isinstance(problem.details, Softmax)
+    assert isinstance(problem.details, SoftmaxDetails)
     x, dtype, (axis, log) = inputs[0], problem.accumulator, problem.details
 
     def bound(shifted: np.ndarray, value: np.ndarray) -> np.ndarray:
@@ -45,7 +45,7 @@ def softmax(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
             yield Piece(box, value, partial(bound, shifted, value))
 
 
-def _normalized(x: np.ndarray, norm: Norm, dtype: DType) -> Iterator[Piece]:
+def _normalized(x: np.ndarray, norm: NormDetails, dtype: DType) -> Iterator[Piece]:
     axes, count = tuple(range(norm.axis, x.ndim)), math.prod(x.shape[norm.axis :])
 
     def bound(value: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
@@ -67,13 +67,13 @@ def _normalized(x: np.ndarray, norm: Norm, dtype: DType) -> Iterator[Piece]:
 
 
 def layer_norm(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
-    assert isinstance(problem.details, Norm)
+    assert isinstance(problem.details, NormDetails)
     return _normalized(inputs[0], problem.details, problem.accumulator)
 
 
 def group_norm(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
     """A layer norm of (N, groups, channels, ...). Each piece has whole groups or lies within one."""
-    assert isinstance(problem.details, GroupNorm)
+    assert isinstance(problem.details, GroupNormDetails)
     x, (groups, eps) = inputs[0], problem.details
     width = x.shape[1] // groups
 
@@ -84,11 +84,11 @@ def group_norm(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
         return Piece(box, value.reshape(shape_of(box)), lambda: bound().reshape(shape_of(box)))
 
     grouped = x.reshape(len(x), groups, width, *x.shape[2:])
-    return map(joined, _normalized(grouped, Norm(2, eps, True), problem.accumulator))
+    return map(joined, _normalized(grouped, NormDetails(2, eps, True), problem.accumulator))
 
 
 def batch_norm(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
-    assert isinstance(problem.details, BatchNorm)
+    assert isinstance(problem.details, BatchNormDetails)
     dtype = problem.accumulator
 
     def bound(value: np.ndarray, offset: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..primitives.problem import Pool, Problem, Reduce
+from ..primitives.problem import PoolDetails, Problem, ReduceDetails
 from .bounds import epsilon, of_sum, tiny
 from .contractions import taps
 from .pieces import Box, Piece, boxes, extreme, finite_magnitude, part, shape_of, slabs, wide
@@ -19,7 +19,7 @@ _TERMS: dict[str, Term] = {"l1": np.abs, "l2": np.square}
 
 
 def reduce(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
-    assert isinstance(problem.details, Reduce)
+    assert isinstance(problem.details, ReduceDetails)
     x, dtype, (op, axes) = inputs[0], problem.accumulator, problem.details
     count, term = math.prod([x.shape[axis] for axis in axes]), _TERMS.get(op, np.asarray)
     exact = op in ("max", "min")
@@ -58,7 +58,7 @@ def _log_magnitude(values: np.ndarray) -> np.ndarray:
 
 def _divisors(problem: Problem, box: Box) -> np.ndarray:
     """How many positions each window of an average counts."""
-    assert isinstance(problem.details, Pool) and problem.window is not None
+    assert isinstance(problem.details, PoolDetails) and problem.window is not None
     (_, kernel, count_padding), counts = problem.details, np.ones((), np.int64)
     geometry = zip(problem.inputs[0].shape[2:], kernel, box[2:], *problem.window[:4])
     for size, length, span, stride, dilation, before, after in geometry:
@@ -70,7 +70,7 @@ def _divisors(problem: Problem, box: Box) -> np.ndarray:
 
 
 def pooling(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
-    assert isinstance(problem.details, Pool)
+    assert isinstance(problem.details, PoolDetails)
     x, dtype, window, (op, kernel, _) = inputs[0], problem.accumulator, problem.window, problem.details
 
     def fold(box: Box, term: Term, combine: np.ufunc = np.add, start: Any = 0.0) -> np.ndarray:

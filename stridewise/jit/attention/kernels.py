@@ -11,8 +11,8 @@ from ..codegen.builder import Builder, Record
 from ..codegen.conversion import convert
 from ..codegen.values import Value
 from ..isa import Isa
-from ..lines.line import LARGEST_NUMBER, SUM, Line, Spot
 from ..schedule import Address, Expr
+from ..statistics.line import LARGEST_NUMBER, SUM, Line, Spot
 
 LARGEST, TOTAL, KEPT, RECIPROCAL = range(4)
 STATISTICS_AT_START = (-math.inf, 0, 0, 0)

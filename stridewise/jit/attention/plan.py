@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ..._symbolic import maximum, minimum
 from ...primitives.dtypes import DType
-from ...primitives.problem import Attention, Problem
+from ...primitives.problem import AttentionDetails, Problem
 from ..contraction.arithmetic import plain
 from ..contraction.dot import Dot
 from ..contraction.output import Output
@@ -126,7 +126,7 @@ class _Product:
         multiply(self._schedule, self._tiling, sizes, left.pick((None, 0, 1)), right, self._output.words(()))
 
 
-class _Head:
+class _HeadWriter:
     """Writes the work on one head's strips of queries, given views with steps for the last two axes."""
 
     def __init__(
@@ -136,7 +136,7 @@ class _Head:
         isa, dtype = schedule.isa, problem.accumulator
         self._schedule, self._strips, (self._q, k, self._v, *self._masks) = schedule, strips, views
         self._depth, self._width = problem.inputs[1].shape[-1], problem.dst.shape[-1]
-        self._scale = words_of(problem.details_as(Attention).scale, dtype)[0]
+        self._scale = words_of(problem.details_as(AttentionDetails).scale, dtype)[0]
         self._scores = _rows(schedule, strips.queries, round_up(strips.keys, usual_panel(isa, dtype)), dtype)
         self._product = _rows(schedule, strips.queries, self._width, dtype)
         self._by_keys = _Product(schedule, strips, k.pick((1, 0)), keys, self._depth, self._scores, by_keys=True)
@@ -174,7 +174,7 @@ def decline(problem: Problem, isa: Isa) -> str | None:
 
 
 def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
-    causal, dtype = problem.details_as(Attention).causal, problem.accumulator
+    causal, dtype = problem.details_as(AttentionDetails).causal, problem.accumulator
     (*batch, heads, length, width), (keys, depth) = problem.dst.shape, problem.inputs[1].shape[-2:]
     if keys == 0:
         return elementwise.plan_empty_sum(problem, isa, threads)
@@ -205,7 +205,9 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     sums = _sums_in(schedule.scratch, [strips.queries], width, dtype)
     cuts = [(size, 1) for size in outer] + [(length, round_up(ceil_div(length, parts), _STRIP))]
     with schedule.tasks(*cuts) as (*place, queries):
-        head = _Head(schedule, problem, strips, [view.at(place).pick((-2, -1)) for view in views], whole(keys), causal)
+        head = _HeadWriter(
+            schedule, problem, strips, [view.at(place).pick((-2, -1)) for view in views], whole(keys), causal
+        )
         with schedule.loop(queries, _STRIP) as strip:
             strip = strip._replace(start=strip.start + queries.start)
             visible: Expr = strip.start + keys - length + 1
@@ -226,7 +228,7 @@ def _write_by_keys(
         some = part_of(part, keys, _KEYS_IN_A_TASK)
         q, k, v, *masks = [view.at(place).pick((-2, -1)) for view in views]
         moved = [q, k.at([some]), v.at([some]), *[mask.at([strip, some]) for mask in masks]]
-        head = _Head(schedule, problem, strips, moved, some, causal=False)
+        head = _HeadWriter(schedule, problem, strips, moved, some, causal=False)
         head.sum(strip, some._replace(start=0), 0, partial.at([*place, part]))
     with schedule.tasks(*cuts) as place:
         first = partial.at(place)

@@ -15,8 +15,8 @@ from ...primitives.dtypes import INT32
 from ...primitives.layout import memory_order
 from ...primitives.problem import Problem, Step
 from ..elementwise.plan import write_elementwise
-from ..lines.reduce import write_reduce
 from ..schedule import Address, Schedule
+from ..statistics.reduce import write_reduce
 from ..views import (
     Epilogue,
     View,

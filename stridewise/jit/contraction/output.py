@@ -13,7 +13,7 @@ from ..codegen import access
 from ..codegen.builder import Builder
 from ..codegen.values import Value
 from ..elementwise.emit import emit
-from ..elementwise.kernel import Place
+from ..elementwise.kernel import OperandWords
 from ..schedule import LINE, Address, Block, Expr, Schedule, round_up, whole
 from ..views import Epilogue, View, dense_view, words_of
 
@@ -21,7 +21,7 @@ _ONLY_PASS = whole(1)
 
 
 class Destination(NamedTuple):
-    """Followed by a `Place` for each addend, of which the first is the destination itself."""
+    """Followed by a `OperandWords` for each addend, of which the first is the destination itself."""
 
     address: Address
     batch_step: int
@@ -64,7 +64,7 @@ def store_sums(
     tile = [[k.variable(vector) for vector in row] for row in sums]
     vectors = [(i * lanes * dtype.itemsize, count if i == len(sums[0]) - 1 else None) for i in range(len(sums[0]))]
     with k.loop(target.first_addend, target.addends_stop) as index:
-        addend = k.record(Place, target.tail)[index]
+        addend = k.record(OperandWords, target.tail)[index]
         start = addend.address + addend.plane_step * batch + addend.column_step * column
         with k.either(addend.row_step.equals(0) & addend.column_step.differs(0)) as (per_column, otherwise):
             with per_column:  # a bias, which is common enough to be spared the rows' addresses

@@ -1,9 +1,8 @@
-"""The algorithms that move a window over an image."""
+"""The algorithms for convolution and its transpose."""
 
 from ..algorithm import Algorithm
-from ..elementwise import plan as elementwise
 from ..matmul import gemm
-from . import depthwise, direct, planar, pointwise, pooling, transposed, winograd
+from . import depthwise, direct, planar, pointwise, transposed, winograd
 
 DIRECT = Algorithm("direct", gemm.decline, direct.plan, dot_products=True)
 DEPTHWISE = Algorithm("depthwise", depthwise.decline, depthwise.plan)
@@ -13,4 +12,3 @@ WINOGRAD = Algorithm(
     "winograd", winograd.decline, winograd.plan, DIRECT, winograd.defer, window_tolerance=winograd.TOLERANCE
 )
 TRANSPOSED = Algorithm("phases", transposed.decline, transposed.plan)
-POOLING = Algorithm("uni", elementwise.decline, pooling.plan)

@@ -16,7 +16,8 @@ from ..isa import Isa
 from ..matmul import gemm
 from ..schedule import LINE, WORD, Plan, Schedule, ceil_div, even_step, round_up, whole
 from ..views import View, copy_to, dense_view
-from .geometry import Axis, Conv, conv_of, cycles_of
+from ..windows.axis import Axis
+from .geometry import Conv, conv_of, cycles_of
 from .sliding import LONGEST_RUN, LiveTap, Sliding, SlidingArguments, Tap, tile_positions
 
 

@@ -19,8 +19,8 @@ from ..elementwise.plan import plan_empty_sum
 from ..isa import BASELINE, Isa
 from ..schedule import LINE, WORD, Address, Block, Expr, Plan, Schedule, ceil_div, even_step, scaled, whole
 from ..views import View
+from ..windows.staging import Staging, gathering
 from .geometry import Conv, conv_of, cycles_of, grid_offsets
-from .staging import Staging, gathering
 from .weights import PackedWeights, pack_weights, weights_layout
 
 _DEPTH_BYTES = 4608

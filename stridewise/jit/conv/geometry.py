@@ -9,25 +9,7 @@ from ..contraction.arithmetic import Arithmetic
 from ..contraction.factors import Factors
 from ..schedule import Address
 from ..views import Epilogue, View
-
-
-class Axis(NamedTuple):
-    """One axis of the pixels. The batch is one too, with a kernel of 1."""
-
-    inputs: int
-    outputs: int
-    kernel: int = 1
-    stride: int = 1
-    dilation: int = 1
-    before: int = 0
-
-    @property
-    def reach(self) -> int:
-        return (self.kernel - 1) * self.dilation + 1
-
-    @property
-    def padded(self) -> bool:
-        return self.before > 0 or (self.outputs - 1) * self.stride + self.reach - self.before > self.inputs
+from ..windows.axis import Axis
 
 
 class Conv(NamedTuple):

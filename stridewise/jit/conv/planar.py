@@ -11,9 +11,10 @@ from ..elementwise.plan import plan_empty_sum, write_elementwise
 from ..isa import Isa
 from ..schedule import Plan, Schedule, ceil_div, even_step, round_up, scaled, whole
 from ..views import View, copy_to, dense_view
-from .geometry import Axis, Conv, conv_of, cycles_of, grid_offsets
+from ..windows.axis import Axis
+from ..windows.staging import Staging, gathering
+from .geometry import Conv, conv_of, cycles_of, grid_offsets
 from .sliding import LONGEST_RUN, Sliding, SlidingArguments, Tap, tile_positions
-from .staging import Staging, gathering
 
 
 def beats_direct(filters: int, width: int, lanes: int) -> bool:

@@ -16,9 +16,10 @@ from ..isa import Isa
 from ..matmul import gemm
 from ..schedule import Plan, Schedule, ceil_div
 from ..views import View, number_view
+from ..windows.axis import Axis
 from .depthwise import write_depthwise
 from .direct import layout_for, write_direct
-from .geometry import Axis, Conv, by_group, cycles_of
+from .geometry import Conv, by_group, cycles_of
 from .planar import beats_direct, write_planar
 from .weights import pack_weights
 

@@ -40,12 +40,13 @@ from ..schedule import (
     whole,
 )
 from ..views import View, copy_to, dense_view
+from ..windows.axis import Axis
+from ..windows.staging import Staging, gathering
 from . import winograd_guards as guards
 from . import winograd_kernels as kernels
-from .geometry import Axis, Conv, conv_of, cycles_of
-from .staging import Staging, gathering
+from .geometry import Conv, conv_of, cycles_of
 from .weights import PackedWeights, pack_weights, weights_layout
-from .winograd_kernels import TileArguments
+from .winograd_kernels import TransformArguments
 
 TOLERANCE = 1e-6
 """See `Algorithm.window_tolerance`. The worst tiles that a search found to pass the screen reach under 4e-7."""
@@ -199,7 +200,7 @@ class _Steps:
 
     def to_points(self, box: Sequence[Block], points: _Points) -> None:
         schedule, places = self._schedule, (points.inputs.address, *points.inputs.steps[:2], points.flags)
-        tiles = TileArguments._make((*[part.size for part in box], self.channels, *self._staged, *places))
+        tiles = TransformArguments._make((*[part.size for part in box], self.channels, *self._staged, *places))
         screen = guards.ScreenArguments._make((*self._remaining(box), self._weights.gains))
         schedule.call(guards.Screen(schedule.isa, self._m), tiles._replace(points=self._screen_room), screen)
         schedule.call(kernels.InputTransform(schedule.isa, self._m), tiles)
@@ -227,7 +228,7 @@ class _Steps:
     def to_pixels(self, box: Sequence[Block], points: _Points, filters: Block) -> None:
         schedule, conv, results, taps = self._schedule, self._conv, self._results, self._weights.taps
         places = results.address, *results.steps[:3], points.products.address, *points.products.steps[:2], points.flags
-        tiles = TileArguments._make((*[part.size for part in box], filters.size, *places))
+        tiles = TransformArguments._make((*[part.size for part in box], filters.size, *places))
         schedule.call(kernels.OutputTransform(schedule.isa, self._m), tiles)
         weights = (
             taps.address + filters.start * taps.filter_step,

@@ -17,7 +17,7 @@ from ..codegen.builder import Builder, Record
 from ..codegen.values import Value, folds
 from ..isa import Isa
 from ..schedule import WORD, Address, Expr
-from .winograd_kernels import TOO_WIDE, TileArguments, each_tile, strided
+from .winograd_kernels import TOO_WIDE, TransformArguments, each_tile, strided
 
 RANGE = 16
 """A tile is computed directly if its largest input is more than this many times the largest in some output's window."""
@@ -78,7 +78,7 @@ class Gains(NamedTuple):
 
 
 class ScreenArguments(NamedTuple):
-    """Follows `TileArguments`."""
+    """Follows `TransformArguments`."""
 
     rows: Expr
     columns: Expr
@@ -95,7 +95,7 @@ class Screen(NamedTuple):
 
     def generate(self) -> str:
         k = Builder(self.isa)
-        args, lanes, m = k.arguments(TileArguments), self.isa.lanes(FLOAT32), self.m
+        args, lanes, m = k.arguments(TransformArguments), self.isa.lanes(FLOAT32), self.m
         screen, height, width = k.record(ScreenArguments, args.tail), args.rows * m + 2, args.columns * m + 2
         gains, pixel_step, channel_bytes = screen.gains, args.pixel_step, args.channels * _SIZE
         with k.loop(0, args.images) as image, k.loop(0, height) as y, k.loop(0, width, 2) as x:
@@ -124,7 +124,7 @@ class Screen(NamedTuple):
 
 
 class RepairArguments(NamedTuple):
-    """Follows `TileArguments`."""
+    """Follows `TransformArguments`."""
 
     rows: Expr
     columns: Expr
@@ -152,7 +152,7 @@ class Repair(NamedTuple):
 
     def generate(self) -> str:
         k = Builder(self.isa)
-        args, lanes, m = k.arguments(TileArguments), self.isa.lanes(FLOAT32), self.m
+        args, lanes, m = k.arguments(TransformArguments), self.isa.lanes(FLOAT32), self.m
         repair = k.record(RepairArguments, args.tail)
         with k.loop(0, args.channels, lanes) as first:
             floors = k.load(repair.floors + first * _SIZE, FLOAT32, lanes)

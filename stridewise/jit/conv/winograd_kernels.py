@@ -93,7 +93,7 @@ class FilterTransform(NamedTuple):
         return k.finish()
 
 
-class TileArguments(NamedTuple):
+class TransformArguments(NamedTuple):
     """For all the kernels that work on a box of tiles."""
 
     images: Expr
@@ -139,7 +139,7 @@ class InputTransform(NamedTuple):
 
     def generate(self) -> str:
         k = Builder(self.isa)
-        args, lanes, side = k.arguments(TileArguments), self.isa.lanes(FLOAT32), self.m + 2
+        args, lanes, side = k.arguments(TransformArguments), self.isa.lanes(FLOAT32), self.m + 2
         matrix, size = transforms(self.m).input, self.isa.vector_bytes
         halfway = k.stack(side * side * size)
         row_step, pixel_step, point_step = args.row_step, args.pixel_step, args.point_step
@@ -164,7 +164,7 @@ class OutputTransform(NamedTuple):
 
     def generate(self) -> str:
         k = Builder(self.isa)
-        args, lanes, m, side = k.arguments(TileArguments), self.isa.lanes(FLOAT32), self.m, self.m + 2
+        args, lanes, m, side = k.arguments(TransformArguments), self.isa.lanes(FLOAT32), self.m, self.m + 2
         matrix, size = transforms(m).output, self.isa.vector_bytes
         halfway = k.stack(m * side * size)
         row_step, pixel_step, point_step = args.row_step, args.pixel_step, args.point_step

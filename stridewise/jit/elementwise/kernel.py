@@ -40,14 +40,14 @@ class Stores(Enum):
 
 
 class Extents(NamedTuple):
-    """Followed by a `Place` for each operand, and then a word for each parameter of the steps."""
+    """Followed by a `OperandWords` for each operand, and then a word for each parameter of the steps."""
 
     planes: Expr
     rows: Expr
     columns: Expr
 
 
-class Place(NamedTuple):
+class OperandWords(NamedTuple):
     address: Address
     plane_step: int
     row_step: int
@@ -84,7 +84,7 @@ class _Generator:
         k, self.dtypes = self.k, [dtype for dtype, _ in kernel.operands]
         self.lanes = lanes_for(kernel.isa, [*self.dtypes, kernel.accumulator, *[step.dtype for step in kernel.steps]])
         self.extents = k.arguments(Extents)
-        places = k.record(Place, self.extents.tail)
+        places = k.record(OperandWords, self.extents.tail)
         self.places = [places[index] for index in range(len(kernel.operands))]
         self.parameters, at = [], places[len(kernel.operands)].address_
         for step in kernel.steps:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ..._symbolic import choose, maximum, same
 from ...primitives import dtypes
-from ...primitives.problem import BatchNorm, Problem, Step
+from ...primitives.problem import BatchNormDetails, Problem, Step
 from .. import isa as machine
 from ..algorithm import unsupported_steps
 from ..isa import Isa
@@ -103,7 +103,7 @@ def plan_batch_norm(problem: Problem, isa: Isa, threads: int) -> Plan:
     schedule = schedule_for(problem.dst.shape, epilogue, isa, threads)
     factor = shared_view(schedule, shape, dtype)
     root = (
-        Step("shift", dtype, parameters=(problem.details_as(BatchNorm).eps,)),
+        Step("shift", dtype, parameters=(problem.details_as(BatchNormDetails).eps,)),
         Step("sqrt", dtype),
         Step("reciprocal", dtype),
     )

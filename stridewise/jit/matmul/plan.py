@@ -7,8 +7,8 @@ from ..contraction.packing import dense_copy
 from ..contraction.tile import Tile
 from ..contraction.tiling import Tiling, dot_tiling, multiply, outer_tiling
 from ..isa import Isa
-from ..lines.reduce import write_reduce
 from ..schedule import Schedule, block_sizes, ceil_div, even_step, part_of, round_up, whole
+from ..statistics.reduce import write_reduce
 from ..views import View, copy_to, shared_view
 from .blocking import Method, Reading, choose_method, choose_split
 from .panels import PanelSource

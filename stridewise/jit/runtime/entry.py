@@ -196,7 +196,7 @@ class Fit(NamedTuple):
 
 
 class FittingEntry(NamedTuple):
-    """As `Entry`, which it calls by the address that follows the program's head."""
+    """As `EntryFunction`, which it calls by the address that follows the program's head."""
 
     isa: Isa = BASELINE
 
@@ -245,7 +245,7 @@ class FittingEntry(NamedTuple):
         return k.finish(result)
 
 
-class Entry(NamedTuple):
+class EntryFunction(NamedTuple):
     """A METH_FASTCALL function whose `self` is the array that holds the program. It reads only that array's `data`."""
 
     isa: Isa = BASELINE

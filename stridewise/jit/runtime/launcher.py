@@ -19,7 +19,7 @@ from ...primitives.tensors import Constant
 from ..schedule import DST, FIRST_INPUT, LINE, WORD, Kernel, Plan, Variables
 from . import layouts, pool
 from .compiler import Code, load
-from .entry import FITS, STALE, DerivedEntry, Entry, Expected, Fit, FittingEntry, Program, StageEntry
+from .entry import FITS, STALE, DerivedEntry, EntryFunction, Expected, Fit, FittingEntry, Program, StageEntry
 from .linker import DRIVER, Linker
 from .tape import Assembler, word_of
 
@@ -91,7 +91,7 @@ def _link(
 ) -> Words:
     """`operands` are by slot, and the result's address goes in `register`."""
     linker = Linker(reserved=len(Program._fields))
-    linker.place([resident(Entry()).address])
+    linker.place([resident(EntryFunction()).address])
     expected_offset = linker.place(
         _expected(register, Operand(result), False, bool(variables and variables.describes_out))
     )
@@ -145,7 +145,7 @@ class Launcher:
     ) -> None:
         self.program = _link(plan, dict(enumerate(operands)), result, DST, in_place, variables)
         """What `run_stages` takes. It keeps the kernels that it calls loaded."""
-        self.entry = bound(FittingEntry() if variables else Entry(), self.program)
+        self.entry = bound(FittingEntry() if variables else EntryFunction(), self.program)
         self._plan = traced_values(plan._replace(stages=[]))
         """For its derivations. A constant is packed alike for all sizes, so the traced call's way will do."""
         self._operands = {slot: operands[slot] for slot, *_ in plan.derivations}
@@ -164,7 +164,7 @@ class Launcher:
             return None
         launcher = copy.copy(self)
         launcher.program = as_words(words[: words[_SIZE] // WORD], self.program.referents)
-        launcher.entry = bound(Entry(), launcher.program)
+        launcher.entry = bound(EntryFunction(), launcher.program)
         return launcher
 
     def derive(self, operands: Sequence[Any]) -> list[tuple[int, np.ndarray]]:
@@ -175,7 +175,7 @@ class Launcher:
                 derived = space[-space.ctypes.data % LINE :][:size]
                 plan = self._plan._replace(stages=stages, derivations=[], brief=False)
                 program = _link(plan, {slot: self._operands[slot]}, memory.dense((size,), UINT8), register)
-                bound(Entry(), program)(derived, operands[slot])
+                bound(EntryFunction(), program)(derived, operands[slot])
                 operands[slot]._derived.setdefault(key, derived)  # never replace one that another thread is reading
         return [(each.register, operands[each.slot]._derived[each.key]) for each in self._plan.derivations]
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ..._symbolic import Formula, pinned, settled, traced_values
 from ..isa import BASELINE, Isa
-from ..schedule import MAX_ARGUMENTS, PROGRAM, WORD, Affine, Call, Expr, Kernel, Loop
+from ..schedule import MAX_ARGUMENTS, PROGRAM, WORD, Affine, Expr, Kernel, KernelCall, Loop
 from .compiler import Code, load
 from .tape import word_of
 
@@ -64,12 +64,12 @@ class Linker:
                 word = word_of(traced_values(word))
             self.words[index] = word
 
-    def place_body(self, body: list[Call | Loop]) -> int:
+    def place_body(self, body: list[KernelCall | Loop]) -> int:
         words: list[int] = []
         for node in body:
             if isinstance(node, Loop):
                 inner = Affine(self.place_body(node.body), ((PROGRAM, 1),))
-                node = Call(DRIVER, LoopArguments(*node[:4], inner, len(node.body)))
+                node = KernelCall(DRIVER, LoopArguments(*node[:4], inner, len(node.body)))
             arguments: list[Any] = [*node.arguments, *node.tail]
             assert len(arguments) <= MAX_ARGUMENTS
             terms: list[int] = []

@@ -29,7 +29,7 @@ FINISHED, PAUSED, NO_PROGRAM, NO_MEMORY = range(4)
 """What it answers."""
 
 
-class Frame(NamedTuple):
+class FrameHead(NamedTuple):
     """The head of the words. Fields of type `int` that name a word hold its offset in bytes."""
 
     none: Address
@@ -50,7 +50,7 @@ class Frame(NamedTuple):
     """How often the items that repeat have run."""
 
 
-class Input(NamedTuple):
+class InputHead(NamedTuple):
     """Followed by the shape, and by `elements` words."""
 
     dtype: Address
@@ -67,7 +67,7 @@ class Input(NamedTuple):
     address: int = 0
 
 
-class Output(NamedTuple):
+class OutputHead(NamedTuple):
     """Followed by the shape and the byte strides."""
 
     dtype: Address
@@ -79,7 +79,7 @@ class Item(NamedTuple):
     """Followed by its bindings."""
 
     first_choice: int
-    """The word with the address of its first `Choice`, or 0."""
+    """The word with the address of its first `OfferedProgram`, or 0."""
     variables: int
     variable_table: Address
     """The word with the value of each."""
@@ -99,7 +99,7 @@ class Binding(NamedTuple):
     turn_step: int
 
 
-class Choice(NamedTuple):
+class OfferedProgram(NamedTuple):
     """Followed by a register and an address for each thing that the program derives from constants."""
 
     next: Address
@@ -137,11 +137,11 @@ class Enter(NamedTuple):
 
     def generate(self) -> str:
         k = Builder(self.isa, (ADDRESS, ADDRESS, INT64), ADDRESS)
-        evaluate, frame = tape.evaluator(k), k.record(Frame, array_of(k, k.parameters[0]).data)
+        evaluate, frame = tape.evaluator(k), k.record(FrameHead, array_of(k, k.parameters[0]).data)
         decline_if(k, frame.none, k.parameters[2].differs(frame.inputs))
         following = k.variable(frame.address_ + frame.first_input)
         with k.loop(0, frame.inputs) as index:
-            expected = k.record(Input, following.value)
+            expected = k.record(InputHead, following.value)
             following.value = expected.tail + (expected.rank + expected.elements) * WORD
             _read_input(k, frame, expected, k.load(k.parameters[1] + index * WORD, ADDRESS))
         decline_if(k, frame.none, ~k.call(evaluate, frame.address_, frame.tape_start, frame.tape_stop))
@@ -152,7 +152,7 @@ class Enter(NamedTuple):
             k.leave(outputs)
         following.value = frame.address_ + frame.first_output
         with k.loop(0, frame.outputs) as index:
-            output = k.record(Output, following.value)
+            output = k.record(OutputHead, following.value)
             following.value = output.tail + output.rank * (2 * WORD)
             array = new_array(k, frame, output, output.tail + output.rank * WORD)
             with k.when(array.equals(0), likely=False):
@@ -170,12 +170,12 @@ def _chooser(beside: Builder) -> Builder:
     words, item = k.parameters[0], k.record(Item, k.parameters[1])
     choice = k.variable(k.load(words + item.first_choice, ADDRESS))
     with k.repeat(lambda: choice.value.differs(0)):
-        program = k.record(Program, k.record(Choice, choice.value).program)
+        program = k.record(Program, k.record(OfferedProgram, choice.value).program)
         with k.when(program.variables_offset.differs(0)), k.loop(0, item.variables * WORD, WORD) as at:
             set_variable(k, program, at, k.load(words + k.load(item.variable_table + at)))
         with k.when(k.call(fits, program.address_)):
             k.leave(choice.value)
-        choice.value = k.record(Choice, choice.value).next
+        choice.value = k.record(OfferedProgram, choice.value).next
     k.leave(choice.value)
     return k
 
@@ -188,7 +188,7 @@ class _Runner(NamedTuple):
     def generate(self) -> str:
         k = Builder(self.isa, (ADDRESS, INT64), INT64)
         run_stages, choose, registers = stage_runner(k), _chooser(k), k.stack(FIRST_LOCAL * WORD)
-        frame, request, began = k.arguments(Frame), k.parameters[1], nanoseconds(k) >> _TICK_BITS
+        frame, request, began = k.arguments(FrameHead), k.parameters[1], nanoseconds(k) >> _TICK_BITS
         holder = pool.new_holder(k)
 
         def leave_if(condition: Value, answer: int) -> None:
@@ -200,7 +200,7 @@ class _Runner(NamedTuple):
             return k.load(frame.address_ + offset)
 
         def run(item: Record) -> None:
-            choice = k.record(Choice, k.call(choose, frame.address_, item.address_))
+            choice = k.record(OfferedProgram, k.call(choose, frame.address_, item.address_))
             leave_if(choice.address_.equals(0), NO_PROGRAM)
             with k.loop(0, choice.derivations * (2 * WORD), 2 * WORD) as at:
                 k.store(registers + k.load(choice.tail + at) * WORD, k.load(choice.tail + at + WORD))

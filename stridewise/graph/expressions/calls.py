@@ -1,0 +1,191 @@
+"""Primitives as operations on a graph's tensors."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ... import reference
+from ..._symbolic import Formula
+from ...dispatch.executable import allocate
+from ...primitives import dtypes, memory
+from ...primitives.binary import BINARY
+from ...primitives.definition import Definition, Operand
+from ...primitives.dtypes import DType
+from ...primitives.eltwise import ELTWISE, REORDER, WHERE
+from ...primitives.formulate import Signature, formulate
+from ...primitives.layout import broadcast
+from ...primitives.memory import Dims, MemoryDesc
+from ...primitives.operations import BINARY as OPERATIONS
+from ...primitives.post_ops import PostOpForm
+from ...primitives.quantized import Schemes
+from ...primitives.reduce import REDUCE
+from .tensors import Tensor, by_numpy, known, make, of_sizes, positions
+from .views import expand, reshape, unexpanded
+
+
+class Recipe(NamedTuple):
+    """A signature without its operands. The tensor's inputs are those, in the same order."""
+
+    definition: Definition
+    attributes: tuple[Any, ...]
+    present: tuple[bool, ...]
+    post_ops: tuple[PostOpForm, ...] = ()
+    schemes: Schemes = ()
+
+    def signature(self, operands: Sequence[Operand], out: MemoryDesc | None = None) -> Signature:
+        return Signature(*self[:4], tuple(operands), out, self.schemes)
+
+    def get(self, attribute: str) -> Any:
+        return self.attributes[[each.name for each in self.definition.attributes].index(attribute)]
+
+    @property
+    def converts(self) -> bool:
+        """Whether its sums are stored in a type of the caller's choice."""
+        if not self.definition.takes_quantized:
+            return False
+        out_dtype, *requantization = self.attributes[-3:]
+        return out_dtype is not None or requantization != [None, 0]  # NumPy's float64 equals None
+
+    def changed(self, **parsed: Any) -> "Recipe":
+        pairs = zip(self.definition.attributes, self.attributes)
+        return self._replace(attributes=tuple([parsed.get(each.name, value) for each, value in pairs]))
+
+
+@lru_cache(maxsize=4096)
+def _fixed_result(signature: Signature) -> MemoryDesc:
+    return formulate(signature)[1]
+
+
+def result_of(signature: Signature) -> MemoryDesc:
+    """Remembered, so that repeated layers share the work. What holds under a trace's guards stays with that trace."""
+    sizes = [size for each in signature.operands for size in each.desc.shape + each.desc.strides]
+    formula = next((size for size in sizes if isinstance(size, Formula)), None)
+    if formula is None:
+        return _fixed_result(signature)  # type: ignore[arg-type]
+    memo: dict[Any, MemoryDesc] = formula.trace.memo
+    return memo.get(signature) or memo.setdefault(signature, formulate(signature)[1])
+
+
+def _result(primitive: Recipe, *operands: tuple[Dims, DType]) -> MemoryDesc:
+    return result_of(primitive.signature([Operand(memory.dense(*each)) for each in operands]))
+
+
+def asked_layout(tensor: Tensor) -> MemoryDesc | None:
+    """That of a reorder to a named layout, which no reader's wish may override."""
+    if tensor.op != "reorder" or tensor.params.get("layout") is None:
+        return None
+    return _result(tensor.params, (tensor.shape, tensor.inputs[0].dtype))
+
+
+def apply(primitive: Recipe, inputs: Sequence[Tensor]) -> Tensor:
+    """The tensor's `op` is the function's name, or "fused" once it has post-ops or quantized operands."""
+    plain = not primitive.post_ops and not primitive.schemes
+    is_binary = primitive.definition is BINARY
+    op = "fused" if not plain else primitive.attributes[0] if is_binary else primitive.definition.name
+
+    def fold(*arrays: np.ndarray) -> Any:
+        if is_binary and plain and (op != "power" or result.dtype.kind == "f"):
+            return OPERATIONS[op].typed_like(*arrays)
+        problem, desc = formulate(primitive.signature([Operand(memory.of_expressible(each)) for each in arrays]))
+        out = allocate(desc)
+        reference.run(problem, list(arrays), out)
+        return out
+
+    result = _result(primitive, *[(each.shape, each.dtype) for each in inputs])
+    return make(op, inputs, primitive, result.shape, result.dtype, fold)
+
+
+def describe(definition: Definition, tensors: Sequence[Any], attributes: dict[str, Any]) -> Recipe:
+    parsed = [each.parse(attributes.get(each.name, each.default), each.name) for each in definition.attributes]
+    present = [each is not None for each in tensors] + [False] * (len(definition.tensors) - len(tensors))
+    return Recipe(definition, tuple(parsed), tuple(present))
+
+
+def call(definition: Definition, *tensors: Tensor | None, **attributes: Any) -> Tensor:
+    """Takes the arguments of the public function."""
+    return apply(describe(definition, tensors, attributes), [each for each in tensors if each is not None])
+
+
+def element_wise(primitive: Recipe, inputs: Sequence[Tensor]) -> Tensor:
+    """Works on the inputs as they were before any expansion, and expands the result instead."""
+    cores = [unexpanded(each) for each in inputs]
+    if cores == list(inputs):
+        return apply(primitive, inputs)
+    shape = _result(primitive, *[(each.shape, each.dtype) for each in inputs]).shape
+    return expand(apply(primitive, cores), shape)
+
+
+_BINARY = {op: Recipe(BINARY, (op,), (True, True)) for op in OPERATIONS}
+
+
+def binary(op: str, a: Tensor | float, b: Tensor | float) -> Tensor:
+    """A number takes the other operand's type."""
+    dtype = a.dtype if isinstance(a, Tensor) else b.dtype  # type: ignore[union-attr]
+    return element_wise(_BINARY[op], [each if isinstance(each, Tensor) else known(each, dtype) for each in (a, b)])
+
+
+def add(a: Tensor | float, b: Tensor | float) -> Tensor:
+    return binary("add", a, b)
+
+
+def subtract(a: Tensor | float, b: Tensor | float) -> Tensor:
+    return binary("subtract", a, b)
+
+
+def multiply(a: Tensor | float, b: Tensor | float) -> Tensor:
+    return binary("multiply", a, b)
+
+
+def divide(a: Tensor | float, b: Tensor | float) -> Tensor:
+    return binary("divide", a, b)
+
+
+def unary(op: str, x: Tensor, **attributes: Any) -> Tensor:
+    return element_wise(describe(ELTWISE[op], (x,), attributes), (x,))
+
+
+def where(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    result = element_wise(Recipe(WHERE, (), (True,) * 3), (condition, a, b))
+    if condition.value is not None and result.value is None and a.dtype == b.dtype:
+        choices = unexpanded(condition).value
+        if choices.all() or not choices.any():
+            return expand(a if choices.all() else b, result.shape)
+    return result
+
+
+def reduce(op: str, x: Tensor, axes: Sequence[int]) -> Tensor:
+    """Keeps the dims, and the type."""
+    return cast(call(REDUCE, x, op=op, axis=sorted(axes), keepdims=True), x.dtype)
+
+
+def saturate(x: Tensor, dtype: DType) -> Tensor:
+    """To integers it rounds half to even."""
+    return x if x.dtype == dtype else element_wise(Recipe(REORDER, (None, dtype), (True,)), (x,))
+
+
+def cast(x: Tensor, dtype: DType) -> Tensor:
+    """As in C: to integers it truncates and wraps."""
+    if x.dtype == dtype:
+        return x
+    if dtype == dtypes.BOOL:
+        return binary("not_equal", x, 0)
+    if x.value is None and (dtypes.kind(dtype) == "f" or np.can_cast(x.dtype, dtype)):
+        return saturate(x, dtype)
+    core = unexpanded(x)
+    return expand(by_numpy(np.ndarray.astype, (core,), core.shape, dtype, dtype), x.shape)
+
+
+def triangle(rows: int, columns: int, diagonal: int) -> Tensor:
+    """As `numpy.tri`: true on that diagonal and below it."""
+    last_columns = add(reshape(positions(rows), (rows, 1)), of_sizes([diagonal], ()))
+    return binary("less_equal", positions(columns), last_columns)
+
+
+def ufunc(function: Any, *inputs: Tensor, dtype: DType | None = None) -> Tensor:
+    """An element-wise function that no primitive has, left to NumPy."""
+    shape = inputs[0].shape if len(inputs) == 1 else broadcast(inputs[0].shape, inputs[1].shape)
+    if shape is None:
+        raise ValueError(f"shapes {inputs[0].shape} and {inputs[1].shape} do not broadcast")
+    return by_numpy(function, inputs, shape, dtype or inputs[0].dtype)

@@ -1,0 +1,243 @@
+"""What a partition computes: expressions over tensors whose shapes are formulas of the inputs' sizes.
+
+An operation on tensors whose values are known is carried out at once, which folds constants. One on a few formulas
+gives formulas, which folds shape arithmetic. Whatever has a size that varies is computed with each run.
+"""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._symbolic import Formula, has_formulas, pinned, same, settled
+from ...dispatch.executable import check_allocatable
+from ...primitives import dtypes, memory
+from ...primitives.dtypes import DType
+from ...primitives.memory import Dims
+from ...primitives.tensors import Constant
+from ..model import GraphError, Node
+from . import sizes
+
+SMALL = 16
+"""Known tensors of up to this many elements are compared by value, and worked out again for each plan."""
+
+_REARRANGING = frozenset(["reshape", "transpose", "slice", "expand", "concat", "pad"])
+
+_folded: weakref.WeakValueDictionary[Hashable, Tensor] = weakref.WeakValueDictionary()
+"""What live plans have made of weights. A new plan finds the same tensors here, and so their packed forms."""
+
+
+class Tensor:
+    """The result of `op` on `inputs`. `op` is a view, "concat", "pad", "numpy" or a primitive's.
+
+    Without inputs it is "input", "known" with its `value`, or "sizes" with an array of formulas as its `params`.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "_constant",
+        "dtype",
+        "fold",
+        "inputs",
+        "nodes",
+        "note",
+        "op",
+        "params",
+        "shape",
+        "value",
+    )
+
+    def __init__(self, op: str, inputs: Sequence[Tensor], params: Any, shape: Dims, dtype: DType) -> None:
+        self.op, self.inputs, self.params, self.shape, self.dtype = op, inputs, params, shape, dtype
+        self.value: Any = None
+        self.fold: Any = None
+        """What computes it from its inputs' arrays."""
+        self.nodes: tuple[Node, ...] | None = None if inputs else ()
+        """Whose work this is."""
+        self.note = ""
+        """Why a rewrite left it alone."""
+        self._constant: Constant | None = None
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def scalar(self) -> Any:
+        """The number, if this is one known element."""
+        return self.value.item() if self.value is not None and self.value.size == 1 else None
+
+    def is_like(self, other: Tensor) -> bool:
+        """Whether they surely have one shape and one type."""
+        return self.dtype == other.dtype and same(self.shape, other.shape)
+
+    @property
+    def identity(self) -> Hashable:
+        if self.op == "sizes":
+            return self.dtype, self.shape, *self.params.flat
+        small = self.value is not None and self.value.size <= SMALL
+        return (self.dtype, self.shape, self.value.tobytes()) if small else self
+
+    @property
+    def constant(self) -> Constant:
+        """For a known tensor. Shares the value's memory, unless that repeats elements or is not aligned."""
+        if self._constant is None:
+            constant = object.__new__(Constant)
+            constant._array, constant._derived = self.value, {}
+            if 0 in self.value.strides or not self.value.flags.aligned:
+                check_allocatable(memory.dense(self.shape, self.dtype))
+                constant._array = self.value.copy()
+            self._constant = constant
+        return self._constant
+
+
+def known(value: Any, dtype: DType | None = None) -> Tensor:
+    """Nobody may change `value` from here on."""
+    array = np.asarray(value, dtype)
+    dtype = dtypes.canonical(array.dtype)
+    tensor = Tensor("known", (), None, array.shape, dtype)
+    tensor.value = array if array.dtype is dtype else array.view(dtype)
+    return tensor
+
+
+def of_sizes(numbers: Sequence[Any], shape: Dims | None = None, dtype: DType = dtypes.INT64) -> Tensor:
+    """A small tensor, by default a vector, of numbers that may be formulas."""
+    numbers, shape = list(map(settled, numbers)), (len(numbers),) if shape is None else shape
+    if not has_formulas(numbers):
+        return known(np.array(numbers, dtype).reshape(shape))
+    return Tensor("sizes", (), sizes.objects(numbers, shape), shape, dtype)
+
+
+def _evaluated(tensor: Tensor) -> np.ndarray:
+    """The value of a static tensor, for which its sizes are pinned."""
+    values: dict[Tensor, np.ndarray] = {}
+
+    def value(each: Tensor) -> np.ndarray:
+        if each.op == "sizes":
+            return np.array(pinned(list(each.params.flat)), each.dtype).reshape(each.shape)
+        return each.value if each.value is not None else values[each]
+
+    for each in in_order([tensor]):
+        check_allocatable(memory.dense(pinned(each.shape), each.dtype))
+        values[each] = np.asarray(each.fold(*map(value, each.inputs)), each.dtype)
+    return value(tensor)
+
+
+def listed(tensor: Tensor, flat: bool = False) -> Any:
+    """A static tensor's elements, as by `tolist`."""
+    array = tensor.params if tensor.op == "sizes" else tensor.value if tensor.value is not None else _evaluated(tensor)
+    return (array.ravel() if flat else array).tolist()
+
+
+def _folded_sizes(tensor: Tensor) -> Tensor:
+    inputs, params = tensor.inputs, tensor.params
+    if not all(each.op == "sizes" or (each.value is not None and each.value.size <= SMALL) for each in inputs):
+        return tensor
+    arrays = [each.params if each.op == "sizes" else each.value.astype(object) for each in inputs]
+    operation = params.function if tensor.op == "numpy" else tensor.op
+    numbers: list[Any] | None
+    if operation in _REARRANGING and operation != "pad":
+        numbers = list(np.asarray(tensor.fold(*arrays), object).flat)
+    elif operation is take_along and inputs[1].value is not None:
+        numbers = list(np.asarray(tensor.fold(arrays[0], inputs[1].value), object).flat)
+    elif (numbers := sizes.computed(operation, params, arrays, tensor.dtype)) is None:
+        return tensor
+    return of_sizes(numbers, tensor.shape, tensor.dtype)
+
+
+def make(
+    op: str, inputs: Sequence[Tensor], params: Hashable, shape: Dims, dtype: DType, fold: Callable[..., Any]
+) -> Tensor:
+    """`fold` computes the result from the inputs' arrays."""
+    shape = tuple(map(settled, shape))
+    varies = has_formulas(shape) or (op in _REARRANGING and has_formulas(params))
+    if varies or any([each.value is None for each in inputs]):
+        tensor = Tensor(op, inputs, params, shape, dtype)
+        tensor.fold = fold
+        return tensor if varies or math.prod(shape) > SMALL else _folded_sizes(tensor)
+    arrays = [each.value for each in inputs]
+    if math.prod(shape) <= SMALL:
+        return known(fold(*arrays), dtype)
+    key = op, params, shape, dtype, *[each.identity for each in inputs]
+    result = _folded.get(key)
+    if result is None:
+        desc = memory.dense(shape, dtype)
+        if op != "expand":
+            check_allocatable(desc)
+        result = _folded[key] = known(fold(*arrays), dtype)
+    return result
+
+
+class Routine(NamedTuple):
+    """Work that NumPy does: `function(*arrays, *arguments)`."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Hashable, ...]
+
+    def __call__(self, *arrays: np.ndarray) -> Any:
+        return self.function(*arrays, *self.arguments)
+
+
+def by_numpy(
+    function: Callable[..., Any], inputs: Sequence[Tensor], shape: Iterable[int], dtype: DType, *arguments: Hashable
+) -> Tensor:
+    """A size that may vary goes among the inputs, by `of_sizes`, and not among the `arguments`."""
+    routine = Routine(function, pinned(arguments))
+    return make("numpy", inputs, routine, tuple(shape), dtype, routine.__call__)
+
+
+def take_along(x: np.ndarray, indices: np.ndarray, axis: int) -> np.ndarray:
+    if indices.ndim != 1 or x.flags.c_contiguous:
+        return np.take(x, indices, axis)
+    order = sorted(range(x.ndim), key=lambda dim: -abs(x.strides[dim]))  # NumPy would first copy x to C order
+    return np.take(x.transpose(order), indices, order.index(axis)).transpose(np.argsort(order))
+
+
+def positions(count: int) -> Tensor:
+    """0, 1, 2 and so on."""
+    return by_numpy(np.arange, (of_sizes([count], ()),), (count,), dtypes.INT64)
+
+
+def axis_of(axis: int, rank: int) -> int:
+    axis = pinned(axis)
+    if not -rank <= axis < rank:
+        raise GraphError(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def axes_of(axes: Iterable[int] | int, rank: int) -> list[int]:
+    found = [axis_of(axis, rank) for axis in ([axes] if isinstance(axes, int | Formula) else axes)]
+    if len(set(found)) < len(found):
+        raise GraphError(f"axes {axes} name a dim twice")
+    return found
+
+
+def in_order(results: Iterable[Tensor], stop: Callable[[Tensor], bool] = lambda _: False) -> list[Tensor]:
+    """The computed tensors that `results` depend on, each after its inputs. Those to `stop` at are left out."""
+    ordered: list[Tensor] = []
+    seen: set[Tensor] = set()
+    stack: list[tuple[Tensor | None, Any]] = [(None, iter(results))]
+    while stack:
+        for each in stack[-1][1]:
+            if each.inputs and each not in seen and not stop(each):
+                seen.add(each)
+                stack.append((each, iter(each.inputs)))
+                break
+        else:
+            if (finished := stack.pop()[0]) is not None:
+                ordered.append(finished)
+    return ordered
+
+
+def unattributed(results: Iterable[Tensor]) -> list[Tensor]:
+    """Those that a lowering or a rewrite has just made."""
+    new = [tensor for tensor in results if tensor.nodes is None]
+    return new and in_order(new, lambda tensor: tensor.nodes is not None)

@@ -1,0 +1,192 @@
+"""Element-wise operators."""
+
+import functools
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...primitives import dtypes
+from ...primitives.dtypes import BOOL, DType
+from ...primitives.eltwise import ELTWISE
+from ..expressions.calls import add, binary, call, cast, divide, multiply, ufunc, unary, where
+from ..expressions.sizes import divide_towards_zero
+from ..expressions.tensors import Tensor, known
+from ..expressions.views import expand, reshape
+from ..model import GraphError, Node
+from .registry import lowers
+
+ELEMENT_TYPES = {
+    1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64", 9: "bool", 10: "float16",
+    11: "float64", 12: "uint32", 13: "uint64", 14: "complex64", 15: "complex128", 16: "bfloat16",
+}  # fmt: skip
+"""By ONNX's numbers. Values of the other types are left to `onnx.reference`."""
+
+_BINARY = {
+    "Add": "add", "Sub": "subtract", "Mul": "multiply", "Equal": "equal", "Less": "less", "LessOrEqual": "less_equal",
+    "Greater": "greater", "GreaterOrEqual": "greater_equal", "And": "minimum", "Or": "maximum", "Xor": "not_equal",
+}  # fmt: skip
+_UNARY = {
+    "Abs": "abs", "Neg": "negative", "Relu": "relu", "Sigmoid": "sigmoid", "Tanh": "tanh", "Exp": "exp", "Log": "log",
+    "Sqrt": "sqrt", "Erf": "erf", "Reciprocal": "reciprocal", "Round": "round", "Softplus": "softplus", "Mish": "mish",
+    "HardSwish": "hardswish",
+}  # fmt: skip
+_UFUNCS = {
+    "Sin": np.sin, "Cos": np.cos, "Tan": np.tan, "Asin": np.arcsin, "Acos": np.arccos, "Atan": np.arctan,
+    "Sinh": np.sinh, "Cosh": np.cosh, "Asinh": np.arcsinh, "Acosh": np.arccosh, "Atanh": np.arctanh, "Floor": np.floor,
+    "Ceil": np.ceil, "Sign": np.sign, "Log1p": np.log1p, "Expm1": np.expm1, "BitwiseAnd": np.bitwise_and,
+    "BitwiseOr": np.bitwise_or, "BitwiseXor": np.bitwise_xor, "BitwiseNot": np.invert,
+}  # fmt: skip
+
+
+def element_type(number: int) -> DType:
+    return dtypes.parse(ELEMENT_TYPES[number], "the element type")
+
+
+def _function(op: str, x: Tensor) -> Tensor:
+    return cast(unary(op, x), x.dtype)
+
+
+def _chain(op: str, *inputs: Tensor) -> Tensor:
+    return functools.reduce(partial(binary, op), inputs)
+
+
+def _by_numpy(function: np.ufunc, *inputs: Tensor) -> Tensor:
+    if len(inputs) != function.nin:  # NumPy would write to the next one
+        raise GraphError(f"it takes {function.nin} inputs, not {len(inputs)}")
+    return ufunc(function, *inputs)
+
+
+for _op, _name in _BINARY.items():
+    lowers(_op, alike=0)(partial(binary, _name))
+for _op, _name in _UNARY.items():
+    lowers(_op)(partial(_function, _name))
+for _op, _name in {"Sum": "add", "Max": "maximum", "Min": "minimum"}.items():
+    lowers(_op, alike=0)(partial(_chain, _name))
+for _op, _ufunc in _UFUNCS.items():
+    lowers(_op, alike=0)(partial(_by_numpy, _ufunc))
+lowers("Where", alike=1)(where)
+
+
+@lowers("Div", alike=0)
+def _div(a: Tensor, b: Tensor) -> Tensor:
+    return ufunc(divide_towards_zero, a, b) if a.dtype.kind in "iu" else divide(a, b)
+
+
+@lowers("Mod", alike=0)
+def _mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
+    return ufunc(np.fmod if fmod else np.mod, a, b)
+
+
+@lowers("Pow")
+def _pow(x: Tensor, y: Tensor) -> Tensor:
+    if y.scalar in (1, 2, 3) and y.rank <= x.rank:
+        return _chain("multiply", *[x] * int(y.scalar))
+    if x.dtype.kind in "iu" or (x.dtype.itemsize < y.dtype.itemsize and y.value is None):
+        return cast(binary("power", x, y), x.dtype)
+    return binary("power", x, cast(y, x.dtype))
+
+
+@lowers("Mean", alike=0)
+def _mean(*inputs: Tensor) -> Tensor:
+    return divide(_chain("add", *inputs), len(inputs))
+
+
+@lowers("Not")
+def _not(x: Tensor) -> Tensor:
+    return binary("equal", x, False)
+
+
+@lowers("IsNaN")
+def _is_nan(x: Tensor) -> Tensor:
+    return binary("not_equal", x, x)
+
+
+@lowers("IsInf")
+def _is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
+    sought = [np.inf] * detect_positive + [-np.inf] * detect_negative or [np.nan]
+    return _chain("maximum", *[binary("equal", x, each) for each in sought])
+
+
+def _to_other_type(node: Node) -> object:
+    return node.attributes.get("to", 1) not in ELEMENT_TYPES and "the target is not a plain number type"
+
+
+@lowers("Cast", unless=_to_other_type)
+def _cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    """The other attributes concern only 8-bit floats."""
+    return cast(x, element_type(to))
+
+
+@lowers("CastLike")
+def _cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    return cast(x, like.dtype)
+
+
+@lowers("Clip")
+def _clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
+    low, high = (each if each is None or isinstance(each, Tensor) else known(each, x.dtype) for each in (min, max))
+    if all(each is None or each.scalar is not None for each in (low, high)):
+        return unary("clip", x, low=low and low.scalar, high=high and high.scalar)
+    for op, bound in (("maximum", low), ("minimum", high)):
+        x = x if bound is None else binary(op, x, reshape(bound, ()))
+    return x
+
+
+@lowers("LeakyRelu")
+def _leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
+    return unary("leaky_relu", x, alpha=alpha)
+
+
+@lowers("PRelu", alike=0)
+def _prelu(x: Tensor, slope: Tensor) -> Tensor:
+    if x.dtype.kind in "iu":
+        return where(binary("less", x, 0), multiply(x, slope), x)
+    return call(ELTWISE["prelu"], x, slope)
+
+
+@lowers("Elu")
+def _elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return unary("elu", x, alpha=alpha)
+
+
+@lowers("Selu")
+def _selu(x: Tensor, *, alpha: float = 1.67326319217681884765625, gamma: float = 1.05070102214813232421875) -> Tensor:
+    return multiply(unary("elu", x, alpha=alpha), gamma)
+
+
+@lowers("Celu")
+def _celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    if alpha > 0:
+        return multiply(unary("elu", divide(x, alpha)), alpha)
+    return where(binary("greater", x, 0), x, multiply(ufunc(np.expm1, divide(x, alpha)), alpha))
+
+
+@lowers("HardSigmoid")
+def _hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
+    return unary("hardsigmoid", x, alpha=alpha, beta=beta)
+
+
+@lowers("Gelu")
+def _gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
+    return unary("gelu", x, approximate=approximate)
+
+
+@lowers("Swish")
+def _swish(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return unary("silu", x) if alpha == 1 else multiply(x, unary("sigmoid", multiply(x, alpha)))
+
+
+@lowers("Softsign")
+def _softsign(x: Tensor) -> Tensor:
+    return divide(x, add(unary("abs", x), 1))
+
+
+@lowers("ThresholdedRelu")
+def _thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return where(binary("greater", x, alpha), x, known(0, x.dtype))
+
+
+@lowers("Dropout", unless=lambda node: (any(node.inputs[2:]) or node.opset < 7) and "it may be in training mode")
+def _dropout(x: Tensor, ratio: Any = None, *, seed: int = 0, opset: int) -> list[Tensor]:
+    return [x, expand(known(1, BOOL if opset >= 10 else x.dtype), x.shape)]

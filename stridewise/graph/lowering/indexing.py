@@ -1,0 +1,137 @@
+"""Operators that gather, scatter or sort. NumPy moves their data."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ...primitives.dtypes import INT64
+from ..expressions.calls import add, binary, cast, where
+from ..expressions.tensors import Tensor, axis_of, by_numpy, of_sizes, positions
+from ..expressions.views import Span, along, reshape, sliced, take
+from ..model import GraphError
+from .registry import lowers, only, unless_among
+
+_REDUCTIONS: dict[str, Any] = {"none": None, "add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+_KNOWN_REDUCTION = unless_among(reduction=list(_REDUCTIONS))
+
+
+@lowers("Gather")
+def _gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+    return take(x, indices, axis_of(axis, x.rank))
+
+
+def _along_axis(indices: np.ndarray, axis: int) -> tuple[np.ndarray, ...]:
+    """An index that picks `indices` on one dim, and each element's own position on the others."""
+    grid = np.indices(indices.shape, sparse=True)
+    return *grid[:axis], indices, *grid[axis + 1 :]
+
+
+def _elements(x: np.ndarray, indices: np.ndarray, axis: int) -> np.ndarray:
+    return x[_along_axis(indices, axis)]
+
+
+@lowers("GatherElements")
+def _gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+    if x.rank != indices.rank:
+        raise GraphError(f"data of shape {x.shape} and indices of shape {indices.shape} differ in rank")
+    return by_numpy(_elements, (x, indices), indices.shape, x.dtype, axis_of(axis, x.rank))
+
+
+def _slices(x: np.ndarray, indices: np.ndarray, batch_dims: int) -> np.ndarray:
+    batches = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
+    return x[(*batches, *np.moveaxis(indices, -1, 0))]
+
+
+@lowers("GatherND")
+def _gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
+    indexed = next((count for count in range(x.rank + 1) if indices.shape[-1] == count), x.rank)
+    shape = indices.shape[:-1] + x.shape[batch_dims + indexed :]
+    return by_numpy(_slices, (x, indices), shape, x.dtype, batch_dims)
+
+
+def _scattered(x: np.ndarray, indices: np.ndarray, updates: np.ndarray, axis: int | None, reduction: str) -> np.ndarray:
+    result = x.copy()
+    index = tuple(np.moveaxis(indices, -1, 0)) if axis is None else _along_axis(indices, axis)
+    if reduction == "none":
+        result[index] = updates
+    else:
+        _REDUCTIONS[reduction].at(result, index, updates)
+    return result
+
+
+@lowers("ScatterElements", "Scatter", unless=_KNOWN_REDUCTION)
+def _scatter_elements(x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none") -> Tensor:
+    return by_numpy(_scattered, (x, indices, updates), x.shape, x.dtype, axis_of(axis, x.rank), reduction)
+
+
+@lowers("ScatterND", unless=_KNOWN_REDUCTION)
+def _scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
+    return by_numpy(_scattered, (x, indices, updates), x.shape, x.dtype, None, reduction)
+
+
+@lowers("OneHot", static=["depth"])
+def _one_hot(indices: Tensor, depth: Any, values: Tensor, *, axis: int = -1, opset: int) -> Tensor:
+    depth, axis, indices = math.floor(only(depth)), axis_of(axis, indices.rank + 1), cast(indices, INT64)
+    if opset >= 11:
+        indices = where(binary("less", indices, 0), add(indices, of_sizes([depth], ())), indices)
+    column = reshape(indices, (*indices.shape[:axis], 1, *indices.shape[axis:]))
+    off, on = (reshape(sliced(values, {0: Span(index, 1)}), ()) for index in (0, 1))
+    return where(binary("equal", column, along(positions(max(depth, 0)), axis, column.rank)), on, off)
+
+
+def _ranking(x: np.ndarray, k: Any, axis: int, largest: bool) -> np.ndarray:
+    """Among equals the lower index comes first."""
+    x = np.moveaxis(x, axis, -1)
+    if largest:
+        order = x.shape[-1] - 1 - np.argsort(x[..., ::-1], kind="stable")[..., ::-1][..., :k]
+    else:
+        order = np.argsort(x, kind="stable")[..., :k]
+    return np.moveaxis(order, -1, axis)
+
+
+@lowers("TopK", static=["k"])
+def _top_k(x: Tensor, k: Any, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> list[Tensor]:
+    k, axis = only(k), axis_of(axis, x.rank)
+    if not 0 <= k <= x.shape[axis]:
+        raise GraphError(f"k={k} is out of range for axis {axis} of shape {x.shape}")
+    shape = *x.shape[:axis], k, *x.shape[axis + 1 :]
+    indices = by_numpy(_ranking, (x, of_sizes([k], ())), shape, INT64, axis, bool(largest))
+    return [_gather_elements(x, indices, axis=axis), indices]
+
+
+def _position(x: np.ndarray, find: Any, axis: int, last: bool) -> np.ndarray:
+    if last:
+        return x.shape[axis] - 1 - find(np.flip(x, axis), axis, keepdims=True)
+    return find(x, axis, keepdims=True)
+
+
+def position_of(find: Any, x: Tensor, axis: int, last: bool = False) -> Tensor:
+    """Keeps the dim."""
+    return by_numpy(_position, (x,), (*x.shape[:axis], 1, *x.shape[axis + 1 :]), INT64, find, axis, last)
+
+
+for _op, _find in {"ArgMax": np.argmax, "ArgMin": np.argmin}.items():
+
+    @lowers(_op)
+    def _arg(x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0, _find: Any = _find) -> Tensor:
+        axis = axis_of(axis, x.rank)
+        found = position_of(_find, x, axis, bool(select_last_index))
+        return found if keepdims else reshape(found, x.shape[:axis] + x.shape[axis + 1 :])
+
+
+@lowers("Hardmax")
+def _hardmax(x: Tensor, *, axis: int | None = None, opset: int) -> Tensor:
+    lines, dim = lines_of(x, axis, opset)
+    if not x.size:
+        return x
+    places = along(positions(lines.shape[dim]), dim, lines.rank)
+    return reshape(cast(binary("equal", position_of(np.argmax, lines, dim), places), x.dtype), x.shape)
+
+
+def lines_of(x: Tensor, axis: int | None, opset: int) -> tuple[Tensor, int]:
+    """What softmax and its kin work on, and along which dim. Before opset 13 that is all dims from `axis` on."""
+    if opset >= 13:
+        return x, axis_of(-1 if axis is None else axis, x.rank)
+    dim = axis_of(1 if axis is None else axis, x.rank)
+    return reshape(x, (*x.shape[:dim], math.prod(x.shape[dim:]))), dim

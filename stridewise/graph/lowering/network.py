@@ -1,0 +1,243 @@
+"""Products, convolutions and normalisations."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from ..._symbolic import has_formulas
+from ...primitives import dtypes
+from ...primitives.conv import CONV, CONV_TRANSPOSE
+from ...primitives.layout import broadcast
+from ...primitives.matmul import GEMM, MATMUL
+from ...primitives.memory import Dims
+from ...primitives.normalization import BATCH_NORM, GROUP_NORM, LAYER_NORM, RMS_NORM
+from ...primitives.window import padding_pairs, reach_of
+from ..expressions.calls import add, binary, call, cast, divide, multiply, reduce, subtract, unary
+from ..expressions.tensors import Tensor, axis_of, known
+from ..expressions.views import Span, along, expand, pad, reshape, sliced, transpose
+from ..model import GraphError, Node
+from .arithmetic import element_type
+from .registry import lowers, unless_among
+
+Ints = Sequence[int] | None
+
+
+@lowers("MatMul", alike=0)
+def _matmul(a: Tensor, b: Tensor) -> Tensor:
+    return call(MATMUL, a, b)
+
+
+@lowers("Gemm", alike=0)
+def _gemm(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    alpha: float = 1,
+    beta: float = 1,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    if b.rank != 2:
+        raise GraphError(f"B of shape {b.shape} must be a matrix")
+    if a.dtype.kind in "iu" and (alpha % 1 or beta % 1):
+        product = multiply(cast(_gemm(a, b, transA=transA, transB=transB), dtypes.FLOAT64), alpha)
+        return cast(product if c is None else add(product, multiply(cast(c, dtypes.FLOAT64), beta)), a.dtype)
+    return call(GEMM, a, b, c, alpha=alpha, beta=beta, trans_a=bool(transA), trans_b=bool(transB))
+
+
+def _labels(equation: str) -> tuple[list[str], str]:
+    terms, arrow, result = equation.replace(" ", "").replace("...", ".").partition("->")
+    single = sorted(label for label in terms if label.isalpha() and terms.count(label) == 1)
+    return terms.split(","), result if arrow else "." * ("." in terms) + "".join(single)
+
+
+def _has_diagonal(node: Node) -> object:
+    terms, _ = _labels(node.attributes.get("equation", ""))
+    return any(len(set(term)) < len(term) for term in terms) and "it takes a diagonal"
+
+
+def _arranged(x: Tensor, labels: list[Any], *groups: list[Any]) -> Tensor:
+    """With a dim for each group of labels. Those in no group are summed."""
+    wanted = [labels.index(label) for group in groups for label in group]
+    summed = [dim for dim in range(x.rank) if dim not in wanted]
+    moved = transpose(reduce("sum", x, summed) if summed else x, wanted + summed)
+    return reshape(moved, [math.prod([x.shape[labels.index(label)] for label in group]) for group in groups])
+
+
+@lowers("Einsum", unless=_has_diagonal)
+def _einsum(*inputs: Tensor, equation: str) -> Tensor:
+    def spelled(term: str, dots: int) -> list[Any]:
+        return [each for label in term for each in (range(-dots, 0) if label == "." else label)]
+
+    terms, result = _labels(equation)
+    dots = [x.rank - len(term) + 1 if "." in term else 0 for x, term in zip(inputs, terms, strict=True)]
+    named = [spelled(term, count) for term, count in zip(terms, dots)]
+    wanted, sizes = spelled(result, max(dots)), dict[Any, int]()
+    for x, labels in zip(inputs, named):
+        for label, size in zip(labels, x.shape, strict=True):
+            (sizes[label],) = broadcast((sizes.get(label, 1),), (size,)) or (sizes[label],)
+    (x, own), *rest = [(expand(x, map(sizes.__getitem__, labels)), labels) for x, labels in zip(inputs, named)]
+    while rest:
+        (y, other), *rest = rest
+        later = wanted + [label for _, labels in rest for label in labels]
+        batch, depth = ([each for each in own if each in other and (each in later) == kept] for kept in (True, False))
+        rows, columns = ([each for each in side if each in later and each not in batch] for side in (own, other))
+        product = call(MATMUL, _arranged(x, own, batch, rows, depth), _arranged(y, other, batch, depth, columns))
+        own = batch + rows + columns
+        x = reshape(cast(product, x.dtype), map(sizes.__getitem__, own))
+    return _arranged(x, own, *[[label] for label in wanted])
+
+
+def window(
+    image: Dims, kernel: Sequence[int], auto_pad: str, pads: Ints, strides: Ints, dilations: Ints
+) -> dict[str, Any]:
+    """ONNX's attributes as the primitives' keywords."""
+    count = len(kernel)
+    stride, dilation = tuple(strides or [1] * count), tuple(dilations or [1] * count)
+    if auto_pad in ("SAME_UPPER", "SAME_LOWER"):
+        pairs = padding_pairs("same", image, reach_of(tuple(kernel), dilation), stride)
+        padding: Any = [pair[:: 1 if auto_pad == "SAME_UPPER" else -1] for pair in pairs]
+        if auto_pad == "SAME_UPPER" and has_formulas(padding):  # which the primitive works out for each size
+            padding = "same"
+    elif auto_pad in ("NOTSET", "VALID", ""):
+        pads = pads if pads and auto_pad != "VALID" else [0] * 2 * count
+        padding = list(zip(pads[:count], pads[count:], strict=True))
+    else:
+        raise GraphError(f"auto_pad={auto_pad!r} means nothing")
+    return {"stride": stride, "dilation": dilation, "padding": padding}
+
+
+def beyond_three_dims(node: Node) -> object:
+    return len(node.attributes.get("kernel_shape", ())) > 3 and "it has more than three spatial dims"
+
+
+def conv_arguments(
+    x: Tensor,
+    w: Tensor,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> dict[str, Any]:
+    if kernel_shape and tuple(kernel_shape) != w.shape[2:]:
+        raise GraphError(f"kernel_shape {kernel_shape} does not match weights of shape {w.shape}")
+    return window(x.shape, w.shape[2:], auto_pad, pads, strides, dilations) | {"groups": group}
+
+
+@lowers("Conv", alike=0, unless=beyond_three_dims, passes_on=conv_arguments)
+def _conv(x: Tensor, w: Tensor, bias: Tensor | None = None, **geometry: Any) -> Tensor:
+    return call(CONV, x, w, bias, **conv_arguments(x, w, **geometry))
+
+
+@lowers("ConvTranspose", alike=0, unless=beyond_three_dims, passes_on=conv_arguments)
+def _conv_transpose(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    *,
+    output_padding: Ints = None,
+    output_shape: Ints = None,
+    **geometry: Any,
+) -> Tensor:
+    arguments, count, auto_pad = conv_arguments(x, w, **geometry), x.rank - 2, geometry.get("auto_pad", "")
+    stride, extra = arguments["stride"], output_padding or [0] * count
+    reach = reach_of(w.shape[2:], arguments["dilation"])
+    if not output_shape and not auto_pad.startswith("SAME"):
+        pairs = [(before, after - more) for (before, after), more in zip(arguments["padding"], extra)]
+    else:
+        sizes = output_shape[-count:] if output_shape else [size * s for size, s in zip(x.shape[2:], stride)]
+        pairs = []
+        for size, s, r, more, wanted in zip(x.shape[2:], stride, reach, extra, sizes):
+            total = (size - 1) * s + r + more - wanted
+            before = max(0, total // 2 if auto_pad == "SAME_UPPER" else total - total // 2)
+            pairs.append((before, total - before - more))
+    # What is missing at the end is output padding as far as the primitive allows, and beyond that only the bias.
+    extra = [min(max(0, -after), s - 1) for (_, after), s in zip(pairs, stride)]
+    beyond = [(0, max(0, -after) - more) for (_, after), more in zip(pairs, extra)]
+    arguments |= {"padding": [(before, max(0, after)) for before, after in pairs], "output_padding": extra}
+    if not any(after for _, after in beyond):
+        return call(CONV_TRANSPOSE, x, w, bias, **arguments)
+    result = pad(call(CONV_TRANSPOSE, x, w, **arguments), [(0, 0), (0, 0), *beyond], known(0, x.dtype))
+    return result if bias is None else add(result, along(bias, 1, x.rank))
+
+
+@lowers("LRN")
+def _lrn(x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Tensor:
+    if not x.size:
+        return x
+    wide = cast(x, dtypes.widened(x.dtype))
+    channels = x.shape[1]
+    before, after = min((size - 1) // 2, channels), min(size // 2, channels)
+    squares = pad(multiply(wide, wide), [(0, 0), (before, after)] + [(0, 0)] * (x.rank - 2), known(0, wide.dtype))
+    shifted = [sliced(squares, {1: Span(start, channels)}) for start in range(before + after + 1)]
+    total = multiply(functools.reduce(add, shifted), alpha / size)  # which fuses into one pass, in any layout
+    return cast(divide(wide, binary("power", add(total, bias), beta)), x.dtype)
+
+
+def _trains(node: Node) -> object:
+    training = node.attributes.get("training_mode") or any(node.outputs[1:])
+    return "it is in training mode" if training else unless_among(spatial=[1])(node)
+
+
+@lowers("BatchNormalization", unless=_trains)
+def _batch_normalization(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    training_mode: int = 0,
+    spatial: int = 1,
+) -> Tensor:
+    channels = reshape(x, (x.size, 1)) if x.rank == 1 else x
+    return reshape(call(BATCH_NORM, channels, mean, variance, scale, bias, eps=epsilon), x.shape)
+
+
+@lowers("InstanceNormalization")
+def _instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
+    return call(GROUP_NORM, x, scale, bias, groups=x.shape[1] or 1, eps=epsilon)
+
+
+@lowers("GroupNormalization", unless=unless_among(stash_type=[1]))
+def _group_normalization(
+    x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1, opset: int
+) -> Tensor:
+    if opset < 21:  # which has an entry for each group
+        each = num_groups, x.shape[1] // num_groups
+        scale, bias = (reshape(expand(along(part, 0, 2), each), x.shape[1:2]) for part in (scale, bias))
+    return call(GROUP_NORM, x, scale, bias, groups=num_groups, eps=epsilon)
+
+
+@lowers("LayerNormalization", unless=unless_among(stash_type=[1]))
+def _layer_normalization(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+    outputs: int,
+) -> list[Tensor]:
+    result = call(LAYER_NORM, x, scale, bias, axis=axis, eps=epsilon)
+    if outputs == 1:
+        return [result]
+    wide, axes = cast(x, element_type(stash_type)), range(axis_of(axis, x.rank), x.rank)
+    mean = reduce("mean", wide, axes)
+    deviation = subtract(wide, mean)
+    variance = reduce("mean", multiply(deviation, deviation), axes)
+    return [result, mean, unary("reciprocal", unary("sqrt", add(variance, epsilon)))]
+
+
+@lowers("RMSNormalization", unless=unless_among(stash_type=[1]))
+def _rms_normalization(
+    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Tensor:
+    return cast(call(RMS_NORM, x, scale, axis=axis, eps=epsilon), scale.dtype)

@@ -1,0 +1,194 @@
+"""Operators on quantized tensors."""
+
+from typing import Any
+
+import numpy as np
+
+from ...primitives import dtypes
+from ...primitives.conv import CONV
+from ...primitives.definition import Definition
+from ...primitives.dtypes import FLOAT32, INT32, UINT8, DType
+from ...primitives.matmul import MATMUL
+from ...primitives.quantized import Scheme
+from ..expressions.calls import (
+    add,
+    apply,
+    binary,
+    call,
+    cast,
+    describe,
+    divide,
+    multiply,
+    reduce,
+    saturate,
+    subtract,
+    ufunc,
+    unary,
+    where,
+)
+from ..expressions.tensors import Tensor, axis_of, known, positions
+from ..expressions.views import along, reshape, take, with_rank
+from ..model import GraphError
+from .arithmetic import ELEMENT_TYPES, element_type
+from .network import beyond_three_dims, conv_arguments
+from .registry import lowers, unless_among
+
+INTEGER_PRODUCTS = {"MatMulInteger": "sw.MatMulIntegerToFloat", "ConvInteger": "sw.ConvIntegerToFloat"}
+"""What each becomes together with a Cast to float32 of its result."""
+
+_PLAIN_TYPES = unless_among(output_dtype=[0, *ELEMENT_TYPES], precision=[0, *ELEMENT_TYPES])
+
+
+def _is_zero(zero_point: Tensor | None) -> bool:
+    return zero_point is None or (zero_point.value is not None and not zero_point.value.any())
+
+
+def _spread(part: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
+    """A scale or a zero point, shaped to broadcast to `x`."""
+    if part.size == 1:
+        return reshape(part, ())
+    axis = axis_of(axis, x.rank)
+    if block_size:
+        return take(part, ufunc(np.floor_divide, positions(x.shape[axis]), known(block_size)), axis)
+    if part.shape != x.shape[axis : axis + 1]:
+        raise GraphError(f"a scale or zero point of shape {part.shape} does not fit axis {axis} of shape {x.shape}")
+    return along(part, axis, x.rank)
+
+
+def _stored(steps: Tensor, zero_point: Tensor | None, dtype: DType) -> Tensor:
+    """Rounding comes before the zero point, as an odd one would turn ties the other way."""
+    if zero_point is not None and not _is_zero(zero_point):
+        steps = add(unary("round", cast(steps, dtypes.widened(steps.dtype))), cast(zero_point, FLOAT32))
+    return saturate(steps, dtype)
+
+
+@lowers("QuantizeLinear", unless=_PLAIN_TYPES)
+def _quantize_linear(
+    x: Tensor,
+    scale: Tensor,
+    zero_point: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Tensor:
+    dtype = zero_point.dtype if zero_point else element_type(output_dtype) if output_dtype else UINT8
+    real = element_type(precision) if precision else scale.dtype if dtypes.kind(scale.dtype) == "f" else dtypes.FLOAT64
+    steps = divide(cast(x, real), cast(_spread(scale, x, axis, block_size), real))
+    return _stored(steps, zero_point and _spread(zero_point, x, axis, block_size), dtype)
+
+
+@lowers("DequantizeLinear", unless=_PLAIN_TYPES)
+def _dequantize_linear(
+    x: Tensor,
+    scale: Tensor,
+    zero_point: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Tensor:
+    steps = x if x.dtype.itemsize <= 2 else cast(x, FLOAT32)  # narrow integers promote to float32 by themselves
+    if zero_point is not None and not _is_zero(zero_point):
+        steps = subtract(steps, cast(_spread(zero_point, x, axis, block_size), FLOAT32))
+    real = multiply(steps, cast(_spread(scale, x, axis, block_size), FLOAT32))
+    return cast(real, element_type(output_dtype) if output_dtype else scale.dtype)
+
+
+@lowers("DynamicQuantizeLinear")
+def _dynamic_quantize_linear(x: Tensor) -> list[Tensor]:
+    low, high = (reshape(reduce(op, x, range(x.rank)), ()) for op in ("min", "max"))
+    low = binary("minimum", low, 0)
+    span = subtract(binary("maximum", high, 0), low)
+    scale = where(binary("equal", span, 0), known(1, x.dtype), divide(span, 255))
+    zero_point = saturate(unary("negative", divide(low, scale)), UINT8)
+    return [_stored(divide(x, scale), zero_point, UINT8), scale, zero_point]
+
+
+Factor = tuple[Tensor, Tensor | None, Tensor | None]
+"""Values, scale and zero point; the last two broadcast to the first."""
+
+
+def _real_product(definition: Definition, a: Factor, b: Factor, bias: Tensor | None, **arguments: Any) -> Tensor:
+    """On the quantized primitive, which sums integers and gives float32."""
+    schemes, parts = [], []
+    for values, scale, zero_point in (a, b):
+        own = [cast(scale or known(1), FLOAT32)] + ([] if zero_point is None or _is_zero(zero_point) else [zero_point])
+        own = [with_rank(part, values.rank) for part in own]
+        varying = {dim for part in own for dim, size in enumerate(part.shape) if size != 1}
+        if any(part.shape[dim] not in (1, values.shape[dim]) for part in own for dim in varying):
+            raise GraphError(f"a scale or zero point does not fit values of shape {values.shape}")
+        if len(varying) > 1:
+            return call(definition, _real(*a), _real(*b), bias, **arguments)
+        schemes.append(Scheme(min(varying, default=None), None, 8, len(own) > 1))
+        parts += own
+    tensors = [a[0], b[0], *([bias] if bias else [])]
+    return apply(describe(definition, tensors, arguments)._replace(schemes=tuple(schemes)), tensors + parts)
+
+
+def _real(values: Tensor, scale: Tensor | None, zero_point: Tensor | None, dtype: DType = FLOAT32) -> Tensor:
+    steps = cast(values, dtype) if zero_point is None else subtract(cast(values, dtype), cast(zero_point, dtype))
+    return steps if scale is None else multiply(steps, cast(scale, dtype))
+
+
+def _exact_product(definition: Definition, a: Factor, b: Factor, **arguments: Any) -> Tensor:
+    plain = _is_zero(a[2]) and _is_zero(b[2])
+    return call(definition, *[each[0] if plain else _real(*each, INT32) for each in (a, b)], **arguments)
+
+
+def _factor(values: Tensor, scale: Tensor | None, zero_point: Tensor | None, axis: int) -> Factor:
+    """A vector runs along `axis`."""
+    scale, zero_point = (
+        _spread(part, values, axis, 0) if part and (part.rank == 1 or part.size == 1) else part
+        for part in (scale, zero_point)
+    )
+    return values, scale, zero_point
+
+
+@lowers("MatMulInteger")
+def _matmul_integer(a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None) -> Tensor:
+    return _exact_product(MATMUL, _factor(a, None, a_zero, -2), _factor(b, None, b_zero, -1))
+
+
+@lowers(INTEGER_PRODUCTS["MatMulInteger"])
+def _matmul_to_float(a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None) -> Tensor:
+    return _real_product(MATMUL, _factor(a, None, a_zero, -2), _factor(b, None, b_zero, -1), None)
+
+
+@lowers("ConvInteger", unless=beyond_three_dims, passes_on=conv_arguments)
+def _conv_integer(
+    x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None, **geometry: Any
+) -> Tensor:
+    factors = _factor(x, None, x_zero, 1), _factor(w, None, w_zero, 0)
+    return _exact_product(CONV, *factors, **conv_arguments(x, w, **geometry))
+
+
+@lowers(INTEGER_PRODUCTS["ConvInteger"], passes_on=conv_arguments)
+def _conv_to_float(
+    x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None, **geometry: Any
+) -> Tensor:
+    factors = _factor(x, None, x_zero, 1), _factor(w, None, w_zero, 0)
+    return _real_product(CONV, *factors, None, **conv_arguments(x, w, **geometry))
+
+
+def _requantized(real: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
+    if scale.size == zero_point.size == 1:
+        scale, zero_point = reshape(scale, ()), reshape(zero_point, ())
+    return _stored(divide(real, cast(scale, FLOAT32)), zero_point, zero_point.dtype)
+
+
+@lowers("QLinearMatMul")
+def _qlinear_matmul(*inputs: Tensor) -> Tensor:
+    a, a_scale, a_zero, b, b_scale, b_zero, scale, zero_point = inputs
+    real = _real_product(MATMUL, _factor(a, a_scale, a_zero, -2), _factor(b, b_scale, b_zero, -1), None)
+    return _requantized(real, scale, zero_point)
+
+
+@lowers("QLinearConv", unless=beyond_three_dims, passes_on=conv_arguments)
+def _qlinear_conv(*inputs: Tensor, **geometry: Any) -> Tensor:
+    x, x_scale, x_zero, w, w_scale, w_zero, scale, zero_point, *biases = inputs
+    bias = multiply(cast(biases[0], FLOAT32), multiply(x_scale, w_scale)) if biases else None
+    factors = _factor(x, x_scale, x_zero, 1), _factor(w, w_scale, w_zero, 0)
+    return _requantized(_real_product(CONV, *factors, bias, **conv_arguments(x, w, **geometry)), scale, zero_point)

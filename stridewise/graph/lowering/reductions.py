@@ -1,0 +1,90 @@
+"""Operators that combine elements along axes."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...primitives import dtypes
+from ...primitives.normalization import LOG_SOFTMAX, SOFTMAX
+from ..expressions.calls import add, binary, call, cast, divide, multiply, reduce, subtract, unary, where
+from ..expressions.tensors import Tensor, axes_of, axis_of, by_numpy, known
+from ..expressions.views import reshape
+from .indexing import lines_of
+from .registry import lowers, only, unless_among
+
+Reducer = Callable[[Tensor, list[int]], Tensor]
+
+
+def _in_floats(x: Tensor) -> Tensor:
+    return cast(x, dtypes.widened(x.dtype) if dtypes.kind(x.dtype) == "f" else dtypes.FLOAT64)
+
+
+def _log_sum_exp(x: Tensor, axes: list[int]) -> Tensor:
+    x = _in_floats(x)
+    most = float(np.finfo(x.dtype).max)
+    peak = unary("clip", reduce("max", x, axes), low=-most, high=most)
+    return add(unary("log", reduce("sum", unary("exp", subtract(x, peak)), axes)), peak)
+
+
+_REDUCERS: dict[str, Reducer] = {
+    **{f"Reduce{op.title()}": partial(reduce, op) for op in ("sum", "mean", "max", "min", "prod", "l1", "l2")},
+    "ReduceSumSquare": lambda x, axes: reduce("sum", multiply(x, x), axes),
+    "ReduceLogSum": lambda x, axes: unary("log", reduce("sum", _in_floats(x), axes)),
+    "ReduceLogSumExp": _log_sum_exp,
+}
+
+
+def _reduction(
+    reducer: Reducer, x: Tensor, axes: list[int] | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+) -> Tensor:
+    dims = axes_of(axes, x.rank) if axes not in (None, []) else [] if noop_with_empty_axes else list(range(x.rank))
+    result = cast(reducer(x, dims), x.dtype)
+    return result if keepdims else reshape(result, [size for dim, size in enumerate(x.shape) if dim not in dims])
+
+
+for _op, _reducer in _REDUCERS.items():
+    lowers(_op, static=["axes"])(partial(_reduction, _reducer))
+
+
+@lowers("GlobalAveragePool")
+def _global_average_pool(x: Tensor) -> Tensor:
+    return reduce("mean", x, range(2, x.rank))
+
+
+@lowers("GlobalMaxPool")
+def _global_max_pool(x: Tensor) -> Tensor:
+    return reduce("max", x, range(2, x.rank))
+
+
+@lowers("LpNormalization", unless=unless_among(p=[2, 1]))
+def _lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
+    norm = reduce(f"l{p}", x, [axis_of(axis, x.rank)])
+    return divide(x, where(binary("equal", norm, 0), known(1, x.dtype), norm))
+
+
+def _softmax(definition: Any, x: Tensor, *, axis: int | None = None, opset: int) -> Tensor:
+    lines, dim = lines_of(x, axis, opset)
+    return reshape(call(definition, lines, axis=dim), x.shape)
+
+
+lowers("Softmax")(partial(_softmax, SOFTMAX))
+lowers("LogSoftmax")(partial(_softmax, LOG_SOFTMAX))
+
+
+def _accumulated(x: np.ndarray, operation: np.ufunc, axis: int, exclusive: bool, reverse: bool) -> np.ndarray:
+    lines = np.moveaxis(x, axis, 0)[:: -1 if reverse else 1]
+    totals = operation.accumulate(lines, dtype=dtypes.widened(x.dtype))
+    if exclusive:
+        totals = np.concatenate([np.full_like(totals[:1], operation.identity), totals[:-1]])
+    return np.moveaxis(totals[:: -1 if reverse else 1], 0, axis)
+
+
+def _cumulative(operation: np.ufunc, x: Tensor, axis: Any, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
+    dim = axis_of(only(axis), x.rank)
+    return by_numpy(_accumulated, (x,), x.shape, x.dtype, operation, dim, bool(exclusive), bool(reverse))
+
+
+lowers("CumSum", static=["axis"])(partial(_cumulative, np.add))
+lowers("CumProd", static=["axis"])(partial(_cumulative, np.multiply))

@@ -1,0 +1,81 @@
+"""What is done to a graph's nodes before any shape is known."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...primitives import dtypes
+from ..expressions.tensors import Tensor, known
+from ..lowering import LOWERINGS, why_not_lowered
+from ..lowering.quantized import INTEGER_PRODUCTS
+from ..model import Model, Node, blaming
+from ..running import fallback
+
+_RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
+_FLOAT32 = 1
+
+
+def is_plain(value: Any) -> bool:
+    """Whether primitives can take it."""
+    return isinstance(value, np.ndarray) and dtypes.name(value.dtype) in dtypes.NAMES
+
+
+def as_constant(value: Any) -> Any:
+    """A tensor, if it can be one."""
+    return known(value) if is_plain(value) else value
+
+
+def value_of(constant: Any) -> Any:
+    return constant.value if type(constant) is Tensor else constant
+
+
+def needed(nodes: Sequence[Node], outputs: Sequence[str]) -> list[Node]:
+    wanted, kept = set(outputs), []
+    for node in reversed(nodes):
+        if not wanted.isdisjoint(node.outputs):
+            wanted.update(node.reads)
+            kept.append(node)
+    return kept[::-1]
+
+
+def fold(nodes: Sequence[Node], constants: dict[str, Any]) -> list[Node]:
+    """Runs the nodes that read only constants, adds their results to those, and returns the other nodes."""
+    rest = []
+    for node in nodes:
+        lowering = None if why_not_lowered(node) else LOWERINGS[node.op]
+        waits = not lowering.folds if lowering else node.op.startswith(_RANDOM) or node.op in ("Scan", "SequenceMap")
+        if waits or not all(name in constants for name in node.reads):
+            rest.append(node)
+            continue
+        with blaming(node), np.errstate(all="ignore"):
+            if lowering:
+                results = [each.value for each in lowering(node, [constants.get(name) for name in node.inputs])]
+            else:
+                results = fallback.runner(node)({name: value_of(constants[name]) for name in node.reads})
+        constants.update({name: as_constant(value) for name, value in zip(node.outputs, results) if name})
+    return rest
+
+
+def simplified(model: Model, outer_constants: Mapping[str, Any], rewrite: bool) -> Model:
+    """With only the nodes and constants that are still needed."""
+    constants = {**outer_constants, **{name: as_constant(value) for name, value in model.constants.items()}}
+    nodes = fold(needed(model.nodes, model.outputs), constants)
+    nodes = join_casts(nodes, model.outputs) if rewrite else nodes
+    read = {*model.outputs, *[name for node in nodes for name in node.reads]}
+    return model._replace(nodes=nodes, constants={name: value for name, value in constants.items() if name in read})
+
+
+def join_casts(nodes: Sequence[Node], outputs: Sequence[str]) -> list[Node]:
+    """An integer product that is only wanted as float32 can run on the quantized primitives, which give that."""
+    readers = Counter([*outputs, *[name for node in nodes for name in node.reads]])
+    products = {node.outputs[0]: node for node in nodes if node.op in INTEGER_PRODUCTS and not why_not_lowered(node)}
+    joined = []
+    for node in nodes:
+        to_float = node.op == "Cast" and node.attributes.get("to") == _FLOAT32
+        if to_float and (product := products.get(node.inputs[0])) and readers[node.inputs[0]] == 1:
+            node = replace(product, op=INTEGER_PRODUCTS[product.op], outputs=node.outputs)
+        joined.append(node)
+    return needed(joined, outputs)

@@ -1,0 +1,248 @@
+"""Turns expressions into steps on memory: chooses layouts, describes the calls, and adds copies."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._symbolic import possibly, same, typical
+from ...dispatch.executable import check_allocatable
+from ...jit.schedule import WORD
+from ...primitives import memory
+from ...primitives.definition import Operand
+from ...primitives.eltwise import REORDER
+from ...primitives.formulate import Signature
+from ...primitives.layout import zero_stride_dim
+from ...primitives.memory import MemoryDesc
+from ...primitives.tensors import Constant
+from ..expressions.calls import Recipe, asked_layout, result_of
+from ..expressions.tensors import Routine, Tensor, in_order
+from ..expressions.turns import REPEATING, Turns, hoist
+from ..expressions.views import VIEWS, Span, whole_spans
+from ..model import blame, blaming
+from .places import ARENA, FIRST_ARRAY, FRAME, Buffer, Place, new_place, pack, place_of_weight
+
+_COPY = Recipe(REORDER, (None, None), (True,))
+_CONVS = "conv", "conv_transpose"
+_JOINS = "concat", "history", *REPEATING
+_BROADCAST = Routine(np.asarray, ())
+_SHORTEST_RUN = 16
+"""Neighbouring elements that make it worth writing a part of a concatenation in its place."""
+
+
+class PlacedStep(NamedTuple):
+    work: Signature | Routine
+    operands: list[Place | Constant]
+    out: Place
+    tensor: Tensor
+    """What it makes, or makes a part or a copy of."""
+    repeats: tuple[int, int] | None = None
+    """For the last of some steps that repeat: the number of the first, and how often they run."""
+
+
+def culprit(tensor: Tensor) -> str:
+    return " + ".join(map(str, tensor.nodes or ())) or "an output"
+
+
+def _is_at(place: Place, other: Place) -> bool:
+    mine, others = [(each.offset, each.turn_step, each.desc.shape, each.desc.steps) for each in (place, other)]
+    return same(mine, others)
+
+
+def _primitive_of(tensor: Tensor) -> str | None:
+    return tensor.params.definition.primitive if type(tensor.params) is Recipe else None
+
+
+class Placement:
+    def __init__(self, inputs: dict[Tensor, MemoryDesc], results: Sequence[Tensor]) -> None:
+        """Each result gets a base of its own, in C order unless another was asked for."""
+        self.steps: list[PlacedStep] = []
+        self._places = {x: new_place(desc, FIRST_ARRAY + index) for index, (x, desc) in enumerate(inputs.items())}
+        self._wanted: dict[Tensor, Place] = {}
+        """Where a reader would otherwise have to copy a tensor to."""
+        self._channels_last: set[Tensor] = set()
+        hoist(results)
+        ordered = in_order(results)
+        for tensor in ordered:
+            self._follow_convs(tensor)
+        first = FIRST_ARRAY + len(inputs)
+        self.outputs = [
+            new_place(asked_layout(x) or memory.dense(x.shape, x.dtype), first + index)
+            for index, x in enumerate(results)
+        ]
+        for result, place in zip(results, self.outputs):
+            with blaming(culprit(result)):
+                check_allocatable(place.desc)
+            self._want(result, place)
+        for tensor in reversed(ordered):
+            self._anticipate(tensor)
+        first_steps: dict[Turns, int] = {}
+        for tensor in ordered:
+            if tensor.op == "in_turn":
+                first_steps.setdefault(tensor.params, len(self.steps))
+            try:
+                self._places[tensor] = self._compute(tensor)
+            except Exception as error:
+                raise blame(culprit(tensor), error) from error
+            if tensor.op in REPEATING and len(self.steps) > (start := first_steps[tensor.params]):
+                self.steps[-1] = self.steps[-1]._replace(repeats=(start, tensor.params.count))
+        for result, place in zip(results, self.outputs):
+            self._copy(result, place, result)
+        self.arena_size = self._pack()
+
+    def _follow_convs(self, tensor: Tensor) -> None:
+        """A conv's result is channels-last, and so is what is made of that element by element or piece by piece."""
+        if _primitive_of(tensor) in _CONVS and tensor.inputs[0].op == "reshape":  # in case that must be a copy
+            self._channels_last.add(tensor.inputs[0])
+        inherits = tensor.op not in ("reshape", "transpose") and _primitive_of(tensor) not in ("matmul", "attention")
+        if _primitive_of(tensor) in _CONVS or (
+            inherits and any(each in self._channels_last and each.rank == tensor.rank for each in tensor.inputs)
+        ):
+            self._channels_last.add(tensor)
+
+    def _usual_place(self, tensor: Tensor) -> Place:
+        order = (0, *range(2, tensor.rank), 1) if tensor in self._channels_last else None
+        desc = memory.dense(tensor.shape, tensor.dtype, order)
+        check_allocatable(desc)
+        return new_place(desc)
+
+    def _want(self, tensor: Tensor, place: Place | None) -> None:
+        while place and tensor.op in ("reshape", "transpose"):
+            tensor, place = tensor.inputs[0], place.before(tensor)
+        if place and tensor.inputs and tensor.op not in VIEWS and asked_layout(tensor) in (None, place.desc):
+            self._wanted.setdefault(tensor, place)
+
+    def _anticipate(self, tensor: Tensor) -> None:
+        if tensor.op in _JOINS:
+            whole = self._wanted.get(tensor) or self._wanted.setdefault(tensor, self._usual_place(tensor))
+            if tensor.op == "scan":
+                self._wanted[tensor.inputs[0]] = whole
+            for part, place in self._parts(tensor, whole):
+                runs = [typical(size) for size, stride in zip(part.shape, place.desc.strides) if same(stride, 1)]
+                if max(runs, default=0) >= _SHORTEST_RUN:
+                    self._want(part, place)
+        elif tensor.op == "reshape" and (moved := tensor.inputs[0]).op == "transpose":
+            merges_heads = _primitive_of(moved.inputs[0]) in ("matmul", "attention")
+            if merges_heads and moved.params[-1] == moved.rank - 1:
+                self._want(moved, self._usual_place(moved))
+
+    @staticmethod
+    def _parts(joined: Tensor, whole: Place) -> list[tuple[Tensor, Place]]:
+        last = joined.inputs[-1]
+        if joined.op == "history":
+            return [(last, whole.sliced(whole_spans(last.shape)))]
+        if joined.op == "scan":
+            whole = whole.sliced([Span(1, joined.shape[0] - 1), *whole_spans(joined.shape[1:])])
+        if joined.op in REPEATING:
+            return [(last, whole.in_turn(last.shape[0]))]
+        places, start, spans = [], 0, whole_spans(joined.shape)
+        for part in joined.inputs:
+            spans[joined.params] = Span(start, part.shape[joined.params])
+            places.append((part, whole.sliced(spans)))
+            start += part.shape[joined.params]
+        return places
+
+    def _compute(self, tensor: Tensor) -> Place:
+        if tensor.op in VIEWS:
+            source = tensor.inputs[0]
+            place = self._place(source).viewed(tensor)
+            if place is None:  # a reshape that strides cannot say
+                place = self._usual_place(tensor)
+                if (copy := place.before(tensor)) is None:
+                    place = new_place(memory.dense(tensor.shape, tensor.dtype))
+                    copy = place._replace(desc=memory.dense(source.shape, source.dtype))
+                self._copy(source, copy, tensor)
+            return place
+        out = self._wanted.get(tensor)
+        if type(tensor.params) is Recipe:
+            if out is None and _primitive_of(tensor) in _CONVS:
+                out = self._usual_place(tensor)
+            return self._dispatch(tensor.params, [self._readable(each) for each in tensor.inputs], out, tensor)
+        out = out or self._usual_place(tensor)
+        if tensor.op in _JOINS:
+            for part, place in self._parts(tensor, out):
+                self._copy(part, place, tensor)
+        elif tensor.op == "pad":
+            self._pad(tensor, out)
+        else:
+            self._add(PlacedStep(tensor.params, [self._source(each) for each in tensor.inputs], out, tensor))
+        return out
+
+    def _pad(self, tensor: Tensor, out: Place) -> None:
+        (x, fill), spans = tensor.inputs, whole_spans(tensor.shape)
+        for dim, (before, after) in enumerate(tensor.params):
+            size = tensor.shape[dim]
+            for spans[dim] in (Span(0, before), Span(size - after, after)):
+                self._add(PlacedStep(_BROADCAST, [self._source(fill)], out.sliced(spans), tensor))
+            spans[dim] = Span(before, x.shape[dim])
+        self._copy(x, out.sliced(spans), tensor)
+
+    def _place(self, tensor: Tensor) -> Place:
+        if tensor not in self._places:
+            desc = memory.dense(tensor.shape, tensor.dtype)
+            if tensor.value is not None:  # for a view whose size or start varies
+                self._places[tensor] = place_of_weight(tensor.value)
+            else:  # each formula has a word, whose first bytes are the element
+                spread = [stride * WORD // tensor.dtype.itemsize for stride in desc.strides]
+                place = Place(Buffer(0, FRAME, list(tensor.params.flat)), 0, desc)
+                self._places[tensor] = place.with_strides(tensor.shape, spread)
+        return self._places[tensor]
+
+    def _source(self, tensor: Tensor) -> Place | Constant:
+        return self._place(tensor) if tensor.value is None else tensor.constant
+
+    def _readable(self, tensor: Tensor) -> Place | Constant:
+        """Kernels decline zero strides."""
+        source = self._source(tensor)
+        if isinstance(source, Place) and zero_stride_dim(source.desc) is not None:
+            source = self._usual_place(tensor)
+            self._copy(tensor, source, tensor)
+            self._places[tensor] = source
+        return source
+
+    def _copy(self, tensor: Tensor, out: Place, purpose: Tensor) -> None:
+        source = self._source(tensor)
+        if isinstance(source, Place) and source.buffer is out.buffer and _is_at(source, out):
+            return
+        if isinstance(source, Place) and zero_stride_dim(source.desc) is not None:
+            self._add(PlacedStep(_BROADCAST, [source], out, purpose))
+        else:
+            self._dispatch(_COPY, [source], out, purpose)
+
+    def _dispatch(
+        self, primitive: Recipe, operands: list[Place | Constant], out: Place | None, tensor: Tensor
+    ) -> Place:
+        described = [
+            Operand(each.desc) if isinstance(each, Place) else Operand(memory.of_expressible(each._array), True)
+            for each in operands
+        ]
+        out = out or new_place(result_of(primitive.signature(described)))
+        check_allocatable(out.desc)
+        self._add(PlacedStep(primitive.signature(described, out.desc), operands, out, tensor))
+        return out
+
+    def _add(self, step: PlacedStep) -> None:
+        if 0 not in step.out.desc.shape:
+            self.steps.append(step)
+
+    def _keep_through_turns(self, first: int, last: int) -> None:
+        """What steps that repeat read from outside, or write for outside, is in use for all their turns."""
+        for step in self.steps[first : last + 1]:
+            for place in (*step.operands, step.out):
+                if isinstance(place, Place) and (place.buffer.first < first or possibly(place.turn_step != 0)):
+                    place.buffer.first, place.buffer.last = min(place.buffer.first, first), last
+
+    def _pack(self) -> int:
+        buffers = []
+        for index, step in enumerate(self.steps):
+            for place in (*step.operands, step.out):
+                if isinstance(place, Place) and (buffer := place.buffer).base == ARENA:
+                    if buffer.first < 0:
+                        buffer.first = index
+                        buffers.append(buffer)
+                    buffer.last = index
+            if step.repeats:
+                self._keep_through_turns(step.repeats[0], index)
+        size = pack(buffers)
+        check_allocatable(memory.dense((size,), np.dtype("uint8")))
+        return size

@@ -1,0 +1,1 @@
+"""The third pass: recognises spelled-out primitives, and fuses element-wise work into its producer."""

@@ -1,0 +1,138 @@
+"""Moves element-wise work into the primitive before it: into conv's weights, a norm's scale and bias, or post-ops."""
+
+import numpy as np
+
+from ..._symbolic import has_formulas, same
+from ...primitives import dtypes
+from ...primitives.binary import BINARY
+from ...primitives.conv import CONV
+from ...primitives.eltwise import ELTWISE, _form
+from ...primitives.normalization import LAYER_NORM, RMS_NORM
+from ...primitives.operations import BINARY as OPERATIONS
+from ...primitives.operations import COMPARISONS
+from ...primitives.post_ops import PostOpForm
+from ..expressions.calls import Recipe, add, apply, cast, divide, multiply, subtract, unary
+from ..expressions.tensors import Tensor, known
+from ..expressions.views import along, reshape, with_rank
+from .rules import Readers, Rule
+
+_MOST_POST_OPS = 8
+"""Each different chain costs a compilation, and a long one gains nothing more."""
+_TYPES = dtypes.FLOAT32, dtypes.FLOAT64
+"""Post-ops skip the rounding between 16-bit operations, so fusing those would change results."""
+
+
+def _spelled_batch_norm(tensor: Tensor, _: Readers) -> Tensor | None:
+    """With known statistics it is three operations, which fold into a conv or fuse with an activation."""
+    x, *parts = tensor.inputs
+    if x.dtype not in _TYPES or any(each.value is None for each in parts):
+        return None
+    given = iter([along(cast(each, x.dtype), 1, x.rank) for each in parts])
+    mean, variance, scale, bias = (next(given) if present else None for present in tensor.params.present[1:])
+    assert mean and variance
+    factor = divide(scale or 1, unary("sqrt", add(variance, tensor.params.get("eps"))))
+    result = multiply(subtract(x, mean), factor)
+    return add(result, bias) if bias else result
+
+
+def _conv_of_padding(tensor: Tensor, _: Readers) -> Tensor | None:
+    padded, primitive = tensor.inputs[0], tensor.params
+    own = primitive.get("padding")
+    if padded.op != "pad" or padded.inputs[1].scalar != 0 or has_formulas(padded.params):
+        return None
+    if padded.params[:2] != ((0, 0),) * 2 or own == "same":
+        return None
+    pairs = own if isinstance(own, tuple) else [(0, 0) if own == "valid" else (own, own)] * (tensor.rank - 2)
+    padding = tuple([(a + c, b + d) for (a, b), (c, d) in zip(pairs, padded.params[2:])])
+    return apply(primitive.changed(padding=padding), [padded.inputs[0], *tensor.inputs[1:]])
+
+
+def _into_weights(conv: Tensor, op: str, other: Tensor) -> Tensor | None:
+    """Folds a known number for each channel."""
+    x, w, *biases = conv.inputs
+    if other.value is None or any(each.value is None or each.dtype != conv.dtype for each in (w, *biases)):
+        return None
+    channels = with_rank(other, conv.rank).shape[1]
+    if other.size != channels or any(each.rank > 1 for each in biases) or not np.isfinite(other.value).all():
+        return None
+    other, bias = reshape(other, (channels,)), biases[0] if biases else known(0, conv.dtype)
+    if op == "multiply":
+        w, bias = multiply(w, along(other, 0, w.rank)), multiply(bias, other)
+    else:
+        bias = (add if op == "add" else subtract)(bias, other)
+    return apply(conv.params._replace(present=(True,) * 3), [x, w, bias])
+
+
+def _into_norm(norm: Tensor, op: str, other: Tensor) -> Tensor | None:
+    primitive, slot = norm.params, {"multiply": 1, "add": 2}.get(op, 3)
+    if slot >= len(primitive.present) or any(primitive.present[slot:]):
+        return None
+    present = tuple([given or index == slot for index, given in enumerate(primitive.present)])
+    return apply(primitive._replace(present=present), [*norm.inputs, other])
+
+
+def _as_seen_before(other: Tensor, view: Tensor) -> Tensor | None:
+    """An operand of a reshaped tensor, shaped as an operand of the original."""
+    original = view.inputs[0].shape
+    if same(other.size, view.size):
+        return reshape(other, original)
+    shape = other.shape[next((dim for dim, size in enumerate(other.shape) if not same(size, 1)), other.rank) :]
+    return reshape(other, shape) if not shape or same(original[-len(shape) :], view.shape[-len(shape) :]) else None
+
+
+def _fused(tensor: Tensor, side: int, readers: Readers) -> Tensor | str | None:
+    """`tensor` as part of whatever makes its input on `side`, or the reason against that."""
+    operand, others = tensor.inputs[side], [each for slot, each in enumerate(tensor.inputs) if slot != side]
+    producer = operand.inputs[0] if operand.op == "reshape" else operand
+    primitive = producer.params
+    if type(primitive) is not Recipe:
+        return None
+    is_norm = primitive.definition in (LAYER_NORM, RMS_NORM)
+    if not is_norm and not primitive.definition.takes_post_ops:
+        return f"{primitive.definition.name} takes no post-ops"
+    if readers[operand] > 1 or readers[producer] > 1:
+        return "its input has other readers"
+    if not same(operand.shape, tensor.shape):
+        return "it would enlarge the result"
+    if tensor.dtype not in _TYPES or any(each.dtype != tensor.dtype for each in tensor.inputs):
+        return "it is not all in float32 or float64"
+    if primitive.converts:
+        return "its input is converted as it is stored"
+    if others and producer is not operand:
+        if (seen := _as_seen_before(others[0], operand)) is None:
+            return "a reshape lies between"
+        others = [seen]
+    reverse = side == 1 and tensor.op not in ("add", "multiply")
+    result = None
+    if is_norm:
+        if not others or not (result := _into_norm(producer, tensor.op, others[0])):
+            return f"{primitive.definition.name} takes no post-ops"
+    elif producer.op == CONV.name and tensor.op in ("add", "subtract", "multiply") and not reverse:
+        result = _into_weights(producer, tensor.op, others[0])
+    if result is None:
+        if len(primitive.post_ops) >= _MOST_POST_OPS:
+            return f"its input has {_MOST_POST_OPS} post-ops already"
+        form = PostOpForm(tensor.op, reverse) if others else _form(tensor.op, tensor.params.attributes)
+        result = apply(primitive._replace(post_ops=(*primitive.post_ops, form)), [*producer.inputs, *others])
+    result.note = producer.note
+    return reshape(result, tensor.shape)
+
+
+def _is_light(tensor: Tensor) -> bool:
+    producer = tensor.inputs[0] if tensor.op == "reshape" else tensor
+    return type(producer.params) is not Recipe or producer.params.definition is BINARY
+
+
+def _fuse(tensor: Tensor, readers: Readers) -> Tensor | None:
+    sides = range(2 if tensor.params.definition is BINARY else 1)
+    for side in sorted(sides, key=lambda side: _is_light(tensor.inputs[side])):
+        outcome = _fused(tensor, side, readers)
+        if isinstance(outcome, Tensor):
+            return outcome
+        if outcome and not tensor.note:
+            tensor.note = f"not fused, as {outcome}"
+    return None
+
+
+PREPARATIONS: dict[str, Rule] = {"batch_norm": _spelled_batch_norm, "conv": _conv_of_padding}
+RULES: dict[str, Rule] = dict.fromkeys([*OPERATIONS.keys() - COMPARISONS.keys(), *ELTWISE], _fuse)

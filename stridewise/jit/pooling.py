@@ -1,0 +1,195 @@
+"""Max and average pooling. The lanes run along the channels, so other layouts are turned a few channels at a time."""
+
+import contextlib
+import functools
+import math
+import operator
+from typing import NamedTuple
+
+from .._symbolic import maximum, minimum
+from ..primitives.dtypes import FLOAT32, DType
+from ..primitives.problem import PoolDetails, Problem
+from . import isa as machine
+from .algorithm import Algorithm
+from .codegen import access
+from .codegen.builder import Builder, Record
+from .codegen.conversion import convert
+from .codegen.values import Value
+from .elementwise.emit import emit
+from .elementwise.kernel import Stores, lanes_for
+from .elementwise.plan import decline
+from .isa import Isa
+from .schedule import LINE, Address, Expr, Plan, Schedule, ceil_div, even_step, round_up
+from .statistics.line import CHAINS, fold_for
+from .statistics.reduce import plan_reduction
+from .views import dense_view, epilogue_of, input_view
+from .windows.axis import Axis
+from .windows.staging import Gathering, Staging
+
+_SHRINKING = 2.0**-32
+"""A window whose sum overflows is summed again with each term times this, since its average may be in range."""
+
+
+class PoolArguments(NamedTuple):
+    """Followed by a `PoolAxis` for each spatial axis."""
+
+    channels: Expr
+    source: Address
+    """Where the image's first pixel is, or would be."""
+    target: Address
+
+
+class PoolAxis(NamedTuple):
+    outputs: Expr
+    origin: Expr
+    """The input position of the first output's first tap."""
+    stride: int
+    dilation: int
+    kernel: int
+    inputs: int
+    padded_end: int
+    source_step: int
+    target_step: int
+
+
+class _Span(NamedTuple):
+    """The taps of one window on one axis that are on the image."""
+
+    taps: Value
+    step: Value
+    divisor: Value
+
+
+class Pool(NamedTuple):
+    isa: Isa
+    op: str
+    source: DType
+    dtype: DType
+    axes: int
+    dilated: bool
+    counts_padding: bool
+
+    def generate(self) -> str:
+        k = Builder(self.isa)
+        args = k.arguments(PoolArguments)
+        source, target, spans = args.source, args.target, []
+        with contextlib.ExitStack() as loops:
+            for index in range(self.axes):
+                axis = k.record(PoolAxis, args.tail)[index]
+                output = loops.enter_context(k.loop(0, axis.outputs))
+                origin = axis.origin + output * axis.stride
+                first, stop, padded_stop = [
+                    self._taps_before(axis, end - origin) for end in (0, axis.inputs, axis.padded_end)
+                ]
+                source += (origin + first * axis.dilation) * axis.source_step
+                target += output * axis.target_step
+                divisor = padded_stop if self.counts_padding else stop - first
+                spans.append(_Span(stop - first, axis.dilation * axis.source_step, divisor))
+            lanes, channels = lanes_for(self.isa, [self.source, self.dtype]), args.channels
+            done = k.integer(0)
+            for chains in (CHAINS, 2):
+                start, done = done, channels & (-chains * lanes)
+                with k.loop(start, done, chains * lanes) as channel:
+                    self._window(k, spans, source, target, [channel + i * lanes for i in range(chains)], None)
+            with k.loop(done, channels, lanes) as channel:
+                self._window(k, spans, source, target, [channel], (channels - channel).at_most(lanes))
+        return k.finish()
+
+    def _taps_before(self, axis: Record, distance: Value) -> Value:
+        distance = distance.at_least(0)
+        return ((distance + axis.dilation - 1) // axis.dilation if self.dilated else distance).at_most(axis.kernel)
+
+    def _window(
+        self, k: Builder, spans: list[_Span], source: Value, target: Value, channels: list[Value], count: Value | None
+    ) -> None:
+        fold = fold_for("max" if self.op == "max" else "sum", self.dtype)
+        lanes = lanes_for(self.isa, [self.source, self.dtype])
+
+        def folded(factor: float = 1) -> list[Value]:
+            totals, start = [k.variable(k.constant(fold.identity, self.dtype, lanes)) for _ in channels], source
+            with contextlib.ExitStack() as loops:
+                for span in spans:
+                    start += loops.enter_context(k.loop(0, span.taps)) * span.step
+                for total, channel in zip(totals, channels):
+                    vector = access.load(k, start + channel * self.source.itemsize, self.source, lanes, count)
+                    vector = convert(vector, self.dtype)
+                    total.value = fold.combine(total.value, vector if factor == 1 else vector * factor)
+            return [total.value for total in totals]
+
+        results = folded()
+        if self.op == "avg":
+            divisor = functools.reduce(operator.mul, [convert(span.divisor, self.dtype) for span in spans]).splat(lanes)
+            averages = [k.variable(total / divisor) for total in results]
+            if self.dtype == FLOAT32:
+                overflowed = ~(abs(functools.reduce(operator.add, results)) < math.inf)
+                with k.when(overflowed.fold(Value.__or__), likely=False):
+                    for average, total in zip(averages, folded(_SHRINKING)):
+                        finite = abs(average.value) < math.inf
+                        average.value = finite.choose(average.value, total / (divisor * _SHRINKING))
+            results = [average.value for average in averages]
+        access.store(k, [(target + c * self.dtype.itemsize, result) for c, result in zip(channels, results)], count)
+
+
+def _staged_span(axis: Axis, outputs: int) -> tuple[Axis, Gathering]:
+    """The inputs of so many outputs, or the whole axis if that is less. The kernel never reads the padding."""
+    span = (outputs - 1) * axis.stride + axis.reach
+    if outputs == axis.outputs or span >= axis.inputs:
+        axis, span = Axis(axis.inputs, 1, stride=0), axis.inputs
+    return axis, Gathering(1, 0, span, 1, 1, [])
+
+
+def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
+    (op, kernel, counts_padding), window, dtype = problem.details_as(PoolDetails), problem.window, problem.accumulator
+    assert window is not None
+    (images, channels, *outputs), inputs = problem.dst.shape, problem.inputs[0].shape[2:]
+    if tuple(kernel) == inputs and not any(window.before + window.after):  # one window holds the whole image
+        return plan_reduction(problem, "max" if op == "max" else "mean", range(2, 2 + len(inputs)), isa, threads)
+    axes, order = list(map(Axis, inputs, outputs, kernel, *window[:3])), [0, *range(2, len(problem.dst.shape)), 1]
+    x, epilogue = input_view(problem, 0).pick(order), epilogue_of(problem).map(lambda view: view.pick(order))
+    schedule = Schedule(isa, threads, math.prod(problem.dst.shape) * (math.prod(kernel) + 4) * dtype.itemsize / 24)
+    lanes, l2 = isa.lanes(dtype), machine.host_caches().l2
+    staged = channels > 1 and x.steps[-1] != x.dtype.itemsize and 0 not in inputs
+    channel_block = minimum(channels, maximum(16, lanes) if staged else even_step(channels, 512, lanes))
+    if staged and math.prod([minimum(axis.reach, axis.inputs) for axis in axes]) * LINE > 4 * l2:
+        staged, channel_block = False, 1  # a window too large to stage is read where it lies, a channel at a time
+    buffered = epilogue.dst.dtype != dtype or (channel_block > 1 and epilogue.dst.steps[-1] != dtype.itemsize)
+
+    # A task's inputs should stay in the cache while windows overlap.
+    room, sides = l2 // (4 * channel_block * dtype.itemsize), list[int]()
+    for index, axis in reversed(list(enumerate(axes))):
+        reach = math.prod([minimum(outer.reach, outer.inputs) or 1 for outer in axes[:index]])
+        sides.insert(0, even_step(axis.outputs, room // (reach * axis.stride)))
+        room //= sides[0] * axis.stride
+    if images * ceil_div(channels, channel_block) < schedule.threads:
+        sides[0] = minimum(sides[0], ceil_div(outputs[0], schedule.threads))
+    padded_block = round_up(channel_block, lanes)
+    if staged:
+        spans, gatherings = zip(*map(_staged_span, [Axis(images, images), *axes], [1, *sides]))
+        staging = Staging(schedule, spans, gatherings, [1, *sides], dtype, 1, padded_block)
+    pool = Pool(isa, op, dtype if staged else x.dtype, dtype, len(axes), max(window.dilation) > 1, counts_padding)
+
+    with schedule.tasks((images, 1), (channels, channel_block), *zip(outputs, sides)) as (image, some_channels, *box):
+        block = [image, *box, some_channels]
+        source = x._replace(address=x.address + some_channels.start * x.steps[-1])
+        if staged:
+            staging.fill(source, [part.start for part in block[:-1]], some_channels, Stores.PADDED)
+            corner = [part._replace(start=span.before - part.start * span.stride) for part, span in zip(box, spans[1:])]
+            source = source._replace(address=staging.address, steps=(0, *staging.place_steps[1:])).at([image, *corner])
+        else:
+            source = source.at([image])
+        target = result = epilogue.at(block).dst
+        if buffered:
+            shape = [1, *sides, padded_block]
+            target = dense_view(schedule.scratch(math.prod(shape) * dtype.itemsize), shape, dtype)
+        tail: list[Expr] = []
+        for part, axis, after, *steps in zip(box, axes, window.after, source.steps[1:], target.steps[1:]):
+            origin = part.start * axis.stride - axis.before
+            ends = axis.inputs, axis.inputs + after
+            tail += PoolAxis(part.size, origin, axis.stride, axis.dilation, axis.kernel, *ends, *steps)
+        schedule.call(pool, PoolArguments(some_channels.size, source.address, target.address), tail)
+        if target is not result:
+            emit(schedule, block, target, epilogue.at(block))
+    return schedule.plan()
+
+
+UNI = Algorithm("uni", decline, plan)

@@ -1,0 +1,22 @@
+"""How a window moves along one axis of an image."""
+
+from typing import NamedTuple
+
+
+class Axis(NamedTuple):
+    """One axis of the pixels. The batch is one too, with a kernel of 1."""
+
+    inputs: int
+    outputs: int
+    kernel: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+
+    @property
+    def reach(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def padded(self) -> bool:
+        return self.before > 0 or (self.outputs - 1) * self.stride + self.reach - self.before > self.inputs

@@ -1,0 +1,91 @@
+"""What the readers of each primitive share: a record's words, and the call that they are building."""
+
+import re
+from typing import Any
+
+from ...primitives.definition import Definition, Operand
+from ...primitives.errors import ArgumentError, unknown
+from ...primitives.layout import memory_order
+from ...primitives.memory import Dims, MemoryDesc, dense
+from . import spelling
+from .records import LogRecord
+from .spelling import Memory
+
+_ATTRIBUTES = (
+    "scales", "oscale", "zero-points", "post-ops", "post-op-slope", "post-op-strides", "post-op-reverse",
+    "quantization-axis", "quantization-strides", "alpha", "beta", "padding-after", "rank", "axis", "axes", "eps",
+    "score-scale", "out-dtype", "out-scale", "out-zero-point", "constant",
+    # These change how a problem is run, but not what it is.
+    "copy", "scratchpad", "scratchpad-mode", "fpmath", "fpmath-mode", "acc", "acc-mode", "deterministic",
+)  # fmt: skip
+
+
+def _attributes(field: str) -> dict[str, str]:
+    """Also from the older spelling: oscale:2;post_ops:'sum;eltwise_relu;';"""
+    field = re.sub(r"'([^']*)'", lambda quoted: quoted[1].strip(";").replace(";", "+"), field)
+    found = {}
+    for word in field.replace(";", " ").split():
+        key, _, value = word.partition(":")
+        name = key.lower().removeprefix("attr-").replace("_", "-")
+        if name not in _ATTRIBUTES:
+            raise ArgumentError(unknown("attribute", key, [f"attr-{each}" for each in _ATTRIBUTES]))
+        found[name] = value
+    return found
+
+
+class Draft:
+    definition: Definition
+    tensors: dict[str, MemoryDesc]
+    """By the names that the definition gives them."""
+    out: MemoryDesc
+
+    def __init__(self, record: LogRecord) -> None:
+        self.record, self.attributes = record, _attributes(record.attributes)
+        pairs = (word.partition(":")[::2] for word in record.auxiliary.split())
+        self.auxiliary = {key.lower(): value for key, value in pairs}
+        self.memories = spelling.descriptors(record.descriptors)
+        if "data" in self.memories:  # some of oneDNN's primitives describe their source and destination as one
+            self.memories = dict.fromkeys(("src", "dst"), self.memories["data"]) | self.memories
+        self.constants = set(self.entries("constant"))
+        self.values: dict[str, Any] = {}
+        """Those of the definition's attributes, where they are not the defaults."""
+
+    def entries(self, attribute: str) -> list[str]:
+        """A "+" separates them, unless it is in an exponent."""
+        return [each for each in re.split(r"(?<![0-9]e)\+", self.attributes.get(attribute, "")) if each]
+
+    def keyed(self, attribute: str) -> dict[str, list[str]]:
+        return {key.lower(): rest for key, *rest in (entry.split(":") for entry in self.entries(attribute))}
+
+    def take_numbers(self, **names: str) -> None:
+        """Sets each of the definition's attributes from the line's attribute of the given name, if it has that."""
+        found = {name: self.attributes[word] for name, word in names.items() if word in self.attributes}
+        self.values |= {name: spelling.number(text) for name, text in found.items()}
+
+    def word(self, key: str) -> str:
+        if key not in self.auxiliary:
+            raise ArgumentError(f"the auxiliary field has no {key}")
+        return self.auxiliary[key].lower()
+
+    def memory(self, argument: str) -> Memory:
+        if argument not in self.memories:
+            raise ArgumentError(f"there is no descriptor for {argument}")
+        return self.memories[argument]
+
+    def desc(self, argument: str, shape: Dims) -> MemoryDesc:
+        return self.memory(argument).of_shape(shape, channels=self.record.primitive != "matmul")
+
+    def shapes(self, count: int) -> list[Dims]:
+        """The first of those in the problem descriptor; older lines add the destination's."""
+        texts = re.split(r"[: ]", self.record.sizes)
+        if len(texts) < count:
+            raise ArgumentError(f"{self.record.primitive} needs {count} shapes, not {self.record.sizes!r}")
+        shapes = [spelling.dims(text) for text in texts[:count]]
+        return [()] * count if self.attributes.get("rank") == "0" else shapes
+
+    def operand(self, role: str, desc: MemoryDesc, packed: bool = False) -> Operand:
+        memory = self.memories.get(role)
+        packed |= role == "wei" and memory is not None and (memory.chosen or memory.blocked)
+        if not packed and role not in self.constants:
+            return Operand(desc)
+        return Operand(dense(desc.shape, desc.dtype, memory_order(desc)), constant=True)  # a snapshot has no gaps

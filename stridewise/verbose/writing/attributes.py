@@ -1,0 +1,99 @@
+"""The attributes field of a verbose line: oneDNN's words, then ours for what those cannot say."""
+
+from ...primitives.layout import memory_order
+from ...primitives.memory import MemoryDesc, placed
+from ...primitives.operations import OPERATIONS
+from ...primitives.problem import (
+    AttentionDetails,
+    BatchNormDetails,
+    GroupNormDetails,
+    NormDetails,
+    Problem,
+    Quantization,
+    ReduceDetails,
+)
+from . import words
+
+
+def _post_op(problem: Problem, index: int) -> str:
+    step = problem.steps[index]
+    operation = OPERATIONS[step.op]
+    if step.operand is None:
+        running = problem.steps[index - 1].result if index else problem.accumulator
+        return ":".join([operation.logged, *words.parameters(step, running)])
+    desc = problem.inputs[step.operand]
+    return f"{operation.logged}:{words.mask(desc) if step.op == 'prelu' else words.brief(desc)}"
+
+
+def _parts(problem: Problem) -> dict[str, MemoryDesc]:
+    """The scales and zero points by role, each oriented like its values."""
+    parts = {
+        role: desc for role, desc in zip(problem.roles, problem.inputs) if role.endswith(("_scale", "_zero_point"))
+    }
+    if problem.window and (weights := problem.quantization[1]) and weights.scale is None:
+        scale = parts["wei_scale"]  # a step applies it, so its channels are where the result has them
+        parts["wei_scale"] = placed(scale, (1, 0), len(scale.shape))
+    return parts
+
+
+def _quantization(problem: Problem, part: str) -> list[str]:
+    """Each operand's scale or zero point as argument:mask:type, then the size of a group on each dim."""
+    found, parts = [], _parts(problem)
+    for role, argument, each in zip(("src", "wei"), ("src0", "wei"), problem.quantization):
+        if each is None or f"{role}_{part}" not in parts:
+            continue
+        desc = parts[f"{role}_{part}"]
+        mask, groups = words.mask(desc), ""
+        if each.group_size and each.axis is not None and mask:
+            sizes = tuple([each.group_size if dim == each.axis else 1 for dim in range(len(desc.shape))])
+            mask, groups = mask | 1 << each.axis, ":" + words.dims(sizes[min(each.axis, len(sizes) - 2) :])
+        found.append(f"{argument}:{mask}:{words.dtype(desc.dtype)}{groups}")
+    return found
+
+
+def _shows_axis(problem: Problem, role: str, each: Quantization) -> bool:
+    """Whether oneDNN's words for the scale already tell the axis and the size of a group."""
+    mask = words.mask(_parts(problem)[f"{role}_scale"])
+    return mask != 0 and each.group_size > 1 if each.group_size else each.axis is not None and mask == 1 << each.axis
+
+
+def attributes(problem: Problem) -> list[str]:
+    window, details, stored = problem.window, problem.details, problem.requantization
+    own = problem.steps[: problem.first_post_op]
+    post_ops = problem.steps[problem.first_post_op : len(problem.steps) - len(stored)]
+    tensors = [(index, problem.inputs[step.operand]) for index, step in enumerate(post_ops) if step.operand is not None]
+    unread_c = "bia" in problem.roles and all(step.operand != 2 for step in own)
+    axes = details.axes if isinstance(details, ReduceDetails) else ()
+    values = {
+        "scales": _quantization(problem, "scale") + ["dst:0:f32"] * bool(stored),
+        "zero-points": _quantization(problem, "zero_point") + ["dst:0:s32"] * bool(stored and stored[2].parameters[0]),
+        "post-ops": [_post_op(problem, problem.first_post_op + index) for index in range(len(post_ops))],
+        "post-op-slope": [f"{index}:{words.brief(desc)}" for index, desc in tensors if post_ops[index].op == "prelu"],
+        "post-op-strides": [f"{index}:{words.strides(desc)}" for index, desc in tensors if words.strides(desc)],
+        "post-op-reverse": [str(index) for index, step in enumerate(post_ops) if step.reverse],
+        "quantization-axis": [
+            f"{role}:{each.axis}" + f":{each.group_size}" * bool(each.group_size)
+            for role, each in zip(("src", "wei"), problem.quantization)
+            if each and each.axis is not None and not _shows_axis(problem, role, each)
+        ],
+        "quantization-strides": [
+            f"{role}:{words.dims(desc.strides)}"
+            for role, desc in _parts(problem).items()
+            if words.strides(desc) or memory_order(desc) != tuple(range(len(desc.shape)))
+        ],
+        "alpha": [words.number(step.parameters[0]) for step in own if step.op == "scale"],
+        "beta": [words.number(step.parameters[0]) for step in own if step.op == "add_scaled"] + ["0"] * unread_c,
+        "padding-after": [words.dims(window.after)] if window and window.after != window.before else [],
+        "axis": [str(details.axis)] if isinstance(details, NormDetails) else [],
+        "axes": [*map(str, axes)] if any(problem.inputs[0].shape[axis] == 1 for axis in axes) else [],
+        "rank": [] if problem.dst.shape else ["0"],
+        "eps": [words.number(details.eps)]
+        if isinstance(details, NormDetails | GroupNormDetails | BatchNormDetails)
+        else [],
+        "score-scale": [words.number(details.scale)] if isinstance(details, AttentionDetails) else [],
+        "out-dtype": [words.dtype(problem.dst.dtype)] * problem.saturate,
+        "out-scale": [words.number(step.parameters[0]) for step in stored[:1]],
+        "out-zero-point": [words.number(step.parameters[0]) for step in stored[2:]],
+        "constant": [role for role, constant in zip(problem.roles, problem.constants) if constant],
+    }
+    return [f"attr-{name}:{'+'.join(entries)}" for name, entries in values.items() if entries]
