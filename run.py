@@ -3,6 +3,7 @@
 python run.py example
 python run.py test [pytest arguments]
 python run.py lint
+python run.py regenerate
 python run.py benchmark [arguments; see --help]
 
 Longer checks, which docs/platforms.md and docs/numerics.md describe:
@@ -24,6 +25,7 @@ JOBS = {
     "example": ("", ["python examples/tour.py"]),
     "test": ("[test]", ["python -m pytest -n auto"]),
     "lint": ("[lint]", ["ruff check", "ruff format --check", "mypy", "lint-imports"]),
+    "regenerate": ("", ["python scripts/regenerate.py"]),
     "benchmark": ("[benchmark]", ["python -m benchmarks"]),
     "random-problems": ("[test]", ["python scripts/random_problems.py"]),
     "check-reference": ("[test]", ["python scripts/check_reference.py"]),

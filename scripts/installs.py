@@ -16,19 +16,19 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 CHECKS = ("wheel", "sdist", "git", "oldest", "newest")
 TESTS = (
-    "tests/test_tensors.py",
-    "tests/test_prepare.py",
-    "tests/test_pickles.py",
-    "tests/test_stored_pickles.py",
-    "tests/test_errors.py",
-    "tests/test_threads.py",
-    "tests/test_ecosystem.py",
-    "tests/test_stress.py",
-    "tests/test_dask.py",
-    "tests/test_cli_model.py",
-    "tests/test_numba.py::test_conv_geometry",
-    "tests/test_numba.py::test_compiled_code_can_catch_an_error",
-    "tests/test_numba.py::test_prange_bodies",
+    "tests/primitives/test_tensors.py",
+    "tests/dispatch/test_prepare.py",
+    "tests/dispatch/test_pickles.py",
+    "tests/dispatch/test_stored_pickles.py",
+    "tests/primitives/test_errors.py",
+    "tests/jit/test_threads.py",
+    "tests/dispatch/test_ecosystem.py",
+    "tests/dispatch/test_stress.py",
+    "tests/dispatch/test_dask.py",
+    "tests/cli/test_cli_model.py",
+    "tests/_numba/test_numba.py::test_conv_geometry",
+    "tests/_numba/test_numba.py::test_compiled_code_can_catch_an_error",
+    "tests/_numba/test_numba.py::test_prange_bodies",
 )
 """Those that lean hardest on the interpreter's, NumPy's, Numba's and onnx's own interfaces."""
 

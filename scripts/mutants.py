@@ -16,7 +16,12 @@ _SELECTION = (
     "a_template_gives_the_bits and matmul-jit:gemm",
     "random_graphs_agree_with_numpy",
 )
-_FILES = [f"tests/test_{name}.py" for name in ("battery", "faults", "templates", "graph_sizes")]
+_FILES = [
+    "tests/test_battery.py",
+    "tests/test_faults.py",
+    "tests/dispatch/test_templates.py",
+    "tests/graph/test_graph_sizes.py",
+]
 _TESTS = *_FILES, "-k", " or ".join(_SELECTION)
 """A small part of the suite, which has to be enough."""
 _ACCESS_VIOLATIONS = [0xC0000005] if sys.platform == "win32" else [-signal.SIGSEGV, -signal.SIGBUS]
@@ -32,7 +37,7 @@ class Mutant(NamedTuple):
 
 
 MUTANTS = (
-    Mutant("no zero-stride check", "dispatch/lists.py", "zero_stride_dim(desc)", "None"),
+    Mutant("no zero-stride check", "dispatch/implementation.py", "zero_stride_dim(desc)", "None"),
     Mutant(
         "no mask on a tail's load",
         "jit/elementwise/kernel.py",

@@ -64,23 +64,23 @@ CPUS = {
 }
 
 _TESTS = (
-    "tests/test_threads.py::test_workers_round_as_the_caller_does",
-    "tests/test_threads.py::test_callers_of_one_prepared_primitive_share_no_scratch_memory",
+    "tests/jit/test_threads.py::test_workers_round_as_the_caller_does",
+    "tests/jit/test_threads.py::test_callers_of_one_prepared_primitive_share_no_scratch_memory",
     "tests/test_faults.py::test_8_bit_products_do_not_saturate_at_16_bits",
     "tests/test_faults.py::test_relu_keeps_nan",
     "tests/test_faults.py::test_it_does_not_matter_where_a_nan_sits",
     "tests/test_faults.py::test_it_does_not_matter_where_a_nan_sits_in_a_reduction",
     "tests/test_faults.py::test_infinities_in_approximations",
     "tests/test_faults.py::test_infinities_in_softmax",
-    "tests/test_numerics.py::test_narrowing_rounds_half_to_even_and_saturates",
-    "tests/test_numerics.py::test_every_16_bit_float_is_read_and_rounded_correctly",
-    "tests/test_numerics.py::test_power_on_every_pair_of_special_values",
-    "tests/test_numba.py::test_a_matrix_times_a_vector",
-    "tests/test_numba.py::test_vectors_batches_and_bias",
-    "tests/test_numba.py::test_zero_strides_run_on_compiled_loops",
+    "tests/jit/test_numerics.py::test_narrowing_rounds_half_to_even_and_saturates",
+    "tests/jit/test_numerics.py::test_every_16_bit_float_is_read_and_rounded_correctly",
+    "tests/jit/test_numerics.py::test_power_on_every_pair_of_special_values",
+    "tests/_numba/test_numba.py::test_a_matrix_times_a_vector",
+    "tests/_numba/test_numba.py::test_vectors_batches_and_bias",
+    "tests/_numba/test_numba.py::test_zero_strides_run_on_compiled_loops",
 )
 """What random values seldom reach and instruction sets differ in, and calls from inside `numba.njit`."""
-_WINDOWS_TESTS = "tests", "--ignore=tests/test_dask.py"
+_WINDOWS_TESTS = "tests", "--ignore=tests/dispatch/test_dask.py"
 """Dask waits for ever to see Windows's clock stand still between readings, and Wine's is too fine for that."""
 
 _IDENTITY = """

@@ -1,143 +1,39 @@
 """Fast CPU primitives for NumPy arrays: JIT vector kernels behind a dispatcher that shows its work.
 
-The names below are the public interface. Of the subpackages, only `onnx` is public.
+The names in `__all__` are the public interface. Of the subpackages, only `onnx` is public.
 """
 
-from . import _numba, post
-from ._functions import (
-    abs,
-    add,
-    attention,
-    avg_pool,
-    batch_norm,
-    binary,
-    clip,
-    constant,
-    conv,
-    conv_transpose,
-    divide,
-    eltwise,
-    elu,
-    equal,
-    erf,
-    exp,
-    explain,
-    gelu,
-    gemm,
-    greater,
-    greater_equal,
-    group_norm,
-    hardsigmoid,
-    hardswish,
-    layer_norm,
-    leaky_relu,
-    less,
-    less_equal,
-    log,
-    log_softmax,
-    matmul,
-    max_pool,
-    maximum,
-    minimum,
-    mish,
-    multiply,
-    negative,
-    not_equal,
-    power,
-    prelu,
-    prepare,
-    reciprocal,
-    reduce,
-    relu,
-    reorder,
-    rms_norm,
-    round,
-    sigmoid,
-    silu,
-    softmax,
-    softplus,
-    sqrt,
-    subtract,
-    tanh,
-    where,
-)
-from ._schema import schema
-from ._version import VERSION as __version__
-from .dispatch.settings import config, implementations, set_config
-from .graph.builder import Graph
-from .primitives.errors import ConfigError, Error, NoImplementationError, VerificationError
-from .primitives.memory import MemoryDesc
-from .primitives.quantized import Quantized
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from . import _numba
+from . import post as post
+from ._functions import generated as _generated
+from ._functions.general import constant as constant
+from ._functions.general import eltwise as eltwise
+from ._functions.general import explain as explain
+from ._functions.general import prepare as prepare
+from ._functions.general import register as register
+from ._functions.generated import *  # noqa: F403
+from ._schema import schema as schema
+from ._version import VERSION as _VERSION
+from .dispatch.settings import config as config
+from .dispatch.settings import implementations as implementations
+from .dispatch.settings import set_config as set_config
+from .graph.builder import Graph as Graph
+from .primitives.errors import ConfigError as ConfigError
+from .primitives.errors import Error as Error
+from .primitives.errors import NoImplementationError as NoImplementationError
+from .primitives.errors import VerificationError as VerificationError
+from .primitives.memory import MemoryDesc as MemoryDesc
+from .primitives.quantized import Quantized as Quantized
+
+__version__ = _VERSION
+
+if not _TYPE_CHECKING:  # which cannot follow a computed list, and goes by the imports
+    __all__ = [
+        "ConfigError", "Error", "Graph", "MemoryDesc", "NoImplementationError", "Quantized", "VerificationError",
+        "__version__", "config", "constant", "eltwise", "explain", "implementations", "post", "prepare", "register",
+        "schema", "set_config", *_generated.__all__,
+    ]  # fmt: skip
 
 _numba.register_from_checkout()
-
-__all__ = [
-    "ConfigError",
-    "Error",
-    "Graph",
-    "MemoryDesc",
-    "NoImplementationError",
-    "Quantized",
-    "VerificationError",
-    "__version__",
-    "abs",
-    "add",
-    "attention",
-    "avg_pool",
-    "batch_norm",
-    "binary",
-    "clip",
-    "config",
-    "constant",
-    "conv",
-    "conv_transpose",
-    "divide",
-    "eltwise",
-    "elu",
-    "equal",
-    "erf",
-    "exp",
-    "explain",
-    "gelu",
-    "gemm",
-    "greater",
-    "greater_equal",
-    "group_norm",
-    "hardsigmoid",
-    "hardswish",
-    "implementations",
-    "layer_norm",
-    "leaky_relu",
-    "less",
-    "less_equal",
-    "log",
-    "log_softmax",
-    "matmul",
-    "max_pool",
-    "maximum",
-    "minimum",
-    "mish",
-    "multiply",
-    "negative",
-    "not_equal",
-    "post",
-    "power",
-    "prelu",
-    "prepare",
-    "reciprocal",
-    "reduce",
-    "relu",
-    "reorder",
-    "rms_norm",
-    "round",
-    "schema",
-    "set_config",
-    "sigmoid",
-    "silu",
-    "softmax",
-    "softplus",
-    "sqrt",
-    "subtract",
-    "tanh",
-    "where",
-]

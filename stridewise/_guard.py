@@ -5,8 +5,10 @@ importing, compiling or resolving settings.
 """
 
 import contextlib
+import importlib
 import operator
 import os
+import pkgutil
 import signal
 import sys
 import threading
@@ -69,6 +71,12 @@ def undisturbed() -> Iterator[None]:
 def importing(module: str) -> contextlib.AbstractContextManager[Any]:
     """For a block that imports `module`, and that runs too often to look at the signal handlers each time."""
     return FORK_GUARD if module in sys.modules else undisturbed()
+
+
+def import_modules_of(package: str) -> None:
+    """For a package whose modules register what they define, so that a new one needs no line elsewhere."""
+    for module in pkgutil.iter_modules(sys.modules[package].__path__):
+        importlib.import_module(f"{package}.{module.name}")
 
 
 if hasattr(os, "register_at_fork"):

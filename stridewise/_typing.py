@@ -1,10 +1,11 @@
 """The types in the public functions' signatures."""
 
-from collections.abc import Sequence
-from typing import Any, ParamSpec, Protocol, TypeVar, overload
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, Protocol, TypeVar, cast, overload
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
+from numpy.typing import DTypeLike as DTypeLike
 
 from .dispatch.arguments import Symbol
 from .primitives.post_ops import PostOp
@@ -23,7 +24,6 @@ TensorLike = ArrayLike | SupportsDLPack
 Factor = TensorLike | Quantized
 """A main operand of matmul, gemm or conv."""
 Out = np.ndarray | SupportsDLPack | memoryview | None
-OptionalDType = DTypeLike | None
 PerDim = int | Sequence[int]
 Padding = int | str | Sequence[int | Sequence[int]]
 PostOps = Sequence[PostOp]
@@ -48,3 +48,8 @@ class PublicFunction(Protocol[Parameters]):
     def __call__(self, *args: Any, out: _Torch, **kwargs: Any) -> _Torch: ...  # type: ignore[overload-overlap]
     @overload
     def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> np.ndarray: ...
+
+
+def public(function: Callable[Parameters, np.ndarray]) -> PublicFunction[Parameters]:
+    """Tells type checkers what else the function can return."""
+    return cast("PublicFunction[Parameters]", function)

@@ -16,7 +16,6 @@ APPROXIMATED = {
     *("softmax", "log_softmax", "layer_norm", "rms_norm", "group_norm", "batch_norm"),
 }
 PRODUCTS = (sw.matmul, sw.gemm, sw.conv)
-WITH_POST_OPS = (sw.binary, *PRODUCTS)
 ON_IMAGES = (sw.conv, sw.conv_transpose, sw.max_pool, sw.avg_pool, sw.group_norm, sw.batch_norm)
 
 
@@ -70,10 +69,8 @@ class Case:
         for slot, _, zero_point, *grouping in self.schemes:
             quantized = sw.Quantized(tensors[slot], next(rest), 0 if zero_point is None else next(rest), *grouping)
             tensors[slot] = sw.constant(quantized) if slot in self.constants else quantized
-        if self.function in WITH_POST_OPS:
-            attributes["post_ops"] = post_ops
         leading = [attributes.pop("op")] if "op" in attributes else []
-        return [*leading, *tensors], attributes | {"out": out}
+        return [*leading, *tensors], attributes | {"out": out, "post_ops": post_ops}
 
 
 # Layouts
@@ -129,7 +126,9 @@ def plain_case(random, family, sizes, dtype, turned):
     layout, dtypes = lambda shape, dtype: usual_layout(function, shape, dtype, turned), dict(dtypes)
     tensors = tuple(layout(shape, dtypes.get(slot, dtype)) for slot, shape in enumerate(shapes))
     residual = (Post("add", layout(result, dtype)),) if function in PRODUCTS else ()
-    keeps_type = np.dtype(dtype).itemsize > 1 if function in WITH_POST_OPS else np.dtype(dtype).kind not in "biu"
+    keeps_type = (
+        np.dtype(dtype).itemsize > 1 if function in (sw.binary, *PRODUCTS) else np.dtype(dtype).kind not in "biu"
+    )
     out = layout(result, _stored(attributes) or dtype) if keeps_type and "layout" not in attributes else None
     return Case(function, tensors, attributes, residual, out, schemes=schemes, parts=_parts(schemes, dtypes, layout))
 
@@ -163,17 +162,17 @@ def any_case(random, family, sizes, dtype):
     if function in PRODUCTS and one_in(random, 8):
         attributes = {"out_dtype": random.choice(DTYPES)} | attributes
 
-    post_ops = []
-    for _ in range(random.choice([0, 1, 1, 2, 3]) if function in WITH_POST_OPS else 0):
+    post_ops, rarely_zero = [], function in (sw.binary, *PRODUCTS)
+    for _ in range(random.choice([0, 1, 1, 2, 3] if rarely_zero else [0, 0, 1, 2])):
         if one_in(random, 2):
             name = random.choice((*COMPARISONS, "prelu", "prelu") if one_in(random, 5) else ARITHMETIC)
             # The sign of a zero is not promised, and these two would turn it into that of an infinity.
-            reversible = name not in ("divide", "power") or (real and inexact and not post_ops)
+            reversible = name not in ("divide", "power") or (real and inexact and not post_ops and rarely_zero)
             reverse = (("reverse", True),) if reversible and name != "prelu" and one_in(random, 3) else ()
             post_ops.append(Post(name, tensor(broadcast_from(random, result)), reverse))
         else:
             name, parameters = random.choice(UNARY)
-            if name != "reciprocal" or not post_ops:  # as would this
+            if name != "reciprocal" or (rarely_zero and not post_ops):  # as would this
                 post_ops.append(Post(name, None, tuple(parameters.items())))
 
     case = Case(function, tensors, attributes, tuple(post_ops), real=real, schemes=schemes)

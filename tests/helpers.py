@@ -20,13 +20,15 @@ from llvmlite import binding as llvm
 from numpy.lib.stride_tricks import as_strided
 
 import stridewise as sw
-from stridewise._functions import _PRIMITIVES
+from stridewise._functions.making import FUNCTIONS
 from stridewise.dispatch import settings
-from stridewise.dispatch.lists import LISTS, Implementation
+from stridewise.dispatch.implementation import Implementation
+from stridewise.dispatch.lists import LISTS
 from stridewise.dispatch.options import from_arguments
 from stridewise.jit.isa import VECTOR_ISAS, host_runs
 from stridewise.jit.runtime import compiler
 
+ROOT = Path(__file__).resolve().parents[1]
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 NUMPY_DTYPES = ("bool", *INTEGERS, "float16", "float32", "float64", "complex64", "complex128")
@@ -194,7 +196,7 @@ def is_vector_kernel(name):
 
 def accepting(function, *args, **kwargs):
     """The implementations for this CPU that take a call. The reference must be one of them."""
-    primitive = "eltwise" if function is sw.eltwise else _PRIMITIVES[function][0].primitive
+    primitive = "eltwise" if function is sw.eltwise else FUNCTIONS[function].definition.primitive.name
     native = [target for target in TARGETS if target.primitive == primitive and not target.emulated]
     found = [target for target in native if target.accepts(function, *args, **kwargs)]
     assert found[-1].implementation.name == "ref:any"

@@ -31,7 +31,7 @@ def is_vector(target):
 
 
 def is_varied(target):
-    """The others have no post-ops or take few dtypes, so they have fewer kernels and get half as many problems."""
+    """The others take few dtypes, so they have fewer kernels and get half as many problems."""
     extension = target.emulated and target.implementation.isa.extends_for
     return target.primitive in ("binary", "matmul", "conv") and not extension
 

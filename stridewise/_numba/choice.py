@@ -4,7 +4,7 @@ import copy
 from contextvars import Context
 from functools import cache, lru_cache
 
-from ..dispatch.lists import Implementation
+from ..dispatch.implementation import Implementation
 from ..dispatch.settings import Settings, current
 from ..jit import elementwise, isa, matmul
 from ..jit.schedule import Kernel
@@ -32,7 +32,10 @@ def _adapted(each: Implementation) -> Implementation:
 @lru_cache(maxsize=64)
 def _for_compiled_code(plain: Settings, alone: bool) -> Settings:
     settings = copy.copy(plain)
-    settings.candidates = {primitive: tuple(map(_adapted, each)) for primitive, each in plain.candidates.items()}
+    settings.candidates = {  # Compiled code cannot call a user's Python.
+        primitive: tuple([_adapted(each) for each in listed if not each.is_registered])
+        for primitive, listed in plain.candidates.items()
+    }
     settings.threads = 1 if alone else plain.threads
     return settings
 

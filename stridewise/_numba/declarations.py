@@ -12,7 +12,7 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin
 from numba.np.numpy_support import as_dtype
 
-from .. import _functions
+from .._functions.making import FUNCTIONS
 from ..primitives.definition import STORAGE, Attribute, Definition
 from ..primitives.errors import Error
 from .form import DEFINITIONS, CallForm, Pattern, TensorType
@@ -88,7 +88,7 @@ def _declare(function: Callable[..., Any], definition: Definition, fixed: dict[s
         return {name: type_ for name, type_ in zip(names, argument_types) if type_ != types.none}
 
     @infer_global(function)
-    class Template(AbstractTemplate):
+    class Typing(AbstractTemplate):
         prefer_literal = True
 
         def generic(self, args: Any, kws: Any) -> Any:
@@ -110,6 +110,6 @@ def _declare(function: Callable[..., Any], definition: Definition, fixed: dict[s
         return lower_call(context, builder, _form(definition, fixed, given), arguments, signature.return_type)
 
 
-for _function, (_definition, _fixed) in _functions._PRIMITIVES.items():
+for _function, (_definition, _fixed) in FUNCTIONS.items():
     if _definition in DEFINITIONS.values():
         _declare(_function, _definition, _fixed)

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..definitions.binary import BINARY
+from ..definitions.conv import CONV
+from ..definitions.matmul import MATMUL
 from ..dispatch.arguments import Call, read_call
-from ..primitives.binary import BINARY
-from ..primitives.conv import CONV
 from ..primitives.errors import Error
 from ..primitives.formulate import formulate
-from ..primitives.matmul import MATMUL
 from ..primitives.memory import MemoryDesc
 from ..primitives.problem import Problem
 

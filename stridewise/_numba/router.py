@@ -28,7 +28,7 @@ class Slot(NamedTuple):
 
 
 class Route(NamedTuple):
-    """A planned problem. Followed by a `ByteSpan` for the result and for `MAX_INPUTS` inputs, then by the description."""
+    """A planned problem. Then come a `ByteSpan` for the result and `MAX_INPUTS` inputs, and the description."""
 
     site: Address
     settings: int

@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 
 from .._guard import FORK_GUARD
+from ..definitions.reorder import REORDER
 from ..dispatch import eager
 from ..dispatch.arguments import Call, read_call
 from ..dispatch.executable import Executable
@@ -15,7 +16,6 @@ from ..dispatch.settings import Settings, watchers
 from ..jit.runtime.compiler import Code, load
 from ..jit.schedule import WORD, Kernel
 from ..primitives import memory
-from ..primitives.eltwise import REORDER
 from ..primitives.memory import MemoryDesc
 from . import failure
 from .choice import settings_for, small_kernels
@@ -127,7 +127,7 @@ class _Site:
 
     def _run_and_remember(self, frame: OpenFrame, settings: Settings) -> None:
         call = frame.call(self._form, self._result)
-        with ErrorsLogged(call.definition.primitive, settings):
+        with ErrorsLogged(call.definition.primitive.name, settings):
             signature, values = read_call(call, descriptors_allowed=False)
             executable = create(signature, settings, varying=None)
             out = frame.new_result(executable.result) if values.out is None else values.out

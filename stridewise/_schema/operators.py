@@ -5,14 +5,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .. import post
-from .._functions import _PRIMITIVES
+from .._functions.making import FUNCTIONS
 from .._version import VERSION
+from ..definitions.eltwise import ELTWISE
 from ..dispatch.lists import LISTS
 from ..primitives import dtypes
 from ..primitives.attributes import FLAG, Attribute, Json
 from ..primitives.definition import Definition, TensorParameter
-from ..primitives.eltwise import ELTWISE
-from ..primitives.operations import BINARY
+from ..primitives.operations import BINARY_OPERATIONS
 
 SCHEMA_VERSION = 1
 
@@ -22,13 +22,11 @@ class Operator(NamedTuple):
     tensors: tuple[TensorParameter, ...]
     attributes: tuple[Attribute, ...]
     primitive: str = ""
-    takes_post_ops: bool = False
     takes_quantized: bool = False
 
 
 def _out(definition: Definition) -> TensorParameter:
-    out = TensorParameter("out", "dst", optional=True)
-    return out if definition.primitive == "matmul" else out._replace(ranks=definition.tensors[0].ranks)
+    return TensorParameter("out", "dst", definition.out_ranks or definition.tensors[0].ranks, optional=True)
 
 
 OPERATORS = {
@@ -36,18 +34,17 @@ OPERATORS = {
         function,
         (*definition.tensors, _out(definition)),
         tuple([each for each in definition.attributes if each.name not in fixed]),
-        definition.primitive,
-        definition.takes_post_ops,
+        definition.primitive.name,
         definition.takes_quantized,
     )
-    for function, (definition, fixed) in sorted(_PRIMITIVES.items(), key=lambda item: item[0].__name__)
+    for function, (definition, fixed) in sorted(FUNCTIONS.items(), key=lambda item: item[0].__name__)
 }
 
 POST_OPS = {
     name: Operator(getattr(post, name), (TensorParameter("tensor", "src1"),), (Attribute("reverse", FLAG, False),))
-    if name in BINARY
+    if name in BINARY_OPERATIONS
     else Operator(getattr(post, name), ELTWISE[name].tensors[1:], ELTWISE[name].attributes)
-    for name in sorted([*BINARY, *ELTWISE])
+    for name in sorted([*BINARY_OPERATIONS, *ELTWISE])
 }
 
 
@@ -89,7 +86,7 @@ def export() -> Json:
         "operators": {
             name: _entry(each)
             | {
-                "takes_post_ops": each.takes_post_ops,
+                "takes_post_ops": True,
                 "primitive": each.primitive,
                 "implementations": [implementation.name for implementation in LISTS[each.primitive]],
             }

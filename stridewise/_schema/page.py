@@ -22,7 +22,7 @@ each call, and are the same on every machine. Fields and operators may be added;
 | `version`, `stridewise` | The version of this format, {version}, and the library's |
 | `operators` | By the name of the function in `sw`. `sw.eltwise(op, ...)` calls those whose primitive is `eltwise` |
 | `post_ops` | By the name of the function in `sw.post`; each has a `summary`, `tensors` and `attributes` |
-| An operator | Those three, `takes_post_ops`, its `primitive`, and `implementations` for all CPUs, best first |
+| An operator | Those three, its `primitive`, `implementations` for all CPUs, best first, and `takes_post_ops` (true) |
 | A tensor | `name`, `direction`, `role` (in logs), `optional`, `dtypes`, `ranks` (`min`, `max`), `quantizable` |
 | An attribute | `name`, `type`, `required`, `default`, `allowed` (a JSON Schema), `type_from` |
 
@@ -109,7 +109,7 @@ def _sections(entries: Json, prefix: str) -> Iterator[str]:
         yield "\n".join(summaries) if len(names) > 1 else entry["summary"]
         yield from _arguments(entry)
         if "primitive" in entry:
-            yield f"Primitive: `{entry['primitive']}`." + " Takes `post_ops`." * entry["takes_post_ops"]
+            yield f"Primitive: `{entry['primitive']}`."
 
 
 def page(schema: Json) -> str:

@@ -6,8 +6,8 @@ from typing import Any
 
 from ..primitives import dtypes
 from ..primitives.attributes import FLAG, NATURAL, POSITIVE, SIGNED, Attribute, Finite, Json, OneOf, Scalar
-from ..primitives.memory import MAX_RANK
 from ..primitives.post_ops import MAX_POST_OPS
+from ..primitives.tensors import MAX_RANK
 from .forms import Fields, JsonForm, JsonValue, ListOf, Named, Opaque, PlacedError, Shared, Tagged, Text
 from .operators import OPERATORS, POST_OPS, Operator
 
@@ -84,9 +84,10 @@ _POST_OP = Shared("post_op", Tagged("op", {name: _post_op(each) for name, each i
 
 def _operator(operator: Operator) -> Fields:
     attributes = Fields(_attributes(operator.attributes, True), _attributes(operator.attributes, False))
-    optional: dict[str, JsonForm] = {"tensors": Fields(optional={each.name: _DESCRIPTOR for each in operator.tensors})}
-    if operator.takes_post_ops:
-        optional = {"tensors": Named(_DESCRIPTOR, _MAX_TENSORS), "post_ops": ListOf(_POST_OP, MAX_POST_OPS)}
+    optional: dict[str, JsonForm] = {
+        "tensors": Named(_DESCRIPTOR, _MAX_TENSORS),
+        "post_ops": ListOf(_POST_OP, MAX_POST_OPS),
+    }
     optional |= {"mode": JsonValue(OneOf(MODES)), **_NOTE}
     if attributes.required:
         return Fields({"attributes": attributes}, optional)

@@ -97,6 +97,14 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
         each.add_argument("--seed", type=whole, default=0, metavar="N", help="for generated inputs (default: 0)")
     for each in (info, run, check, bench, log):
         each.add_argument("--json", action="store_true", help="print one JSON document in place of the tables")
+        each.add_argument(
+            "--import",
+            dest="imports",
+            action="append",
+            default=[],
+            metavar="MODULE",
+            help="first import a module or a .py file, such as one that calls sw.register; repeatable",
+        )
     return parser, commands.choices
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._functions import _bind, explain
+from .._functions.general import bind, explain
 from .._schema.operators import OPERATORS, POST_OPS
 from ..dispatch.arguments import read_call
 from ..dispatch.settings import config
@@ -35,7 +35,7 @@ class Invocation:
 
     def result(self, out: np.ndarray | None) -> MemoryDesc:
         """Validates the call, and runs nothing."""
-        call = _bind(self._operator.function, (), self._keywords(self._tensors) | {"out": out})
+        call = bind(self._operator.function, (), self._keywords(self._tensors) | {"out": out})
         return formulate(read_call(call, descriptors_allowed=False)[0])[1]
 
     def run(self, out: np.ndarray) -> str:

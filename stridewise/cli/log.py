@@ -78,7 +78,7 @@ def _entries(tally: Tally) -> list[LoggedProblem]:
 def _dispatch(entry: LoggedProblem) -> None:
     try:
         signature = signature_of(entry.record)
-        implementation, entry.declined = select(replayable(signature), current())
+        implementation, entry.declined = select(signature, replayable(signature), current())
         entry.signature, entry.pick = signature, implementation.name
     except NoImplementationError:
         entry.not_replayable = "the settings leave no implementation for it"

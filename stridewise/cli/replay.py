@@ -14,17 +14,18 @@ import numpy as np
 from .. import reference
 from ..dispatch.arguments import Call
 from ..dispatch.executable import arrays_of
-from ..dispatch.lists import Implementation
+from ..dispatch.implementation import Implementation
 from ..dispatch.prepared import Prepared
 from ..dispatch.selection import select
 from ..dispatch.settings import config, current
 from ..primitives import dtypes
-from ..primitives.attributes import Attribute, Bound
+from ..primitives.attributes import unparsed
 from ..primitives.dtypes import DType
 from ..primitives.formulate import Signature, formulate
 from ..primitives.memory import Dims, MemoryDesc, extent, nbytes
 from ..primitives.operations import WITH_TENSOR
 from ..primitives.post_ops import PostOp
+from ..primitives.primitive import PRIMITIVES
 from ..primitives.problem import Problem
 from ..primitives.quantized import reassembled
 from ..primitives.tensors import Constant
@@ -64,18 +65,8 @@ def line_of(problem: Problem, implementation: str) -> str:
 
 def flops(problem: Problem) -> int | None:
     """Those of the plain algorithm, padding and masked scores included. None for what is not a sum of products."""
-    first, *others = [desc.shape for desc in problem.inputs]
-    results = math.prod(problem.dst.shape)
-    match problem.primitive:
-        case "matmul":
-            return 2 * results * first[-1]
-        case "conv":
-            return 2 * results * math.prod(others[0][1:])
-        case "conv_transpose":
-            return 2 * math.prod(first) * math.prod(others[0][1:])
-        case "attention":
-            return 2 * math.prod(problem.dst.shape[:-1]) * others[0][-2] * (first[-1] + others[1][-1])
-    return None
+    count = PRIMITIVES[problem.primitive].multiply_adds
+    return 2 * count(problem) if count else None
 
 
 def median_seconds(run: Callable[[], object], seconds: float) -> float:
@@ -129,7 +120,7 @@ class Replay:
     def __init__(self, signature: Signature, seed: int) -> None:
         self._signature, self.problem = signature, replayable(signature)
         with config(verbose=0):
-            self.pick = select(self.problem, current()).implementation
+            self.pick = select(signature, self.problem, current()).implementation
         self._generator = np.random.default_rng(seed)
         values, present = _operands(signature, self.problem, self._generator), sum(signature.present)
         self._arrays, self._tensors, rest = arrays_of(values), values[:present], iter(values[present:])
@@ -142,26 +133,27 @@ class Replay:
     def trials(self, check: bool, seconds: float | None, only_pick: bool = False) -> Iterator[Trial]:
         """Times them for `seconds` each, unless that is None."""
         for implementation in [self.pick] if only_pick else current().candidates[self.problem.primitive]:
-            trial = Trial(implementation.name, implementation is self.pick, implementation.decline(self.problem))
+            declined = implementation.decline_call(self._signature, self.problem)
+            trial = Trial(implementation.name, implementation is self.pick, declined)
             if trial.declined is None:
                 with config(impls={self.problem.primitive: implementation.name}, verbose=0, verify=False):
                     self._try(implementation, trial, check, seconds)
             yield trial
 
     def _try(self, implementation: Implementation, trial: Trial, check: bool, seconds: float | None) -> None:
-        if implementation.algorithm is None and seconds is None and not trial.picked:
+        if implementation.is_reference and seconds is None and not trial.picked:
             trial.check = "reference"
             return
         signature, given = self._signature, iter(self._tensors)
         assert signature.out is not None
         out = _laid_out(self._generator, signature.out)  # so that an element which is never written is seen
         tensors = tuple([next(given) if present else None for present in signature.present])
-        attributes = tuple(map(_unparsed, signature.definition.attributes, signature.attributes))
+        attributes = tuple(map(unparsed, signature.definition.attributes, signature.attributes))
         prepared = Prepared(Call(signature.definition, tensors, attributes, self._post_ops, out))
 
         run = partial(prepared, *self._tensors, out=out)
         run()
-        if check and implementation.algorithm is None:
+        if check and implementation.is_reference:
             trial.check = "reference"
         elif check:
             wrong = reference.compare(self.problem, self._arrays, out, implementation.liberties)
@@ -174,8 +166,3 @@ class Replay:
             median, work = median_seconds(run, seconds), flops(self.problem)
             trial.milliseconds, trial.gflops = median * 1e3, work and work / median / 1e9
             trial.gigabytes_per_second = sum(map(nbytes, (*self.problem.inputs, self.problem.dst))) / median / 1e9
-
-
-def _unparsed(attribute: Attribute, value: Any) -> Any:
-    """Parsed values can be parsed again, but for a bound, which comes with its type."""
-    return value[0] if isinstance(attribute.type, Bound) else value

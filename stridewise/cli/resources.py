@@ -14,7 +14,8 @@ from ..primitives import dtypes
 from ..primitives.attributes import Json
 from ..primitives.dtypes import DType
 from ..primitives.errors import ArgumentError, unknown
-from ..primitives.memory import Dims, MemoryDesc, check_rank, extent
+from ..primitives.memory import Dims, MemoryDesc, extent
+from ..primitives.tensors import check_rank
 from .files import Budget, read_npy
 from .replay import strided
 

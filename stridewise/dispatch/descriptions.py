@@ -2,19 +2,11 @@
 
 from typing import Any
 
-from ..primitives import attention, binary, conv, eltwise, matmul, normalization, pooling, reduce
-from ..primitives.attributes import Bound
-from ..primitives.definition import Definition, Operand
+from ..primitives.attributes import unparsed
+from ..primitives.definition import DEFINITIONS, Operand
 from ..primitives.formulate import Signature
 from ..primitives.post_ops import restored_form
 from ..primitives.quantized import Scheme
-
-_DEFINITIONS = eltwise.ELTWISE | {
-    each.name: each
-    for module in (attention, binary, conv, eltwise, matmul, normalization, pooling, reduce)
-    for each in vars(module).values()
-    if isinstance(each, Definition)
-}
 
 
 def describe(signature: Signature) -> dict[str, Any]:
@@ -22,12 +14,9 @@ def describe(signature: Signature) -> dict[str, Any]:
     definition, attributes, present, post_ops, operands, out, schemes = signature
     return {
         "function": definition.name,
-        "attributes": {
-            each.name: value[0] if isinstance(each.type, Bound) else value
-            for each, value in zip(definition.attributes, attributes)
-        },
+        "attributes": {each.name: unparsed(each, value) for each, value in zip(definition.attributes, attributes)},
         "tensors": [each.name for each, given in zip(definition.tensors, present) if given],
-        "post_ops": [(form.op, form.reverse, form.parameters) for form in post_ops],
+        "post_ops": [form.stored for form in post_ops],
         "operands": [(each.desc, each.constant, each.weak) for each in operands],
         "out": out,
         "quantized": [each and (each.axis, each.group_size, each.bits, each.has_zero_point) for each in schemes],
@@ -35,7 +24,7 @@ def describe(signature: Signature) -> dict[str, Any]:
 
 
 def signature_of(description: dict[str, Any]) -> Signature:
-    definition, given = _DEFINITIONS[description["function"]], description["attributes"]
+    definition, given = DEFINITIONS[description["function"]], description["attributes"]
     return Signature(
         definition,
         tuple([each.parse(given.get(each.name, each.default), each.name) for each in definition.attributes]),

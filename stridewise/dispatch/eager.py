@@ -53,7 +53,10 @@ def _remember(key: Key, entry: Entry, most: int) -> None:
 
 
 def run_pair(definition: Definition, attribute: str | None, a: Any, b: Any, out: Any) -> np.ndarray:
-    """`run` for two tensors, at most one parsed attribute and no post-ops. Tiny calls are made of little but this."""
+    """`run` for two tensors, no post-ops, and either one parsed attribute or the defaults.
+
+    Tiny calls are made of little but this.
+    """
     key: Key | None
     try:
         key = _scope().settings, attribute or definition, a.shape, getattr(b, "shape", None), out is None
@@ -67,7 +70,7 @@ def run_pair(definition: Definition, attribute: str | None, a: Any, b: Any, out:
         general = key[0], key[1], out is None, "any size", _outline(a), _outline(b)
         if (result := _by_template(key, general, out, (a, b))) is not None:
             return result
-    attributes = (attribute, *[each.default for each in definition.attributes[1:]])
+    attributes = (attribute,) if attribute else tuple([each.default for each in definition.attributes])
     call = Call(definition, (a, b, None)[: len(definition.tensors)], attributes, (), out)
     return _run_checked(call, [key, general]) if key and Quantized not in (type(a), type(b)) else run(call)
 
@@ -95,7 +98,7 @@ def _run_checked(call: Call, keys: list[Key]) -> np.ndarray:
     if symbol := symbol_in(call):
         return symbol._record(call)
     settings = current()
-    with ErrorsLogged(call.definition.primitive, settings):
+    with ErrorsLogged(call.definition.primitive.name, settings):
         signature, values = read_call(call, descriptors_allowed=False)
         executable = create(signature, settings, varying=None)
         try:

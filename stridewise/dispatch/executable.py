@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
-from .. import reference
 from .._guard import importing
-from ..jit.schedule import NOTHING, Variables
+from ..jit.schedule import Variables
 from ..primitives import memory
 from ..primitives.definition import Operand
 from ..primitives.dtypes import FLOAT16, DType
@@ -28,7 +27,7 @@ from .selection import Choice
 
 if TYPE_CHECKING:
     from ..jit.runtime.launcher import Launcher
-    from .lists import Implementation
+    from .implementation import Implementation
     from .templates import Template
 
 Entry = Callable[..., np.ndarray | None]
@@ -91,8 +90,7 @@ def launcher_for(
     with importing("stridewise.jit.runtime.launcher"):
         from ..jit.runtime.launcher import Launcher  # which loads LLVM, as importing the library need not
 
-    assert implementation.algorithm is not None
-    plan = implementation.algorithm.plan(problem, implementation.isa, threads) if 0 not in result.shape else NOTHING
+    plan = implementation.plan(problem, threads)
     expected = [
         Operand(each.used_as(desc.dtype), each.constant) for each, desc in zip(signature.operands, problem.inputs)
     ]
@@ -156,6 +154,7 @@ class Executable:
         self.template, self.launcher = fitted or (None, None)
         if self.implementation.algorithm and not fitted:
             self.launcher = launcher_for(self.implementation, signature, problem, result, threads)
+        self._runner = None if self.launcher else self.implementation.runner(signature, problem, result, threads)
         self.entry = entry_for(self.launcher, signature, problem) if self.launcher else None
 
     @classmethod
@@ -209,5 +208,6 @@ class Executable:
         if self.launcher:
             return self.launcher.run(out, operands)
         out = allocate(self.result) if out is None else out
-        reference.run(self.problem, arrays_of(operands), out)
+        assert self._runner is not None
+        self._runner(arrays_of(operands), out)
         return out

@@ -62,7 +62,7 @@ def _fitted(
     signature: Signature, settings: Settings, varying: frozenset[int] | None
 ) -> tuple[tuple[Template, Launcher] | None, bool]:
     """The template for a call, if it is to have one, and whether that had been made already."""
-    key = skeleton_of(signature), settings.candidates[signature.definition.primitive], settings.threads, varying
+    key = skeleton_of(signature), settings.candidates[signature.definition.primitive.name], settings.threads, varying
     family = _executables.get(key)
     if family is None:
         _executables.put(key, family := Family())
@@ -82,7 +82,7 @@ def create(signature: Signature, settings: Settings, varying: frozenset[int] | N
     With None, that goes for its numbers and for the sizes and strides that have differed between such calls.
     """
     started, clock = time.time(), time.perf_counter()
-    primitive = signature.definition.primitive
+    primitive = signature.definition.primitive.name
     # 2 equals 2.0, but a template reads only one of them. A plain call without numbers can use any plan for its sizes.
     types = tuple(map(type, numbers_of(signature)))
     must_vary = frozenset() if varying is None and not types else varying
@@ -91,10 +91,12 @@ def create(signature: Signature, settings: Settings, varying: frozenset[int] | N
     cached = executable is not None
     if executable is None:
         problem, result = formulate(signature)
-        choice, fitted = select(problem, settings), None
+        choice, fitted = select(signature, problem, settings), None
         if signature.out is None:
             check_allocatable(result)
-        if choice.implementation.algorithm and (varying or varying is None) and fits_in_words(signature):
+        # A template cannot ask a user's implementation about other sizes, so it would take calls that are not its own.
+        all_ours = not any(each.is_registered for each in settings.candidates[primitive])
+        if choice.implementation.algorithm and all_ours and (varying or varying is None) and fits_in_words(signature):
             fitted, cached = _fitted(signature, settings, varying)
         executable = Executable(signature, problem, result, choice, settings.threads, fitted)
         _make_room(executable, new_template=not cached)
@@ -111,7 +113,7 @@ def create(signature: Signature, settings: Settings, varying: frozenset[int] | N
 def execute(executable: Executable, values: Values, settings: Settings) -> np.ndarray:
     """Returns `values.out` if there is one."""
     operands, out = executable.checked_values(values.operands), values.out
-    verifying = settings.verify and executable.implementation.algorithm is not None
+    verifying = settings.verify and not executable.implementation.is_reference
     through_temporary = out is not None and executable.needs_temporary(operands, out)
     runner, target = (executable.detour(), None) if through_temporary else (executable, out)
     before = target.copy() if verifying and target is not None else None

@@ -9,7 +9,8 @@ from ..jit.isa import ISAS
 from ..primitives.errors import ConfigError, unknown
 from ..verbose.writing.log import Verbosity, parse_verbosity
 from . import thread_count
-from .lists import LISTS, parse_patterns, primitive_named
+from .lists import primitive_named
+from .patterns import parse_patterns
 
 Options = dict[str, Any]
 """By keyword of `config`; an implementation list goes under its primitive's name."""
@@ -75,20 +76,20 @@ def from_arguments(impls: Any, **others: Any) -> Options:
     if isinstance(impls, Mapping):
         for word, value in impls.items():
             source = f"impls[{word!r}]"
-            options |= parse_patterns(_patterns(value, source), [primitive_named(word, "impls")], source)
+            options |= parse_patterns(_patterns(value, source), source, primitive_named(word, "impls"))
     elif impls is not None:
-        options |= parse_patterns(_patterns(impls, "impls"), LISTS, "impls")
+        options |= parse_patterns(_patterns(impls, "impls"), "impls")
     return options
 
 
 def from_environment() -> Options:
     """Every option, at its default where no variable sets it."""
     variables = {name: value.strip() for name, value in os.environ.items() if value.strip()}
-    options: Options = parse_patterns(variables.get("STRIDEWISE_IMPLS", ""), LISTS, "STRIDEWISE_IMPLS")
+    options: Options = parse_patterns(variables.get("STRIDEWISE_IMPLS", ""), "STRIDEWISE_IMPLS", early=True)
     for name in sorted(variables):
         if name.startswith("STRIDEWISE_IMPLS_"):
             primitive = primitive_named(name.removeprefix("STRIDEWISE_IMPLS_"), name)
-            options |= parse_patterns(variables[name], [primitive], name)
+            options |= parse_patterns(variables[name], name, primitive, early=True)
     foreign_verbosity = variables.get("ONEDNN_VERBOSE") or variables.get("DNNL_VERBOSE", "")
     options |= dict.fromkeys(_ENVIRONMENT_ONLY) | {
         "max_isa": next(iter(ISAS)),

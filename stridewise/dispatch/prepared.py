@@ -1,4 +1,4 @@
-"""Calls that are validated and dispatched ahead of running, or without running at all."""
+"""Calls that are validated and dispatched ahead of running."""
 
 import copy
 from functools import partial
@@ -18,20 +18,11 @@ from . import comparands, descriptions, open_dims
 from .arguments import Call, Values, read_call, read_tensors
 from .executable import BoundedCache, Entry, Executable
 from .execution import ErrorsLogged, create, execute
-from .selection import Explanation, select
 from .settings import Settings, current, scope
 from .variables import numbers_of
 
 _scope = scope.get
 _VARIANTS_KEPT = 16
-
-
-def explain_call(call: Call) -> Explanation:
-    settings = current()
-    with ErrorsLogged(call.definition.primitive, settings):
-        problem, _ = formulate(open_dims.example_of(read_call(call, descriptors_allowed=True)[0]))
-        implementation, declined = select(problem, settings)
-    return Explanation(implementation.name, declined)
 
 
 class Prepared:
@@ -45,7 +36,7 @@ class Prepared:
 
     def __init__(self, call: Call) -> None:
         settings = current()
-        with ErrorsLogged(call.definition.primitive, settings):
+        with ErrorsLogged(call.definition.primitive.name, settings):
             signature, values = read_call(call, descriptors_allowed=True)
             held = tuple([each._tensor for each in call.post_ops or () if each._tensor is not None])
             self._dispatch(signature, held, settings)
@@ -86,7 +77,7 @@ class Prepared:
 
     def _run_checked(self, tensors: tuple[Any, ...], out: Any) -> np.ndarray:
         settings, prepared = current(), self._declared
-        with ErrorsLogged(prepared.definition.primitive, settings):
+        with ErrorsLogged(prepared.definition.primitive.name, settings):
             described = prepared.definition, prepared.present, prepared.post_ops
             names = argument_names(*described)
             if len(tensors) != len(names):
@@ -154,7 +145,9 @@ class Prepared:
         first, key = self._executable, (signature, threads)
         if key == (first.signature, first.threads):
             return first
-        if key not in self._variants and (reason := first.implementation.decline(formulate(signature)[0])):
+        if key not in self._variants and (
+            reason := first.implementation.decline_call(signature, formulate(signature)[0])
+        ):
             raise ArgumentError(f"{self!r} cannot take these values: {reason}")
         executable = self._variants.get(key) or Executable.on(first.implementation, signature, threads)
         self._variants.put(key, executable)

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..primitives.errors import NoImplementationError
+from ..primitives.formulate import Signature
 from ..primitives.problem import Problem
 from ..verbose.writing import lines
 from .settings import Settings
 
 if TYPE_CHECKING:
-    from .lists import Implementation
+    from .implementation import Implementation
 
 
 class Choice(NamedTuple):
@@ -27,6 +29,14 @@ class Explanation:
     chosen: str
     declined: dict[str, str]
     """The reason of each implementation that was asked before the chosen one."""
+
+    @cached_property
+    def plan(self) -> str:
+        """The chosen implementation's loops around its kernels, as indented text. Its form may change."""
+        return vars(self).get("_print_plan", str)()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"chosen": self.chosen, "declined": self.declined, "plan": self.plan}
 
     def __repr__(self) -> str:
         rows = {name: f"declined: {reason}" for name, reason in self.declined.items()} | {self.chosen: "chosen"}
@@ -46,11 +56,12 @@ def _deferral(implementation: Implementation, problem: Problem, later: Sequence[
     return None
 
 
-def select(problem: Problem, settings: Settings) -> Choice:
+def select(signature: Signature, problem: Problem, settings: Settings) -> Choice:
     candidates = settings.candidates[problem.primitive]
     declined: dict[str, str] = {}
     for index, implementation in enumerate(candidates):
-        reason = implementation.decline(problem) or _deferral(implementation, problem, candidates[index + 1 :])
+        later = candidates[index + 1 :]
+        reason = implementation.decline_call(signature, problem) or _deferral(implementation, problem, later)
         if reason is None:
             return Choice(implementation, declined)
         declined[implementation.name] = reason

@@ -22,11 +22,15 @@ from ..verbose.writing.log import Log
 from . import thread_count, threadpools
 
 if TYPE_CHECKING:
-    from .lists import Implementation
+    from .implementation import Implementation
     from .options import Options
 
 T = TypeVar("T")
 Impls = str | Mapping[str, str] | None
+
+
+Registry = tuple[tuple[str, "Implementation"], ...]
+"""Users' implementations, the latest first, each after the name of its primitive."""
 
 
 class Settings:
@@ -48,7 +52,8 @@ class Settings:
         self.candidates: dict[str, tuple[Implementation, ...]] = {}
         self.excluded: dict[str, dict[str, str]] = {}
         """Why each of the other implementations is not a candidate."""
-        for primitive, everything in LISTS.items():
+        for primitive in LISTS:
+            everything = list_of(primitive, values["registered"])
             allowed = values[primitive].apply(everything)
             self.candidates[primitive] = tuple(each for each in allowed if each.isa in usable)
             self.excluded[primitive] = {}
@@ -84,6 +89,37 @@ watchers: list[Callable[[], None]] = []
 """Each is called, with FORK_GUARD held, when the settings of the whole process have changed."""
 
 
+_registry: Registry = ()
+
+
+def list_of(primitive: str, registry: Registry | None = None) -> tuple[Implementation, ...]:
+    """A primitive's whole list, with users' implementations first."""
+    from .lists import LISTS
+
+    users = [each for name, each in (_registry if registry is None else registry) if name == primitive]
+    return *users, *LISTS[primitive]
+
+
+def change_registry(change: Callable[[Registry], Registry]) -> None:
+    """Leaves the environment unread, so that its variables can name what is registered before the first call."""
+    global _registry
+    with FORK_GUARD:
+        _registry = change(_registry)
+        _outdate_settings()
+
+
+def without(implementation: Implementation, primitive: str) -> contextlib.AbstractContextManager[None]:
+    """For the calls that a user's implementation makes itself. They go to the others, even if it alone is allowed."""
+    values = _values(scope.get())
+    others = tuple([each for each in values["registered"] if each[1] is not implementation])
+    narrowing = values[primitive]._replace(for_all=True)
+    return _overriding({"registered": others, primitive: narrowing})
+
+
+def _values(within: Scope) -> Options:
+    return _process_options() | {"registered": _registry} | within.overrides
+
+
 def _process_options() -> Options:
     if "cache_dir" not in _process:  # until then it holds no more than threadpoolctl's limit
         with importing("stridewise.dispatch.options"):
@@ -101,7 +137,7 @@ def current() -> Settings:
     settings = here.settings
     if settings is None:
         with FORK_GUARD:
-            settings = here.settings = _shared(frozenset((_process_options() | here.overrides).items()))
+            settings = here.settings = _shared(frozenset(_values(here).items()))
             _resolved.add(here)
     return settings
 

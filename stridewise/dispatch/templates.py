@@ -34,7 +34,7 @@ def _template(signature: Signature, varying: Collection[int], settings: Settings
     trace = Trace(exact=True)
     general, required = traced(signature, varying, trace)
     problem, result = formulate(general)
-    implementation = select(problem, settings).implementation
+    implementation = select(general, problem, settings).implementation
     variables = Variables(trace, required, len(numbers_of(signature)), describes_out=signature.out is not None)
     launcher = launcher_for(implementation, general, problem, result, settings.threads, variables)
     return Template(launcher, entry_for(launcher, general, problem))

@@ -14,8 +14,7 @@ from .._guard import importing
 from ..dispatch.arguments import Call, Symbol, split
 from ..primitives import dtypes
 from ..primitives.errors import ArgumentError, ArgumentTypeError
-from ..primitives.memory import check_rank
-from ..primitives.tensors import Constant
+from ..primitives.tensors import Constant, check_rank
 from .feeds import Declared, Shape
 from .model import NEWEST_OPSET, NUMBER_LIKE, OLDEST_OPSET, Model, Node, blaming
 
@@ -92,9 +91,9 @@ class Graph:
 
         Operands that ONNX wants in one type must have one. A Python number among them takes that of the others.
         """
-        with importing("stridewise.graph.running.fallback"):
+        with importing("stridewise.graph.fallback"):
+            from . import fallback
             from .lowering import LOWERINGS, why_not_lowered
-            from .running import fallback
 
         if not isinstance(op, str) or op.startswith("sw."):
             raise ArgumentTypeError(f"op must be the name of an ONNX operator, not {op!r}")
@@ -178,7 +177,7 @@ class Graph:
             },
             "present": present,
             "numbers": {slot: each for slot, each in enumerate(tensors) if type(each) in _NUMBERS},
-            "post_ops": [form[:3] for form in forms],
+            "post_ops": [form.stored for form in forms],
             "schemes": [scheme and tuple(scheme) for scheme in schemes],
         }
         node = self._node(f"sw.{definition.name}", [x for x in tensors if type(x) not in _NUMBERS], attributes)

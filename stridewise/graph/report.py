@@ -90,12 +90,11 @@ def of_step(tensor: Tensor, work: Executable | Routine, seconds: float) -> Repor
     names = tuple([node.name for node in nodes])
     if not isinstance(work, Executable):
         return ReportedStep(names, nodes[-1].op if nodes else "copy", NUMPY, "", seconds)
-    primitive, notes = Recipe(*work.signature[:4]), [tensor.note]
-    if type(tensor.params) is not Recipe or tensor.params.definition is not primitive.definition:
+    definition, notes = work.signature.definition, [tensor.note]
+    if type(tensor.params) is not Recipe or tensor.params.definition is not definition:
         op, notes = "reorder", [f"a copy for {tensor.op}" if tensor.op in ("concat", "pad", "reshape") else "a copy"]
     else:
-        own = primitive.get("op") if primitive.definition.name == "binary" else primitive.definition.name
-        op = " + ".join([own, *[form.op for form in primitive.post_ops]])
+        op = " + ".join([tensor.params.name, *[form.op for form in work.signature.post_ops]])
     if work.implementation.name in ("jit:numba", "ref:any"):
         notes += dict.fromkeys(work.declined.values())
     return ReportedStep(names, op, work.implementation.name, "; ".join(filter(None, notes)), seconds)

@@ -7,8 +7,9 @@ import operator
 from typing import NamedTuple
 
 from .._symbolic import maximum, minimum
+from ..definitions.pooling import PoolDetails
 from ..primitives.dtypes import FLOAT32, DType
-from ..primitives.problem import PoolDetails, Problem
+from ..primitives.problem import Problem
 from . import isa as machine
 from .algorithm import Algorithm
 from .codegen import access
@@ -177,7 +178,7 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
             source = source._replace(address=staging.address, steps=(0, *staging.place_steps[1:])).at([image, *corner])
         else:
             source = source.at([image])
-        target = result = epilogue.at(block).dst
+        target = epilogue.at(block).dst
         if buffered:
             shape = [1, *sides, padded_block]
             target = dense_view(schedule.scratch(math.prod(shape) * dtype.itemsize), shape, dtype)
@@ -187,7 +188,7 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
             ends = axis.inputs, axis.inputs + after
             tail += PoolAxis(part.size, origin, axis.stride, axis.dilation, axis.kernel, *ends, *steps)
         schedule.call(pool, PoolArguments(some_channels.size, source.address, target.address), tail)
-        if target is not result:
+        if buffered or epilogue.steps:
             emit(schedule, block, target, epilogue.at(block))
     return schedule.plan()
 

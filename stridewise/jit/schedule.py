@@ -29,6 +29,8 @@ FIRST_LOCAL = FIRST_INPUT + MAX_INPUTS
 REGISTERS = 512
 MAX_ARGUMENTS = 384
 """Words in one call. They are bound in the space after the registers."""
+CONDITION_STEP = 2**61
+"""A loop with this step turns once if its total is positive, and else not at all."""
 _CYCLES_PER_THREAD = 3000
 """Sharing a stage costs about this much on Zen 3, so each thread must get more. Fewer than four such shares stay on one
 thread: its cache has the data, and the first other thread costs more than any further one."""
@@ -301,7 +303,7 @@ class Schedule:
         nest = _Nest(self)
         for condition in conditions:
             if type(condition) is not int:
-                self._open(condition, 2**62, 2**61)
+                self._open(condition, 2 * CONDITION_STEP, CONDITION_STEP)
             elif condition <= 0:
                 self._body = []
         return nest

@@ -3,7 +3,7 @@
 The names below are the public interface, with the module `backend`.
 """
 
-from ..graph.running.fallback import onnx_package as _onnx_package
+from ..graph.fallback import onnx_package as _onnx_package
 
 _onnx_package()  # which says how to install it
 

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import onnx
 
+from ..graph import fallback
 from ..graph.lowering import LOWERINGS, why_not_lowered
 from ..graph.lowering.arithmetic import ELEMENT_TYPES
 from ..graph.model import NEWEST_OPSET, GraphError, Hint, Model, Node, blame, blaming
-from ..graph.running import fallback
 from .files import array_of, named_initializers
 from .functions import definition_of
 

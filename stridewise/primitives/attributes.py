@@ -11,7 +11,8 @@ import numpy as np
 
 from . import dtypes
 from .errors import ArgumentError, AttributeTypeError, unknown
-from .memory import MAX_RANK, Dims
+from .memory import Dims
+from .tensors import MAX_RANK
 
 Json = dict[str, Any]
 _LIMIT = 2**31
@@ -251,3 +252,8 @@ class Padding:
     def allowed(self) -> Json:
         one_dim = {"anyOf": [NATURAL.allowed(), _array_of(NATURAL.allowed(), 2, 2)]}
         return {"anyOf": [NATURAL.allowed(), _array_of(one_dim, 1, _MAX_SPATIAL_DIMS), self._word.allowed()]}
+
+
+def unparsed(attribute: Attribute, value: Any) -> Any:
+    """As a user could have written it. Parsed values are that already, but for a bound, which comes with its type."""
+    return value[0] if isinstance(attribute.type, Bound) else value

@@ -1,9 +1,9 @@
-"""The declarative form of a primitive. Validation, and anything else that lists operators, reads these."""
+"""The declarative form of a public function, and what the rules in `definitions/` share."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,13 @@ from .attributes import POSITIVE, SIGNED, Attribute, ElementType, Finite, Intege
 from .dtypes import DType, Weak
 from .errors import ArgumentError, ArgumentTypeError
 from .layout import broadcast
-from .memory import MAX_RANK, Dims, MemoryDesc, describe, with_rank
-from .problem import Details, Step, Window
+from .memory import Dims, MemoryDesc, describe, with_rank
+from .primitive import Primitive
+from .problem import Step, Window
+from .tensors import MAX_RANK
+
+DEFINITIONS: dict[str, "Definition"] = {}
+"""By name."""
 
 
 class Operand(NamedTuple):
@@ -56,39 +61,56 @@ class Outline(NamedTuple):
     hidden_dims: Dims = ()
     """Where size-1 dims go to give the result the rank of `inputs`: for matmul's 1-D operands, or reduced axes."""
     window: Window | None = None
-    details: Details | None = None
+    details: Any = None
     places: tuple[Dims, Dims] | None = None
     """Where the dims of the two main operands have gone in `inputs`, if they may have moved."""
     stored: DType | None = None
     """The type that the caller asked the result to be converted to."""
     order_is_binding: bool = False
     """Whether the caller asked for `order`, so that `out` must have it too."""
+    is_ufunc: bool = False
+    """Whether a 16-bit result is rounded before it is cast to a wider `out`, as by NumPy's ufuncs."""
+
+
+Keywords = dict[str, Any]
+"""A call's tensors and attributes by name."""
 
 
 @dataclass(frozen=True, eq=False)
 class Definition:
+    """Making one registers it. Its public function, its graph node and its entry in the schema are made from it."""
+
     name: str
-    primitive: str
+    primitive: Primitive
     """Whose implementations run it."""
+    _: KW_ONLY
+    doc: str
     tensors: tuple[TensorParameter, ...]
-    attributes: tuple[Attribute, ...]
+    attributes: tuple[Attribute, ...] = ()
     rule: Callable[..., Outline]
     """The shape and type rule. Takes an `Operand` or None for each tensor, then each attribute but `STORAGE`."""
+    positional: str = ""
+    """The parameters that can be passed by position, in order, if those are not just the tensors."""
+    out_ranks: range | None = None
+    """If they are not those of the first tensor."""
+    shorthands: Mapping[str, str] = field(default_factory=dict)
+    """The docs of further public functions. Each is named for the value that it gives to the first attribute."""
+    restates: Mapping[str, Callable[..., Keywords | str]] = field(default_factory=dict)
+    """For other functions of its primitive, by name: turns their keywords into its own, or says why it cannot."""
+
+    def __post_init__(self) -> None:
+        DEFINITIONS[self.name] = self
+
+    @cached_property
+    def takes_quantized(self) -> bool:
+        """Whether its first two tensors can be `Quantized`, which goes with attributes that end with `STORAGE`."""
+        return self.attributes[-len(STORAGE) :] == STORAGE
 
     @cached_property
     def number_slots(self) -> list[int]:
         """The attributes that kernels take as arguments, and that have no say in a shape."""
         types = [getattr(each.type, "inner", each.type) for each in self.attributes]
         return [slot for slot, each in enumerate(types) if isinstance(each, Scalar | Finite)]
-
-    @property
-    def takes_quantized(self) -> bool:
-        """Whether its first two tensors can be `Quantized`, and its attributes end with `STORAGE`."""
-        return self.primitive in ("matmul", "conv")
-
-    @property
-    def takes_post_ops(self) -> bool:
-        return self.primitive in ("binary", "matmul", "conv")
 
 
 AXIS = Attribute("axis", Integer(name="axis"), -1)

@@ -11,6 +11,7 @@ from .layout import overlaps_itself
 from .memory import MemoryDesc, dense, with_dim
 from .operations import WITH_TENSOR
 from .post_ops import PostOpForm, binary_step, unary_step
+from .primitive import InPlace
 from .problem import Problem, Step
 from .quantized import Schemes, part_names
 
@@ -81,23 +82,25 @@ def formulate(signature: Signature) -> tuple[Problem, MemoryDesc]:
     else:
         _check_out(out, outline, dtype, out_dtype)
     first_post_op = len(outline.steps)
-    if definition.primitive in ("binary", "eltwise") and not post_ops and out.dtype != dtype != steps[-1].result:
-        # NumPy rounds a 16-bit result before it casts it to a wider out.
+    if outline.is_ufunc and not post_ops and out.dtype != dtype != steps[-1].result:
         steps.append(Step("convert", dtype))
         first_post_op += 1
+    in_place = definition.primitive.in_place
     problem = Problem(
-        definition.primitive,
-        tuple(inputs),
-        tuple(roles),
-        tuple([operand.constant for operand in operands]),
-        unhide(out),
-        outline.accumulator,
-        tuple(steps),
-        first_post_op,
-        out_dtype is not None,
-        outline.window,
-        outline.details,
-        quantized,
+        primitive=definition.primitive.name,
+        inputs=tuple(inputs),
+        own_inputs=len(outline.inputs),
+        overwritable=len(inputs) if in_place is InPlace.ANY else int(in_place is InPlace.FIRST),
+        roles=tuple(roles),
+        constants=tuple([operand.constant for operand in operands]),
+        dst=unhide(out),
+        accumulator=outline.accumulator,
+        steps=tuple(steps),
+        first_post_op=first_post_op,
+        saturate=out_dtype is not None,
+        window=outline.window,
+        details=outline.details,
+        quantization=quantized,
     )
     return problem, out
 

@@ -13,13 +13,13 @@ from .._symbolic import rarely
 from . import dtypes, pickles
 from .dtypes import DType
 from .errors import ArgumentError, ArgumentTypeError, TooLargeError
+from .tensors import StandIn, check_rank, view_of
 
 Dims = tuple[int, ...]
-MAX_RANK = 32
 _MAX_BYTES = 2**63 - 1
 
 
-class MemoryDesc:
+class MemoryDesc(StandIn):
     """A tensor's `shape`, `dtype` and `strides` (in elements; C order if left out). Immutable.
 
     The strides of size-1 dims and of empty tensors address nothing, so equality ignores them. For `prepare` and
@@ -59,8 +59,6 @@ class MemoryDesc:
     @staticmethod
     def of(array: Any) -> MemoryDesc:
         """The descriptor of an array. Refuses swapped bytes, and strides that are not whole elements."""
-        from .tensors import view_of  # which builds on this module
-
         array = view_of(array, "array")
         if reason := inexpressible(array):
             raise ArgumentError(f"array has {reason}; a descriptor cannot express that")
@@ -96,11 +94,6 @@ def _dims(argument: str, values: Any) -> Dims:
         raise ArgumentTypeError(f"{argument} must be integers, not {values!r}") from None
     check_rank(argument, len(dims))
     return dims
-
-
-def check_rank(argument: str, rank: int) -> None:
-    if rank > MAX_RANK:
-        raise ArgumentError(f"{argument} has rank {rank}; the limit is {MAX_RANK}")
 
 
 def describe(shape: Dims, dtype: DType, strides: Dims) -> MemoryDesc:

@@ -1,9 +1,13 @@
-"""The element-wise operations, which serve both as primitives and as post-ops."""
+"""The element-wise operations. An entry makes a public function, a post-op, a graph node and their words in the log.
+
+A new one also needs its meaning in `reference/steps.py` and its vector code in `jit/codegen/operations.py`.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from .attributes import Attribute, Bound, Finite, OneOf
 from .dtypes import ANY, NUMERIC, REAL
 
 
@@ -11,63 +15,118 @@ class Operation(NamedTuple):
     name: str
     logged: str
     """oneDNN's word for it."""
-    typed_like: np.ufunc
+    doc: str = ""
+    """A binary operation needs none, as it is NumPy's function of the same name."""
+    typed_like: np.ufunc = np.exp
     """The ufunc whose type rules it follows."""
-    kinds: str = ANY
+    kinds: str = REAL
     """Those of the dtypes that it takes."""
+    parameters: tuple[Attribute, ...] = ()
     logged_parameters: tuple[float, ...] = ()
     """The alpha and beta that make oneDNN's more general operation into this one."""
+    cheap: bool = False
+    """Whether it takes only an instruction or two, so that memory sets its speed."""
 
 
 def _table(*operations: Operation) -> dict[str, Operation]:
     return {operation.name: operation for operation in operations}
 
 
+def _binary(name: str, logged: str, cheap: bool = True) -> Operation:
+    return Operation(name, f"binary_{logged}", typed_like=getattr(np, name), kinds=ANY, cheap=cheap)
+
+
+def _number(name: str, default: float) -> Attribute:
+    return Attribute(name, Finite(), default)
+
+
 COMPARISONS = _table(
-    Operation("equal", "binary_eq", np.equal),
-    Operation("not_equal", "binary_ne", np.not_equal),
-    Operation("less", "binary_lt", np.less),
-    Operation("less_equal", "binary_le", np.less_equal),
-    Operation("greater", "binary_gt", np.greater),
-    Operation("greater_equal", "binary_ge", np.greater_equal),
+    _binary("equal", "eq"),
+    _binary("not_equal", "ne"),
+    _binary("less", "lt"),
+    _binary("less_equal", "le"),
+    _binary("greater", "gt"),
+    _binary("greater_equal", "ge"),
 )
 
-BINARY = _table(
-    Operation("add", "binary_add", np.add),
-    Operation("subtract", "binary_sub", np.subtract),
-    Operation("multiply", "binary_mul", np.multiply),
-    Operation("divide", "binary_div", np.divide),
-    Operation("maximum", "binary_max", np.maximum),
-    Operation("minimum", "binary_min", np.minimum),
-    Operation("power", "binary_pow", np.power),
+BINARY_OPERATIONS = _table(
+    _binary("add", "add"),
+    _binary("subtract", "sub"),
+    _binary("multiply", "mul"),
+    _binary("divide", "div", cheap=False),
+    _binary("maximum", "max"),
+    _binary("minimum", "min"),
+    _binary("power", "pow", cheap=False),
     *COMPARISONS.values(),
 )
 
-UNARY = _table(
-    Operation("relu", "eltwise_relu", np.absolute, REAL),
-    Operation("leaky_relu", "eltwise_relu", np.exp, REAL),
-    Operation("prelu", "prelu", np.exp, REAL),
-    Operation("elu", "eltwise_elu", np.exp, REAL),
-    Operation("clip", "eltwise_clip", np.absolute, REAL),
-    Operation("sigmoid", "eltwise_logistic", np.exp, REAL),
-    Operation("tanh", "eltwise_tanh", np.tanh),
-    Operation("gelu", "eltwise_gelu_erf", np.exp, REAL),
-    Operation("gelu_tanh", "eltwise_gelu_tanh", np.exp, REAL),
-    Operation("silu", "eltwise_swish", np.exp, REAL, logged_parameters=(1,)),
-    Operation("hardsigmoid", "eltwise_hardsigmoid", np.exp, REAL),
-    Operation("hardswish", "eltwise_hardswish", np.exp, REAL, logged_parameters=(1 / 6, 0.5)),
-    Operation("softplus", "eltwise_soft_relu", np.exp, REAL, logged_parameters=(1,)),
-    Operation("mish", "eltwise_mish", np.exp, REAL),
-    Operation("exp", "eltwise_exp", np.exp),
-    Operation("log", "eltwise_log", np.exp),
-    Operation("erf", "eltwise_erf", np.exp, REAL),
-    Operation("sqrt", "eltwise_sqrt", np.exp),
-    Operation("reciprocal", "eltwise_pow", np.exp, logged_parameters=(1, -1)),
-    Operation("abs", "eltwise_abs", np.absolute),
-    Operation("negative", "eltwise_linear", np.negative, NUMERIC, logged_parameters=(-1,)),
-    Operation("round", "eltwise_round", np.rint),
+UNARY_OPERATIONS = _table(
+    Operation("relu", "eltwise_relu", "`maximum(x, 0)`. NaN stays NaN.", typed_like=np.absolute, cheap=True),
+    Operation(
+        "leaky_relu",
+        "eltwise_relu",
+        "`alpha * x` where x is negative, else x.",
+        parameters=(_number("alpha", 0.01),),
+        cheap=True,
+    ),
+    Operation(
+        "prelu",
+        "prelu",
+        "`slope * x` where x is negative, else x. `slope` broadcasts to x as in NumPy, and never changes the type.",
+        cheap=True,
+    ),
+    Operation(
+        "elu", "eltwise_elu", "`alpha * (exp(x) - 1)` where x is negative, else x.", parameters=(_number("alpha", 1.0),)
+    ),
+    Operation(
+        "clip",
+        "eltwise_clip",
+        "`minimum(maximum(x, low), high)`. None leaves a side open.",
+        typed_like=np.absolute,
+        parameters=(Attribute("low", Bound(), type_from=("x",)), Attribute("high", Bound(), type_from=("x",))),
+        cheap=True,
+    ),
+    Operation("sigmoid", "eltwise_logistic", "`1 / (1 + exp(-x))`."),
+    Operation("tanh", "eltwise_tanh", "The hyperbolic tangent.", typed_like=np.tanh, kinds=ANY),
+    Operation(
+        "gelu",
+        "eltwise_gelu_erf",
+        'x times its standard normal CDF, or times the "tanh" approximation of that.',
+        parameters=(Attribute("approximate", OneOf(["none", "tanh"]), "none"),),
+    ),
+    Operation("gelu_tanh", "eltwise_gelu_tanh"),  # a form of gelu, with no function of its own
+    Operation("silu", "eltwise_swish", "`x * sigmoid(x)`.", logged_parameters=(1,)),
+    Operation(
+        "hardsigmoid",
+        "eltwise_hardsigmoid",
+        "`clip(alpha * x + beta, 0, 1)`.",
+        parameters=(_number("alpha", 1 / 6), _number("beta", 0.5)),
+    ),
+    Operation("hardswish", "eltwise_hardswish", "`x * clip(x / 6 + 0.5, 0, 1)`.", logged_parameters=(1 / 6, 0.5)),
+    Operation("softplus", "eltwise_soft_relu", "`log(1 + exp(x))`.", logged_parameters=(1,)),
+    Operation("mish", "eltwise_mish", "`x * tanh(softplus(x))`."),
+    Operation("exp", "eltwise_exp", "The exponential.", kinds=ANY),
+    Operation("log", "eltwise_log", "The natural logarithm.", kinds=ANY),
+    Operation("erf", "eltwise_erf", "The error function."),
+    Operation("sqrt", "eltwise_sqrt", "The square root.", kinds=ANY),
+    Operation(
+        "reciprocal", "eltwise_pow", "`1 / x`, in floats even for integers.", kinds=ANY, logged_parameters=(1, -1)
+    ),
+    Operation("abs", "eltwise_abs", "The absolute value.", typed_like=np.absolute, kinds=ANY, cheap=True),
+    Operation(
+        "negative",
+        "eltwise_linear",
+        "`-x`.",
+        typed_like=np.negative,
+        kinds=NUMERIC,
+        logged_parameters=(-1,),
+        cheap=True,
+    ),
+    Operation(
+        "round", "eltwise_round", "To the nearest integer, half to even.", typed_like=np.rint, kinds=ANY, cheap=True
+    ),
 )
 """Those whose type depends on the running value alone. One of them, prelu, also reads a tensor."""
 
-OPERATIONS = BINARY | UNARY
-WITH_TENSOR = frozenset([*BINARY, "prelu"])
+OPERATIONS = BINARY_OPERATIONS | UNARY_OPERATIONS
+WITH_TENSOR = frozenset([*BINARY_OPERATIONS, "prelu"])

@@ -8,6 +8,7 @@ import numpy as np
 
 from .._symbolic import as_float, maximum, minimum, type_of
 from . import dtypes, pickles
+from .attributes import FLAG
 from .definition import Operand, check_kind
 from .dtypes import DType
 from .errors import ArgumentTypeError
@@ -28,6 +29,11 @@ class PostOpForm(NamedTuple):
     parameter_types: tuple[type, ...] = ()
     """Part of the cache key: 6 equals 6.0, but only one of them turns integers into floats."""
 
+    @property
+    def stored(self) -> tuple[str, bool, tuple[Any, ...]]:
+        """What pickles and graphs keep of it, for `restored_form`."""
+        return self.op, self.reverse, self.parameters
+
 
 @dataclass(frozen=True, eq=False, slots=True, repr=False)
 class PostOp:
@@ -42,11 +48,31 @@ class PostOp:
         return f"post.{self._form.op}({', '.join(shown)})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return pickles.reduced("post-op", *self._form[:3], self._tensor)
+        return pickles.reduced("post-op", *self._form.stored, self._tensor)
+
+
+def form_of(op: str, parameters: tuple[Any, ...]) -> PostOpForm:
+    """From a unary function's name and its parsed attributes."""
+    if op == "gelu":
+        return PostOpForm("gelu" if parameters == ("none",) else "gelu_tanh")
+    return PostOpForm(op, False, *zip(*parameters)) if op == "clip" else PostOpForm(op, False, parameters)
+
+
+def post_op(op: str, *parameters: Any) -> PostOp:
+    """From a user's values for all of a unary operation's parameters."""
+    parsed = [each.parse(value, each.name) for each, value in zip(OPERATIONS[op].parameters, parameters)]
+    return PostOp(form_of(op, tuple(parsed)))
+
+
+def post_op_on(op: str, argument: str, tensor: Any, reverse: Any = False) -> PostOp:
+    """For an operation that reads a tensor, which the user knows as `argument`."""
+    if tensor is None:
+        raise ArgumentTypeError(f"post.{op} needs a {argument}, not None")
+    return PostOp(PostOpForm(op, FLAG.parse(reverse, "reverse")), tensor)
 
 
 def restored_form(op: str, reverse: bool, parameters: tuple[Any, ...]) -> PostOpForm:
-    """From the three fields that pickles and graphs keep. Only clip's result depends on its parameters' types."""
+    """Only clip's result depends on its parameters' types."""
     return PostOpForm(op, reverse, parameters, tuple(map(type, parameters)) if op == "clip" else ())
 
 

@@ -9,6 +9,8 @@ from .dtypes import DType
 from .memory import Dims, MemoryDesc
 from .operations import COMPARISONS
 
+_Details = TypeVar("_Details")
+
 
 class Step(NamedTuple):
     """One element-wise operation on the running value, which is first converted to `dtype`.
@@ -42,54 +44,7 @@ class Window(NamedTuple):
     before: Dims
     after: Dims
     groups: int
-
-
-class SoftmaxDetails(NamedTuple):
-    axis: int
-    log: bool
-
-
-class NormDetails(NamedTuple):
-    """Over all dims from `axis` on. RMS normalisation is not `centred`."""
-
-    axis: int
-    eps: float
-    centred: bool
-
-
-class GroupNormDetails(NamedTuple):
-    groups: int
-    eps: float
-
-
-class BatchNormDetails(NamedTuple):
-    eps: float
-
-
-class PoolDetails(NamedTuple):
-    """A window may reach beyond the trailing padding; an average never counts that part."""
-
-    op: str
-    kernel: Dims
-    count_include_pad: bool
-
-
-class ReduceDetails(NamedTuple):
-    op: str
-    axes: Dims
-
-
-class AttentionDetails(NamedTuple):
-    """With `causal`, the last query sees every key, and each earlier one a key fewer."""
-
-    scale: float
-    causal: bool
-
-
-Details = (
-    SoftmaxDetails | NormDetails | GroupNormDetails | BatchNormDetails | PoolDetails | ReduceDetails | AttentionDetails
-)
-_Form = TypeVar("_Form", bound=Details)
+    transposed: bool = False
 
 
 class Quantization(NamedTuple):
@@ -117,6 +72,10 @@ class Problem(NamedTuple):
     primitive: str
     inputs: tuple[MemoryDesc, ...]
     """The tensors that are present, in the definition's order, then scales and zero points, then the post-ops'."""
+    own_inputs: int
+    """How many of those come before the post-ops'."""
+    overwritable: int
+    """How many of them, from the first, are read only where the result is about to be written."""
     roles: tuple[str, ...]
     """The name of each input in logs and reasons."""
     constants: tuple[bool, ...]
@@ -128,11 +87,12 @@ class Problem(NamedTuple):
     saturate: bool
     """Whether storing rounds and saturates (`out_dtype`) or casts as NumPy does."""
     window: Window | None = None
-    details: Details | None = None
+    details: Any = None
+    """A named tuple of the primitive's own, with what else it needs."""
     quantization: tuple[Quantization | None, Quantization | None] = None, None
 
-    def details_as(self, form: type[_Form]) -> _Form:
-        assert isinstance(self.details, form)
+    def details_as(self, kind: type[_Details]) -> _Details:
+        assert isinstance(self.details, kind)
         return self.details
 
     @property
@@ -149,16 +109,10 @@ class Problem(NamedTuple):
     def compared_inputs(self) -> list[int]:
         """The operands of comparisons, which take a Python integer by its value even if their type cannot hold it."""
         slots = [step.operand for step in self.steps if step.op in COMPARISONS and step.operand is not None]
-        return [*slots, 0] if self.primitive == "binary" and self.steps[0].op in COMPARISONS else slots
+        return [*slots, 0] if self.first_post_op and self.steps[0].op in COMPARISONS else slots
 
     @property
     def in_place_inputs(self) -> list[int]:
         """The inputs that may be the very memory of `dst`: no element is read once its replacement is made."""
-        if self.primitive in ("binary", "eltwise", "where", "reorder", "batch_norm"):
-            inputs = self.inputs
-        elif self.primitive in ("softmax", "layer_norm", "group_norm"):
-            inputs = self.inputs[:1]
-        else:
-            return []
-        wanted = self.dst.shape, self.dst.steps, self.dst.dtype.itemsize
+        inputs, wanted = self.inputs[: self.overwritable], (self.dst.shape, self.dst.steps, self.dst.dtype.itemsize)
         return [slot for slot, desc in enumerate(inputs) if (desc.shape, desc.steps, desc.dtype.itemsize) == wanted]

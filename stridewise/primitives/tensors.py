@@ -6,7 +6,19 @@ import numpy as np
 
 from . import dlpack, dtypes, pickles, pytorch
 from .errors import ArgumentError, ArgumentTypeError
-from .memory import MemoryDesc, check_rank
+
+MAX_RANK = 32
+
+
+def check_rank(argument: str, rank: int) -> None:
+    if rank > MAX_RANK:
+        raise ArgumentError(f"{argument} has rank {rank}; the limit is {MAX_RANK}")
+
+
+class StandIn:
+    """The base of `MemoryDesc`, which takes a tensor's place where no values are needed."""
+
+    __slots__ = ()
 
 
 class Constant:
@@ -68,7 +80,7 @@ def view_of(tensor: Any, argument: str) -> np.ndarray:
 def _convert(tensor: Any, argument: str) -> np.ndarray:
     if type(tensor) is Constant:
         return tensor._array
-    if isinstance(tensor, MemoryDesc):
+    if isinstance(tensor, StandIn):
         raise ArgumentTypeError(f"{argument} is a MemoryDesc, which has no values; only prepare and explain take one")
     if pytorch.is_tensor(tensor):
         return pytorch.array_of(tensor, argument)

@@ -7,12 +7,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ..definitions.attention import AttentionDetails
 from ..primitives.dtypes import DType
-from ..primitives.problem import AttentionDetails, Problem
+from ..primitives.problem import Problem
 from .bounds import APPROXIMATION_ULPS, epsilon, of_sum, roundings, tiny, where_finite
-from .pieces import PIECE, Box, Piece, finite_magnitude, part, shape_of, wide
+from .pieces import PIECE, Box, Piece, computes, finite_magnitude, part, shape_of, wide
 
 
+@computes("attention")
 def attention(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
     assert isinstance(problem.details, AttentionDetails)
     (scale, causal), dtype, shape = problem.details, problem.accumulator, problem.dst.shape

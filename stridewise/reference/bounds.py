@@ -44,17 +44,15 @@ def where_finite(value: np.ndarray, bound: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(value), np.where(np.isnan(bound), np.inf, bound), 0)
 
 
-def of_product(problem: Problem, a: np.ndarray, b: np.ndarray, box: Box, flushes_subnormals: bool) -> np.ndarray:
+def of_product(problem: Problem, a: np.ndarray, b: np.ndarray, box: Box) -> np.ndarray:
     """For a sum of products."""
     dtype = problem.accumulator
     terms = a.shape[1] // problem.window.groups * math.prod(b.shape[2:]) if problem.window else a.shape[-1]
     total = contractions.product(problem, a, b, box, lambda values: finite_magnitude(values.astype(dtype)))
     bound = of_sum(total, terms, dtype)
-    if flushes_subnormals:
-        bound = bound + _of_flushing(problem, a, b, box)
     if problem.window is None:
         return bound
-    if problem.primitive == "conv":
+    if not problem.window.transposed:
         return np.where(_infinity_meets_padding(problem, a, b, box), np.inf, bound)
     # A transposed convolution may be run over padding too, so an infinite weight leaves its channel open.
     groups, finite = problem.window.groups, np.isfinite(b).all(axis=tuple(range(2, b.ndim)))
@@ -62,7 +60,19 @@ def of_product(problem: Problem, a: np.ndarray, b: np.ndarray, box: Box, flushes
     return np.where(finite.reshape(-1, *[1] * (b.ndim - 2))[box[1]], bound, np.inf)
 
 
-def _of_flushing(problem: Problem, a: np.ndarray, b: np.ndarray, box: Box) -> np.ndarray:
+def of_16_bits(problem: Problem, value: np.ndarray) -> np.ndarray | float:
+    """For rounding `value` to the coarsest 16-bit float among the problem's own inputs, if it has any."""
+    types = [desc.dtype for desc in problem.inputs[: problem.own_inputs] if dtypes.widened(desc.dtype) != desc.dtype]
+    if not types or dtypes.kind(value.dtype) != "f":
+        return 0.0
+    dtype, size = max(types, key=epsilon), finite_magnitude(value)
+    if dtype != dtypes.FLOAT16:
+        return epsilon(dtype) * size + tiny(dtype)
+    limits = np.finfo(np.float16)
+    return np.where(size > limits.max, np.inf, epsilon(dtype) * size + float(limits.smallest_subnormal))
+
+
+def of_flushing(problem: Problem, a: np.ndarray, b: np.ndarray, box: Box) -> np.ndarray:
     """The terms that have a subnormal factor. One whose other factor is infinite leaves no bound."""
     dtype = problem.accumulator
 

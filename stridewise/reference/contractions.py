@@ -110,4 +110,4 @@ def conv_transpose(x: np.ndarray, w: np.ndarray, window: Window, box: Box, read:
 def product(problem: Problem, a: np.ndarray, b: np.ndarray, box: Box, read: Reader) -> np.ndarray:
     if problem.window is None:
         return matmul(a, b, box, read)
-    return (conv if problem.primitive == "conv" else conv_transpose)(a, b, problem.window, box, read)
+    return (conv_transpose if problem.window.transposed else conv)(a, b, problem.window, box, read)

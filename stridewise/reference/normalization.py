@@ -9,11 +9,13 @@ from functools import partial, reduce
 
 import numpy as np
 
+from ..definitions.normalization import BatchNormDetails, GroupNormDetails, NormDetails
+from ..definitions.softmax import SoftmaxDetails
 from ..primitives.dtypes import DType
 from ..primitives.memory import Dims
-from ..primitives.problem import BatchNormDetails, GroupNormDetails, NormDetails, Problem, SoftmaxDetails
+from ..primitives.problem import Problem
 from .bounds import APPROXIMATION_ULPS, epsilon, roundings, tiny, where_finite
-from .pieces import Box, Piece, boxes, finite_magnitude, part, shape_of, slabs, wide
+from .pieces import Box, Piece, boxes, computes, finite_magnitude, part, shape_of, slabs, wide
 
 
 def _read(x: np.ndarray, cuts: list[Box], dtype: DType) -> Iterator[np.ndarray]:
@@ -24,6 +26,7 @@ def _total(pieces: Iterator[np.ndarray], axes: Dims) -> np.ndarray:
     return reduce(np.add, (piece.sum(axes, keepdims=True) for piece in pieces))
 
 
+@computes("softmax")
 def softmax(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
     assert isinstance(problem.details, SoftmaxDetails)
     x, dtype, (axis, log) = inputs[0], problem.accumulator, problem.details
@@ -66,11 +69,13 @@ def _normalized(x: np.ndarray, norm: NormDetails, dtype: DType) -> Iterator[Piec
             yield Piece(box, value, partial(bound, value, mean, variance))
 
 
+@computes("layer_norm")
 def layer_norm(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
     assert isinstance(problem.details, NormDetails)
     return _normalized(inputs[0], problem.details, problem.accumulator)
 
 
+@computes("group_norm")
 def group_norm(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
     """A layer norm of (N, groups, channels, ...). Each piece has whole groups or lies within one."""
     assert isinstance(problem.details, GroupNormDetails)
@@ -78,7 +83,7 @@ def group_norm(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
     width = x.shape[1] // groups
 
     def joined(piece: Piece) -> Piece:
-        (items, group, channels, *rest), value, bound = piece
+        (items, group, channels, *rest), value, bound = piece.box, piece.value, piece.bound
         assert bound is not None
         box = (items, slice(group.start * width + channels.start, (group.stop - 1) * width + channels.stop), *rest)
         return Piece(box, value.reshape(shape_of(box)), lambda: bound().reshape(shape_of(box)))
@@ -87,6 +92,7 @@ def group_norm(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
     return map(joined, _normalized(grouped, NormDetails(2, eps, True), problem.accumulator))
 
 
+@computes("batch_norm")
 def batch_norm(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
     assert isinstance(problem.details, BatchNormDetails)
     dtype = problem.accumulator

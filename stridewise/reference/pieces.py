@@ -8,10 +8,22 @@ from typing import NamedTuple
 import numpy as np
 
 from ..primitives.dtypes import DType, widened
+from ..primitives.problem import Problem
 
 Box = tuple[slice, ...]
 PIECE = 1 << 18
 """Elements in a box."""
+
+
+class Liberties(NamedTuple):
+    """How an implementation departs from a plain sum of products. Its bound is widened for those."""
+
+    window_tolerance: float = 0
+    """See `mixing`."""
+    flushes_subnormals: bool = False
+    """Whether it reads a subnormal factor as zero."""
+    rounds_to_16_bits: bool = False
+    """Whether, given 16-bit floats, it may round its result to their type before the post-ops."""
 
 
 class Piece(NamedTuple):
@@ -21,6 +33,24 @@ class Piece(NamedTuple):
     value: np.ndarray
     bound: Callable[[], np.ndarray] | None = None
     """Works out the error bound; None if the value is exact. To be called before the next piece is made."""
+    allowance: Callable[[Liberties], np.ndarray | float] | None = None
+    """What an implementation's liberties add to that."""
+
+
+Maker = Callable[[Problem, list[np.ndarray]], Iterator[Piece]]
+"""Takes the problem's own inputs, and covers its result."""
+MAKERS: dict[str, Maker] = {}
+"""By primitive."""
+
+
+def computes(*primitives: str) -> Callable[[Maker], Maker]:
+    """Makes a function the reference for those primitives."""
+
+    def register(maker: Maker) -> Maker:
+        MAKERS.update(dict.fromkeys(primitives, maker))
+        return maker
+
+    return register
 
 
 def boxes(shape: Sequence[int], limit: int = PIECE) -> Iterator[Box]:

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ..primitives.problem import PoolDetails, Problem, ReduceDetails
+from ..definitions.pooling import PoolDetails
+from ..definitions.reduce import ReduceDetails
+from ..primitives.problem import Problem
 from .bounds import epsilon, of_sum, tiny
 from .contractions import taps
-from .pieces import Box, Piece, boxes, extreme, finite_magnitude, part, shape_of, slabs, wide
+from .pieces import Box, Piece, boxes, computes, extreme, finite_magnitude, part, shape_of, slabs, wide
 
 Term = Callable[[np.ndarray], np.ndarray]
 
@@ -18,6 +20,7 @@ _COMBINE: dict[str, np.ufunc] = {"max": np.maximum, "min": np.minimum, "prod": n
 _TERMS: dict[str, Term] = {"l1": np.abs, "l2": np.square}
 
 
+@computes("reduce")
 def reduce(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
     assert isinstance(problem.details, ReduceDetails)
     x, dtype, (op, axes) = inputs[0], problem.accumulator, problem.details
@@ -69,6 +72,7 @@ def _divisors(problem: Problem, box: Box) -> np.ndarray:
     return counts
 
 
+@computes("pooling")
 def pooling(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
     assert isinstance(problem.details, PoolDetails)
     x, dtype, window, (op, kernel, _) = inputs[0], problem.accumulator, problem.window, problem.details

@@ -8,19 +8,21 @@ import numpy as np
 
 from ... import reference
 from ..._symbolic import Formula
+from ...definitions.binary import BINARY
+from ...definitions.eltwise import ELTWISE
+from ...definitions.reduce import REDUCE
+from ...definitions.reorder import REORDER
+from ...definitions.where import WHERE
 from ...dispatch.executable import allocate
 from ...primitives import dtypes, memory
-from ...primitives.binary import BINARY
 from ...primitives.definition import Definition, Operand
 from ...primitives.dtypes import DType
-from ...primitives.eltwise import ELTWISE, REORDER, WHERE
 from ...primitives.formulate import Signature, formulate
 from ...primitives.layout import broadcast
 from ...primitives.memory import Dims, MemoryDesc
-from ...primitives.operations import BINARY as OPERATIONS
+from ...primitives.operations import BINARY_OPERATIONS
 from ...primitives.post_ops import PostOpForm
 from ...primitives.quantized import Schemes
-from ...primitives.reduce import REDUCE
 from .tensors import Tensor, by_numpy, known, make, of_sizes, positions
 from .views import expand, reshape, unexpanded
 
@@ -35,14 +37,23 @@ class Recipe(NamedTuple):
     schemes: Schemes = ()
 
     def signature(self, operands: Sequence[Operand], out: MemoryDesc | None = None) -> Signature:
-        return Signature(*self[:4], tuple(operands), out, self.schemes)
+        return Signature(
+            self.definition, self.attributes, self.present, self.post_ops, tuple(operands), out, self.schemes
+        )
 
     def get(self, attribute: str) -> Any:
         return self.attributes[[each.name for each in self.definition.attributes].index(attribute)]
 
     @property
+    def name(self) -> str:
+        """That of its public function: "add", not "binary"."""
+        return self.attributes[0] if self.definition.shorthands else self.definition.name
+
+    @property
     def converts(self) -> bool:
-        """Whether its sums are stored in a type of the caller's choice."""
+        """Whether its result is stored in a type of the caller's choice."""
+        if self.definition is REORDER:
+            return self.get("dtype") is not None
         if not self.definition.takes_quantized:
             return False
         out_dtype, *requantization = self.attributes[-3:]
@@ -68,33 +79,33 @@ def result_of(signature: Signature) -> MemoryDesc:
     return memo.get(signature) or memo.setdefault(signature, formulate(signature)[1])
 
 
-def _result(primitive: Recipe, *operands: tuple[Dims, DType]) -> MemoryDesc:
-    return result_of(primitive.signature([Operand(memory.dense(*each)) for each in operands]))
+def _result(recipe: Recipe, *operands: tuple[Dims, DType]) -> MemoryDesc:
+    return result_of(recipe.signature([Operand(memory.dense(*each)) for each in operands]))
 
 
 def asked_layout(tensor: Tensor) -> MemoryDesc | None:
     """That of a reorder to a named layout, which no reader's wish may override."""
-    if tensor.op != "reorder" or tensor.params.get("layout") is None:
+    recipe = tensor.params
+    if type(recipe) is not Recipe or recipe.definition is not REORDER or recipe.get("layout") is None:
         return None
-    return _result(tensor.params, (tensor.shape, tensor.inputs[0].dtype))
+    return _result(recipe, *[(each.shape, each.dtype) for each in tensor.inputs])
 
 
-def apply(primitive: Recipe, inputs: Sequence[Tensor]) -> Tensor:
+def apply(recipe: Recipe, inputs: Sequence[Tensor]) -> Tensor:
     """The tensor's `op` is the function's name, or "fused" once it has post-ops or quantized operands."""
-    plain = not primitive.post_ops and not primitive.schemes
-    is_binary = primitive.definition is BINARY
-    op = "fused" if not plain else primitive.attributes[0] if is_binary else primitive.definition.name
+    plain = not recipe.post_ops and not recipe.schemes
+    op = recipe.name if plain else "fused"
 
     def fold(*arrays: np.ndarray) -> Any:
-        if is_binary and plain and (op != "power" or result.dtype.kind == "f"):
-            return OPERATIONS[op].typed_like(*arrays)
-        problem, desc = formulate(primitive.signature([Operand(memory.of_expressible(each)) for each in arrays]))
+        if op in BINARY_OPERATIONS and (op != "power" or result.dtype.kind == "f"):
+            return BINARY_OPERATIONS[op].typed_like(*arrays)
+        problem, desc = formulate(recipe.signature([Operand(memory.of_expressible(each)) for each in arrays]))
         out = allocate(desc)
         reference.run(problem, list(arrays), out)
         return out
 
-    result = _result(primitive, *[(each.shape, each.dtype) for each in inputs])
-    return make(op, inputs, primitive, result.shape, result.dtype, fold)
+    result = _result(recipe, *[(each.shape, each.dtype) for each in inputs])
+    return make(op, inputs, recipe, result.shape, result.dtype, fold)
 
 
 def describe(definition: Definition, tensors: Sequence[Any], attributes: dict[str, Any]) -> Recipe:
@@ -108,16 +119,16 @@ def call(definition: Definition, *tensors: Tensor | None, **attributes: Any) -> 
     return apply(describe(definition, tensors, attributes), [each for each in tensors if each is not None])
 
 
-def element_wise(primitive: Recipe, inputs: Sequence[Tensor]) -> Tensor:
+def element_wise(recipe: Recipe, inputs: Sequence[Tensor]) -> Tensor:
     """Works on the inputs as they were before any expansion, and expands the result instead."""
     cores = [unexpanded(each) for each in inputs]
     if cores == list(inputs):
-        return apply(primitive, inputs)
-    shape = _result(primitive, *[(each.shape, each.dtype) for each in inputs]).shape
-    return expand(apply(primitive, cores), shape)
+        return apply(recipe, inputs)
+    shape = _result(recipe, *[(each.shape, each.dtype) for each in inputs]).shape
+    return expand(apply(recipe, cores), shape)
 
 
-_BINARY = {op: Recipe(BINARY, (op,), (True, True)) for op in OPERATIONS}
+_BINARY = {op: Recipe(BINARY, (op,), (True, True)) for op in BINARY_OPERATIONS}
 
 
 def binary(op: str, a: Tensor | float, b: Tensor | float) -> Tensor:

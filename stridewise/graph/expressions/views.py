@@ -8,7 +8,8 @@ import numpy as np
 
 from ..._symbolic import pinned, same
 from ...primitives.layout import broadcast
-from ...primitives.memory import Dims, check_rank
+from ...primitives.memory import Dims
+from ...primitives.tensors import check_rank
 from ..model import GraphError
 from .tensors import Tensor, by_numpy, known, make, take_along
 

@@ -1,37 +1,11 @@
-"""The second pass: turns nodes into expressions. `tracing` runs it and the rewriting on a partition.
+"""The second pass: turns each node into expressions.
 
-The other modules have ONNX's operators, and our own primitives. Importing one registers its lowerings.
+The modules have ONNX's operators, and our own primitives. Importing one registers its lowerings.
 """
 
-from . import (
-    arithmetic,
-    attention,
-    dynamic,
-    indexing,
-    network,
-    own,
-    pooling,
-    quantized,
-    recurrent,
-    reductions,
-    resize,
-    shapes,
-)
+from ..._guard import import_modules_of
 from .registry import LOWERINGS, why_not_lowered
 
-__all__ = [
-    "LOWERINGS",
-    "arithmetic",
-    "attention",
-    "dynamic",
-    "indexing",
-    "network",
-    "own",
-    "pooling",
-    "quantized",
-    "recurrent",
-    "reductions",
-    "resize",
-    "shapes",
-    "why_not_lowered",
-]
+__all__ = ["LOWERINGS", "why_not_lowered"]
+
+import_modules_of(__name__)

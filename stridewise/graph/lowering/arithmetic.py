@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ...definitions.eltwise import ELTWISE
 from ...primitives import dtypes
 from ...primitives.dtypes import BOOL, DType
-from ...primitives.eltwise import ELTWISE
 from ..expressions.calls import add, binary, call, cast, divide, multiply, ufunc, unary, where
 from ..expressions.sizes import divide_towards_zero
 from ..expressions.tensors import Tensor, known

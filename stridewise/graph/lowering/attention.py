@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...primitives.attention import ATTENTION
+from ...definitions.attention import ATTENTION
 from ...primitives.dtypes import BOOL
 from ..expressions.calls import add, call, cast, triangle, where
 from ..expressions.tensors import Tensor, known

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..._symbolic import has_formulas
+from ...definitions.conv import CONV, CONV_TRANSPOSE
+from ...definitions.matmul import GEMM, MATMUL
+from ...definitions.normalization import BATCH_NORM, GROUP_NORM, LAYER_NORM, RMS_NORM
 from ...primitives import dtypes
-from ...primitives.conv import CONV, CONV_TRANSPOSE
 from ...primitives.layout import broadcast
-from ...primitives.matmul import GEMM, MATMUL
 from ...primitives.memory import Dims
-from ...primitives.normalization import BATCH_NORM, GROUP_NORM, LAYER_NORM, RMS_NORM
 from ...primitives.window import padding_pairs, reach_of
 from ..expressions.calls import add, binary, call, cast, divide, multiply, reduce, subtract, unary
 from ..expressions.tensors import Tensor, axis_of, known

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..._functions import _PRIMITIVES
 from ...primitives import dtypes, memory
-from ...primitives.definition import Definition, Operand
+from ...primitives.definition import DEFINITIONS, Definition, Operand
 from ...primitives.errors import ScalarRangeError
 from ...primitives.formulate import formulate
 from ...primitives.post_ops import restored_form
@@ -20,19 +19,19 @@ from ..model import NUMBER_LIKE, GraphError
 from .registry import lowers
 
 
-def _typed(primitive: Recipe, tensors: Sequence[Tensor], numbers: dict[int, complex]) -> dict[int, Tensor]:
+def _typed(recipe: Recipe, tensors: Sequence[Tensor], numbers: dict[int, complex]) -> dict[int, Tensor]:
     """Python's numbers, by slot, in the types that they would take in an eager call."""
     operands = [Operand(memory.dense(each.shape, each.dtype)) for each in tensors]
     for slot, number in numbers.items():
         operands.insert(slot, Operand(memory.dense((), dtypes.parse(type(number), "a number")), weak=type(number)))
-    problem, typed = formulate(primitive.signature(operands))[0], {}
+    problem, typed = formulate(recipe.signature(operands))[0], {}
     for slot, number in numbers.items():
         try:
             typed[slot] = known(number, problem.inputs[slot].dtype)
         except OverflowError:
             if slot not in problem.compared_inputs:
                 raise ScalarRangeError(f"a Python integer is out of bounds for {problem.inputs[slot].dtype}") from None
-            return _typed(primitive, tensors, numbers | {slot: math.inf if number.real > 0 else -math.inf})
+            return _typed(recipe, tensors, numbers | {slot: math.inf if number.real > 0 else -math.inf})
     return typed
 
 
@@ -54,15 +53,14 @@ def _primitive(
 ) -> Tensor:
     """`inputs` are the call's operands by slot, but for the Python scalars, which are among `numbers`."""
     forms = [restored_form(*each) for each in post_ops]
-    primitive = describe(definition, [given or None for given in present], arguments)
-    primitive = primitive._replace(post_ops=tuple(forms), schemes=tuple([each and Scheme(*each) for each in schemes]))  # type: ignore[misc]
+    recipe = describe(definition, [given or None for given in present], arguments)
+    recipe = recipe._replace(post_ops=tuple(forms), schemes=tuple([each and Scheme(*each) for each in schemes]))  # type: ignore[misc]
     tensors: list[Any] = [each for each in inputs if each is not None]
     if numbers:
-        for slot, number in _typed(primitive, tensors, numbers).items():
+        for slot, number in _typed(recipe, tensors, numbers).items():
             tensors.insert(slot, number)
-    broadcasts = definition.primitive in ("binary", "where") and not post_ops
-    return (element_wise if broadcasts else apply)(primitive, tensors)
+    return (element_wise if definition.primitive.broadcasts and not post_ops else apply)(recipe, tensors)
 
 
-for _definition, _ in _PRIMITIVES.values():
+for _definition in DEFINITIONS.values():
     lowers(f"sw.{_definition.name}")(partial(_primitive, _definition))

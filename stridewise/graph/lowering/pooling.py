@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ...definitions.pooling import AVG_POOL, MAX_POOL
 from ...primitives.dtypes import INT64
 from ...primitives.memory import Dims
-from ...primitives.pooling import AVG_POOL, MAX_POOL
 from ...primitives.window import padding_pairs, reach_of
 from ..expressions.calls import call
 from ..expressions.tensors import Tensor, by_numpy

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from ...definitions.conv import CONV
+from ...definitions.matmul import MATMUL
 from ...primitives import dtypes
-from ...primitives.conv import CONV
 from ...primitives.definition import Definition
 from ...primitives.dtypes import FLOAT32, INT32, UINT8, DType
-from ...primitives.matmul import MATMUL
 from ...primitives.quantized import Scheme
 from ..expressions.calls import (
     add,

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from ...definitions.matmul import MATMUL
 from ...primitives.dtypes import INT64
 from ...primitives.errors import unknown
-from ...primitives.matmul import MATMUL
 from ..expressions.calls import add, binary, call, cast, divide, multiply, subtract, unary, where
 from ..expressions.tensors import Tensor, known, positions
 from ..expressions.turns import Turns

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ...definitions.softmax import LOG_SOFTMAX, SOFTMAX
 from ...primitives import dtypes
-from ...primitives.normalization import LOG_SOFTMAX, SOFTMAX
 from ..expressions.calls import add, binary, call, cast, divide, multiply, reduce, subtract, unary, where
 from ..expressions.tensors import Tensor, axes_of, axis_of, by_numpy, known
 from ..expressions.views import reshape

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from ...primitives import dtypes
+from .. import fallback
 from ..expressions.tensors import Tensor, known
 from ..lowering import LOWERINGS, why_not_lowered
 from ..lowering.quantized import INTEGER_PRODUCTS
 from ..model import Model, Node, blaming
-from ..running import fallback
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 _FLOAT32 = 1

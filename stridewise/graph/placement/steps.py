@@ -6,14 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._symbolic import possibly, same, typical
+from ...definitions.reorder import REORDER
 from ...dispatch.executable import check_allocatable
 from ...jit.schedule import WORD
 from ...primitives import memory
 from ...primitives.definition import Operand
-from ...primitives.eltwise import REORDER
 from ...primitives.formulate import Signature
 from ...primitives.layout import zero_stride_dim
 from ...primitives.memory import MemoryDesc
+from ...primitives.primitive import GraphLayout
 from ...primitives.tensors import Constant
 from ..expressions.calls import Recipe, asked_layout, result_of
 from ..expressions.tensors import Routine, Tensor, in_order
@@ -23,7 +24,6 @@ from ..model import blame, blaming
 from .places import ARENA, FIRST_ARRAY, FRAME, Buffer, Place, new_place, pack, place_of_weight
 
 _COPY = Recipe(REORDER, (None, None), (True,))
-_CONVS = "conv", "conv_transpose"
 _JOINS = "concat", "history", *REPEATING
 _BROADCAST = Routine(np.asarray, ())
 _SHORTEST_RUN = 16
@@ -49,8 +49,9 @@ def _is_at(place: Place, other: Place) -> bool:
     return same(mine, others)
 
 
-def _primitive_of(tensor: Tensor) -> str | None:
-    return tensor.params.definition.primitive if type(tensor.params) is Recipe else None
+def _lies(tensor: Tensor, layout: GraphLayout) -> bool:
+    """Whether a primitive makes it that wants this layout."""
+    return type(tensor.params) is Recipe and tensor.params.definition.primitive.graph_layout is layout
 
 
 class Placement:
@@ -92,10 +93,10 @@ class Placement:
 
     def _follow_convs(self, tensor: Tensor) -> None:
         """A conv's result is channels-last, and so is what is made of that element by element or piece by piece."""
-        if _primitive_of(tensor) in _CONVS and tensor.inputs[0].op == "reshape":  # in case that must be a copy
+        if _lies(tensor, GraphLayout.CHANNELS_LAST) and tensor.inputs[0].op == "reshape":  # in case that must be a copy
             self._channels_last.add(tensor.inputs[0])
-        inherits = tensor.op not in ("reshape", "transpose") and _primitive_of(tensor) not in ("matmul", "attention")
-        if _primitive_of(tensor) in _CONVS or (
+        inherits = tensor.op not in ("reshape", "transpose") and not _lies(tensor, GraphLayout.ROWS)
+        if _lies(tensor, GraphLayout.CHANNELS_LAST) or (
             inherits and any(each in self._channels_last and each.rank == tensor.rank for each in tensor.inputs)
         ):
             self._channels_last.add(tensor)
@@ -122,7 +123,7 @@ class Placement:
                 if max(runs, default=0) >= _SHORTEST_RUN:
                     self._want(part, place)
         elif tensor.op == "reshape" and (moved := tensor.inputs[0]).op == "transpose":
-            merges_heads = _primitive_of(moved.inputs[0]) in ("matmul", "attention")
+            merges_heads = _lies(moved.inputs[0], GraphLayout.ROWS)
             if merges_heads and moved.params[-1] == moved.rank - 1:
                 self._want(moved, self._usual_place(moved))
 
@@ -155,7 +156,7 @@ class Placement:
             return place
         out = self._wanted.get(tensor)
         if type(tensor.params) is Recipe:
-            if out is None and _primitive_of(tensor) in _CONVS:
+            if out is None and _lies(tensor, GraphLayout.CHANNELS_LAST):
                 out = self._usual_place(tensor)
             return self._dispatch(tensor.params, [self._readable(each) for each in tensor.inputs], out, tensor)
         out = out or self._usual_place(tensor)
@@ -209,16 +210,14 @@ class Placement:
         else:
             self._dispatch(_COPY, [source], out, purpose)
 
-    def _dispatch(
-        self, primitive: Recipe, operands: list[Place | Constant], out: Place | None, tensor: Tensor
-    ) -> Place:
+    def _dispatch(self, recipe: Recipe, operands: list[Place | Constant], out: Place | None, tensor: Tensor) -> Place:
         described = [
             Operand(each.desc) if isinstance(each, Place) else Operand(memory.of_expressible(each._array), True)
             for each in operands
         ]
-        out = out or new_place(result_of(primitive.signature(described)))
+        out = out or new_place(result_of(recipe.signature(described)))
         check_allocatable(out.desc)
-        self._add(PlacedStep(primitive.signature(described, out.desc), operands, out, tensor))
+        self._add(PlacedStep(recipe.signature(described, out.desc), operands, out, tensor))
         return out
 
     def _add(self, step: PlacedStep) -> None:

@@ -5,7 +5,7 @@ import math
 from typing import NamedTuple
 
 from ..._symbolic import same
-from ...primitives.attention import ATTENTION
+from ...definitions.attention import ATTENTION
 from ...primitives.dtypes import BOOL
 from ..expressions.calls import add, binary, call, multiply, reduce, where
 from ..expressions.tensors import Tensor, known

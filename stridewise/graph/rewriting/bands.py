@@ -10,9 +10,9 @@ from collections.abc import Callable
 from functools import partial
 
 from ..._symbolic import has_formulas, same
+from ...definitions.conv import CONV
 from ...jit import isa as machine
 from ...jit.schedule import even_step
-from ...primitives.conv import CONV
 from ...primitives.window import padding_pairs, reach_of
 from ..expressions.calls import Recipe, apply
 from ..expressions.tensors import Tensor, in_order
@@ -63,8 +63,8 @@ def _band(chain: list[Tensor], images: Images, rows: range) -> Tensor:
     stop, height = start + (len(rows) - 1) * stride + reach, x.shape[2]
     read = range(max(0, start), min(height, stop))
     source = _band(chain[1:], images, read) if chain[1:] else _cut(x, images, read)
-    primitive = chain[0].params.changed(padding=((max(0, -start), max(0, stop - height)), padding[1]))
-    band = apply(primitive, [source, w, *[_cut(each, images, rows) for each in others]])
+    recipe = chain[0].params.changed(padding=((max(0, -start), max(0, stop - height)), padding[1]))
+    band = apply(recipe, [source, w, *[_cut(each, images, rows) for each in others]])
     band.note = _NOTE
     return band
 

@@ -3,14 +3,13 @@
 import numpy as np
 
 from ..._symbolic import has_formulas, same
+from ...definitions.binary import BINARY
+from ...definitions.conv import CONV
+from ...definitions.eltwise import ELTWISE
+from ...definitions.normalization import LAYER_NORM, RMS_NORM
 from ...primitives import dtypes
-from ...primitives.binary import BINARY
-from ...primitives.conv import CONV
-from ...primitives.eltwise import ELTWISE, _form
-from ...primitives.normalization import LAYER_NORM, RMS_NORM
-from ...primitives.operations import BINARY as OPERATIONS
-from ...primitives.operations import COMPARISONS
-from ...primitives.post_ops import PostOpForm
+from ...primitives.operations import BINARY_OPERATIONS, COMPARISONS
+from ...primitives.post_ops import PostOpForm, form_of
 from ..expressions.calls import Recipe, add, apply, cast, divide, multiply, subtract, unary
 from ..expressions.tensors import Tensor, known
 from ..expressions.views import along, reshape, with_rank
@@ -36,15 +35,15 @@ def _spelled_batch_norm(tensor: Tensor, _: Readers) -> Tensor | None:
 
 
 def _conv_of_padding(tensor: Tensor, _: Readers) -> Tensor | None:
-    padded, primitive = tensor.inputs[0], tensor.params
-    own = primitive.get("padding")
+    padded, recipe = tensor.inputs[0], tensor.params
+    own = recipe.get("padding")
     if padded.op != "pad" or padded.inputs[1].scalar != 0 or has_formulas(padded.params):
         return None
     if padded.params[:2] != ((0, 0),) * 2 or own == "same":
         return None
     pairs = own if isinstance(own, tuple) else [(0, 0) if own == "valid" else (own, own)] * (tensor.rank - 2)
     padding = tuple([(a + c, b + d) for (a, b), (c, d) in zip(pairs, padded.params[2:])])
-    return apply(primitive.changed(padding=padding), [padded.inputs[0], *tensor.inputs[1:]])
+    return apply(recipe.changed(padding=padding), [padded.inputs[0], *tensor.inputs[1:]])
 
 
 def _into_weights(conv: Tensor, op: str, other: Tensor) -> Tensor | None:
@@ -64,11 +63,11 @@ def _into_weights(conv: Tensor, op: str, other: Tensor) -> Tensor | None:
 
 
 def _into_norm(norm: Tensor, op: str, other: Tensor) -> Tensor | None:
-    primitive, slot = norm.params, {"multiply": 1, "add": 2}.get(op, 3)
-    if slot >= len(primitive.present) or any(primitive.present[slot:]):
+    recipe, slot = norm.params, {"multiply": 1, "add": 2}.get(op, 3)
+    if slot >= len(recipe.present) or any(recipe.present[slot:]):
         return None
-    present = tuple([given or index == slot for index, given in enumerate(primitive.present)])
-    return apply(primitive._replace(present=present), [*norm.inputs, other])
+    present = tuple([given or index == slot for index, given in enumerate(recipe.present)])
+    return apply(recipe._replace(present=present), [*norm.inputs, other])
 
 
 def _as_seen_before(other: Tensor, view: Tensor) -> Tensor | None:
@@ -84,19 +83,16 @@ def _fused(tensor: Tensor, side: int, readers: Readers) -> Tensor | str | None:
     """`tensor` as part of whatever makes its input on `side`, or the reason against that."""
     operand, others = tensor.inputs[side], [each for slot, each in enumerate(tensor.inputs) if slot != side]
     producer = operand.inputs[0] if operand.op == "reshape" else operand
-    primitive = producer.params
-    if type(primitive) is not Recipe:
+    recipe = producer.params
+    if type(recipe) is not Recipe:
         return None
-    is_norm = primitive.definition in (LAYER_NORM, RMS_NORM)
-    if not is_norm and not primitive.definition.takes_post_ops:
-        return f"{primitive.definition.name} takes no post-ops"
     if readers[operand] > 1 or readers[producer] > 1:
         return "its input has other readers"
     if not same(operand.shape, tensor.shape):
         return "it would enlarge the result"
     if tensor.dtype not in _TYPES or any(each.dtype != tensor.dtype for each in tensor.inputs):
         return "it is not all in float32 or float64"
-    if primitive.converts:
+    if recipe.converts:
         return "its input is converted as it is stored"
     if others and producer is not operand:
         if (seen := _as_seen_before(others[0], operand)) is None:
@@ -104,23 +100,23 @@ def _fused(tensor: Tensor, side: int, readers: Readers) -> Tensor | str | None:
         others = [seen]
     reverse = side == 1 and tensor.op not in ("add", "multiply")
     result = None
-    if is_norm:
-        if not others or not (result := _into_norm(producer, tensor.op, others[0])):
-            return f"{primitive.definition.name} takes no post-ops"
+    if producer.op in (LAYER_NORM.name, RMS_NORM.name) and others:
+        result = _into_norm(producer, tensor.op, others[0])
     elif producer.op == CONV.name and tensor.op in ("add", "subtract", "multiply") and not reverse:
         result = _into_weights(producer, tensor.op, others[0])
     if result is None:
-        if len(primitive.post_ops) >= _MOST_POST_OPS:
+        if len(recipe.post_ops) >= _MOST_POST_OPS:
             return f"its input has {_MOST_POST_OPS} post-ops already"
-        form = PostOpForm(tensor.op, reverse) if others else _form(tensor.op, tensor.params.attributes)
-        result = apply(primitive._replace(post_ops=(*primitive.post_ops, form)), [*producer.inputs, *others])
+        form = PostOpForm(tensor.op, reverse) if others else form_of(tensor.op, tensor.params.attributes)
+        result = apply(recipe._replace(post_ops=(*recipe.post_ops, form)), [*producer.inputs, *others])
     result.note = producer.note
     return reshape(result, tensor.shape)
 
 
 def _is_light(tensor: Tensor) -> bool:
+    """A sum of products hides a post-op's time best, so it gets the first chance."""
     producer = tensor.inputs[0] if tensor.op == "reshape" else tensor
-    return type(producer.params) is not Recipe or producer.params.definition is BINARY
+    return type(producer.params) is not Recipe or producer.params.definition.primitive.multiply_adds is None
 
 
 def _fuse(tensor: Tensor, readers: Readers) -> Tensor | None:
@@ -135,4 +131,4 @@ def _fuse(tensor: Tensor, readers: Readers) -> Tensor | None:
 
 
 PREPARATIONS: dict[str, Rule] = {"batch_norm": _spelled_batch_norm, "conv": _conv_of_padding}
-RULES: dict[str, Rule] = dict.fromkeys([*OPERATIONS.keys() - COMPARISONS.keys(), *ELTWISE], _fuse)
+RULES: dict[str, Rule] = dict.fromkeys([*BINARY_OPERATIONS.keys() - COMPARISONS.keys(), *ELTWISE], _fuse)

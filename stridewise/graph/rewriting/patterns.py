@@ -5,9 +5,10 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from ..._symbolic import same
+from ...definitions.normalization import GROUP_NORM, LAYER_NORM, RMS_NORM
+from ...definitions.softmax import LOG_SOFTMAX, SOFTMAX
 from ...primitives import dtypes
 from ...primitives.definition import Definition
-from ...primitives.normalization import GROUP_NORM, LAYER_NORM, LOG_SOFTMAX, RMS_NORM, SOFTMAX
 from ..expressions.calls import call, unary
 from ..expressions.tensors import Tensor
 from .rules import Readers, Rule

@@ -1,1 +1,1 @@
-"""The last pass: turns placed steps into a plan, and runs a model's partitions on those."""
+"""Takes each partition through the passes to a plan, when its inputs first need one, and runs the plans."""

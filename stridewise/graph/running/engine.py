@@ -16,17 +16,16 @@ from ...primitives import dtypes, memory
 from ...primitives.layout import is_dense, memory_order
 from ...primitives.memory import Dims
 from ...primitives.tensors import view_of
-from .. import report
+from .. import fallback, report
 from ..expressions.tensors import Tensor, in_order
 from ..lowering import LOWERINGS, why_not_lowered
-from ..lowering.tracing import Lowerer
 from ..model import GraphError, Hint, Model, blaming
 from ..partitioning import simplify
 from ..partitioning.partition import Group, partition
 from ..partitioning.simplify import value_of
 from ..placement.steps import Placement
-from . import fallback
 from .plan import Arenas, PartitionPlan
+from .tracing import Lowerer
 
 PLANS_KEPT, BYTES_KEPT = 64, 64 << 20
 """For each partition. The bytes are those of tensors that a plan for single sizes has worked out ahead."""

@@ -9,8 +9,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..._symbolic import maximum, minimum
+from ...definitions.attention import AttentionDetails
 from ...primitives.dtypes import DType
-from ...primitives.problem import AttentionDetails, Problem
+from ...primitives.problem import Problem
 from ..contraction.arithmetic import plain
 from ..contraction.dot import Dot
 from ..contraction.output import Output
@@ -191,7 +192,7 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
         inner = (row_step or within,) if lone else (within, row_step)
         return view._replace(steps=(*outer, across, *inner, column_step))
 
-    views = [by_group(input_view(problem, slot), desc.shape[-3]) for slot, desc in enumerate(problem.inputs)]
+    views = [by_group(input_view(problem, slot), problem.inputs[slot].shape[-3]) for slot in range(problem.own_inputs)]
     epilogue = epilogue_of(problem).map(lambda view: by_group(view, heads))
     outer = [*batch, shared_heads] if lone else [*batch, shared_heads, group]
     if lone and keys > _KEYS_IN_A_TASK:

@@ -5,7 +5,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from ...primitives.dtypes import INT64, DType
-from ...primitives.operations import COMPARISONS
+from ...primitives.operations import OPERATIONS
 from ...primitives.problem import Step
 from ..codegen import access, operations
 from ..codegen.builder import Builder
@@ -14,10 +14,8 @@ from ..codegen.values import Value, joined
 from ..isa import Isa
 from ..schedule import LINE, WORD, Address, Expr
 
-_CHEAP = {
-    "add", "subtract", "multiply", "maximum", "minimum", "relu", "leaky_relu", "prelu", "clip", "abs", "negative",
-    "round", "scale", "shift", "add_scaled", "convert", "hold", "select", "add_product", *COMPARISONS,
-}  # fmt: skip
+_CHEAP = {name for name, operation in OPERATIONS.items() if operation.cheap}
+_CHEAP |= {"scale", "shift", "add_scaled", "convert", "hold", "select", "add_product"}  # steps that are no operation
 SHORTEST_ALIGNED_ROW = 2048
 """In bytes. A shorter row does not repay the partial vector that aligns the rest."""
 

@@ -4,8 +4,9 @@ import math
 from collections.abc import Sequence
 
 from ..._symbolic import choose, maximum, same
+from ...definitions.normalization import BatchNormDetails
 from ...primitives import dtypes
-from ...primitives.problem import BatchNormDetails, Problem, Step
+from ...primitives.problem import Problem, Step
 from .. import isa as machine
 from ..algorithm import unsupported_steps
 from ..isa import Isa

@@ -10,12 +10,13 @@ from typing import NamedTuple
 from ..._symbolic import choose
 from ...primitives import dtypes
 from ...primitives.dtypes import DType
-from ...primitives.operations import BINARY as BINARY_OPERATIONS
+from ...primitives.operations import BINARY_OPERATIONS
 from ...primitives.problem import Problem, Step
 from ..algorithm import unsupported_steps
 from ..isa import BASELINE, Isa
 from ..schedule import LINE, Block, Plan, Schedule, even_step, odd_lines, round_up, whole
 from ..views import Epilogue, View, epilogue_of, input_view, merge_axes, number_view, outermost_first
+from .scalars import SCALARS
 
 VECTOR_BYTES = 32
 """Of the vectors in `vectors.py`: two registers of SSE2."""
@@ -32,6 +33,8 @@ def decline(problem: Problem, isa: Isa) -> str | None:
     for step in problem.steps:
         if dtypes.widened(step.dtype) != step.dtype:
             return f"rounds to {dtypes.name(step.dtype)} which Numba lacks"
+        if step.op not in SCALARS:
+            return f"no loop for {step.op}"
         if step.dtype.kind == "c" and step.op not in _COMPLEX_STEPS:
             return f"a complex {step.op}"
     return unsupported_steps(problem)
@@ -48,7 +51,7 @@ class NumbaLoop(NamedTuple):
 
         if self.operation in ("add_tiles", "add_dots"):
             return numba_kernels.generate(getattr(loops, self.operation)(*self.dtypes))
-        scalar = loops.saturating(*self.dtypes) if self.operation == "saturate" else loops.SCALARS[self.operation]
+        scalar = loops.saturating(*self.dtypes) if self.operation == "saturate" else SCALARS[self.operation]
         return numba_kernels.generate(loops.elementwise(scalar, *self.dtypes))
 
 

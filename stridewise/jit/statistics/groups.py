@@ -2,8 +2,9 @@
 
 import math
 
+from ...definitions.normalization import GroupNormDetails
 from ...primitives.dtypes import FLOAT32, FLOAT64
-from ...primitives.problem import GroupNormDetails, Problem, Step
+from ...primitives.problem import Problem, Step
 from ..elementwise.plan import write_elementwise
 from ..isa import Isa
 from ..schedule import Plan, Schedule

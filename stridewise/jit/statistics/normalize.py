@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..._symbolic import maximum, minimum
+from ...definitions.normalization import NormDetails
+from ...definitions.softmax import SoftmaxDetails
 from ...primitives.dtypes import FLOAT32, UINT8
-from ...primitives.problem import NormDetails, Problem, SoftmaxDetails
+from ...primitives.problem import Problem
 from ..boxes import run_of, run_size
 from ..elementwise.emit import emit
 from ..isa import Isa

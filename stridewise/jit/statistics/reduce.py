@@ -7,10 +7,10 @@ from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from ..._symbolic import choose, maximum, minimum
+from ...definitions.reduce import ReduceDetails as Reduction
 from ...primitives import dtypes
 from ...primitives.dtypes import FLOAT32, FLOAT64, DType
 from ...primitives.problem import Problem, Step
-from ...primitives.problem import ReduceDetails as Reduction
 from ..codegen import access
 from ..codegen.builder import Builder, Record
 from ..codegen.conversion import convert

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...primitives.errors import ArgumentError, unknown
-from ...primitives.operations import BINARY, UNARY
-from ..writing.lines import PRIMITIVE_NAMES
+from ...primitives.operations import BINARY_OPERATIONS, UNARY_OPERATIONS
+from ...primitives.primitive import PRIMITIVES
 from . import fusions, spelling
 from .records import LogRecord
 from .sizes import CONVOLUTION, Sizes
@@ -60,9 +60,9 @@ _BY_PRIMITIVE = {driver.primitive: driver for driver in _DRIVERS.values()}
 DRIVERS = {
     **_DRIVERS,
     **_BY_PRIMITIVE,
-    **{ours: _BY_PRIMITIVE[logged] for ours, logged in PRIMITIVE_NAMES.items()},
-    **{op: _fixing("binary", "alg", each.logged) for op, each in BINARY.items()},
-    **{op: _fixing("eltwise", "alg", each.logged) for op, each in UNARY.items() if op not in _PARAMETRIZED},
+    **{ours: _BY_PRIMITIVE[each.logged_name] for ours, each in PRIMITIVES.items() if each.logged_name != ours},
+    **{op: _fixing("binary", "alg", each.logged) for op, each in BINARY_OPERATIONS.items()},
+    **{op: _fixing("eltwise", "alg", each.logged) for op, each in UNARY_OPERATIONS.items() if op not in _PARAMETRIZED},
     "gemm": _DRIVERS["matmul"],
     "max_pool": _DRIVERS["pool"],
     "avg_pool": _fixing("pool", "alg", "avg_np"),

@@ -1,20 +1,23 @@
 """What the readers of each primitive share: a record's words, and the call that they are building."""
 
+import functools
 import re
+from collections.abc import Callable
 from typing import Any
 
 from ...primitives.definition import Definition, Operand
 from ...primitives.errors import ArgumentError, unknown
-from ...primitives.layout import memory_order
+from ...primitives.layout import broadcast, memory_order
 from ...primitives.memory import Dims, MemoryDesc, dense
+from ...primitives.primitive import PRIMITIVES
 from . import spelling
 from .records import LogRecord
 from .spelling import Memory
 
-_ATTRIBUTES = (
+_COMMON_ATTRIBUTES = (
     "scales", "oscale", "zero-points", "post-ops", "post-op-slope", "post-op-strides", "post-op-reverse",
-    "quantization-axis", "quantization-strides", "alpha", "beta", "padding-after", "rank", "axis", "axes", "eps",
-    "score-scale", "out-dtype", "out-scale", "out-zero-point", "constant",
+    "quantization-axis", "quantization-strides", "padding-after", "rank", "out-dtype", "out-scale", "out-zero-point",
+    "constant",
     # These change how a problem is run, but not what it is.
     "copy", "scratchpad", "scratchpad-mode", "fpmath", "fpmath-mode", "acc", "acc-mode", "deterministic",
 )  # fmt: skip
@@ -23,21 +26,30 @@ _ATTRIBUTES = (
 def _attributes(field: str) -> dict[str, str]:
     """Also from the older spelling: oscale:2;post_ops:'sum;eltwise_relu;';"""
     field = re.sub(r"'([^']*)'", lambda quoted: quoted[1].strip(";").replace(";", "+"), field)
-    found = {}
+    found, known = {}, [*_COMMON_ATTRIBUTES, *[name for each in PRIMITIVES.values() for name in each.log_attributes]]
     for word in field.replace(";", " ").split():
         key, _, value = word.partition(":")
         name = key.lower().removeprefix("attr-").replace("_", "-")
-        if name not in _ATTRIBUTES:
-            raise ArgumentError(unknown("attribute", key, [f"attr-{each}" for each in _ATTRIBUTES]))
+        if name not in known:
+            raise ArgumentError(unknown("attribute", key, [f"attr-{each}" for each in dict.fromkeys(known)]))
         found[name] = value
     return found
 
 
+def common_shape(*shapes: Dims) -> Dims:
+    """Their broadcast. If they clash, any shape will do, since the primitive's rule reports that."""
+    return functools.reduce(lambda first, second: broadcast(first, second) or first, shapes)
+
+
 class Draft:
+    """A primitive's reader sets `definition`, `tensors`, `out` and `values`. Post-ops and scales are read after it."""
+
     definition: Definition
     tensors: dict[str, MemoryDesc]
     """By the names that the definition gives them."""
     out: MemoryDesc
+    weights_mask: Callable[[int], int] | None = None
+    """Turns the mask of oneDNN's scales for the weights into ours, if oneDNN has the output channels first."""
 
     def __init__(self, record: LogRecord) -> None:
         self.record, self.attributes = record, _attributes(record.attributes)
@@ -72,8 +84,26 @@ class Draft:
             raise ArgumentError(f"there is no descriptor for {argument}")
         return self.memories[argument]
 
-    def desc(self, argument: str, shape: Dims) -> MemoryDesc:
-        return self.memory(argument).of_shape(shape, channels=self.record.primitive != "matmul")
+    def desc(self, argument: str, shape: Dims, channels: bool = True) -> MemoryDesc:
+        return self.memory(argument).of_shape(shape, channels)
+
+    def set_unary(self, definition: Definition, shape: Dims) -> None:
+        """For a function of `x` whose result has its shape."""
+        self.definition, self.out = definition, self.desc("dst", shape)
+        self.tensors = {"x": self.desc("src", shape)}
+
+    def set_broadcasting(self, definition: Definition, shapes: list[Dims]) -> None:
+        """For a function whose result is the broadcast of its tensors."""
+        arguments = zip(definition.tensors, ("src", "src1", "src2"), shapes)
+        self.definition, self.out = definition, self.desc("dst", common_shape(*shapes))
+        self.tensors = {tensor.name: self.desc(argument, shape) for tensor, argument, shape in arguments}
+
+    @property
+    def saturates(self) -> bool:
+        """Whether the result is stored with rounding and saturation, as oneDNN does whenever it converts."""
+        stored, sources = self.out.dtype, [desc.dtype for desc in self.tensors.values()]
+        converts = set(sources if stored.kind in "iu" else sources[:1]) != {stored}
+        return "out-dtype" in self.attributes or (converts and not self.record.ours)
 
     def shapes(self, count: int) -> list[Dims]:
         """The first of those in the problem descriptor; older lines add the destination's."""

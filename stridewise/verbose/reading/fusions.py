@@ -4,19 +4,19 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from ...primitives import dtypes, eltwise
+from ...primitives import dtypes
 from ...primitives.definition import Operand, dim_of
 from ...primitives.errors import ArgumentError
 from ...primitives.memory import Dims, MemoryDesc
-from ...primitives.operations import BINARY, UNARY
-from ...primitives.post_ops import MAX_POST_OPS, PostOpForm
+from ...primitives.operations import BINARY_OPERATIONS, UNARY_OPERATIONS
+from ...primitives.post_ops import MAX_POST_OPS, PostOpForm, post_op
 from ...primitives.quantized import Scheme
 from . import spelling
 from .draft import Draft
 from .spelling import Memory
 
-BINARY_OPS = {operation.logged: name for name, operation in BINARY.items()}
-UNARY_OPS = {operation.logged: name for name, operation in UNARY.items() if name != "prelu"} | {
+BINARY_OPS = {operation.logged: name for name, operation in BINARY_OPERATIONS.items()}
+UNARY_OPS = {operation.logged: name for name, operation in UNARY_OPERATIONS.items() if name != "prelu"} | {
     "eltwise_relu": "relu",
     "eltwise_leaky_relu": "leaky_relu",
     "eltwise_clip_v2": "clip",
@@ -31,7 +31,7 @@ def unary(word: str, texts: list[str]) -> tuple[str, tuple[Any, ...]]:
     word = word.removesuffix("_use_dst_for_bwd").removesuffix("_dst")
     op, given = spelling.lookup("algorithm", word, UNARY_OPS), [*map(spelling.number, texts)]
     alpha, beta, scale = given[:3] + [0, 0, 1][len(given) :]
-    fixed = UNARY[op].logged_parameters
+    fixed = UNARY_OPERATIONS[op].logged_parameters
     if scale != 1 or (given and any(abs(a - b) > 1e-5 for a, b in zip((alpha, beta), fixed))):
         raise ArgumentError(f"stridewise has no {word} with the parameters {':'.join(texts)}")
     if op.startswith("gelu"):
@@ -39,7 +39,7 @@ def unary(word: str, texts: list[str]) -> tuple[str, tuple[Any, ...]]:
     if op == "clip":
         return op, (0, alpha) if "bounded" in word else (alpha, beta) if given else (None, None)
     op = "leaky_relu" if op == "relu" and alpha else op
-    return op, (alpha, beta)[: len(eltwise.ELTWISE[op].attributes)]
+    return op, (alpha, beta)[: len(UNARY_OPERATIONS[op].parameters)]
 
 
 def _memory(texts: list[str], strides: list[str] | None) -> Memory:
@@ -65,7 +65,7 @@ def post_ops(draft: Draft) -> Iterator[tuple[PostOpForm, Operand | None]]:
             yield from (
                 (PostOpForm(each), Operand(MemoryDesc((), "float32"))) for each in ("multiply", "add")[: len(texts)]
             )
-        elif op == "prelu" or op in BINARY:
+        elif op == "prelu" or op in BINARY_OPERATIONS:
             texts = slopes.get(key, ["f32", *texts]) if op == "prelu" else texts
             memory = _memory(texts, strides.get(key))
             desc = memory.broadcast_to(shape)
@@ -73,24 +73,19 @@ def post_ops(draft: Draft) -> Iterator[tuple[PostOpForm, Operand | None]]:
         else:
             word = "eltwise_leaky_relu" if draft.record.ours and op == "relu" and texts else word
             op, parameters = unary(word, texts)
-            yield eltwise.post_op(op, *parameters)._form, None
+            yield post_op(op, *parameters)._form, None
 
 
 def storage(draft: Draft) -> None:
-    """Sets the attributes that say how the result is stored. oneDNN always saturates, and logs no scale's value."""
+    """Sets the attributes that say how the result is stored. oneDNN logs no scale's value."""
     stored, scales, zero_points = draft.out.dtype, draft.keyed("scales"), draft.keyed("zero-points")
-    sources = [desc.dtype for desc in draft.tensors.values()]
-    converts = set(sources if stored.kind in "iu" else sources[:1]) != {stored}
-    saturates = "out-dtype" in draft.attributes or (converts and not draft.record.ours)
     if draft.definition.takes_quantized:
-        draft.values["out_dtype"] = stored if saturates else None
+        draft.values["out_dtype"] = stored if draft.saturates else None
         if not draft.record.ours and stored.kind in "iu" and "dst" in scales | zero_points:
             draft.values |= {"out_dtype": stored, "out_scale": 1.0, "out_zero_point": int("dst" in zero_points)}
         draft.take_numbers(out_scale="out-scale", out_zero_point="out-zero-point")
     elif scales or zero_points or "oscale" in draft.attributes:
         raise ArgumentError(f"stridewise has no {draft.record.primitive} with scales or zero points")
-    elif draft.definition is eltwise.REORDER and saturates:
-        draft.values["dtype"] = stored
 
 
 def quantization(draft: Draft, side: int) -> tuple[Scheme | None, list[Operand]]:
@@ -100,7 +95,7 @@ def quantization(draft: Draft, side: int) -> tuple[Scheme | None, list[Operand]]
     is_bytes = values.dtype.kind in "iu" and values.dtype.itemsize == 1
     bits = 4 if draft.memory(role).type.lower() in ("s4", "u4") else 8
     if side and "oscale" in draft.attributes and is_bytes:
-        scale = [str(1 if draft.definition.primitive == "conv" else 1 << len(values.shape) - 1)]
+        scale = [str(1 if draft.weights_mask else 1 << len(values.shape) - 1)]
         scale = scale if draft.attributes["oscale"].startswith("2") else ["0"]
     if scale is None and zero_point is None and not (is_bytes and (bits == 4 or _sums_in_real_units(draft))):
         return None, []
@@ -135,10 +130,8 @@ def _sums_in_real_units(draft: Draft) -> bool:
 
 
 def _mask(draft: Draft, side: int, mask: int) -> int:
-    """For our operand. oneDNN's convolution weights may have a dim for groups, and an inner product's are (N, K)."""
-    if draft.record.ours or not side or not mask:
-        return mask
-    return {"convolution": 1, "inner_product": 2 | mask >> 1}.get(draft.record.primitive, mask)
+    """For our operand, from the line's."""
+    return draft.weights_mask(mask) if side and mask and draft.weights_mask and not draft.record.ours else mask
 
 
 def _grouping(

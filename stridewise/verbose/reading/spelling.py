@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, TypeVar
 from ...primitives import dtypes
 from ...primitives.dtypes import DType
 from ...primitives.errors import ArgumentError, unknown
-from ...primitives.memory import Dims, MemoryDesc, check_rank, dense
+from ...primitives.memory import Dims, MemoryDesc, dense
+from ...primitives.tensors import check_rank
 from ..writing import words
 
 T = TypeVar("T")

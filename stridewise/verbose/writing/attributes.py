@@ -1,17 +1,11 @@
 """The attributes field of a verbose line: oneDNN's words, then ours for what those cannot say."""
 
+from collections.abc import Mapping
+
 from ...primitives.layout import memory_order
 from ...primitives.memory import MemoryDesc, placed
 from ...primitives.operations import OPERATIONS
-from ...primitives.problem import (
-    AttentionDetails,
-    BatchNormDetails,
-    GroupNormDetails,
-    NormDetails,
-    Problem,
-    Quantization,
-    ReduceDetails,
-)
+from ...primitives.problem import Problem, Quantization
 from . import words
 
 
@@ -57,13 +51,11 @@ def _shows_axis(problem: Problem, role: str, each: Quantization) -> bool:
     return mask != 0 and each.group_size > 1 if each.group_size else each.axis is not None and mask == 1 << each.axis
 
 
-def attributes(problem: Problem) -> list[str]:
-    window, details, stored = problem.window, problem.details, problem.requantization
-    own = problem.steps[: problem.first_post_op]
+def attributes(problem: Problem, own: Mapping[str, list[str]]) -> list[str]:
+    """`own` are those that only this primitive has."""
+    window, stored = problem.window, problem.requantization
     post_ops = problem.steps[problem.first_post_op : len(problem.steps) - len(stored)]
     tensors = [(index, problem.inputs[step.operand]) for index, step in enumerate(post_ops) if step.operand is not None]
-    unread_c = "bia" in problem.roles and all(step.operand != 2 for step in own)
-    axes = details.axes if isinstance(details, ReduceDetails) else ()
     values = {
         "scales": _quantization(problem, "scale") + ["dst:0:f32"] * bool(stored),
         "zero-points": _quantization(problem, "zero_point") + ["dst:0:s32"] * bool(stored and stored[2].parameters[0]),
@@ -81,16 +73,9 @@ def attributes(problem: Problem) -> list[str]:
             for role, desc in _parts(problem).items()
             if words.strides(desc) or memory_order(desc) != tuple(range(len(desc.shape)))
         ],
-        "alpha": [words.number(step.parameters[0]) for step in own if step.op == "scale"],
-        "beta": [words.number(step.parameters[0]) for step in own if step.op == "add_scaled"] + ["0"] * unread_c,
         "padding-after": [words.dims(window.after)] if window and window.after != window.before else [],
-        "axis": [str(details.axis)] if isinstance(details, NormDetails) else [],
-        "axes": [*map(str, axes)] if any(problem.inputs[0].shape[axis] == 1 for axis in axes) else [],
+        **own,
         "rank": [] if problem.dst.shape else ["0"],
-        "eps": [words.number(details.eps)]
-        if isinstance(details, NormDetails | GroupNormDetails | BatchNormDetails)
-        else [],
-        "score-scale": [words.number(details.scale)] if isinstance(details, AttentionDetails) else [],
         "out-dtype": [words.dtype(problem.dst.dtype)] * problem.saturate,
         "out-scale": [words.number(step.parameters[0]) for step in stored[:1]],
         "out-zero-point": [words.number(step.parameters[0]) for step in stored[2:]],

@@ -1,0 +1,4 @@
+"""The public functions. Pickles refer to them as names of this package."""
+
+from .general import constant, eltwise, explain, prepare, register  # noqa: F401
+from .generated import *  # noqa: F403

@@ -1,0 +1,228 @@
+# Written by `python run.py regenerate`.
+
+import numpy as np
+
+from .._typing import DTypeLike, Factor, Out, Padding, PerDim, PostOps, TensorLike, public
+
+__all__ = ['abs', 'add', 'attention', 'avg_pool', 'batch_norm', 'binary', 'clip', 'conv', 'conv_transpose', 'divide', 'elu', 'equal', 'erf', 'exp', 'gelu', 'gemm', 'greater', 'greater_equal', 'group_norm', 'hardsigmoid', 'hardswish', 'layer_norm', 'leaky_relu', 'less', 'less_equal', 'log', 'log_softmax', 'matmul', 'max_pool', 'maximum', 'minimum', 'mish', 'multiply', 'negative', 'not_equal', 'power', 'prelu', 'reciprocal', 'reduce', 'relu', 'reorder', 'rms_norm', 'round', 'sigmoid', 'silu', 'softmax', 'softplus', 'sqrt', 'subtract', 'tanh', 'where']
+
+@public
+def abs(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """The absolute value."""
+
+@public
+def add(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.add(a, b)`, followed by the post-ops."""
+
+@public
+def attention(q: TensorLike, k: TensorLike, v: TensorLike, mask: TensorLike | None = None, *, scale: float | None = None, causal: bool = False, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`softmax(scale * q @ k.mT + mask) @ v` on (..., heads, length, dim). `k` and `v` may have fewer heads
+    than `q`.
+
+    `scale` defaults to `dim ** -0.5`. A boolean mask keeps where true. With `causal`, the last query sees every key.
+    A query that sees no key gives zeros."""
+
+@public
+def avg_pool(x: TensorLike, kernel: PerDim, *, stride: PerDim | None = None, padding: Padding = 0, dilation: PerDim = 1, ceil_mode: bool = False, count_include_pad: bool = False, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """The mean of each window of `x` (N, C, spatial...). What `ceil_mode` adds beyond the padding is never counted."""
+
+@public
+def batch_norm(x: TensorLike, mean: TensorLike, variance: TensorLike, scale: TensorLike | None = None, bias: TensorLike | None = None, *, eps: float = 1e-05, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`(x - mean) / sqrt(variance + eps) * scale + bias` for `x` (N, C, ...). The other tensors are per channel."""
+
+@public
+def binary(op: str, a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """The element-wise operation named `op`, such as "add", with NumPy's broadcasting and type promotion."""
+
+@public
+def clip(x: TensorLike, low: float | None = None, high: float | None = None, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`minimum(maximum(x, low), high)`. None leaves a side open."""
+
+@public
+def conv(x: Factor, w: Factor, bias: TensorLike | None = None, *, stride: PerDim = 1, padding: Padding = 0, dilation: PerDim = 1, groups: int = 1, out: Out = None, post_ops: PostOps = (), out_dtype: DTypeLike | None = None, out_scale: float | None = None, out_zero_point: int = 0) -> np.ndarray:
+    """Cross-correlates `x` (N, C, spatial...) with `w` (OC, C / groups, kernel...). The result is laid out
+    like `x`.
+
+    `padding` is an int, an int or a (before, after) pair for each dim, "valid" or "same". Quantization is as
+    for `matmul`, and padding stands for real zeros."""
+
+@public
+def conv_transpose(x: TensorLike, w: TensorLike, bias: TensorLike | None = None, *, stride: PerDim = 1, padding: Padding = 0, output_padding: PerDim = 0, dilation: PerDim = 1, groups: int = 1, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """The transpose of `conv`, for `x` (N, C, spatial...) and `w` (C, OC / groups, kernel...).
+
+    `padding` is cut from the result, and `output_padding` added to its end. "same" gives `stride` times x's size."""
+
+@public
+def divide(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.divide(a, b)`, followed by the post-ops."""
+
+@public
+def elu(x: TensorLike, alpha: float = 1.0, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`alpha * (exp(x) - 1)` where x is negative, else x."""
+
+@public
+def equal(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.equal(a, b)`, followed by the post-ops."""
+
+@public
+def erf(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """The error function."""
+
+@public
+def exp(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """The exponential."""
+
+@public
+def gelu(x: TensorLike, approximate: str = 'none', *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """x times its standard normal CDF, or times the "tanh" approximation of that."""
+
+@public
+def gemm(a: Factor, b: Factor, c: TensorLike | None = None, *, alpha: complex = 1.0, beta: complex = 1.0, trans_a: bool = False, trans_b: bool = False, out: Out = None, post_ops: PostOps = (), out_dtype: DTypeLike | None = None, out_scale: float | None = None, out_zero_point: int = 0) -> np.ndarray:
+    """`alpha * a @ b + beta * c`, after swapping the last two dims of `a` or `b` if asked.
+
+    `beta=0` never reads `c`."""
+
+@public
+def greater(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.greater(a, b)`, followed by the post-ops."""
+
+@public
+def greater_equal(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.greater_equal(a, b)`, followed by the post-ops."""
+
+@public
+def group_norm(x: TensorLike, scale: TensorLike | None = None, bias: TensorLike | None = None, *, groups: int, eps: float = 1e-05, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """Normalises each group of channels of each item of `x` (N, C, ...). `scale` and `bias` are per channel."""
+
+@public
+def hardsigmoid(x: TensorLike, alpha: float = 0.16666666666666666, beta: float = 0.5, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`clip(alpha * x + beta, 0, 1)`."""
+
+@public
+def hardswish(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`x * clip(x / 6 + 0.5, 0, 1)`."""
+
+@public
+def layer_norm(x: TensorLike, scale: TensorLike | None = None, bias: TensorLike | None = None, *, axis: int = -1, eps: float = 1e-05, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`(x - mean) / sqrt(variance + eps) * scale + bias`, with the statistics over all dims from `axis` on."""
+
+@public
+def leaky_relu(x: TensorLike, alpha: float = 0.01, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`alpha * x` where x is negative, else x."""
+
+@public
+def less(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.less(a, b)`, followed by the post-ops."""
+
+@public
+def less_equal(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.less_equal(a, b)`, followed by the post-ops."""
+
+@public
+def log(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """The natural logarithm."""
+
+@public
+def log_softmax(x: TensorLike, axis: int = -1, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """The logarithm of `softmax`, which stays finite where that underflows."""
+
+@public
+def matmul(a: Factor, b: Factor, bias: TensorLike | None = None, *, out: Out = None, post_ops: PostOps = (), out_dtype: DTypeLike | None = None, out_scale: float | None = None, out_zero_point: int = 0) -> np.ndarray:
+    """`a @ b + bias`, with `numpy.matmul`'s shapes: 1-D operands and broadcast batches.
+
+    `a` and `b` may be `Quantized`. With `out_scale`, `round(result / out_scale) + out_zero_point` is what is stored."""
+
+@public
+def max_pool(x: TensorLike, kernel: PerDim, *, stride: PerDim | None = None, padding: Padding = 0, dilation: PerDim = 1, ceil_mode: bool = False, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """The largest element in each window of `x` (N, C, spatial...). `stride` defaults to `kernel`. NaN is kept."""
+
+@public
+def maximum(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.maximum(a, b)`, followed by the post-ops."""
+
+@public
+def minimum(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.minimum(a, b)`, followed by the post-ops."""
+
+@public
+def mish(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`x * tanh(softplus(x))`."""
+
+@public
+def multiply(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.multiply(a, b)`, followed by the post-ops."""
+
+@public
+def negative(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`-x`."""
+
+@public
+def not_equal(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.not_equal(a, b)`, followed by the post-ops."""
+
+@public
+def power(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.power(a, b)`, followed by the post-ops."""
+
+@public
+def prelu(x: TensorLike, slope: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`slope * x` where x is negative, else x. `slope` broadcasts to x as in NumPy, and never changes the type."""
+
+@public
+def reciprocal(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`1 / x`, in floats even for integers."""
+
+@public
+def reduce(op: str, x: TensorLike, axis: PerDim | None = None, *, keepdims: bool = False, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """The "sum", "mean", "max", "min", "prod", "l1" or "l2" over the given axes, or over all."""
+
+@public
+def relu(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`maximum(x, 0)`. NaN stays NaN."""
+
+@public
+def reorder(x: TensorLike, layout: str | None = None, dtype: DTypeLike | None = None, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """A copy of the same shape whose dims lie in memory as `layout` says ("acdb", "nhwc"), or else like
+    those of `x`.
+
+    Converting to an integer `dtype` rounds half to even and saturates, and takes NaN to 0. It follows the post-ops."""
+
+@public
+def rms_norm(x: TensorLike, scale: TensorLike | None = None, *, axis: int = -1, eps: float = 1e-05, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`x / sqrt(mean(x**2) + eps) * scale`, with the mean over all dims from `axis` on."""
+
+@public
+def round(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """To the nearest integer, half to even."""
+
+@public
+def sigmoid(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`1 / (1 + exp(-x))`."""
+
+@public
+def silu(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`x * sigmoid(x)`."""
+
+@public
+def softmax(x: TensorLike, axis: int = -1, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`exp(x)` over its sum along `axis`."""
+
+@public
+def softplus(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`log(1 + exp(x))`."""
+
+@public
+def sqrt(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """The square root."""
+
+@public
+def subtract(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.subtract(a, b)`, followed by the post-ops."""
+
+@public
+def tanh(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """The hyperbolic tangent."""
+
+@public
+def where(condition: TensorLike, a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`a` where `condition` is not zero, else `b`, with NumPy's broadcasting and type promotion."""

@@ -1,0 +1,128 @@
+"""Makes the public functions from the definitions, and those of `stridewise.post` from the operations.
+
+Each is compiled from a few lines of source, as a dataclass's methods are. So it has a true signature, and Python binds
+its arguments at no further cost. That of `sw.softmax` is:
+
+    def softmax(x: TensorLike, axis: int = -1, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+        return run(Call(definition, (x,), (axis,), post_ops, out))
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from .. import _typing, definitions  # noqa: F401
+from ..dispatch.arguments import Call
+from ..dispatch.eager import run, run_pair
+from ..primitives import post_ops
+from ..primitives.attributes import Attribute, Bound, Nullable
+from ..primitives.definition import DEFINITIONS, STORAGE, Definition
+from ..primitives.operations import BINARY_OPERATIONS, OPERATIONS, Operation
+
+_ANNOTATIONS = {
+    "integer": "int", "axis": "int", "boolean": "bool", "float": "float", "scalar": "complex", "choice": "str",
+    "layout": "str", "dtype": "DTypeLike", "axes": "PerDim", "per_dim": "PerDim", "padding": "Padding",
+}  # fmt: skip
+"""By the name of an attribute's type, in the words of `_typing`."""
+
+
+class Source(NamedTuple):
+    name: str
+    parameters: str
+    doc: str
+    body: str
+
+
+class Meaning(NamedTuple):
+    definition: Definition
+    fixed: dict[str, str]
+    """The attribute that the function's name gives, as "add" does for `op`."""
+
+
+def _declared(attribute: Attribute) -> str:
+    kind = attribute.type
+    annotation = "float" if isinstance(kind, Bound) else _ANNOTATIONS[kind.name]
+    default = "" if attribute.required else f" = {attribute.default!r}"
+    return f"{attribute.name}: {annotation}{' | None' * isinstance(kind, Nullable)}{default}"
+
+
+def _parameters(definition: Definition, fixed: dict[str, str]) -> str:
+    declared = {}
+    for slot, tensor in enumerate(definition.tensors):
+        annotation = "Factor" if definition.takes_quantized and slot < 2 else "TensorLike"
+        declared[tensor.name] = f"{tensor.name}: {annotation}{' | None = None' * tensor.optional}"
+    declared |= {each.name: _declared(each) for each in definition.attributes if each not in STORAGE}
+    declared |= {"out": "out: Out = None", "post_ops": "post_ops: PostOps = ()"}
+    declared |= {each.name: _declared(each) for each in definition.attributes if each in STORAGE}
+    positional = definition.positional.split() or [tensor.name for tensor in definition.tensors]
+    names = [*positional, "*", *[name for name in declared if name not in positional]]
+    return ", ".join(declared.get(name, name) for name in names if name not in fixed)
+
+
+def _tuple(entries: Sequence[str]) -> str:
+    return f"({''.join(f'{each}, ' for each in entries)})"
+
+
+def _body(definition: Definition, fixed: dict[str, str]) -> str:
+    tensors = [each.name for each in definition.tensors]
+    attributes = [repr(fixed[each.name]) if each.name in fixed else each.name for each in definition.attributes]
+    body = f"return run(Call(definition, {_tuple(tensors)}, {_tuple(attributes)}, post_ops, out))"
+    required = [each.name for each in definition.tensors if not each.optional]
+    free = [each for each in definition.attributes if each.name not in fixed]
+    if len(required) != 2 or any(each not in STORAGE for each in free):
+        return body
+    # Two tensors and nothing more take a shorter way, which halves the time of a tiny call.
+    unused = [f"{name} is None" for name in tensors[2:]] + ["post_ops is NO_POST_OPS"]
+    unused += [f"{each.name} is {'None' if each.default is None else f'default_{each.name}'}" for each in free]
+    shortcut = f"return run_pair(definition, {next(iter(fixed.values()), None)!r}, {', '.join(required)}, out)"
+    return f"if {' and '.join(unused)}: {shortcut}\n    {body}"
+
+
+def function_sources() -> Iterator[tuple[Source, Meaning]]:
+    for definition in DEFINITIONS.values():
+        for name, doc in {definition.name: definition.doc, **definition.shorthands}.items():
+            fixed = {} if name == definition.name else {definition.attributes[0].name: name}
+            yield (
+                Source(name, _parameters(definition, fixed), doc, _body(definition, fixed)),
+                Meaning(definition, fixed),
+            )
+
+
+def _post_op_source(operation: Operation) -> Source:
+    op = operation.name
+    if op in BINARY_OPERATIONS:
+        doc = f"`numpy.{op}(result, tensor)`, or with the operands swapped if `reverse`."
+        body = f"return post_op_on({op!r}, 'tensor', tensor, reverse)"
+        return Source(op, "tensor: Any, *, reverse: bool = False", doc, body)
+    tensors = [each.name for each in DEFINITIONS[op].tensors[1:]]
+    names = tensors + [each.name for each in operation.parameters]
+    parameters = ", ".join([*[f"{name}: Any" for name in tensors], *map(_declared, operation.parameters)])
+    body = f"post_op_on({op!r}, {names[0]!r}, {names[0]})" if tensors else f"post_op({op!r}, {', '.join(names)})"
+    return Source(op, parameters, f"`stridewise.{op}({', '.join(['result', *names])})`.", f"return {body}")
+
+
+def post_op_sources() -> list[Source]:
+    return [_post_op_source(each) for op, each in OPERATIONS.items() if op in BINARY_OPERATIONS or op in DEFINITIONS]
+
+
+def _compiled(source: Source, module: str, result: str, **names: Any) -> Callable[..., Any]:
+    """Its body can use `names`."""
+    scope: dict[str, Any] = vars(_typing) | names | {"__name__": module}
+    text = f"def {source.name}({source.parameters}) -> {result}:\n    {source.body}"
+    exec(compile(text, f"<{module}.{source.name}>", "exec"), scope)
+    scope[source.name].__doc__ = source.doc
+    return scope[source.name]
+
+
+def _function(source: Source, definition: Definition) -> Callable[..., Any]:
+    defaults = {f"default_{each.name}": each.default for each in definition.attributes}
+    names = {"run": run, "run_pair": run_pair, "Call": Call, "NO_POST_OPS": (), "definition": definition, **defaults}
+    return _compiled(source, "stridewise._functions", "np.ndarray", **names)
+
+
+FUNCTIONS = {_function(source, meaning.definition): meaning for source, meaning in function_sources()}
+POST_OP_FUNCTIONS = {
+    source.name: _compiled(
+        source, "stridewise.post", "PostOp", post_op=post_ops.post_op, post_op_on=post_ops.post_op_on
+    )
+    for source in post_op_sources()
+}

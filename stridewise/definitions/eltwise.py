@@ -1,0 +1,79 @@
+"""Eltwise: a post-op run alone. `primitives/operations.py` lists its functions."""
+
+from functools import partial
+from typing import Any
+
+from ..primitives.definition import (
+    Definition,
+    Operand,
+    Outline,
+    TensorParameter,
+    spread,
+)
+from ..primitives.dtypes import REAL
+from ..primitives.layout import memory_order
+from ..primitives.operations import UNARY_OPERATIONS, Operation
+from ..primitives.post_ops import PostOpForm, binary_step, form_of, unary_step
+from ..primitives.primitive import InPlace, LogFields, Primitive
+from ..primitives.problem import Problem
+from ..verbose.reading import fusions
+from ..verbose.reading.draft import Draft
+from ..verbose.writing import parts, words
+
+
+def _rule(op: str, x: Operand, *rest: Any) -> Outline:
+    inputs = [x.desc]
+    if op == "prelu":
+        step, result = binary_step(PostOpForm(op), x.desc.dtype, rest[0], 1)
+        inputs.append(spread("slope", rest[0].used_as(step.dtype), x.desc.shape))
+    else:
+        step, result = unary_step(form_of(op, rest), x.desc.dtype)
+    return Outline(inputs, x.desc.shape, memory_order(x.desc), result, step.dtype, [step], is_ufunc=True)
+
+
+def _log(problem: Problem) -> LogFields:
+    step = problem.steps[0]
+    texts = words.parameters(step, problem.inputs[0].dtype)
+    logged = UNARY_OPERATIONS[step.op].logged.removeprefix("eltwise_")
+    name = step.op if step.op == "leaky_relu" and texts == ["0"] else logged
+    alpha, beta = [*texts, "0", "0"][:2]
+    unbounded = step.op == "clip" and not texts
+    auxiliary = f"alg:eltwise_{name}" + f" alpha:{alpha} beta:{beta}" * (not unbounded)
+    return LogFields(parts.described(problem), parts.shapes(problem.dst), auxiliary)
+
+
+def _read(draft: Draft) -> None:
+    word, (shape,) = draft.word("alg"), draft.shapes(1)
+    if word == "eltwise_prelu":
+        draft.set_unary(ELTWISE["prelu"], shape)
+        draft.tensors["slope"] = draft.memory("wei").broadcast_to(shape)
+        return
+    op, parameters = fusions.unary(word, [draft.word(key) for key in ("alpha", "beta") if key in draft.auxiliary])
+    draft.set_unary(ELTWISE[op], shape)
+    draft.values |= {each.name: value for each, value in zip(draft.definition.attributes, parameters)}
+
+
+def _read_prelu(draft: Draft) -> None:
+    shape, slope = draft.shapes(2)
+    draft.set_unary(ELTWISE["prelu"], shape)
+    draft.tensors["slope"] = draft.desc("wei", slope)
+
+
+_PRIMITIVE = Primitive("eltwise", log=_log, readers={"eltwise": _read, "prelu": _read_prelu}, in_place=InPlace.ANY)
+
+
+def _definition(operation: Operation) -> Definition:
+    x = TensorParameter("x", "src", kinds=operation.kinds)
+    tensors = (x, TensorParameter("slope", "wei", kinds=REAL)) if operation.name == "prelu" else (x,)
+    return Definition(
+        operation.name,
+        _PRIMITIVE,
+        doc=operation.doc,
+        tensors=tensors,
+        attributes=operation.parameters,
+        rule=partial(_rule, operation.name),
+        positional=" ".join([each.name for each in tensors] + [each.name for each in operation.parameters]),
+    )
+
+
+ELTWISE = {name: _definition(operation) for name, operation in UNARY_OPERATIONS.items() if operation.doc}

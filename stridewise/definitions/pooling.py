@@ -1,0 +1,107 @@
+"""Max and average pooling over one to three spatial dims, with PyTorch's rules for the last window."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+from ..primitives import dtypes
+from ..primitives.attributes import FLAG, Attribute, Nullable, PerDim
+from ..primitives.definition import Definition, Operand, Outline, TensorParameter, float_types
+from ..primitives.errors import ArgumentError
+from ..primitives.layout import memory_order
+from ..primitives.memory import Dims
+from ..primitives.primitive import LogFields, Primitive
+from ..primitives.problem import Problem, Window
+from ..primitives.window import DILATION, IMAGE_RANKS, PADDING, padding_pairs, per_dim, reach_of
+from ..verbose.reading import spelling
+from ..verbose.reading.draft import Draft
+from ..verbose.reading.sizes import WINDOW, Sizes, geometry
+from ..verbose.reading.windows import set_window
+from ..verbose.writing import parts
+
+_COUNTS_PADDING = {"pooling_max": None, "pooling_avg_exclude_padding": False, "pooling_avg_include_padding": True}
+"""By oneDNN's algorithm."""
+
+
+class PoolDetails(NamedTuple):
+    """A window may reach beyond the trailing padding; an average never counts that part."""
+
+    op: str
+    kernel: Dims
+    count_include_pad: bool
+
+
+def _rule(
+    op: str, x: Operand, kernel: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool, count_pad: bool = False
+) -> Outline:
+    image, dtype = x.desc.shape, x.desc.dtype
+    kernel, dilation = per_dim("kernel", kernel, image), per_dim("dilation", dilation, image)
+    stride = kernel if stride is None else per_dim("stride", stride, image)
+    reach = reach_of(kernel, dilation)
+    before, after = zip(*padding_pairs(padding, image, reach, stride))
+    shape = image[:2]
+    for size, b, a, r, s in zip(image[2:], before, after, reach, stride):
+        last = (size + b + a - r + (s - 1) * ceil_mode) // s
+        if last < 0 and padding != "same":
+            raise ArgumentError(f"the kernel spans {tuple(reach)}, more than the padded x of shape {image}")
+        shape += (last + (last * s < size + b if ceil_mode else 1),)
+    result, accumulator = (dtype, dtypes.widened(dtype)) if op == "max" else float_types(dtype)
+    window, details = Window(stride, dilation, before, after, 1), PoolDetails(op, kernel, count_pad)
+    return Outline([x.desc], shape, memory_order(x.desc), result, accumulator, [], window=window, details=details)
+
+
+def _log(problem: Problem) -> LogFields:
+    (op, kernel, count_include_pad), shape = problem.details_as(PoolDetails), problem.dst.shape
+    word = "max" if op == "max" else f"avg_{'include' if count_include_pad else 'exclude'}_padding"
+    sizes = f"mb{shape[0]}ic{shape[1]}{parts.spatial(problem, kernel)}"
+    return LogFields(parts.described(problem), sizes, f"alg:pooling_{word}")
+
+
+def _read(draft: Draft) -> None:
+    sizes, counts_padding = (
+        Sizes(draft.record.sizes, WINDOW),
+        spelling.lookup("algorithm", draft.word("alg"), _COUNTS_PADDING),
+    )
+    window = geometry(sizes)
+    draft.definition = MAX_POOL if counts_padding is None else AVG_POOL
+    draft.tensors, draft.out = (
+        {"x": draft.desc("src", sizes.image)},
+        draft.desc("dst", sizes.image[:2] + window.outputs),
+    )
+    draft.values |= {"kernel": window.kernel, "count_include_pad": counts_padding}
+    set_window(draft, window)
+    if draft.values["padding"] != "same":
+        dims = zip(draft.values["padding"], window.needed, window.stride)
+        draft.values["ceil_mode"] = any(not 0 <= after - needed < stride for (_, after), needed, stride in dims)
+
+
+_PRIMITIVE = Primitive("pooling", log=_log, readers={"pooling": _read, "pooling_v2": _read})
+_TENSORS = (TensorParameter("x", "src", IMAGE_RANKS, kinds=dtypes.REAL),)
+_GEOMETRY = (
+    Attribute("kernel", PerDim()),
+    Attribute("stride", Nullable(PerDim())),
+    PADDING,
+    DILATION,
+    Attribute("ceil_mode", FLAG, False),
+)
+_COUNT_PAD = Attribute("count_include_pad", FLAG, False)
+
+
+MAX_POOL = Definition(
+    "max_pool",
+    _PRIMITIVE,
+    doc="The largest element in each window of `x` (N, C, spatial...). `stride` defaults to `kernel`. NaN is kept.",
+    tensors=_TENSORS,
+    attributes=_GEOMETRY,
+    rule=partial(_rule, "max"),
+    positional="x kernel",
+)
+
+AVG_POOL = Definition(
+    "avg_pool",
+    _PRIMITIVE,
+    doc="The mean of each window of `x` (N, C, spatial...). What `ceil_mode` adds beyond the padding is never counted.",
+    tensors=_TENSORS,
+    attributes=(*_GEOMETRY, _COUNT_PAD),
+    rule=partial(_rule, "avg"),
+    positional="x kernel",
+)

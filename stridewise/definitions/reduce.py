@@ -1,0 +1,81 @@
+"""Reduce: a sum, mean, extreme, product or norm over any axes."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..primitives import dtypes
+from ..primitives.attributes import FLAG, Attribute, Axes, Nullable, OneOf
+from ..primitives.definition import Definition, Operand, Outline, TensorParameter, check_kind, dim_of
+from ..primitives.dtypes import DType
+from ..primitives.errors import ArgumentError
+from ..primitives.layout import memory_order
+from ..primitives.memory import Dims
+from ..primitives.primitive import LogFields, Primitive
+from ..primitives.problem import Problem
+from ..verbose.reading import spelling
+from ..verbose.reading.draft import Draft
+from ..verbose.writing import parts
+
+_OPS = {op: (op, 0) for op in ("sum", "mean", "max", "min")}
+_OPS |= {"prod": ("mul", 0), "l1": ("norm_lp_sum", 1), "l2": ("norm_lp_sum", 2)}
+"""Each with oneDNN's algorithm and its p."""
+
+
+class ReduceDetails(NamedTuple):
+    op: str
+    axes: Dims
+
+
+def _result(op: str, dtype: DType) -> DType:
+    """That of NumPy's function of the same name, or of `numpy.linalg.norm`."""
+    if op in ("max", "min") or dtypes.kind(dtype) in "fc":
+        return dtype
+    if op in ("sum", "prod"):
+        return np.dtype("uint64") if dtype.kind == "u" else dtypes.INT64
+    return dtypes.FLOAT64
+
+
+def _rule(x: Operand, op: str, axis: Dims | None, keepdims: bool) -> Outline:
+    if op not in ("sum", "mean", "prod"):
+        check_kind("x", x, dtypes.REAL)
+    sizes = x.desc.shape
+    axes = tuple(range(len(sizes)) if axis is None else sorted([dim_of(each, sizes) for each in axis]))
+    if len(set(axes)) != len(axes):
+        raise ArgumentError(f"axis {axis} names a dim of x of shape {sizes} twice")
+    hidden = () if keepdims else axes
+    shown = [dim for dim in range(len(sizes)) if dim not in hidden]
+    shape = tuple([1 if dim in axes else sizes[dim] for dim in shown])
+    order = tuple([shown.index(dim) for dim in memory_order(x.desc) if dim in shown])
+    result = _result(op, x.desc.dtype)
+    return Outline([x.desc], shape, order, result, dtypes.widened(result), [], hidden, details=ReduceDetails(op, axes))
+
+
+def _log(problem: Problem) -> LogFields:
+    (op, axes), x = problem.details_as(ReduceDetails), problem.inputs[0]
+    word, p = _OPS[op]
+    # The shapes tell the axes, unless one of those has size 1.
+    attributes = {"axes": [*map(str, axes)] if any(x.shape[axis] == 1 for axis in axes) else []}
+    auxiliary = f"alg:reduction_{word} p:{p} eps:0"
+    return LogFields(parts.described(problem), parts.shapes(x, problem.dst), auxiliary, attributes)
+
+
+def _read(draft: Draft) -> None:
+    (shape, result), by_word = draft.shapes(2), {f"reduction_{word}": op for op, (word, _) in _OPS.items()}
+    op = spelling.lookup("algorithm", draft.word("alg"), by_word)
+    if _OPS[op][1] and (op := f"l{draft.word('p')}") not in _OPS:
+        raise ArgumentError("stridewise has only the norms with p:1 and p:2")
+    axes = tuple([dim for dim, (size, left) in enumerate(zip(shape, result)) if size != left])
+    draft.values |= {"op": op, "axis": [*map(spelling.integer, draft.entries("axes"))] or axes, "keepdims": True}
+    draft.definition, draft.tensors, draft.out = REDUCE, {"x": draft.desc("src", shape)}, draft.desc("dst", result)
+
+
+REDUCE = Definition(
+    "reduce",
+    Primitive("reduce", log=_log, readers={"reduction": _read}, log_attributes=("axes",), propagates=False),
+    doc='The "sum", "mean", "max", "min", "prod", "l1" or "l2" over the given axes, or over all.',
+    tensors=(TensorParameter("x", "src"),),
+    attributes=(Attribute("op", OneOf(_OPS)), Attribute("axis", Nullable(Axes())), Attribute("keepdims", FLAG, False)),
+    rule=_rule,
+    positional="op x axis",
+)

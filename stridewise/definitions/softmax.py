@@ -1,0 +1,71 @@
+"""Softmax and its logarithm, along one axis."""
+
+from functools import partial
+from typing import NamedTuple
+
+from ..primitives.definition import (
+    AXIS,
+    Definition,
+    Operand,
+    Outline,
+    TensorParameter,
+    dim_of,
+    float_types,
+)
+from ..primitives.dtypes import REAL
+from ..primitives.layout import memory_order
+from ..primitives.primitive import InPlace, LogFields, Primitive
+from ..primitives.problem import Problem
+from ..primitives.tensors import MAX_RANK
+from ..verbose.reading import spelling
+from ..verbose.reading.draft import Draft
+from ..verbose.writing import parts
+
+
+class SoftmaxDetails(NamedTuple):
+    axis: int
+    log: bool
+
+
+def _rule(x: Operand, axis: int, log: bool) -> Outline:
+    shape, (result, accumulator) = x.desc.shape, float_types(x.desc.dtype)
+    details = SoftmaxDetails(dim_of(axis, shape), log)
+    return Outline([x.desc], shape, memory_order(x.desc), result, accumulator, [], details=details)
+
+
+def _log(problem: Problem) -> LogFields:
+    axis, log = problem.details_as(SoftmaxDetails)
+    auxiliary = f"alg:softmax_{'log' if log else 'accurate'} axis:{axis}"
+    return LogFields(parts.described(problem), parts.shapes(problem.dst), auxiliary)
+
+
+def _read(draft: Draft) -> None:
+    log = "log" in draft.record.primitive + draft.auxiliary.get("alg", "").lower()
+    draft.set_unary(LOG_SOFTMAX if log else SOFTMAX, *draft.shapes(1))
+    draft.values["axis"] = spelling.integer(draft.word("axis"))
+
+
+_PRIMITIVE = Primitive(
+    "softmax", log=_log, readers=dict.fromkeys(["softmax", "softmax_v2", "logsoftmax"], _read), in_place=InPlace.FIRST
+)
+_TENSORS = (TensorParameter("x", "src", range(1, MAX_RANK + 1), kinds=REAL),)
+
+SOFTMAX = Definition(
+    "softmax",
+    _PRIMITIVE,
+    doc="`exp(x)` over its sum along `axis`.",
+    tensors=_TENSORS,
+    attributes=(AXIS,),
+    rule=partial(_rule, log=False),
+    positional="x axis",
+)
+
+LOG_SOFTMAX = Definition(
+    "log_softmax",
+    _PRIMITIVE,
+    doc="The logarithm of `softmax`, which stays finite where that underflows.",
+    tensors=_TENSORS,
+    attributes=(AXIS,),
+    rule=partial(_rule, log=True),
+    positional="x axis",
+)

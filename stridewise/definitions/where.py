@@ -1,0 +1,48 @@
+"""Where: one of two broadcast operands for each element, as a condition says."""
+
+import numpy as np
+
+from ..primitives import dtypes
+from ..primitives.definition import Definition, Operand, Outline, TensorParameter
+from ..primitives.dtypes import REAL
+from ..primitives.errors import ArgumentError
+from ..primitives.layout import broadcast, order_like
+from ..primitives.memory import with_rank
+from ..primitives.primitive import InPlace, LogFields, Primitive
+from ..primitives.problem import Problem
+from ..verbose.reading.draft import Draft
+from ..verbose.writing import parts, words
+
+
+def _rule(condition: Operand, a: Operand, b: Operand) -> Outline:
+    shape = broadcast(a.desc.shape, b.desc.shape)
+    if shape is None or (shape := broadcast(condition.desc.shape, shape)) is None:
+        raise ArgumentError(
+            f"condition of shape {condition.desc.shape}, a of shape {a.desc.shape} and b of shape {b.desc.shape} "
+            "do not broadcast"
+        )
+    result = dtypes.resolve(np.maximum, a.type, b.type)[-1]
+    inputs = [with_rank(desc, len(shape)) for desc in (condition.desc, a.used_as(result), b.used_as(result))]
+    return Outline(inputs, shape, order_like(shape, *inputs), result, result, [])
+
+
+def _log(problem: Problem) -> LogFields:
+    inputs = problem.inputs[: problem.own_inputs]
+    return LogFields([words.descriptor("src", desc) for desc in inputs], parts.shapes(*inputs), "alg:binary_select")
+
+
+def _read(draft: Draft) -> None:
+    draft.set_broadcasting(WHERE, draft.shapes(3))
+
+
+WHERE = Definition(
+    "where",
+    Primitive("where", log=_log, readers={"where": _read}, propagates=False, in_place=InPlace.ANY, broadcasts=True),
+    doc="`a` where `condition` is not zero, else `b`, with NumPy's broadcasting and type promotion.",
+    tensors=(
+        TensorParameter("condition", "src0", kinds=REAL),
+        TensorParameter("a", "src1"),
+        TensorParameter("b", "src2"),
+    ),
+    rule=_rule,
+)

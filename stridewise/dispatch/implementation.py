@@ -1,0 +1,67 @@
+"""An entry of a primitive's list."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .. import reference
+from ..jit.algorithm import Algorithm
+from ..jit.contraction.arithmetic import uses_extension
+from ..jit.isa import BASELINE, Isa
+from ..jit.schedule import NOTHING, Plan
+from ..primitives.formulate import Signature
+from ..primitives.layout import zero_stride_dim
+from ..primitives.memory import MemoryDesc
+from ..primitives.problem import Problem
+
+Runner = Callable[[Sequence[np.ndarray], np.ndarray], None]
+"""Takes the operands, and writes the result to the other array."""
+
+
+@dataclass(frozen=True, eq=False)
+class Implementation:
+    name: str
+    algorithm: Algorithm | None = None
+    """None for one that runs in Python: the reference, or a user's."""
+    isa: Isa = BASELINE
+
+    @property
+    def is_reference(self) -> bool:
+        return self.algorithm is None and not self.is_registered
+
+    @property
+    def is_registered(self) -> bool:
+        """Whether it is a user's."""
+        return False
+
+    @property
+    def liberties(self) -> reference.Liberties:
+        return reference.Liberties(
+            window_tolerance=self.algorithm.window_tolerance if self.algorithm else 0,
+            flushes_subnormals="avx512bf16" in self.isa.features,  # whose dot product has no mode that keeps them
+            rounds_to_16_bits=self.is_registered,
+        )
+
+    def decline(self, problem: Problem) -> str | None:
+        """Why it cannot run the problem, if it cannot."""
+        if self.algorithm is None:
+            return None
+        for role, desc in zip(problem.roles, problem.inputs):
+            if (dim := zero_stride_dim(desc)) is not None:
+                return f"zero stride on dim {dim} of {role}"
+        if self.isa.extends_for and not uses_extension(problem, self.isa):
+            return f"not a product of {' or '.join(self.isa.extends_for)}"
+        return self.algorithm.decline(problem, self.isa)
+
+    def decline_call(self, signature: Signature, problem: Problem) -> str | None:
+        """As `decline`, which is all that ours need. A user's looks at the call as it was written."""
+        return self.decline(problem)
+
+    def plan(self, problem: Problem, threads: int) -> Plan:
+        assert self.algorithm is not None
+        return NOTHING if 0 in problem.dst.shape else self.algorithm.plan(problem, self.isa, threads)
+
+    def runner(self, signature: Signature, problem: Problem, result: MemoryDesc, threads: int) -> Runner:
+        """For one without an algorithm."""
+        return lambda arrays, out: reference.run(problem, arrays, out)

@@ -1,0 +1,133 @@
+"""From a partition's nodes and one set of inputs to expressions, over sizes that stand for many such sets."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._symbolic import Trace
+from ...dispatch.sequence import Input
+from ...dispatch.variables import LARGEST, signed_variable
+from ...primitives import memory
+from ...primitives.dtypes import FLOAT32, FLOAT64
+from ...primitives.memory import Dims, MemoryDesc
+from ..expressions.sizes import LARGEST_FLOAT
+from ..expressions.tensors import SMALL, Tensor, known, listed, of_sizes, unattributed
+from ..lowering import LOWERINGS
+from ..model import GraphError, Hint, Model, Node, blame, printable
+from ..partitioning import simplify
+from ..partitioning.partition import BRANCHES, Group
+from ..rewriting import attention, bands, fusion, patterns
+from ..rewriting.rules import rewritten, without_repeats
+
+
+class Lowered(NamedTuple):
+    trace: Trace
+    inputs: list[Input]
+    descs: dict[Tensor, MemoryDesc]
+    results: list[Tensor]
+
+    @property
+    def limits(self) -> str:
+        """Which nodes tie it to single sizes or values, if any do."""
+        culprits = [printable(str(each)) for each in dict.fromkeys(self.trace.pinned_by)]
+        return f"planned for each size or value at {', '.join(culprits)}" if culprits else ""
+
+
+def _shape(trace: Trace, sizes: Dims, declared: Sequence[Any] | None, named: dict[str, Any]) -> Dims:
+    """A size is a variable unless it is 0 or as declared. Equal sizes with one name share theirs.
+
+    So what is a variable depends on this call alone, as it must for the bits to ignore earlier calls.
+    """
+    shape: list[Any] = []
+    for size, said in zip(sizes, declared if declared and len(declared) == len(sizes) else [None] * len(sizes)):
+        other = named.get(said) if isinstance(said, str) else said
+        if size == 0 or (other is not None and size == getattr(other, "value", other)):
+            shape.append(other if size else 0)
+            continue
+        shape.append(variable := trace.variable(size, 1, max(size, LARGEST)))
+        if other is not None:
+            bool(variable != other)  # leaves a guard, since a call in which they are equal gets another plan
+        elif isinstance(said, str):
+            named[said] = variable
+    return tuple(shape)
+
+
+def _by_value(trace: Trace, array: np.ndarray) -> tuple[Input, Tensor]:
+    """A few floats become variables, and so do signed integers, each of one sign. Other values are part of the plan."""
+    real = array.dtype in (FLOAT32, FLOAT64) and array.size <= SMALL and bool((abs(array) < LARGEST_FLOAT).all())
+    if real:
+        elements = [trace.variable(each) for each in array.ravel().tolist()]
+        for each in elements:
+            bool(-LARGEST_FLOAT < each < LARGEST_FLOAT)  # leaves guards, which a NaN fails too
+    else:
+        elements = array.reshape(-1).view(f"i{min(array.itemsize, 8)}").tolist()
+        if array.dtype.kind != "i" or array.size > SMALL:
+            if array.size and (array.dtype.kind != "b" or array.size > 1):
+                trace.pinned_by.append(trace.culprit)
+            return Input(array.dtype, array.shape, True, elements), known(array.copy())
+        elements = [signed_variable(trace, each) for each in elements]
+    return Input(array.dtype, array.shape, True, elements, real), of_sizes(elements, array.shape, array.dtype)
+
+
+class Lowerer:
+    def __init__(self, group: Group, model: Model, rewrite: bool) -> None:
+        """`model` has been simplified."""
+        self._group, self._model, self._rewrite = group, model, rewrite
+        self._branches: dict[tuple[Node, str], Model] = {}
+        """Simplified when first taken, since a branch that never is need not make sense."""
+
+    def lower(self, arrays: Sequence[np.ndarray], orders: Sequence[Dims | None], threads: int) -> Lowered:
+        """The arrays are dense, with their dims in those orders."""
+        trace, tensors, named = Trace(exact=False), dict(self._model.constants), dict[str, Any]()
+        inputs, descs = [], {}
+        for name, array, order in zip(self._group.inputs, arrays, orders):
+            if name in self._group.by_value:
+                trace.culprit = self._group.by_value[name]
+                described, tensors[name] = _by_value(trace, array)
+                tensor = Tensor("input", (), None, array.shape, array.dtype)
+            else:
+                shape = _shape(trace, array.shape, (self._model.hint(name) or Hint()).shape, named)
+                tensors[name] = tensor = Tensor("input", (), None, shape, array.dtype)
+                described = Input(array.dtype, shape, order is None)
+            inputs.append(described)
+            descs[tensor] = memory.dense(tensor.shape, tensor.dtype, order)
+        self._lower_nodes(self._group.nodes, tensors, self._model.constants, trace)
+        results, trace.culprit = [tensors[name] for name in self._group.outputs], "a rewrite"
+        if self._rewrite:
+            results = rewritten(without_repeats(results), patterns.RULES | attention.RULES | fusion.PREPARATIONS)
+            results = bands.in_bands(rewritten(without_repeats(results), fusion.RULES), threads)
+        return Lowered(trace, inputs, descs, results)
+
+    def _lower_nodes(
+        self, nodes: Sequence[Node], tensors: dict[str, Any], constants: Mapping[str, Any], trace: Trace
+    ) -> None:
+        for node in nodes:
+            trace.culprit = node
+            try:
+                if node.op == "If":
+                    results: Sequence[Tensor] = self._taken_branch(node, tensors, constants, trace)
+                else:
+                    results = LOWERINGS[node.op](node, [tensors[name] if name else None for name in node.inputs])
+            except Exception as error:
+                raise blame(node, error) from error
+            for tensor in unattributed(results):
+                tensor.nodes = (node,)
+            tensors.update(zip(node.outputs, results))
+
+    def _taken_branch(
+        self, node: Node, outer: dict[str, Any], constants: Mapping[str, Any], trace: Trace
+    ) -> list[Tensor]:
+        condition = listed(outer[node.inputs[0]], flat=True)
+        if len(condition) != 1:
+            raise GraphError(f"its condition must be one value, not {len(condition)}")
+        name = BRANCHES[0] if condition[0] else BRANCHES[1]
+        if (node, name) not in self._branches:
+            captured = {each: constants[each] for each in node.captures if each in constants}
+            self._branches[node, name] = simplify.simplified(node.attributes[name], captured, self._rewrite)
+        branch = self._branches[node, name]
+        if len(branch.outputs) != len(node.outputs):
+            raise GraphError(f"it has {len(node.outputs)} outputs, but its {name} gives {len(branch.outputs)}")
+        tensors = {each: outer[each] for each in node.captures} | dict(branch.constants)
+        self._lower_nodes(branch.nodes, tensors, branch.constants, trace)
+        return [tensors[each] for each in branch.outputs]

@@ -1,0 +1,99 @@
+"""A plan as an indented nest of loops, for people to read."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+from ..primitives.problem import Step
+from .schedule import (
+    CONDITION_STEP,
+    DST,
+    FIRST_INPUT,
+    SCRATCH,
+    SHARED,
+    TASK,
+    Affine,
+    KernelCall,
+    Loop,
+    Plan,
+    Stage,
+)
+
+_INDENT = "  "
+_MOST_WORDS = 12
+"""Of a table or of a call's further words, to be shown."""
+
+
+def printed(plan: Plan, roles: Sequence[str]) -> str:
+    """For a plan without formulas. `roles` name the inputs. Addresses and the steps between them are in bytes."""
+    names = {TASK: "task", SCRATCH: "scratch", SHARED: "shared", DST: "dst"}
+    names |= dict(enumerate(roles, FIRST_INPUT))
+    names |= {each.register: f"packed_{roles[each.slot]}" for each in plan.derivations}
+    lines = [f"threads: {plan.threads}, scratch: {plan.scratch_bytes} bytes each, shared: {plan.shared_bytes} bytes"]
+    for each in plan.derivations:
+        lines.append(f"once, to make {names[each.register]} ({each.size} bytes):")
+        lines += [_INDENT + line for line in _stages(each.stages, names)]
+    return "\n".join([*lines, *_stages(plan.stages, names)])
+
+
+def _stages(stages: Sequence[Stage], names: dict[int, str]) -> Iterator[str]:
+    for number, stage in enumerate(stages, 1):
+        yield f"stage {number}, {stage.tasks} task{'s' * (stage.tasks != 1)}:"
+        yield from _body(stage.body, names, 1)
+
+
+def _body(body: Sequence[KernelCall | Loop], names: dict[int, str], depth: int) -> Iterator[str]:
+    for item in body:
+        if isinstance(item, KernelCall):
+            yield _INDENT * depth + _shown(item.kernel, names)
+            yield _INDENT * (depth + 2) + _arguments(item, names)
+            continue
+        total, index = _shown(item.total, names), f"i{depth}"
+        kind = "parallel for" if item.task_divisor else "for"
+        head = (
+            f"if {total} > 0:" if item.step == CONDITION_STEP else f"{kind} {index} in range(0, {total}, {item.step}):"
+        )
+        yield _INDENT * depth + head
+        block = dict(enumerate([index, f"{index}.size", f"{index}.is_first", f"{index}.is_last"], item.register))
+        yield from _body(item.body, names | block, depth + 1)
+
+
+def _arguments(call: KernelCall, names: dict[int, str]) -> str:
+    fields = [f"{name}=" for name in getattr(call.arguments, "_fields", ())]
+    shown = [
+        field + _shown(each, names)
+        for each, field in zip(call.arguments, itertools.chain(fields, itertools.repeat("")))
+    ]
+    return "with " + ", ".join(shown + [_shown(list(call.tail), names)] * bool(call.tail))
+
+
+def _shown(value: Any, names: dict[int, str]) -> str:
+    if isinstance(value, Affine):
+        terms = [(names.get(register, f"r{register}"), factor) for register, factor in value.terms]
+        parts = [name if factor == 1 else f"{factor}*{name}" for name, factor in terms if factor]
+        return " + ".join(parts + [str(value.constant)] * bool(value.constant or not parts)).replace("+ -", "- ")
+    if isinstance(value, Step):
+        return value.op
+    if hasattr(value, "generate"):  # a kernel
+        fields = [
+            f"{name}={_shown(each, names)}"
+            for name, each in value._asdict().items()
+            if name != "isa" and _matters(each)
+        ]
+        return f"{type(value).__name__}({', '.join(fields)})"
+    if isinstance(value, Enum):
+        return value.name.lower()
+    if isinstance(value, np.dtype) or hasattr(value, "name"):
+        return str(value.name)
+    if isinstance(value, list | tuple):
+        shown = [_shown(each, names) for each in value[:_MOST_WORDS]]
+        return f"[{', '.join(shown + [f'{len(value) - _MOST_WORDS} more'] * (len(value) > _MOST_WORDS))}]"
+    return str(value)
+
+
+def _matters(field: Any) -> bool:
+    """Options that are off are left out."""
+    return field is not None and field is not False and not (isinstance(field, tuple) and not field)

@@ -1,0 +1,67 @@
+"""What the log, the tools and the graph engine know of a primitive. `definitions/` has a record for each."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from .problem import Problem
+
+PRIMITIVES: dict[str, "Primitive"] = {}
+"""By name."""
+
+
+class LogFields(NamedTuple):
+    """The parts of a verbose line that differ between primitives."""
+
+    inputs: list[str]
+    """Their descriptors."""
+    sizes: str
+    auxiliary: str = ""
+    attributes: Mapping[str, list[str]] = {}
+    """The entries of each of its `log_attributes`. One without entries is left out."""
+
+
+class InPlace(Enum):
+    """Which inputs the result may be written over, if it is laid out alike."""
+
+    NONE = auto()
+    FIRST = auto()
+    ANY = auto()
+
+
+class GraphLayout(Enum):
+    """How a graph lays out the result."""
+
+    LIKE_INPUTS = auto()
+    CHANNELS_LAST = auto()
+    ROWS = auto()
+    """Any layout with a dense last dim is as fast, so its readers choose."""
+
+
+@dataclass(frozen=True, eq=False)
+class Primitive:
+    """A kind of problem, with one list of implementations. Making one registers it."""
+
+    name: str
+    _: KW_ONLY
+    log: Callable[[Problem], LogFields]
+    readers: Mapping[str, Callable[[Any], None]]
+    """Each fills in a `verbose.reading.draft.Draft` from a line with that name. The first name is the one we write."""
+    log_attributes: tuple[str, ...] = ()
+    """Those of its lines that oneDNN does not have, without their "attr-"."""
+    propagates: bool = True
+    """Whether oneDNN gives it a direction, forward or backward."""
+    in_place: InPlace = InPlace.NONE
+    graph_layout: GraphLayout = GraphLayout.LIKE_INPUTS
+    broadcasts: bool = False
+    """Whether it is element-wise, and any of its inputs may be smaller than the result."""
+    multiply_adds: Callable[[Problem], int] | None = None
+    """For a sum of products: those of the plain algorithm, padding and masked terms included."""
+
+    def __post_init__(self) -> None:
+        PRIMITIVES[self.name] = self
+
+    @property
+    def logged_name(self) -> str:
+        return next(iter(self.readers))

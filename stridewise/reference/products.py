@@ -1,0 +1,28 @@
+"""The primitives that are sums of products."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from ..primitives.problem import Problem
+from . import bounds, contractions, mixing
+from .dequantized import main_operands
+from .pieces import Box, Liberties, Piece, boxes, computes, wide
+
+
+@computes("matmul", "conv", "conv_transpose")
+def products(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
+    dtype = wide(problem.accumulator)
+    (a, b), (a_size, b_size) = main_operands(problem, inputs), main_operands(problem, inputs, magnitudes=True)
+
+    def allowance(box: Box, value: np.ndarray, liberties: Liberties) -> np.ndarray | float:
+        tolerance = liberties.window_tolerance
+        flushed = bounds.of_flushing(problem, a_size, b_size, box) if liberties.flushes_subnormals else 0.0
+        return flushed + (mixing.bound(problem, a, b, box, value, tolerance) if tolerance else 0.0)
+
+    for box in boxes(problem.dst.shape):
+        value = contractions.product(problem, a, b, box, lambda values: values.astype(dtype))
+        yield Piece(
+            box, value, partial(bounds.of_product, problem, a_size, b_size, box), partial(allowance, box, value)
+        )

@@ -1,0 +1,244 @@
+"""From text back to problems: our lines exactly, and oneDNN's lines and benchdnn's descriptors as nearly as we can."""
+
+import contextlib
+from random import Random
+
+import logs
+import numpy as np
+import pytest
+from battery import described
+from cases import any_case
+from families import FAMILIES, Sizes
+from helpers import DTYPES
+
+import stridewise as sw
+from stridewise._functions.general import bind
+from stridewise.cli.replay import Replay, line_of, replayable
+from stridewise.dispatch.arguments import read_call
+from stridewise.primitives.formulate import formulate
+from stridewise.verbose.reading import benchdnn
+from stridewise.verbose.reading.rebuild import signature_of
+from stridewise.verbose.reading.records import record_of
+
+post = sw.post
+
+
+def problem_of(function, *args, **kwargs):
+    return formulate(read_call(bind(function, args, kwargs), descriptors_allowed=True)[0])[0]
+
+
+def parsed(line):
+    return formulate(signature_of(record_of(line)))[0]
+
+
+def signatures(text):
+    reader = benchdnn.BenchdnnReader()
+    return [signature_of(record) for word in benchdnn.words_of(text) for _, record in reader.read(word)]
+
+
+def tensor(*shape, dtype="float32", order=None):
+    order = order or range(len(shape))
+    return np.zeros([shape[dim] for dim in order], dtype).transpose(np.argsort(order))
+
+
+def nhwc(*shape, dtype="float32"):
+    return tensor(*shape, dtype=dtype, order=(0, *range(2, len(shape)), 1))
+
+
+def generated(primitive, count):
+    random, found = Random(primitive), 0
+    while found < count:
+        rows, columns, depth = (random.choice([0, 1, 1, 2, 3, 8, 9]) for _ in range(3))
+        sizes = Sizes(max(1, rows), columns, depth, random.randint(1, 3))
+        case = any_case(random, random.choice(FAMILIES[primitive]), sizes, random.choice(DTYPES))
+        with contextlib.suppress(sw.Error):  # such as subtracting booleans
+            args, kwargs = case.arguments(described(case), case.out)
+            problem, found = problem_of(case.function, *args, **kwargs), found + 1
+            yield problem
+
+
+@pytest.mark.parametrize("primitive", FAMILIES)
+def test_writing_a_problem_and_reading_it_back_is_the_identity(primitive, effort):
+    for problem in generated(primitive, 30 * len(FAMILIES[primitive]) * effort):
+        line = line_of(problem, "ref:any")
+        assert parsed(line) == problem, line
+
+
+BYTES = tensor(4, 4, dtype="int8")
+CLOSE_CALLS = [
+    *[
+        (sw.clip, [tensor(2, dtype=dtype), *bounds], {})
+        for dtype in ("bool", "int8")
+        for bounds in [(), (0, 1), (0.0, 1)]
+    ],
+    (sw.clip, [BYTES, None, np.inf], {}),
+    (sw.clip, [tensor(2), None, 3.40282e38], {}),
+    (sw.less, [BYTES, BYTES], {"post_ops": [post.clip(), post.clip(0, 1), post.clip(0.0, 1.0)]}),
+    (sw.add, [BYTES, 1], {"post_ops": [post.relu(), post.leaky_relu(0)]}),
+    (sw.leaky_relu, [tensor(2), 0], {}),
+    *[(sw.exp, [np.zeros(shape)], {}) for shape in [(), (1,)]],
+    *[(sw.reduce, ["l2", tensor(1, 3, 1)], {"axis": axis}) for axis in [(), 0, (1, 2)]],
+    (sw.gemm, [tensor(2, 2, dtype="complex64")] * 3, {"alpha": 1e20 + 2j, "beta": -1j}),
+    (sw.conv, [tensor(1, 1, 0), tensor(1, 1, 3)], {"padding": "same"}),
+    (sw.max_pool, [tensor(1, 1, 0), 3], {"padding": "same"}),
+    (sw.conv_transpose, [tensor(1, 1, 4), tensor(1, 1, 2)], {"stride": 3, "padding": "same"}),
+    (sw.batch_norm, [tensor(*[2] * 7), 0, 1], {}),
+    (sw.relu, [tensor(*[1] * 29, 2, 1, 3, order=range(31, -1, -1))], {}),
+    (sw.matmul, [sw.Quantized(BYTES, 1, axis=1), sw.Quantized(BYTES, np.ones((1, 4)), axis=0, group_size=4)], {}),
+    (sw.matmul, [tensor(4, 4), sw.Quantized(BYTES, np.ones((4, 4)), axis=1, group_size=1)], {}),
+]
+
+
+@pytest.mark.parametrize(("function", "args", "kwargs"), CLOSE_CALLS)
+def test_problems_that_onednns_words_alone_would_confuse(function, args, kwargs):
+    problem = problem_of(function, *args, **kwargs)
+    assert parsed(line_of(problem, "ref:any")) == problem
+
+
+def test_every_kind_of_line_that_we_log_is_read(log, environment):
+    environment(STRIDEWISE_VERBOSE="all", STRIDEWISE_VERBOSE_TIMESTAMP=1)
+    repeated = np.broadcast_to(tensor(2, 1), (2, 3))
+    sw.add(repeated, repeated.astype(">f4", order="C"))
+    lines = log()
+    assert {line.split(",")[4][:10] for line in lines} == {"create:dis", "create:cac", "exec"}
+    assert {parsed(line) for line in lines} == {problem_of(sw.add, repeated, tensor(2, 3))}
+
+
+def test_onednns_lines():
+    weights, fused = sw.constant(tensor(32, 8, 3, 3)), [post.add(nhwc(1, 32, 4, 4)), post.leaky_relu(0.1)]
+    geometry = {"stride": 2, "padding": [(0, 1)] * 2, "groups": 2}
+    a = sw.Quantized(tensor(4, 16, dtype="uint8"), 1, 3)
+    b = sw.Quantized(tensor(8, 16, dtype="int8").T, tensor(8), axis=1)
+    image, channels = tensor(1, 4, 6, 6), tensor(4)
+    expected = [
+        problem_of(sw.conv, nhwc(1, 16, 8, 8), weights, tensor(32), post_ops=fused, **geometry),
+        problem_of(sw.matmul, a, b, tensor(8), out_dtype="uint8", out_scale=1),
+        problem_of(sw.matmul, tensor(3, 16), tensor(5, 16).T, post_ops=[post.hardswish(), post.multiply(tensor(5))]),
+        problem_of(sw.add, tensor(2, 3), tensor(3, 2).T),
+        problem_of(sw.conv, image, tensor(4, 1, 3, 3), padding=1, groups=4, post_ops=[post.clip(0, 6)]),
+        problem_of(sw.matmul, tensor(2, 3, 5), tensor(2, 4, 5).mT),
+        problem_of(sw.reorder, tensor(2, 8, 3, 3), "nhwc", "int8"),
+        problem_of(sw.batch_norm, tensor(2, 4, 3, 3), *[channels] * 4),
+        problem_of(sw.max_pool, tensor(1, 2, 6), 3, stride=2, padding=[(0, 1)]),
+    ]
+    assert [*map(parsed, logs.REPLAYABLE)] == expected
+    assert parsed("[rank 3] " + logs.OLD_BINARY.replace("f32", "F32").replace("binary", "Binary")) == expected[3]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("forward_training", "backward_data", "no backward passes"),
+        ("cpu,convolution", "cpu,rnn", "no rnn primitive"),
+        ("cpu,convolution", "cpu,convolutoin", "did you mean 'convolution'"),
+        ("eltwise_relu:0.1", "eltwise_swish:2", "no eltwise_swish with the parameters 2"),
+        ("sum+", "sum:0.5+", "sum post-op with a scale"),
+        ("attr-scratchpad:user", "attr-dropout:any", "unknown attribute 'attr-dropout'"),
+        ("attr-scratchpad:user", "attr-scales:wei:1", "only for 8-bit and 4-bit integers"),
+        ("src:f32", "src:f8_e4m3", "unknown data type 'f8_e4m3'"),
+        ("oh4", "oh2", "negative padding"),
+    ],
+)
+def test_what_we_cannot_replay_is_named(old, new, cause):
+    with pytest.raises(sw.Error, match=cause):
+        parsed(logs.BLOCKED_CONV.replace(old, new))
+
+
+def packed(*shape, **options):
+    return sw.constant(nhwc(*shape, **options))
+
+
+DESCRIPTORS = {
+    "conv ic3ih8oc4kh3": (sw.conv, [nhwc(2, 3, 8, 8), packed(4, 3, 3, 3), tensor(4)], {}),
+    'mb1_ic3oc4_ih8oh4kh3sh2ph1_iw5ow5kw3n"a b#c*2" # conv ic1': (
+        sw.conv,
+        [nhwc(1, 3, 8, 5), packed(4, 3, 3, 3), tensor(4)],
+        {"stride": (2, 1), "padding": 1},
+    ),
+    "--conv --mb=3 --dir=FWD_I --stag=abx --wtag=oiw --dtag=ncw mb9ic2iw9oc2kw2dw2": (
+        sw.conv,
+        [tensor(3, 2, 9), tensor(2, 2, 2)],
+        {"dilation": 3},
+    ),
+    "CONV G2IC2OC2ID4KD1OD2SD2": (
+        sw.conv,
+        [nhwc(2, 2, 4, 4, 4), sw.constant(tensor(2, 1, 1, 1, 1)), tensor(2)],
+        {"stride": 2, "groups": 2},
+    ),
+    "deconv --dir=FWD_D --wtag=bacd ic2ih3oc4kh3sh2ph1oh6": (
+        sw.conv_transpose,
+        [nhwc(2, 2, 3, 3), tensor(2, 4, 3, 3)],
+        {"stride": 2, "padding": 1, "output_padding": 1},
+    ),
+    '2x3x4:1x4x5_n"layer"': (sw.matmul, [tensor(2, 3, 4), sw.constant(tensor(1, 4, 5))], {}),
+    "matmul --dt=bf16:bf16:f32 --wtag=ba --strides=8x1:: --bia_dt=f32 --attr-post-ops=add:f32:per_oc+relu 3x4:4x5": (
+        sw.matmul,
+        [tensor(3, 8, dtype="bfloat16")[:, :4], tensor(5, 4, dtype="bfloat16").T, tensor(5)],
+        {"out_dtype": "float32", "post_ops": [post.add(tensor(5)), post.relu()]},
+    ),
+    "matmul --dt=f32:s4:f32 --attr-scales=wei:per_ocic:f32:8x1 1x16:16x4": (
+        sw.matmul,
+        [tensor(1, 16), sw.constant(sw.Quantized(tensor(16, 4, dtype="int8"), tensor(2, 4), 0, 0, 8, 4))],
+        {},
+    ),
+    "ip mb3ic4oc5": (sw.matmul, [tensor(3, 4), sw.constant(tensor(5, 4).T), tensor(5)], {}),
+    "pool --alg=avg_np --tag=axb ic3ih7kh3sh2": (sw.avg_pool, [nhwc(2, 3, 7, 7), 3], {"stride": 2}),
+    "binary --alg=MUL --sdt=f32:f32 2x3:1x3": (sw.multiply, [tensor(2, 3), tensor(1, 3)], {}),
+    "eltwise --alg=clip --alpha=0 --beta=6 7": (sw.clip, [tensor(7), 0, 6], {}),
+    "softmax --alg=LOGSOFTMAX 2x3x4": (sw.log_softmax, [tensor(2, 3, 4), 1], {}),
+    "layer_norm --flags=CH 2x3": (sw.layer_norm, [tensor(2, 3), tensor(3), tensor(3)], {}),
+    "rms_norm 2x3": (sw.rms_norm, [tensor(2, 3)], {}),
+    "subtract 2x3:2x1": (sw.subtract, [tensor(2, 3), tensor(2, 1)], {}),
+    "reciprocal 3": (sw.reciprocal, [tensor(3)], {}),
+    "where 3:1:3": (sw.where, [tensor(3, dtype="bool"), tensor(1), tensor(3)], {}),
+    "attention 2x3x4:1x5x4:1x5x2": (sw.attention, [tensor(2, 3, 4), tensor(1, 5, 4), tensor(1, 5, 2)], {}),
+    "gnorm g2ic4ih3": (sw.group_norm, [tensor(2, 4, 3, 3)], {"groups": 2}),
+    "reduction --alg=mean 2x3:2x1": (sw.reduce, ["mean", tensor(2, 3), 1], {}),
+    "reorder --dtag=nChw16c --ddt=u8 1x2x3x4": (sw.reorder, [tensor(1, 2, 3, 4), "nhwc", "uint8"], {}),
+}
+
+
+@pytest.mark.parametrize("text", DESCRIPTORS)
+def test_benchdnns_descriptors_and_defaults(text):
+    function, args, kwargs = DESCRIPTORS[text]
+    assert [formulate(each)[0] for each in signatures(text)] == [problem_of(function, *args, **kwargs)]
+
+
+def test_each_of_our_names_means_that_function():
+    for name, entry in sw.schema()["operators"].items():
+        if entry["primitive"] in ("binary", "eltwise") and name in benchdnn.DRIVERS and name != "binary":
+            count = len(entry["tensors"]) - 1
+            (signature,) = signatures(f"{name} {':'.join('3' * count)}")
+            assert formulate(signature)[0].steps == problem_of(getattr(sw, name), *[tensor(3)] * count).steps
+
+
+def test_options_multiply_and_hold_until_reset():
+    found = signatures("eltwise --dt=f32,Float64 --alg=relu,exp 2 --alg=tanh 3 --reset 4")
+    assert [(each.definition.name, each.out.dtype.itemsize, *each.out.shape) for each in found] == [
+        *[("relu", 4, 2), ("exp", 4, 2), ("relu", 8, 2), ("exp", 8, 2)],
+        *[("tanh", 4, 3), ("tanh", 8, 3), ("relu", 4, 4)],
+    ]
+
+
+@pytest.mark.usefixtures("reference_only")
+def test_damaged_text_gives_a_problem_that_runs_or_our_own_error(effort):
+    random, outcomes = Random(0), {"ran": 0, "refused": 0}
+    ours = [
+        line_of(problem, "x") for primitive in FAMILIES for problem in generated(primitive, len(FAMILIES[primitive]))
+    ]
+    kinds = [(ours, True), (logs.REPLAYABLE, True), (list(DESCRIPTORS), False)]
+    for _ in range(2000 * effort):
+        texts, is_line = random.choice(kinds)
+        text = logs.damaged(random, random.choice(texts), texts)
+        try:
+            for signature in [signature_of(record_of(text))] if is_line else signatures(text):
+                problem = replayable(signature)
+                assert parsed(line_of(problem, "x")) == problem or "nan" in text  # which equals nothing
+                if max(np.prod(desc.shape) for desc in (*problem.inputs, problem.dst)) < 200:
+                    outcomes["ran"] += len(list(Replay(signature, 0).trials(True, None)))
+        except sw.Error:
+            outcomes["refused"] += 1
+        except Exception as error:
+            error.add_note(repr(text))
+            raise
+    assert min(outcomes.values()) > 100, outcomes
