@@ -1,6 +1,6 @@
 """A plan as an indented nest of loops, for people to read."""
 
-import itertools
+import textwrap
 from collections.abc import Iterator, Sequence
 from enum import Enum
 from typing import Any
@@ -22,7 +22,7 @@ from .schedule import (
     Stage,
 )
 
-_INDENT = "  "
+_INDENT, _WIDTH = "  ", 120
 _MOST_WORDS = 12
 """Of a table or of a call's further words, to be shown."""
 
@@ -48,8 +48,7 @@ def _stages(stages: Sequence[Stage], names: dict[int, str]) -> Iterator[str]:
 def _body(body: Sequence[KernelCall | Loop], names: dict[int, str], depth: int) -> Iterator[str]:
     for item in body:
         if isinstance(item, KernelCall):
-            yield _INDENT * depth + _shown(item.kernel, names)
-            yield _INDENT * (depth + 2) + _arguments(item, names)
+            yield from _call(item, names, _INDENT * depth)
             continue
         total, index = _shown(item.total, names), f"i{depth}"
         kind = "parallel for" if item.task_divisor else "for"
@@ -61,13 +60,23 @@ def _body(body: Sequence[KernelCall | Loop], names: dict[int, str], depth: int) 
         yield from _body(item.body, names | block, depth + 1)
 
 
-def _arguments(call: KernelCall, names: dict[int, str]) -> str:
-    fields = [f"{name}=" for name in getattr(call.arguments, "_fields", ())]
-    shown = [
-        field + _shown(each, names)
-        for each, field in zip(call.arguments, itertools.chain(fields, itertools.repeat("")))
-    ]
-    return "with " + ", ".join(shown + [_shown(list(call.tail), names)] * bool(call.tail))
+def _call(call: KernelCall, names: dict[int, str], indent: str) -> Iterator[str]:
+    """The kernel, its arguments but for those that are 0, and any kernels that it is given to call."""
+    fields, shown, inner = getattr(call.arguments, "_fields", None), [], []
+    for slot, argument in enumerate(call.arguments):
+        if kernels := [each for each in (argument if type(argument) is list else [argument]) if _is_kernel(each)]:
+            inner += kernels
+        elif not fields or argument != 0:
+            shown.append((f"{fields[slot]}=" if fields else "") + _shown(argument, names))
+    shown += [_shown(list(call.tail), names)] * bool(call.tail)
+    yield indent + _shown(call.kernel, names)
+    indent += 2 * _INDENT
+    yield from textwrap.wrap("with " + ", ".join(shown), _WIDTH, initial_indent=indent, subsequent_indent=indent)
+    yield from dict.fromkeys(f"{indent}calls {_shown(each, names)}" for each in inner)
+
+
+def _is_kernel(value: Any) -> bool:
+    return hasattr(value, "generate")
 
 
 def _shown(value: Any, names: dict[int, str]) -> str:
@@ -77,7 +86,7 @@ def _shown(value: Any, names: dict[int, str]) -> str:
         return " + ".join(parts + [str(value.constant)] * bool(value.constant or not parts)).replace("+ -", "- ")
     if isinstance(value, Step):
         return value.op
-    if hasattr(value, "generate"):  # a kernel
+    if _is_kernel(value):
         fields = [
             f"{name}={_shown(each, names)}"
             for name, each in value._asdict().items()
