@@ -2,6 +2,7 @@
 
 python run.py example
 python run.py test [pytest arguments]
+python run.py test-pytorch [pytest arguments]    (installs PyTorch; see docs/ecosystem.md)
 python run.py lint
 python run.py regenerate
 python run.py benchmark [arguments; see --help]
@@ -24,6 +25,10 @@ PROGRAMS = VENV / ("Scripts" if os.name == "nt" else "bin")
 JOBS = {
     "example": ("", ["python examples/tour.py"]),
     "test": ("[test]", ["python -m pytest -n auto"]),
+    "test-pytorch": (
+        "[test,test-pytorch]",
+        ["python -m pytest --require-pytorch tests/dispatch/test_pytorch.py tests/test_docs.py"],
+    ),
     "lint": ("[lint]", ["ruff check", "ruff format --check", "mypy", "lint-imports"]),
     "regenerate": ("", ["python scripts/regenerate.py"]),
     "benchmark": ("[benchmark]", ["python -m benchmarks"]),

@@ -26,9 +26,11 @@ hypothesis.settings.load_profile("stridewise")
 
 def pytest_addoption(parser):
     parser.addoption("--effort", type=int, default=1, help="multiply the number of problems that the battery generates")
+    parser.addoption("--require-pytorch", action="store_true", help="fail, rather than skip, without PyTorch")
 
 
 def pytest_configure(config):
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     for name in list(os.environ):
         ours = name.startswith("STRIDEWISE_") and name != "STRIDEWISE_CACHE_DIR"
         if ours or name in ("ONEDNN_VERBOSE", "DNNL_VERBOSE"):

@@ -1,5 +1,6 @@
 """PyTorch's tensors as inputs and as `out`. The last tests use a stand-in, and so run without PyTorch."""
 
+import importlib
 import pickle
 import sys
 import types
@@ -14,8 +15,9 @@ from stridewise.primitives.tensors import view_of
 
 
 @pytest.fixture(scope="module")
-def torch():
-    return pytest.importorskip("torch")
+def torch(request):
+    load = importlib.import_module if request.config.getoption("--require-pytorch") else pytest.importorskip
+    return load("torch")
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

@@ -1,30 +1,107 @@
 """The node cases and the light models that come with the onnx package."""
 
+import math
+import random
+import re
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+from helpers import ROOT, needs_vector_isa
 from node_cases import all_cases, outcome
 
+import stridewise as sw
 from stridewise.onnx import InferenceSession
 
 LIGHT = "bvlc_alexnet densenet121 inception_v1 inception_v2 resnet50 shufflenet squeezenet vgg19 zfnet512"
+CLAIM = r"Of the ([\d,]+) node cases in onnx ([\d.]+), \*\*([\d,]+) pass, and ([\d,]+) with `fallback=False`"
 
 
-def test_the_node_cases_pass_and_none_that_is_lowered_is_wrong(reference_only):
-    """The counts are for the 2,228 cases of onnx 1.24, and scale with another release's."""
-    outcomes = {case.name: outcome(case) for case in all_cases()}
+@pytest.fixture(scope="module")
+def outcomes():
+    """Each node case's outcome on the reference, which compiles nothing."""
+    with sw.config(impls="ref"):
+        return {case.name: outcome(case) for case in all_cases()}
+
+
+def test_no_node_case_that_is_lowered_is_wrong(outcomes):
     assert not {name: fault for name, (lowered, fault) in outcomes.items() if lowered and fault}
-    passed, share = [lowered for lowered, fault in outcomes.values() if not fault], len(outcomes) / 2228
-    assert len(passed) >= 2100 * share and sum(passed) >= 900 * share > 0
+
+
+def test_as_many_node_cases_pass_as_the_manual_says(outcomes):
+    page = " ".join((ROOT / "docs" / "graphs.md").read_text(encoding="utf-8").split())
+    cases, version, passing, lowered = (each.replace(",", "") for each in re.search(CLAIM, page).groups())
+    published = {"cases": int(cases), "passing": int(passing), "lowered": int(lowered)}
+    found = {
+        "cases": len(outcomes),
+        "passing": sum(not fault for _, fault in outcomes.values()),
+        "lowered": sum(is_lowered and not fault for is_lowered, fault in outcomes.values()),
+    }
+    if onnx.__version__.startswith(f"{version}."):
+        assert found == published
+    else:  # other releases have other cases, of which nearly the same share must pass
+        for count, slack in {"passing": 0.03, "lowered": 0.1}.items():
+            assert found[count] / found["cases"] >= published[count] / published["cases"] - slack
+
+
+@needs_vector_isa
+def test_a_sample_of_the_node_cases_passes_on_the_kernels(outcomes, log):
+    """`scripts/node_cases.py` runs them all."""
+    lowered = sorted((case for case in all_cases() if outcomes[case.name][0]), key=lambda case: case.name)
+    with sw.config(verbose="profile_exec"):
+        faults = {case.name: outcome(case)[1] for case in random.Random(0).sample(lowered, 150)}
+    assert not {name: fault for name, fault in faults.items() if fault}
+    on_kernels = {found[1] for line in log() if (found := re.search(r",exec,cpu,(\w+),jit:", line))}
+    assert len(on_kernels) >= 6, "the sample should reach the kernels of many primitives"
+
+
+def with_seeded_weights(name):
+    """A light model with random weights, and with its logits as the first output.
+
+    As shipped, its weights are ConstantOfShape nodes. Every class then gets the same score, whatever a Conv computes.
+    """
+    model = onnx.load(Path(onnx.__file__).parent / "backend" / "test" / "data" / "light" / f"light_{name}.onnx")
+    graph, generator = model.graph, np.random.default_rng(0)
+    stored = {each.name: each for each in graph.initializer}
+    readers = {value: (node, place) for node in graph.node for place, value in enumerate(node.input)}
+    for node in [each for each in graph.node if each.op_type == "ConstantOfShape"]:
+        shape = onnx.numpy_helper.to_array(stored[node.input[0]]).tolist()
+        reader, place = readers[node.output[0]]
+        if reader.op_type in ("Unsqueeze", "Reshape"):
+            reader, place = readers[reader.output[0]]
+        values = generator.random(shape, np.float32)
+        values -= 0.5
+        if len(shape) > 1:  # He's variance, 2 / fan-in, carries the image through all the layers
+            values *= math.sqrt(24 / (math.prod(shape[1:]) if reader.op_type == "Conv" else shape[-1]))
+        elif reader.op_type == "Mul" or (reader.op_type == "BatchNormalization" and place in (1, 4)):
+            values += 1  # a scale or a variance
+        else:
+            values *= 0.2  # a bias or a mean
+        graph.initializer.append(onnx.numpy_helper.from_array(values, node.output[0]))
+        graph.node.remove(node)
+    if graph.node[-1].op_type == "Softmax":
+        graph.output.insert(
+            0, onnx.helper.make_tensor_value_info(graph.node[-1].input[0], onnx.TensorProto.FLOAT, None)
+        )
+    model.ir_version = 4  # from which an initializer need not be listed as an input
+    return model.SerializeToString()
 
 
 @pytest.mark.parametrize("name", LIGHT.split())
-def test_a_light_model_runs_without_fallback(name):
-    path = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light" / f"light_{name}.onnx"
-    session = InferenceSession(path, fallback=False)
+def test_a_light_model_agrees_with_onnx_runtime_and_needs_no_fallback(name):
+    onnxruntime = pytest.importorskip("onnxruntime")  # which the run under Wine does not install
+    model = with_seeded_weights(name)
+    session = InferenceSession(model, fallback=False)
     (image,) = session.get_inputs()
-    values = np.linspace(0, 1, np.prod(image.shape), endpoint=False, dtype="float32").reshape(image.shape)
-    expected = onnx.numpy_helper.to_array(onnx.load_tensor(path.with_name(f"{path.stem}_output_0.pb")))
-    np.testing.assert_allclose(session.run(None, {image.name: values})[0], expected, 2e-3, 1e-7, strict=True)
+    feeds = {image.name: np.random.default_rng(1).standard_normal(image.shape, np.float32)}
+    results = session.run(None, feeds)
+    del session  # VGG's weights take over a gigabyte in each runtime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 3  # the stored shapes are now unused
+    expected = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"]).run(None, feeds)
+    assert len(np.unique(expected[0])) > 400, "the classes should differ"
+    for result, wanted in zip(results, expected, strict=True):
+        np.testing.assert_allclose(result, wanted, rtol=0, atol=1e-4 * np.ptp(wanted), strict=True)
