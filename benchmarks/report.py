@@ -54,10 +54,11 @@ def cells(row: Row, peers: list[str]) -> list[str]:
 
 
 def summary(rows: list[Row]) -> str:
-    ratios, failed = {row.name: row.ratio for row in rows if row.ratio}, sum(row.failed for row in rows)
+    ratios, failed = [row.ratio for row in rows if row.ratio], sum(row.failed for row in rows)
     text = "no ratios"
     if ratios:
-        text = f"geomean {statistics.geometric_mean(ratios.values()):.2f}, worst {min(ratios.values()):.2f}"
+        text = f"geomean {statistics.geometric_mean(ratios):.2f}, median {statistics.median(ratios):.2f}"
+        text += f", worst {min(ratios):.2f}"
     return text + f", {failed} failed" * bool(failed)
 
 

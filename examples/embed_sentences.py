@@ -1,6 +1,6 @@
 """Embeds sentences with all-MiniLM-L6-v2, and shows which two are closest in meaning.
 
-    pip install 'stridewise[onnx]' huggingface_hub tokenizers
+    pip install '.[onnx]' huggingface_hub tokenizers   # in the checkout
     python examples/embed_sentences.py ["a sentence" "another" ...]
 
 The model (90 MB, Apache 2.0, by the Sentence Transformers project) is downloaded from the Hugging Face Hub once.

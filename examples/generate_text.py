@@ -1,6 +1,6 @@
 """Streams greedy text from a decoder's ONNX file, and prints how many tokens a second that took.
 
-    pip install 'stridewise[onnx]' tokenizers
+    pip install '.[onnx]' tokenizers   # in the checkout
     python examples/generate_text.py FOLDER/model.onnx "The ferry left the harbour"
 
 The model takes and returns its cache, as Optimum exports it. That also writes the `tokenizer.json` beside it:

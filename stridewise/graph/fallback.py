@@ -15,7 +15,7 @@ def onnx_package() -> Any:
         with importing("onnx"):
             import onnx
     except ImportError as error:
-        raise ImportError("this needs the onnx package: pip install 'stridewise[onnx]'") from error
+        raise ImportError("this needs the onnx package: pip install onnx") from error
     return onnx
 
 

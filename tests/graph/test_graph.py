@@ -255,7 +255,7 @@ def test_a_graph_of_lowered_operators_needs_no_onnx_package():
     """
     result, *errors = run_python(code).splitlines()
     assert result == "[[1. 0. 3. 4.]]"
-    assert len(errors) == 2 and all("pip install 'stridewise[onnx]'" in each for each in errors)
+    assert len(errors) == 2 and all("pip install onnx" in each for each in errors)
     assert "Det is not lowered" in errors[0]
 
 
