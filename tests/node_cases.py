@@ -18,6 +18,11 @@ def all_cases():
         return [case for case in load_model_tests(kind="node") if case.model or Path(case.model_dir).exists()]
 
 
+def draws(name):
+    """Whether the case expects particular numbers from a random stream that ONNX does not define."""
+    return name.startswith("test_bernoulli")
+
+
 def _value(given):
     if isinstance(given, onnx.TensorProto):
         return onnx.numpy_helper.to_array(given)

@@ -25,7 +25,7 @@ class Sketch:
     """`sketch.Add(x, 1.0)` adds a node. A string names a value, None is absent, and anything else is an initializer."""
 
     def __init__(self, opset=21, prefix=""):
-        self.opset, self.prefix = opset, prefix
+        self.opset, self.prefix, self.other_opsets = opset, prefix, {"com.microsoft": 1, "ai.onnx.ml": 3}
         self.nodes, self.inputs, self.initializers, self.feeds = [], [], [], {}
 
     def input(self, value, shape=None, name=None):
@@ -40,13 +40,14 @@ class Sketch:
         return name
 
     def node(self, op, *inputs, outputs=1, name=None, **attributes):
-        """`outputs` is their number, or their names."""
+        """`outputs` is their number, or their names. An operator of another domain is "com.microsoft.Gelu"."""
+        domain, _, op = op.rpartition(".")
         name = name or f"{self.prefix}{op.lower()}{len(self.nodes)}"
         inputs = ["" if each is None else each if isinstance(each, str) else self.weight(each) for each in inputs]
         results = [f"{name}.{index}" for index in range(outputs)] if isinstance(outputs, int) else outputs
         for key, value in attributes.items():
             attributes[key] = numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
-        self.nodes.append(helper.make_node(op, inputs, results, name, **attributes))
+        self.nodes.append(helper.make_node(op, inputs, results, name, domain=domain, **attributes))
         return results[0] if len(results) == 1 else results
 
     def __getattr__(self, op):
@@ -59,7 +60,8 @@ class Sketch:
         return helper.make_graph(self.nodes, "sketch", self.inputs, results, self.initializers)
 
     def model(self, *outputs):
-        imports = [helper.make_opsetid("", self.opset)]
+        others = {name: self.other_opsets[name] for name in {each.domain for each in self.nodes} if name}
+        imports = [helper.make_opsetid(*each) for each in {"": self.opset, **others}.items()]
         return helper.make_model(self.graph(*outputs), opset_imports=imports, ir_version=10)
 
     def session(self, *outputs, options=None, fallback=False):

@@ -8,6 +8,7 @@ import numpy as np
 from .._guard import importing, undisturbed
 from .lowering import why_not_lowered
 from .model import GraphError, Node, blaming
+from .trusted import why_untrusted
 
 
 def onnx_package() -> Any:
@@ -45,6 +46,8 @@ def written_as_onnx(node: Node) -> Any:
     )
     context.ir_version, context.opset_imports = onnx.IR_VERSION, opsets
     onnx.checker.check_node(proto, context)
+    if reason := why_untrusted(proto, onnx.defs.get_schema(node.op, opsets[""])):
+        raise GraphError(reason)
     return model_of(proto, node.reads, opsets, {})
 
 

@@ -19,6 +19,10 @@ class GraphError(ArgumentError):
     """A model or a graph that is not valid, or a node that cannot run on the values that reach it."""
 
 
+class Terminated(Error, RuntimeError):
+    """A run that was asked to stop."""
+
+
 def printable(name: str) -> str:
     """A name from a file, such that it cannot break a line or steer a terminal."""
     return name if name.isprintable() else ascii(name)
@@ -28,7 +32,7 @@ def printable(name: str) -> str:
 class Node:
     name: str
     op: str
-    """An ONNX operator, or "sw." and the name of a primitive's function."""
+    """An ONNX operator, after its domain and a dot unless that is the standard one; or "sw." and a name of ours."""
     inputs: tuple[str, ...]
     """An absent one is named "", as is an output that nobody wants."""
     outputs: tuple[str, ...]
@@ -41,6 +45,8 @@ class Node:
     """What its types or its domain say against lowering it."""
     source: Any = None
     """The ONNX model of this node alone, if it came from a file and is left to `onnx.reference`."""
+    wide: bool = False
+    """Whether it takes 16-bit floats as float32, and leaves its results so, as in ONNX Runtime."""
 
     @property
     def reads(self) -> list[str]:
@@ -69,6 +75,8 @@ class Model(NamedTuple):
     constants: Mapping[str, Any]
     """Arrays; once it is simplified, tensors where they can be."""
     hint: Callable[[str], Hint | None] = lambda name: None
+    labels: tuple[str, ...] = ()
+    """What callers call the outputs, if not by those names."""
 
 
 def blame(culprit: object, error: Exception) -> Exception:

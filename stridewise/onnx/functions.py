@@ -62,8 +62,9 @@ def inlined(model: Any) -> Any:
         return onnx.inliner.inline_local_functions(model)
 
 
-def definition_of(node: Any, schema: Any, opset: int, types: Mapping[str, Any]) -> Any:
+def definition_of(node: Any, schema: Any, opsets: Mapping[str, int], types: Mapping[str, Any]) -> Any:
     """The model that a standard operator stands for, on the node's own inputs and outputs; or None."""
+    opset = opsets[node.domain]
     if versions := [each for each in schema.function_opset_versions if each <= opset]:
         body = schema.get_function_with_opset_version(max(versions))
     elif versions := [each for each in schema.context_dependent_function_opset_versions if each <= opset]:
@@ -84,6 +85,8 @@ def definition_of(node: Any, schema: Any, opset: int, types: Mapping[str, Any]) 
     defaults = {name: each.default_value for name, each in schema.attributes.items() if each.default_value.name}
     call.attribute.extend((defaults | {each.name: each for each in node.attribute}).values())
     outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
+    if not any(each.domain == "" for each in function.opset_import):  # as for the operators of other domains
+        function.opset_import.append(onnx.helper.make_opsetid("", opsets.get("", onnx.defs.onnx_opset_version())))
     imports = [*function.opset_import, onnx.helper.make_opsetid(_DOMAIN, 1)]
     graph = onnx.helper.make_graph([call], node.op_type, [], outputs)
     return onnx.inliner.inline_local_functions(

@@ -1,6 +1,7 @@
 """From ONNX's graphs to ours. Each node is checked against its schema, and the types of its results are inferred."""
 
 import graphlib
+import logging
 from collections import ChainMap
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -12,64 +13,29 @@ import onnx
 
 from ..graph import fallback
 from ..graph.lowering import LOWERINGS, why_not_lowered
-from ..graph.lowering.arithmetic import ELEMENT_TYPES
-from ..graph.model import NEWEST_OPSET, GraphError, Hint, Model, Node, blame, blaming
+from ..graph.model import NEWEST_OPSET, GraphError, Hint, Model, Node, blame, blaming, printable
+from ..graph.trusted import why_untrusted
+from . import precision
+from .adapting import adapted
 from .files import array_of, named_initializers
 from .functions import definition_of
+from .types import (
+    Types,
+    declared_results,
+    declared_shape,
+    element_of,
+    hint_of,
+    inferred_results,
+    is_plain,
+    type_name,
+    type_of,
+)
 
-Types = ChainMap[str, Any]
-"""Every value in scope, with an empty TypeProto where its type is unknown."""
-_PASS_ANYTHING = ("If", "Loop", "Optional", "OptionalGetElement", "OptionalHasElement")
-
-
-def type_name(described: Any) -> str:
-    """As ONNX's documents write it, such as "seq(tensor(float))"."""
-    kind = described.WhichOneof("value")
-    if kind in ("tensor_type", "sparse_tensor_type"):
-        return f"{kind[:-5]}({_element_name(getattr(described, kind).elem_type)})"
-    if kind == "map_type":
-        return f"map({_element_name(described.map_type.key_type)},{type_name(described.map_type.value_type)})"
-    if kind in ("sequence_type", "optional_type"):
-        return f"{'seq' if kind == 'sequence_type' else 'optional'}({type_name(getattr(described, kind).elem_type)})"
-    return "unknown"
+_MOST_LISTED = 50
 
 
-def _element_name(number: int) -> str:
-    names = onnx.TensorProto.DataType
-    return names.Name(number).lower() if number in names.values() else "unknown"
-
-
-def _is_plain(described: Any) -> bool:
-    kind = described.WhichOneof("value")
-    return kind is None or (kind == "tensor_type" and described.tensor_type.elem_type in (0, *ELEMENT_TYPES))
-
-
-def declared_shape(described: Any) -> tuple[int | str | None, ...] | None:
-    if not described.tensor_type.HasField("shape"):
-        return None
-    dims = described.tensor_type.shape.dim
-    return tuple([x.dim_value if x.HasField("dim_value") and x.dim_value >= 0 else x.dim_param or None for x in dims])
-
-
-def _hint(types: Types, name: str) -> Hint | None:
-    if name not in types:
-        return None
-    element = ELEMENT_TYPES.get(types[name].tensor_type.elem_type, "")
-    return Hint(element.startswith(("int", "bool")), declared_shape(types[name]))
-
-
-def _type_of(array: np.ndarray) -> Any:
-    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
-
-
-def _is_empty_vector(described: Any) -> bool:
-    """Resize takes one for an absent input, but inference sees that only from the data."""
-    dims = described.tensor_type.shape.dim
-    return len(dims) == 1 and dims[0].HasField("dim_value") and not dims[0].dim_value
-
-
-def _empty(described: Any) -> Any:
-    return onnx.TensorProto(data_type=described.tensor_type.elem_type, dims=[0])
+class MissingOperatorsError(GraphError):
+    """A model with nodes that we cannot run."""
 
 
 def _captures(node: Any) -> list[str]:
@@ -104,18 +70,32 @@ def _in_order(nodes: list[Node], types: Types) -> list[Node]:
         raise GraphError(f"{error.args[1][0]} is part of a cycle of {len(error.args[1]) - 1} nodes") from None
 
 
-def _no_turns(output: Any) -> np.ndarray:
-    described = output.type.tensor_type
-    dtype = onnx.helper.tensor_dtype_to_np_dtype(described.elem_type or onnx.TensorProto.FLOAT)
-    return np.empty((0, *[max(0, dim.dim_value) for dim in described.shape.dim]), dtype)
+def _no_turns(body: Model, name: str, declared: Any) -> np.ndarray:
+    """What a subgraph's output stacks up to if it never runs."""
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(declared.tensor_type.elem_type or onnx.TensorProto.FLOAT)
+    shape = declared_shape(declared) or (body.hint(name) or Hint()).shape or ()
+    return np.empty((0, *[size if isinstance(size, int) else 0 for size in shape]), dtype)
+
+
+def _of_turns(node: Node, body: Model, proto: Any) -> dict[str, Any]:
+    """What Loop and Scan need to know of their body's declarations, as further attributes."""
+    carried = len(body.inputs) - (1 if node.op == "Loop" else node.attributes["num_scan_inputs"])
+    stacked = [_no_turns(body, each.name, each.type) for each in proto.output[max(carried, 0) :]]
+    if node.op == "Scan":
+        return {"empty_results": stacked}
+    ranks = [len(each.type.tensor_type.shape.dim) for each in proto.input[:2]]
+    return {"empty_results": stacked, "ranks": [*ranks, 0, 0]}
 
 
 class _Importer:
     def __init__(self, model: Any) -> None:
         self._opsets = {"" if each.domain == "ai.onnx" else each.domain: each.version for each in model.opset_import}
-        self._imports = [onnx.helper.make_opsetid(*each) for each in self._opsets.items()]
         self.left_over: list[Node] = []
         """Those that only `onnx.reference` can run."""
+        self.missing: list[tuple[Node, str]] = []
+        """Those that nothing can run, each with the reason."""
+        self.types = Types()
+        """Those of the graph that was last finished."""
 
     def graph(self, graph: Any, outer: Types, weights: Mapping[str, np.ndarray], fed: Collection[str] = ()) -> Model:
         """`weights` are further initializers. Those among `fed` are inputs instead."""
@@ -127,42 +107,20 @@ class _Importer:
         for dim in [dim for described in inputs.values() for dim in described.tensor_type.shape.dim]:
             if dim.dim_value < 0:  # as some exporters write a dynamic dim
                 dim.ClearField("dim_value")
-        types = outer.new_child(inputs | {name: _type_of(array) for name, array in constants.items()})
-        outlines = [
-            Node(
-                x.name or f"{x.op_type}_{index}", x.op_type, (*x.input,), (*x.output,), {}, 0, (*_captures(x),), None, x
-            )
-            for index, x in enumerate(graph.node)
-        ]
-        nodes: list[Node] = []
-        for outline in _in_order(outlines, types):
+        types = outer.new_child(inputs | {name: type_of(array) for name, array in constants.items()})
+        nodes: dict[tuple[str, ...], Node] = {}
+        for outline in _in_order([_outline(x, index) for index, x in enumerate(graph.node)], types):
             try:
-                nodes += self._nodes(outline, types)
+                for node in self._nodes(outline, types):
+                    nodes.setdefault(node.outputs, node)  # several may ask for the same helper
             except Exception as error:
                 raise blame(outline, error) from error
         if missing := [each.name for each in graph.output if each.name not in types]:
             raise GraphError(f"nothing defines the output {missing[0]!r}")
-        return Model(
-            tuple(inputs), tuple([each.name for each in graph.output]), nodes, constants, partial(_hint, types)
-        )
-
-    def _schema(self, proto: Any) -> Any:
-        opset = self._opsets.get(proto.domain)
-        if opset is None or not onnx.defs.has(proto.op_type, opset, proto.domain):
-            where = f"domain {proto.domain!r}" if proto.domain or opset is None else f"opset {opset}"
-            raise GraphError(f"unknown operator {proto.op_type!r} in {where}")
-        return onnx.defs.get_schema(proto.op_type, opset, proto.domain)
-
-    def _infer(self, node: Node, schema: Any, types: Types) -> None:
-        given, found = {name: types[name] for name in node.reads}, {}
-        if all(each.WhichOneof("value") for each in given.values()) and schema.has_type_and_shape_inference_function:
-            empty = {name: _empty(each) for name, each in given.items() if _is_empty_vector(each)}
-            found = onnx.shape_inference.infer_node_outputs(schema, node.source, given, empty, None, self._imports)
-        elif not node.captures:
-            context = onnx.checker.C.CheckerContext()
-            context.ir_version, context.opset_imports = onnx.IR_VERSION, self._opsets
-            onnx.checker.check_node(node.source, context)
-        types.update({name: found.get(name) or onnx.TypeProto() for name in node.outputs if name})
+        self.types = types
+        outputs = tuple([each.name for each in graph.output])
+        ordered = precision.with_round_trips(list(nodes.values()))
+        return Model(tuple(inputs), outputs, ordered, constants, partial(hint_of, types))
 
     def _attribute(self, attribute: Any, types: Types) -> Any:
         value = onnx.helper.get_attribute_value(attribute)
@@ -170,45 +128,75 @@ class _Importer:
             return self.graph(value, types, {})
         if attribute.type == attribute.STRINGS:
             return [each.decode() for each in value]
-        return (
-            array_of(value) if attribute.type == attribute.TENSOR else value.decode() if type(value) is bytes else value
-        )
+        if attribute.type in (attribute.TENSOR, attribute.SPARSE_TENSOR):
+            return array_of(value)
+        return value.decode() if type(value) is bytes else value
 
     def _nodes(self, node: Node, types: Types) -> list[Node]:
-        proto = node.source
-        proto.domain = "" if proto.domain == "ai.onnx" else proto.domain
-        schema = self._schema(proto)
-        self._infer(node, schema, types)
-        odd = [types[name] for name in (*node.inputs, *node.outputs) if name and not _is_plain(types[name])]
-        obstacle, attributes = None, {}
-        if proto.domain or schema.since_version > NEWEST_OPSET:
-            obstacle = f"version {schema.since_version} of {proto.domain or 'ai.onnx'}.{node.op} is not lowered"
-        elif odd and node.op not in _PASS_ANYTHING:
-            obstacle = f"the type {type_name(odd[0])} is not lowered"
-        elif node.op in LOWERINGS:
-            attributes = {each.name: self._attribute(each, types) for each in proto.attribute}
-            if node.op == "Loop":
-                stacked = onnx.helper.get_node_attr_value(proto, "body").output[max(1, len(node.inputs) - 1) :]
-                attributes["empty_results"] = list(map(_no_turns, stacked))
-        node = replace(node, attributes=attributes, opset=self._opsets[proto.domain], obstacle=obstacle, source=None)
-        if not why_not_lowered(node):
-            return [node]
-        if not obstacle and (expansion := self._expanded(node, definition_of(proto, schema, node.opset, types), types)):
+        proto, opset = node.source, self._opsets.get(node.source.domain)
+        has_schema = opset is not None and onnx.defs.has(proto.op_type, opset, proto.domain)
+        schema = onnx.defs.get_schema(proto.op_type, opset, proto.domain) if has_schema else None
+        node = replace(node, opset=opset or 1, source=None, wide=True)
+        if schema:
+            found = inferred_results(schema, proto, {name: types[name] for name in node.reads}, self._opsets)
+        elif _is_extension(proto, node):
+            found = declared_results(LOWERINGS[node.op].gives, proto, types)
+        else:
+            where = f"domain {proto.domain!r}" if proto.domain or opset is None else f"opset {opset}"
+            self.missing.append((node, f"unknown operator {proto.op_type!r} in {where}"))
+            types.update({name: onnx.TypeProto() for name in node.outputs if name})
+            return []
+        types.update({name: found.get(name) or onnx.TypeProto() for name in node.outputs if name})
+        nodes = self._lowered(node, proto, schema, types)
+        if not (reason := why_not_lowered(nodes[-1])):
+            if not schema:
+                LOWERINGS[node.op].check(nodes[-1])
+            return precision.with_narrow_inputs(nodes[-1], types) if node.op == "BitCast" else nodes
+        if schema and not nodes[-1].obstacle and (expansion := self._expanded(node, proto, schema, types)):
             return expansion
-        self.left_over.append(node)
-        known = {name: types[name] for name in node.reads if types[name].WhichOneof("value")}
-        return [replace(node, source=fallback.model_of(proto, node.reads, self._opsets, known))]
+        if not schema or (distrust := why_untrusted(proto, schema)):
+            self.missing.append(
+                (node, f"{reason}, and onnx.reference cannot stand in: {distrust}" if schema else reason)
+            )
+            return []
+        return self._left_over(replace(node, obstacle=reason), proto, types)
 
-    def _expanded(self, node: Node, definition: Any, types: Types) -> list[Node] | None:
-        """The nodes of an operator's definition, if all of them are lowered."""
-        if definition is None:
+    def _lowered(self, node: Node, proto: Any, schema: Any, types: Types) -> list[Node]:
+        """The nodes for its lowering. `why_not_lowered` tells of the last one whether that takes it."""
+        if schema and not proto.domain and schema.since_version > NEWEST_OPSET:
+            return [replace(node, obstacle=f"version {schema.since_version} of ai.onnx.{node.op} is not lowered")]
+        nodes = [node]
+        if node.op in LOWERINGS:
+            node = replace(node, attributes={each.name: self._attribute(each, types) for each in proto.attribute})
+            if node.op in ("Loop", "Scan"):
+                turns = _of_turns(node, node.attributes["body"], onnx.helper.get_node_attr_value(proto, "body"))
+                node = replace(node, attributes={**node.attributes, **turns})
+            nodes = adapted(node, types)
+        last = nodes[-1]
+        odd = [types[name] for name in (*last.inputs, *last.outputs) if name and not is_plain(types[name])]
+        if odd and not (last.op in LOWERINGS and LOWERINGS[last.op].on_arrays):
+            return [replace(node, obstacle=f"the type {type_name(odd[0])} is not lowered")]
+        return nodes
+
+    def _left_over(self, node: Node, proto: Any, types: Types) -> list[Node]:
+        *casts, node = precision.with_narrow_inputs(node, types)
+        own = onnx.NodeProto.FromString(proto.SerializeToString())
+        own.input[:] = node.inputs
+        known = {name: types[name] for name in node.reads if types[name].WhichOneof("value")}
+        self.left_over.append(node)
+        return [*casts, replace(node, source=fallback.model_of(own, node.reads, self._opsets, known))]
+
+    def _expanded(self, node: Node, proto: Any, schema: Any, types: Types) -> list[Node] | None:
+        """The nodes of an operator's definition, if all of them are lowered and have no subgraphs."""
+        if (definition := definition_of(proto, schema, self._opsets, types)) is None:
             return None
         importer = _Importer(definition)
         try:
             nodes = importer.graph(definition.graph, ChainMap({name: types[name] for name in node.reads}), {}).nodes
         except GraphError:  # the node was valid, so its definition does not cover it
             return None
-        if importer.left_over or any(each.op in _PASS_ANYTHING for each in nodes):
+        has_subgraphs = any(isinstance(value, Model) for each in nodes for value in each.attributes.values())
+        if importer.left_over or importer.missing or has_subgraphs:
             return None
         shared, prefix = {"", *node.inputs, *node.outputs}, f"{node.outputs}\0"
 
@@ -218,10 +206,45 @@ class _Importer:
         return [replace(x, name=node.name, inputs=renamed(x.inputs), outputs=renamed(x.outputs)) for x in nodes]
 
 
+def _outline(proto: Any, index: int) -> Node:
+    """With its proto as its `source`, and nothing read from that but the names."""
+    proto.domain = "" if proto.domain == "ai.onnx" else proto.domain
+    return Node(
+        name=proto.name or f"{proto.op_type}_{index}",
+        op=f"{proto.domain}.{proto.op_type}" if proto.domain else proto.op_type,
+        inputs=tuple(proto.input),
+        outputs=tuple(proto.output),
+        attributes={},
+        captures=tuple(_captures(proto)),
+        source=proto,
+    )
+
+
+def _is_extension(proto: Any, node: Node) -> bool:
+    """Whether ONNX Runtime adds it to ONNX, and we lower it. Our own operators are not for files."""
+    if proto.domain:
+        return proto.domain.startswith("com.microsoft") and "." not in proto.op_type and node.op in LOWERINGS
+    return node.op in ("LayerNormalization", "SimplifiedLayerNormalization") and node.op in LOWERINGS
+
+
+def _listed(problems: list[tuple[Node, str]]) -> str:
+    """Each kind once, with its first node."""
+    first: dict[tuple[str, str], Node] = {}
+    for node, reason in problems:
+        first.setdefault((node.op, reason), node)
+    lines = [f"{node}: {printable(reason)}" for (_, reason), node in first.items()]
+    return "; ".join(lines[:_MOST_LISTED] + [f"and {len(lines) - _MOST_LISTED} more"] * (len(lines) > _MOST_LISTED))
+
+
 def imported(model: Any, weights: Mapping[str, np.ndarray], fed: Collection[str], may_fall_back: bool) -> Model:
     importer = _Importer(model)
     result = importer.graph(model.graph, ChainMap(), weights, fed)
-    if importer.left_over and not may_fall_back:
-        node = importer.left_over[0]
-        raise GraphError(f"{node} needs onnx.reference, which fallback=False forbids: {why_not_lowered(node)}")
-    return result
+    left_over, forbidden = importer.left_over, "it needs onnx.reference, which fallback=False forbids"
+    refused = importer.missing + [(node, f"{forbidden}: {node.obstacle}") for node in left_over if not may_fall_back]
+    if refused:
+        raise MissingOperatorsError(_listed(refused))
+    if left_over and not fed:
+        operators = ", ".join(dict.fromkeys(printable(node.op) for node in left_over))
+        logging.getLogger("stridewise.onnx").warning("onnx.reference, which is slow, will run %s", operators)
+    declared = [each.type if element_of(each.type) else importer.types[each.name] for each in model.graph.output]
+    return precision.with_narrow_outputs(result, declared)

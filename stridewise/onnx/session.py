@@ -15,8 +15,9 @@ from ..graph.running.engine import Engine, own_copy
 from ..primitives import pickles
 from ..primitives.errors import ArgumentError, ArgumentTypeError, unknown
 from . import files, functions
-from .importing import declared_shape, imported, type_name
+from .importing import imported
 from .options import PROVIDER, GraphOptimizationLevel, RunOptions, SessionOptions
+from .types import declared_shape, type_name
 
 Feeds = Mapping[str, Any]
 

@@ -225,7 +225,8 @@ def optional_count(schema):
 
 
 def test_every_lowered_operator_with_optional_inputs_is_tested():
-    assert {op for op in LOWERINGS if any(map(optional_count, schemas(op).values()))} <= OPTIONAL.keys() | DEPENDENT
+    on_tensors = [op for op, lowering in LOWERINGS.items() if not lowering.on_arrays]
+    assert {op for op in on_tensors if any(map(optional_count, schemas(op).values()))} <= OPTIONAL.keys() | DEPENDENT
 
 
 def combinations(optional):

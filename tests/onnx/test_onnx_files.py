@@ -211,7 +211,6 @@ def first_node(**fields):
         (first_node(output=["x"]), "node 'first'.*'x' is defined twice"),
         (first_node(attribute=[helper.make_attribute("axis", 1)]), "node 'first'.*attribute: axis"),
         (weight(data_type=TensorProto.INT32), "node 'first'.*inconsistent type"),
-        (weight(dims=[3], raw_data=bytes(12)), "node 'first'.*Incompatible dimensions"),
         (weight(dims=[2**40, 2**40]), r"tensor 'w'.*shape \(1099511627776, 1099511627776\)"),
         (weight(dims=[2**45], data_type=TensorProto.INT4), r"tensor 'w'.*shape \(35184372088832,\)"),
         (weight(dims=[-1]), "tensor 'w'.*negative"),

@@ -188,6 +188,11 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
     return expand(by_numpy(np.ndarray.astype, (core,), core.shape, dtype, dtype), x.shape)
 
 
+def widened(x: Tensor) -> Tensor:
+    """16-bit floats as float32."""
+    return cast(x, dtypes.widened(x.dtype))
+
+
 def triangle(rows: int, columns: int, diagonal: int) -> Tensor:
     """As `numpy.tri`: true on that diagonal and below it."""
     last_columns = add(reshape(positions(rows), (rows, 1)), of_sizes([diagonal], ()))

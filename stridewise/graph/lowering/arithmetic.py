@@ -8,11 +8,11 @@ import numpy as np
 
 from ...definitions.eltwise import ELTWISE
 from ...primitives import dtypes
-from ...primitives.dtypes import BOOL, DType
+from ...primitives.dtypes import DType
 from ..expressions.calls import add, binary, call, cast, divide, multiply, ufunc, unary, where
 from ..expressions.sizes import divide_towards_zero
 from ..expressions.tensors import Tensor, known
-from ..expressions.views import expand, reshape
+from ..expressions.views import reshape
 from ..model import GraphError, Node
 from .registry import lowers
 
@@ -112,15 +112,21 @@ def _to_other_type(node: Node) -> object:
     return node.attributes.get("to", 1) not in ELEMENT_TYPES and "the target is not a plain number type"
 
 
-@lowers("Cast", unless=_to_other_type)
-def _cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
+def _converted(x: Tensor, dtype: DType, node: Node) -> Tensor:
+    """A `wide` node does not round to 16 bits, unless from a constant or float64, where ONNX Runtime does too."""
+    skips = node.wide and x.value is None and x.dtype != dtypes.FLOAT64
+    return cast(x, dtypes.widened(dtype) if skips else dtype)
+
+
+@lowers("Cast", unless=_to_other_type, narrow=["x"])
+def _cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up", node: Node) -> Tensor:
     """The other attributes concern only 8-bit floats."""
-    return cast(x, element_type(to))
+    return _converted(x, element_type(to), node)
 
 
-@lowers("CastLike")
-def _cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return cast(x, like.dtype)
+@lowers("CastLike", narrow=["x", "like"])
+def _cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up", node: Node) -> Tensor:
+    return _converted(x, like.dtype, node)
 
 
 @lowers("Clip")
@@ -185,8 +191,3 @@ def _softsign(x: Tensor) -> Tensor:
 @lowers("ThresholdedRelu")
 def _thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return where(binary("greater", x, alpha), x, known(0, x.dtype))
-
-
-@lowers("Dropout", unless=lambda node: (any(node.inputs[2:]) or node.opset < 7) and "it may be in training mode")
-def _dropout(x: Tensor, ratio: Any = None, *, seed: int = 0, opset: int) -> list[Tensor]:
-    return [x, expand(known(1, BOOL if opset >= 10 else x.dtype), x.shape)]

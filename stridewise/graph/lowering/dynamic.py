@@ -1,15 +1,8 @@
 """Operators whose results have shapes that depend on data. They run between partitions, on arrays."""
 
-from collections.abc import Callable, Sequence
-from itertools import count
-from typing import Any
-
 import numpy as np
 
 from .registry import lowers
-
-Subgraph = Callable[..., Sequence[Any]]
-"""Takes the subgraph's inputs; what it reads of the enclosing graphs is bound already."""
 
 
 @lowers("NonZero", on_arrays=True)
@@ -50,41 +43,3 @@ def _non_max_suppression(
             overlap = shared / (area[best] + area[left] - shared)
             left = left[~(overlap > (0 if overlap_limit is None else overlap_limit.item()))]
     return np.array(selected, np.int64).reshape(-1, 3)
-
-
-@lowers("Optional", "OptionalGetElement", on_arrays=True)
-def _optional(value: Any = None, *, type: Any = None) -> list[Any]:
-    """An optional value is itself, or None."""
-    return [value]
-
-
-@lowers("OptionalHasElement", on_arrays=True)
-def _has_element(value: Any = None) -> np.ndarray:
-    return np.array(value is not None)
-
-
-@lowers("If", on_arrays=True)
-def _if(condition: np.ndarray, *, then_branch: Subgraph, else_branch: Subgraph) -> Sequence[Any]:
-    return (then_branch if condition.item() else else_branch)()
-
-
-@lowers("Loop", on_arrays=True)
-def _loop(
-    trips: np.ndarray | None = None,
-    condition: np.ndarray | None = None,
-    *carried: Any,
-    body: Subgraph,
-    empty_results: Sequence[np.ndarray],
-) -> list[Any]:
-    """`empty_results` are what the stacked outputs are after no turn at all.
-
-    An absent condition starts as true, and the body can still end the loop, as in ONNX Runtime.
-    """
-    going, turns = np.array(True) if condition is None else condition, []
-    for turn in count() if trips is None else range(trips.item()):
-        if not going.item():
-            break
-        going, *results = body(np.array(turn, np.int64), going, *carried)
-        carried = tuple(results[: len(carried)])
-        turns.append(results[len(carried) :])
-    return [*carried, *(map(np.stack, zip(*turns)) if turns else empty_results)]

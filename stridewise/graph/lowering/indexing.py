@@ -16,7 +16,7 @@ _REDUCTIONS: dict[str, Any] = {"none": None, "add": np.add, "mul": np.multiply, 
 _KNOWN_REDUCTION = unless_among(reduction=list(_REDUCTIONS))
 
 
-@lowers("Gather")
+@lowers("Gather", narrow=["x"])
 def _gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     return take(x, indices, axis_of(axis, x.rank))
 

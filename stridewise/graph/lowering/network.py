@@ -23,12 +23,17 @@ from .registry import lowers, unless_among
 Ints = Sequence[int] | None
 
 
-@lowers("MatMul", alike=0)
+def as_weights(b: Tensor, a: Tensor) -> Tensor:
+    """The right factor for `a`. Known 16-bit weights stay so, since a product widens them as it reads them."""
+    return b if b.value is not None else cast(b, a.dtype)
+
+
+@lowers("MatMul", alike=0, narrow=["b"])
 def _matmul(a: Tensor, b: Tensor) -> Tensor:
-    return call(MATMUL, a, b)
+    return call(MATMUL, a, as_weights(b, a))
 
 
-@lowers("Gemm", alike=0)
+@lowers("Gemm", alike=0, narrow=["b"])
 def _gemm(
     a: Tensor,
     b: Tensor,
@@ -44,7 +49,7 @@ def _gemm(
     if a.dtype.kind in "iu" and (alpha % 1 or beta % 1):
         product = multiply(cast(_gemm(a, b, transA=transA, transB=transB), dtypes.FLOAT64), alpha)
         return cast(product if c is None else add(product, multiply(cast(c, dtypes.FLOAT64), beta)), a.dtype)
-    return call(GEMM, a, b, c, alpha=alpha, beta=beta, trans_a=bool(transA), trans_b=bool(transB))
+    return call(GEMM, a, as_weights(b, a), c, alpha=alpha, beta=beta, trans_a=bool(transA), trans_b=bool(transB))
 
 
 def _labels(equation: str) -> tuple[list[str], str]:

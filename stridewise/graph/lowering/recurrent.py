@@ -208,4 +208,4 @@ def _recurrent(
 
 
 for _op, _cell, _usual in (("RNN", _rnn, "tanh"), ("GRU", _gru, "sigmoid tanh"), ("LSTM", _lstm, "sigmoid tanh tanh")):
-    lowers(_op, repeats=True)(partial(_recurrent, _cell, _usual.split()))
+    lowers(_op, waits=True)(partial(_recurrent, _cell, _usual.split()))

@@ -2,7 +2,7 @@
 
 A lowering takes the node's inputs by position, absent ones as None, and its attributes by name. So a parameter that was
 an attribute in one opset and is an input in the next needs no case of its own. If it has the parameters `opset` or
-`outputs`, it gets the node's opset and the number of its outputs.
+`outputs`, it gets the node's opset and the number of its outputs, and with `node` the node itself.
 
 Sizes, and the numbers of static inputs, may be formulas; `_symbolic` says how to keep from pinning them. A table whose
 length varies, such as `positions`, is a tensor that each run computes.
@@ -14,12 +14,14 @@ from typing import Any, NamedTuple, TypeVar
 
 from ..._symbolic import possibly
 from ...dispatch.executable import check_allocatable
-from ...primitives import memory
+from ...primitives import dtypes, memory
+from ..expressions.calls import widened
 from ..expressions.tensors import Tensor, listed
 from ..model import GraphError, Node
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _SURELY_FITS = 2**24
+_IMPLIED = frozenset(["opset", "outputs", "node"])
 Objection = Callable[[Node], object]
 
 
@@ -33,44 +35,54 @@ class Lowering(NamedTuple):
     unless: Objection | None
     """Gives the reason, if a node has attributes or outputs that the function does not cover."""
     on_arrays: bool
-    """Whether the shapes of its results depend on data, so that it runs between partitions, on arrays."""
+    """Whether it runs between partitions, on values of any type, as it must if its shapes depend on data."""
+    why: str
+    """The reason for that, with a gap for the operator."""
     alike: int | None
     """The first of the inputs that must all have one type, where a primitive would promote them instead."""
-    repeats: bool
-    """Whether it makes steps that repeat, which only a plan can run, even on constants."""
+    waits: bool
+    """Whether it needs a run even on constants: it draws random numbers, or has subgraphs or steps that repeat."""
+    narrow: tuple[int, ...]
+    """The inputs that stay in 16 bits even in a `wide` node: those that it only moves, or widens as it reads them."""
+    gives: tuple[int | str, ...]
+    """For an operator that ONNX has no schema for: each result's dtype, or the input that has it (float32 if that is
+    absent). The last entry serves for any further results."""
 
     @property
     def folds(self) -> bool:
-        """Whether its results can be worked out ahead of a run, once its inputs are known."""
-        return not self.on_arrays and not self.repeats
+        """Whether a partition can work out its results ahead of a run, once its inputs are known."""
+        return not self.on_arrays and not self.waits
 
     def check(self, node: Node) -> None:
         """For a node that no schema has checked: whether it has the inputs and attributes that are needed."""
-        implied = dict.fromkeys(self.parameters & {"opset", "outputs"})
+        implied = dict.fromkeys(self.parameters & _IMPLIED)
         signature = inspect.signature(self.function)
         for slot, (name, parameter) in enumerate(zip(node.inputs, signature.parameters.values())):
             if not name and parameter.default is parameter.empty:
                 raise GraphError(f"its input {slot} is absent")
-        signature.bind(*node.inputs, **node.attributes, **implied)
+        given = len(node.inputs) - next((count for count, name in enumerate(reversed(node.inputs)) if name), 0)
+        signature.bind(*node.inputs[:given], **node.attributes, **implied)
 
     def __call__(self, node: Node, inputs: Sequence[Any], **subgraphs: Any) -> Sequence[Any]:
         inputs, attributes = list(inputs), {**node.attributes, **subgraphs}
         while inputs and not node.inputs[len(inputs) - 1]:
             inputs.pop()
-        if self.alike is not None and len(types := {each.dtype for each in inputs[self.alike :] if each}) > 1:
-            raise GraphError(f"its operands must have one type, not {' and '.join(sorted(map(str, types)))}")
+        if node.wide and not self.on_arrays:
+            inputs = [each if slot in self.narrow else each and widened(each) for slot, each in enumerate(inputs)]
+        if self.alike is not None:
+            types = {dtypes.widened(each.dtype) if node.wide else each.dtype for each in inputs[self.alike :] if each}
+            if len(types) > 1:
+                raise GraphError(f"its operands must have one type, not {' and '.join(sorted(map(str, types)))}")
         for slot in self.listed:
             if slot < len(inputs) and inputs[slot] is not None:
                 inputs[slot] = listed(inputs[slot])
-        if "opset" in self.parameters:
-            attributes["opset"] = node.opset
-        if "outputs" in self.parameters:
-            attributes["outputs"] = len(node.outputs)
+        implied = {"opset": node.opset, "outputs": len(node.outputs), "node": node}
+        attributes |= {name: implied[name] for name in self.parameters & _IMPLIED}
         results = self.function(*inputs, **attributes)
-        results = results if isinstance(results, list | tuple) else (results,)
+        results = results if isinstance(results, list | tuple) else (results,)  # so a sequence comes within a list
         if any(node.outputs[len(results) :]):
             raise ValueError(f"it has {len(node.outputs)} outputs, but gives {len(results)}")
-        for each in results if self.static else ():
+        for each in filter(None, results) if self.static else ():
             if possibly(each.size > _SURELY_FITS):  # an expansion takes no room, but whoever reads it walks all of it
                 check_allocatable(memory.dense(each.shape, each.dtype))
         return results
@@ -84,8 +96,11 @@ def lowers(
     static: Sequence[str] = (),
     unless: Objection | None = None,
     on_arrays: bool = False,
+    why: str = "the shapes that {} gives depend on data",
     alike: int | None = None,
-    repeats: bool = False,
+    waits: bool = False,
+    narrow: Sequence[str] = (),
+    gives: Sequence[int | str] = (0,),
     passes_on: Callable[..., Any] | None = None,
 ) -> Callable[[_Function], _Function]:
     """A function with `**attributes` knows those of the one that it `passes_on` to."""
@@ -95,7 +110,19 @@ def lowers(
         slots = {name: list(parameters).index(name) for name in static}
         as_lists = [slot for name, slot in slots.items() if parameters[name].annotation is not Tensor]
         names = frozenset([*parameters, *(inspect.signature(passes_on).parameters if passes_on else ())])
-        lowering = Lowering(function, names, tuple(slots.values()), tuple(as_lists), unless, on_arrays, alike, repeats)
+        lowering = Lowering(
+            function=function,
+            parameters=names,
+            static=tuple(slots.values()),
+            listed=tuple(as_lists),
+            unless=unless,
+            on_arrays=on_arrays,
+            why=why,
+            alike=alike,
+            waits=waits,
+            narrow=tuple(map(list(parameters).index, narrow)),
+            gives=tuple(gives),
+        )
         LOWERINGS.update(dict.fromkeys(ops, lowering))
         return function
 
@@ -122,7 +149,7 @@ def why_not_lowered(node: Node) -> str | None:
     if node.obstacle or node.op not in LOWERINGS:
         return node.obstacle or f"{node.op} is not lowered"
     lowering = LOWERINGS[node.op]
-    if strange := [name for name in node.attributes if name not in lowering.parameters]:
+    if strange := [name for name in node.attributes if name not in lowering.parameters - _IMPLIED]:
         return f"the attribute {strange[0]!r} is not lowered"
     reason = lowering.unless and lowering.unless(node)
     return str(reason) if reason else None

@@ -22,7 +22,7 @@ MEASURING = ("Shape", "Size")
 """Those whose results are known as soon as their input's shape is."""
 
 
-@lowers("Identity")
+@lowers("Identity", narrow=["x"])
 def _identity(x: Tensor) -> Tensor:
     return x
 
@@ -59,17 +59,17 @@ def _range(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
     return by_numpy(_steps, (start, delta, of_sizes([count], ())), (count,), start.dtype, dtypes.widened(start.dtype))
 
 
-@lowers("Shape")
+@lowers("Shape", narrow=["x"])
 def _shape(x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
     return of_sizes(x.shape[start:end])
 
 
-@lowers("Size")
+@lowers("Size", narrow=["x"])
 def _size(x: Tensor) -> Tensor:
     return of_sizes([x.size], ())
 
 
-@lowers("Reshape", static=["shape"])
+@lowers("Reshape", static=["shape"], narrow=["x"])
 def _reshape(x: Tensor, shape: list[int], *, allowzero: int = 0) -> Tensor:
     if not allowzero and 0 in shape:
         shape = [size or x.shape[axis_of(dim, x.rank)] for dim, size in enumerate(shape)]
@@ -79,13 +79,13 @@ def _reshape(x: Tensor, shape: list[int], *, allowzero: int = 0) -> Tensor:
     return reshape(x, shape)
 
 
-@lowers("Flatten")
+@lowers("Flatten", narrow=["x"])
 def _flatten(x: Tensor, *, axis: int = 1) -> Tensor:
     axis = axis if axis == x.rank else axis_of(axis, x.rank)
     return reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
 
 
-@lowers("Squeeze", static=["axes"])
+@lowers("Squeeze", static=["axes"], narrow=["x"])
 def _squeeze(x: Tensor, axes: list[int] | None = None) -> Tensor:
     gone = [dim for dim, size in enumerate(x.shape) if size == 1] if axes is None else axes_of(axes, x.rank)
     if any(x.shape[dim] != 1 for dim in gone):
@@ -93,7 +93,7 @@ def _squeeze(x: Tensor, axes: list[int] | None = None) -> Tensor:
     return reshape(x, [size for dim, size in enumerate(x.shape) if dim not in gone])
 
 
-@lowers("Unsqueeze", static=["axes"])
+@lowers("Unsqueeze", static=["axes"], narrow=["x"])
 def _unsqueeze(x: Tensor, axes: list[int] | int) -> Tensor:
     shape, axes = list(x.shape), pinned(axes)
     for dim in sorted(axes_of(axes, x.rank + (1 if isinstance(axes, int) else len(axes)))):
@@ -101,17 +101,17 @@ def _unsqueeze(x: Tensor, axes: list[int] | int) -> Tensor:
     return reshape(x, shape)
 
 
-@lowers("Transpose")
+@lowers("Transpose", narrow=["x"])
 def _transpose(x: Tensor, *, perm: list[int] | None = None) -> Tensor:
     return transpose(x, reversed(range(x.rank)) if perm is None else perm)
 
 
-@lowers("Expand", static=["shape"])
+@lowers("Expand", static=["shape"], narrow=["x"])
 def _expand(x: Tensor, shape: list[int]) -> Tensor:
     return expand(x, broadcast(x.shape, tuple(shape)) or shape)
 
 
-@lowers("Tile", static=["repeats"])
+@lowers("Tile", static=["repeats"], narrow=["x"])
 def _tile(x: Tensor, repeats: list[int]) -> Tensor:
     if len(repeats) != x.rank:
         raise GraphError(f"repeats {repeats} do not match shape {x.shape}")
@@ -127,7 +127,7 @@ def _concat(*parts: Tensor, axis: int = 1) -> Tensor:
     return concat(parts, axis_of(axis, parts[0].rank))
 
 
-@lowers("Split", static=["split"])
+@lowers("Split", static=["split"], narrow=["x"])
 def _split(
     x: Tensor, split: list[int] | None = None, *, axis: int = 0, num_outputs: int = 0, outputs: int
 ) -> list[Tensor]:
@@ -160,7 +160,7 @@ def _span(size: int, start: int, end: int, step: int) -> Span:
     return Span(start, count, 1 if same(count, 1) else step) if count > 0 and size > 0 else Span(0, 0)
 
 
-@lowers("Slice", static=["starts", "ends", "axes", "steps"])
+@lowers("Slice", static=["starts", "ends", "axes", "steps"], narrow=["x"])
 def _slice(
     x: Tensor, starts: list[int], ends: list[int], axes: list[int] | None = None, steps: list[int] | None = None
 ) -> Tensor:

@@ -37,7 +37,8 @@ class Group(NamedTuple):
 def reason_to_stand_alone(node: Node) -> str:
     if obstacle := why_not_lowered(node):
         return f"left to onnx.reference, as {obstacle}"
-    return f"the shapes that {node.op} gives depend on data" if LOWERINGS[node.op].on_arrays else ""
+    lowering = LOWERINGS[node.op]
+    return lowering.why.format(node.op) if lowering.on_arrays else ""
 
 
 class _Levels:

@@ -14,7 +14,6 @@ from ..lowering import LOWERINGS, why_not_lowered
 from ..lowering.quantized import INTEGER_PRODUCTS
 from ..model import Model, Node, blaming
 
-_RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 _FLOAT32 = 1
 
 
@@ -46,13 +45,16 @@ def fold(nodes: Sequence[Node], constants: dict[str, Any]) -> list[Node]:
     rest = []
     for node in nodes:
         lowering = None if why_not_lowered(node) else LOWERINGS[node.op]
-        waits = not lowering.folds if lowering else node.op.startswith(_RANDOM) or node.op in ("Scan", "SequenceMap")
-        if waits or not all(name in constants for name in node.reads):
+        if (lowering and lowering.waits) or not all(name in constants for name in node.reads):
             rest.append(node)
             continue
         with blaming(node), np.errstate(all="ignore"):
-            if lowering:
-                results = [each.value for each in lowering(node, [constants.get(name) for name in node.inputs])]
+            if lowering and lowering.on_arrays:
+                results = list(lowering(node, [value_of(constants.get(name)) for name in node.inputs]))
+            elif lowering:
+                results = [
+                    each and each.value for each in lowering(node, [constants.get(name) for name in node.inputs])
+                ]
             else:
                 results = fallback.runner(node)({name: value_of(constants[name]) for name in node.reads})
         constants.update({name: as_constant(value) for name, value in zip(node.outputs, results) if name})

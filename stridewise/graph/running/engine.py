@@ -5,12 +5,14 @@ from __future__ import annotations
 import copy
 import time
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...dispatch.executable import BoundedCache
 from ...dispatch.settings import Settings, current
 from ...primitives import dtypes, memory
 from ...primitives.layout import is_dense, memory_order
@@ -19,16 +21,25 @@ from ...primitives.tensors import view_of
 from .. import fallback, report
 from ..expressions.tensors import Tensor, in_order
 from ..lowering import LOWERINGS, why_not_lowered
-from ..model import GraphError, Hint, Model, blaming
+from ..model import GraphError, Hint, Model, Terminated, blaming
 from ..partitioning import simplify
 from ..partitioning.partition import Group, partition
 from ..partitioning.simplify import value_of
 from ..placement.steps import Placement
+from . import caches
 from .plan import Arenas, PartitionPlan
 from .tracing import Lowerer
 
 PLANS_KEPT, BYTES_KEPT = 64, 64 << 20
 """For each partition. The bytes are those of tensors that a plan for single sizes has worked out ahead."""
+
+stop_requested: ContextVar[Callable[[], bool] | None] = ContextVar("stridewise.stop_requested", default=None)
+"""A run asks it before each partition, those of subgraphs included, and raises `Terminated` if it says so."""
+
+
+def _check(must_stop: Callable[[], bool] | None) -> None:
+    if must_stop and must_stop():
+        raise Terminated("the run was asked to stop")
 
 
 def _dense(value: Any, name: str, any_order: bool) -> np.ndarray:
@@ -198,11 +209,26 @@ class Engine:
         self._outputs = [(name, name in fresh and first[name] == index) for index, name in enumerate(model.outputs)]
         """Each with whether a partition makes it, in a new array. Any other may share memory with something."""
         self._constant_outputs = {name: value_of(model.constants[name]) for name in returned & model.constants.keys()}
+        self._caches, self._in_place = caches.caches_of(model), BoundedCache[Engine](4)
+        """The latter has engines that update some of the caches where they lie."""
 
-    def run(self, feeds: Mapping[str, Any], partitions: list[report.Partition] | None = None) -> list[Any]:
-        """The results are the caller's own. With `partitions`, the run is described there."""
-        values, settings = {**feeds, **self._constant_outputs}, current()
+    def run(
+        self,
+        feeds: Mapping[str, Any],
+        partitions: list[report.Partition] | None = None,
+        *,
+        into: Mapping[str, np.ndarray] | None = None,
+    ) -> list[Any]:
+        """The results are the caller's own. With `partitions`, the run is described there.
+
+        The outputs that `into` has arrays for are written to those, which are returned.
+        """
+        if into:
+            return self._run_into(feeds, partitions, into)
+        values, settings, must_stop = {**feeds, **self._constant_outputs}, current(), stop_requested.get()
+        _check(must_stop)  # for a body without nodes, too
         for group, stage, finished in self._stages:
+            _check(must_stop)
             record = None if partitions is None else report.Recording()
             values.update(zip(group.outputs, stage.run(values, settings, record)))
             for name in finished:
@@ -210,6 +236,23 @@ class Engine:
             if partitions is not None and record is not None:
                 partitions.append(record.partition(group.reason))
         return [values[name] if fresh else own_copy(values[name]) for name, fresh in self._outputs]
+
+    def _run_into(
+        self, feeds: Mapping[str, Any], partitions: list[report.Partition] | None, into: Mapping[str, np.ndarray]
+    ) -> list[Any]:
+        shared = caches.in_place(self._caches, feeds, into)
+        if shared and shared not in self._in_place:
+            self._in_place.put(shared, Engine(caches.updating(self.model, shared), self.rewrite))
+        engine = self._in_place[shared] if shared else self
+        results = dict(zip(engine.model.labels or engine.model.outputs, engine.run(feeds, partitions)))
+        copies = [(label, array, results[label]) for label, array in into.items() if label in results]
+        for label, array, result in copies:
+            if not isinstance(result, np.ndarray) or (result.dtype, result.shape) != (array.dtype, array.shape):
+                made = f"{result.dtype} {result.shape}" if isinstance(result, np.ndarray) else "no tensor"
+                raise GraphError(f"output {label!r} is {made}, but it is bound to {array.dtype} {array.shape}")
+        for _, array, result in copies:
+            np.copyto(array, result)
+        return [into[label] if label in into else results[label] for label in self.model.labels or self.model.outputs]
 
     def limits(self) -> list[str]:
         """What ties each partition's latest plan to single sizes, if anything."""

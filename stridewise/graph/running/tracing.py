@@ -111,7 +111,7 @@ class Lowerer:
                     results = LOWERINGS[node.op](node, [tensors[name] if name else None for name in node.inputs])
             except Exception as error:
                 raise blame(node, error) from error
-            for tensor in unattributed(results):
+            for tensor in unattributed(filter(None, results)):
                 tensor.nodes = (node,)
             tensors.update(zip(node.outputs, results))
 
