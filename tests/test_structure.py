@@ -45,13 +45,18 @@ def copy(tmp_path):
 
 
 _USE = """
-import contextlib, io, pickle
+import contextlib, io, json, pickle
 x = np.linspace(-3, 3, 60, dtype="float32").reshape(6, 10)
 with sw.config(verbose=1), contextlib.redirect_stdout(io.StringIO()) as log:
     np.testing.assert_allclose(sw.{name}(x, post_ops=[sw.post.add(x)]), {expected} + x, atol=1e-6)
 line = log.getvalue().splitlines()[-1]
 assert main(["check", line]) == 0 and "{name}" in sw.schema()["operators"] and "{name}" in sw.__all__
 assert sw.explain(sw.{name}, x).chosen == sw.implementations("{primitive}")[0] or not sw.implementations("pooling")[1:]
+with contextlib.redirect_stdout(io.StringIO()) as report:
+    assert main(["check", "--json", "{name}", "6x10"]) == 0
+(checked,) = json.loads(report.getvalue())["problems"]
+assert "{name}" in checked["line"] and checked["line"].endswith(",6x10")
+assert "passed" in [trial["check"] for trial in checked["trials"]] or not sw.implementations("pooling")[1:]
 graph = sw.Graph()
 run = pickle.loads(pickle.dumps(graph.compile(sw.relu(sw.{name}(graph.input(0, "float32", ("rows", 10)))))))
 np.testing.assert_allclose(run(x), np.maximum({expected}, 0), atol=1e-6)

@@ -42,7 +42,7 @@ class LoggedProblem:
         record = self.record
         memories = _MEMORY.findall(record.descriptors)
         layouts = dict.fromkeys(":".join(filter(None, each)) for each in memories)
-        kinds = re.findall(r"alg:(?!(?:de)?convolution)[a-z]+_(\w+)", record.auxiliary)
+        kinds = re.findall(r"alg:[a-z]+_(?!direct|winograd|auto)(\w+)", record.auxiliary)
         kinds += re.findall(r"node:(\S+)", record.auxiliary)
         kinds += [record.propagation] * record.propagation.startswith("backward")
         fused = ["bias"] * bool(re.search(r"bia[:_](?!undef)", record.descriptors))
@@ -110,8 +110,8 @@ def _replay(entries: Sequence[LoggedProblem], options: Namespace, console: Conso
         console.progress = f"replaying {number}/{len(distinct)}: {alike[0].title}"
         try:
             replay = Replay(signature, options.seed)
-            checked = list(replay.trials(True, None)) if options.check else []
-            timed = list(replay.trials(False, options.seconds, only_pick=True)) if options.bench else []
+            checked = list(replay.trials(check=True, seconds=None)) if options.check else []
+            timed = list(replay.trials(check=False, seconds=options.seconds, only_pick=True)) if options.bench else []
         except Error as error:
             for entry in alike:
                 entry.signature, entry.not_replayable = None, str(error)
@@ -155,7 +155,7 @@ def _problem(entry: LoggedProblem, whole: float) -> Row:
         "replayed_milliseconds": entry.replayed_milliseconds,
         "check": next((each for each in ("failed", "passed", "reference") if each in outcomes), None),
         "trials": [*map(asdict, entry.trials)],
-        "fields": ",".join(entry.record[1:]),
+        "fields": entry.record.text,
     }
 
 
@@ -203,7 +203,11 @@ def main(options: Namespace, console: Console) -> int:
         for each in entries
         if is_fallback(each.record.ours, each.record.implementation)
     ]
-    fallbacks += [((*key[1:], beyond), total) for key, total in tally.untracked.items() if is_fallback(key[0], key[2])]
+    fallbacks += [
+        ((primitive, implementation, beyond), total)
+        for (ours, primitive, implementation), total in tally.untracked.items()
+        if is_fallback(ours, implementation)
+    ]
     left_out = [((each.not_replayable,), each.total) for each in entries if each.not_replayable]
     left_out += [((reason,), total) for reason, total in tally.unreadable.items()]
     left_out += [((beyond,), total) for total in tally.untracked.values()]
@@ -212,9 +216,9 @@ def main(options: Namespace, console: Console) -> int:
         "milliseconds": whole,
         "passed_over": tally.passed_over,
         "failed": failures if options.check else None,
-        "primitives": _grouped(["primitive"], [(key[1:2], total) for key, total in totals], whole),
+        "primitives": _grouped(["primitive"], [([primitive], total) for (_, primitive, _), total in totals], whole),
         "implementations": _grouped(
-            ["primitive", "implementation"], [(key[1:], total) for key, total in totals], whole
+            ["primitive", "implementation"], [(names, total) for (_, *names), total in totals], whole
         ),
         "problems": [_problem(entry, whole) for entry in entries],
         "fallbacks": _grouped(["primitive", "implementation", "reason"], fallbacks, whole),

@@ -23,7 +23,7 @@ from ..primitives.attributes import unparsed
 from ..primitives.dtypes import DType
 from ..primitives.formulate import Signature, formulate
 from ..primitives.memory import Dims, MemoryDesc, extent, nbytes
-from ..primitives.operations import WITH_TENSOR
+from ..primitives.operations import OPERATIONS, WITH_TENSOR
 from ..primitives.post_ops import PostOp
 from ..primitives.primitive import PRIMITIVES
 from ..primitives.problem import Problem
@@ -107,11 +107,12 @@ def _laid_out(generator: np.random.Generator, desc: MemoryDesc, bits: int = 8, s
 def _operands(signature: Signature, problem: Problem, generator: np.random.Generator) -> list[Any]:
     """Values for which the problem is defined. Scales bring their operands near 1, so that few results saturate."""
     bits = {role: scheme.bits for role, scheme in zip(("src", "wei"), signature.schemes) if scheme}
-    powers, values = any(step.op == "power" for step in problem.steps), []
+    all_positive = any(step.op in OPERATIONS and OPERATIONS[step.op].needs_positive for step in problem.steps)
+    positive, values = problem.roles if all_positive else PRIMITIVES[problem.primitive].positive_roles, []
     for operand, role in zip(signature.operands, problem.roles):
         width = bits.get(role.partition("_")[0], 8)
-        size = 2.0 ** (2 - width) if role.endswith("_scale") else 1 if powers or role == "variance" else None
-        array = _laid_out(generator, operand.desc, width, size)
+        size = 2.0 ** (2 - width) if role.endswith("_scale") else 1 if role in positive else None
+        array = _laid_out(generator, operand.desc, bits=width, size=size)
         values.append(Constant(array) if operand.constant else array)
     return values
 
@@ -127,7 +128,9 @@ class Replay:
         for slot, scheme in enumerate(signature.schemes):
             if scheme:
                 parts = [next(rest) for _ in range(1 + scheme.has_zero_point)]
-                self._tensors[slot] = reassembled(values[slot], parts, scheme.axis, scheme.group_size, scheme.bits)
+                self._tensors[slot] = reassembled(
+                    values[slot], parts, axis=scheme.axis, group_size=scheme.group_size, bits=scheme.bits
+                )
         self._post_ops = [PostOp(form, next(rest) if form.op in WITH_TENSOR else None) for form in signature.post_ops]
 
     def trials(self, check: bool, seconds: float | None, only_pick: bool = False) -> Iterator[Trial]:
@@ -137,7 +140,7 @@ class Replay:
             trial = Trial(implementation.name, implementation is self.pick, declined)
             if trial.declined is None:
                 with config(impls={self.problem.primitive: implementation.name}, verbose=0, verify=False):
-                    self._try(implementation, trial, check, seconds)
+                    self._try(implementation, trial, check=check, seconds=seconds)
             yield trial
 
     def _try(self, implementation: Implementation, trial: Trial, check: bool, seconds: float | None) -> None:
@@ -149,7 +152,7 @@ class Replay:
         out = _laid_out(self._generator, signature.out)  # so that an element which is never written is seen
         tensors = tuple([next(given) if present else None for present in signature.present])
         attributes = tuple(map(unparsed, signature.definition.attributes, signature.attributes))
-        prepared = Prepared(Call(signature.definition, tensors, attributes, self._post_ops, out))
+        prepared = Prepared(Call(signature.definition, tensors, attributes, post_ops=self._post_ops, out=out))
 
         run = partial(prepared, *self._tensors, out=out)
         run()

@@ -1,6 +1,7 @@
 """Scaled dot-product attention on (..., heads, length, dim) tensors."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -22,10 +23,12 @@ from ..primitives.definition import (
 from ..primitives.dtypes import REAL
 from ..primitives.errors import ArgumentError
 from ..primitives.layout import broadcast
-from ..primitives.memory import with_rank
-from ..primitives.primitive import GraphLayout, LogFields, Primitive
+from ..primitives.memory import transposed, with_rank
+from ..primitives.primitive import BenchdnnDriver, GraphLayout, LogFields, Primitive
 from ..primitives.problem import Problem
 from ..primitives.tensors import MAX_RANK
+from ..verbose.reading import spelling
+from ..verbose.reading.benchdnn.case import BenchdnnCase
 from ..verbose.reading.draft import Draft, common_shape
 from ..verbose.writing import parts, words
 
@@ -77,18 +80,53 @@ def _log(problem: Problem) -> LogFields:
 
 
 def _read(draft: Draft) -> None:
-    if "score-scale" not in draft.attributes:
-        raise ArgumentError("oneDNN's sdpa lines are not read")
+    """Our lines have the keys as (length, dim), and state the scale. oneDNN's have them as (dim, length)."""
     q, k, v = shapes = draft.shapes(3)
     if min(map(len, shapes)) < 3:
         raise ArgumentError("the shapes of sdpa must have a rank of at least 3")
     queries = (*common_shape(q[:-3], k[:-3], v[:-3]), *q[-3:-1])
     draft.definition, draft.out = ATTENTION, draft.desc("dst", (*queries, v[-1]))
     draft.tensors = {each.name: draft.desc(each.role, shape) for each, shape in zip(ATTENTION.tensors, shapes)}
-    if "msk" in draft.memories:
-        draft.tensors["mask"] = draft.memory("msk").broadcast_to((*queries, k[-2]))
-    draft.values["causal"] = "msk" in draft.auxiliary
+    if "score-scale" not in draft.attributes:
+        draft.tensors["k"] = transposed(draft.tensors["k"])
+        draft.values["scale"] = None if "scl" in draft.auxiliary else 1.0
     draft.take_numbers(scale="score-scale")
+    scores, kind = (*queries, draft.tensors["k"].shape[-2]), draft.auxiliary.get("msk", "").lower()
+    if mask := draft.memories.get("msk"):
+        if mask.mask is None:  # oneDNN says only whether it has one row
+            mask = mask._replace(mask=_mask_bits(1 if kind.endswith("1d") else 2, len(scores)))
+        draft.tensors["mask"] = mask.broadcast_to(scores)
+    draft.values["causal"] = kind.startswith("causal")
+    if kind.endswith("top_left") and scores[-2] != scores[-1]:
+        raise ArgumentError("stridewise has no causal_top_left mask, unless there are as many queries as keys")
+
+
+def _mask_bits(dims: int, rank: int) -> int:
+    """For a tensor that varies along its last `dims` dims."""
+    return (1 << rank) - (1 << max(0, rank - dims))
+
+
+_MASK_DIMS = {"none": 0, "causal_top_left": 0, "causal_bottom_right": 0, "buffer_1d": 1, "buffer_2d": 2}
+_MASK_DIMS["buffer"] = MAX_RANK
+"""By benchdnn's --mask: along how many of the scores' last dims its tensor varies."""
+
+
+def _complete(case: BenchdnnCase, keys_transposed: bool = False) -> None:
+    q, k, v = case.fit_shapes(3)
+    # Keys whose shape fits only as (length, dim) are read so under either driver.
+    if not keys_transposed or (k[-2:] == v[-2:-1] + q[-1:] and k[-2:] != q[-1:] + v[-2:-1]):
+        case.attributes["score-scale"] = max(1, q[-1]) ** -0.5
+    spelling.lookup("scale", case.options["scale"], dict.fromkeys(["library", "mul", "div"]))  # all give one result
+    case.auxiliary = {"msk": case.options["mask"], "scl": "mul"}
+    if dims := spelling.lookup("mask", case.options["mask"], _MASK_DIMS):
+        case.add_tensor("msk", case.options["mdt"], _mask_bits(dims, len(q)))
+    case.options.setdefault("dtag", case.options.get("tag", case.options.get("stag", "abx")).partition(":")[0])
+
+
+def _driver(name: str, keys_transposed: bool) -> BenchdnnDriver:
+    options = {"mask": "none", "mdt": "f32", "scale": "library", "qtag": "", "ktag": "", "vtag": ""}
+    complete = partial(_complete, keys_transposed=keys_transposed)
+    return BenchdnnDriver(name, "sdpa", inputs="query key val", options=options, complete=complete)
 
 
 def _multiply_adds(problem: Problem) -> int:
@@ -104,6 +142,7 @@ ATTENTION = Definition(
         "attention",
         log=_log,
         readers={"sdpa": _read},
+        benchdnn=(_driver("attention", keys_transposed=False), _driver("sdpa", keys_transposed=True)),
         log_attributes=("score-scale",),
         propagates=False,
         graph_layout=GraphLayout.ROWS,

@@ -7,11 +7,13 @@ from ..primitives.errors import ArgumentError
 from ..primitives.layout import broadcast, order_like
 from ..primitives.memory import with_rank
 from ..primitives.operations import BINARY_OPERATIONS
-from ..primitives.primitive import InPlace, LogFields, Primitive
+from ..primitives.primitive import BenchdnnDriver, InPlace, LogFields, Primitive
 from ..primitives.problem import Problem, Step
 from ..verbose.reading import fusions, spelling
+from ..verbose.reading.benchdnn.case import BenchdnnCase
 from ..verbose.reading.draft import Draft
 from ..verbose.writing import parts, words
+from .where import read_select
 
 
 def _rule(a: Operand, b: Operand, op: str) -> Outline:
@@ -31,6 +33,8 @@ def _log(problem: Problem) -> LogFields:
 
 
 def _read(draft: Draft) -> None:
+    if draft.word("alg") == "binary_select":
+        return read_select(draft)
     draft.values["op"] = spelling.lookup("algorithm", draft.word("alg"), fusions.BINARY_OPS)
     draft.set_broadcasting(BINARY, draft.shapes(2))
 
@@ -42,10 +46,39 @@ def _read_sum(draft: Draft) -> None:
     draft.set_broadcasting(BINARY, draft.shapes(1) * 2)
 
 
+def _complete(case: BenchdnnCase) -> None:
+    case.auxiliary["alg"] = case.algorithm("binary_")
+    if case.auxiliary["alg"] != "binary_select":
+        case.fit_shapes(2, 3)  # older descriptors end with the result's shape
+        return
+    # The condition is a third input of 8-bit integers, by default shaped and laid out like the first.
+    case.set_shapes([*(shapes := case.fit_shapes(2, 3)), shapes[0]][:3])
+    case.add_tensor("src2", "s8", tag=case.tags()[0])
+
+
+def _complete_sum(case: BenchdnnCase) -> None:
+    case.fit_shapes(1)
+    if case.options.get("sdt", "").count(":") > 1:
+        raise ArgumentError("stridewise has no sum of more than two tensors")
+    if any(spelling.number(scale) != 1 for scale in case.options["scales"].split(":")):
+        raise ArgumentError("stridewise has no sum with scales")
+
+
+_DRIVER = BenchdnnDriver(
+    "binary",
+    "binary",
+    inputs="src src",
+    options={"alg": "add"},
+    complete=_complete,
+    aliases={op: {"alg": each.logged} for op, each in BINARY_OPERATIONS.items()} | {"binary_select": {"alg": "select"}},
+)
+_SUM_DRIVER = BenchdnnDriver("sum", "sum", inputs="src src", options={"scales": "1"}, complete=_complete_sum)
+
 _PRIMITIVE = Primitive(
     "binary",
     log=_log,
     readers={"binary": _read, "sum": _read_sum},
+    benchdnn=(_DRIVER, _SUM_DRIVER),
     propagates=False,
     in_place=InPlace.ANY,
     broadcasts=True,

@@ -24,12 +24,14 @@ from ..primitives.definition import (
 from ..primitives.errors import ArgumentError
 from ..primitives.layout import memory_order
 from ..primitives.memory import Dims, MemoryDesc, describe, placed
-from ..primitives.primitive import GraphLayout, LogFields, Primitive
+from ..primitives.primitive import BenchdnnDriver, GraphLayout, LogFields, Primitive
 from ..primitives.problem import Problem, Step, Window
 from ..primitives.window import DILATION, IMAGE_RANKS, PADDING, STRIDE, padding_pairs, per_dim, reach_of
+from ..verbose.reading import spelling
+from ..verbose.reading.benchdnn.case import BenchdnnCase
 from ..verbose.reading.draft import Draft
 from ..verbose.reading.sizes import CONVOLUTION, Sizes, geometry
-from ..verbose.reading.windows import set_window
+from ..verbose.reading.windows import crop, set_window
 from ..verbose.writing import parts, words
 
 
@@ -133,9 +135,10 @@ def _log(problem: Problem) -> LogFields:
     return LogFields([*parts.factors(problem, x, w), bias], sizes, f"alg:{algorithm}")
 
 
-def _weights(draft: Draft, shape: Dims, groups: int, swapped: bool) -> MemoryDesc:
-    """From oneDNN's (groups, outputs, inputs, kernel...) in `shape`, where the first dim may be absent."""
-    memory, grouped = draft.memory("wei"), groups > 1
+def _weights(draft: Draft, shape: Dims, swapped: bool) -> MemoryDesc:
+    """`shape` is oneDNN's (groups, outputs, inputs, kernel...). With one group, the line may leave out the first."""
+    memory, groups = draft.memory("wei"), shape[0]
+    grouped = groups > 1
     stated = len(memory.strides or memory.tag)
     grouped |= not memory.blocked and stated == len(shape)
     desc = memory.of_shape(shape[not grouped :], channels=not grouped)
@@ -148,23 +151,48 @@ def _weights(draft: Draft, shape: Dims, groups: int, swapped: bool) -> MemoryDes
     return MemoryDesc(merged, desc.dtype, (outer if count == 1 else inner, *strides))
 
 
+def _weights_mask(mask: int) -> int:
+    """A scale for each output channel has the mask 1 in oneDNN, or 3 if the groups are a dim of their own."""
+    if mask not in (1, 3):
+        raise ArgumentError("stridewise scales a convolution's weights as a whole or by output channel")
+    return 1
+
+
 def _read(draft: Draft, swapped: bool = False) -> None:
     sizes = Sizes(draft.record.sizes, CONVOLUTION)
     window, groups, inputs, outputs = geometry(sizes, swapped), sizes["g"], sizes["ic"], sizes["oc"]
     if groups < 1 or inputs % groups or outputs % groups:
         raise ArgumentError(f"g{groups} does not divide both ic{inputs} and oc{outputs}")
     shape = (sizes["mb"], outputs, *window.outputs)
-    weights = _weights(draft, (groups, outputs // groups, inputs // groups, *window.kernel), groups, swapped)
+    weights = _weights(draft, (groups, outputs // groups, inputs // groups, *window.kernel), swapped)
     draft.definition, draft.out = CONV_TRANSPOSE if swapped else CONV, draft.desc("dst", shape)
     draft.tensors = {"x": draft.desc("src", sizes.image), "w": weights}
     if bias := draft.memories.get("bia"):
         draft.tensors["bias"] = bias.of_shape((outputs,)) if bias.mask is None else bias.broadcast_to(shape)
-    draft.values["groups"], draft.weights_mask = groups, lambda _: 1  # oneDNN counts the groups as another dim
-    set_window(draft, window)
+    draft.values["groups"], draft.weights_mask = groups, _weights_mask
+    set_window(draft, window if swapped else crop(draft, window))
     if swapped and draft.values["padding"] != "same":
         pairs = zip(draft.values["padding"], window.needed)
         draft.values["output_padding"] = [after - needed for (_, after), needed in pairs]
 
+
+def _complete(case: BenchdnnCase) -> None:
+    sizes = case.fit_named_sizes(CONVOLUTION)
+    case.ranks["wei"] += "g" in sizes
+    case.policies["wei"] = {"per_oc": 1}
+    case.add_bias()
+    # Every implementation is tried, whichever algorithm is named.
+    spelling.lookup("algorithm", case.options["alg"].rpartition("_")[2], dict.fromkeys(_ALGORITHMS))
+
+
+_ALGORITHMS = ("direct", "auto", "wino", "winograd")
+_driver = partial(
+    BenchdnnDriver,
+    inputs="src wei",
+    tag=spelling.ANY,
+    options={"dir": "fwd_b", "alg": "direct", "mb": "", "wtag": "", "bia-dt": ""},
+    complete=_complete,
+)
 
 _TENSORS = (
     TensorParameter("x", "src", IMAGE_RANKS),
@@ -178,6 +206,7 @@ CONV = Definition(
         "conv",
         log=_log,
         readers={"convolution": _read},
+        benchdnn=(_driver("conv", "convolution", implied_by="(?=.*oc).*k[dhw].*"),),
         graph_layout=GraphLayout.CHANNELS_LAST,
         multiply_adds=lambda problem: math.prod(problem.dst.shape + problem.inputs[1].shape[1:]),
     ),
@@ -198,6 +227,7 @@ CONV_TRANSPOSE = Definition(
         "conv_transpose",
         log=_log,
         readers={"deconvolution": partial(_read, swapped=True)},
+        benchdnn=(_driver("deconv", "deconvolution"),),
         graph_layout=GraphLayout.CHANNELS_LAST,
         multiply_adds=lambda problem: math.prod(problem.inputs[0].shape + problem.inputs[1].shape[1:]),
     ),

@@ -12,11 +12,12 @@ from ..primitives.definition import (
 )
 from ..primitives.dtypes import REAL
 from ..primitives.layout import memory_order
-from ..primitives.operations import UNARY_OPERATIONS, Operation
+from ..primitives.operations import UNARY_OPERATIONS, WITH_TENSOR, Operation
 from ..primitives.post_ops import PostOpForm, binary_step, form_of, unary_step
-from ..primitives.primitive import InPlace, LogFields, Primitive
+from ..primitives.primitive import BenchdnnDriver, InPlace, LogFields, Primitive
 from ..primitives.problem import Problem
 from ..verbose.reading import fusions
+from ..verbose.reading.benchdnn.case import BenchdnnCase
 from ..verbose.reading.draft import Draft
 from ..verbose.writing import parts, words
 
@@ -59,7 +60,45 @@ def _read_prelu(draft: Draft) -> None:
     draft.tensors["slope"] = draft.desc("wei", slope)
 
 
-_PRIMITIVE = Primitive("eltwise", log=_log, readers={"eltwise": _read, "prelu": _read_prelu}, in_place=InPlace.ANY)
+def _complete(case: BenchdnnCase) -> None:
+    case.fit_shapes(1)
+    case.auxiliary["alg"] = algorithm = fusions.plain_algorithm(case.algorithm("eltwise_"))
+    if "alpha" in case.options or "beta" in case.options:
+        case.auxiliary |= {name: case.options.get(name, "0") for name in ("alpha", "beta")}
+    elif algorithm in fusions.UNARY_ALGORITHMS:
+        case.note_default_parameters(algorithm)
+
+
+def _complete_prelu(case: BenchdnnCase) -> None:
+    case.fit_shapes(2)
+    if "dt" not in case.options:
+        case.options.setdefault("ddt", case.types()[0])
+
+
+def _alias(operation: Operation) -> dict[str, str]:
+    alpha, beta, *_ = *map(str, operation.logged_parameters), "", ""
+    return {"alg": operation.logged, "alpha": alpha, "beta": beta}
+
+
+_DRIVER = BenchdnnDriver(
+    "eltwise",
+    "eltwise",
+    options={"alg": "relu", "alpha": "", "beta": "", "mb": ""},
+    complete=_complete,
+    aliases={
+        name: _alias(operation)
+        for name, operation in UNARY_OPERATIONS.items()
+        if name not in WITH_TENSOR and all(isinstance(each.default, str) for each in operation.parameters)
+    },
+)
+
+_PRIMITIVE = Primitive(
+    "eltwise",
+    log=_log,
+    readers={"eltwise": _read, "prelu": _read_prelu},
+    benchdnn=(_DRIVER, BenchdnnDriver("prelu", "prelu", inputs="src wei", complete=_complete_prelu)),
+    in_place=InPlace.ANY,
+)
 
 
 def _definition(operation: Operation) -> Definition:

@@ -27,11 +27,13 @@ from ..primitives.dtypes import DType
 from ..primitives.errors import ArgumentError, ArgumentTypeError
 from ..primitives.layout import broadcast
 from ..primitives.memory import Dims, MemoryDesc, transposed, with_dim, with_rank
-from ..primitives.primitive import GraphLayout, LogFields, Primitive
+from ..primitives.primitive import BenchdnnDriver, GraphLayout, LogFields, Primitive
 from ..primitives.problem import Problem, Step
 from ..primitives.tensors import MAX_RANK
+from ..verbose.reading.benchdnn.case import BenchdnnCase
 from ..verbose.reading.draft import Draft
 from ..verbose.reading.sizes import IMAGE, Sizes
+from ..verbose.reading.spelling import ANY
 from ..verbose.writing import parts, words
 
 
@@ -137,9 +139,46 @@ def _read_inner_product(draft: Draft) -> None:
 
     draft.definition, draft.out = GEMM, draft.desc("dst", (rows, columns))
     draft.tensors = {"a": matrix("src", rows), "b": transposed(matrix("wei", columns))}
-    draft.weights_mask = lambda mask: 2 | mask >> 1
+    draft.weights_mask = lambda mask: 2 * (mask & 1) + (mask >> 1 != 0)  # oneDNN's first dim is our second
     if "bia" in draft.memories:
         draft.tensors["c"] = draft.desc("bia", (columns,))
+
+
+def _complete(case: BenchdnnCase) -> None:
+    if case.sizes[:1].isdigit():
+        rank = len(case.fit_shapes(2, 3)[0])
+    else:
+        rank = 2 + ("b" in case.sizes)
+        case.ranks = dict.fromkeys(["src", "wei", "dst"], rank)
+    last, last_two = 1 << rank - 1, 3 << max(0, rank - 2)
+    case.policies = {each: {"per_oc": last, "per_dim_1": last, "per_ocic": last_two} for each in ("src", "wei", "dst")}
+    case.add_bias(mask=case.options["bia-mask"])
+
+
+def _complete_inner_product(case: BenchdnnCase) -> None:
+    case.fit_named_sizes(("oc", *IMAGE))
+    case.ranks["dst"], case.policies["wei"] = 2, {"per_oc": 1}
+    case.add_bias()
+
+
+_DRIVER = BenchdnnDriver(
+    "matmul",
+    "matmul",
+    inputs="src wei",
+    tag=ANY,
+    options={"wtag": "", "bia-dt": "", "bia-mask": "2"},
+    complete=_complete,
+    aliases={"gemm": {}},
+    implied_by=r"([0-9]+x)+([0-9]+):([0-9]+x)*\2x[0-9]+(:[0-9x]+)?",  # the inner dims agree
+)
+_INNER_PRODUCT_DRIVER = BenchdnnDriver(
+    "ip",
+    "inner_product",
+    inputs="src wei",
+    tag=ANY,
+    options={"dir": "fwd_b", "mb": "", "wtag": "", "bia-dt": ""},
+    complete=_complete_inner_product,
+)
 
 
 def _gemm_as_matmul(
@@ -161,6 +200,7 @@ _PRIMITIVE = Primitive(
     "matmul",
     log=_log,
     readers={"matmul": _read, "inner_product": _read_inner_product},
+    benchdnn=(_DRIVER, _INNER_PRODUCT_DRIVER),
     log_attributes=("alpha", "beta"),
     propagates=False,
     graph_layout=GraphLayout.ROWS,

@@ -1,5 +1,6 @@
 """Layer, RMS, group and batch normalisation: each rescales x by statistics and keeps its shape."""
 
+import re
 from functools import partial
 from typing import NamedTuple
 
@@ -9,10 +10,11 @@ from ..primitives.dtypes import REAL
 from ..primitives.errors import ArgumentError
 from ..primitives.layout import memory_order
 from ..primitives.memory import Dims, MemoryDesc, placed
-from ..primitives.primitive import InPlace, LogFields, Primitive
+from ..primitives.primitive import BenchdnnDriver, InPlace, LogFields, Primitive
 from ..primitives.problem import Problem, Step
 from ..primitives.tensors import MAX_RANK
 from ..verbose.reading import spelling
+from ..verbose.reading.benchdnn.case import BenchdnnCase
 from ..verbose.reading.draft import Draft
 from ..verbose.reading.sizes import IMAGE, Sizes
 from ..verbose.reading.spelling import Memory
@@ -100,10 +102,12 @@ def _log_channel_norm(problem: Problem) -> LogFields:
     return LogFields(parts.described(problem), sizes, _flags(problem), {"eps": [words.number(details.eps)]})
 
 
-def _read_tensors(draft: Draft, definition: Definition, shape: Dims, dim: int) -> None:
-    """oneDNN has no descriptors for the other tensors. Its flags tell which there are, and they run along `dim`."""
+def _read_tensors(draft: Draft, definition: Definition, shape: Dims, *, dim: int) -> None:
+    """The flags tell which other tensors there are. Unless the line has masks for them, they run along `dim`."""
     flags = draft.word("flags").replace("s", "ch")
-    if set(flags) - set("gchm"):
+    if definition is BATCH_NORM and set(flags) & set("ar"):  # R fuses a ReLU, and A a sum before it
+        draft.attributes["post-ops"] = "+".join(["sum"] * ("a" in flags) + ["eltwise_relu", *draft.entries("post-ops")])
+    if set(flags) - set("gchar" if definition is BATCH_NORM else "gchm" if definition is RMS_NORM else "gch"):
         raise ArgumentError(f"stridewise has no {draft.record.primitive} with the flags {flags.upper()}")
     if ("g" in flags) != (definition is BATCH_NORM):
         raise ArgumentError(
@@ -115,8 +119,8 @@ def _read_tensors(draft: Draft, definition: Definition, shape: Dims, dim: int) -
         raise ArgumentError("stridewise has no RMS normalisation with a shift")
     for tensor in definition.tensors[1:]:
         if {"scale": "c", "shift": "h"}.get(tensor.role, "g") in flags:
-            memory = draft.memories.get(tensor.role)
-            desc = (memory if memory and memory.mask is not None else Memory("f32", mask=1 << dim)).broadcast_to(shape)
+            memory = draft.memories.get(tensor.role, Memory("f32"))
+            desc = (Memory(memory.type, mask=1 << dim) if memory.mask is None else memory).broadcast_to(shape)
             per_channel = definition in (GROUP_NORM, BATCH_NORM)
             draft.tensors[tensor.name] = (
                 MemoryDesc(desc.shape[1:2], desc.dtype, desc.strides[1:2]) if per_channel else desc
@@ -126,7 +130,7 @@ def _read_tensors(draft: Draft, definition: Definition, shape: Dims, dim: int) -
 def _read_layer_norm(draft: Draft) -> None:
     definition = RMS_NORM if "m" in draft.word("flags") else LAYER_NORM
     (shape,) = draft.shapes(1)
-    _read_tensors(draft, definition, shape, max(0, len(shape) - 1))
+    _read_tensors(draft, definition, shape, dim=max(0, len(shape) - 1))
 
 
 def _read_channel_norm(draft: Draft, grouped: bool = False) -> None:
@@ -136,8 +140,29 @@ def _read_channel_norm(draft: Draft, grouped: bool = False) -> None:
     sizes = Sizes(named, ("g",) * grouped + IMAGE)
     draft.values["groups"] = sizes["g"]
     shape = sizes.image + (spelling.dims(further) if further else ())
-    _read_tensors(draft, GROUP_NORM if grouped else BATCH_NORM, shape, 1)
+    _read_tensors(draft, GROUP_NORM if grouped else BATCH_NORM, shape, dim=1)
 
+
+def _complete_layer_norm(case: BenchdnnCase, flags: str = "") -> None:
+    (shape,) = case.fit_shapes(1)
+    case.auxiliary["flags"] = case.options.get("flags", "") + flags
+    case.policies["binary"] = {"per_oc": 1 << len(shape) - 1}
+    for argument in ("scale", "shift"):
+        case.add_tensor(argument, case.options["ss-dt"])
+
+
+def _complete_channel_norm(case: BenchdnnCase, grouped: bool = False) -> None:
+    if eps := re.search(r"eps([0-9.]+(?:e[-+]?[0-9]+)?)_*", case.sizes):
+        case.attributes["eps"], case.sizes = eps[1], case.sizes.replace(eps[0], "")
+    case.fit_named_sizes(("g",) * grouped + IMAGE)
+    case.auxiliary["flags"] = case.options.get("flags", "")
+    if not grouped and "flags" not in case.given:
+        case.auxiliary["flags"] = "G"
+        case.notes.append("the statistics are given, as with --flags=G, where benchdnn's default is to compute them")
+
+
+_layer_driver = partial(BenchdnnDriver, logged_name="layer_normalization", options={"flags": "", "ss-dt": "f32"})
+_channel_driver = partial(BenchdnnDriver, options={"flags": "", "mb": ""})
 
 _ROWS, _CHANNELS = (TensorParameter("x", "src", range(least, MAX_RANK + 1), kinds=REAL) for least in (1, 2))
 _SCALE, _BIAS = (
@@ -150,6 +175,10 @@ _OVER_LAST_DIMS = Primitive(
     "layer_norm",
     log=_log_layer_norm,
     readers={"layer_normalization": _read_layer_norm},
+    benchdnn=(
+        _layer_driver("lnorm", complete=_complete_layer_norm),
+        _layer_driver("rms_norm", complete=partial(_complete_layer_norm, flags="M")),
+    ),
     log_attributes=("axis", "eps"),
     in_place=InPlace.FIRST,
 )
@@ -178,6 +207,9 @@ GROUP_NORM = Definition(
         "group_norm",
         log=_log_channel_norm,
         readers={"group_normalization": partial(_read_channel_norm, grouped=True)},
+        benchdnn=(
+            _channel_driver("gnorm", "group_normalization", complete=partial(_complete_channel_norm, grouped=True)),
+        ),
         log_attributes=("eps",),
         in_place=InPlace.FIRST,
     ),
@@ -193,6 +225,8 @@ BATCH_NORM = Definition(
         "batch_norm",
         log=_log_channel_norm,
         readers={"batch_normalization": _read_channel_norm},
+        benchdnn=(_channel_driver("bnorm", "batch_normalization", complete=_complete_channel_norm),),
+        positive_roles=("variance",),
         log_attributes=("eps",),
         in_place=InPlace.ANY,
     ),

@@ -9,13 +9,14 @@ from ..primitives.definition import Definition, Operand, Outline, TensorParamete
 from ..primitives.errors import ArgumentError
 from ..primitives.layout import memory_order
 from ..primitives.memory import Dims
-from ..primitives.primitive import LogFields, Primitive
+from ..primitives.primitive import BenchdnnDriver, LogFields, Primitive
 from ..primitives.problem import Problem, Window
 from ..primitives.window import DILATION, IMAGE_RANKS, PADDING, padding_pairs, per_dim, reach_of
 from ..verbose.reading import spelling
+from ..verbose.reading.benchdnn.case import BenchdnnCase
 from ..verbose.reading.draft import Draft
 from ..verbose.reading.sizes import WINDOW, Sizes, geometry
-from ..verbose.reading.windows import set_window
+from ..verbose.reading.windows import crop, set_window
 from ..verbose.writing import parts
 
 _COUNTS_PADDING = {"pooling_max": None, "pooling_avg_exclude_padding": False, "pooling_avg_include_padding": True}
@@ -57,24 +58,34 @@ def _log(problem: Problem) -> LogFields:
 
 
 def _read(draft: Draft) -> None:
-    sizes, counts_padding = (
-        Sizes(draft.record.sizes, WINDOW),
-        spelling.lookup("algorithm", draft.word("alg"), _COUNTS_PADDING),
-    )
+    sizes = Sizes(draft.record.sizes, WINDOW)
+    counts_padding = spelling.lookup("algorithm", draft.word("alg"), _COUNTS_PADDING)
     window = geometry(sizes)
     draft.definition = MAX_POOL if counts_padding is None else AVG_POOL
-    draft.tensors, draft.out = (
-        {"x": draft.desc("src", sizes.image)},
-        draft.desc("dst", sizes.image[:2] + window.outputs),
-    )
+    draft.tensors = {"x": draft.desc("src", sizes.image)}
+    draft.out = draft.desc("dst", sizes.image[:2] + window.outputs)
     draft.values |= {"kernel": window.kernel, "count_include_pad": counts_padding}
-    set_window(draft, window)
+    set_window(draft, window := crop(draft, window))
     if draft.values["padding"] != "same":
         dims = zip(draft.values["padding"], window.needed, window.stride)
         draft.values["ceil_mode"] = any(not 0 <= after - needed < stride for (_, after), needed, stride in dims)
 
 
-_PRIMITIVE = Primitive("pooling", log=_log, readers={"pooling": _read, "pooling_v2": _read})
+def _complete(case: BenchdnnCase) -> None:
+    case.fit_named_sizes(WINDOW)
+    algorithm = case.algorithm("pooling_")
+    case.auxiliary["alg"] = _SHORT_ALGORITHMS.get(algorithm, algorithm)
+
+
+_SHORT_ALGORITHMS = {"pooling_avg_np": "pooling_avg_exclude_padding", "pooling_avg_p": "pooling_avg_include_padding"}
+_DRIVER = BenchdnnDriver(
+    "pool",
+    "pooling",
+    options={"alg": "max", "mb": ""},
+    complete=_complete,
+    aliases={"max_pool": {"alg": "max"}, "avg_pool": {"alg": "avg_np"}},
+)
+_PRIMITIVE = Primitive("pooling", log=_log, readers={"pooling": _read, "pooling_v2": _read}, benchdnn=(_DRIVER,))
 _TENSORS = (TensorParameter("x", "src", IMAGE_RANKS, kinds=dtypes.REAL),)
 _GEOMETRY = (
     Attribute("kernel", PerDim()),

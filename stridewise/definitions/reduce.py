@@ -11,9 +11,10 @@ from ..primitives.dtypes import DType
 from ..primitives.errors import ArgumentError
 from ..primitives.layout import memory_order
 from ..primitives.memory import Dims
-from ..primitives.primitive import LogFields, Primitive
+from ..primitives.primitive import BenchdnnDriver, LogFields, Primitive
 from ..primitives.problem import Problem
 from ..verbose.reading import spelling
+from ..verbose.reading.benchdnn.case import BenchdnnCase
 from ..verbose.reading.draft import Draft
 from ..verbose.writing import parts
 
@@ -62,17 +63,36 @@ def _log(problem: Problem) -> LogFields:
 
 def _read(draft: Draft) -> None:
     (shape, result), by_word = draft.shapes(2), {f"reduction_{word}": op for op, (word, _) in _OPS.items()}
+    by_word |= {f"reduction_norm_lp_{word}": "l2" for word in ("max", "power_p_max", "power_p_sum")}
     op = spelling.lookup("algorithm", draft.word("alg"), by_word)
-    if _OPS[op][1] and (op := f"l{draft.word('p')}") not in _OPS:
-        raise ArgumentError("stridewise has only the norms with p:1 and p:2")
+    if _OPS[op][1]:
+        # The "max" and "sum" forms differ only in how they apply eps. The "power_p" forms take no root.
+        p, eps = spelling.number(draft.word("p")), spelling.number(draft.auxiliary.get("eps", "0"))
+        if eps or p not in ((1,) if "power_p" in draft.word("alg") else (1, 2)):
+            raise ArgumentError("stridewise has only the norms with p:1 and p:2, and with eps:0")
+        op = "l1" if p == 1 else "l2"
     axes = tuple([dim for dim, (size, left) in enumerate(zip(shape, result)) if size != left])
     draft.values |= {"op": op, "axis": [*map(spelling.integer, draft.entries("axes"))] or axes, "keepdims": True}
     draft.definition, draft.tensors, draft.out = REDUCE, {"x": draft.desc("src", shape)}, draft.desc("dst", result)
 
 
+def _complete(case: BenchdnnCase) -> None:
+    case.fit_shapes(2)
+    case.auxiliary = {"alg": case.algorithm("reduction_"), "p": case.options["p"], "eps": case.options["eps"]}
+
+
+_DRIVER = BenchdnnDriver("reduction", "reduction", options={"alg": "sum", "p": "1", "eps": "0"}, complete=_complete)
+
 REDUCE = Definition(
     "reduce",
-    Primitive("reduce", log=_log, readers={"reduction": _read}, log_attributes=("axes",), propagates=False),
+    Primitive(
+        "reduce",
+        log=_log,
+        readers={"reduction": _read},
+        benchdnn=(_DRIVER,),
+        log_attributes=("axes",),
+        propagates=False,
+    ),
     doc='The "sum", "mean", "max", "min", "prod", "l1" or "l2" over the given axes, or over all.',
     tensors=(TensorParameter("x", "src"),),
     attributes=(Attribute("op", OneOf(_OPS)), Attribute("axis", Nullable(Axes())), Attribute("keepdims", FLAG, False)),

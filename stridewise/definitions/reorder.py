@@ -8,8 +8,9 @@ from ..primitives.dtypes import DType
 from ..primitives.errors import ArgumentError, ArgumentTypeError
 from ..primitives.layout import memory_order
 from ..primitives.memory import Dims
-from ..primitives.primitive import InPlace, LogFields, Primitive
+from ..primitives.primitive import BenchdnnDriver, InPlace, LogFields, Primitive
 from ..primitives.problem import Problem
+from ..verbose.reading.benchdnn.case import BenchdnnCase
 from ..verbose.reading.draft import Draft
 from ..verbose.writing import parts
 
@@ -42,9 +43,23 @@ def _read(draft: Draft) -> None:
     draft.values["dtype"] = draft.out.dtype if draft.saturates else None
 
 
+def _complete(case: BenchdnnCase) -> None:
+    case.fit_shapes(1)
+    case.options.setdefault("dtag", case.options.get("tag", "abx").rpartition(":")[2])
+
+
+_PRIMITIVE = Primitive(
+    "reorder",
+    log=_log,
+    readers={"reorder": _read},
+    benchdnn=(BenchdnnDriver("reorder", "reorder", complete=_complete),),
+    propagates=False,
+    in_place=InPlace.ANY,
+)
+
 REORDER = Definition(
     "reorder",
-    Primitive("reorder", log=_log, readers={"reorder": _read}, propagates=False, in_place=InPlace.ANY),
+    _PRIMITIVE,
     doc="""A copy of the same shape whose dims lie in memory as `layout` says ("acdb", "nhwc"), or else like
     those of `x`.
 

@@ -14,10 +14,11 @@ from ..primitives.definition import (
 )
 from ..primitives.dtypes import REAL
 from ..primitives.layout import memory_order
-from ..primitives.primitive import InPlace, LogFields, Primitive
+from ..primitives.primitive import BenchdnnDriver, InPlace, LogFields, Primitive
 from ..primitives.problem import Problem
 from ..primitives.tensors import MAX_RANK
 from ..verbose.reading import spelling
+from ..verbose.reading.benchdnn.case import BenchdnnCase
 from ..verbose.reading.draft import Draft
 from ..verbose.writing import parts
 
@@ -45,8 +46,30 @@ def _read(draft: Draft) -> None:
     draft.values["axis"] = spelling.integer(draft.word("axis"))
 
 
+_ALGORITHMS = dict.fromkeys(["softmax", "accurate", "inf_as_zero", "accurate_inf_as_zero"], "softmax_accurate")
+_ALGORITHMS |= dict.fromkeys(["logsoftmax", "log"], "softmax_log")
+"""By benchdnn's names. The forms with "inf_as_zero" differ only on infinite inputs, which are never generated."""
+
+
+def _complete(case: BenchdnnCase) -> None:
+    case.fit_shapes(1)
+    algorithm = spelling.lookup("algorithm", case.options["alg"].lower().removeprefix("softmax_"), _ALGORITHMS)
+    case.auxiliary = {"alg": algorithm, "axis": case.options["axis"]}
+
+
+_DRIVER = BenchdnnDriver(
+    "softmax",
+    "softmax",
+    options={"alg": "softmax", "axis": "1", "mb": ""},
+    complete=_complete,
+    aliases={"log_softmax": {"alg": "logsoftmax"}},
+)
 _PRIMITIVE = Primitive(
-    "softmax", log=_log, readers=dict.fromkeys(["softmax", "softmax_v2", "logsoftmax"], _read), in_place=InPlace.FIRST
+    "softmax",
+    log=_log,
+    readers=dict.fromkeys(["softmax", "softmax_v2", "logsoftmax"], _read),
+    benchdnn=(_DRIVER,),
+    in_place=InPlace.FIRST,
 )
 _TENSORS = (TensorParameter("x", "src", range(1, MAX_RANK + 1), kinds=REAL),)
 

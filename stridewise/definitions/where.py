@@ -8,9 +8,10 @@ from ..primitives.dtypes import REAL
 from ..primitives.errors import ArgumentError
 from ..primitives.layout import broadcast, order_like
 from ..primitives.memory import with_rank
-from ..primitives.primitive import InPlace, LogFields, Primitive
+from ..primitives.primitive import BenchdnnDriver, InPlace, LogFields, Primitive
 from ..primitives.problem import Problem
-from ..verbose.reading.draft import Draft
+from ..verbose.reading.benchdnn.case import BenchdnnCase
+from ..verbose.reading.draft import Draft, common_shape
 from ..verbose.writing import parts, words
 
 
@@ -35,9 +36,33 @@ def _read(draft: Draft) -> None:
     draft.set_broadcasting(WHERE, draft.shapes(3))
 
 
+def read_select(draft: Draft) -> None:
+    """oneDNN's binary_select has the condition last."""
+    a, b, condition = draft.shapes(3) if draft.record.sizes.count(":") > 1 else [*draft.shapes(2), *draft.shapes(1)]
+    draft.definition, draft.out = WHERE, draft.desc("dst", common_shape(a, b, condition))
+    draft.tensors = {"a": draft.desc("src", a), "b": draft.desc("src1", b), "condition": draft.desc("src2", condition)}
+
+
+def _complete(case: BenchdnnCase) -> None:
+    case.fit_shapes(3)
+    if "sdt" not in case.options:
+        _, a, b, _ = case.types()
+        case.options["sdt"] = f"boolean:{a}:{b}"
+
+
+_PRIMITIVE = Primitive(
+    "where",
+    log=_log,
+    readers={"where": _read, "binary_select": read_select},
+    benchdnn=(BenchdnnDriver("where", "where", inputs="src src src", complete=_complete),),
+    propagates=False,
+    in_place=InPlace.ANY,
+    broadcasts=True,
+)
+
 WHERE = Definition(
     "where",
-    Primitive("where", log=_log, readers={"where": _read}, propagates=False, in_place=InPlace.ANY, broadcasts=True),
+    _PRIMITIVE,
     doc="`a` where `condition` is not zero, else `b`, with NumPy's broadcasting and type promotion.",
     tensors=(
         TensorParameter("condition", "src0", kinds=REAL),

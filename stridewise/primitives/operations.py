@@ -3,7 +3,8 @@
 A new one also needs its meaning in `reference/steps.py` and its vector code in `jit/codegen/operations.py`.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,14 +27,16 @@ class Operation(NamedTuple):
     """The alpha and beta that make oneDNN's more general operation into this one."""
     cheap: bool = False
     """Whether it takes only an instruction or two, so that memory sets its speed."""
+    needs_positive: bool = False
+    """Whether generated values must be positive for its result to be defined."""
 
 
 def _table(*operations: Operation) -> dict[str, Operation]:
     return {operation.name: operation for operation in operations}
 
 
-def _binary(name: str, logged: str, cheap: bool = True) -> Operation:
-    return Operation(name, f"binary_{logged}", typed_like=getattr(np, name), kinds=ANY, cheap=cheap)
+def _binary(name: str, logged: str, cheap: bool = True, **others: Any) -> Operation:
+    return Operation(name, f"binary_{logged}", typed_like=getattr(np, name), kinds=ANY, cheap=cheap, **others)
 
 
 def _number(name: str, default: float) -> Attribute:
@@ -56,7 +59,7 @@ BINARY_OPERATIONS = _table(
     _binary("divide", "div", cheap=False),
     _binary("maximum", "max"),
     _binary("minimum", "min"),
-    _binary("power", "pow", cheap=False),
+    _binary("power", "pow", cheap=False, needs_positive=True),
     *COMPARISONS.values(),
 )
 
@@ -130,3 +133,17 @@ UNARY_OPERATIONS = _table(
 
 OPERATIONS = BINARY_OPERATIONS | UNARY_OPERATIONS
 WITH_TENSOR = frozenset([*BINARY_OPERATIONS, "prelu"])
+
+IRREGULAR_ALGORITHMS: dict[str, Callable[..., tuple[Any, ...] | None]] = {
+    "eltwise_relu": lambda alpha=0, _=0: ("leaky_relu", alpha) if alpha else ("relu",),
+    "eltwise_leaky_relu": lambda alpha=0, _=0: ("leaky_relu", alpha),
+    "eltwise_clip": lambda low=None, high=None: ("clip", low, high),
+    "eltwise_clip_v2": lambda low=None, high=None: ("clip", low, high),
+    "eltwise_bounded_relu": lambda high=0, _=0: ("clip", 0, high),
+    "eltwise_gelu_erf": lambda *_: ("gelu", "none"),
+    "eltwise_gelu_tanh": lambda *_: ("gelu", "tanh"),
+    "eltwise_gelu": lambda *_: ("gelu", "tanh"),
+    "eltwise_linear": lambda alpha=-1, beta=0: ("negative",) if (alpha, beta) == (-1, 0) else None,
+}
+"""The algorithms in logs that are not simply the operation with that `logged` word, with alpha and beta as its
+parameters. Each takes both of those or neither, and gives our function and its parameters, or None if we have none."""

@@ -1,7 +1,7 @@
 """What the log, the tools and the graph engine know of a primitive. `definitions/` has a record for each."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
@@ -39,6 +39,30 @@ class GraphLayout(Enum):
     """Any layout with a dense last dim is as fast, so its readers choose."""
 
 
+@dataclass(frozen=True)
+class BenchdnnDriver:
+    """How `stridewise check` and `bench` take a primitive's problems in benchdnn's form."""
+
+    name: str
+    logged_name: str
+    """A problem is rewritten as a verbose line with this name, for the primitive's reader of that name."""
+    _: KW_ONLY
+    inputs: str = "src"
+    """Their names in the log, in the order of the shapes and of the entries of options such as --dt."""
+    tag: str = "abx"
+    """The default layout."""
+    options: Mapping[str, str] = field(default_factory=dict)
+    """Those that it takes besides the common ones, each with its default, which may be empty."""
+    complete: Callable[[Any], None] | None = None
+    """Applies those options to a `verbose.reading.benchdnn.case.BenchdnnCase`."""
+    aliases: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """Other names, each with the defaults that it changes."""
+    named_options: tuple[str, ...] = ()
+    """In the driver made for an alias, the options that its name stands for."""
+    implied_by: str = ""
+    """A pattern for the descriptors that are taken for its own when no driver is named."""
+
+
 @dataclass(frozen=True, eq=False)
 class Primitive:
     """A kind of problem, with one list of implementations. Making one registers it."""
@@ -50,6 +74,10 @@ class Primitive:
     """Each fills in a `verbose.reading.draft.Draft` from a line with that name. The first name is the one we write."""
     log_attributes: tuple[str, ...] = ()
     """Those of its lines that oneDNN does not have, without their "attr-"."""
+    benchdnn: tuple[BenchdnnDriver, ...] = ()
+    """Without any, its name is its driver, and a descriptor is the shapes of its required tensors joined by colons."""
+    positive_roles: tuple[str, ...] = ()
+    """The tensors for which generated values must be positive."""
     propagates: bool = True
     """Whether oneDNN gives it a direction, forward or backward."""
     in_place: InPlace = InPlace.NONE

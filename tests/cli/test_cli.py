@@ -15,7 +15,7 @@ from helpers import ROOT
 
 import stridewise as sw
 from stridewise import reference
-from stridewise.cli import arguments, console, main
+from stridewise.cli import arguments, collecting, console, main
 from stridewise.dispatch.prepared import Prepared
 
 MANUAL = (ROOT / "docs" / "cli.md").read_text("utf-8")
@@ -185,19 +185,110 @@ def test_a_shapes_file(saved, tmp_path):
         ("--attr-post-ops=rleu 2x3:3x5", "did you mean 'eltwise_relu'"),
         ("4x5", "name the primitive"),
         ("matmul 100000x100000:100000x1", "the limit is 2 GiB"),
-        ("--batch=shapes", "nested 8 deep"),
-        ("--batch=absent", "no such file"),
-        (f"--mb={'1,' * 40} --dt={'f32,' * 40} 2x2:2x2", "1000 combinations"),
+        ("conv --dir=BWD_D ic3ih8oc4kh3", "no backward passes"),
+        ("--cnov --reset ic3ih8oc4kh3", "did you mean '--conv'"),
+        ("--match=(x+)+y 2x2:2x2", "--match is limited"),
         (logs.OLD_BINARY[:60], "cut short"),
-        ("1" * 70_000, "longer than the limit"),
     ],
     ids=lambda text: text[:30],
 )
-def test_a_bad_problem_gets_its_line_and_cause_before_any_is_run(line, cause, tmp_path):
+@pytest.mark.usefixtures("reference_only")
+def test_a_bad_problem_is_skipped_in_a_file_and_an_error_on_the_command_line(line, cause, tmp_path):
+    (tmp_path / "shapes").write_text(f"2x2:2x2\n\n{line}\n--matmul --reset 3x3:3x3")
+    outcome = stridewise("check", "--json", tmp_path / "shapes")
+    (skipped,) = outcome.document["skipped"]
+    assert outcome.status == 0 and cause in skipped["reason"] and skipped["first"].endswith("shapes: line 3")
+    assert [each["problem"] for each in outcome.document["problems"]] == ["matmul 2x2:2x2", "matmul 3x3:3x3"]
+
+    outcome = stridewise("check", "2x2:2x2", *line.split())
+    outcome.refused(cause)
+    assert not outcome.out
+
+    (tmp_path / "shapes").write_text(line)
+    stridewise("check", tmp_path / "shapes").refused("nothing can run in", "shapes: line 1: ", cause)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("--batch=shapes", "nested 8 deep"),
+        ("--batch=absent", "no such file"),
+        ("1" * 70_000, "longer than the limit"),
+        ("--dt=" + "f32,\\\n" * 20_000, "continues past the limit"),
+    ],
+    ids=lambda text: text[:30],
+)
+def test_a_file_that_cannot_be_read_is_refused_before_anything_runs(line, cause, tmp_path):
     (tmp_path / "shapes").write_text(f"2x2:2x2\n\n{line}\n")
     outcome = stridewise("check", tmp_path / "shapes")
     outcome.refused("shapes: line 3: ", cause)
     assert not outcome.out
+
+
+def reasons(document):
+    return {each["reason"]: each["problems"] for each in document["skipped"]}
+
+
+@pytest.mark.usefixtures("reference_only")
+def test_a_test_file_takes_its_driver_from_its_name_and_counts_what_it_skips(tmp_path):
+    (tmp_path / "shapes_small").write_text('ic2iw3oc2kw2n"kept" ic2iw4oc2kw2n"other"')
+    (tmp_path / "test_deconv_ci").write_text(
+        "--reset --inplace=true,false --match=.*kept.* --dir=FWD_D,BWD_D,BWD_W --dt=f32,f8_e5m2\n"
+        "--attr-post-ops=relu, \\\n  sum:0.5\n--batch=shapes_small\n--xyz=1 --batch=shapes_small\n"
+    )
+    (tmp_path / "test_rnn_ci").write_text("--prop=FWD_I l1t1mb1sic4")
+    files = tmp_path / "test_deconv_ci", tmp_path / "test_rnn_ci"
+    found = stridewise("check", "--json", *files).document
+    assert [each["problem"] for each in found["problems"]] == [
+        'deconvolution --dir=FWD_D --dt=f32 --attr-post-ops=relu ic2iw3oc2kw2n"kept"'
+    ]
+    assert reasons(found) == {
+        "stridewise has no backward passes": 16,
+        "stridewise has no data type 'f8_e5m2'": 4,
+        "unknown option '--xyz=' (did you mean '--axis='?)": 2,
+        "left out by --match": 2,
+        "stridewise has no sum post-op with a scale or a zero point": 1,
+        "stridewise has no rnn primitive": 1,
+    }
+    assert found["nothing_can_run_in"] == [str(files[1])]
+    text = stridewise("bench", "--seconds=0", *files).out
+    assert "26 skipped" in text and "16  stridewise has no backward passes" in text and "Nothing can run in" in text
+    stridewise("check", "--dt=f32,f23", files[0]).refused("unknown data type 'f23'")
+
+
+@pytest.mark.usefixtures("reference_only")
+def test_a_billion_combinations_stay_within_the_limits(tmp_path, monkeypatch):
+    monkeypatch.setattr(collecting, "MAX_PROBLEMS", 3)
+    monkeypatch.setattr(collecting, "MAX_EXAMINED", 50)
+    many = " ".join(f"--{name}={','.join(['1'] * 1000)}" for name in ("mb", "alpha", "beta"))
+    (tmp_path / "runs").write_text(f"eltwise {many} 4")
+    found = stridewise("check", "--json", tmp_path / "runs").document
+    assert len(found["problems"]) == 3 and reasons(found) == {"past the limit of 3 problems run": 10**9 - 3}
+    (tmp_path / "fails").write_text(f"eltwise 4 --alg=square {many} 4")
+    found = stridewise("check", "--json", tmp_path / "fails").document
+    assert list(reasons(found).values()) == [10**9 - 49, 49]
+    stridewise("check", "eltwise", *many.split(), "4").refused("1000 combinations")
+
+
+@pytest.mark.usefixtures("reference_only")
+@pytest.mark.parametrize(
+    ("words", "note"),
+    [
+        ("relu --tag=aBx8b 1x8x2", "a plain layout stands in"),
+        ("add --dt=s8 2:2", "an integer that overflows"),
+        ("bnorm ic2iw2", "the statistics are given"),
+        ("add --attr-post-ops=swish 2:2", "eltwise_swish has the alpha"),
+        ("matmul --dt=f32:s8:f32 --attr-scales=wei:per_oc:bf16 2x2:2x2", "the scales are float32"),
+    ],
+)
+def test_a_stand_in_for_what_was_written_is_noted(words, note):
+    assert f"  note: {note}" in stridewise("check", *words.split()).out
+
+
+@pytest.mark.usefixtures("reference_only")
+def test_what_runs_as_written_has_no_note():
+    words = "silu 4 reorder --ddt=s8 4 --reset bnorm --flags=G ic2iw2 conv --attr-post-ops=relu ic2iw2oc2kw1"
+    assert [each["notes"] for each in stridewise("check", "--json", words).document["problems"]] == [[]] * 4
 
 
 def test_json_stays_clean_under_a_verbose_log_and_long_work_shows_progress(environment, monkeypatch, tmp_path):

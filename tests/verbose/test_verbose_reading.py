@@ -16,7 +16,9 @@ from stridewise._functions.general import bind
 from stridewise.cli.replay import Replay, line_of, replayable
 from stridewise.dispatch.arguments import read_call
 from stridewise.primitives.formulate import formulate
-from stridewise.verbose.reading import benchdnn
+from stridewise.verbose.reading.benchdnn.drivers import DRIVERS
+from stridewise.verbose.reading.benchdnn.reader import BenchdnnReader
+from stridewise.verbose.reading.benchdnn.tokens import words_of
 from stridewise.verbose.reading.rebuild import signature_of
 from stridewise.verbose.reading.records import record_of
 
@@ -32,8 +34,9 @@ def parsed(line):
 
 
 def signatures(text):
-    reader = benchdnn.BenchdnnReader()
-    return [signature_of(record) for word in benchdnn.words_of(text) for _, record in reader.read(word)]
+    reader = BenchdnnReader()
+    groups = filter(None, [reader.read(word, strict=True) for _, word in words_of(text)])
+    return [signature_of(case.record()) for group in groups for _, case in group.cases() if case]
 
 
 def tensor(*shape, dtype="float32", order=None):
@@ -135,8 +138,8 @@ def test_onednns_lines():
         ("sum+", "sum:0.5+", "sum post-op with a scale"),
         ("attr-scratchpad:user", "attr-dropout:any", "unknown attribute 'attr-dropout'"),
         ("attr-scratchpad:user", "attr-scales:wei:1", "only for 8-bit and 4-bit integers"),
-        ("src:f32", "src:f8_e4m3", "unknown data type 'f8_e4m3'"),
-        ("oh4", "oh2", "negative padding"),
+        ("src:f32", "src:f8_e4m3", "no data type 'f8_e4m3'"),
+        ("sum+", "sum:1:3+", "sum post-op with a scale or a zero point"),
     ],
 )
 def test_what_we_cannot_replay_is_named(old, new, cause):
@@ -194,6 +197,74 @@ DESCRIPTORS = {
     "attention 2x3x4:1x5x4:1x5x2": (sw.attention, [tensor(2, 3, 4), tensor(1, 5, 4), tensor(1, 5, 2)], {}),
     "gnorm g2ic4ih3": (sw.group_norm, [tensor(2, 4, 3, 3)], {"groups": 2}),
     "reduction --alg=mean 2x3:2x1": (sw.reduce, ["mean", tensor(2, 3), 1], {}),
+    # Shorter shapes get dims at the end, and the last of a repeated size counts.
+    "binary 4x5x2x3:4x5": (sw.add, [tensor(4, 5, 2, 3), tensor(4, 5, 1, 1)], {}),
+    "reduction 2x3x4:2": (sw.reduce, ["sum", tensor(2, 3, 4), (1, 2)], {"keepdims": True}),
+    "pool mb7ic3ih9mb1ih4kh2sh2": (sw.max_pool, [tensor(1, 3, 4, 4), 2], {}),
+    # An extent of 0 is not given, a lone stride of 1 makes no dim, and division rounds towards zero.
+    "pool ic3id0ih4oh0kh2sw1": (sw.max_pool, [tensor(2, 3, 4, 4), 2], {"stride": 1}),
+    "pool ic1iw2kw3sw2": (sw.max_pool, [tensor(2, 1, 2), 3], {"stride": 2, "padding": [(0, 1)]}),
+    # Negative padding: 9 - 3 + 1 = 7 outputs fit, so for 3 the borders are 2 and 2, or 0 and 4.
+    "conv --tag=abx ic2iw9oc4ow3kw3": (sw.conv, [tensor(2, 2, 9)[..., 2:7], tensor(4, 2, 3), tensor(4)], {}),
+    "pool ic2iw9ow3kw3pw0": (sw.max_pool, [tensor(2, 2, 9)[..., :5], 3], {"stride": 1}),
+    "conv --dt=f64 --wtag=xcab g1ic2iw3oc4kw2": (
+        sw.conv,
+        [nhwc(2, 2, 3, dtype="float64"), tensor(4, 2, 2, dtype="f8", order=(2, 1, 0)), tensor(4, dtype="f8")],
+        {},
+    ),
+    "eltwise --mb=5 --alg=swish --alpha=1 2x3": (sw.silu, [tensor(5, 3)], {}),
+    "softmax --mb=5 --alg=softmax_log --stag=ba --dtag=any 2x3": (sw.log_softmax, [tensor(3, 5).T, 1], {}),
+    "prelu --sdt=bf16:f32 2x3:1x3": (sw.prelu, [tensor(2, 3, dtype="bfloat16"), tensor(1, 3)], {}),
+    "sum --stag=ba --dtag=undef --scales=1:1 2x3": (sw.add, [tensor(3, 2).T] * 2, {}),
+    "add --attr-post-ops=mul:f32:3:ab:8x1+add:f16:per_tensor:xa+pow:1:-1+sum:1:0:s32 2x3:2x3": (
+        sw.add,
+        [tensor(2, 3)] * 2,
+        {
+            "post_ops": [
+                *[post.multiply(tensor(2, 8)[:, :3]), post.add(tensor(3, 2, dtype="float16").T)],
+                *[post.reciprocal(), post.add(tensor(2, 3, dtype="int32"))],
+            ],
+            "out": tensor(2, 3),
+        },
+    ),
+    "lnorm --flags=CH --ss_dt=bf16 --stat_tag=ab --tag=abx:cab --attr-post-ops=mul:f32:per_oc 2x3x4": (
+        sw.layer_norm,
+        [tensor(2, 3, 4), *[tensor(4, dtype="bfloat16")] * 2],
+        {"post_ops": [post.multiply(tensor(4))], "out": tensor(2, 3, 4, order=(2, 0, 1))},
+    ),
+    "rms_norm --flags=C 2x3": (sw.rms_norm, [tensor(2, 3), tensor(3)], {}),
+    "bnorm --flags=GA ic3iw4eps0.5": (
+        sw.batch_norm,
+        [tensor(2, 3, 4), tensor(3), tensor(3)],
+        {"eps": 0.5, "post_ops": [post.add(tensor(2, 3, 4)), post.relu()]},
+    ),
+    "reduction --alg=norm_lp_sum --p=2.0 --eps=0 2x3:2x1": (sw.reduce, ["l2", tensor(2, 3), 1], {}),
+    "binary --alg=SELECT --stag=ba 2x3:1x3": (
+        sw.where,
+        [tensor(3, 2, dtype="int8").T, tensor(3, 2).T, tensor(1, 3)],
+        {},
+    ),
+    "sdpa --mask=causal_bottom_right --scale=div 1x2x3x4:1x1x4x5:1x1x5x6": (
+        sw.attention,
+        [tensor(1, 2, 3, 4), tensor(1, 1, 4, 5).mT, tensor(1, 1, 5, 6)],
+        {"causal": True},
+    ),
+    "sdpa --mask=buffer_1d --mdt=f16 --ktag=abdc 1x2x4x4:1x2x4x4:1x2x4x4": (
+        sw.attention,
+        [*[tensor(1, 2, 4, 4)] * 3, tensor(4, dtype="float16")],
+        {},
+    ),
+    "sdpa 2x3x4:1x5x4:1x5x2": (sw.attention, [tensor(2, 3, 4), tensor(1, 5, 4), tensor(1, 5, 2)], {}),
+    "matmul --dt=s8 --wtag=ab --runtime_dims_masks= --fix-times-per-prb=9 -v2 2x3:3x4": (
+        sw.matmul,
+        [sw.Quantized(tensor(2, 3, dtype="int8"), 1), sw.Quantized(tensor(3, 4, dtype="int8"), 1)],
+        {"out_dtype": "int8"},
+    ),
+    "matmul --dt=s8:s8:f32 --wtag=ab --attr-scales=src:0:0.5+dst:per_oc 2x3:3x4": (
+        sw.matmul,
+        [sw.Quantized(tensor(2, 3, dtype="int8"), 1), sw.Quantized(tensor(3, 4, dtype="int8"), 1)],
+        {"post_ops": [post.multiply(tensor(4))], "out_dtype": "float32"},
+    ),
     "reorder --dtag=nChw16c --ddt=u8 1x2x3x4": (sw.reorder, [tensor(1, 2, 3, 4), "nhwc", "uint8"], {}),
 }
 
@@ -204,9 +275,69 @@ def test_benchdnns_descriptors_and_defaults(text):
     assert [formulate(each)[0] for each in signatures(text)] == [problem_of(function, *args, **kwargs)]
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("matmul --mb=4 2x3:3x4", "matmul takes no --mb"),
+        ("matmul --attr-dropout=0.5 2x3:3x4", "nothing like --attr-dropout"),
+        ("matmul --attr-rounding-mode=dst:stochastic 2x3:3x4", "nothing like --attr-rounding-mode"),
+        ("matmul --attr-post-ops=select:f32 2x3:3x4", "no post-op 'binary_select'"),
+        ("matmul --dt=f32:s8:f32 --attr-scales=wei:per_ocic:f32:2x2 2x4:4x4", "groups along one dim"),
+        ("matmul --dt=f32:s8:f32 --attr-scales=wei:3:f32:2x1 --attr-zero-points=wei:3:s8:4x1 2x4:4x4", "the same"),
+        ("conv --dt=u8:s8:f32 --attr-scales=wei:2 ic2iw3oc2kw1", "by output channel"),
+        ("deconv ic2iw3oc2ow9kw1", "negative padding"),
+        ("eltwise --alg=linear --alpha=-1 --beta=2 4", "no eltwise_linear with the parameters -1:2"),
+        ("reorder --sdt=s4 4x4", "4-bit integers only"),
+        ("reorder --dtag=aBcd8b 4x4", "does not fit a tensor of rank 2"),
+        ("reduction --alg=norm_lp_sum --eps=0.5 2x3:2x1", "eps:0"),
+        ("bnorm --flags= ic3iw4", "without given means"),
+        ("sum --scales=0.5 2x3", "sum with scales"),
+        ("sum --sdt=f32:f32:f32 2x3", "more than two"),
+        ("sdpa --mask=causal_top_left 1x3x4:1x4x5:1x5x4", "as many queries as keys"),
+        ("--rnn --prop=FWD_I l1t1mb1sic4", "no rnn primitive"),
+    ],
+)
+def test_a_descriptor_never_becomes_another_problem(text, cause):
+    with pytest.raises(sw.Error, match=cause):
+        signatures(text)
+
+
+def test_onednns_select_and_sdpa_and_our_older_word_for_causal():
+    def plain(*arguments):
+        return " ".join(f"{each}::blocked:abc::f0" for each in arguments)
+
+    select = plain("src:f32", "src:f32", "src:s8", "dst:f32")
+    assert parsed(f"{logs.NEW}binary,ref,undef,{select},,alg:binary_select,2x3x4:1x3x4:2x1x4,1") == problem_of(
+        sw.where, tensor(2, 1, 4, dtype="int8"), tensor(2, 3, 4), tensor(1, 3, 4)
+    )
+    sdpa = plain("query:f32", "key:f32", "val:f32", "msk:f32", "dst:f32")
+    q, k, v = tensor(2, 3, 4), tensor(2, 4, 5).mT, tensor(2, 5, 6)
+    for scaling, scale in (("", 1), (" scl:div:f32:host", 0.5)):
+        line = f"{logs.NEW}sdpa,ref,undef,{sdpa},,alg:softmax_accurate msk:buffer_2d{scaling},2x3x4:2x4x5:2x5x6,1"
+        assert parsed(line) == problem_of(sw.attention, q, k, v, tensor(3, 5), scale=scale)
+    causal = problem_of(sw.attention, q, k, v, causal=True)
+    line = line_of(causal, "ref:any")
+    assert "msk:causal_bottom_right" in line
+    assert parsed(line.replace("causal_bottom", "causal:bottom")) == causal
+
+
+def test_continued_lines():
+    text = "--a=relu, \\\n  sum:0.5,\\\n # a comment\n exp \\\n 2x\\\n3 --b=, \\\n--c=1 \\\n ,2"
+    assert words_of(text) == [(1, "--a=relu,sum:0.5,exp"), (5, "2x3"), (6, "--b=,"), (7, "--c=1,2")]
+
+
+def test_a_later_driver_passes_over_the_options_that_were_not_for_it():
+    found = signatures("eltwise --mb=3 --alg=exp 2x2 tanh 2x2 matmul 2x2:2x2")
+    assert [(each.definition.name, each.out.shape) for each in found] == [
+        ("exp", (3, 2)),
+        ("tanh", (3, 2)),
+        ("gemm", (2, 2)),
+    ]
+
+
 def test_each_of_our_names_means_that_function():
     for name, entry in sw.schema()["operators"].items():
-        if entry["primitive"] in ("binary", "eltwise") and name in benchdnn.DRIVERS and name != "binary":
+        if entry["primitive"] in ("binary", "eltwise") and name in DRIVERS and name != "binary":
             count = len(entry["tensors"]) - 1
             (signature,) = signatures(f"{name} {':'.join('3' * count)}")
             assert formulate(signature)[0].steps == problem_of(getattr(sw, name), *[tensor(3)] * count).steps

@@ -49,7 +49,7 @@ class Draft:
     """By the names that the definition gives them."""
     out: MemoryDesc
     weights_mask: Callable[[int], int] | None = None
-    """Turns the mask of oneDNN's scales for the weights into ours, if oneDNN has the output channels first."""
+    """Converts the mask of the weights' scales from oneDNN's dims to ours, where the two order them differently."""
 
     def __init__(self, record: LogRecord) -> None:
         self.record, self.attributes = record, _attributes(record.attributes)
@@ -118,4 +118,4 @@ class Draft:
         packed |= role == "wei" and memory is not None and (memory.chosen or memory.blocked)
         if not packed and role not in self.constants:
             return Operand(desc)
-        return Operand(dense(desc.shape, desc.dtype, memory_order(desc)), constant=True)  # a snapshot has no gaps
+        return Operand(dense(desc.shape, desc.dtype, memory_order(desc)), constant=True)  # a constant is a dense copy

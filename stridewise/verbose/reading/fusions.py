@@ -8,7 +8,7 @@ from ...primitives import dtypes
 from ...primitives.definition import Operand, dim_of
 from ...primitives.errors import ArgumentError
 from ...primitives.memory import Dims, MemoryDesc
-from ...primitives.operations import BINARY_OPERATIONS, UNARY_OPERATIONS
+from ...primitives.operations import BINARY_OPERATIONS, IRREGULAR_ALGORITHMS, UNARY_OPERATIONS, WITH_TENSOR
 from ...primitives.post_ops import MAX_POST_OPS, PostOpForm, post_op
 from ...primitives.quantized import Scheme
 from . import spelling
@@ -16,76 +16,111 @@ from .draft import Draft
 from .spelling import Memory
 
 BINARY_OPS = {operation.logged: name for name, operation in BINARY_OPERATIONS.items()}
-UNARY_OPS = {operation.logged: name for name, operation in UNARY_OPERATIONS.items() if name != "prelu"} | {
-    "eltwise_relu": "relu",
-    "eltwise_leaky_relu": "leaky_relu",
-    "eltwise_clip_v2": "clip",
-    "eltwise_bounded_relu": "clip",
-    "eltwise_gelu": "gelu_tanh",
-}
-_POST_OPS = BINARY_OPS | UNARY_OPS | {"prelu": "prelu", "sum": "add"}
+_UNARY_OPS = {each.logged: each for each in UNARY_OPERATIONS.values() if each.name not in WITH_TENSOR}
+_SLOPE_OPS = {each.logged: each.name for each in UNARY_OPERATIONS.values() if each.name in WITH_TENSOR}
+UNARY_ALGORITHMS = dict.fromkeys([*_UNARY_OPS, *IRREGULAR_ALGORITHMS])
+POST_OPS = dict.fromkeys([*BINARY_OPS, *UNARY_ALGORITHMS, *_SLOPE_OPS, "sum"])
+_SCALAR = Operand(MemoryDesc((), "float32"))
+
+PostOps = Iterator[tuple[PostOpForm, Operand | None]]
+
+
+def plain_algorithm(word: str) -> str:
+    """Without the suffix that matters only to a backward pass."""
+    return word.lower().removesuffix("_use_dst_for_bwd").removesuffix("_dst")
+
+
+def meaning(word: str, given: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    """Our function and its parameters for one of `UNARY_ALGORITHMS`, given both alpha and beta or neither."""
+    if word in IRREGULAR_ALGORITHMS:
+        return IRREGULAR_ALGORITHMS[word](*given)
+    operation = _UNARY_OPS[word]
+    if any(abs(value - fixed) > 1e-5 for value, fixed in zip(given, operation.logged_parameters)):
+        return None
+    return operation.name, *(given or (0, 0))[: len(operation.parameters)]
 
 
 def unary(word: str, texts: list[str]) -> tuple[str, tuple[Any, ...]]:
-    """Our function and its parameters, from oneDNN's algorithm and those of its alpha and beta that are given."""
-    word = word.removesuffix("_use_dst_for_bwd").removesuffix("_dst")
-    op, given = spelling.lookup("algorithm", word, UNARY_OPS), [*map(spelling.number, texts)]
-    alpha, beta, scale = given[:3] + [0, 0, 1][len(given) :]
-    fixed = UNARY_OPERATIONS[op].logged_parameters
-    if scale != 1 or (given and any(abs(a - b) > 1e-5 for a, b in zip((alpha, beta), fixed))):
+    """Our function and its parameters, from oneDNN's algorithm and those of its alpha, beta and scale given."""
+    word, numbers = plain_algorithm(word), [*map(spelling.number, texts)]
+    spelling.lookup("algorithm", word, UNARY_ALGORITHMS)
+    found = meaning(word, (*numbers, 0)[:2] if numbers else ())
+    if found is None or numbers[2:] not in ([], [1]):
         raise ArgumentError(f"stridewise has no {word} with the parameters {':'.join(texts)}")
-    if op.startswith("gelu"):
-        return "gelu", ("none" if op == "gelu" else "tanh",)
-    if op == "clip":
-        return op, (0, alpha) if "bounded" in word else (alpha, beta) if given else (None, None)
-    op = "leaky_relu" if op == "relu" and alpha else op
-    return op, (alpha, beta)[: len(UNARY_OPERATIONS[op].parameters)]
+    return found[0], found[1:]
 
 
 def _memory(texts: list[str], strides: list[str] | None) -> Memory:
-    """From type:mask:tag, of which the last two may be left out."""
-    type_word, mask, tag = texts[:3] + ["f32", "0", ""][len(texts) :]
-    return Memory(type_word, tag, spelling.dims(strides[0]) if strides else None, spelling.integer(mask))
+    """From type:mask:tag:strides, which may stop at any field. Our own lines give the strides apart."""
+    type_word, mask, tag, stated = texts[:4] + ["f32", "0", "", ""][len(texts) :]
+    stated = strides[0] if strides else stated
+    return Memory(type_word, tag, spelling.dims(stated) if stated else None, mask=spelling.integer(mask))
 
 
-def post_ops(draft: Draft) -> Iterator[tuple[PostOpForm, Operand | None]]:
+def _accumulation(draft: Draft, texts: list[str]) -> Operand:
+    """The tensor of oneDNN's sum:scale:zero_point:type, which adds what the destination held."""
+    scale, zero_point, type_word = texts[:3] + ["1", "0", ""][len(texts) :]
+    if spelling.number(scale) != 1 or spelling.number(zero_point):
+        raise ArgumentError("stridewise has no sum post-op with a scale or a zero point")
+    out = draft.out
+    return Operand(MemoryDesc(out.shape, spelling.dtype(type_word), out.strides) if type_word else out)
+
+
+def _own_word(word: str) -> str:
+    """In our lines, a word with parameters means the operation that takes some, even if they are 0."""
+    names = [f"eltwise_{each.name}" for each in UNARY_OPERATIONS.values() if each.logged == word and each.parameters]
+    return next((name for name in names if name in IRREGULAR_ALGORITHMS), word)
+
+
+def post_ops(draft: Draft) -> PostOps:
     entries, shape = draft.entries("post-ops"), draft.out.shape
     if len(entries) > MAX_POST_OPS:
         raise ArgumentError(f"there are {len(entries)} post-ops; the limit is {MAX_POST_OPS}")
     slopes, strides, reverse = (draft.keyed(f"post-op-{each}") for each in ("slope", "strides", "reverse"))
     for index, entry in enumerate(entries):
         key, (word, *texts) = str(index), entry.split(":")
-        word = word.lower().removesuffix("_use_dst_for_bwd")
-        op = spelling.lookup("post-op", word, _POST_OPS)
-        if word == "sum":  # adds what the destination held, times any factor
-            if texts and spelling.number(texts[0]) != 1:
-                raise ArgumentError("stridewise has no sum post-op with a scale")
-            yield PostOpForm(op), Operand(draft.out)
-        elif word == "eltwise_linear" and texts not in ([], ["-1"]):
-            yield from (
-                (PostOpForm(each), Operand(MemoryDesc((), "float32"))) for each in ("multiply", "add")[: len(texts)]
-            )
-        elif op == "prelu" or op in BINARY_OPERATIONS:
-            texts = slopes.get(key, ["f32", *texts]) if op == "prelu" else texts
-            memory = _memory(texts, strides.get(key))
-            desc = memory.broadcast_to(shape)
-            yield PostOpForm(op, key in reverse and op != "prelu"), draft.operand(f"post_op{index}", desc)
+        word = plain_algorithm(word)
+        spelling.lookup("post-op", word, POST_OPS)
+        if word == "sum":
+            yield PostOpForm("add"), _accumulation(draft, texts)
+        elif word == "eltwise_linear" and texts not in ([], ["-1"]):  # alpha * x + beta
+            yield from ((PostOpForm(each), _SCALAR) for each in ("multiply", "add")[: len(texts)])
+        elif word in BINARY_OPS or word in _SLOPE_OPS:
+            form = PostOpForm(BINARY_OPS[word], key in reverse) if word in BINARY_OPS else PostOpForm(_SLOPE_OPS[word])
+            memory = _memory(texts if word in BINARY_OPS else slopes.get(key, ["f32", *texts]), strides.get(key))
+            if memory.bits == 4:
+                raise ArgumentError("stridewise has no post-op with a 4-bit tensor")
+            yield form, draft.operand(f"post_op{index}", memory.broadcast_to(shape))
         else:
-            word = "eltwise_leaky_relu" if draft.record.ours and op == "relu" and texts else word
-            op, parameters = unary(word, texts)
+            op, parameters = unary(_own_word(word) if draft.record.ours and texts else word, texts)
             yield post_op(op, *parameters)._form, None
 
 
-def storage(draft: Draft) -> None:
-    """Sets the attributes that say how the result is stored. oneDNN logs no scale's value."""
+def storage(draft: Draft) -> PostOps:
+    """Sets the attributes that say how the result is stored. oneDNN logs no scale's value.
+
+    Those attributes hold one scale and one zero point for integers. Any others are returned as post-ops.
+    """
     stored, scales, zero_points = draft.out.dtype, draft.keyed("scales"), draft.keyed("zero-points")
-    if draft.definition.takes_quantized:
-        draft.values["out_dtype"] = stored if draft.saturates else None
-        if not draft.record.ours and stored.kind in "iu" and "dst" in scales | zero_points:
+    if not draft.definition.takes_quantized:
+        if scales or zero_points or "oscale" in draft.attributes:
+            raise ArgumentError(f"stridewise has no {draft.record.primitive} with scales or zero points")
+        return
+    if others := sorted((scales | zero_points).keys() - {"src", "src0", "wei", "wei0", "dst"}):
+        raise ArgumentError(f"{draft.record.primitive} has no scales or zero points for {others[0]!r}")
+    sums_bytes = stored.kind in "iu" and stored.itemsize == 1  # in 32 bits, whatever the operands' type
+    draft.values["out_dtype"] = stored if draft.saturates or (sums_bytes and not draft.record.ours) else None
+    given = {op: each["dst"] for op, each in (("multiply", scales), ("add", zero_points)) if "dst" in each}
+    if given and not draft.record.ours:
+        if any(len(texts) > 2 for texts in given.values()):
+            raise ArgumentError("stridewise has no scales or zero points for groups of the result")
+        masks = {op: spelling.integer(texts[0]) if texts else 0 for op, texts in given.items()}
+        if stored.kind in "iu" and not any(masks.values()):
             draft.values |= {"out_dtype": stored, "out_scale": 1.0, "out_zero_point": int("dst" in zero_points)}
-        draft.take_numbers(out_scale="out-scale", out_zero_point="out-zero-point")
-    elif scales or zero_points or "oscale" in draft.attributes:
-        raise ArgumentError(f"stridewise has no {draft.record.primitive} with scales or zero points")
+        else:
+            for op, mask in masks.items():
+                yield PostOpForm(op), Operand(Memory("f32", mask=mask).broadcast_to(draft.out.shape))
+    draft.take_numbers(out_scale="out-scale", out_zero_point="out-zero-point")
 
 
 def quantization(draft: Draft, side: int) -> tuple[Scheme | None, list[Operand]]:
@@ -93,7 +128,7 @@ def quantization(draft: Draft, side: int) -> tuple[Scheme | None, list[Operand]]
     role, values = ("src", "wei")[side], draft.tensors[draft.definition.tensors[side].name]
     scale, zero_point = (_entry(draft, attribute, role) for attribute in ("scales", "zero-points"))
     is_bytes = values.dtype.kind in "iu" and values.dtype.itemsize == 1
-    bits = 4 if draft.memory(role).type.lower() in ("s4", "u4") else 8
+    bits = min(8, draft.memory(role).bits)
     if side and "oscale" in draft.attributes and is_bytes:
         scale = [str(1 if draft.weights_mask else 1 << len(values.shape) - 1)]
         scale = scale if draft.attributes["oscale"].startswith("2") else ["0"]
@@ -103,7 +138,9 @@ def quantization(draft: Draft, side: int) -> tuple[Scheme | None, list[Operand]]
         raise ArgumentError(f"stridewise takes scales and zero points only for 8-bit and 4-bit integers, not {role}")
     texts = {"scale": scale or ["0"]} | ({} if zero_point is None else {"zero_point": zero_point or ["0"]})
     masks = {part: _mask(draft, side, spelling.integer(each[0])) for part, each in texts.items()}
-    axis, group_size = _grouping(draft.keyed("quantization-axis").get(role), values.shape, masks, texts)
+    stated = draft.keyed("quantization-axis").get(role)
+    groups = _groups([each for part, each in texts.items() if masks[part]])
+    axis, group_size = _grouping(stated, values.shape, masks=[*masks.values()], groups=groups)
     full = list(values.shape)
     if axis is not None and group_size:
         full[axis] = -(-full[axis] // group_size)
@@ -112,9 +149,9 @@ def quantization(draft: Draft, side: int) -> tuple[Scheme | None, list[Operand]]
         shape, dtype = spelling.unmasked(mask, tuple(full)), dtypes.FLOAT32 if part == "scale" else values.dtype
         given = draft.keyed("quantization-strides").get(f"{role}_{part}")
         strides = spelling.dims(given[0]) if given else None
-        desc = _fitted(MemoryDesc(shape, dtype, strides), axis, group_size, full)
+        desc = _fitted(MemoryDesc(shape, dtype, strides), full, axis=axis, group_size=group_size)
         parts.append(draft.operand(f"{role}_{part}", desc, packed))
-    return Scheme(axis, group_size, bits, zero_point is not None), parts
+    return Scheme(axis, group_size, bits=bits, has_zero_point=zero_point is not None), parts
 
 
 def _entry(draft: Draft, attribute: str, role: str) -> list[str] | None:
@@ -123,28 +160,35 @@ def _entry(draft: Draft, attribute: str, role: str) -> list[str] | None:
 
 
 def _sums_in_real_units(draft: Draft) -> bool:
-    """oneDNN takes a sum of bytes to floats, with or without scales, unless it only stores it."""
+    """Whether oneDNN converts this sum of 8-bit products to floats. It does unless it just stores the sum as s32."""
     floats = any(dtypes.kind(desc.dtype) == "f" for desc in draft.tensors.values())
     plain = draft.out.dtype == dtypes.INT32 and not {"post-ops", "scales", "oscale"} & draft.attributes.keys()
     return not draft.record.ours and (floats or not plain)
 
 
 def _mask(draft: Draft, side: int, mask: int) -> int:
-    """For our operand, from the line's."""
+    """Converts a mask in the line to one over the dims of our operand."""
     return draft.weights_mask(mask) if side and mask and draft.weights_mask and not draft.record.ours else mask
 
 
+def _groups(entries: list[list[str]]) -> tuple[int, int] | None:
+    """The dim, counted from the end, and the size of the groups that entries such as mask:type:32x1 share."""
+    all_sizes = [spelling.dims(each[2]) if len(each) > 2 else () for each in entries]
+    found = {tuple([(dim - len(sizes), size) for dim, size in enumerate(sizes) if size != 1]) for sizes in all_sizes}
+    if len(found) > 1 or any(len(groups) > 1 for groups in found):
+        raise ArgumentError("stridewise takes groups along one dim, and the same ones for scales and zero points")
+    return next((groups[0] for groups in found if groups), None)
+
+
 def _grouping(
-    stated: list[str] | None, shape: Dims, masks: dict[str, int], texts: dict[str, list[str]]
+    stated: list[str] | None, shape: Dims, *, masks: list[int], groups: tuple[int, int] | None
 ) -> tuple[int | None, int | None]:
-    """The axis and the group size: as stated, or else what the masks and oneDNN's sizes of groups imply."""
-    varying = {dim for dim in range(len(shape)) for mask in masks.values() if mask >> dim & 1}
-    sizes = next((spelling.dims(each[2]) for each in texts.values() if len(each) > 2), ())
-    groups = [(dim - len(sizes), size) for dim, size in enumerate(sizes) if size != 1]
+    """The axis and the group size: as our own line states them, or else as the masks and oneDNN's groups imply."""
+    varying = {dim for dim in range(len(shape)) for mask in masks if mask >> dim & 1}
     if stated:
         axis, size = spelling.integer(stated[0]), spelling.integer(stated[1]) if len(stated) > 1 else None
     elif varying:
-        axis, size = groups[0] if groups else (min(varying), None)
+        axis, size = groups or (min(varying), None)
     else:
         return None, None
     axis = dim_of(axis, shape, "a quantized operand")
@@ -155,8 +199,8 @@ def _grouping(
     return axis, size
 
 
-def _fitted(desc: MemoryDesc, axis: int | None, group_size: int | None, full: list[int]) -> MemoryDesc:
-    """Refuses what `Quantized` would."""
+def _fitted(desc: MemoryDesc, full: list[int], *, axis: int | None, group_size: int | None) -> MemoryDesc:
+    """Checks the shape of a scale or zero point as `Quantized` does. `full` has an entry for every group."""
     allowed = tuple([size if group_size or dim == axis else 1 for dim, size in enumerate(full)])
     if math.prod(desc.shape) != 1 and desc.shape != allowed:
         raise ArgumentError(f"stridewise takes one scale or zero point, or a shape of {allowed}, not {desc.shape}")

@@ -3,9 +3,12 @@
 oneDNN's lines become the nearest call that we have, or raise an error that says what we lack.
 """
 
+import re
+
 from ...primitives.errors import ArgumentError
 from ...primitives.formulate import Signature
 from ...primitives.primitive import PRIMITIVES
+from ...primitives.problem import Problem
 from . import fusions, spelling
 from .draft import Draft
 from .records import LogRecord
@@ -14,7 +17,7 @@ _NOT_OURS = ("concat", "lrn", "resampling", "rnn", "shuffle", "gemm_api", "zero_
 
 
 def signature_of(record: LogRecord) -> Signature:
-    """`formulate` has yet to check it."""
+    """The call is not validated here: `formulate` does that."""
     if record.primitive.startswith("onnx_"):
         raise ArgumentError("a graph ran this node outside the primitives")
     readers = {name: read for primitive in PRIMITIVES.values() for name, read in primitive.readers.items()}
@@ -26,17 +29,38 @@ def signature_of(record: LogRecord) -> Signature:
     draft = Draft(record)
     read(draft)
     definition, given = draft.definition, draft.tensors
+    quantizable = ("src", "wei") if definition.takes_quantized else ()
+    if any(each.type.lower() in ("s4", "u4") for role, each in draft.memories.items() if role not in quantizable):
+        raise ArgumentError("stridewise takes 4-bit integers only as the operands of a quantized product")
     operands = [draft.operand(each.role, given[each.name]) for each in definition.tensors if each.name in given]
     sides = [fusions.quantization(draft, side) for side in (0, 1)] if definition.takes_quantized else []
-    schemes, post_ops = tuple([scheme for scheme, _ in sides]), list(fusions.post_ops(draft))
+    schemes, post_ops = tuple([scheme for scheme, _ in sides]), [*fusions.post_ops(draft), *fusions.storage(draft)]
     operands += [part for _, parts in sides for part in parts] + [tensor for _, tensor in post_ops if tensor]
-    fusions.storage(draft)
     return Signature(
         definition,
-        tuple([each.parse(draft.values.get(each.name, each.default), each.name) for each in definition.attributes]),
-        tuple([each.name in given for each in definition.tensors]),
-        tuple([form for form, _ in post_ops]),
-        tuple(operands),
-        draft.out,
-        schemes if any(schemes) else (),
+        attributes=tuple(
+            [each.parse(draft.values.get(each.name, each.default), each.name) for each in definition.attributes]
+        ),
+        present=tuple([each.name in given for each in definition.tensors]),
+        post_ops=tuple([form for form, _ in post_ops]),
+        operands=tuple(operands),
+        out=draft.out,
+        schemes=schemes if any(schemes) else (),
     )
+
+
+def substitutions(record: LogRecord, problem: Problem) -> list[str]:
+    """How the problem made from one of oneDNN's records differs from it, other than in its values."""
+    if record.ours:
+        return []
+    converts = problem.steps or problem.accumulator != problem.dst.dtype
+    applies = {
+        "a plain layout stands in for a blocked one": re.search(
+            r"[a-zA-Z][0-9]+[a-z](:|\+| |$)", f"{record.descriptors} {record.attributes}"
+        ),
+        "the scales are float32": re.search(r"scales:\S*:(bf16|f16|f8_|e8m0)", record.attributes),
+        "an integer that overflows wraps as in NumPy, where oneDNN saturates it": (
+            problem.dst.dtype.kind in "iu" and converts and not problem.saturate
+        ),
+    }
+    return [note for note, found in applies.items() if found]

@@ -27,6 +27,12 @@ class LogRecord(NamedTuple):
     auxiliary: str
     sizes: str
 
+    @property
+    def text(self) -> str:
+        """The fields as a line has them."""
+        _, *fields = self
+        return ",".join(fields)
+
 
 def find(line: str) -> tuple[bool, str, str] | None:
     """Whether the line is ours, its operation, and all after that. Other output may come before the marker."""

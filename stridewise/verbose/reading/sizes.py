@@ -16,6 +16,8 @@ _ENTRY = re.compile(r"([a-z]+)(-?[0-9]+)_*")
 
 
 class Sizes(dict[str, int]):
+    """Of a name that is repeated, the last size counts."""
+
     def __init__(self, text: str, names: Sequence[str]) -> None:
         self.text, at = text, 0
         text = text.lower().strip("_")
@@ -25,14 +27,19 @@ class Sizes(dict[str, int]):
                 raise ArgumentError(f"expected a name and a size, such as ic64, at {text[at:]!r} in {self.text!r}")
             if entry[1] not in names:
                 raise ArgumentError(f"in {self.text!r}: {unknown('size', entry[1], names)}")
-            if entry[1] in self:
-                raise ArgumentError(f"{self.text!r} gives {entry[1]} twice")
             self[entry[1]], at = integer(entry[2]), entry.end()
 
     def __missing__(self, name: str) -> int:
         if name not in _DEFAULTS:
             raise ArgumentError(f"{self.text!r} does not give {name}")
         return _DEFAULTS[name]
+
+    def drop_unset(self) -> None:
+        """To benchdnn, an extent of 0 is not given, and a dim with no extents, padding or stride is absent."""
+        for dim in "dhw":
+            is_absent = all(self.get(part + dim, 0) == 0 for part in "iokp") and self.get("s" + dim, 1) == 1
+            for part in "iokdps" if is_absent else "o" * (self.get("o" + dim) == 0):
+                self.pop(part + dim, None)
 
     @property
     def spatial(self) -> str:
@@ -68,7 +75,9 @@ def geometry(sizes: Sizes, transposed: bool = False) -> Geometry:
         if stride < 1:
             raise ArgumentError(f"s{dim} must be at least 1, not {stride}")
         reach = (kernel - 1) * dilation + 1
-        fitting = (size - 1) * stride + reach - 2 * before if transposed else (size + 2 * before - reach) // stride + 1
+        room = size + 2 * before - reach
+        steps = 0 if -stride < room < 0 else room // stride  # benchdnn's division rounds towards zero
+        fitting = (size - 1) * stride + reach - 2 * before if transposed else steps + 1
         if "o" + dim not in sizes and fitting < 1:
             raise ArgumentError(f"in {sizes.text!r} the kernel and the padding leave no output")
         outputs = sizes.get("o" + dim, fitting)

@@ -28,8 +28,16 @@ ANY = "any"
 """The tag that leaves the layout to the library."""
 
 
+LACKING = frozenset(
+    ["f8_e4m3", "f8_e5m2", "f4_e2m1", "f4_e3m0", "e8m0", "mx", "dynamic_fp", "dw", "binary_select", "eltwise_square"]
+)
+"""Words of oneDNN's that are not misspellings, even where a table lacks them."""
+
+
 def lookup(what: str, word: str, table: Mapping[str, T]) -> T:
     if word.lower() not in table:
+        if word.lower() in LACKING:
+            raise ArgumentError(f"stridewise has no {what} {word!r}")
         raise ArgumentError(unknown(what, word, table))
     return table[word.lower()]
 
@@ -73,12 +81,17 @@ class Memory(NamedTuple):
     """Empty for C order."""
     strides: Dims | None = None
     mask: int | None = None
+    """For a tensor that broadcasts, a bit for each dim along which it varies."""
     chosen: bool = False
     """Whether oneDNN chose the layout. Weights are then packed ahead of the call, like our constants."""
 
     @property
     def blocked(self) -> bool:
         return self.tag == ANY or any(map(str.isdigit, self.tag))
+
+    @property
+    def bits(self) -> int:
+        return 4 if self.type.lower() in ("s4", "u4") else 8 * dtype(self.type).itemsize
 
     def of_shape(self, shape: Dims, channels: bool = True) -> MemoryDesc:
         """A blocked layout becomes channels-last, or C order for a tensor without `channels`."""
@@ -114,6 +127,8 @@ def descriptors(field: str) -> dict[str, Memory]:
             raise ArgumentError(f"{argument} has the memory format {kind!r}, which has no strides")
         strides = dims(rest[0]) if len(rest) > 1 and rest[0] and not rest[0].startswith("f") else None
         mask = re.search(r"_mask([^:_]*)", text)
-        memory = Memory(type_word, tag if kind == "blocked" else ANY, strides, mask and integer(mask[1]), "a" in flags)
+        memory = Memory(
+            type_word, tag if kind == "blocked" else ANY, strides, mask=mask and integer(mask[1]), chosen="a" in flags
+        )
         found[f"{argument}{index}" if argument in found else argument] = memory
     return found

@@ -4,9 +4,14 @@ from collections.abc import Mapping
 
 from ...primitives.layout import memory_order
 from ...primitives.memory import MemoryDesc, placed
-from ...primitives.operations import OPERATIONS
-from ...primitives.problem import Problem, Quantization
+from ...primitives.operations import OPERATIONS, UNARY_OPERATIONS
+from ...primitives.problem import Problem, Quantization, Step
 from . import words
+
+
+def _has_slope(step: Step) -> bool:
+    """For a step with a tensor. oneDNN logs only the mask of a slope, so its type goes in a word of our own."""
+    return step.op in UNARY_OPERATIONS
 
 
 def _post_op(problem: Problem, index: int) -> str:
@@ -16,7 +21,7 @@ def _post_op(problem: Problem, index: int) -> str:
         running = problem.steps[index - 1].result if index else problem.accumulator
         return ":".join([operation.logged, *words.parameters(step, running)])
     desc = problem.inputs[step.operand]
-    return f"{operation.logged}:{words.mask(desc) if step.op == 'prelu' else words.brief(desc)}"
+    return f"{operation.logged}:{words.mask(desc) if _has_slope(step) else words.brief(desc)}"
 
 
 def _parts(problem: Problem) -> dict[str, MemoryDesc]:
@@ -60,7 +65,7 @@ def attributes(problem: Problem, own: Mapping[str, list[str]]) -> list[str]:
         "scales": _quantization(problem, "scale") + ["dst:0:f32"] * bool(stored),
         "zero-points": _quantization(problem, "zero_point") + ["dst:0:s32"] * bool(stored and stored[2].parameters[0]),
         "post-ops": [_post_op(problem, problem.first_post_op + index) for index in range(len(post_ops))],
-        "post-op-slope": [f"{index}:{words.brief(desc)}" for index, desc in tensors if post_ops[index].op == "prelu"],
+        "post-op-slope": [f"{index}:{words.brief(desc)}" for index, desc in tensors if _has_slope(post_ops[index])],
         "post-op-strides": [f"{index}:{words.strides(desc)}" for index, desc in tensors if words.strides(desc)],
         "post-op-reverse": [str(index) for index, step in enumerate(post_ops) if step.reverse],
         "quantization-axis": [

@@ -52,11 +52,13 @@ def number(value: Any) -> str:
 
 
 def parameters(step: Step, running: dtypes.DType) -> list[str]:
-    """Those of a unary operation on a `running` value. A clip's bounds tell what type it gives, as in Python."""
-    texts = [*map(number, step.parameters or OPERATIONS[step.op].logged_parameters)]
-    if step.op == "clip" and step.dtype.kind == "b":
+    """Those of a unary operation on a `running` value. Bounds tell what type it gives, as 0 and 0.0 do in Python."""
+    operation = OPERATIONS[step.op]
+    texts = [*map(number, step.parameters or operation.logged_parameters)]
+    has_bounds = any(each.type_from for each in operation.parameters)
+    if has_bounds and step.dtype.kind == "b":
         return []
-    if step.op == "clip" and step.dtype.kind == "f" and dtypes.kind(running) != "f":
+    if has_bounds and step.dtype.kind == "f" and dtypes.kind(running) != "f":
         return [text + ".0" * text.lstrip("-").isdigit() for text in texts]
     return texts
 
