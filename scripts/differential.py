@@ -20,8 +20,7 @@ import onnx
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
-from differential import FAILURES, FAMILIES, verdicts
-from differential.judging import LISTED, NO_ORACLE, SAME
+from differential.judging import FAILURES, FAMILIES, LISTED, NO_ORACLE, SAME, verdicts
 
 _FAILURES_SHOWN = 3
 """For each family."""
