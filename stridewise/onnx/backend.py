@@ -10,7 +10,7 @@ from onnx.backend import base
 from ..primitives.errors import ArgumentError
 from .session import InferenceSession
 
-__all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
+__all__ = ["is_compatible", "prepare", "run", "run_model", "run_node", "supports_device"]
 
 
 def _by_name(names: list[str], inputs: Any) -> Mapping[str, Any]:
@@ -33,8 +33,8 @@ class _Prepared(base.BackendRep):
         return results(*self._session.run(None, inputs))
 
 
-def supports_device(device: str) -> bool:
-    return device.partition(":")[0].upper() == "CPU"
+def supports_device(device: str | None) -> bool:
+    return device is None or device.partition(":")[0].upper() == "CPU"
 
 
 def is_compatible(model: Any, device: str = "CPU", **_: Any) -> bool:
@@ -46,11 +46,15 @@ def prepare(model: Any, device: str = "CPU", **options: Any) -> base.BackendRep:
         raise ArgumentError(f"device must be 'CPU', not {device!r}")
     # ONNX's test runner also passes tolerances and the like.
     ours = {name: options[name] for name in ("sess_options", "providers", "fallback") if name in options}
-    return _Prepared(InferenceSession(model, **ours))
+    return _Prepared(model if isinstance(model, InferenceSession) else InferenceSession(model, **ours))
 
 
 def run_model(model: Any, inputs: Any, device: str = "CPU", **options: Any) -> tuple[Any, ...]:
     return prepare(model, device, **options).run(inputs)
+
+
+run = run_model
+"""ONNX Runtime's name for it."""
 
 
 def run_node(node: Any, inputs: Any, device: str = "CPU", outputs_info: Any = None, **options: Any) -> tuple[Any, ...]:

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,8 +15,9 @@ from ..graph.lowering.arithmetic import ELEMENT_TYPES
 from ..graph.model import GraphError, blaming
 from ..primitives import memory
 from ..primitives.errors import ArgumentTypeError
+from .errors import InvalidProtobuf, NoSuchFile, also
 
-_MOST_BYTES = 2**31 - 1
+MOST_BYTES = 2**31 - 1
 """Of a protobuf message. Larger models keep their weights as external data."""
 
 
@@ -27,18 +28,42 @@ class Stored(NamedTuple):
     weights: dict[str, np.ndarray]
 
 
+class Elsewhere(NamedTuple):
+    """Where a model's external data is to be found."""
+
+    model: Path | None = None
+    """The file in whose folder locations begin."""
+    files: Mapping[str, np.ndarray] = {}
+    """The bytes that stand for files, by location."""
+    tensors: Mapping[str, np.ndarray] = {}
+    """The arrays that stand for weights, by name."""
+
+
+_NOWHERE = Elsewhere()
+
+
+def _content(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MOST_BYTES:
+            raise also(GraphError(f"{str(path)!r} is larger than 2 GiB, which no ONNX file is"), InvalidProtobuf)
+        return path.read_bytes()
+    except OSError as error:
+        raise also(error, NoSuchFile if isinstance(error, FileNotFoundError) else InvalidProtobuf) from None
+
+
 def _parse(source: Any, path: Path | None) -> Any:
     if isinstance(source, onnx.ModelProto):
         source = source.SerializeToString()
     if path is None and not isinstance(source, bytes | bytearray | memoryview):
         raise ArgumentTypeError(f"the model must be a path or bytes, not {type(source).__name__}")
     name = repr(str(path)) if path else "the model"
-    if path and path.stat().st_size > _MOST_BYTES:
-        raise GraphError(f"{name} is larger than 2 GiB, which no ONNX file is")
+    content = _content(path) if path else bytes(source)
+    if content[4:8] == b"ORTM":
+        raise GraphError(f"{name} is in ONNX Runtime's own format; open the ONNX model that it was made from")
     try:
-        model = onnx.ModelProto.FromString(path.read_bytes() if path else bytes(source))
+        model = onnx.ModelProto.FromString(content)
     except DecodeError as error:
-        raise GraphError(f"{name} is truncated, or is not an ONNX model: {error}") from None
+        raise also(GraphError(f"{name} is truncated, or is not an ONNX model: {error}"), InvalidProtobuf) from None
     if not model.HasField("graph") or not model.opset_import:
         raise GraphError(f"{name} is truncated, or is not an ONNX model: it lacks a graph or an opset")
     newest = onnx.defs.onnx_opset_version()
@@ -64,38 +89,58 @@ def dtype_of(number: int) -> np.dtype[Any]:
     return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(number))
 
 
-def _load_external(tensor: Any, model: Path | None) -> None:
-    entries = {entry.key: entry.value for entry in tensor.external_data}
-    location = entries.get("location", "")
+def _hub_stores(model: Path) -> list[Path]:
+    """The folders into which a model hub's cache may link the files of the snapshot that holds this model.
+
+    A file in `CACHE/REPOSITORY/snapshots/...` links into `CACHE/REPOSITORY/blobs` or `CACHE/blobs`, at any depth.
+    """
+    snapshots = [each for each in model.parent.resolve().parents if each.name == "snapshots"]
+    stores = [(owner / "blobs").resolve() for each in snapshots for owner in each.parents[:2]]
+    return stores + [each for each in model.resolve().parents if each.name == "blobs" and model.is_symlink()]
+
+
+def _external_file(location: str, model: Path | None) -> Path:
     if model is None:
         raise GraphError(f"its data is in the file {location!r}, so the model must be given by its path")
-    # In a model hub's cache, the model and its data are both links into one other folder.
-    folders = model.parent.resolve(), model.resolve().parent
+    folders = [model.parent.resolve(), model.resolve().parent]
+    if ".." not in Path(location).parts:  # so only a link can lead there
+        folders += _hub_stores(model)
     # On Windows an absolute path can name another machine, which resolving it would contact.
     path = None if Path(location).anchor else (model.parent / location).resolve()
     if path is None or not any(map(path.is_relative_to, folders)):
         raise GraphError(f"its external data {location!r} is outside the model's folder")
     if not path.is_file():
         raise GraphError(f"its external data {location!r} is not a file in {str(model.parent)!r}")
+    return path
+
+
+def _load_external(tensor: Any, elsewhere: Elsewhere) -> None:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = entries.get("location", "")
+    held = elsewhere.files.get(location.removeprefix("./"))
+    source = _external_file(location, elsewhere.model) if held is None else held
     most = math.prod(tensor.dims) * dtype_of(tensor.data_type).itemsize
-    offset, size = int(entries.get("offset", 0)), path.stat().st_size
+    offset, size = int(entries.get("offset", 0)), source.stat().st_size if isinstance(source, Path) else source.size
     length = int(entries.get("length", min(most, size - offset)))
     if min(offset, length) < 0 or offset + length > size or length > most:
         raise GraphError(f"{length} bytes from offset {offset} of {location!r} do not fit that file and its shape")
-    with path.open("rb") as file:
-        file.seek(offset)
-        tensor.raw_data = file.read(length)
+    if isinstance(source, Path):
+        with source.open("rb") as file:
+            file.seek(offset)
+            tensor.raw_data = file.read(length)
+    else:
+        tensor.raw_data = source[offset : offset + length].tobytes()
     tensor.ClearField("data_location")
     tensor.ClearField("external_data")
 
 
-def array_of(tensor: Any, model: Path | None = None) -> np.ndarray:
+def array_of(tensor: Any, elsewhere: Elsewhere = _NOWHERE) -> np.ndarray:
     """Of a dense or a sparse tensor."""
     shape = tuple(tensor.dims)
     if min(shape, default=0) < 0:
         raise GraphError(f"its shape {shape} has a negative dim")
     if isinstance(tensor, onnx.SparseTensorProto):
-        values, indices = array_of(tensor.values, model), array_of(tensor.indices, model)
+        values, indices = array_of(tensor.values, elsewhere), array_of(tensor.indices, elsewhere)
         if len(indices) != values.size:
             raise GraphError(f"it has {values.size} values but {len(indices)} indices")
         check_allocatable(memory.dense(shape, values.dtype))
@@ -105,7 +150,7 @@ def array_of(tensor: Any, model: Path | None = None) -> np.ndarray:
     dtype = dtype_of(tensor.data_type)
     if tensor.data_location == onnx.TensorProto.EXTERNAL:
         tensor = onnx.TensorProto.FromString(tensor.SerializeToString())  # the model's memory is only freed as a whole
-        _load_external(tensor, model)
+        _load_external(tensor, elsewhere)
     if tensor.data_type not in ELEMENT_TYPES and math.prod(shape) > 8 * tensor.ByteSize():  # packed types get padded
         raise GraphError(f"it holds too little data for its shape {shape}")
     with blaming(f"its data does not make {dtype} of shape {shape}"):
@@ -127,8 +172,20 @@ def named_initializers(graph: Any) -> list[tuple[str, Any]]:
     return [(each.name, each) for each in graph.initializer] + [(x.values.name, x) for x in graph.sparse_initializer]
 
 
-def read(source: Any) -> Stored:
+def _replacement(given: np.ndarray, tensor: Any) -> np.ndarray:
+    """A copy, since weights are packed once and must not change afterwards."""
+    shape, dtype = tuple(tensor.dims), dtype_of(getattr(tensor, "values", tensor).data_type)
+    if (given.shape, given.dtype) != (shape, dtype):
+        raise GraphError(f"it is {dtype} of shape {shape}, but the options give {given.dtype} of shape {given.shape}")
+    array = given.copy()
+    array.flags.writeable = False
+    return array
+
+
+def read(source: Any, elsewhere: Elsewhere = _NOWHERE) -> Stored:
+    """`elsewhere.model` counts only for a model that is not given by its path."""
     path = Path(source) if isinstance(source, str | os.PathLike) else None
+    elsewhere = elsewhere._replace(model=path or elsewhere.model)
     model, weights = _parse(source, path), dict[str, np.ndarray]()
     tensors, nodes = named_initializers(model.graph), []
     for node in model.graph.node:
@@ -143,12 +200,13 @@ def read(source: Any) -> Stored:
         with blaming(f"tensor {name!r}"):
             if name in weights:
                 raise GraphError("it is defined twice")
-            weights[name] = array_of(tensor, path)
+            given = elsewhere.tensors.get(name)
+            weights[name] = array_of(tensor, elsewhere) if given is None else _replacement(given, tensor)
     for node in nodes_within([*nodes, *[node for function in model.functions for node in function.node]]):
         for tensor in [each for attribute in node.attribute for each in (attribute.t, *attribute.g.initializer)]:
             if tensor.data_location == onnx.TensorProto.EXTERNAL:
                 with blaming(f"tensor {tensor.name!r} of node {node.name!r}"):
-                    _load_external(tensor, path)
+                    _load_external(tensor, elsewhere)
     kept = onnx.GraphProto(node=nodes)
     for field in ("node", "initializer", "sparse_initializer", "value_info"):
         model.graph.ClearField(field)

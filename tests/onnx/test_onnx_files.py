@@ -76,6 +76,26 @@ def test_a_model_hubs_cache_links_the_model_and_its_data_into_one_folder(folder,
     assert result(snapshot / "model.onnx") == [31, 42]
 
 
+@pytest.mark.parametrize(
+    ("model_store", "data_store"),
+    [("blobs/aa", "blobs/bb"), ("repository/blobs", "blobs/bb"), ("repository/blobs/aa", "repository/blobs/bb")],
+)
+def test_a_model_hubs_cache_may_link_them_into_different_folders(tmp_path, model_store, data_store):
+    snapshot = tmp_path / "repository" / "snapshots" / "revision" / "onnx"
+    for each in (snapshot, tmp_path / model_store, tmp_path / data_store):
+        each.mkdir(parents=True)
+    for each in (tmp_path / data_store / "hash", tmp_path / "other.bin"):
+        f32([30, 40]).tofile(each)
+    link(snapshot / "weights", tmp_path / data_store / "hash")
+    link(snapshot / "elsewhere", tmp_path / "other.bin")
+    link(snapshot / "model.onnx", with_external(tmp_path / model_store, location="weights"))
+    assert result(snapshot / "model.onnx") == [31, 42]
+    for location in ("elsewhere", f"../../../../{data_store}/hash", tmp_path / data_store / "hash"):
+        with_external(tmp_path / model_store, location=location)
+        with pytest.raises(ArgumentError, match="outside the model's folder"):
+            result(snapshot / "model.onnx")
+
+
 def test_constants_and_subgraphs_may_hold_external_data_too(tmp_path):
     m, inner = Sketch(), Sketch(prefix="inner ")
     branch = inner.graph(inner.Add(inner.Constant(value=f32([1, 2])), f32([10, 20])))
@@ -177,6 +197,8 @@ def test_what_is_no_model_is_named(tmp_path):
         path.write_bytes(content)
         with pytest.raises(ArgumentError, match=r"model\.onnx' is truncated, or is not an ONNX model"):
             InferenceSession(path)
+    with pytest.raises(ArgumentError, match="ONNX Runtime's own format"):
+        InferenceSession(b"\x14\0\0\0ORTM")
     with pytest.raises(ArgumentTypeError, match="path or bytes, not int"):
         InferenceSession(3)
 

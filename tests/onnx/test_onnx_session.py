@@ -47,7 +47,7 @@ def test_the_model_describes_itself():
     helper.set_model_props(model, {"labels": "a,b"})
     session = InferenceSession(model, providers=["CUDAExecutionProvider", ("CPUExecutionProvider", {})])
     assert [(x.name, x.type, x.shape) for x in session.get_inputs()] == [("pixels", "tensor(float)", ["batch", 2])]
-    assert [(x.name, x.shape) for x in session.get_outputs()] == [("positive", [None, 2]), ("sum", ["batch", 2])]
+    assert [(x.name, x.shape) for x in session.get_outputs()] == [("positive", ["batch", 2]), ("sum", ["batch", 2])]
     meta = session.get_modelmeta()
     assert (meta.producer_name, meta.graph_name, meta.description, meta.version) == ("tests", "sketch", "a layer", 3)
     assert meta.custom_metadata_map == {"labels": "a,b"}
@@ -142,7 +142,8 @@ def test_a_bad_feed_is_named(names, feeds, kind, message):
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [
-        ({"providers": ["CUDAExecutionProvider"]}, "CPUExecutionProvider"),
+        ({"providers": [3]}, "providers must be names"),
+        ({"providers": ["CPUExecutionProvider"], "provider_options": [{}, {}]}, "2 provider_options"),
         ({"sess_options": ["CPUExecutionProvider"]}, "sess_options"),
         ({"sess_options": ort.SessionOptions(intra_op_num_threads=-1)}, "threads"),
     ],
@@ -162,9 +163,9 @@ def function(name, nodes, opset=21, **keywords):
 
 def calling(name, functions, **attributes):
     m = Sketch()
-    model = m.model(m.node(name, m.input([-4.0, 2]), domain="local", **attributes))
+    m.other_opsets["local"] = 1
+    model = m.model(m.node(f"local.{name}", m.input([-4.0, 2]), **attributes))
     model.functions.extend(functions)
-    model.opset_import.append(helper.make_opsetid("local", 1))
     return model
 
 
