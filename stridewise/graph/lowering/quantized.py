@@ -55,7 +55,7 @@ def _spread(part: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
     return along(part, axis, x.rank)
 
 
-def _stored(steps: Tensor, zero_point: Tensor | None, dtype: DType) -> Tensor:
+def stored(steps: Tensor, zero_point: Tensor | None, dtype: DType) -> Tensor:
     """Rounding comes before the zero point, as an odd one would turn ties the other way."""
     if zero_point is not None and not _is_zero(zero_point):
         steps = add(unary("round", cast(steps, dtypes.widened(steps.dtype))), cast(zero_point, FLOAT32))
@@ -77,7 +77,7 @@ def _quantize_linear(
     dtype = zero_point.dtype if zero_point else element_type(output_dtype) if output_dtype else UINT8
     real = element_type(precision) if precision else scale.dtype if dtypes.kind(scale.dtype) == "f" else dtypes.FLOAT64
     steps = divide(cast(x, real), cast(_spread(scale, x, axis, block_size), real))
-    return _stored(steps, zero_point and _spread(zero_point, x, axis, block_size), dtype)
+    return stored(steps, zero_point and _spread(zero_point, x, axis, block_size), dtype)
 
 
 @lowers("DequantizeLinear", unless=_PLAIN_TYPES)
@@ -104,14 +104,14 @@ def _dynamic_quantize_linear(x: Tensor) -> list[Tensor]:
     span = subtract(binary("maximum", high, 0), low)
     scale = where(binary("equal", span, 0), known(1, x.dtype), divide(span, 255))
     zero_point = saturate(unary("negative", divide(low, scale)), UINT8)
-    return [_stored(divide(x, scale), zero_point, UINT8), scale, zero_point]
+    return [stored(divide(x, scale), zero_point, UINT8), scale, zero_point]
 
 
 Factor = tuple[Tensor, Tensor | None, Tensor | None]
 """Values, scale and zero point; the last two broadcast to the first."""
 
 
-def _real_product(definition: Definition, a: Factor, b: Factor, bias: Tensor | None, **arguments: Any) -> Tensor:
+def real_product(definition: Definition, a: Factor, b: Factor, bias: Tensor | None, **arguments: Any) -> Tensor:
     """On the quantized primitive, which sums integers and gives float32."""
     schemes, parts = [], []
     for values, scale, zero_point in (a, b):
@@ -138,7 +138,7 @@ def _exact_product(definition: Definition, a: Factor, b: Factor, **arguments: An
     return call(definition, *[each[0] if plain else _real(*each, INT32) for each in (a, b)], **arguments)
 
 
-def _factor(values: Tensor, scale: Tensor | None, zero_point: Tensor | None, axis: int) -> Factor:
+def factor(values: Tensor, scale: Tensor | None, zero_point: Tensor | None, axis: int) -> Factor:
     """A vector runs along `axis`."""
     scale, zero_point = (
         _spread(part, values, axis, 0) if part and (part.rank == 1 or part.size == 1) else part
@@ -149,19 +149,19 @@ def _factor(values: Tensor, scale: Tensor | None, zero_point: Tensor | None, axi
 
 @lowers("MatMulInteger")
 def _matmul_integer(a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None) -> Tensor:
-    return _exact_product(MATMUL, _factor(a, None, a_zero, -2), _factor(b, None, b_zero, -1))
+    return _exact_product(MATMUL, factor(a, None, a_zero, -2), factor(b, None, b_zero, -1))
 
 
 @lowers(INTEGER_PRODUCTS["MatMulInteger"])
 def _matmul_to_float(a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None) -> Tensor:
-    return _real_product(MATMUL, _factor(a, None, a_zero, -2), _factor(b, None, b_zero, -1), None)
+    return real_product(MATMUL, factor(a, None, a_zero, -2), factor(b, None, b_zero, -1), None)
 
 
 @lowers("ConvInteger", unless=beyond_three_dims, passes_on=conv_arguments)
 def _conv_integer(
     x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None, **geometry: Any
 ) -> Tensor:
-    factors = _factor(x, None, x_zero, 1), _factor(w, None, w_zero, 0)
+    factors = factor(x, None, x_zero, 1), factor(w, None, w_zero, 0)
     return _exact_product(CONV, *factors, **conv_arguments(x, w, **geometry))
 
 
@@ -169,20 +169,20 @@ def _conv_integer(
 def _conv_to_float(
     x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None, **geometry: Any
 ) -> Tensor:
-    factors = _factor(x, None, x_zero, 1), _factor(w, None, w_zero, 0)
-    return _real_product(CONV, *factors, None, **conv_arguments(x, w, **geometry))
+    factors = factor(x, None, x_zero, 1), factor(w, None, w_zero, 0)
+    return real_product(CONV, *factors, None, **conv_arguments(x, w, **geometry))
 
 
 def _requantized(real: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
     if scale.size == zero_point.size == 1:
         scale, zero_point = reshape(scale, ()), reshape(zero_point, ())
-    return _stored(divide(real, cast(scale, FLOAT32)), zero_point, zero_point.dtype)
+    return stored(divide(real, cast(scale, FLOAT32)), zero_point, zero_point.dtype)
 
 
 @lowers("QLinearMatMul")
 def _qlinear_matmul(*inputs: Tensor) -> Tensor:
     a, a_scale, a_zero, b, b_scale, b_zero, scale, zero_point = inputs
-    real = _real_product(MATMUL, _factor(a, a_scale, a_zero, -2), _factor(b, b_scale, b_zero, -1), None)
+    real = real_product(MATMUL, factor(a, a_scale, a_zero, -2), factor(b, b_scale, b_zero, -1), None)
     return _requantized(real, scale, zero_point)
 
 
@@ -190,5 +190,5 @@ def _qlinear_matmul(*inputs: Tensor) -> Tensor:
 def _qlinear_conv(*inputs: Tensor, **geometry: Any) -> Tensor:
     x, x_scale, x_zero, w, w_scale, w_zero, scale, zero_point, *biases = inputs
     bias = multiply(cast(biases[0], FLOAT32), multiply(x_scale, w_scale)) if biases else None
-    factors = _factor(x, x_scale, x_zero, 1), _factor(w, w_scale, w_zero, 0)
-    return _requantized(_real_product(CONV, *factors, bias, **conv_arguments(x, w, **geometry)), scale, zero_point)
+    factors = factor(x, x_scale, x_zero, 1), factor(w, w_scale, w_zero, 0)
+    return _requantized(real_product(CONV, *factors, bias, **conv_arguments(x, w, **geometry)), scale, zero_point)

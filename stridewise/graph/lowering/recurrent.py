@@ -17,6 +17,8 @@ from .registry import lowers
 State = Sequence[Tensor]
 Cell = Callable[..., State]
 """Takes the activations, the projected input, the state and the recurrent weights, and gives the next state."""
+Rounding = Callable[[Tensor], Tensor]
+"""What a quantized LSTM does to its hidden state before each product."""
 
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
     **{name: (partial(unary, name), ()) for name in ("relu", "tanh", "sigmoid", "softplus")},
@@ -74,9 +76,10 @@ def _lstm(
     weights: Tensor,
     peepholes: Tensor | None = None,
     coupled: bool = False,
+    rounded: Rounding | None = None,
 ) -> State:
     (gate, candidate, finish), (hidden, cell) = functions, state
-    sums = call(MATMUL, hidden, weights, x)
+    sums = call(MATMUL, rounded(hidden) if rounded else hidden, weights, x)
     into, out_of, keep, new = _gates(sums, 4)
     if peepholes:
         into_weights, out_weights, keep_weights = _gates(peepholes, 3)
@@ -157,6 +160,7 @@ def _recurrent(
     clip: float | None = None,
     linear_before_reset: int = 0,
     input_forget: int = 0,
+    rounded: Rounding | None = None,
 ) -> list[Tensor]:
     def time_first(tensor: Tensor) -> Tensor:
         return transpose(tensor, (1, 0, 2)) if layout else tensor
@@ -183,7 +187,7 @@ def _recurrent(
     for name, (part, shape) in parts.items():
         if part and part.shape != shape:
             raise GraphError(f"{name} must have shape {shape}, not {part.shape}")
-    cell = partial(_lstm, coupled=True) if input_forget else cell
+    cell = partial(_lstm, coupled=bool(input_forget), rounded=rounded) if cell is _lstm else cell
     bias = bias or filled((directions, 2 * width), 0, x)
     for index in range(directions):
         own_w, own_r, own_bias = (take(each, known(index), 0) for each in (w, r, bias))
