@@ -2,11 +2,10 @@
 
 import warnings
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.case.node import collect_testcases
 
 from stridewise.onnx import InferenceSession
 
@@ -15,7 +14,7 @@ from stridewise.onnx import InferenceSession
 def all_cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return [case for case in load_model_tests(kind="node") if case.model or Path(case.model_dir).exists()]
+        return collect_testcases(None)  # of every operator. Older releases' loader gives only the paths of files
 
 
 def draws(name):
