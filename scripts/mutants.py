@@ -63,7 +63,7 @@ MUTANTS = (
         "key = signature,",
         "key = signature._replace(attributes=()),",
     ),
-    Mutant("no guards on a template", "jit/runtime/launcher.py", "assembler.require(trace.guards)", "pass"),
+    Mutant("no guards on a template", "jit/runtime/launcher.py", "assembler.require(variables.trace.guards)", "pass"),
     Mutant("no guards on a graph's plan", "dispatch/sequence.py", "self._assembler.require(trace.guards)", "pass"),
     Mutant("no steps in a kernel's key", "jit/runtime/compiler.py", "repr(kernel)", "repr(kernel[:3])"),
 )

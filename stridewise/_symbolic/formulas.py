@@ -66,21 +66,22 @@ class Trace:
         self.memo: dict[Hashable, Any] = {}
         """Results that have been worked out under these guards."""
         self.culprit: Any = None
+        """What is being traced now, such as a graph's node. The owner of the trace sets it."""
         self.pinned_by: list[Any] = []
-        """What `culprit` was at each pin."""
+        """What `culprit` was at each pin, so that `explain` can say what needs a plan for each size."""
 
     def variable(self, value: float, low: int = -LIMIT, high: int = LIMIT) -> Any:
         """An integer is guarded to lie in the range."""
         if isinstance(value, float):
             return Real(self, "variable", (), value)
-        variable = self._atom("variable", (), value, low, high)
+        variable = self._atom("variable", (), value, low=low, high=high)
         for ordered in ((low, variable), (variable, high)):
-            self.guards.append((self._atom("at_most", ordered, True, 1, 1), True))
+            self.guards.append((self._atom("at_most", ordered, True, low=1, high=1), True))
         return variable
 
-    def _atom(self, op: str, operands: tuple[Any, ...], value: int, low: int, high: int) -> Size:
+    def _atom(self, op: str, operands: tuple[Any, ...], value: int, *, low: int, high: int) -> Size:
         monomial = (len(self.atoms),)
-        atom = self.memo[(monomial, 1),] = Size(self, op, operands, value, low, high, {monomial: 1})
+        atom = self.memo[(monomial, 1),] = Size(self, op, operands, value, low=low, high=high, terms={monomial: 1})
         self.atoms.append(atom)
         return atom
 
@@ -92,7 +93,7 @@ class Trace:
             if isinstance(value, float):
                 result = Real(self, op, operands, value)
             elif all([type(each) is not int or abs(each) <= LIMIT for each in (value, *operands)]):
-                result = value if low == high else self._atom(op, operands, value, low, high)
+                result = value if low == high else self._atom(op, operands, value, low=low, high=high)
             else:
                 result = OPERATIONS[op](*[each.pin() if isinstance(each, Formula) else each for each in operands])
             self.memo[key] = result
@@ -116,7 +117,9 @@ class Trace:
                     for number in monomial:
                         self.atoms[number].pin()
                 return value
-            size = self.memo[key] = Size(self, "polynomial", key, value, max(low, -LIMIT), min(high, LIMIT), terms)
+            size = self.memo[key] = Size(
+                self, "polynomial", key, value, low=max(low, -LIMIT), high=min(high, LIMIT), terms=terms
+            )
         return settled(size)
 
 
@@ -134,7 +137,7 @@ class Formula:
         return self.value
 
     def __hash__(self) -> int:
-        """By identity, so a set or a dict misses values that merely happen to be equal. An exact trace may not."""
+        """By identity, so a dict misses a key of equal value. Plain numbers would hit, so an exact trace refuses."""
         if self.trace.exact:
             raise TypeError("a run-time size must be pinned before it can be a key")
         return id(self) >> 4
@@ -228,7 +231,7 @@ class Size(Formula):
     __slots__ = ("high", "low", "terms")
 
     def __init__(
-        self, trace: Trace, op: str, operands: tuple[Any, ...], value: int, low: int, high: int, terms: Polynomial
+        self, trace: Trace, op: str, operands: tuple[Any, ...], value: int, *, low: int, high: int, terms: Polynomial
     ) -> None:
         super().__init__(trace, op, operands, value)
         self.low, self.high, self.terms = low, high, terms
@@ -279,7 +282,7 @@ class Size(Formula):
         return self // other, self % other
 
     def __or__(self, bit: int) -> Any:
-        """For a power of two."""
+        """Sets one bit, as `schedule.odd_lines` does."""
         assert bit > 0 and bit.bit_count() == 1
         return self + (1 - self // bit % 2) * bit
 
@@ -372,13 +375,14 @@ def gap_between(a: Any, b: Any) -> tuple[int, int]:
 def _comparison(trace: Trace, op: str, a: Any, b: Any) -> Any:
     low, high = gap_between(a, b)
     holds = OPERATIONS[op]
+    # The outcome is known if it is the same at both ends of the range of b - a, and at its point nearest to 0.
     if holds(0, low) == holds(0, high) == holds(0, min(max(0, low), high)):
         return holds(0, low)
     return trace.apply(op, a, b, low=0, high=1)
 
 
 def _narrow(op: str, a: Any, b: Any, holds: bool) -> None:
-    """Records in two sizes what a guard says of them."""
+    """Tightens the ranges of `a` and `b`, now that a guard has fixed the outcome of comparing them."""
     op, a, b = (op, a, b) if holds else (_NEGATIONS[op], b, a)
     orders = {"less": [(a, b, 1)], "at_most": [(a, b, 0)], "equal": [(a, b, 0), (b, a, 0)], "differs": []}[op]
     for lesser, greater, gap in orders:
@@ -386,7 +390,7 @@ def _narrow(op: str, a: Any, b: Any, holds: bool) -> None:
             lesser.high = min(lesser.high, bounds(greater)[1] - gap)
         if type(greater) is Size:
             greater.low = max(greater.low, bounds(lesser)[0] + gap)
-    if op == "equal" and type(a) is Size and type(b) is Size:  # from here on both are spelled in the older atoms
+    if op == "equal" and type(a) is Size and type(b) is Size:  # give both one polynomial, so that a - b is 0
         a.terms = b.terms = min(a.terms, b.terms, key=lambda terms: max(map(max, filter(None, terms))))
     for size, other in ((a, b), (b, a)) if op == "differs" else ():
         if type(size) is Size and type(other) is int:

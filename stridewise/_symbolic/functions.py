@@ -8,11 +8,11 @@ from typing import Any
 from .formulas import Formula, Real, Size, as_float, bounds, gap_between, settled
 
 _TYPICAL = 1009
-"""Stands for any size that is not small."""
+"""Stands for any size that is not small. It is a prime, so that it fills no tile by luck."""
 
 
 def choose(condition: Any, if_true: Any, if_false: Any) -> Any:
-    """For two numbers, and the outcome of a comparison."""
+    """`if_true if condition else if_false`, for two numbers and the outcome of a comparison."""
     if type(condition) is not Size or condition.low == condition.high or same(if_true, if_false):
         return if_true if same(if_true, if_false) or condition else if_false
     if float in (type_of(if_true), type_of(if_false)):
@@ -77,7 +77,10 @@ def possibly(condition: Any) -> bool:
 
 
 def rarely(condition: Any) -> bool:
-    """For a corner case that the code for "no" gets right too, if with other bits. Only an exact trace asks."""
+    """Tests for a corner case, such as a size of 1, where the code for "no" is right too but may give other bits.
+
+    An exact trace branches on it, with a guard. Any other answers as `surely` does, so that one plan serves both cases.
+    """
     return surely(condition) if isinstance(condition, Formula) and not condition.trace.exact else bool(condition)
 
 

@@ -50,6 +50,6 @@ def exact_quotient(dividend: Polynomial, divisor: Polynomial) -> Polynomial | No
 
 
 def split_multiples(polynomial: Polynomial, divisor: int) -> tuple[Polynomial, Polynomial]:
-    """A quotient and a rest with polynomial = divisor * quotient + rest. The rest's constant is a remainder."""
+    """Returns (quotient, rest) with polynomial = divisor * quotient + rest. By 4, 8x + 3y + 5 gives 2x + 1, 3y + 1."""
     quotient = {m: c // divisor for m, c in polynomial.items() if (not m or c % divisor == 0) and c // divisor}
     return quotient, plus(polynomial, quotient, -divisor)

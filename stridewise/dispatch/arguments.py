@@ -31,7 +31,7 @@ class Call(NamedTuple):
 
 
 class Symbol(ABC):
-    """A tensor that has no values yet. A call that is given one is handed to it, and not run."""
+    """A graph's tensor, which has no values yet. A call that is given one is not run, but passed to its `_record`."""
 
     __slots__ = ()
 
@@ -50,7 +50,7 @@ class Values(NamedTuple):
     """Each an ndarray, a constant, a Python scalar, or a descriptor that stands in for a tensor."""
     out: np.ndarray | None
     copied: tuple[int, ...]
-    """The operands that no descriptor could express, and that are now copies."""
+    """The slots of operands that had to be copied, since no descriptor could express them (`memory.inexpressible`)."""
 
 
 def split(call: Call) -> tuple[tuple[Any, ...], tuple[bool, ...], tuple[PostOpForm, ...], Schemes, list[Any]]:
@@ -79,8 +79,17 @@ def split(call: Call) -> tuple[tuple[Any, ...], tuple[bool, ...], tuple[PostOpFo
 def read_call(call: Call, descriptors_allowed: bool) -> tuple[Signature, Values]:
     attributes, present, forms, schemes, tensors = split(call)
     names = argument_names(call.definition, present, forms, schemes)
-    operands, out, values = read_tensors(tensors, names, call.out, descriptors_allowed)
-    return Signature(call.definition, attributes, present, forms, operands, out, schemes), values
+    operands, out, values = read_tensors(tensors, names, out=call.out, descriptors_allowed=descriptors_allowed)
+    signature = Signature(
+        definition=call.definition,
+        attributes=attributes,
+        present=present,
+        post_ops=forms,
+        operands=operands,
+        out=out,
+        schemes=schemes,
+    )
+    return signature, values
 
 
 def read_tensors(

@@ -26,11 +26,11 @@ def describe(signature: Signature) -> dict[str, Any]:
 def signature_of(description: dict[str, Any]) -> Signature:
     definition, given = DEFINITIONS[description["function"]], description["attributes"]
     return Signature(
-        definition,
-        tuple([each.parse(given.get(each.name, each.default), each.name) for each in definition.attributes]),
-        tuple([each.name in description["tensors"] for each in definition.tensors]),
-        tuple([restored_form(*each) for each in description["post_ops"]]),
-        tuple([Operand(*each) for each in description["operands"]]),
-        description["out"],
-        tuple([each and Scheme(*each) for each in description["quantized"]]),
+        definition=definition,
+        attributes=tuple([each.parse(given.get(each.name, each.default), each.name) for each in definition.attributes]),
+        present=tuple([each.name in description["tensors"] for each in definition.tensors]),
+        post_ops=tuple([restored_form(*each) for each in description["post_ops"]]),
+        operands=tuple([Operand(*each) for each in description["operands"]]),
+        out=description["out"],
+        schemes=tuple([each and Scheme(*each) for each in description["quantized"]]),
     )

@@ -1,8 +1,14 @@
 """Plain calls. One that repeats an earlier call's descriptors goes straight into compiled code.
 
-A shortcut's key holds all of a call but its dtypes, strides, constants and the values of its numbers. The compiled
-entry checks those itself, and declines whatever it was not made for, so a shortcut can miss but never mislead. A call
-with new sizes tries the entries of templates next, under a key that leaves the sizes out too.
+A call tries three ways in turn:
+
+1. Shortcuts: the compiled entries that earlier calls left under the same key. The key has the settings, the function,
+   its attributes and the shapes, but not the dtypes, strides, constants or the values of numbers. An entry checks those
+   itself, and returns None for a call that it was not made for, so a shortcut can miss but never mislead.
+2. The entries of templates, under a key that leaves the sizes out too.
+3. The checked path of `execution.py`, which leaves its entries under both keys.
+
+Every line before the third counts in the time of a tiny call, which is why arguments go by position here.
 """
 
 from collections.abc import Sequence
@@ -27,13 +33,14 @@ Key = tuple[Any, ...]
 """It starts with the settings."""
 
 _ENTRIES_PER_KEY = 4
+"""For calls of one shape in several dtypes or layouts. They are tried one by one, so more would slow a miss."""
 _shortcuts: BoundedCache[tuple[Entry, ...]] = BoundedCache(PLAN_CACHE_SIZE)
 plan_caches.append(_shortcuts)
 _find, _scope = _shortcuts.get, scope.get
 
 
 def _outline(tensor: Any) -> Any:
-    """What keeps the entries under a template's key few. Those check all of it themselves."""
+    """A tensor's part of a template's key. It only keeps the lists of entries short, since each checks all of it."""
     kind = type(tensor)
     return (tensor.ndim, tensor.dtype) if kind is np.ndarray else tensor.shape if kind is Constant else kind
 
@@ -55,7 +62,7 @@ def _remember(key: Key, entry: Entry, most: int) -> None:
 def run_pair(definition: Definition, attribute: str | None, a: Any, b: Any, out: Any) -> np.ndarray:
     """`run` for two tensors, no post-ops, and either one parsed attribute or the defaults.
 
-    Tiny calls are made of little but this.
+    It builds its key directly, since `run`'s parsing would be most of a tiny call's time.
     """
     key: Key | None
     try:

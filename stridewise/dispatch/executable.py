@@ -35,6 +35,9 @@ Entry = Callable[..., np.ndarray | None]
 
 T = TypeVar("T")
 
+_FLOAT16_MAX, _SAFE_MAX = 65504, 3e38
+"""A Python number below these cannot overflow float16, or any other float type."""
+
 
 class BoundedCache(dict[Any, T], Generic[T]):
     """Drops its oldest entry when full, so that a hit costs only a lookup. Safe to share between threads."""
@@ -94,7 +97,7 @@ def launcher_for(
     expected = [
         Operand(each.used_as(desc.dtype), each.constant) for each, desc in zip(signature.operands, problem.inputs)
     ]
-    return Launcher(plan, expected, result, problem.in_place_inputs, variables)
+    return Launcher(plan, expected, result, in_place=problem.in_place_inputs, variables=variables)
 
 
 def _integer_powers(problem: Problem) -> list[Step]:
@@ -111,7 +114,7 @@ def _enter_with_scalars(entry: Entry, scalars: list[tuple[int, type, DType]], ou
     for slot, kind, dtype in scalars:
         # Overflow, and what else can go wrong, is for the checked path.
         number = operands[slot] if slot < len(operands) else None
-        if type(number) is not kind or not abs(operands[slot]) < (65504 if dtype == FLOAT16 else 3e38):
+        if type(number) is not kind or not abs(operands[slot]) < (_FLOAT16_MAX if dtype == FLOAT16 else _SAFE_MAX):
             return None
         try:
             converted[slot] = np.array(number, dtype)
@@ -121,7 +124,7 @@ def _enter_with_scalars(entry: Entry, scalars: list[tuple[int, type, DType]], ou
 
 
 def entry_for(launcher: Launcher, signature: Signature, problem: Problem) -> Entry | None:
-    """The way in that skips Python's checks, unless those must look at the operands' values."""
+    """The entry that a repeated call can use directly. None for integer powers, whose exponents Python must check."""
     if _integer_powers(problem):
         return None
     scalars = _scalars(signature, problem)
@@ -140,7 +143,7 @@ class Executable:
         threads: int,
         fitted: tuple[Template, Launcher] | None = None,
     ) -> None:
-        """It is planned for this signature alone, unless a template has been `fitted` to that."""
+        """`fitted` is a template and its launcher for this signature. Without it, these sizes get their own plan."""
         self.signature, self.problem, self.result, self.threads = signature, problem, result, threads
         self.implementation, self.declined = choice
         self._scalars, powers = _scalars(signature, problem), _integer_powers(problem)
@@ -159,7 +162,7 @@ class Executable:
 
     @classmethod
     def on(cls, implementation: Implementation, signature: Signature, threads: int) -> Executable:
-        """For a signature that differs from one that the implementation accepted only in its `out` or its constants."""
+        """Skips the dispatcher. The implementation must have accepted the signature, but for its `out` or constants."""
         return cls(signature, *formulate(signature), Choice(implementation, {}), threads)
 
     def checked_values(self, operands: Sequence[Any]) -> list[Any]:

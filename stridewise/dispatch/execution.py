@@ -23,10 +23,11 @@ if TYPE_CHECKING:
     from ..jit.runtime.launcher import Launcher
 
 PLAN_CACHE_SIZE, PLAN_CACHE_BYTES = 1024, 64 << 20
+"""Limits on the entries of each cache, and on the programs in all of them, so that new shapes cannot fill memory."""
 _executables: BoundedCache[Any] = BoundedCache(PLAN_CACHE_SIZE)
 """Executables by signature, and families of templates by skeleton."""
 plan_caches: list[BoundedCache[Any]] = [_executables]
-"""All that hold programs. They share those, so they are emptied together."""
+"""Every cache that holds programs. A program may be in several, so they are emptied together."""
 _bytes_linked = 0
 
 
@@ -47,7 +48,7 @@ class ErrorsLogged:
 
 
 def _make_room(executable: Executable, new_template: bool) -> None:
-    """Counts the programs made since the caches were last emptied. Only huge filters make large ones."""
+    """Empties the caches if the new programs would pass `PLAN_CACHE_BYTES`. Only huge filters make large programs."""
     global _bytes_linked
     launchers = executable.launcher, executable.template.launcher if executable.template and new_template else None
     size = sum([each.program.nbytes for each in launchers if each])
@@ -78,13 +79,15 @@ def _fitted(
 def create(signature: Signature, settings: Settings, varying: frozenset[int] | None = frozenset()) -> Executable:
     """From the plan cache, or else validated, dispatched and compiled.
 
-    If some of the signature's variables are `varying`, it comes from a template that serves other values of them too.
-    With None, that goes for its numbers and for the sizes and strides that have differed between such calls.
+    `varying` holds positions among the signature's variables (see `variables.py`). If there are any, the executable
+    comes from a template that serves other values of those too. Plain calls pass None, which stands for the call's
+    numbers, and for the sizes and strides that have differed among calls of this skeleton.
     """
     started, clock = time.time(), time.perf_counter()
     primitive = signature.definition.primitive.name
-    # 2 equals 2.0, but a template reads only one of them. A plain call without numbers can use any plan for its sizes.
+    # The key has the numbers' types, since 2 equals 2.0 but a template reads either an int or a float.
     types = tuple(map(type, numbers_of(signature)))
+    # A plain call without numbers can use any plan for its sizes, so it shares the key of a fixed one.
     must_vary = frozenset() if varying is None and not types else varying
     key = signature, settings.candidates[primitive], settings.threads, must_vary, types
     executable = _executables.get(key)
@@ -98,7 +101,7 @@ def create(signature: Signature, settings: Settings, varying: frozenset[int] | N
         all_ours = not any(each.is_registered for each in settings.candidates[primitive])
         if choice.implementation.algorithm and all_ours and (varying or varying is None) and fits_in_words(signature):
             fitted, cached = _fitted(signature, settings, varying)
-        executable = Executable(signature, problem, result, choice, settings.threads, fitted)
+        executable = Executable(signature, problem, result, choice=choice, threads=settings.threads, fitted=fitted)
         _make_room(executable, new_template=not cached)
         _executables.put(key, executable)
     if not settings.quiet:
@@ -127,7 +130,7 @@ def execute(executable: Executable, values: Values, settings: Settings) -> np.nd
 
     if settings.log.wants("profile_exec", executable.problem.primitive):
         settings.log.write("exec", fields(), seconds, started)
-    if verifying and (mismatch := _compare(runner, operands, result, before)):
+    if verifying and (mismatch := _compare(runner, operands, result=result, before=before)):
         raise VerificationError(_report(executable, settings.log.line("exec", fields(), seconds, started), mismatch))
     if out is None:
         return result
@@ -139,7 +142,7 @@ def execute(executable: Executable, values: Values, settings: Settings) -> np.nd
 def _compare(
     executable: Executable, operands: list[Any], result: np.ndarray, before: np.ndarray | None
 ) -> reference.Mismatch | None:
-    """Leaves `result` as it was `before` the run, unless it is right."""
+    """Checks `result` against the reference. If it is wrong, `before` is put back in it, where there is one."""
     got = result
     if before is not None:  # work in place has replaced an input, which the reference needs back
         got = allocate(executable.detour().result)

@@ -11,6 +11,9 @@ from ..primitives.memory import Dims, MemoryDesc
 from .variables import variable_descs
 
 _MOST_TRIES = 2000
+"""Guesses at the open sizes, after which `example_of` gives up, so that an impossible call fails quickly."""
+_USUAL_SIZE, _SMALL_SIZE, _MOST_USUAL_DIMS = 64, 2, 4
+"""The first guess at an open size. A tensor with more open dims gets the small one, or it would be too large."""
 
 
 def is_open(signature: Signature) -> bool:
@@ -18,7 +21,7 @@ def is_open(signature: Signature) -> bool:
 
 
 def admits(declared: MemoryDesc, given: MemoryDesc) -> bool:
-    """Whether they agree in all that is not None and that addresses something."""
+    """Whether `given` has each size and stride that is not None. The stride of a size-1 or empty dim is ignored."""
     if (len(declared.shape), declared.dtype) != (len(given.shape), given.dtype):
         return False
     dims = zip(declared.shape, declared.strides, given.shape, given.strides)
@@ -38,7 +41,7 @@ def varying_in(declared: Signature, call: Signature) -> frozenset[int]:
 
 
 def _filled_in(desc: MemoryDesc, shape: Dims) -> MemoryDesc:
-    """With those sizes where it has None. Each stride of None steps over all that is inside it."""
+    """With the sizes of `shape` where it has None. Strides of None are made dense, outside the strides that it has."""
     shape = tuple([size if own is None else own for own, size in zip(desc.shape, shape)])
     strides = list(desc.strides)
     span = max([abs(stride) * size for size, stride in zip(shape, strides) if stride is not None], default=1)
@@ -49,7 +52,7 @@ def _filled_in(desc: MemoryDesc, shape: Dims) -> MemoryDesc:
 
 
 def result_shape(signature: Signature) -> Dims:
-    """Whatever its `out` is."""
+    """The shape of the result, ignoring the signature's `out`."""
     attributes = signature.attributes
     if signature.definition.takes_quantized:  # which may take a type from `out`
         attributes = (*attributes[: -len(STORAGE)], *[each.default for each in STORAGE])
@@ -57,8 +60,8 @@ def result_shape(signature: Signature) -> Dims:
 
 
 def _usual_size(signature: Signature) -> int:
-    """Small for a tensor with many open dims, which would otherwise be too large to allocate."""
-    return 64 if all(each.desc.shape.count(None) <= 4 for each in signature.operands) else 2
+    few_open_dims = all(each.desc.shape.count(None) <= _MOST_USUAL_DIMS for each in signature.operands)
+    return _USUAL_SIZE if few_open_dims else _SMALL_SIZE
 
 
 def _guesses(signature: Signature) -> Iterator[Signature]:
@@ -78,7 +81,7 @@ def _guesses(signature: Signature) -> Iterator[Signature]:
 
 
 def example_of(signature: Signature) -> Signature:
-    """A valid call that it admits. An open size is the usual one, or what other sizes and attributes call for."""
+    """A valid call with a size for each None, found by trying the usual size and then those that the call suggests."""
     if not is_open(signature):
         return signature
     errors = []

@@ -23,6 +23,7 @@ from .variables import numbers_of
 
 _scope = scope.get
 _VARIANTS_KEPT = 16
+"""Executables, and also shortcuts, that one prepared primitive keeps for other threads, constants or settings."""
 
 
 class Prepared:
@@ -54,7 +55,7 @@ class Prepared:
 
     @property
     def impl(self) -> str:
-        """The implementation's name. With dims of None, that for the sizes which `explain` takes."""
+        """The implementation's name. With dims of None, it is the one that `explain` reports."""
         return self._executable.implementation.name
 
     def __repr__(self) -> str:
@@ -87,7 +88,7 @@ class Prepared:
             schemes = flatten(flat, self._required) if prepared.definition.takes_quantized else ()
             _check_schemes(names, schemes, prepared.schemes)
             names = argument_names(*described, schemes)
-            operands, out_desc, values = read_tensors(flat, names, out, descriptors_allowed=False)
+            operands, out_desc, values = read_tensors(flat, names, out=out, descriptors_allowed=False)
             for name, given in zip(names, operands):
                 _check(name, given, expected.setdefault(name, given))  # a zero point may come and go
             declared = prepared._replace(operands=tuple([expected[name] for name in names]), schemes=schemes)
@@ -110,7 +111,7 @@ class Prepared:
     def _remember(self, executable: Executable, settings: Settings, tensors: tuple[Any, ...], out: Any) -> None:
         signature, entry = executable.signature, executable.entry
         if executable.template:
-            if out is None and signature.out:  # the template would look for one
+            if out is None and signature.out:  # the template's entry needs an `out`, which such calls lack
                 return
             numbers = numbers_of(signature)
             entry = partial(_enter_with, executable.template.entry, numbers) if numbers else executable.template.entry
@@ -122,7 +123,7 @@ class Prepared:
         self._shortcuts = ((settings, out is None, entry), *self._shortcuts)[:_VARIANTS_KEPT]
 
     def _sized(self, declared: Signature, call: Signature, settings: Settings) -> Executable:
-        """For a call of a primitive with open dims."""
+        """Dispatches one call of a primitive with open dims, among the implementations that it was prepared with."""
         example = self._executable
         if call.out and declared.out:
             _check("out", Operand(call.out), Operand(declared.out))
@@ -141,7 +142,7 @@ class Prepared:
         return execute(self._variant(signature, settings.threads), values, settings)
 
     def _variant(self, signature: Signature, threads: int) -> Executable:
-        """For other threads, constants, zero points or comparands. The implementation stays."""
+        """The same implementation, planned for other threads, constants, zero points or scalar types."""
         first, key = self._executable, (signature, threads)
         if key == (first.signature, first.threads):
             return first
@@ -177,6 +178,7 @@ def _enter_with(entry: Any, numbers: list[Any], out: Any, *tensors: Any) -> np.n
 
 
 def _enter_flat(entry: Entry, schemes: Schemes, present: int, out: Any, *tensors: Any) -> np.ndarray | None:
+    """Takes each `Quantized` apart into its values, scale and zero point, as the entry expects them."""
     flat = list(tensors)
     return entry(out, *flat) if len(flat) >= present and flatten(flat, present) == schemes else None
 

@@ -44,7 +44,7 @@ class Location(NamedTuple):
 
 
 class Script:
-    """The words that each frame starts from, and the list of calls. Words go by their numbers."""
+    """Builds the words that each `Frame` starts from, and the list of calls. Its methods name a word by its index."""
 
     def __init__(self, trace: Trace, inputs: Sequence[Input], outputs: Sequence[MemoryDesc]) -> None:
         self._words = [0] * len(native.FrameHead._fields)
@@ -55,13 +55,24 @@ class Script:
         for dtype, shape, in_c_order, elements, real in inputs:
             width, flags = min(dtype.itemsize, WORD), ALIGNED | C_CONTIGUOUS * in_c_order
             size = len(elements) * width // dtype.itemsize
-            self._add_head(native.InputHead(id(dtype), len(shape), flags, size, len(elements), width, real))
+            self._add_head(
+                native.InputHead(
+                    dtype=id(dtype),
+                    rank=len(shape),
+                    flags=flags,
+                    size=size,
+                    elements=len(elements),
+                    width=width,
+                    real=real,
+                )
+            )
             brought += [(self.reserve(), each) for each in (*shape, *elements)]
         first_output, computed = len(self._words), list[tuple[int, int]]()
         for desc in outputs:
             self._add_head(native.OutputHead(id(desc.dtype), len(desc.shape)))
             computed += [(self.reserve(), each) for each in words_of_tensors([desc])]
-        self._boundary = len(inputs), first_input * WORD, len(outputs), first_output * WORD
+        self._first_input, self._first_output = first_input * WORD, first_output * WORD
+        self._inputs, self._outputs = len(inputs), len(outputs)
         self._assembler.expect([(word * WORD, number) for word, number in brought])
         self._assembler.require(trace.guards)
         self._guards, self._guards_checked = trace.guards, len(trace.guards)
@@ -76,7 +87,7 @@ class Script:
         return self._assembler.reserve() // WORD
 
     def word(self, number: Any) -> int:
-        """The one that has a formula's value in each run."""
+        """The word that holds a formula's value in each run."""
         return self._assembler.offset_of(number) // WORD
 
     def row(self, numbers: Sequence[Any]) -> int:
@@ -97,12 +108,18 @@ class Script:
         Returns the word that leads to its programs.
         """
         choices, (first, turns) = self.reserve(), repeats or (-1, 0)
-        table = len(variables), variables.ctypes.data
-        item = list(native.Item(choices * WORD, *table, first, self.word(turns) * WORD, len(tensors)))
+        head = native.Item(
+            first_choice=choices * WORD,
+            variables=len(variables),
+            variable_table=variables.ctypes.data,
+            repeats_from=first,
+            turns=self.word(turns) * WORD,
+            bindings=len(tensors),
+        )
+        item = list(head)
         for slot, (base, offset, turn_step) in enumerate(tensors, -1):
-            item += native.Binding(
-                DST if slot < 0 else FIRST_INPUT + slot, base * WORD, offset * WORD, turn_step * WORD
-            )
+            register = DST if slot < 0 else FIRST_INPUT + slot
+            item += native.Binding(register, base=base * WORD, offset=offset * WORD, turn_step=turn_step * WORD)
         self._items.append(item)
         return choices
 
@@ -112,8 +129,20 @@ class Script:
         tape = np.array(self._assembler.instructions, np.int64)
         items = np.array([word for item in self._items for word in item], np.int64)
         table = items.ctypes.data + WORD * np.cumsum([0, *map(len, self._items)], dtype=np.int64)
-        span = tape.ctypes.data, tape.ctypes.data + tape.nbytes
-        head = native.FrameHead(*python_words(), *span, *self._boundary, len(self._items), table.ctypes.data)
+        none, array_type, new_array = python_words()
+        head = native.FrameHead(
+            none=none,
+            array_type=array_type,
+            new_array=new_array,
+            tape_start=tape.ctypes.data,
+            tape_stop=tape.ctypes.data + tape.nbytes,
+            inputs=self._inputs,
+            first_input=self._first_input,
+            outputs=self._outputs,
+            first_output=self._first_output,
+            items=len(self._items),
+            item_table=table.ctypes.data,
+        )
         self._words[: len(head)] = head
         return as_words(self._words, (tape, items, table, self._tables))
 
@@ -140,9 +169,10 @@ class Frame:
         return status
 
     def offer(self, executable: Executable, calls: Iterable[tuple[int, Sequence[Any]]]) -> None:
-        """Lets calls with equal variables run on it, or on its template. Packs their constants, which must live on.
+        """Puts the executable's program, or its template's, first in each call's list of programs.
 
-        Each call is given by the word that leads to its programs, and by its operands.
+        A call is given as the word that `add_call` returned, and its operands. Its constants are packed now, and the
+        caller must keep them alive.
         """
         launcher = executable.template.launcher if executable.template else executable.launcher
         assert launcher is not None

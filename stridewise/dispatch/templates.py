@@ -1,7 +1,7 @@
 """Plans that serve a range of sizes and numbers.
 
-A template is made by running the dispatcher and the planner on formulas. It serves the calls for which they would have
-taken every branch alike, so a call gets the bits of a plan made just for it, whatever ran before.
+A template is made by running the dispatcher and the planner on formulas. It serves only the calls for which those would
+have taken the same branches, so a call's result is bit for bit that of a plan made just for it, whatever ran before.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from ..jit.runtime.launcher import Launcher
 
 TEMPLATES_KEPT = 32
-"""For each skeleton."""
+"""For each skeleton (see `variables.py`). A call with new sizes tries them one by one."""
 
 
 class Template(NamedTuple):
@@ -49,7 +49,7 @@ class Family:
         self._varied: frozenset[int] = frozenset()
 
     def varied(self, signature: Signature) -> frozenset[int]:
-        """The numbers, and the other variables that have differed among the signatures shown so far and this one."""
+        """Notes the signature, and returns the positions of its numbers and of each variable that has ever changed."""
         words = variables_of(signature)
         first = self._first = words if self._first is None else self._first
         self._varied |= {position for position, word in enumerate(words) if word != first[position]}

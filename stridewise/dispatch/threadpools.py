@@ -9,8 +9,8 @@ from .._version import VERSION
 class _Count(int):
     """A thread count, with the number of the limit that was in force when it was read.
 
-    When a limit on any library ends, threadpoolctl hands every library its earlier count back. Ours must be taken only
-    if we were limited too, or it would undo a `set_config` that was made meanwhile.
+    When a limit on any library ends, threadpoolctl hands every library its earlier count back. The number tells whether
+    that limit was on us too. If not, the count is ignored, or it would undo a `set_config` that was made meanwhile.
     """
 
     limit: int
@@ -25,7 +25,7 @@ def expose(get_threads: Callable[[], int], set_threads: Callable[[int], None]) -
 
     class Controller(LibController):
         limit = 0
-        """Numbers the limit in force."""
+        """The serial number of the limit in force."""
         user_api = internal_api = "stridewise"
         # A controller needs a loaded library to stand for. LLVM's comes only with the first call, which is too late
         # for a limit around that call, so this one borrows NumPy's.

@@ -1,4 +1,4 @@
-"""Parts a signature into its variables, which one plan can serve a range of, and its skeleton, which is all the rest.
+"""Splits a signature into its *variables*, which a template can vary, and its *skeleton*, which is all the rest.
 
 The variables are the shape and then the byte strides of `out` and of each operand that is not a constant, and then the
 call's numbers, such as `alpha` or a post-op's bounds. Compiled entries read them from a call in that order.
@@ -69,12 +69,12 @@ def variables_of(signature: Signature) -> list[Any]:
 
 
 def fits_in_words(signature: Signature) -> bool:
-    """Whether its variables do, without which it can have no template."""
+    """Whether every variable fits in 64 bits, as a template needs."""
     return not any(type(word) is int and abs(word) >= 2**63 for word in variables_of(signature))
 
 
 def signed_variable(trace: Trace, value: int, least: int = 1) -> Any:
-    """One that keeps the value's sign and a magnitude of at least `least`, or the value itself if it has no such."""
+    """A variable with the sign of `value` and a magnitude from `least` to `LARGEST`. Any other value stays fixed."""
     if not least <= abs(value) <= LARGEST:
         return value
     return trace.variable(value, *((least, LARGEST) if value > 0 else (-LARGEST, -least)))
@@ -103,8 +103,8 @@ def with_variables(signature: Signature, words: Sequence[Any]) -> Signature:
 def traced(signature: Signature, varying: Collection[int], trace: Trace) -> tuple[Signature, list[Any]]:
     """The signature with formulas for the variables at those positions, and what a call must have at each position.
 
-    Sizes of 0 and 1 stay numbers. Sizes that are equal share a formula, and so does a stride that continues another
-    dim, since few calls break such ties and the plan is much simpler for them.
+    Sizes of 0 and 1 stay numbers. Equal sizes share one variable, and a stride that is the product of the inner sizes
+    becomes that product. Few calls break such ties, and the plan is much simpler for them.
     """
     words, sizes = variables_of(signature), dict[int, Any]()
     required, at = list(words), 0

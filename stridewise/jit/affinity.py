@@ -17,10 +17,10 @@ def allowed_cpus() -> frozenset[int] | None:
         this_process = ctypes.c_void_p(-1)
         ctypes.WinDLL("kernel32").GetProcessAffinityMask(this_process, ctypes.byref(own), ctypes.byref(everyones))
         return frozenset(bit for bit in range(64) if own.value >> bit & 1) if own.value != everyones.value else None
-    return _main_threads() | taken_by_openmp() if hasattr(os, "sched_getaffinity") else None
+    return _cpus_of_main_thread() | taken_by_openmp() if hasattr(os, "sched_getaffinity") else None
 
 
-def _main_threads() -> frozenset[int]:
+def _cpus_of_main_thread() -> frozenset[int]:
     return frozenset(os.sched_getaffinity(os.getpid()))
 
 
@@ -30,11 +30,12 @@ def taken_by_openmp() -> frozenset[int]:
     Those are the runtime's "places". Empty if no runtime has pinned it.
     """
     may_bind = sys.platform == "linux" and any(map(os.environ.get, _BINDING_VARIABLES))
-    return _all_places(_main_threads()) if may_bind else frozenset()
+    return _all_places(_cpus_of_main_thread()) if may_bind else frozenset()
 
 
 @lru_cache(maxsize=1)
 def _all_places(pinned_to: frozenset[int]) -> frozenset[int]:
+    """The CPUs of the loaded OpenMP runtime that has `pinned_to` as one of its places."""
     try:
         paths = set(re.findall(rb"/.*/lib[gi]?omp[^/\n]*$", Path("/proc/self/maps").read_bytes(), re.MULTILINE))
         for places in map(_places, sorted(paths)):

@@ -1,4 +1,8 @@
-"""Cuts a grid, such as a convolution's output pixels, into the boxes that tasks take."""
+"""Cuts a grid, such as a convolution's output pixels, into the boxes that tasks take.
+
+A *run* is a box whose positions follow each other in C order. It has the whole of some inner axes, a part of the next,
+and one index of each axis further out. In a 3 x 4 x 5 grid, 1 x 2 x 5 is a run and 1 x 2 x 3 is not.
+"""
 
 import math
 from collections.abc import Sequence
@@ -10,8 +14,11 @@ from .schedule import Block, Expr, ceil_div, even_step, round_up
 
 
 def run_of(totals: Sequence[int], most: int, parts: int = 1, multiple: int = 1) -> list[int]:
-    """The sides of a box of at most `most` positions that follow each other in C order: whole inner axes, part of one
-    more, and 1 on the rest. The boxes are as small as they can be without giving `parts` threads more rounds."""
+    """The sides of a run of at most `most` positions in a grid of `totals`.
+
+    The runs are made as even as they can be, and their number close to a multiple of `parts`, so that this many threads
+    finish together. Where there is room, the positions in a run are a multiple of `multiple`.
+    """
     sides, inner = [1] * len(totals), 1
     most = minimum(most, ceil_div(math.prod(totals), parts))
     for axis in reversed(range(len(totals))):
@@ -29,17 +36,22 @@ def run_of(totals: Sequence[int], most: int, parts: int = 1, multiple: int = 1) 
 
 
 def idleness(threads: int, tasks: int) -> int:
-    """A factor on a split's estimated time. Of two that are about level, it favours the one with work for all."""
+    """A factor on a split's estimated time: 2 * threads if every thread has a task, and 1 more for each that has none.
+
+    So of two splits with about the same estimate, the one that leaves no thread idle wins. Without it, some layers had
+    work for only 12 of 16 threads with AVX-512's panels.
+    """
     return 3 * threads - minimum(tasks, threads)
 
 
 def share_out(
     threads: int, rows: int, filters: int, panel: int, *, extra_rows: float, extra_filters: float
 ) -> tuple[int, int]:
-    """How many parts to cut the rows (pixels, or tiles of them) into, and the filters in a task, to end soonest.
+    """Splits M `rows` by N `filters` among the threads. Returns the number of parts of M, and a task's share of N.
 
-    Threads that share out the rows each fetch the same weights, which costs as much as `extra_rows` more. Those that
-    share out the filters each prepare the same inputs, which costs as much as `extra_filters` more.
+    That share is whole panels (NR). Every task fetches its weights, which costs as much as `extra_rows` more rows, and
+    prepares its inputs, which costs as much as `extra_filters` more filters. N is tried in 1, 2, 4... parts, and the
+    split whose largest task is the cheapest wins.
     """
 
     def cut(filter_parts: int) -> tuple[Any, int, int]:
@@ -54,21 +66,22 @@ def share_out(
     for power in range(1, (highest(threads) - 1).bit_length() + 1):
         other = cut(minimum(2**power, threads))
         best = tuple(choose(other[0] < best[0], *pair) for pair in zip(other, best))
-    return best[1:]
+    _, row_parts, some_filters = best
+    return row_parts, some_filters
 
 
 def run_size(box: Sequence[Block]) -> Expr:
-    """The positions in a box from `run_of`, of which only one side varies."""
+    """The positions in a run. Only one of its sides can be a register, so the product is affine."""
     return math.prod([block.size for block in box])
 
 
 def run_sizes(totals: Sequence[int], sides: Sequence[int]) -> list[int]:
-    """Of a whole box and of the last."""
+    """The positions in a whole run, and in the last one, which may be shorter."""
     return [math.prod(sides), math.prod([(total - 1) % side + 1 for total, side in zip(totals, sides)])]
 
 
 def run_step(steps: Dims, sides: Sequence[int]) -> int | None:
-    """The one step that leads through a box in C order, if there is one."""
+    """The bytes from each position of a box to the next in C order, or None if those vary."""
     step, inner = None, 1
     for each, side in zip(steps[: len(sides)][::-1], sides[::-1]):
         if possibly(side > 1):

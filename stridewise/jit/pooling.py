@@ -1,4 +1,16 @@
-"""Max and average pooling. The lanes run along the channels, so other layouts are turned a few channels at a time."""
+"""Plans max and average pooling, and has their kernel. The lanes run along the channels.
+
+    parallel for each image, block of channels, and box of output pixels:
+        copy the box's inputs to scratch memory, channels last    only if the channels are not dense
+        `Pool`: for each output pixel, vector of channels, and tap of its window that is on the image
+        run the post-ops, and copy the box to the result          only if there is either to do
+
+    scratch   inputs    [input pixels of the box][block of channels, padded to whole vectors]
+              outputs   [output pixels of the box][the same], if the result has another dtype or layout
+
+The kernel clips each window to the image, so it never reads padding. A window that covers the whole image is planned as
+a reduction. The numbers here are estimates, not tuned for one CPU.
+"""
 
 import contextlib
 import functools
@@ -22,13 +34,22 @@ from .elementwise.plan import decline
 from .isa import Isa
 from .schedule import LINE, Address, Expr, Plan, Schedule, ceil_div, even_step, round_up
 from .statistics.line import CHAINS, fold_for
-from .statistics.reduce import plan_reduction
+from .statistics.reduce import BYTES_PER_CYCLE, plan_reduction
 from .views import dense_view, epilogue_of, input_view
 from .windows.axis import Axis
 from .windows.staging import Gathering, Staging
 
 _SHRINKING = 2.0**-32
 """A window whose sum overflows is summed again with each term times this, since its average may be in range."""
+_MOST_CHANNELS, _FEWEST_STAGED_CHANNELS = 512, 16
+"""In a task. Dense channels come in long runs. Copied ones come in the fewest that fill a cache line with float32,
+which leaves the most room for pixels."""
+_L2_SHARE = 4
+"""A task's inputs may take a quarter of L2, where overlapping windows find them again."""
+_LARGEST_STAGED_WINDOW = 4
+"""In L2 caches, at a cache line for each pixel. This bounds the scratch memory."""
+_TAPS_OF_OVERHEAD = 4
+"""For the cost model: setting a window up and storing its result cost about as much as this many more taps."""
 
 
 class PoolArguments(NamedTuple):
@@ -36,7 +57,7 @@ class PoolArguments(NamedTuple):
 
     channels: Expr
     source: Address
-    """Where the image's first pixel is, or would be."""
+    """The address of the image's first pixel. For a copied box, where that pixel would be if all had been copied."""
     target: Address
 
 
@@ -49,12 +70,14 @@ class PoolAxis(NamedTuple):
     kernel: int
     inputs: int
     padded_end: int
+    """`inputs`, plus the padding after them."""
     source_step: int
     target_step: int
 
 
 class _Span(NamedTuple):
-    """The taps of one window on one axis that are on the image."""
+    """The part of one window that is on the image, along one axis: its taps, the bytes between them, and its factor
+    of an average's divisor."""
 
     taps: Value
     step: Value
@@ -87,22 +110,31 @@ class Pool(NamedTuple):
                 divisor = padded_stop if self.counts_padding else stop - first
                 spans.append(_Span(stop - first, axis.dilation * axis.source_step, divisor))
             lanes, channels = lanes_for(self.isa, [self.source, self.dtype]), args.channels
-            done = k.integer(0)
+            done, window = k.integer(0), functools.partial(self._window, k, spans, source=source, target=target)
             for chains in (CHAINS, 2):
                 start, done = done, channels & (-chains * lanes)
                 with k.loop(start, done, chains * lanes) as channel:
-                    self._window(k, spans, source, target, [channel + i * lanes for i in range(chains)], None)
+                    window(channels=[channel + i * lanes for i in range(chains)], count=None)
             with k.loop(done, channels, lanes) as channel:
-                self._window(k, spans, source, target, [channel], (channels - channel).at_most(lanes))
+                window(channels=[channel], count=(channels - channel).at_most(lanes))
         return k.finish()
 
     def _taps_before(self, axis: Record, distance: Value) -> Value:
+        """How many of a window's taps are less than `distance` from its first."""
         distance = distance.at_least(0)
         return ((distance + axis.dilation - 1) // axis.dilation if self.dilated else distance).at_most(axis.kernel)
 
     def _window(
-        self, k: Builder, spans: list[_Span], source: Value, target: Value, channels: list[Value], count: Value | None
+        self,
+        k: Builder,
+        spans: list[_Span],
+        *,
+        source: Value,
+        target: Value,
+        channels: list[Value],
+        count: Value | None,
     ) -> None:
+        """Pools one window for the vector that starts at each of `channels`."""
         fold = fold_for("max" if self.op == "max" else "sum", self.dtype)
         lanes = lanes_for(self.isa, [self.source, self.dtype])
 
@@ -132,11 +164,11 @@ class Pool(NamedTuple):
 
 
 def _staged_span(axis: Axis, outputs: int) -> tuple[Axis, Gathering]:
-    """The inputs of so many outputs, or the whole axis if that is less. The kernel never reads the padding."""
+    """What to copy along one axis for a box of `outputs`: their inputs, or the whole axis if that is less."""
     span = (outputs - 1) * axis.stride + axis.reach
     if outputs == axis.outputs or span >= axis.inputs:
         axis, span = Axis(axis.inputs, 1, stride=0), axis.inputs
-    return axis, Gathering(1, 0, span, 1, 1, [])
+    return axis, Gathering(runs=1, shift=0, length=span, step=1, pitch=1, taps=[])
 
 
 def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
@@ -144,19 +176,23 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     assert window is not None
     (images, channels, *outputs), inputs = problem.dst.shape, problem.inputs[0].shape[2:]
     if tuple(kernel) == inputs and not any(window.before + window.after):  # one window holds the whole image
-        return plan_reduction(problem, "max" if op == "max" else "mean", range(2, 2 + len(inputs)), isa, threads)
-    axes, order = list(map(Axis, inputs, outputs, kernel, *window[:3])), [0, *range(2, len(problem.dst.shape)), 1]
+        op = "max" if op == "max" else "mean"
+        return plan_reduction(problem, op=op, axes=range(2, 2 + len(inputs)), isa=isa, threads=threads)
+    axes = list(map(Axis, inputs, outputs, kernel, window.stride, window.dilation, window.before))
+    order = [0, *range(2, len(problem.dst.shape)), 1]  # channels last
     x, epilogue = input_view(problem, 0).pick(order), epilogue_of(problem).map(lambda view: view.pick(order))
-    schedule = Schedule(isa, threads, math.prod(problem.dst.shape) * (math.prod(kernel) + 4) * dtype.itemsize / 24)
+    taps = math.prod(problem.dst.shape) * (math.prod(kernel) + _TAPS_OF_OVERHEAD)
+    schedule = Schedule(isa, threads, taps * dtype.itemsize / BYTES_PER_CYCLE)
     lanes, l2 = isa.lanes(dtype), machine.host_caches().l2
     staged = channels > 1 and x.steps[-1] != x.dtype.itemsize and 0 not in inputs
-    channel_block = minimum(channels, maximum(16, lanes) if staged else even_step(channels, 512, lanes))
-    if staged and math.prod([minimum(axis.reach, axis.inputs) for axis in axes]) * LINE > 4 * l2:
+    most_channels = maximum(_FEWEST_STAGED_CHANNELS, lanes) if staged else even_step(channels, _MOST_CHANNELS, lanes)
+    channel_block = minimum(channels, most_channels)
+    if staged and math.prod([minimum(axis.reach, axis.inputs) for axis in axes]) * LINE > _LARGEST_STAGED_WINDOW * l2:
         staged, channel_block = False, 1  # a window too large to stage is read where it lies, a channel at a time
     buffered = epilogue.dst.dtype != dtype or (channel_block > 1 and epilogue.dst.steps[-1] != dtype.itemsize)
 
-    # A task's inputs should stay in the cache while windows overlap.
-    room, sides = l2 // (4 * channel_block * dtype.itemsize), list[int]()
+    # Size the box from the innermost axis out. `room` counts input pixels, and each outer axis needs at least a window.
+    room, sides = l2 // (_L2_SHARE * channel_block * dtype.itemsize), list[int]()
     for index, axis in reversed(list(enumerate(axes))):
         reach = math.prod([minimum(outer.reach, outer.inputs) or 1 for outer in axes[:index]])
         sides.insert(0, even_step(axis.outputs, room // (reach * axis.stride)))
@@ -166,14 +202,23 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     padded_block = round_up(channel_block, lanes)
     if staged:
         spans, gatherings = zip(*map(_staged_span, [Axis(images, images), *axes], [1, *sides]))
-        staging = Staging(schedule, spans, gatherings, [1, *sides], dtype, 1, padded_block)
-    pool = Pool(isa, op, dtype if staged else x.dtype, dtype, len(axes), max(window.dilation) > 1, counts_padding)
+        staging = Staging(schedule, spans, gatherings, sides=[1, *sides], dtype=dtype, outer=1, inner=padded_block)
+    pool = Pool(
+        isa=isa,
+        op=op,
+        source=dtype if staged else x.dtype,
+        dtype=dtype,
+        axes=len(axes),
+        dilated=max(window.dilation) > 1,
+        counts_padding=counts_padding,
+    )
 
     with schedule.tasks((images, 1), (channels, channel_block), *zip(outputs, sides)) as (image, some_channels, *box):
         block = [image, *box, some_channels]
         source = x._replace(address=x.address + some_channels.start * x.steps[-1])
         if staged:
             staging.fill(source, [part.start for part in block[:-1]], some_channels, Stores.PADDED)
+            # The kernel counts from the image's first pixel, so move the address back by the box's position.
             corner = [part._replace(start=span.before - part.start * span.stride) for part, span in zip(box, spans[1:])]
             source = source._replace(address=staging.address, steps=(0, *staging.place_steps[1:])).at([image, *corner])
         else:
@@ -183,10 +228,18 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
             shape = [1, *sides, padded_block]
             target = dense_view(schedule.scratch(math.prod(shape) * dtype.itemsize), shape, dtype)
         tail: list[Expr] = []
-        for part, axis, after, *steps in zip(box, axes, window.after, source.steps[1:], target.steps[1:]):
-            origin = part.start * axis.stride - axis.before
-            ends = axis.inputs, axis.inputs + after
-            tail += PoolAxis(part.size, origin, axis.stride, axis.dilation, axis.kernel, *ends, *steps)
+        for index, (part, axis) in enumerate(zip(box, axes)):
+            tail += PoolAxis(
+                outputs=part.size,
+                origin=part.start * axis.stride - axis.before,
+                stride=axis.stride,
+                dilation=axis.dilation,
+                kernel=axis.kernel,
+                inputs=axis.inputs,
+                padded_end=axis.inputs + window.after[index],
+                source_step=source.steps[1 + index],
+                target_step=target.steps[1 + index],
+            )
         schedule.call(pool, PoolArguments(some_channels.size, source.address, target.address), tail)
         if buffered or epilogue.steps:
             emit(schedule, block, target, epilogue.at(block))

@@ -20,6 +20,7 @@ from .isa import Isa
 MAX_THREADS = 1024
 WORD = 8
 LINE = 64
+"""The bytes of a cache line."""
 
 PROGRAM, TASK, SCRATCH, SHARED, DST, FIRST_DERIVED = range(6)
 """Registers: the linked plan's address, the task's number, this thread's scratch memory, memory that the threads
@@ -28,12 +29,18 @@ FIRST_INPUT = FIRST_DERIVED + 3
 FIRST_LOCAL = FIRST_INPUT + MAX_INPUTS
 REGISTERS = 512
 MAX_ARGUMENTS = 384
-"""Words in one call. They are bound in the space after the registers."""
+"""Words in one kernel call. The driver works them out in the space after the registers."""
 CONDITION_STEP = 2**61
 """A loop with this step turns once if its total is positive, and else not at all."""
 _CYCLES_PER_THREAD = 3000
-"""Sharing a stage costs about this much on Zen 3, so each thread must get more. Fewer than four such shares stay on one
-thread: its cache has the data, and the first other thread costs more than any further one."""
+"""Handing a stage to another thread costs about this much on AMD Zen 3, so each thread must get more work than that."""
+_FEWEST_SHARES = 4
+"""A job of fewer such shares stays on the caller's thread. Its cache has the data already, and the first other thread
+costs more than any further one."""
+_BRIEF_SHARES = 2
+"""A job of fewer shares keeps the GIL, since handing that over would take about as long as the job."""
+_BLOCK_REGISTERS = 4
+"""A loop's: the `start`, `size`, `first` and `last` of its `Block`."""
 
 
 class Affine:
@@ -63,7 +70,7 @@ class Affine:
     __radd__, __rmul__ = __add__, __mul__
 
     def _parts(self) -> tuple[Any, ...]:
-        """What it is made again from, for `_symbolic`'s walks."""
+        """The constructor's arguments, by which `_symbolic.pinned` and its kin find the formulas in it."""
         return self.constant, self.terms
 
     def __repr__(self) -> str:
@@ -107,7 +114,7 @@ class Loop(NamedTuple):
     step: int
     register: int
     task_divisor: int
-    """If not 0, only the block that the task's number picks is run."""
+    """If not 0, the loop is parallel: a task runs only block number `task // task_divisor`, modulo the blocks."""
     body: list[KernelCall | Loop]
 
 
@@ -122,6 +129,7 @@ class Derivation(NamedTuple):
     """How to pack or transform a constant, once."""
 
     slot: int
+    """The constant's place among the inputs."""
     key: str
     """Names the layout, so that plans for other sizes can share it."""
     size: int
@@ -139,7 +147,7 @@ class Plan(NamedTuple):
     """Whether it ends sooner than the GIL could change hands."""
 
 
-NOTHING = Plan([], 1, 0, 0, [], brief=True)
+NOTHING = Plan(stages=[], threads=1, scratch_bytes=0, shared_bytes=0, derivations=[], brief=True)
 
 
 class Variables(NamedTuple):
@@ -155,27 +163,28 @@ class Variables(NamedTuple):
 
 
 class Block(NamedTuple):
-    """One turn of a loop. In a loop of one turn, all of these are plain integers."""
+    """The range that one turn of a loop covers. In a loop of one turn, all of these are plain integers."""
 
     start: Expr
     size: Expr
     first: Expr
+    """1 in the loop's first turn, and else 0. `last` is the same for the last turn."""
     last: Expr
     limit: int
     """The largest that `size` can be."""
 
 
 def whole(size: int) -> Block:
-    return Block(0, size, 1, 1, size)
+    return Block(start=0, size=size, first=1, last=1, limit=size)
 
 
 def scaled(block: Block, factor: int) -> Block:
-    return Block(block.start * factor, block.size * factor, block.first, block.last, block.limit * factor)
+    return block._replace(start=block.start * factor, size=block.size * factor, limit=block.limit * factor)
 
 
 def part_of(number: Block, total: int, step: int) -> Block:
-    """The block of `step` out of `total` that a loop over the blocks' numbers is at."""
-    return Block(number.start * step, step - number.last * (-total % step), number.first, number.last, step)
+    """Turns a loop over block numbers 0, 1, 2... into the blocks of `step` out of `total` that they stand for."""
+    return number._replace(start=number.start * step, size=step - number.last * (-total % step), limit=step)
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -192,7 +201,10 @@ def odd_lines(size: int) -> int:
 
 
 def even_step(total: int, limit: int, multiple: int = 1) -> int:
-    """The step that cuts `total` into as few blocks as `limit` allows, of nearly equal size."""
+    """The step that cuts `total` into as few blocks as `limit` allows, of nearly equal size.
+
+    For 100 with a limit of 64 that is 50, not 64. The step is a multiple of `multiple`, even if that passes the limit.
+    """
     return round_up(ceil_div(total, ceil_div(total, maximum(multiple, limit // multiple * multiple))), multiple)
 
 
@@ -225,10 +237,12 @@ class Schedule:
 
     def __init__(self, isa: Isa, threads: int, cycles: float) -> None:
         """`cycles` is a rough count for the whole job on one core."""
-        self.isa, self.threads, self._brief = isa, threads, cycles < 2 * _CYCLES_PER_THREAD
-        if threads > 1 and cycles < max(threads, 4) * _CYCLES_PER_THREAD:
+        self.isa, self.threads, self._brief = isa, threads, cycles < _BRIEF_SHARES * _CYCLES_PER_THREAD
+        if threads > 1 and cycles < max(threads, _FEWEST_SHARES) * _CYCLES_PER_THREAD:
             shares = math.floor(cycles / _CYCLES_PER_THREAD)
-            self.threads = 1 if threads <= 4 else choose(shares < 4, 1, minimum(shares, threads - 1))
+            self.threads = (
+                1 if threads <= _FEWEST_SHARES else choose(shares < _FEWEST_SHARES, 1, minimum(shares, threads - 1))
+            )
         self._stages: list[Stage] = []
         self._body: list[KernelCall | Loop] = []
         self._free = FIRST_LOCAL
@@ -236,7 +250,14 @@ class Schedule:
         self._derivations: list[Derivation] = []
 
     def plan(self) -> Plan:
-        return Plan(self._stages, self.threads, self._scratch_bytes, self._shared_bytes, self._derivations, self._brief)
+        return Plan(
+            stages=self._stages,
+            threads=self.threads,
+            scratch_bytes=self._scratch_bytes,
+            shared_bytes=self._shared_bytes,
+            derivations=self._derivations,
+            brief=self._brief,
+        )
 
     def scratch(self, size: int) -> Affine:
         """Memory of the thread that runs the task."""
@@ -264,14 +285,16 @@ class Schedule:
             return
         at, outer, self._stages = FIRST_DERIVED + len(self._derivations), self._stages, []
         assert at < FIRST_INPUT
-        self._derivations.append(Derivation(slot, repr(pinned(layout)), pinned(size), at, self._stages))
+        self._derivations.append(
+            Derivation(slot=slot, key=repr(pinned(layout)), size=pinned(size), register=at, stages=self._stages)
+        )
         yield register(at)
         self._stages = outer
 
     def locals(self, count: int) -> int:
         """The first of `count` registers for kernels to write, free again when the enclosing loop ends."""
         self._free += count
-        assert self._free <= REGISTERS - 4  # the last four describe the task itself
+        assert self._free <= REGISTERS - _BLOCK_REGISTERS  # the last are for the loop that the pool wraps a task in
         return self._free - count
 
     def call(self, kernel: Kernel, arguments: tuple[Any, ...], tail: Sequence[Any] = ()) -> None:
@@ -283,7 +306,8 @@ class Schedule:
         self._body = []
         self._stages.append(Stage(math.prod(counts), self._body))
         nest.value = [
-            self._open(total, total, step, math.prod(counts[index + 1 :])) for index, (total, step) in enumerate(cuts)
+            self._open(total, total, step, task_divisor=math.prod(counts[index + 1 :]))
+            for index, (total, step) in enumerate(cuts)
         ]
         return nest
 
@@ -309,13 +333,16 @@ class Schedule:
         return nest
 
     def _open(self, total: Expr, limit: int, step: int, task_divisor: int = 0) -> Block:
-        # A loop that would turn at most once is left out, unless turning no times is how an empty block is skipped.
+        # A loop of at most one turn is left out. But one that counts by 1 up to a register stays, since that register
+        # may be 0, and its body, which takes the size to be 1, must then be skipped.
         if surely(limit <= step) and (surely(step > 1) or not isinstance(total, Affine)):
-            return Block(0, total, 1, 1, limit)
-        at = self.locals(4)
-        loop = Loop(total, step, at, task_divisor, [])
+            return Block(start=0, size=total, first=1, last=1, limit=limit)
+        at = self.locals(_BLOCK_REGISTERS)
+        loop = Loop(total=total, step=step, register=at, task_divisor=task_divisor, body=[])
         self._body.append(loop)
         self._body = loop.body
         even = same(step, 1) or (not isinstance(total, Affine) and same(total % step, 0))
         size = step if even else register(at + 1)
-        return Block(register(at), size, register(at + 2), register(at + 3), minimum(limit, step))
+        return Block(
+            start=register(at), size=size, first=register(at + 2), last=register(at + 3), limit=minimum(limit, step)
+        )

@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 _SLOW = 0.8
-"""Of the fastest core's speed. Cores that merely boost less than others are within a few percent of it."""
+"""A core with less than this share of another's speed is of a slower kind. Cores of one kind differ by a few percent,
+in how far they boost."""
 
 
 class Core(NamedTuple):
@@ -26,7 +27,7 @@ class Core(NamedTuple):
 
 
 def without_slowest(cores: Sequence[Core]) -> list[Core]:
-    """Leaves out the efficiency cores of a hybrid CPU. Of three kinds, as phones have, it keeps two."""
+    """Leaves out the efficiency cores of a hybrid CPU. Of three kinds, as phones have, it keeps the faster two."""
     speeds = [core.speed for core in cores]
     return [core for core in cores if core.speed >= min(_SLOW * max(speeds), min(speeds) / _SLOW)]
 
@@ -52,7 +53,8 @@ def on_linux(devices: Path = Path("/sys/devices")) -> list[Core]:
         own = folder / f"cpu{cpu}"
         cpus = cpu_list(_text(own / "topology/thread_siblings_list")) or frozenset([cpu])
         if cpu == min(cpus):
-            # Arm's cores state their capacity. Intel's hybrids name their Atom cores, and may state 1024 for all.
+            # Arm's cores state their capacity. Intel's hybrids may state 1024 for all, but list their Atom cores,
+            # which count as half as fast.
             speed = float(_text(own / "cpu_capacity") or 1024) / (2 if cpu in atoms else 1)
             if speed not in caches:
                 caches[speed] = dict(_linux_caches(own, len(cpus)))
@@ -76,7 +78,7 @@ def _sysctl(name: str) -> int:
 
 
 def on_macos(sysctl: Callable[[str], int] = _sysctl) -> list[Core]:
-    """Kinds of core are "performance levels", fastest first. The CPUs' numbers are made up, as nothing can use them."""
+    """Kinds of core are "performance levels", fastest first. macOS cannot pin threads, so CPU numbers are made up."""
     kinds = [f"hw.perflevel{level}" for level in range(sysctl("hw.nperflevels"))] or ["hw"]
     cores: list[Core] = []
     for rank, kind in enumerate(kinds):

@@ -30,7 +30,7 @@ class View(NamedTuple):
         return View(address, self.steps, self.dtype)
 
     def pick(self, axes: Sequence[int | None]) -> View:
-        """With the given axes in the given order; None is a new one along which it stays put."""
+        """With the given axes in the given order; None adds an axis with a step of 0."""
         steps = self.steps
         return View(self.address, tuple([0 if axis is None else steps[axis] for axis in axes]), self.dtype)
 
@@ -44,7 +44,7 @@ def dense_view(address: Expr, shape: Sequence[int], dtype: DType) -> View:
 
 
 def broadcast_view(address: Expr, shape: Sequence[int], dtype: DType) -> View:
-    """In C order, and staying put along the size-1 axes."""
+    """In C order, with a step of 0 on the axes of size 1, so that it broadcasts along them."""
     steps = dense_view(address, shape, dtype).steps
     return View(address, tuple([step if size > 1 else 0 for size, step in zip(shape, steps)]), dtype)
 
@@ -59,7 +59,7 @@ def number_view(number: complex, dtype: DType, rank: int) -> View:
 
 
 def table_view(numbers: Sequence[float], dtype: DType) -> View:
-    """Numbers that fill whole words, kept with the plan."""
+    """A vector that is kept with the plan. Its bytes must be a multiple of 8."""
     return View(np.array(numbers, dtype).view(np.int64).tolist(), (dtype.itemsize,), dtype)
 
 
@@ -100,8 +100,8 @@ def epilogue_of(problem: Problem) -> Epilogue:
 
 
 def with_operand(op: str, dtype: DType) -> Step:
-    """A step of the planner's own that takes the next of the epilogue's views."""
-    return Step(op, dtype, 0, dtype)
+    """A step that a planner adds. Its operand is not an input of the problem, but the next of the epilogue's views."""
+    return Step(op, dtype, operand=0, operand_dtype=dtype)
 
 
 def copy_to(dst: View) -> Epilogue:
@@ -111,10 +111,10 @@ def copy_to(dst: View) -> Epilogue:
 def merge_axes(
     blocks: Sequence[Block], views: Sequence[View], order: Sequence[int], equal: Callable[..., bool] = operator.eq
 ) -> tuple[list[Block], list[int]]:
-    """Goes through the axes in `order`, outermost first, dropping those of size 1 and joining those that continue each
-    other in every view. Returns the blocks that are left, and the axis that has the step of each.
+    """Drops the axes of size 1, and joins neighbours in `order` (outermost first) that every view could flatten.
 
-    A caller whose bits do not depend on the outcome can compare sizes with `same`.
+    Returns the blocks that are left, and for each the original axis whose step it has. A caller whose results do not
+    depend on what is joined can pass `same` for `equal`, which adds no guard to a template.
     """
     merged: list[Block] = []
     axes: list[int] = []
@@ -124,7 +124,10 @@ def merge_axes(
         if size is not None and equal(block.limit, 1):
             continue
         if axes and size is not None and all([equal(x.steps[axes[-1]], x.steps[axis] * size) for x in views]):
-            merged[-1], axes[-1] = Block(0, merged[-1].size * size, 1, 1, merged[-1].limit * size), axis
+            merged[-1], axes[-1] = (
+                Block(start=0, size=merged[-1].size * size, first=1, last=1, limit=merged[-1].limit * size),
+                axis,
+            )
         else:
             merged.append(block)
             axes.append(axis)
@@ -152,4 +155,4 @@ def words_of(number: Any, dtype: DType) -> list[Any]:
 def blank(step: Step) -> Step:
     """A step as part of a kernel's description: without its operand's slot or its parameters' values."""
     operand = None if step.operand is None else 0
-    return Step(step.op, step.dtype, operand, step.operand_dtype, step.reverse, (0,) * len(step.parameters))
+    return step._replace(operand=operand, parameters=(0,) * len(step.parameters))

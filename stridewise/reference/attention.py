@@ -10,7 +10,7 @@ import numpy as np
 from ..definitions.attention import AttentionDetails
 from ..primitives.dtypes import DType
 from ..primitives.problem import Problem
-from .bounds import APPROXIMATION_ULPS, epsilon, of_sum, roundings, tiny, where_finite
+from .bounds import APPROXIMATION_ULPS, FLUSHED_TINIES, epsilon, of_sum, roundings, tiny, where_finite
 from .pieces import PIECE, Box, Piece, computes, finite_magnitude, part, shape_of, wide
 
 
@@ -21,7 +21,7 @@ def attention(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
     length, keys = shape[-2], inputs[1].shape[-2]
     rows = max(1, PIECE // max(keys, shape[-1]))
     for head in np.ndindex(shape[:-2]):
-        # One division both broadcasts a batch dim and shares a head among its group.
+        # at * size // full is 0 on a broadcast dim, and picks the shared head for grouped queries.
         q, k, v = (
             each[tuple([at * size // full for at, size, full in zip(head, each.shape, shape)])].astype(wide(dtype))
             for each in inputs[:3]
@@ -35,10 +35,10 @@ def attention(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
                 added += np.where(mask, 0, -np.inf) if mask.dtype.kind == "b" else mask.astype(dtype)
             if causal:
                 added[np.arange(keys) > np.arange(start, span.stop)[:, None] + keys - length] = -np.inf
-            yield _piece(box, q[span] * scale, k, v, added, dtype)
+            yield _piece(box, q=q[span] * scale, k=k, v=v, added=added, dtype=dtype)
 
 
-def _piece(box: Box, q: np.ndarray, k: np.ndarray, v: np.ndarray, added: np.ndarray, dtype: DType) -> Piece:
+def _piece(box: Box, *, q: np.ndarray, k: np.ndarray, v: np.ndarray, added: np.ndarray, dtype: DType) -> Piece:
     seen = added != -np.inf
     scores = np.where(seen, q @ k.T + added, -np.inf)
     largest = scores.max(axis=1, keepdims=True, initial=-np.inf)
@@ -54,12 +54,12 @@ def _piece(box: Box, q: np.ndarray, k: np.ndarray, v: np.ndarray, added: np.ndar
     def bound() -> np.ndarray:
         of_scores = of_sum(finite_magnitude(q) @ finite_magnitude(k).T, k.shape[1] + 2, dtype)
         of_scores += 2 * epsilon(dtype) * (finite_magnitude(scores) + finite_magnitude(shifted))
-        of_weights = np.where(seen, np.exp(shifted + of_scores) / total - weights + 64 * tiny(dtype), 0)
+        of_weights = np.where(seen, np.exp(shifted + of_scores) / total - weights + FLUSHED_TINIES * tiny(dtype), 0)
         relative = 2 * epsilon(dtype) * (APPROXIMATION_ULPS + roundings(len(k), dtype))
         sizes = finite_magnitude(v)
         error = of_weights @ sizes + (weights @ sizes) * (of_weights.sum(axis=1, keepdims=True) + relative)
         error = where_finite(value, error + seen.sum(axis=1, keepdims=True) * tiny(dtype))
-        # Rounding may carry the largest values over, and an infinite value gives NaN if its weight underflows.
+        # No bound where rounding could overflow, or where an infinite value gives NaN if its weight underflows to 0.
         unknown = (weights @ sizes + error > np.finfo(dtype).max) | (np.isinf(value) & ~finite.all(axis=0))
         return np.where(unknown, np.inf, error).reshape(shape_of(box))
 

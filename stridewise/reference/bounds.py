@@ -17,6 +17,10 @@ from .pieces import Box, finite_magnitude, magnitude, shape_of, wide
 
 APPROXIMATION_ULPS = 8
 """What a vector approximation or a complex operation may be off by, in units of the result's epsilon."""
+FLUSHED_TINIES = 64
+"""An approximation may flush to zero a result below this many times the smallest normal number."""
+_FLUSHED_TINIES_OF_GATES = 1024
+"""silu and mish may flush their gate before x, which is then near -88 in float32 or -709 in float64, multiplies it."""
 
 
 def epsilon(dtype: DType) -> float:
@@ -29,7 +33,8 @@ def tiny(dtype: DType) -> float:
 
 def roundings(terms: int, dtype: DType) -> float:
     """What a sum may be off by, in epsilons of its terms' total magnitude."""
-    # Any order of n terms is within n roundings. Single-precision kernels sum in blocks, which holds long sums to less.
+    # In any order, n terms take at most n roundings of half an epsilon. Single-precision kernels must sum in blocks, so
+    # long sums get less. In float64 the reference rounds as much as the kernel, so that gets twice as much.
     return (min(terms, 32 * math.sqrt(terms)) / 2 if epsilon(dtype) > 1e-10 else terms) + 2
 
 
@@ -40,7 +45,7 @@ def of_sum(total: np.ndarray, terms: int, dtype: DType) -> np.ndarray:
 
 
 def where_finite(value: np.ndarray, bound: np.ndarray) -> np.ndarray:
-    """`bound`, with none where it could not be worked out. NaN and infinities must be matched exactly."""
+    """`bound`, made infinite where it is NaN, and 0 where `value` is NaN or infinite, which must be matched."""
     return np.where(np.isfinite(value), np.where(np.isnan(bound), np.inf, bound), 0)
 
 
@@ -54,7 +59,7 @@ def of_product(problem: Problem, a: np.ndarray, b: np.ndarray, box: Box) -> np.n
         return bound
     if not problem.window.transposed:
         return np.where(_infinity_meets_padding(problem, a, b, box), np.inf, bound)
-    # A transposed convolution may be run over padding too, so an infinite weight leaves its channel open.
+    # A transposed convolution may be run over padding too, so a channel with an infinite weight has no bound.
     groups, finite = problem.window.groups, np.isfinite(b).all(axis=tuple(range(2, b.ndim)))
     finite = np.reshape(finite, (groups, len(b) // groups, b.shape[1])).all(axis=1)
     return np.where(finite.reshape(-1, *[1] * (b.ndim - 2))[box[1]], bound, np.inf)
@@ -73,11 +78,11 @@ def of_16_bits(problem: Problem, value: np.ndarray) -> np.ndarray | float:
 
 
 def of_flushing(problem: Problem, a: np.ndarray, b: np.ndarray, box: Box) -> np.ndarray:
-    """The terms that have a subnormal factor. One whose other factor is infinite leaves no bound."""
+    """For a kernel that reads subnormals as zero: the total size of the terms that it loses. It may be infinite."""
     dtype = problem.accumulator
 
     def read(values: np.ndarray) -> np.ndarray:
-        """A subnormal's magnitude as an imaginary number, so that the terms with just one such factor add up apart."""
+        """Magnitudes, times i for subnormals. The terms with one subnormal factor are then the imaginary part."""
         size = np.nan_to_num(magnitude(values), nan=0, posinf=1e150)
         return np.where(size < tiny(dtype), size * 1j, size)
 
@@ -86,13 +91,13 @@ def of_flushing(problem: Problem, a: np.ndarray, b: np.ndarray, box: Box) -> np.
 
 
 def _infinity_meets_padding(problem: Problem, x: np.ndarray, w: np.ndarray, box: Box) -> np.ndarray:
+    """The outputs whose window puts a weight that is not finite over padding. Those may or may not be NaN."""
     assert problem.window is not None
     filters, pixels = w[box[1]], shape_of(box[2:])
     per_channel = (-1,) + (1,) * len(pixels)
     non_finite = (~np.isfinite(magnitude(filters))).sum(axis=1)
-    over_padding = np.zeros((len(filters), *pixels), int) + non_finite.reshape(len(filters), -1).sum(1).reshape(
-        per_channel
-    )
+    in_each_filter = non_finite.reshape(len(filters), -1).sum(axis=1).reshape(per_channel)
+    over_padding = np.zeros((len(filters), *pixels), int) + in_each_filter
     for tap, outputs, _ in contractions.taps(problem.window, x.shape[2:], w.shape[2:], box[2:]):
         over_padding[(..., *outputs)] -= non_finite[(..., *tap)].reshape(per_channel)
     return over_padding > 0
@@ -126,6 +131,7 @@ def _neighbours(value: np.ndarray, bound: np.ndarray) -> list[np.ndarray]:
 def after_step(
     step: Step, value: np.ndarray, bound: np.ndarray, operand: np.ndarray | None, result: np.ndarray
 ) -> np.ndarray:
+    """The bound of a step's `result`: how far it moves as `value` moves within `bound`, plus the step's own error."""
     moved = np.zeros(np.broadcast_shapes(bound.shape, result.shape))
     if bound.any():
         if step.dtype.kind in "iu":
@@ -135,7 +141,7 @@ def after_step(
         if step.op in COMPARISONS and operand is not None and step.dtype.kind in "fc":
             near = distance(value.astype(step.dtype), operand.astype(step.dtype)) <= bound
             moved = np.maximum(moved, near & (bound > 0))
-        # A pole or a turn may lie between the ends.
+        # Trying only the ends misses a pole or a turning point at 0 between them.
         if step.op in ("power", "reciprocal") or (step.op == "divide" and step.reverse):
             moved = np.where((bound > 0) & (magnitude(value) <= bound), np.inf, moved)
         if step.op == "power" and step.reverse and operand is not None and step.dtype.kind == "f":
@@ -155,8 +161,7 @@ def after_step(
 
 def _absolute_slack(step: Step, value: np.ndarray) -> np.ndarray | float:
     """What an approximation may be off by however small its result is."""
-    # Results near to underflow may be flushed, and so may a gate before the value multiplies it.
-    flushed = (1024 if step.op in ("silu", "mish") else 64) * tiny(step.dtype)
+    flushed = (_FLUSHED_TINIES_OF_GATES if step.op in ("silu", "mish") else FLUSHED_TINIES) * tiny(step.dtype)
     if step.op not in ("hardsigmoid", "hardswish"):
         return flushed
     alpha, beta = step.parameters or (1 / 6, 0.5)
@@ -176,6 +181,7 @@ def _conditioning(step: Step, value: np.ndarray, operand: np.ndarray | None, res
 
 
 def after_store(value: np.ndarray, bound: np.ndarray, result: np.ndarray, saturate: bool) -> np.ndarray:
+    """As `after_step`, for the conversion to the result's dtype."""
     moved = np.zeros(np.broadcast_shapes(bound.shape, result.shape))
     if bound.any():
         for neighbour in _neighbours(value, bound):

@@ -1,7 +1,7 @@
 """Sums of products: one box of a matmul, a convolution or a transposed convolution."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -13,6 +13,7 @@ Reader = Callable[[np.ndarray], np.ndarray]
 
 
 def _depth_spans(depth: int, elements_per_step: int) -> Iterator[slice]:
+    """Cuts K so that the widened pieces of the operands are no larger than a few boxes."""
     step = max(1, 4 * PIECE // max(1, elements_per_step))
     return (slice(start, start + step) for start in range(0, depth, step))
 
@@ -29,7 +30,8 @@ def matmul(a: np.ndarray, b: np.ndarray, box: Box, read: Reader) -> np.ndarray:
 def taps(window: Window, image: tuple[int, ...], kernel: tuple[int, ...], box: Box) -> Iterator[tuple[Box, Box, Box]]:
     """For each tap: its index, the outputs in the spatial `box` that it puts on the image, and their inputs."""
     per_dim = []
-    for size, length, span, stride, dilation, before in zip(image, kernel, box, *window[:3]):
+    geometry = zip(image, kernel, box, window.stride, window.dilation, window.before)
+    for size, length, span, stride, dilation, before in geometry:
         found = []
         # Earlier taps miss the image even for the last output, and later ones even for the first.
         earliest = -(((span.stop - 1) * stride - before) // dilation)
@@ -47,7 +49,7 @@ def taps(window: Window, image: tuple[int, ...], kernel: tuple[int, ...], box: B
 
 
 def group_runs(channels: slice, per_group: int) -> Iterator[tuple[slice, slice]]:
-    """Splits output channels into runs that take equally many from each of their groups: (groups, channels)."""
+    """Cuts a range of output channels into runs of whole groups, or of part of one. Yields (groups, channels)."""
     start = channels.start
     while start < channels.stop:
         group, offset = divmod(start, per_group)
@@ -64,28 +66,35 @@ def _add_products(target: np.ndarray, weights: np.ndarray, image: np.ndarray, re
         target += (read(weights[:, :, span]) @ pixels.reshape(*pixels.shape[:3], -1)).reshape(target.shape)
 
 
+def _sum_of_taps(
+    image: np.ndarray, weights: np.ndarray, *, meetings: Iterable[tuple[Box, Box, Box]], pixels: Box, read: Reader
+) -> np.ndarray:
+    """Adds up one matrix product for each of `meetings`: a tap, the outputs that it adds to, and their inputs.
+
+    `image` is (N, groups, C, pixels...) and `weights` (groups, OC, C, taps...). Returns (N, groups * OC, pixels...).
+    """
+    total = np.zeros((len(image), *weights.shape[:2], *shape_of(pixels)), read(weights[:0]).dtype)
+    leading = (slice(None),) * 3
+    for tap, outputs, inputs in meetings:
+        _add_products(total[leading + outputs], weights[leading + tap], image[leading + inputs], read)
+    return total.reshape(len(image), -1, *total.shape[3:])
+
+
 def conv(x: np.ndarray, w: np.ndarray, window: Window, box: Box, read: Reader) -> np.ndarray:
-    """Adds up one matrix product for each kernel position. Padding contributes nothing."""
+    """Padding contributes nothing."""
     batch, depth = box[0].stop - box[0].start, w.shape[1]
     grouped = x[box[0]].reshape(batch, window.groups, depth, *x.shape[2:])
     totals = []
     for groups, channels in group_runs(box[1], w.shape[0] // window.groups):
         count = groups.stop - groups.start
         weights = w[channels].reshape(count, (channels.stop - channels.start) // count, *w.shape[1:])
-        total = np.zeros((batch, *weights.shape[:2], *shape_of(box[2:])), read(w[:0]).dtype)
-        for tap, outputs, inputs in taps(window, x.shape[2:], w.shape[2:], box[2:]):
-            _add_products(
-                total[(slice(None),) * 3 + outputs],
-                weights[(slice(None),) * 3 + tap],
-                grouped[(slice(None), groups, slice(None), *inputs)],
-                read,
-            )
-        totals.append(total.reshape(batch, -1, *total.shape[3:]))
+        meetings = taps(window, x.shape[2:], w.shape[2:], box[2:])
+        totals.append(_sum_of_taps(grouped[:, groups], weights, meetings=meetings, pixels=box[2:], read=read))
     return np.concatenate(totals, axis=1)
 
 
 def conv_transpose(x: np.ndarray, w: np.ndarray, window: Window, box: Box, read: Reader) -> np.ndarray:
-    """Scatters one matrix product for each kernel position: the box is the image of a conv whose outputs are `x`."""
+    """A convolution backwards: `taps` is asked as if the box were the input image and `x` the outputs."""
     batch, depth, per_group = box[0].stop - box[0].start, w.shape[0] // window.groups, w.shape[1]
     grouped = x[box[0]].reshape(batch, window.groups, depth, *x.shape[2:])
     filters = w.reshape(window.groups, depth, *w.shape[1:]).swapaxes(1, 2)
@@ -95,15 +104,9 @@ def conv_transpose(x: np.ndarray, w: np.ndarray, window: Window, box: Box, read:
     for groups, channels in group_runs(box[1], per_group):
         first = channels.start % per_group
         weights = filters[groups, first : first + (channels.stop - channels.start) // (groups.stop - groups.start)]
-        total = np.zeros((batch, *weights.shape[:2], *shape_of(box[2:])), read(w[:0]).dtype)
-        for tap, inputs, outputs in taps(shifted, shape_of(box[2:]), w.shape[2:], everywhere):
-            _add_products(
-                total[(slice(None),) * 3 + outputs],
-                weights[(slice(None),) * 3 + tap],
-                grouped[(slice(None), groups, slice(None), *inputs)],
-                read,
-            )
-        totals.append(total.reshape(batch, -1, *total.shape[3:]))
+        backwards = taps(shifted, shape_of(box[2:]), w.shape[2:], everywhere)
+        meetings = ((tap, in_box, in_x) for tap, in_x, in_box in backwards)
+        totals.append(_sum_of_taps(grouped[:, groups], weights, meetings=meetings, pixels=box[2:], read=read))
     return np.concatenate(totals, axis=1)
 
 

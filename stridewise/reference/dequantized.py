@@ -69,5 +69,5 @@ def main_operands(problem: Problem, inputs: Sequence[np.ndarray], magnitudes: bo
                 index[each.axis] = index[each.axis] // each.group_size
             scale, zero_point = (None if slot is None else inputs[slot] for slot in (each.scale, each.zero_point))
             index = [np.broadcast_to(along, values.shape) for along in index]
-            operands[side] = _Dequantized(values, index, scale, zero_point, magnitudes)
+            operands[side] = _Dequantized(values, index, scale=scale, zero_point=zero_point, magnitudes=magnitudes)
     return operands

@@ -57,7 +57,10 @@ def compare(
                 position = [span.start + int(index) for span, index in zip(box, local)]
                 flat = np.ravel_multi_index(position, dst.shape) if position else 0
                 index = tuple(map(int, np.unravel_index(flat, out.shape)))
-                worst, worst_excess = Mismatch(index, got[local], expected[local], float(bound[local]), 0), excess
+                worst = Mismatch(
+                    position=index, got=got[local], expected=expected[local], bound=float(bound[local]), total=0
+                )
+                worst_excess = excess
     return worst and worst._replace(total=total)
 
 
@@ -71,11 +74,11 @@ def _expect(
         if liberties.rounds_to_16_bits and index == problem.first_post_op:
             bound = bound + bounds.of_16_bits(problem, value)
         result = steps.apply(step, value, operand)
-        value, bound = result, bounds.after_step(step, value, bound, operand, result)
+        value, bound = result, bounds.after_step(step, value=value, bound=bound, operand=operand, result=result)
     if liberties.rounds_to_16_bits and len(problem.steps) == problem.first_post_op and problem.dst.dtype.itemsize != 2:
         bound = bound + bounds.of_16_bits(problem, value)
     result = steps.stored(value, problem.dst.dtype, problem.saturate)
-    return result, bounds.after_store(value, bound, result, problem.saturate)
+    return result, bounds.after_store(value, bound=bound, result=result, saturate=problem.saturate)
 
 
 def _as_described(array: np.ndarray, desc: MemoryDesc) -> np.ndarray:

@@ -17,11 +17,13 @@ _REACH = 3
 _RANGE = 16
 """How many times larger than the window's own inputs the tile's may be, once each is weighed by its channel's gain."""
 _DEAFNESS = 128
-"""The gains do not describe a filter whose share of some channel is this many times less than that channel's gain."""
+"""A filter is deaf if its share of some channel is this many times less than that channel's gain."""
 _CANCELLATION = 2**15
-"""How many times larger than such a filter's output a term that is mixed into it may be."""
-_TRANSFORM_TERMS, _LONGEST_CHAIN = 20, 512
-"""The transforms round like a sum of the first many terms, and at most the second many channels are added in a row."""
+"""How many times larger than a deaf filter's output a term that is mixed into it may be."""
+_TRANSFORM_TERMS = 20
+"""The transforms round as much as a sum of this many terms."""
+_LONGEST_CHAIN = 512
+"""The most channels that a kernel adds one after another."""
 
 
 def bound(problem: Problem, x: np.ndarray, w: np.ndarray, box: Box, value: np.ndarray, tolerance: float) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Softmax and the normalisations, with their bounds.
 
-A slab's statistics are complete before its first piece is given out, so the result may replace the input.
+All of a line is read for its statistics before any of its results is yielded, so the result may replace the input.
 """
 
 import math
@@ -14,7 +14,7 @@ from ..definitions.softmax import SoftmaxDetails
 from ..primitives.dtypes import DType
 from ..primitives.memory import Dims
 from ..primitives.problem import Problem
-from .bounds import APPROXIMATION_ULPS, epsilon, roundings, tiny, where_finite
+from .bounds import APPROXIMATION_ULPS, FLUSHED_TINIES, epsilon, roundings, tiny, where_finite
 from .pieces import Box, Piece, boxes, computes, finite_magnitude, part, shape_of, slabs, wide
 
 
@@ -32,14 +32,15 @@ def softmax(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
     x, dtype, (axis, log) = inputs[0], problem.accumulator, problem.details
 
     def bound(shifted: np.ndarray, value: np.ndarray) -> np.ndarray:
-        # Rounding x - max moves its exponential by that much; a sum that is rescaled on the way rounds twice a term.
+        # The absolute error of x - max is the relative error of its exponential. All is doubled, since a kernel that
+        # rescales partial sums rounds each term twice.
         ulps = 2 * (finite_magnitude(shifted) + APPROXIMATION_ULPS + roundings(x.shape[axis], dtype))
         error = epsilon(dtype) * (ulps + np.abs(value) if log else ulps * value)
-        return where_finite(value, error + 64 * tiny(dtype) * np.isfinite(shifted))
+        return where_finite(value, error + FLUSHED_TINIES * tiny(dtype) * np.isfinite(shifted))
 
     for _, cuts in slabs(x.shape, (axis,)):
         largest = reduce(np.maximum, (piece.max(axis, keepdims=True) for piece in _read(x, cuts, dtype)))
-        # The ones are counted apart, so that they do not absorb what is far smaller.
+        # The largest elements have a weight of exactly 1. Counting those apart keeps tiny weights for log1p.
         ones = _total((piece == largest for piece in _read(x, cuts, dtype)), (axis,))
         rest = _total((np.exp(piece - largest) - (piece == largest) for piece in _read(x, cuts, dtype)), (axis,))
         for box, piece in zip(cuts, _read(x, cuts, dtype)):
@@ -52,7 +53,7 @@ def _normalized(x: np.ndarray, norm: NormDetails, dtype: DType) -> Iterator[Piec
     axes, count = tuple(range(norm.axis, x.ndim)), math.prod(x.shape[norm.axis :])
 
     def bound(value: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
-        # Tighter than for other sums, or it would excuse a variance that is found by cancellation.
+        # Tighter than for other sums, so that a variance taken as mean(x^2) - mean(x)^2 does not pass.
         relative = epsilon(dtype) * (min(count / 2, 4 * math.sqrt(count)) + 4)
         deviation, spread = np.sqrt(variance), variance + norm.eps
         of_mean = relative * (np.abs(mean) + deviation) * norm.centred
@@ -89,7 +90,7 @@ def group_norm(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
         return Piece(box, value.reshape(shape_of(box)), lambda: bound().reshape(shape_of(box)))
 
     grouped = x.reshape(len(x), groups, width, *x.shape[2:])
-    return map(joined, _normalized(grouped, NormDetails(2, eps, True), problem.accumulator))
+    return map(joined, _normalized(grouped, NormDetails(axis=2, eps=eps, centred=True), problem.accumulator))
 
 
 @computes("batch_norm")

@@ -12,7 +12,7 @@ from ..primitives.problem import Problem
 
 Box = tuple[slice, ...]
 PIECE = 1 << 18
-"""Elements in a box."""
+"""The most elements in a box: 2 MiB of float64, which is enough to hide the cost of a NumPy call."""
 
 
 class Liberties(NamedTuple):
@@ -65,8 +65,10 @@ def boxes(shape: Sequence[int], limit: int = PIECE) -> Iterator[Box]:
 
 
 def slabs(shape: Sequence[int], axes: Sequence[int]) -> Iterator[tuple[Box, list[Box]]]:
-    """Covers `shape` with slabs that are whole along `axes`: the box of each, with `axes` cut to size 1, and the boxes
-    that cover it. A slab of more than one box has size 1 on every other dim."""
+    """Cuts `shape` for a reduction over `axes`. Yields a box of the results, and the boxes of the input that it needs.
+
+    If that is more than one box of the input, the box of results has one element.
+    """
     inner = [size if dim in axes else 1 for dim, size in enumerate(shape)]
     cuts = list(boxes(inner))
     outer = [1 if dim in axes else size for dim, size in enumerate(shape)]

@@ -19,7 +19,9 @@ def products(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
     def allowance(box: Box, value: np.ndarray, liberties: Liberties) -> np.ndarray | float:
         tolerance = liberties.window_tolerance
         flushed = bounds.of_flushing(problem, a_size, b_size, box) if liberties.flushes_subnormals else 0.0
-        return flushed + (mixing.bound(problem, a, b, box, value, tolerance) if tolerance else 0.0)
+        return flushed + (
+            mixing.bound(problem, x=a, w=b, box=box, value=value, tolerance=tolerance) if tolerance else 0.0
+        )
 
     for box in boxes(problem.dst.shape):
         value = contractions.product(problem, a, b, box, lambda values: values.astype(dtype))

@@ -43,7 +43,7 @@ def reduce(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
             in_range = (up < math.log(np.finfo(dtype).max)) & (down > math.log(tiny(dtype)))
             return np.where(in_range, count * rounding, np.inf)
         total = fold(slab, cuts, lambda piece: finite_magnitude(term(piece)))
-        if op == "mean":  # which has a bound even where the sum is beyond the accumulator
+        if op == "mean":  # divided first, since a mean must be right even where its sum would overflow
             return of_sum(total / max(1, count), count, dtype) + rounding
         error = of_sum(total, count, dtype)
         return np.fmin(error / value, np.sqrt(error)) + rounding if op == "l2" else error
@@ -62,8 +62,10 @@ def _log_magnitude(values: np.ndarray) -> np.ndarray:
 def _divisors(problem: Problem, box: Box) -> np.ndarray:
     """How many positions each window of an average counts."""
     assert isinstance(problem.details, PoolDetails) and problem.window is not None
-    (_, kernel, count_padding), counts = problem.details, np.ones((), np.int64)
-    geometry = zip(problem.inputs[0].shape[2:], kernel, box[2:], *problem.window[:4])
+    (_, kernel, count_padding), window, counts = problem.details, problem.window, np.ones((), np.int64)
+    geometry = zip(
+        problem.inputs[0].shape[2:], kernel, box[2:], window.stride, window.dilation, window.before, window.after
+    )
     for size, length, span, stride, dilation, before, after in geometry:
         low, high = (-before, size + after) if count_padding else (0, size)
         starts = np.arange(span.start, span.stop) * stride - before

@@ -21,7 +21,7 @@ def _mapped(function: Callable[[float], float], x: np.ndarray) -> np.ndarray:
 
 
 def _gated(gate: Callable[[np.ndarray], np.ndarray]) -> Callable[[np.ndarray], np.ndarray]:
-    """x times a gate that closes fast enough for the limit at -inf to be 0."""
+    """x * gate(x), with its limit of 0 at -inf, where the product would be NaN."""
     return lambda x: np.where(x == -np.inf, -0.0, x * gate(x))
 
 
@@ -70,13 +70,13 @@ _EXACT: dict[str, Callable[..., np.ndarray]] = {
 
 
 def _converted(value: np.ndarray, dtype: DType) -> np.ndarray:
-    """NumPy's cast. That to bfloat16 rounds twice in some versions of ml_dtypes, so it gets values that need none."""
+    """NumPy's cast. Some versions of ml_dtypes round twice on the way to bfloat16, so that rounding is done here."""
     if dtypes.name(dtype) != "bfloat16" or value.dtype.kind not in "iuf" or np.can_cast(value.dtype, np.float32):
         return value.astype(dtype, copy=False)
     if value.dtype.kind != "f":  # where float64 would drop bits, it only matters whether any is set
         value = np.where(np.abs(value / 2**53) < 1, value, value >> 12 << 12 | np.sign(value & 4095) << 11)
     value = value.astype(np.promote_types(value.dtype, np.float64))
-    last_place = np.maximum(np.frexp(value)[1] - 8, -133)
+    last_place = np.maximum(np.frexp(value)[1] - 8, -133)  # 8 significant bits, and the smallest subnormal
     return np.asarray(np.ldexp(np.rint(np.ldexp(value, -last_place)), last_place)).astype(dtype)
 
 

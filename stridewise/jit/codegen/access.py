@@ -9,6 +9,10 @@ from .builder import Builder, in_memory
 from .values import POINTER, Value, call_external, intrinsic_name
 
 _UNALIGNED = ir.IntType(32)(1)
+_MOST_BRANCHED_LANES = 4
+"""Where the ISA has no masked load, LLVM branches on every lane. For more lanes than this, a loop is less code."""
+_MOST_UNROLLED_LANES = 16
+"""A gather of more lanes is a loop through the stack, for the same reason."""
 
 
 def first_lanes(k: Builder, count: Value, lanes: int) -> Value:
@@ -22,7 +26,8 @@ def load(k: Builder, address: Value, dtype: DType, lanes: int, count: Value | No
         return k.load(address, dtype, lanes)
     if dtype == BOOL:
         return load(k, address, UINT8, lanes, count).differs(0)
-    if not 0 < k.isa.masked_load_bytes <= dtype.itemsize and lanes > 4:  # LLVM would branch on every lane
+    has_masked_load = 0 < k.isa.masked_load_bytes <= dtype.itemsize
+    if not has_masked_load and lanes > _MOST_BRANCHED_LANES:
         return gather(k, address, k.integer(dtype.itemsize), dtype, lanes, count)
     zeros, mask = k.constant(0, dtype, lanes).raw, first_lanes(k, count, lanes).raw
     name = intrinsic_name("masked.load", zeros.type, POINTER)
@@ -50,7 +55,7 @@ def store(k: Builder, stores: Sequence[tuple[Value, Value]], count: Value | None
 
 
 def _store_by_halves(k: Builder, stores: Sequence[tuple[Value, Value]], count: Value, itemsize: int) -> None:
-    """One store of half the remaining lanes for each bit of `count`."""
+    """A masked store for ISAs without one: a store for each set bit of `count`. 7 lanes go as 4, 2 and 1."""
     vectors, half = [vector for _, vector in stores], stores[0][1].lanes // 2
     while half:
         lower = [vector.shuffle(list(range(half))) for vector in vectors]
@@ -75,7 +80,7 @@ def gather(k: Builder, address: Value, step: Value, dtype: DType, lanes: int, co
     if dtype == BOOL:
         return gather(k, address, step, UINT8, lanes, count).differs(0)
     vector = k.constant(0, dtype, lanes)
-    if count is None and lanes <= 16:
+    if count is None and lanes <= _MOST_UNROLLED_LANES:
         for lane in range(lanes):
             vector = vector.with_lane(lane, k.load(address + step * lane, dtype))
         return vector

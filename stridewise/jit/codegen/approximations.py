@@ -11,7 +11,7 @@ from .conversion import convert
 from .values import Value, call_external
 
 _LN2_HIGH = {FLOAT32: 0.693359375, FLOAT64: 0.6931471803691238}
-"""Few enough bits that a multiple by any exponent is exact."""
+"""ln 2 is split as HIGH + LOW. HIGH has so few bits that its product with any exponent is exact."""
 _LN2_LOW = {FLOAT32: -2.1219444005469057e-4, FLOAT64: 1.9082149292705877e-10}
 _EXP_SERIES = [1 / math.factorial(i + 2) for i in range(12)]
 
@@ -36,7 +36,10 @@ def _same_size_integer(x: Value) -> np.dtype:
 
 
 def _nearest_power(x: Value, factor: float, scaled_by: Value | None = None) -> tuple[Value, Value]:
-    """The integer n nearest to x * factor, and 2**(n + scaled_by). One exponent below the normal ones, that is 0."""
+    """Returns n, the integer nearest to x * factor, and 2**(n + scaled_by).
+
+    For the exponent just below the normal range that power is 0, so clamping x there flushes without a comparison.
+    """
     info = np.finfo(x.dtype)
     # Adding this rounds to an integer, and leaves the biased exponent of 2**n in the low bits.
     magic = 1.5 * 2.0**info.nmant + (info.maxexp - 1)
@@ -51,7 +54,7 @@ def _exp_remainder(r: float) -> float:
 
 
 def _exp_parts(x: Value, terms: int = 12, scaled_by: Value | None = None) -> tuple[Value, Value]:
-    """(2**(n + scaled_by), e**r - 1) for x = n ln 2 + r."""
+    """Writes x as n ln 2 + r with |r| <= ln 2 / 2 = 0.3466, and returns 2**(n + scaled_by) and e**r - 1."""
     n, power = _nearest_power(x, 1 / math.log(2), scaled_by)
     r = n.times_plus(-_LN2_LOW[x.dtype], n.times_plus(-_LN2_HIGH[x.dtype], x))
     series = _fit(_exp_remainder, -0.3466, 0.3466, 4) if x.dtype == FLOAT32 else _EXP_SERIES[:terms]
@@ -65,7 +68,11 @@ def exp_of_negative(x: Value) -> Value:
 
 
 def exp(x: Value) -> Value:
-    """Scales in two steps, so that it overflows and underflows just where the exact result does."""
+    """Overflows and underflows just where the exact result does.
+
+    Near those ends 2**n is itself out of range, so it is built 2**64 times too large or 4 times too small, and a last
+    multiplication puts that right.
+    """
     info, negative = np.finfo(x.dtype), x < 0
     limited = x.at_least(math.log(info.smallest_subnormal) - 2).at_most(math.log(info.max) + 1)
     power, rest = _exp_parts(limited, scaled_by=negative.choose(x.like(64), -2))
@@ -73,7 +80,7 @@ def exp(x: Value) -> Value:
 
 
 def _expm1_of_negative(x: Value) -> Value:
-    power, rest = _exp_parts(x.at_least(-40))
+    power, rest = _exp_parts(x.at_least(-40))  # e**-40 - 1 is -1 even in float64
     return power.times_plus(rest, power - 1)
 
 
@@ -117,7 +124,7 @@ def softplus(x: Value) -> Value:
 
 
 def _gated(x: Value, gate: Value) -> Value:
-    """x times a gate that closes faster than x grows, so that -inf gives 0."""
+    """x * gate, for a gate that has reached 0 long before x = -1e4. Clamping x there makes -inf give 0, and not NaN."""
     return x.at_least(-1e4) * gate
 
 
@@ -159,8 +166,8 @@ def _tail_ratio(t: float) -> float:
 def _normal_tail(z: Value) -> Value:
     """The chance that a standard normal variable exceeds a float32 z, from 0 to `_TAIL_END`, where it gives 0.
 
-    That is exp(-z**2 / 2) t p(t) for t = 4 / (z + 4), with a p that a polynomial fits closely. Squaring z loses as much
-    as reducing the exponent in one step does, so this needs less than `exp`.
+    That is exp(-z**2 / 2) t p(t) for t = 4 / (z + 4), with a p that a polynomial fits closely. Rounding z**2 has
+    lost the digits that `exp` saves by splitting ln 2 in two, so this takes the cheaper way, through 2**x.
     """
     square, factor = z * z, -1 / (2 * math.log(2))
     n, power = _nearest_power(square, factor)
@@ -189,7 +196,7 @@ def erf(x: Value) -> Value:
 
 
 def power(base: Value, exponent: Value) -> Value:
-    """C's pow. float32 goes through 11 digits of float64, so that exact results stay exact."""
+    """C's pow. For float32 it is exp(y log x) to 11 digits in float64, so that results such as 3**2 come out exact."""
     if base.dtype == FLOAT64:
         return _lane_by_lane("pow", base, exponent)
     product = convert(exponent, FLOAT64) * log(convert(abs(base), FLOAT64), terms=6)

@@ -74,7 +74,7 @@ class Builder:
         returns: DType | None = None,
         beside: Builder | None = None,
     ) -> None:
-        """A function `beside` another is a private one in the same module."""
+        """With `beside`, it writes a private helper function in that builder's module."""
         self.isa = isa
         self.module: Any = beside.module if beside else ir.Module()
         self._returns = returns

@@ -41,20 +41,20 @@ def _to_float32(value: Value) -> Value:
 
 
 def _to_half(value: Value, dtype: DType) -> Value:
-    """By way of float32. Several roundings give the same as one if all but the last are to odd."""
+    """To float16 or bfloat16, by way of float32. That rounds twice, which is right only if the first rounds to odd."""
     # Integers that float32 cannot hold are beyond float16 anyway.
     inexact = value.dtype.itemsize == 8 if value.dtype.kind == "f" else value.dtype.itemsize > 2 and dtype != FLOAT16
     single = _odd_float32(value) if inexact else convert(value, FLOAT32)
     if dtype == FLOAT16:
         return single.cast("fptrunc", FLOAT16)
     bits = single.bits_as(_UINT32)
-    rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+    rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16  # half to even
     return single.differs(single).choose(0x7FC0, rounded).cast("trunc", dtype)
 
 
 def _odd_float32(value: Value) -> Value:
-    """If the value lies between two, the one whose last bit is set."""
-    if value.dtype.kind != "f" and value.dtype.itemsize == 8:  # the same for a long integer, to make it a float64
+    """Rounds to odd: a value between two float32 numbers becomes the one whose last bit is set."""
+    if value.dtype.kind != "f" and value.dtype.itemsize == 8:  # first round it to odd at 53 bits, which float64 holds
         long = (value > 2**53) | (value < -(2**53) * (value.dtype.kind == "i"))
         value = (long & (value & 2047).differs(0)).choose((value & -2048) | 2048, value)
     double = convert(value, FLOAT64)

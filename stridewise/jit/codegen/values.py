@@ -22,7 +22,7 @@ _FLOATS = {"float16": ir.HalfType(), "float32": ir.FloatType(), "float64": ir.Do
 
 @cache
 def ir_type(dtype: DType, lanes: int = 0) -> Any:
-    """The type in registers; 0 lanes is a scalar. LLVM does no arithmetic on bfloat16 for us, so that is its bits."""
+    """The type in registers; 0 lanes is a scalar. A bfloat16 is held as a 16-bit integer, and only ever converted."""
     if dtype is ADDRESS:
         return POINTER
     element = _FLOATS.get(dtypes.name(dtype)) or ir.IntType(1 if dtype == BOOL else 8 * dtype.itemsize)
@@ -235,14 +235,14 @@ class Value:
 
 
 def joined(parts: list[Value]) -> Value:
-    """One vector from a power of two of equal ones."""
+    """Concatenates 2**n vectors of one length."""
     while len(parts) > 1:
         parts = [a.shuffle(list(range(2 * a.lanes)), b) for a, b in zip(parts[::2], parts[1::2])]
     return parts[0]
 
 
 def folds(vectors: list[Value], combine: Callable[[Value, Value], Value]) -> Value:
-    """A lane for each of a power of two of vectors, with that one's lanes combined."""
+    """Folds several vectors at once: lane i of the result combines the lanes of `vectors[i]`. Takes 2**n of them."""
     total = joined(vectors)
     while total.lanes > len(vectors):
         total = combine(total.shuffle(list(range(0, total.lanes, 2))), total.shuffle(list(range(1, total.lanes, 2))))

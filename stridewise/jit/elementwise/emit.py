@@ -1,4 +1,18 @@
-"""Schedules element-wise work on one block of any rank, in any layouts."""
+"""Adds element-wise work on one block, of any rank and in any layouts, to a task that a planner is building.
+
+The axes are put in the destination's memory order, and joined where every operand allows it. One kernel call takes the
+innermost three, as planes, rows and columns, with the vector lanes along the columns:
+
+    for each index of the further axes:    loops of the plan
+        for plane, row, column:            `kernel.Elementwise`
+
+An operand that is dense along the rows, and not along the columns, is transposed. A plain copy transposes straight into
+the destination. Otherwise the block is cut into pieces, and each piece of such an operand goes through scratch memory:
+
+    scratch   [up to 32 rows][columns, padded to an odd number of cache lines]
+
+The numbers here are estimates, not tuned for one CPU.
+"""
 
 from collections.abc import Sequence
 
@@ -9,39 +23,51 @@ from .kernel import SHORTEST_ALIGNED_ROW, Access, Elementwise, Extents, Stores, 
 from .transpose import Transpose, TransposeArguments, tile_rows
 
 _ONE = whole(1)
-_LONGEST_SHORT_ROW = 16
-_TURNED_ROWS, _TURNED_BYTES = 32, 16 << 10
-"""The piece of an operand that is transposed at a time: enough rows to use whole lines, and small enough for L1."""
+_KERNEL_AXES = 3
+
+_TRANSPOSED_ROWS, _TRANSPOSED_BYTES = 32, 16 << 10
+"""The piece of an operand that is transposed at a time. 32 elements use up most of each cache line that they come from,
+and 16 KiB are still in a 32 KiB L1 when the kernel reads them back."""
+_TRANSPOSED_ROW_MULTIPLE = 8
+"""A multiple of every `tile_rows`, so that only the last piece has a ragged tile."""
+_FEWEST_ROWS_TO_TRANSPOSE = 4
+"""A float32 tile's. A shorter axis is not worth moving inwards."""
+
+_LONGEST_SHORT_ROW, _LONGEST_COSTLY_SHORT_ROW = 16, 4
+"""Rows of a few elements, such as RGB pixels, would leave most lanes idle, so a special kernel runs several together.
+It holds a copy of the steps for each element of a row, which is why costly steps get a lower limit."""
+_FEWEST_SHORT_ROWS = 256
+"""That kernel is compiled for one row length, which fewer rows would not repay."""
 
 
 def emit(
     schedule: Schedule, blocks: Sequence[Block], source: View, epilogue: Epilogue, stores: Stores = Stores.PLAIN
 ) -> None:
-    """Runs `source` through `epilogue`. The views start at the block's first element; only the blocks' sizes count."""
+    """Runs `source` through `epilogue`. The views start at the block, so only the sizes of `blocks` are read."""
     views = [epilogue.dst, source, *epilogue.views[1:]]
     order = outermost_first(epilogue.dst)
     if stores is Stores.PADDED:  # each row has its own padding, so the last axis joins no other
-        merged, found = merge_axes(blocks, views, order[:-1], same)
+        merged, found = merge_axes(blocks, views, order[:-1], equal=same)
         merged, found = [*merged, blocks[order[-1]]], [*found, order[-1]]
     else:
-        merged, found = merge_axes(blocks, views, order, same)
-    missing = max(0, 3 - len(found))
+        merged, found = merge_axes(blocks, views, order, equal=same)
+    missing = max(0, _KERNEL_AXES - len(found))
     axes: list[int | None] = [*[None] * missing, *found]
     merged = [_ONE] * missing + merged
-    across = _axis_across(merged, axes, views)
-    if across is not None:
-        axes.insert(-1, axes.pop(across))
-        merged.insert(-1, merged.pop(across))
+    rows_axis = _axis_to_transpose(merged, axes, views)
+    if rows_axis is not None:
+        axes.insert(-1, axes.pop(rows_axis))
+        merged.insert(-1, merged.pop(rows_axis))
     views = [view.pick(axes) for view in views]
-    if len(merged) == 3:
-        return _emit_planes(schedule, merged, views, epilogue, stores)
-    with schedule.loops(*[(block, 1) for block in merged[:-3]]) as outer:
-        inner = [View(view.at(outer).address, view.steps[-3:], view.dtype) for view in views]
-        _emit_planes(schedule, merged[-3:], inner, epilogue, stores)
+    if len(merged) == _KERNEL_AXES:
+        return _emit_planes(schedule, merged, views, epilogue=epilogue, stores=stores)
+    with schedule.loops(*[(block, 1) for block in merged[:-_KERNEL_AXES]]) as outer:
+        inner = [View(view.at(outer).address, view.steps[-_KERNEL_AXES:], view.dtype) for view in views]
+        _emit_planes(schedule, merged[-_KERNEL_AXES:], inner, epilogue=epilogue, stores=stores)
 
 
-def _axis_across(blocks: list[Block], axes: list[int | None], views: list[View]) -> int | None:
-    """The position of an axis along which an operand is dense while it is strided along the last."""
+def _axis_to_transpose(blocks: list[Block], axes: list[int | None], views: list[View]) -> int | None:
+    """For an input that is strided along the columns, the place in `axes` of the axis along which it is dense."""
     last = axes[-1]
     for view in views[1:]:
         if last is not None and view.steps[last] not in (0, view.dtype.itemsize):
@@ -49,47 +75,62 @@ def _axis_across(blocks: list[Block], axes: list[int | None], views: list[View])
                 if (
                     axis is not None
                     and view.steps[axis] == view.dtype.itemsize
-                    and possibly(blocks[position].limit >= 4)
+                    and possibly(blocks[position].limit >= _FEWEST_ROWS_TO_TRANSPOSE)
                 ):
                     return position
     return None
 
 
-def _is_turned(view: View, rows: Block) -> bool:
-    itemsize = view.dtype.itemsize
-    across = view.steps[2] not in (0, itemsize) and view.steps[1] == itemsize
-    return across and possibly(rows.limit >= tile_rows(view.dtype))
+def _needs_transposing(view: View, rows: Block) -> bool:
+    itemsize, (_, row_step, column_step) = view.dtype.itemsize, view.steps
+    is_transposed = column_step not in (0, itemsize) and row_step == itemsize
+    return is_transposed and possibly(rows.limit >= tile_rows(view.dtype))
 
 
-def _transpose(schedule: Schedule, blocks: Sequence[Block], source: View, target: View, padded: bool) -> None:
+def _transpose(schedule: Schedule, blocks: Sequence[Block], *, source: View, target: View, padded: bool) -> None:
     from_scratch = isinstance(source.address, Affine) and source.address.terms[0][0] == SCRATCH
-    kernel = Transpose(schedule.isa, source.dtype, target.dtype, not from_scratch, padded)
-    places = source.address, source.steps[0], source.steps[2], target.address, target.steps[0], target.steps[1]
-    schedule.call(kernel, TransposeArguments._make((*[block.size for block in blocks], *places)))
+    kernel = Transpose(
+        isa=schedule.isa, source=source.dtype, target=target.dtype, follow_source=not from_scratch, padded=padded
+    )
+    planes, rows, columns = blocks
+    arguments = TransposeArguments(
+        planes=planes.size,
+        rows=rows.size,
+        columns=columns.size,
+        source=source.address,
+        source_plane_step=source.steps[0],
+        source_column_step=source.steps[2],
+        target=target.address,
+        target_plane_step=target.steps[0],
+        target_row_step=target.steps[1],
+    )
+    schedule.call(kernel, arguments)
 
 
 def _emit_planes(
-    schedule: Schedule, blocks: list[Block], views: list[View], epilogue: Epilogue, stores: Stores
+    schedule: Schedule, blocks: list[Block], views: list[View], *, epilogue: Epilogue, stores: Stores
 ) -> None:
+    """`views` are the destination, the source and the steps' operands, each as (planes, rows, columns)."""
     planes, rows, columns = blocks
-    turned = [index for index in range(1, len(views)) if _is_turned(views[index], rows)]
-    if not turned:
-        return _call(schedule, blocks, views, epilogue, stores)
+    transposed = [index for index in range(1, len(views)) if _needs_transposing(views[index], rows)]
+    if not transposed:
+        return _call(schedule, blocks, views, epilogue=epilogue, stores=stores)
     dst, source = views[:2]
     plain_copy = not epilogue.steps and not epilogue.saturate and epilogue.accumulator in (dst.dtype, source.dtype)
     if plain_copy and dst.steps[2] == dst.dtype.itemsize:
-        return _transpose(schedule, blocks, source, dst, stores is Stores.PADDED)
-    row_step = even_step(rows.limit, _TURNED_ROWS, 8)
-    column_step = even_step(columns.limit, _TURNED_BYTES // (minimum(row_step, rows.limit) * dst.dtype.itemsize), LINE)
-    with schedule.loops((planes, 1), (rows, row_step), (columns, column_step)) as piece:
+        return _transpose(schedule, blocks, source=source, target=dst, padded=stores is Stores.PADDED)
+    piece_rows = even_step(rows.limit, _TRANSPOSED_ROWS, _TRANSPOSED_ROW_MULTIPLE)
+    column_bytes = minimum(piece_rows, rows.limit) * dst.dtype.itemsize
+    piece_columns = even_step(columns.limit, _TRANSPOSED_BYTES // column_bytes, LINE)
+    with schedule.loops((planes, 1), (rows, piece_rows), (columns, piece_columns)) as piece:
         views = [view.at(piece) for view in views]
-        for index in turned:
+        for index in transposed:
             dtype = views[index].dtype
             pitch = odd_lines(piece[2].limit * dtype.itemsize)
             buffer = View(schedule.scratch(pitch * piece[1].limit), (0, pitch, dtype.itemsize), dtype)
-            _transpose(schedule, piece, views[index], buffer, padded=True)
+            _transpose(schedule, piece, source=views[index], target=buffer, padded=True)
             views[index] = buffer
-        _call(schedule, piece, views, epilogue, stores if stores is Stores.PADDED else Stores.PLAIN)
+        _call(schedule, piece, views, epilogue=epilogue, stores=stores if stores is Stores.PADDED else Stores.PLAIN)
 
 
 def _access(view: View) -> Access:
@@ -98,6 +139,7 @@ def _access(view: View) -> Access:
 
 
 def _short_row_access(view: View, length: int) -> Access | None:
+    """How the kernel for short rows can read an operand, if it can."""
     itemsize, (_, row_step, column_step) = view.dtype.itemsize, view.steps
     if row_step == 0:
         return Access.SAME_ROW if column_step else Access.SCALAR
@@ -106,7 +148,9 @@ def _short_row_access(view: View, length: int) -> Access | None:
     return Access.BROADCAST if (row_step, column_step) == (itemsize, 0) else None
 
 
-def _call(schedule: Schedule, blocks: Sequence[Block], views: list[View], epilogue: Epilogue, stores: Stores) -> None:
+def _call(
+    schedule: Schedule, blocks: Sequence[Block], views: list[View], *, epilogue: Epilogue, stores: Stores
+) -> None:
     _, rows, columns = blocks
     accesses, short_row = list(map(_access, views)), 0
     if same(columns.limit, 1):
@@ -119,9 +163,11 @@ def _call(schedule: Schedule, blocks: Sequence[Block], views: list[View], epilog
     if stores is not Stores.PADDED and not isinstance(length, Affine) and surely(length > 1):
         short = [how for view in views if (how := _short_row_access(view, length))]
         lanes = lanes_for(schedule.isa, [view.dtype for view in views])
-        longest = _LONGEST_SHORT_ROW if is_cheap(epilogue.steps) else 4
-        # As a product, the three conditions leave one guard.
-        many_short = len(short) == len(views) and (length <= longest) * (rows.limit >= 256) * (length % lanes)
+        longest = _LONGEST_SHORT_ROW if is_cheap(epilogue.steps) else _LONGEST_COSTLY_SHORT_ROW
+        # With `and`, each condition on a run-time size would be a guard of the template. Their product is just one.
+        many_short = len(short) == len(views) and (length <= longest) * (rows.limit >= _FEWEST_SHORT_ROWS) * (
+            length % lanes
+        )
         if many_short:
             accesses, short_row, stores = short, pinned(length), Stores.PLAIN
     tail = [word for view in views for word in (view.address, *view.steps)]
@@ -132,6 +178,12 @@ def _call(schedule: Schedule, blocks: Sequence[Block], views: list[View], epilog
         steps.append(blank(step))
     operands = tuple([(view.dtype, how) for view, how in zip(views, accesses)])
     kernel = Elementwise(
-        schedule.isa, operands, epilogue.accumulator, tuple(steps), epilogue.saturate, stores, short_row
+        isa=schedule.isa,
+        operands=operands,
+        accumulator=epilogue.accumulator,
+        steps=tuple(steps),
+        saturate=epilogue.saturate,
+        stores=stores,
+        short_row=short_row,
     )
     schedule.call(kernel, Extents(*[block.size for block in blocks]), tail)

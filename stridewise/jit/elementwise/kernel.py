@@ -1,4 +1,13 @@
-"""The one element-wise loop nest: planes of rows of vectors."""
+"""The kernel for all element-wise work: it loads vectors from the operands, runs the steps on them, and stores them.
+
+    for plane, row:
+        a partial vector, up to the destination's next cache line    if the stores are aligned
+        several vectors at a time                                    unless an operand is strided
+        single vectors
+        a partial vector
+
+For rows of a few elements, `_Generator.short_rows` runs vectors across the ends of the rows instead.
+"""
 
 from collections.abc import Callable
 from enum import Enum
@@ -15,13 +24,15 @@ from ..isa import Isa
 from ..schedule import LINE, WORD, Address, Expr
 
 _CHEAP = {name for name, operation in OPERATIONS.items() if operation.cheap}
-_CHEAP |= {"scale", "shift", "add_scaled", "convert", "hold", "select", "add_product"}  # steps that are no operation
+_CHEAP |= {"scale", "shift", "add_scaled", "convert", "hold", "select", "add_product"}  # the planners' own steps
 SHORTEST_ALIGNED_ROW = 2048
-"""In bytes. A shorter row does not repay the partial vector that aligns the rest."""
+"""In bytes. Aligning a row's stores costs one more partial vector, which a short row does not repay. An estimate."""
+_CHEAP_UNROLL, _COSTLY_UNROLL = 4, 2
+"""Vectors in one turn of the main loop. More hide more latency, but a polynomial needs registers of its own."""
 
 
 class Access(Enum):
-    """How an operand lies along a row, and for short rows also from one row to the next."""
+    """How an operand is read along a row. The last two are only for kernels with `short_row`."""
 
     DENSE = "dense"
     BROADCAST = "one element for the row"
@@ -31,6 +42,8 @@ class Access(Enum):
 
 
 class Stores(Enum):
+    """How a row is written. PADDED is for scratch memory whose rows have room to spare; STREAMED is non-temporal."""
+
     PLAIN = "plain"
     PADDED = "the last vector of a row is stored whole"
     ALIGNED = "vectors start where the destination's cache lines do"
@@ -38,7 +51,7 @@ class Stores(Enum):
 
 
 class Extents(NamedTuple):
-    """Followed by a `OperandWords` for each operand, and then a word for each parameter of the steps."""
+    """Followed by an `OperandWords` for each operand, and then a word for each parameter of the steps."""
 
     planes: Expr
     rows: Expr
@@ -57,6 +70,7 @@ def is_cheap(steps: tuple[Step, ...]) -> bool:
 
 
 def lanes_for(isa: Isa, dtypes: list[DType]) -> int:
+    """As many as fill one register with the widest of the types."""
     return isa.vector_bytes // max([dtype.itemsize for dtype in dtypes])
 
 
@@ -70,7 +84,7 @@ class Elementwise(NamedTuple):
     saturate: bool
     stores: Stores = Stores.PLAIN
     short_row: int = 0
-    """If not 0, the length of the rows, which have no gaps between them and are taken several at a time."""
+    """If not 0, the row length that this kernel is compiled for. The rows of the destination then have no gaps."""
 
     def generate(self) -> str:
         return _Generator(self).generate()
@@ -115,7 +129,7 @@ class _Generator:
         return convert(value, self.dtypes[0], self.kernel.saturate)
 
     def reader(self, index: int, start: Value) -> Callable[[Value, Value | None], Value]:
-        """What loads the vector at a column of an operand's row."""
+        """Returns `read(column, count)` for the row at `start`. A `count` of None loads a whole vector."""
         k, lanes, (dtype, how), place = self.k, self.lanes, self.kernel.operands[index], self.places[index]
         if how is Access.DENSE:
             return lambda column, count: access.load(k, start + column * dtype.itemsize, dtype, lanes, count)
@@ -132,7 +146,8 @@ class _Generator:
         def vectors(column: Value, unroll: int = 1, count: Value | None = None, streamed: bool = False) -> None:
             # Loads come before stores, which LLVM must assume could change what they read.
             offsets = [column + i * lanes for i in range(unroll)]
-            # As one long vector, whose parts LLVM interleaves. That hides the latency of a long polynomial.
+            # Join them into one long vector. LLVM splits that into registers and interleaves their instructions, which
+            # hides the latency of a long polynomial.
             inputs = [joined([read(offset, count) for offset in offsets]) for read in readers]
             results = self.compute(inputs).split(lanes)
             for offset, result in zip(offsets, results):
@@ -158,9 +173,9 @@ class _Generator:
                 to_line = (columns * itemsize < SHORTEST_ALIGNED_ROW).choose(0, to_line)
             done = (to_line // itemsize).at_most(columns)
             partial(k.integer(0), done)
-            stop = (to_line % itemsize).equals(0).choose(columns, done)  # elements that straddle lines never align
+            stop = (to_line % itemsize).equals(0).choose(columns, done)  # a misaligned array never reaches a line
         if all(how is not Access.STRIDED for _, how in kernel.operands):
-            unroll = 4 if is_cheap(kernel.steps) else 2
+            unroll = _CHEAP_UNROLL if is_cheap(kernel.steps) else _COSTLY_UNROLL
             end = done + ((stop - done) & (-unroll * lanes))
             with k.loop(done, end, unroll * lanes) as column:
                 vectors(column, unroll, streamed=kernel.stores is Stores.STREAMED)
@@ -172,7 +187,10 @@ class _Generator:
             vectors(end, count=columns - end)
 
     def short_rows(self, starts: list[Value], rows: Value) -> Value:
-        """Takes as many rows as there are lanes, as `short_row` whole vectors. Returns how many rows that covers."""
+        """Runs `lanes` rows at a time, which are exactly `short_row` vectors. Returns how many rows were done.
+
+        With 4 lanes and rows of 3, the rows a, b, c and d make the vectors aaab, bbcc and cddd.
+        """
         k, lanes, length = self.k, self.lanes, self.kernel.short_row
         elements = [range(vector * lanes, (vector + 1) * lanes) for vector in range(length)]
         fixed: dict[int, list[Value]] = {}

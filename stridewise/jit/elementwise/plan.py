@@ -1,4 +1,10 @@
-"""`jit:uni` for the primitives that are element-wise through and through."""
+"""Plans `jit:uni` for binary, eltwise, reorder, where and batch_norm, and whole-tensor passes for other planners.
+
+One stage cuts the tensor into tasks, outer axes first, and `emit` writes the loops of a task. Batch normalisation has
+a stage before that, which leaves 1 / sqrt(variance + eps) for each channel in shared memory.
+
+Numbers that name no CPU are estimates.
+"""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +16,7 @@ from ...primitives.problem import Problem, Step
 from .. import isa as machine
 from ..algorithm import unsupported_steps
 from ..isa import Isa
-from ..schedule import Plan, Schedule, ceil_div, even_step, round_up, whole
+from ..schedule import LINE, Plan, Schedule, ceil_div, even_step, round_up, whole
 from ..views import (
     Epilogue,
     View,
@@ -28,7 +34,13 @@ from .kernel import SHORTEST_ALIGNED_ROW, Stores, is_cheap
 
 _TASK_BYTES = 256 << 10
 """Of the destination: small enough to balance the threads, large enough that starting a task costs nothing."""
-_LEAST_SHARED_BYTES = 8 << 10
+_MOST_BYTES_IN_ONE_TASK = 8 << 10
+"""A result of up to this size is never split among threads, however costly its steps are."""
+_DENSE_CUT_MULTIPLE = LINE
+"""Elements. A cut across a dense axis falls on a multiple of this, which is whole cache lines for every dtype."""
+_MODEL_VECTOR_BYTES, _CYCLES_PER_COSTLY_STEP = 32, 12
+"""The cost model, which only decides how many threads to use. For each AVX2 vector, cheap steps cost a cycle for each
+load and store. A chain with a costly step, such as `exp`, counts as this many cycles for each of its steps."""
 
 
 def decline(problem: Problem, isa: Isa) -> str | None:
@@ -39,10 +51,12 @@ def decline(problem: Problem, isa: Isa) -> str | None:
     return unsupported_steps(problem)
 
 
-def schedule_for(shape: Sequence[int], epilogue: Epilogue, isa: Isa, threads: int) -> Schedule:
+def schedule_for(shape: Sequence[int], epilogue: Epilogue, *, isa: Isa, threads: int) -> Schedule:
     itemsize = max(epilogue.dst.dtype.itemsize, epilogue.accumulator.itemsize)
-    cycles_per_vector = len(epilogue.views) + 1 if is_cheap(epilogue.steps) else 12 * len(epilogue.steps)
-    return Schedule(isa, threads, math.prod(shape) * itemsize / 32 * cycles_per_vector)
+    cycles_per_vector = (
+        len(epilogue.views) + 1 if is_cheap(epilogue.steps) else _CYCLES_PER_COSTLY_STEP * len(epilogue.steps)
+    )
+    return Schedule(isa, threads, math.prod(shape) * itemsize / _MODEL_VECTOR_BYTES * cycles_per_vector)
 
 
 def write_elementwise(schedule: Schedule, shape: Sequence[int], source: View, epilogue: Epilogue) -> None:
@@ -53,55 +67,58 @@ def write_elementwise(schedule: Schedule, shape: Sequence[int], source: View, ep
     source, epilogue = source.pick(axes), epilogue.map(lambda view: view.pick(axes))
     sizes = [block.limit for block in blocks]
     size = math.prod(sizes) * epilogue.dst.dtype.itemsize
-    # An output that cannot stay in the cache beside its input would only be read in to be overwritten.
+    # A plain store first reads its cache line. That is wasted on an output of over half the L3, which cannot stay there
+    # beside its input, so such an output gets non-temporal stores. The half was set on AMD Zen 1.
     streams = 2 * size > machine.host_caches().l3 and sizes[-1] * epilogue.dst.dtype.itemsize >= SHORTEST_ALIGNED_ROW
     stores = Stores.STREAMED if streams else Stores.ALIGNED
     parts = round_up(ceil_div(size, _TASK_BYTES), schedule.threads)
-    parts = choose(size > _LEAST_SHARED_BYTES, parts, 1) if schedule.threads > 1 else 1
+    parts = choose(size > _MOST_BYTES_IN_ONE_TASK, parts, 1) if schedule.threads > 1 else 1
     cuts = _cuts(sizes, parts, [source, *epilogue.views[1:]])
     with schedule.tasks(*cuts) as task:
         emit(schedule, task, source.at(task), epilogue.at(task), stores)
 
 
 def _cuts(sizes: list[int], parts: int, inputs: list[View]) -> list[tuple[int, int]]:
-    """Splits the outer axes first, leaving whole lines to any tensor that is dense along the axis."""
+    """A (size, step) for each axis, which together make about `parts` tasks. The outer axes are cut first."""
     cuts = []
     for axis, size in enumerate(sizes):
         dense = axis == len(sizes) - 1 or any([view.steps[axis] == view.dtype.itemsize for view in inputs])
         uncut = parts <= 1 if axis else same(parts, 1)
-        step = size if uncut else even_step(size, ceil_div(size, parts) + 63 * dense, 64 if dense else 1)
+        multiple = _DENSE_CUT_MULTIPLE if dense else 1
+        step = size if uncut else even_step(size, ceil_div(size, parts) + (multiple - 1), multiple)
         cuts.append((size, step))
         parts = maximum(parts // ceil_div(size, step), 1)
     return cuts
 
 
 def plan_elementwise(problem: Problem, source: View, epilogue: Epilogue, isa: Isa, threads: int) -> Plan:
-    schedule = schedule_for(problem.dst.shape, epilogue, isa, threads)
+    schedule = schedule_for(problem.dst.shape, epilogue, isa=isa, threads=threads)
     write_elementwise(schedule, problem.dst.shape, source, epilogue)
     return schedule.plan()
 
 
 def plan_empty_sum(problem: Problem, isa: Isa, threads: int) -> Plan:
-    """For a contraction without terms, whose value is 0."""
+    """For a product with K = 0: the bias and post-ops applied to zeros."""
     zero = number_view(0, problem.accumulator, len(problem.dst.shape))
-    return plan_elementwise(problem, zero, epilogue_of(problem), isa, threads)
+    return plan_elementwise(problem, zero, epilogue_of(problem), isa=isa, threads=threads)
 
 
 def plan_steps(problem: Problem, isa: Isa, threads: int) -> Plan:
-    """For binary, eltwise and reorder, which are their steps on their first input."""
-    return plan_elementwise(problem, input_view(problem, 0), epilogue_of(problem), isa, threads)
+    """For binary, eltwise and reorder, whose whole work is to run the problem's steps on the first input."""
+    return plan_elementwise(problem, input_view(problem, 0), epilogue_of(problem), isa=isa, threads=threads)
 
 
 def plan_where(problem: Problem, isa: Isa, threads: int) -> Plan:
     condition, a, b = [input_view(problem, slot) for slot in range(3)]
+    # A step takes one operand, so "hold" keeps the condition for the "select" that follows it.
     steps = with_operand("hold", dtypes.BOOL), with_operand("select", problem.accumulator)
-    return plan_elementwise(problem, a, epilogue_of(problem).after(steps, [condition, b]), isa, threads)
+    return plan_elementwise(problem, a, epilogue_of(problem).after(steps, [condition, b]), isa=isa, threads=threads)
 
 
 def plan_batch_norm(problem: Problem, isa: Isa, threads: int) -> Plan:
     x, mean, variance = [input_view(problem, slot) for slot in range(3)]
     dtype, epilogue, shape = problem.accumulator, epilogue_of(problem), problem.inputs[2].shape
-    schedule = schedule_for(problem.dst.shape, epilogue, isa, threads)
+    schedule = schedule_for(problem.dst.shape, epilogue, isa=isa, threads=threads)
     factor = shared_view(schedule, shape, dtype)
     root = (
         Step("shift", dtype, parameters=(problem.details_as(BatchNormDetails).eps,)),

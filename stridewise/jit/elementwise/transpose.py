@@ -1,4 +1,9 @@
-"""A copy whose source runs along the rows and whose destination runs along the columns."""
+"""A transposing copy: the source is dense from one row to the next, and the target from one column to the next.
+
+A tile is `tile_rows` rows by one vector of columns. Each of its columns is one short load from the source. Rounds of
+interleaving then turn those into one vector for each row of the target. For float32 on AVX2 a tile is 4 x 8: eight
+loads of 16 bytes, two rounds, and four stores of 32 bytes.
+"""
 
 from typing import NamedTuple
 
@@ -11,7 +16,10 @@ from ..isa import Isa
 from ..schedule import Address, Expr
 
 _QUAD_BYTES = 16
-"""Shuffles within this much of a vector are cheap on every ISA, so loads do the moving between such parts."""
+"""Every ISA shuffles cheaply within each 16 bytes of a register. So the shuffles stay within those, and each load
+goes straight to the 16 bytes where it is wanted."""
+_MOST_ROWS, _MOST_LANES = 8, 16
+"""Limits for narrow types. A tile holds a vector for each row and an address for each lane, all in registers."""
 
 
 class TransposeArguments(NamedTuple):
@@ -27,7 +35,7 @@ class TransposeArguments(NamedTuple):
 
 
 def tile_rows(target: DType) -> int:
-    return min(8, _QUAD_BYTES // target.itemsize)
+    return min(_MOST_ROWS, _QUAD_BYTES // target.itemsize)
 
 
 def _interleave(a: Value, b: Value, quad: int, upper: bool) -> Value:
@@ -37,20 +45,21 @@ def _interleave(a: Value, b: Value, quad: int, upper: bool) -> Value:
 
 
 class Transpose(NamedTuple):
-    """A tile is a few rows of one vector each. The last rows' tile steps back to stay inside."""
+    """If the rows are no multiple of a tile's, the last tile overlaps the one before it."""
 
     isa: Isa
     source: DType
     target: DType
     follow_source: bool
-    """Whether the inner loop runs along the source's elements. It should follow whichever is further away."""
+    """Whether the inner loop follows the source's memory order, or else the target's. It should follow the one that
+    is less likely to be in the cache."""
     padded: bool
     """Whether to store the last vector of a row whole, with its last element repeated."""
 
     def generate(self) -> str:
         k = Builder(self.isa)
         args, quad = k.arguments(TransposeArguments), tile_rows(self.target)
-        lanes = min(16, self.isa.lanes(self.target))
+        lanes = min(_MOST_LANES, self.isa.lanes(self.target))
         source_size, target_size = self.source.itemsize, self.target.itemsize
         rows, columns, column_step, row_step = args.rows, args.columns, args.source_column_step, args.target_row_step
         moved = UINT8 if self.source == self.target == BOOL else self.source

@@ -1,4 +1,7 @@
-"""The loops themselves. Each works on a block of rows and columns. Addresses and steps are in bytes."""
+"""The loops of `jit:numba`. Each works on one block, and reads its arguments by position from the words at `p`.
+
+Addresses and steps are in bytes.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -98,13 +101,14 @@ def add_dots(a: DType, b: DType, total: DType) -> Loop:
         for j in range(columns):
             for i in range(first, stop if in_fours else first):
                 left, right, value = a_start + i * a_row, b_start + j * b_column, widen(0)
-                for _four in range(depth // 4):  # only one addition in four waits for the one before
+                for _four in range(depth // 4):  # summed in pairs first, so that few additions wait on `value`
                     pair = term(left, right) + term(left + a_depth, right + b_depth)
                     left, right = left + 2 * a_depth, right + 2 * b_depth
                     value = widen(value + (pair + (term(left, right) + term(left + a_depth, right + b_depth))))
                     left, right = left + 2 * a_depth, right + 2 * b_depth
                 write(sums + i * sums_row, j, read(sums + i * sums_row, j) + value)
-            for k in range(in_fours, depth):  # which is all of a depthwise convolution's, so the rows are innermost
+            # The last few terms. A depthwise convolution has no others, so the long loop over rows goes innermost.
+            for k in range(in_fours, depth):
                 left, factor = a_start + k * a_depth, widen(read_b(b_start + j * b_column + k * b_depth, 0))
                 for i in range(first, stop):
                     row = sums + i * sums_row
@@ -115,6 +119,7 @@ def add_dots(a: DType, b: DType, total: DType) -> Loop:
 
 @register_jitable(error_model="numpy")
 def _rows_on_image(p: Words) -> tuple[int, int]:
+    """The range of the rows that are not padding, from the last three fields of `products.Products`."""
     rows, position, step, positions = p[0], p[12], p[13], p[14]
     first, stop = (step - 1 - position) // step, (positions - position + step - 1) // step
     return first if first > 0 else 0, stop if stop < rows else rows

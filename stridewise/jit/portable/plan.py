@@ -1,6 +1,11 @@
-"""Runs a problem a block at a time, with one pass of a small loop for each step.
+"""Plans `jit:numba` for element-wise primitives, and runs the post-ops of its products.
 
-Each loop is compiled for one operation and one dtype, so that chains of post-ops share them.
+    parallel for each block of rows x columns:
+        for each step:    one pass of a small loop, from one scratch buffer to the next; the last writes the result
+
+    scratch   for each pass: [rows][columns, padded as `pitch_for` says]
+
+Numba compiles slowly, so a loop is compiled for one operation and one dtype, and all chains of post-ops share those.
 """
 
 import math
@@ -21,6 +26,9 @@ from .scalars import SCALARS
 VECTOR_BYTES = 32
 """Of the vectors in `vectors.py`: two registers of SSE2."""
 _BLOCK = 2048
+"""Elements in a block: 8 KiB of float32, so that a pass's inputs and output are all in L1. An estimate."""
+_CYCLES_PER_STEP = 2
+"""For each element. The cost model only decides how many threads to use."""
 _COMPLEX_STEPS = {*BINARY_OPERATIONS, "scale", "add_scaled", "convert", "negative", "tanh"} - {"power"}
 
 
@@ -56,13 +64,13 @@ class NumbaLoop(NamedTuple):
 
 
 def pitch_for(columns: int, dtype: DType) -> int:
-    """The bytes from one row of working memory to the next. They are whole vectors."""
+    """The bytes from one row of a buffer to the next: whole vectors, and for long rows an odd number of cache lines."""
     size = columns * dtype.itemsize
     return choose(size > 2 * LINE, odd_lines(size), round_up(size, VECTOR_BYTES))
 
 
 class Passes:
-    """Over one block, whose views have steps for its rows and columns."""
+    """Adds passes over one block to a task. Every view has two steps, for the block's rows and columns."""
 
     def __init__(self, schedule: Schedule, block: Sequence[Block]) -> None:
         self.schedule, (self.rows, self.columns) = schedule, block[-2:]
@@ -72,11 +80,8 @@ class Passes:
         return View(self.schedule.scratch(self.rows.limit * pitch), (pitch, dtype.itemsize), dtype)
 
     def run(self, operation: str, target: View, *sources: View) -> View:
-        places = [
-            word
-            for view in (target, *sources, *sources[:1] * (3 - len(sources)))
-            for word in (view.address, *view.steps)
-        ]
+        unused = sources[:1] * (3 - len(sources))  # every loop takes three sources
+        places = [word for view in (target, *sources, *unused) for word in (view.address, *view.steps)]
         self.schedule.call(
             NumbaLoop(operation, (sources[0].dtype, target.dtype)), (self.rows.size, self.columns.size), places
         )
@@ -89,6 +94,7 @@ class Passes:
         return self.run("convert", self.buffer(dtype), number_view(0, dtype, 2))
 
     def finish(self, value: View, epilogue: Epilogue) -> None:
+        """Runs the epilogue's steps on `value`, and stores the result."""
         dst, *operands = [view.pick((-2, -1)) for view in epilogue.views]
         value = self.converted(value, epilogue.accumulator)
         for index, step in enumerate(epilogue.steps):
@@ -125,7 +131,7 @@ def plan_elementwise(problem: Problem, isa: Isa, threads: int) -> Plan:
     blocks, found = merge_axes(list(map(whole, shape)), [source, *epilogue.views], outermost_first(epilogue.dst))
     missing = max(0, 2 - len(found))
     sizes, axes = [1] * missing + [block.limit for block in blocks], [*[None] * missing, *found]
-    schedule = Schedule(isa, threads, 2 * math.prod(shape) * len(problem.steps))
+    schedule = Schedule(isa, threads, _CYCLES_PER_STEP * math.prod(shape) * len(problem.steps))
     with schedule.tasks(*_cuts(sizes)) as block:
         value = source.pick(axes).at(block).pick((-2, -1))
         Passes(schedule, block).finish(value, epilogue.map(lambda view: view.pick(axes).at(block)))

@@ -1,4 +1,21 @@
-"""Matrix products and convolutions as blocks of sums, to which the loops of `loops.py` add products."""
+"""Plans `jit:numba` for matmul and convolution. A task adds products to a block of sums in its scratch memory.
+
+    parallel for each batch item, MC rows and NC columns:
+        sums = 0
+        for each KC of the depth:
+            copy B's KC x NC block, in the type of the sums
+            `loops.add_tiles`: sums += A's block times that
+        run the post-ops, and store
+
+    scratch   sums    [MC][NC, padded]
+              B       [KC][NC, padded]
+              strip   [KC][MR = 4][one element of A, repeated to fill a register]
+
+A convolution is the same with a further loop over the taps. M is then the output pixels along the last axis, K is one
+group's channels and N its filters. Its weights are copied beforehand, as [taps][groups][K][N, padded].
+
+With very few rows or columns, `loops.add_dots` reads both operands where they are.
+"""
 
 import math
 from typing import NamedTuple
@@ -16,11 +33,19 @@ from ..views import View, dense_view, epilogue_of, input_view
 from .plan import VECTOR_BYTES, NumbaLoop, Passes, pitch_for
 
 _ROWS, _ROW_BYTES, _DEPTH = 128, 1024, 128
-"""A block of sums, and the rows of B that are added to it at a time. Those rows take half of Nehalem's 256 KiB of L2,
-and the strip of A that they stream past takes a quarter of an L1."""
-_STRIP_BYTES = 4 * _DEPTH * VECTOR_BYTES
+"""MC, NC in bytes, and KC. They are derived from the caches of Intel's Nehalem, a CPU without AVX2: B's block takes
+half of its 256 KiB of L2, and the strip of A a quarter of its L1."""
+_TILE_ROWS = 4
+"""MR, which `loops.add_tiles` spells out."""
+_STRIP_BYTES = _TILE_ROWS * _DEPTH * VECTOR_BYTES
+_COLUMN_MULTIPLE = 16
+"""Whole vectors, and whole cache lines of float32."""
 _FEW_COLUMNS, _FEW_ROWS = 3, 2
 """Fewer than these waste too much of a tile, and are done as dot products."""
+_COPIED_CHANNELS, _COPIED_FILTERS = 16, 64
+"""In a task that copies weights. That is a transposition, so both sides should stay in the cache. An estimate."""
+_PRODUCTS_PER_CYCLE, _CYCLES_PER_RESULT, _TIMES_SLOWER = 4, 4, 4
+"""The cost model, which only decides how many threads to use. The last is against the vector convolutions."""
 
 
 class Products(NamedTuple):
@@ -36,15 +61,18 @@ class Products(NamedTuple):
     b_depth_step: int
     b_column_step: int
     strip: Address
-    """Room for a vector for each element in four rows of A."""
-    # A row counts only if its position is on the image:
+    """Scratch memory of `_STRIP_BYTES`."""
+    # For a convolution. Row i is skipped as padding unless 0 <= first_position + i * position_step < positions.
     first_position: Expr = 0
     position_step: int = 1
     positions: int = 2**62
 
 
 def _sum_type(accumulator: DType, taps: int, depth: int) -> DType:
-    """Double precision, if the additions in a row are too many for the error bound of single precision."""
+    """The accumulator, or double precision if one result takes too many additions in a row for the error bound.
+
+    Verification allows a sum of n terms 32 sqrt(n) roundings, and at least 1024. Here both sides are squared.
+    """
     additions = minimum(depth, _DEPTH) + taps * (depth // _DEPTH + 4)
     too_long = accumulator.kind in "fc" and additions * additions > 1024 * maximum(taps * depth, 1024)
     return np.promote_types(accumulator, np.float64) if too_long else accumulator
@@ -52,20 +80,20 @@ def _sum_type(accumulator: DType, taps: int, depth: int) -> DType:
 
 def _cuts(shape: list[int], dtype: DType, threads: int) -> list[tuple[int, int]]:
     *batch, rows, columns = shape
-    width = even_step(columns, _ROW_BYTES // dtype.itemsize, 16)
+    width = even_step(columns, _ROW_BYTES // dtype.itemsize, _COLUMN_MULTIPLE)
     tasks_each = ceil_div(threads, math.prod(batch) * ceil_div(columns, width))
-    height = even_step(rows, minimum(_ROWS, ceil_div(rows, tasks_each)), 4)
+    height = even_step(rows, minimum(_ROWS, ceil_div(rows, tasks_each)), _TILE_ROWS)
     return [*[(size, 1) for size in batch], (rows, height), (columns, width)]
 
 
-def _loop(by_dots: bool, a: DType, b: DType, sums: DType) -> NumbaLoop:
+def _loop(by_dots: bool, *, a: DType, b: DType, sums: DType) -> NumbaLoop:
     return NumbaLoop("add_dots", (a, b, sums)) if by_dots else NumbaLoop("add_tiles", (a, sums))
 
 
 def plan_matmul(problem: Problem, isa: Isa, threads: int) -> Plan:
     a, b, depth = input_view(problem, 0), input_view(problem, 1), problem.inputs[0].shape[-1]
     shape, dtype = list(problem.dst.shape), _sum_type(problem.accumulator, 1, depth)
-    schedule = Schedule(isa, threads, math.prod(shape) * (depth / 4 + 4))
+    schedule = Schedule(isa, threads, math.prod(shape) * (depth / _PRODUCTS_PER_CYCLE + _CYCLES_PER_RESULT))
     by_dots = bool(shape[-1] < _FEW_COLUMNS or (shape[-2] < _FEW_ROWS and abs(b.steps[-2]) < abs(b.steps[-1])))
     with schedule.tasks(*_cuts(shape, dtype, schedule.threads)) as block:
         passes, (*batch, rows, columns) = Passes(schedule, block), block
@@ -76,24 +104,35 @@ def plan_matmul(problem: Problem, isa: Isa, threads: int) -> Plan:
                 copying = Passes(schedule, [slab, columns])
                 right = copying.run("convert", copying.buffer(dtype), right)
             products = Products(
-                rows.size, columns.size, slab.size, sums.address, sums.steps[0],
-                left.address, left.steps[-2], left.steps[-1], right.address, right.steps[0], right.steps[1],
-                schedule.scratch(_STRIP_BYTES),
-            )  # fmt: skip
-            schedule.call(_loop(by_dots, a.dtype, b.dtype, dtype), products)
+                rows=rows.size,
+                columns=columns.size,
+                depth=slab.size,
+                sums=sums.address,
+                sums_row_step=sums.steps[0],
+                a=left.address,
+                a_row_step=left.steps[-2],
+                a_depth_step=left.steps[-1],
+                b=right.address,
+                b_depth_step=right.steps[0],
+                b_column_step=right.steps[1],
+                strip=schedule.scratch(_STRIP_BYTES),
+            )
+            schedule.call(_loop(by_dots, a=a.dtype, b=b.dtype, sums=dtype), products)
         passes.finish(sums, epilogue_of(problem).at(block))
     return schedule.plan()
 
 
 def _dense_weights(schedule: Schedule, conv: Conv, dtype: DType) -> View:
-    """With the steps of `Conv.w`, in that order, and rows padded to whole vectors."""
+    """A copy of the weights in `dtype`, as [taps][groups][channels][filters, padded to whole vectors]."""
     shape = [*[axis.kernel for axis in conv.axes], conv.groups, conv.channels]
     shape.append(pitch_for(conv.filters, dtype) // dtype.itemsize)
     layout, size = ("numba", conv.groups, dtype.char), math.prod(shape) * dtype.itemsize
     with schedule.deriving(conv.constant_w, layout, size) as address:
         weights = dense_view(address, shape, dtype)
         # Each task takes all the taps of some channels, since those share cache lines in the usual layout.
-        with schedule.tasks((conv.groups, 1), (conv.channels, 16), (conv.filters, 64)) as block:
+        with schedule.tasks(
+            (conv.groups, 1), (conv.channels, _COPIED_CHANNELS), (conv.filters, _COPIED_FILTERS)
+        ) as block:
             with schedule.loops(*[(whole(axis.kernel), 1) for axis in conv.axes]) as taps:
                 target, source = [view.at([*taps, *block]).pick((-2, -1)) for view in (weights, conv.w)]
                 Passes(schedule, block).run("convert", target, source)
@@ -101,9 +140,8 @@ def _dense_weights(schedule: Schedule, conv: Conv, dtype: DType) -> View:
 
 
 def plan_conv(problem: Problem, isa: Isa, threads: int) -> Plan:
-    """A block's rows are pixels along the last axis, and its columns are one group's filters."""
     conv = conv_of(problem, plain_factors(problem))
-    schedule, along = Schedule(isa, threads, 4 * cycles_of(problem)), conv.axes[-1]
+    schedule, along = Schedule(isa, threads, _TIMES_SLOWER * cycles_of(problem)), conv.axes[-1]
     dtype = _sum_type(problem.accumulator, conv.taps, conv.channels)
     by_dots = bool(conv.filters < _FEW_COLUMNS or conv.pixels < _FEW_ROWS or conv.channels == 0)
     weights = conv.w if by_dots else _dense_weights(schedule, conv, dtype)
@@ -116,6 +154,7 @@ def plan_conv(problem: Problem, isa: Isa, threads: int) -> Plan:
                 p.start * axis.stride + tap.start * axis.dilation - axis.before
                 for p, tap, axis in zip(pixels, taps, conv.axes)
             ]
+            # The plan skips a tap that is off the image on an outer axis. The loops check the last axis themselves.
             on_image = [
                 each for place, axis in zip(places[:-1], conv.axes) for each in (place + 1, axis.inputs - place)
             ]
@@ -123,10 +162,22 @@ def plan_conv(problem: Problem, isa: Isa, threads: int) -> Plan:
                 x = conv.x.at([*[tap._replace(start=place) for tap, place in zip(taps, places)], group, slab])
                 w = weights.at([*taps, group, slab, filters])
                 products = Products(
-                    pixels[-1].size, filters.size, slab.size, sums.address, sums.steps[0],
-                    x.address, x.steps[-3] * along.stride, x.steps[-1], w.address, w.steps[-2], w.steps[-1],
-                    schedule.scratch(_STRIP_BYTES), places[-1], along.stride, along.inputs,
-                )  # fmt: skip
-                schedule.call(_loop(by_dots, x.dtype, w.dtype, dtype), products)
+                    rows=pixels[-1].size,
+                    columns=filters.size,
+                    depth=slab.size,
+                    sums=sums.address,
+                    sums_row_step=sums.steps[0],
+                    a=x.address,
+                    a_row_step=x.steps[-3] * along.stride,
+                    a_depth_step=x.steps[-1],
+                    b=w.address,
+                    b_depth_step=w.steps[-2],
+                    b_column_step=w.steps[-1],
+                    strip=schedule.scratch(_STRIP_BYTES),
+                    first_position=places[-1],
+                    position_step=along.stride,
+                    positions=along.inputs,
+                )
+                schedule.call(_loop(by_dots, a=x.dtype, b=w.dtype, sums=dtype), products)
         passes.finish(sums, conv.epilogue.map(lambda view: view.pick(order).at(block)))
     return schedule.plan()

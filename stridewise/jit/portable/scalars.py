@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 Scalar = Callable[[Any, Any, Any], Any]
-"""Of the running value and up to two more."""
+"""Takes three numbers: the running value, then the step's operand or parameters. It ignores those that it lacks."""
 
 
 def _sigmoid(x: float) -> float:

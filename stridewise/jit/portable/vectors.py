@@ -34,9 +34,10 @@ class Operations(NamedTuple):
     add: Any
     """add(vector, vector)"""
     spread: Any
-    """spread(address, number) fills half a vector with it, or for a complex one each half with one of its parts."""
+    """spread(address, number) stores 16 bytes of copies of it. A complex number takes 16 for each of its parts."""
     times: Any
-    """times(address of a spread number, vector). SSE2 has no load that broadcasts, and shuffles cost a fifth."""
+    """times(address of a spread number, vector). SSE2 has no broadcasting load, and a shuffle for each product took a
+    fifth of the time, so each number is spread once and then used for many vectors."""
 
 
 def operations_on(dtype: DType) -> Operations:

@@ -18,6 +18,7 @@ from ..schedule import Kernel
 from . import layouts, perf_map, store
 
 _KERNELS_KEPT = 512
+"""Loaded at once, besides those that plans hold. Each costs some memory, and one that was dropped is read from disk."""
 
 
 class Code:
@@ -61,7 +62,8 @@ def _toolchain() -> bytes:
 def optimized(text: str, machine: Any) -> Any:
     """Kernels are written as they should run, so they need little beyond having their variables put in registers."""
     module = llvm.parse_assembly(text, context := llvm.create_context())
-    # This keeps the context until the module has gone. In a cycle, as through a traceback, it would be freed first.
+    # The context must outlive the module. If a traceback puts both in a cycle, the collector may free the context first
+    # and crash, so this finalizer holds it. `id` is just a function that does nothing.
     weakref.finalize(module, id, context).atexit = False
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
@@ -70,14 +72,14 @@ def optimized(text: str, machine: Any) -> Any:
     passes.add_simplify_cfg_pass()
     passes.add_global_dead_code_eliminate_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-    # Either would end the process: a function that only Numba has, or vectors whose length is the CPU's.
+    # LLVM would abort the process on a call into Numba's runtime, or on SVE's scalable vectors, so fail here instead.
     for name in [function.name for function in module.functions if function.is_declaration]:
         assert not name.startswith(("numba", "NRT", "_Z", "llvm.vscale")), f"needs {name}"
     return module
 
 
 def _generate(kernel: Kernel) -> str:
-    """Hides a thread count that Numba would fail or warn on, since no kernel uses Numba's threads."""
+    """Hides an invalid NUMBA_NUM_THREADS, on which importing Numba would fail or warn. No kernel uses its threads."""
     count = os.environ.get("NUMBA_NUM_THREADS", "1")
     if count.strip().isdecimal() and int(count) > 0:
         return kernel.generate()

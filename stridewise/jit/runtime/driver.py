@@ -5,13 +5,13 @@ from .numba_kernels import Words, after, call_kernel, words_at
 
 
 def run_loop(loop: Words, registers: Words) -> None:
-    """Has a kernel's signature, so that an inner loop is just another call."""
+    """Runs one `linker.LoopArguments`. It has a kernel's signature, so that an inner loop is just another call."""
     total, step, at, task_divisor, body, calls = loop[0], loop[1], loop[2], loop[3], loop[4], loop[5]
     start, stop = 0, total
     if task_divisor:
         start = registers[TASK] // task_divisor % ((total + step - 1) // step) * step
         stop = start + 1
-    bound = after(registers, REGISTERS)
+    arguments = after(registers, REGISTERS)
     while start < stop:
         left = total - start
         registers[at] = start
@@ -22,10 +22,10 @@ def run_loop(loop: Words, registers: Words) -> None:
         for _ in range(calls):
             kernel, words, terms = call[0], call[1], call[2]
             for index in range(words):
-                bound[index] = call[3 + index]
+                arguments[index] = call[3 + index]
             call = after(call, 3 + words)
             for _ in range(terms):
-                bound[call[0]] += registers[call[1]] * call[2]
+                arguments[call[0]] += registers[call[1]] * call[2]
                 call = after(call, 3)
-            call_kernel(kernel, bound, registers)
+            call_kernel(kernel, arguments, registers)
         start += step

@@ -20,7 +20,9 @@ from . import pool, tape
 from .layouts import OBJECT_BYTES, WRITEABLE, Array
 
 STALE, FITS, MISFITS = range(3)
+"""Values of `Program.fit`."""
 _PAGE = 4096
+"""Working memory starts on a page, so that its place in the caches' sets is the same in every call."""
 _MEMORY_KEPT = 64 << 20
 """Working memory up to this size is kept for the next call, which saves it the page faults."""
 
@@ -52,29 +54,36 @@ class Program(NamedTuple):
     stages_offset: int
     size: int
     """In bytes, without what only the tape needs."""
-    tape_start: int
-    tape_stop: int
-    variables_offset: int
+    tape_start: int = 0
+    tape_stop: int = 0
+    variables_offset: int = 0
     """The tape's inputs: the shape and then the byte strides of each tensor that `varies`, and then the numbers."""
-    numbers: int
-    fit: int
+    numbers: int = 0
+    fit: int = FITS
     """What the tape made of the variables as they stand: `FITS`, `MISFITS`, or `STALE` if it has not seen them."""
 
 
 class Expected(NamedTuple):
-    """Followed by the shape, and by the byte strides with 0 for those that mean nothing."""
+    """What a tensor must be. Followed by its shape, and by its byte strides with 0 for any that need not match."""
 
     register: int
+    """The one that gets its address."""
     dtype: Address
     rank: int
     low: int
     high: int
+    """It lies between these byte offsets from that address."""
     constant: int
+    """Whether it comes wrapped in a `sw.constant`."""
     in_place: int
+    """Whether the result may be at the same address."""
     varies: int
+    """Whether a template reads its shape and strides as variables."""
 
 
 class DerivedEntry(NamedTuple):
+    """Where to find a packed copy: under `key` in the `_derived` of the constant in `slot`."""
+
     slot: int
     key: Address
     register: int
@@ -99,7 +108,7 @@ def rank_of(k: Builder, instance: Value) -> Value:
 
 
 def _matches(beside: Builder) -> Builder:
-    """matches(program, object, expected)"""
+    """Adds matches(program, object, expected): whether the object is an ndarray with that dtype, shape and strides."""
     k = Builder(BASELINE, (ADDRESS,) * 3, BOOL, beside)
     program, expected = k.arguments(Program), k.record(Expected, k.parameters[2])
     array, no = array_of(k, k.parameters[1]), k.constant(0, BOOL)
@@ -161,7 +170,7 @@ def stage_runner(beside: Builder) -> Builder:
 
 
 def set_variable(k: Builder, program: Record, at: Value, word: Value) -> None:
-    """`at` counts bytes from the program's first variable."""
+    """Sets the variable `at` bytes from the first. If that changes it, the program must be fitted again."""
     address = program.address_ + program.variables_offset + at
     with k.when(k.load(address).differs(word)):
         k.store(address, word)
@@ -169,7 +178,7 @@ def set_variable(k: Builder, program: Record, at: Value, word: Value) -> None:
 
 
 def fitter(evaluate: Builder) -> Builder:
-    """Adds fits(program), which brings its words up to date with its variables, if it serves those."""
+    """Adds fits(program), which runs the tape if a variable has changed, and returns whether the guards hold."""
     k = Builder(BASELINE, (ADDRESS,), BOOL, evaluate)
     program = k.arguments(Program)
     with k.when(program.fit.equals(STALE)):
@@ -196,7 +205,10 @@ class Fit(NamedTuple):
 
 
 class FittingEntry(NamedTuple):
-    """As `EntryFunction`, which it calls by the address that follows the program's head."""
+    """A template's entry. It reads the variables from the call, fits the program to them, and calls `EntryFunction`.
+
+    That function's address is the word after the program's head.
+    """
 
     isa: Isa = BASELINE
 
@@ -239,7 +251,7 @@ class FittingEntry(NamedTuple):
         with k.when(copy.equals(0), likely=False):
             k.leave(k.call("PyErr_NoMemory", returns=ADDRESS))
         k.call("memcpy", copy, program.address_, program.size)
-        array_of(k, holder).data = copy
+        array_of(k, holder).data = copy  # a stand-in for the program's array, of which the entry reads only this
         result = k.call(enter, holder, arguments, tensors, returns=ADDRESS)
         k.call("PyMem_RawFree", copy)
         return k.finish(result)
@@ -259,7 +271,7 @@ class EntryFunction(NamedTuple):
         decline = partial(decline_if, k, program.none)
 
         def attribute(instance: Value, name: Value) -> Value:
-            """Borrowed from a constant, which never lets go of it."""
+            """A borrowed reference, which is safe because a constant never replaces these attributes."""
             value = k.call("PyObject_GetAttr", instance, name, returns=ADDRESS)
             with k.when(value.equals(0), likely=False):
                 k.leave(value)

@@ -19,13 +19,12 @@ from ...primitives.tensors import Constant
 from ..schedule import DST, FIRST_INPUT, LINE, WORD, Kernel, Plan, Variables
 from . import layouts, pool
 from .compiler import Code, load
-from .entry import FITS, STALE, DerivedEntry, EntryFunction, Expected, Fit, FittingEntry, Program, StageEntry
+from .entry import STALE, DerivedEntry, EntryFunction, Expected, Fit, FittingEntry, Program, StageEntry
 from .linker import DRIVER, Linker
 from .tape import Assembler, word_of
 
 _METH_FASTCALL = 0x80
 _SIZE, _VARIABLES, _FIT = map(Program._fields.index, ("size", "variables_offset", "fit"))
-_NO_TAPE = 0, 0, 0, 0, FITS
 _ARRAY, _DERIVED = sys.intern("_array"), sys.intern("_derived")
 
 
@@ -46,7 +45,7 @@ def as_words(words: Sequence[int] | np.ndarray, referents: object) -> Words:
 
 
 def _immortal(thing: Any) -> Any:
-    """Workers, and threads that are in a call, run our code until the process ends."""
+    """Keeps it from ever being freed. Workers and daemon threads may still run our code while Python shuts down."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
     return thing
 
@@ -75,9 +74,18 @@ def python_words() -> tuple[int, int, int]:
     return id(None), id(np.ndarray), layouts.new_array_function()
 
 
-def _expected(register: int, operand: Operand, in_place: bool, varies: bool) -> tuple[int, ...]:
-    desc = operand.desc
-    head = Expected(register, id(desc.dtype), len(desc.shape), *memory.extent(desc), operand.constant, in_place, varies)
+def _expected(operand: Operand, *, register: int, in_place: bool, varies: bool) -> tuple[int, ...]:
+    desc, (low, high) = operand.desc, memory.extent(operand.desc)
+    head = Expected(
+        register=register,
+        dtype=id(desc.dtype),
+        rank=len(desc.shape),
+        low=low,
+        high=high,
+        constant=operand.constant,
+        in_place=in_place,
+        varies=varies,
+    )
     return *head, *desc.shape, *desc.steps
 
 
@@ -85,46 +93,72 @@ def _link(
     plan: Plan,
     operands: dict[int, Operand],
     result: MemoryDesc,
+    *,
     register: int = DST,
     in_place: Sequence[int] = (),
     variables: Variables | None = None,
 ) -> Words:
-    """`operands` are by slot, and the result's address goes in `register`."""
+    """`operands` are by slot, and the result's address goes in `register`.
+
+    The words are: the `Program`, the entry's address, each tensor's `Expected`, the strides of a new result, the calls,
+    the tables of derivations and of stages, and for a template the tape's variables, values and instructions.
+    """
     linker = Linker(reserved=len(Program._fields))
     linker.place([resident(EntryFunction()).address])
-    expected_offset = linker.place(
-        _expected(register, Operand(result), False, bool(variables and variables.describes_out))
-    )
-    for slot, operand in operands.items():
-        linker.place(_expected(FIRST_INPUT + slot, operand, slot in in_place, not operand.constant))
+    result_varies = bool(variables and variables.describes_out)
+    expected_offset = linker.place(_expected(Operand(result), register=register, in_place=False, varies=result_varies))
+    for slot, each in operands.items():
+        linker.place(_expected(each, register=FIRST_INPUT + slot, in_place=slot in in_place, varies=not each.constant))
     strides_offset = linker.place([s * result.dtype.itemsize for s in result.strides]) if is_dense(result) else 0
     derived = [DerivedEntry(each.slot, id(each.key), each.register) for each in plan.derivations]
     stages = [StageEntry(stage.tasks, linker.place_body(stage.body), len(stage.body)) for stage in plan.stages]
+    derivations_offset = linker.place([word for entry in derived for word in entry])
+    stages_offset = linker.place([word for entry in stages for word in entry])
     threads = minimum(plan.threads, maximum(1, *[stage.tasks for stage in stages]))
-    linker.write(0, (
-        pool.address(), resident(DRIVER).address, *python_words(),
-        id(float), id(Constant), id(_ARRAY), id(_DERIVED),
-        len(operands), expected_offset, strides_offset, 1 - plan.brief,
-        threads, plan.scratch_bytes, plan.shared_bytes,
-        len(derived), linker.place([word for entry in derived for word in entry]),
-        len(stages), linker.place([word for entry in stages for word in entry]),
-    ))  # fmt: skip
-    linker.write(_SIZE * WORD, [len(linker.words) * WORD, *(_add_tape(linker, variables) if variables else _NO_TAPE)])
+    none, array_type, new_array = python_words()
+    head = Program(
+        pool=pool.address(),
+        driver=resident(DRIVER).address,
+        none=none,
+        array_type=array_type,
+        new_array=new_array,
+        float_type=id(float),
+        constant_type=id(Constant),
+        array_name=id(_ARRAY),
+        derived_name=id(_DERIVED),
+        operands=len(operands),
+        expected_offset=expected_offset,
+        new_strides_offset=strides_offset,
+        release_gil=1 - plan.brief,
+        threads=threads,
+        scratch_bytes=plan.scratch_bytes,
+        shared_bytes=plan.shared_bytes,
+        derivations=len(derived),
+        derivations_offset=derivations_offset,
+        stages=len(stages),
+        stages_offset=stages_offset,
+        size=len(linker.words) * WORD,
+    )
+    linker.write(0, head)
+    if variables:
+        _add_tape(linker, variables)
     return as_words(linker.words, (linker.code, [each.key for each in plan.derivations]))
 
 
-def _add_tape(linker: Linker, variables: Variables) -> tuple[int, ...]:
-    """Returns the last fields of `Program`."""
-    trace, inputs, numbers, _ = variables
+def _add_tape(linker: Linker, variables: Variables) -> None:
+    """Comes after the program's head is written, since that has formulas too."""
     assembler = Assembler(linker.words)
-    first = assembler.reserve(len(inputs))
-    assembler.expect([(first + index * WORD, each) for index, each in enumerate(inputs)])
-    assembler.require(trace.guards)
+    first = assembler.reserve(len(variables.inputs))
+    assembler.expect([(first + index * WORD, each) for index, each in enumerate(variables.inputs)])
+    assembler.require(variables.trace.guards)
     for offset, formula in linker.formulas:
         assembler.store(offset, formula)
     start = len(linker.words) * WORD
     linker.words += assembler.instructions
-    return start, len(linker.words) * WORD, first, numbers, STALE
+    stop = len(linker.words) * WORD
+    fields = dict(tape_start=start, tape_stop=stop, variables_offset=first, numbers=variables.numbers, fit=STALE)
+    for name, word in fields.items():
+        linker.words[Program._fields.index(name)] = word
 
 
 @cache
@@ -140,24 +174,25 @@ class Launcher:
         plan: Plan,
         operands: Sequence[Operand],
         result: MemoryDesc,
+        *,
         in_place: Sequence[int],
         variables: Variables | None = None,
     ) -> None:
-        self.program = _link(plan, dict(enumerate(operands)), result, DST, in_place, variables)
+        self.program = _link(plan, dict(enumerate(operands)), result, in_place=in_place, variables=variables)
         """What `run_stages` takes. It keeps the kernels that it calls loaded."""
         self.entry = bound(FittingEntry() if variables else EntryFunction(), self.program)
         self._plan = traced_values(plan._replace(stages=[]))
-        """For its derivations. A constant is packed alike for all sizes, so the traced call's way will do."""
-        self._operands = {slot: operands[slot] for slot, *_ in plan.derivations}
+        """Kept for its derivations. A constant is packed alike for all sizes, so they need no formulas."""
+        self._operands = {each.slot: operands[each.slot] for each in plan.derivations}
 
     def copied_program(self) -> Words:
-        """A template's, for the caller alone to fit. Another thread may be fitting the original meanwhile."""
+        """A private copy of a template's program, to be fitted. Another thread may be fitting the original."""
         words = as_words(self.program, self.program.referents)
         words[_FIT] = STALE
         return words
 
     def fitted(self, inputs: Sequence[float]) -> "Launcher | None":
-        """A template's launcher for just the call with these variables, if it serves that."""
+        """A plain launcher for the call with these variables, or None if the template's guards fail for them."""
         words = self.copied_program()
         words[words[_VARIABLES] // WORD :][: len(inputs)] = list(map(word_of, inputs))
         if not _fit()(words.ctypes.data):
@@ -168,13 +203,13 @@ class Launcher:
         return launcher
 
     def derive(self, operands: Sequence[Any]) -> list[tuple[int, np.ndarray]]:
-        """Leaves what the plan derives from each constant with that constant. Returns each with its register."""
+        """Packs each constant as the plan needs, unless it holds that copy already. Returns (register, copy) pairs."""
         for slot, key, size, register, stages in self._plan.derivations:
             if key not in operands[slot]._derived:
                 space = np.empty(size + LINE, UINT8)
                 derived = space[-space.ctypes.data % LINE :][:size]
                 plan = self._plan._replace(stages=stages, derivations=[], brief=False)
-                program = _link(plan, {slot: self._operands[slot]}, memory.dense((size,), UINT8), register)
+                program = _link(plan, {slot: self._operands[slot]}, memory.dense((size,), UINT8), register=register)
                 bound(EntryFunction(), program)(derived, operands[slot])
                 operands[slot]._derived.setdefault(key, derived)  # never replace one that another thread is reading
         return [(each.register, operands[each.slot]._derived[each.key]) for each in self._plan.derivations]

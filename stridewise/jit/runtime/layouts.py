@@ -52,7 +52,7 @@ def _words(address: int, count: int) -> tuple[int, ...]:
 
 
 def _difference() -> str | None:
-    """Follows no pointer until the fields around it have been found in their places."""
+    """What is not as expected, if anything. It follows no pointer until the fields around it are found right."""
     if sys.implementation.name != "cpython" or sys.maxsize != 2**63 - 1 or sys.byteorder != "little":
         return "this is not a 64-bit, little-endian CPython"
     probe = np.zeros((3, 5), np.int16)[:, ::2]
@@ -60,7 +60,7 @@ def _difference() -> str | None:
         return "this Python's objects have another header"
     if (abi := ctypes.PYFUNCTYPE(ctypes.c_uint)(_numpy_api()[_GET_ABI_VERSION])() >> 24) != _ABI_MAJOR:
         return f"NumPy {np.__version__} has version {abi} of its C interface, not {_ABI_MAJOR}"
-    found = Array._make(_words(id(probe) + OBJECT_BYTES, len(Array._fields)))
+    found = Array(*_words(id(probe) + OBJECT_BYTES, len(Array._fields)))
     flags = found.flags & (C_CONTIGUOUS | ALIGNED | WRITEABLE)
     fields = found.data, found.rank & 0xFFFFFFFF, found.base, found.dtype, flags
     in_place = fields == (probe.ctypes.data, 2, id(probe.base), id(probe.dtype), ALIGNED | WRITEABLE)

@@ -1,7 +1,12 @@
 """Lays a plan's loops out as words for the driver, compiling the kernels that they call.
 
-A call is (kernel address, argument count, term count), the arguments' constant parts, and then a (argument, register,
-factor) for each term. A loop is a call of the driver itself.
+Each argument of a call is a constant plus some terms, and each term is a register times a factor. A call is laid out as
+
+    kernel's address, number of arguments, number of terms
+    the constant of each argument
+    (argument's index, register, factor) for each term
+
+A loop is a call of the driver itself, with `LoopArguments`.
 """
 
 from collections.abc import Sequence
@@ -42,7 +47,7 @@ class Linker:
         self.words = [0] * reserved
         self.code: set[Code] = set()
         self.formulas: list[tuple[int, Formula]] = []
-        """By offset. The words there hold their values in the traced call."""
+        """The words that a tape must rewrite, by offset. For now they hold their values in the traced call."""
 
     def address_of(self, kernel: Kernel) -> int:
         code = load(pinned(kernel))
@@ -69,7 +74,15 @@ class Linker:
         for node in body:
             if isinstance(node, Loop):
                 inner = Affine(self.place_body(node.body), ((PROGRAM, 1),))
-                node = KernelCall(DRIVER, LoopArguments(*node[:4], inner, len(node.body)))
+                loop = LoopArguments(
+                    total=node.total,
+                    step=node.step,
+                    register=node.register,
+                    task_divisor=node.task_divisor,
+                    body=inner,
+                    calls=len(node.body),
+                )
+                node = KernelCall(DRIVER, loop)
             arguments: list[Any] = [*node.arguments, *node.tail]
             assert len(arguments) <= MAX_ARGUMENTS
             terms: list[int] = []

@@ -23,8 +23,8 @@ _WORDS = types.CPointer(types.int64)
 
 @cache
 def _baseline_context() -> Any:
-    """Numba's usual one optimises for the CPU at hand. It would use instructions, such as SVE's, that LLVM then aborts
-    on when it compiles the kernel for the architecture's baseline."""
+    """A context in which Numba optimises for a generic CPU. Its usual one would use the host's instructions, such as
+    SVE's, and LLVM would then abort when it compiles the kernel for the architecture's baseline."""
     return cpu_target.target_context.with_aot_codegen("stridewise", cpu_name="generic")
 
 

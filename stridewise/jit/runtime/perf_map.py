@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 enabled = False
 _named: dict[object, str] = {}
-"""Each kernel's lines. It stays loaded, because the format cannot say that an address has changed hands."""
+"""The lines written for each kernel. This keeps it loaded, since the format cannot say that an address was reused."""
 
 _SECTION, _SYMBOL = struct.Struct("=IIQQQQIIQQ"), struct.Struct("=IBBHQQ")
 _SYMBOL_TABLE, _FUNCTION, _GLOBAL = 2, 2, 1
@@ -32,7 +32,7 @@ def _functions(elf: bytes) -> Iterator[tuple[int, int, bool]]:
 
 
 def _append(lines: str) -> None:
-    """Others may be adding to the file, as Python's own `-X perf` does. Anyone can leave a link in /tmp."""
+    """Appends, since Python's `-X perf` writes there too. Follows no link, since anyone can leave one in /tmp."""
     try:
         flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW
         with open(os.open(f"/tmp/perf-{os.getpid()}.map", flags, 0o600), "w", encoding="utf-8") as file:

@@ -22,6 +22,7 @@ from .launcher import resident
 from .system import nanoseconds
 
 _TICK_BITS = 26
+"""The runner pauses whenever the clock passes a multiple of 2**26 ns, which is 67 ms."""
 _SIGNED = [np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)]
 ALL, ONE, SKIP = range(3)
 """What the runner is asked: to run all that is left, to run one item, or to pass over one that Python has run."""
@@ -51,17 +52,17 @@ class FrameHead(NamedTuple):
 
 
 class InputHead(NamedTuple):
-    """Followed by the shape, and by `elements` words."""
+    """What an input must be. Followed by room for its shape, and for its values if the plan depends on those."""
 
     dtype: Address
     rank: int
     flags: int
-    """Those of NumPy's that it must have."""
+    """The NumPy flags that it must have."""
     size: int
-    """For one whose values are read: how many it must have."""
+    """The size that it must have, if its values are read."""
     elements: int
     width: int
-    """The bytes of each element."""
+    """Its values are read as this many pieces of this many bytes, each into a word."""
     real: int
     """Whether they are read as floats, and not as signed integers."""
     address: int = 0
@@ -76,13 +77,13 @@ class OutputHead(NamedTuple):
 
 
 class Item(NamedTuple):
-    """Followed by its bindings."""
+    """One call. Followed by a `Binding` for each of its tensors."""
 
     first_choice: int
     """The word with the address of its first `OfferedProgram`, or 0."""
     variables: int
     variable_table: Address
-    """The word with the value of each."""
+    """For each of the call's variables, the offset of the word that holds it."""
     repeats_from: int
     """For the last of some items that repeat, the number of the first; else -1."""
     turns: int
@@ -91,7 +92,7 @@ class Item(NamedTuple):
 
 
 class Binding(NamedTuple):
-    """The register gets the sum of two words, and the turn times a third."""
+    """Gives a register the address base + offset + turn * turn_step. Those three fields are offsets of words."""
 
     register: int
     base: int
@@ -100,7 +101,7 @@ class Binding(NamedTuple):
 
 
 class OfferedProgram(NamedTuple):
-    """Followed by a register and an address for each thing that the program derives from constants."""
+    """A link in an item's list of programs. Followed by a (register, address) for each packed constant."""
 
     next: Address
     program: Address

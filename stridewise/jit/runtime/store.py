@@ -10,6 +10,7 @@ from pathlib import Path
 
 MAX_BYTES = 64 << 20
 _WRITES_BETWEEN_PRUNINGS = 128
+"""Pruning lists the whole folder, so it is rare. It leaves a quarter of `MAX_BYTES` free for the writes in between."""
 _DIGEST_BYTES = 32
 
 _root: Path | None = None
@@ -37,6 +38,7 @@ def kernel_folder() -> Path:
 
 
 def _seal(key: str, code: bytes) -> bytes:
+    """The checksum that a file starts with. A damaged or renamed file fails it, and is never run."""
     return hashlib.sha256(key.encode() + code).digest()
 
 

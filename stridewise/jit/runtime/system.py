@@ -25,7 +25,7 @@ def pause(k: Builder) -> None:
     """For a loop that waits on another thread."""
     if host_architecture() == "x86_64":
         call_external(k.code, "llvm.x86.sse2.pause", ir.VoidType())
-    elif host_architecture() == "aarch64":  # whose `yield` takes no time
+    elif host_architecture() == "aarch64":  # Arm's `yield` hint does not wait at all, but an instruction barrier does
         k.call("llvm.aarch64.isb", k.constant(15, INT32))
 
 

@@ -47,7 +47,10 @@ class Assembler:
         return (len(self._words) - count) * WORD
 
     def expect(self, brought: Sequence[tuple[int, Any]]) -> None:
-        """Says what a run brings at each offset: a new variable, what must equal a number, or with None anything."""
+        """Declares the words that the caller fills in before each run, as (offset, what it is).
+
+        The first mention of a variable defines it. Any other number is checked, and None is not.
+        """
         for offset, number in brought:
             if isinstance(number, Formula) and number.op == "variable":
                 self._offsets.setdefault(number.key, offset)
@@ -63,7 +66,7 @@ class Assembler:
         self._add("copy", offset, self.offset_of(number))
 
     def offset_of(self, number: Any) -> int:
-        """Adds whatever it takes to compute it."""
+        """The word that holds a number or a formula. Adds the instructions that compute it, if it is new."""
         if not isinstance(number, Formula):
             word = word_of(number)
             if word not in self._offsets:

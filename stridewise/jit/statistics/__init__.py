@@ -1,4 +1,8 @@
-"""Primitives that take statistics over lines of a tensor: reductions, softmax and the normalisations."""
+"""Reductions, softmax and the normalisations.
+
+A *line* is the set of elements that one statistic is taken of, such as one row of a softmax. It has nothing to do with
+a cache line.
+"""
 
 from ..algorithm import Algorithm
 from ..elementwise.plan import decline

@@ -1,4 +1,4 @@
-"""Walks over the elements that one statistic is taken of."""
+"""The loops over one line that the kernels of softmax, the normalisations, reductions and attention share."""
 
 import math
 import operator
@@ -14,9 +14,11 @@ from ..codegen.conversion import convert
 from ..codegen.values import Value, joined
 
 CHAINS = 4
-"""Vectors in one turn of a loop, each with its own partial result."""
-_BLOCK = 2048
-"""Elements whose partial results are combined before they join the total, which keeps long sums accurate."""
+"""Vectors in one turn of a loop. Each has its own partial result, so no addition waits for the one before.
+Four match the 3 or 4 cycles that one takes on current CPUs."""
+_BLOCK, _SIDE_BY_SIDE_BLOCK = 2048, 128
+"""Elements of a line that are summed apart before they join the total, which keeps long sums accurate. A dense line
+spreads them over all its lanes and chains. Lines that lie side by side have one lane each, so get shorter blocks."""
 
 
 class Fold(NamedTuple):
@@ -36,11 +38,11 @@ def fold_for(op: str, dtype: DType) -> Fold:
 
 SUM = Fold(operator.add, 0)
 LARGEST_NUMBER = Fold(Value.at_least, -math.inf)
-"""Quicker than "max", for where a NaN shows up in the result anyway."""
+"""A maximum that ignores NaN, and so is one instruction. For callers whose result becomes NaN in another way."""
 
 
 class Spot(NamedTuple):
-    """Where a vector is: at `place` on its line, with `kept` lanes in use, or all of them."""
+    """One vector of a line: it starts at element `place`, and its first `kept` lanes are in use (None for all)."""
 
     k: Builder
     lanes: int
@@ -56,22 +58,26 @@ class Spot(NamedTuple):
 
 
 class Line:
-    """`length` dense elements with the lanes along them, or `side_by_side` lines with one in each lane."""
+    """Emits loops over lines of `length` elements, in one of two ways.
+
+    By default there is one dense line, and a vector holds consecutive elements of it. With `side_by_side`, there are
+    that many lines, and a vector holds one element of each.
+    """
 
     def __init__(self, k: Builder, dtype: DType, lanes: int, length: Value, side_by_side: Value | None = None) -> None:
         self.k, self.dtype, self.lanes, self.length, self.side_by_side = k, dtype, lanes, length, side_by_side
 
     def _walk(self, start: Value, stop: Value, visit: Callable[[Spot], None], chains: int) -> None:
-        """Most of a dense line is visited as vectors of `chains` times the length, whose parts LLVM interleaves."""
+        """Visits most of a dense line as long vectors of `chains` registers, whose instructions LLVM interleaves."""
         k, lanes = self.k, self.lanes
         if self.side_by_side is not None:
             with k.loop(start, stop) as index:
-                return visit(Spot(k, lanes, index, self.side_by_side))
+                return visit(Spot(k, lanes, place=index, kept=self.side_by_side))
         end = stop - ((stop - start) & (chains * lanes - 1))
         with k.loop(start, end, chains * lanes) as index:
-            visit(Spot(k, chains * lanes, index, None))
+            visit(Spot(k, chains * lanes, place=index, kept=None))
         with k.loop(end, stop, lanes) as index:
-            visit(Spot(k, lanes, index, (stop - index).at_most(lanes)))
+            visit(Spot(k, lanes, place=index, kept=(stop - index).at_most(lanes)))
 
     def each(self, visit: Callable[[Spot], None]) -> None:
         self._walk(self.k.integer(0), self.length, visit, CHAINS)
@@ -79,10 +85,10 @@ class Line:
     def fold(
         self, fold: Fold, terms: Callable[[Spot], Sequence[Value]], count: int = 1, chains: int = CHAINS
     ) -> list[Value]:
-        """Combines each of `count` terms over the line. Every lane of a result holds its own line's."""
+        """Folds each of the `count` vectors that `terms` returns. A dense line's result is repeated in every lane."""
         k, lanes, along = self.k, self.lanes, self.side_by_side is None
         identity = k.constant(fold.identity, self.dtype, lanes)
-        totals, block = [k.variable(identity) for _ in range(count)], _BLOCK if along else _BLOCK // 16
+        totals, block = [k.variable(identity) for _ in range(count)], _BLOCK if along else _SIDE_BY_SIDE_BLOCK
         with k.loop(0, self.length, block) as start:
             partial = [k.variable(joined([identity] * (chains if along else 1))) for _ in totals]
 

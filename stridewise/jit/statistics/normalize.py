@@ -1,8 +1,29 @@
-"""Plans for softmax and for layer and RMS normalisation."""
+"""Plans softmax, and layer and RMS normalisation.
+
+The axes are put in the order (other axes..., the line's axes...). A task takes a few lines, which are neighbours on the
+innermost of the other axes:
+
+    parallel for each few lines:
+        copy them to scratch memory, as [lines][length]    only if the kernel cannot read them where they are
+        `Softmax` or `Normalize`
+        run the post-ops, and copy the lines back          only if there is either to do
+
+The kernel reads lines in place if they have its dtype and are either dense or side by side (see `line.Line`).
+
+A few long lines would leave threads idle, so each of those is cut into parts, and takes two stages:
+
+    parallel for each part:    write its summary, such as its maximum and its sum
+    parallel for each part:    combine all the summaries of its line, and write the part's results
+
+    shared memory   [lines][length], if the lines must be copied
+                    [lines][parts][one cache line of summary]
+
+The numbers here are estimates, not tuned for one CPU.
+"""
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple, cast
 
 from ..._symbolic import maximum, minimum
 from ...definitions.normalization import NormDetails
@@ -28,115 +49,174 @@ from ..views import (
 from .normalize_kernels import SUMMARY_BYTES, LineArguments, Normalize, Phase, Softmax
 
 _TASK_BYTES = 64 << 10
-_FEW_LINES, _SHORTEST_PART, _MOST_PARTS = 16, 2048, 32
-"""Fewer lines than this are cut into parts, if they are eight parts long. Parts change the order of the sums, so the
-thread count has no say. Each part reads all its line's summaries, which is why all the lines have only so many."""
+"""Of the lines in one task. They are read several times, so they should stay in the L2 cache."""
+_FEWEST_SIDE_BY_SIDE, _SIDE_BY_SIDE_MULTIPLE = 4, 16
+"""Fewer lines side by side would leave most lanes idle, so they are copied. A task takes whole vectors of such lines on
+every ISA."""
+_SOFTMAX_BYTES_PER_CYCLE, _NORMALIZE_BYTES_PER_CYCLE = 2, 6
+"""The cost model, which only decides how many threads to use."""
+
+# Parts change the order of a sum, so none of these may depend on the thread count.
+_FEW_LINES = 16
+"""With this many lines, sixteen threads have work without any parts."""
+_SHORTEST_PART = 2048
+_SHORTEST_PARTED_LINE = 8 * _SHORTEST_PART
+"""In elements. Shorter ones would not repay the second stage."""
+_MOST_PARTS = 32
+"""Of all the lines together. Each part reads every summary of its line, so parts beyond the threads only cost time."""
+
+
+class _ScaleAndBias(NamedTuple):
+    """The scale and the bias that `Normalize` applies itself. 0 is none."""
+
+    scale: Address = 0
+    bias: Address = 0
 
 
 def plan_lines(
-    kernel: Softmax | Normalize, shape: Sequence[int], line_axes: Sequence[int], x: View, epilogue: Epilogue,
-    threads: int, eps: float = 0,
-) -> Plan:  # fmt: skip
-    """Lines that the kernel cannot reach where they lie go through scratch memory, a few at a time."""
+    kernel: Softmax | Normalize,
+    shape: Sequence[int],
+    *,
+    line_axes: Sequence[int],
+    x: View,
+    epilogue: Epilogue,
+    threads: int,
+    eps: float = 0,
+) -> Plan:
+    """Sets the kernel's `along`, `scaled`, `shifted` and `phase` to suit the layouts."""
     dtype, blocks = kernel.dtype, list(map(whole, shape))
-    schedule = Schedule(
-        kernel.isa, threads, math.prod(shape) * dtype.itemsize / (2 if isinstance(kernel, Softmax) else 6)
-    )
+    bytes_per_cycle = _SOFTMAX_BYTES_PER_CYCLE if isinstance(kernel, Softmax) else _NORMALIZE_BYTES_PER_CYCLE
+    schedule = Schedule(kernel.isa, threads, math.prod(shape) * dtype.itemsize / bytes_per_cycle)
     within = [axis for axis in outermost_first(x) if axis in line_axes]
     others, found = merge_axes(
         blocks, [x, *epilogue.views], [axis for axis in outermost_first(x) if axis not in within]
     )
-    order, others = [None, *found, *within], [whole(1), *others]
+    order, others = [None, *found, *within], [whole(1), *others]  # a size-1 axis in front, in case there is no other
     line = [blocks[axis] for axis in within]
     x, epilogue, rank = x.pick(order), epilogue.map(lambda view: view.pick(order)), len(others)
     dst, length = epilogue.dst, math.prod([block.limit for block in line])
 
     def line_step(view: View) -> int | None:
-        """The one step that leads along a line, if there is one."""
+        """The bytes between a line's elements. None if those vary, or if the view has not the kernel's dtype."""
         merged, axes = merge_axes([*others, *line], [view], range(rank, len(order)))
         return None if len(merged) > 1 or view.dtype != dtype else view.steps[axes[0]] if axes else dtype.itemsize
 
     steps = [line_step(x), line_step(dst)]
-    along = steps == [dtype.itemsize] * 2
-    across = None not in steps and x.steps[rank - 1] == dst.steps[rank - 1] == dtype.itemsize and others[-1].limit >= 4
-    kernel = kernel._replace(along=along or not across)
-    affine: list[Address] = [0, 0]
-    if isinstance(kernel, Normalize):  # which applies a scale and a bias itself if all lines share them
-        for index, op in enumerate(("multiply", "add")):
-            if epilogue.steps and epilogue.steps[0][:2] == (op, dtype):
+    dense = steps == [dtype.itemsize] * 2
+    side_by_side = (
+        None not in steps
+        and x.steps[rank - 1] == dst.steps[rank - 1] == dtype.itemsize
+        and others[-1].limit >= _FEWEST_SIDE_BY_SIDE
+    )
+    kernel, affine = kernel._replace(along=dense or not side_by_side), _ScaleAndBias()
+    if isinstance(kernel, Normalize):
+        # It takes over a leading multiply and add whose operands are dense, and the same for every line.
+        for field, op in (("scale", "multiply"), ("bias", "add")):
+            if epilogue.steps and (epilogue.steps[0].op, epilogue.steps[0].dtype) == (op, dtype):
                 operand = epilogue.views[1]
                 if line_step(operand) == dtype.itemsize and not any(operand.steps[:rank]):
-                    affine[index] = operand.address
+                    affine = affine._replace(**{field: operand.address})
                     epilogue = epilogue._replace(steps=epilogue.steps[1:], views=[dst, *epilogue.views[2:]])
-        kernel = kernel._replace(scaled=affine[0] != 0, shifted=affine[1] != 0)
+        kernel = kernel._replace(scaled=affine.scale != 0, shifted=affine.bias != 0)
 
-    lines, earlier = others[-1].limit, math.prod([block.limit for block in others[:-1]])
+    lines, outer_lines = others[-1].limit, math.prod([block.limit for block in others[:-1]])
     can_part = kernel.along and (isinstance(kernel, Softmax) or dtype == FLOAT32)
-    if can_part and length >= 8 * _SHORTEST_PART and lines * earlier < _FEW_LINES:
-        _write_parts(schedule, kernel, others, line, x, epilogue, in_place=along, eps=eps, affine=affine)
+    if can_part and length >= _SHORTEST_PARTED_LINE and lines * outer_lines < _FEW_LINES:
+        _write_parts(
+            schedule, kernel, others=others, line=line, x=x, epilogue=epilogue, copied=not dense, eps=eps, affine=affine
+        )
         return schedule.plan()
-    most = minimum(_TASK_BYTES // (length * dtype.itemsize), ceil_div(lines * earlier, schedule.threads))
-    side = minimum(lines, even_step(lines, most, 1 if kernel.along else 16))
-    with schedule.tasks(*[(block.limit, 1) for block in others[:-1]], (lines, side)) as task:
+    most = minimum(_TASK_BYTES // (length * dtype.itemsize), ceil_div(lines * outer_lines, schedule.threads))
+    task_lines = minimum(lines, even_step(lines, most, 1 if kernel.along else _SIDE_BY_SIDE_MULTIPLE))
+    with schedule.tasks(*[(block.limit, 1) for block in others[:-1]], (lines, task_lines)) as task:
         block: list[Block] = [*task, *line]
         source, result = x.at(task), epilogue.at(task)
         target = result.dst
-        if not along and not across:
-            sides = [*[1] * (rank - 1), side, *[part.limit for part in line]]
-            target = dense_view(schedule.scratch(side * length * dtype.itemsize), sides, dtype)
+        if not dense and not side_by_side:
+            sides = [*[1] * (rank - 1), task_lines, *[part.limit for part in line]]
+            target = dense_view(schedule.scratch(task_lines * length * dtype.itemsize), sides, dtype)
             emit(schedule, block, source, copy_to(target))
             source = target
-        places = [
-            (view.address, view.steps[rank - 1] if kernel.along else line_step(view)) for view in (source, target)
-        ]
-        words: list[Any] = [task[-1].size, length, *places[0], *places[1], *words_of(eps, dtype), *affine]
-        schedule.call(kernel, LineArguments(*words))
+        source_step, target_step = (
+            view.steps[rank - 1] if kernel.along else cast(int, line_step(view)) for view in (source, target)
+        )
+        arguments = LineArguments(
+            lines=task[-1].size,
+            length=length,
+            source=source.address,
+            source_step=source_step,
+            target=target.address,
+            target_step=target_step,
+            eps=words_of(eps, dtype)[0],
+            scale=affine.scale,
+            bias=affine.bias,
+        )
+        schedule.call(kernel, arguments)
         if result.steps or target is not result.dst:
             emit(schedule, block, target, result)
     return schedule.plan()
 
 
 def _write_parts(
-    schedule: Schedule, kernel: Softmax | Normalize, others: list[Block], line: list[Block], x: View,
-    epilogue: Epilogue, *, in_place: bool, eps: float, affine: list[Address],
-) -> None:  # fmt: skip
-    """The views have steps for `others` and then for `line`. Unless `in_place`, the lines go through shared memory."""
+    schedule: Schedule,
+    kernel: Softmax | Normalize,
+    *,
+    others: list[Block],
+    line: list[Block],
+    x: View,
+    epilogue: Epilogue,
+    copied: bool,
+    eps: float,
+    affine: _ScaleAndBias,
+) -> None:
+    """The two stages for long lines. The views have steps for the axes of `others`, and then for those of `line`."""
     dtype, rank = kernel.dtype, len(others)
     line, axes = merge_axes([*others, *line], [x, *epilogue.views], range(rank, rank + len(line)))
     order, counts, sizes = [*range(rank), *axes], [each.limit for each in others], [each.limit for each in line]
     x, epilogue = x.pick(order), epilogue.map(lambda view: view.pick(order))
-    sides = run_of(
-        sizes,
-        maximum(_SHORTEST_PART, ceil_div(math.prod(sizes), ceil_div(_MOST_PARTS, math.prod(counts)))),
-        multiple=LINE,
-    )
+    part_length = maximum(_SHORTEST_PART, ceil_div(math.prod(sizes), ceil_div(_MOST_PARTS, math.prod(counts))))
+    sides = run_of(sizes, part_length, multiple=LINE)
     parts = list(map(ceil_div, sizes, sides))
-    target = epilogue.dst if in_place else shared_view(schedule, [*counts, *sizes], dtype)
+    target = shared_view(schedule, [*counts, *sizes], dtype) if copied else epilogue.dst
     summaries = shared_view(schedule, [*counts, *parts, SUMMARY_BYTES], UINT8)
     for phase in (Phase.SUMMARISE, Phase.FINISH):
         with schedule.tasks(*[(count, 1) for count in (*counts, *parts)]) as task:
             part = list(map(part_of, task[rank:], sizes, sides))
             block = [*task[:rank], *part]
-            source, result = (x if in_place else target).at(block), target.at(block)
-            if phase is Phase.SUMMARISE and not in_place:
+            source, result = (target if copied else x).at(block), target.at(block)
+            if phase is Phase.SUMMARISE and copied:
                 emit(schedule, block, x.at(block), copy_to(result))
-            operands = [dense_view(each, sizes, dtype).at(part).address if each != 0 else 0 for each in affine]
-            table = summaries.at(task).address, summaries.at(task[:rank]).address, math.prod(parts)
-            words = [1, run_size(part), source.address, 0, result.address, 0, *words_of(eps, dtype), *operands, *table]
-            schedule.call(kernel._replace(phase=phase), LineArguments._make(words))
-            if phase is Phase.FINISH and (epilogue.steps or not in_place):
+            scale, bias = (dense_view(each, sizes, dtype).at(part).address if each != 0 else 0 for each in affine)
+            arguments = LineArguments(
+                lines=1,
+                length=run_size(part),
+                source=source.address,
+                source_step=0,
+                target=result.address,
+                target_step=0,
+                eps=words_of(eps, dtype)[0],
+                scale=scale,
+                bias=bias,
+                own_summary=summaries.at(task).address,
+                summaries=summaries.at(task[:rank]).address,
+                parts=math.prod(parts),
+            )
+            schedule.call(kernel._replace(phase=phase), arguments)
+            if phase is Phase.FINISH and (epilogue.steps or copied):
                 emit(schedule, block, result, epilogue.at(block))
 
 
 def plan_softmax(problem: Problem, isa: Isa, threads: int) -> Plan:
     (axis, log), shape = problem.details_as(SoftmaxDetails), problem.dst.shape
-    kernel, axes = Softmax(isa, problem.accumulator, True, log), [axis] if shape else []
-    return plan_lines(kernel, shape, axes, input_view(problem, 0), epilogue_of(problem), threads)
+    kernel = Softmax(isa, problem.accumulator, along=True, log=log)
+    x, epilogue = input_view(problem, 0), epilogue_of(problem)
+    return plan_lines(kernel, shape, line_axes=[axis] if shape else [], x=x, epilogue=epilogue, threads=threads)
 
 
 def plan_layer_norm(problem: Problem, isa: Isa, threads: int) -> Plan:
     (axis, eps, centred), shape = problem.details_as(NormDetails), problem.dst.shape
-    kernel = Normalize(isa, problem.accumulator, True, centred)
+    kernel = Normalize(isa, problem.accumulator, along=True, centred=centred)
+    x, epilogue = input_view(problem, 0), epilogue_of(problem)
     return plan_lines(
-        kernel, shape, range(axis, len(shape)), input_view(problem, 0), epilogue_of(problem), threads, eps
+        kernel, shape, line_axes=range(axis, len(shape)), x=x, epilogue=epilogue, threads=threads, eps=eps
     )

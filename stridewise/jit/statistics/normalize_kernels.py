@@ -1,4 +1,12 @@
-"""Softmax and normalisation of lines that are dense, or that lie side by side. Each can work in place."""
+"""The kernels of softmax and the normalisations. The target may be the source.
+
+Each makes three passes over a line:
+
+    softmax          the maximum;  exp(x - maximum), stored and summed;  the division by that sum
+    normalisation    the mean;  the squared deviations from it;  (x - mean) / sqrt(variance + eps)
+
+RMS normalisation skips the first. A log-softmax stores nothing in the second.
+"""
 
 import functools
 import math
@@ -26,10 +34,11 @@ class LineArguments(NamedTuple):
     length: Expr
     source: Address
     source_step: int
-    """Between lines; or, where they lie side by side, along them."""
+    """The bytes between dense lines. For lines that lie side by side, the bytes between the elements of each."""
     target: Address
     target_step: int
     eps: int = 0
+    """The bits of a number in the kernel's dtype."""
     scale: Address = 0
     bias: Address = 0
     # For a part of a long line:
@@ -72,11 +81,11 @@ def _line_at(start: Value, step: Value, index: Value, along: bool, itemsize: int
 def _for_each_line(
     isa: Isa, dtype: DType, along: bool, body: Callable[[Builder, Record, Line, Reader, Reader, Writer], None]
 ) -> str:
-    """`body` gets the line, and what reads the source, reads the target and writes the target."""
+    """The IR of a kernel that runs `body(k, args, line, read source, read target, write target)` on every line."""
     k = Builder(isa)
     args, lanes, itemsize = k.arguments(LineArguments), isa.lanes(dtype), dtype.itemsize
     with k.loop(0, args.lines, 1 if along else lanes) as index:
-        line = Line(k, dtype, lanes, args.length, None if along else (args.lines - index).at_most(lanes))
+        line = Line(k, dtype, lanes, args.length, side_by_side=None if along else (args.lines - index).at_most(lanes))
         source, source_step = _line_at(args.source, args.source_step, index, along, itemsize)
         target, target_step = _line_at(args.target, args.target_step, index, along, itemsize)
         readers = (
@@ -91,6 +100,7 @@ class Softmax(NamedTuple):
     isa: Isa
     dtype: DType
     along: bool
+    """Whether the lanes run along one dense line, or else across lines that lie side by side."""
     log: bool
     phase: Phase = Phase.WHOLE
 
@@ -107,6 +117,7 @@ class Softmax(NamedTuple):
         if self.phase is Phase.SUMMARISE:
             _summarise(k, args, largest.lane(0), rest.lane(0), ones.lane(0))
         elif self.log:
+            # log1p(excess): the second term puts back what rounding 1 + excess dropped.
             excess = rest + (ones - 1)
             total = excess + 1
             logarithm = approximations.log(total) + (excess - (total - 1)) / total
@@ -116,8 +127,12 @@ class Softmax(NamedTuple):
             line.each(lambda spot: write(spot, read_back(spot) * factor))
 
     def _weigh(self, line: Line, largest: Value, read: Reader, write: Writer) -> list[Value]:
-        """The sum of the weights. For a logarithm the ones are summed apart, lest they absorb far smaller ones."""
-        # A part may be all minus infinity although its line is not.
+        """Sums the weights exp(x - largest), and returns that as `rest` and `ones`.
+
+        The largest elements have a weight of exactly 1. A log-softmax counts those in `ones`, since a tiny weight that
+        was added to 1 would be lost, and the result near 0 needs it. A plain softmax has all of the sum in `rest`.
+        """
+        # A part may be all minus infinity although its line is not, and subtracting that would give NaN.
         origin = largest if self.phase is Phase.WHOLE else (largest > -math.inf).choose(largest, 0)
 
         def weight(spot: Spot) -> list[Value]:
@@ -133,7 +148,7 @@ class Softmax(NamedTuple):
         return [*line.fold(SUM, weight, chains=2), largest.like(0)]
 
     def _joined(self, k: Builder, args: Record, lanes: int) -> list[Value]:
-        """The whole line's largest element and two sums, and the weight of this part's largest element."""
+        """From the summaries: the line's `largest`, `rest` and `ones`, and the factor for this part's weights."""
         fold = functools.partial(_fold_parts, k, args, self.dtype)
         largest = fold(LARGEST_NUMBER, lambda own, *_: own)
 
@@ -146,7 +161,7 @@ class Softmax(NamedTuple):
 
 
 class _Moments(NamedTuple):
-    """Of a line times `zoom`, a power of two that keeps its squares in range."""
+    """The statistics of a line after it is multiplied by `zoom`, a power of two that keeps its squares in range."""
 
     zoom: Value
     mean: Value
@@ -161,7 +176,9 @@ class Normalize(NamedTuple):
     isa: Isa
     dtype: DType
     along: bool
+    """As in `Softmax`."""
     centred: bool
+    """False for RMS normalisation."""
     scaled: bool = False
     shifted: bool = False
     phase: Phase = Phase.WHOLE
@@ -171,12 +188,11 @@ class Normalize(NamedTuple):
         return _for_each_line(self.isa, self.dtype, self.along, self._body)
 
     def _zoom_for(self, spread: Value) -> Value:
+        """1, unless the variance overflowed or is so small that underflow has cost it digits."""
         info = np.finfo(self.dtype)
-        large, small, far = (
-            ~(spread <= float(info.max)),
-            spread < float(info.tiny / info.eps),
-            2.0 ** (info.maxexp * 5 // 8),
-        )
+        large, small = ~(spread <= float(info.max)), spread < float(info.tiny / info.eps)
+        # Half the exponent range brings any square into range. Another eighth leaves room for their sum.
+        far = 2.0 ** (info.maxexp * 5 // 8)
         return large.choose(1 / far, small.choose(far, spread.like(1)))
 
     def _measured(self, k: Builder, args: Record, line: Line, read: Reader) -> _Moments:
@@ -193,13 +209,15 @@ class Normalize(NamedTuple):
         with k.repeat(lambda: attempts.value < 2):
             if self.centred:
                 mean.value = line.fold(SUM, lambda spot: [read(spot) * zoom.value])[0] / length
-            variance.value, *drift = [total / length for total in line.fold(SUM, moments, 1 + self.centred)]
-            if drift:  # the deviations' own mean
+            variance.value, *drift = [total / length for total in line.fold(SUM, moments, count=1 + self.centred)]
+            if drift:  # the mean of the deviations, which would be 0 but for the rounding of the mean
                 residue.value, variance.value = drift[0], (variance.value - drift[0] * drift[0]).at_least(0)
             zoomed_eps = (eps > 0).choose((eps * zoom.value * zoom.value).at_least(float(np.finfo(dtype).tiny)), 0)
             spread.value = variance.value + zoomed_eps
             wanted = self._zoom_for(spread.value)
-            if self.phase is Phase.SUMMARISE:  # a part may be all one value, which is too large to magnify
+            if (
+                self.phase is Phase.SUMMARISE
+            ):  # a part of equal, large values has no variance, and must not be zoomed in
                 wanted = ((wanted > 1) & (abs(mean.value) > 1)).choose(1, wanted)
             again = wanted.differs(1).fold(Value.__or__) & attempts.value.equals(0)
             with k.when(again, likely=False):
@@ -208,6 +226,7 @@ class Normalize(NamedTuple):
         return _Moments(*[each.value for each in found])
 
     def _joined(self, k: Builder, args: Record, lanes: int) -> _Moments:
+        """The whole line's, from the count, mean and variance of each part."""
         fold = functools.partial(_fold_parts, k, args, FLOAT64, SUM)
         length = fold(lambda count, *_: count)
         mean = fold(lambda count, own, _: count * own) / length
