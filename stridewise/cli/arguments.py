@@ -14,8 +14,10 @@ descriptor and any of benchdnn's options, or a file of those:
   stridewise {0} conv mb1ic64ih56oc64kh3ph1
   stridewise {0} matmul --dt=bf16 --attr-post-ops=relu 128x768:768x768
   stridewise {0} conv --mb=1 shapes_resnet_50
+  stridewise {0} inputs/pool/test_pool_smoke
   stridewise {0} 'onednn_verbose,v1,primitive,exec,cpu,...'
 
+A problem in a file that cannot run is skipped, and counted by reason.
 STRIDEWISE_IMPLS, STRIDEWISE_MAX_ISA and STRIDEWISE_NUM_THREADS apply."""
 
 

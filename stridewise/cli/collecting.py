@@ -93,6 +93,7 @@ class Collector:
         self._reader.fallback = drivers.named_by_file(path)
         self._read_file(path, str(path), depth=1)
         self._reader.fallback = None
+        self._reader.start_line()
 
     def _read_file(self, path: Path, argument: str, depth: int) -> None:
         if path not in self._texts:
@@ -101,10 +102,12 @@ class Collector:
         self._files += 1
         if depth > MAX_FILE_NESTING or self._files > MAX_FILES:
             raise ArgumentError(f"--batch is limited to {MAX_FILES:,} files, nested {MAX_FILE_NESTING} deep")
-        name = str(path)
+        name, last_number = str(path), 0
         for number, word in self._texts[path]:
             origin = Origin(f"{name}: line {number}", argument)
-            self._words += 1
+            if number != last_number:
+                self._reader.start_line()
+            self._words, last_number = self._words + 1, number
             if self._words > MAX_WORDS:
                 raise ArgumentError(f"{origin.place}: the files have more than the limit of {MAX_WORDS:,} words")
             if word.lower().startswith("--batch="):

@@ -235,12 +235,12 @@ def _show_report(console: Console, report: Row, options: Namespace) -> None:
         report["problems"],
         {"primitive": "primitive", "implementation": "implementation"},
     )
-    _show(console, "By primitive", report["primitives"], top, primitive="primitive")
-    _show(console, "By implementation", report["implementations"], top, **names)
+    _show(console, "By primitive", report["primitives"], top=top, primitive="primitive")
+    _show(console, "By implementation", report["implementations"], top=top, **names)
     replayed = {"pick": "our pick", "replayed_milliseconds": "our ms", "check": "check", "problem": "problem"}
-    _show(console, "By problem", problems, top, implementation="logged", **replayed)
-    _show(console, "In fallbacks", report["fallbacks"], top, **names, reason="why")
-    _show(console, "Cannot be replayed", report["not_replayable"], top, first_line="first line", reason="why")
+    _show(console, "By problem", problems, top=top, implementation="logged", **replayed)
+    _show(console, "In fallbacks", report["fallbacks"], top=top, **names, reason="why")
+    _show(console, "Cannot be replayed", report["not_replayable"], top=top, first_line="first line", reason="why")
     slow = sum(row["percent"] for row in report["fallbacks"])
     console.say(
         f"{counted(report['executions'], 'execution')} in {report['milliseconds']:,.2f} ms, {slow:.1f}% of it in "

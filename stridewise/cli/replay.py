@@ -98,7 +98,7 @@ def strided(memory: np.ndarray, desc: MemoryDesc, first: int) -> np.ndarray:
 def _laid_out(generator: np.random.Generator, desc: MemoryDesc, bits: int = 8, size: float | None = None) -> np.ndarray:
     """With `size`, integers are not negative, and floats are positive and about that large."""
     low, high = (each // desc.dtype.itemsize for each in extent(desc))
-    memory = random_values(generator, (high - low,), desc.dtype, bits)
+    memory = random_values(generator, (high - low,), desc.dtype, bits=bits)
     if size is not None and desc.dtype.kind not in "bu":
         memory = np.maximum(memory, 0) if desc.dtype.kind == "i" else size * (np.abs(memory) + 0.25)
     return strided(memory.astype(desc.dtype, copy=False), desc, -low)
@@ -149,7 +149,7 @@ class Replay:
             return
         signature, given = self._signature, iter(self._tensors)
         assert signature.out is not None
-        out = _laid_out(self._generator, signature.out)  # so that an element which is never written is seen
+        out = _laid_out(self._generator, signature.out)  # random, so that an unwritten element fails the check
         tensors = tuple([next(given) if present else None for present in signature.present])
         attributes = tuple(map(unparsed, signature.definition.attributes, signature.attributes))
         prepared = Prepared(Call(signature.definition, tensors, attributes, post_ops=self._post_ops, out=out))

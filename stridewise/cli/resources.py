@@ -21,7 +21,7 @@ from .replay import strided
 
 _NON_FINITE = ("nan", "inf", "-inf", "+inf", "infinity", "-infinity")
 _TOLERANCES = {2: 1e-2, 4: 1e-5, 8: 1e-12}
-"""By the bytes in a float."""
+"""By the size of a float in bytes."""
 
 
 def _element(value: Any, dtype: DType) -> Any:
@@ -54,7 +54,7 @@ def _bounds(dtype: DType) -> tuple[int, int]:
 
 @cache
 def _largest(dtype: DType) -> float:
-    """With room for the digits that the largest finite value is usually rounded to."""
+    """Slightly above the largest finite value, so that its usual rounded spelling is accepted."""
     return min(float(np.finfo(dtypes.FLOAT32 if dtype.kind == "V" else dtype).max) * (1 + 1e-7), sys.float_info.max)
 
 
@@ -139,7 +139,7 @@ def create(entry: Json, path: str, folder: Path, budget: Budget) -> np.ndarray:
 
 
 def described(descriptor: Json, shape: Dims, dtype: DType) -> MemoryDesc:
-    """What the descriptor leaves out is as given."""
+    """A field that the descriptor leaves out is taken from the array."""
     desc = MemoryDesc(descriptor.get("shape", shape), descriptor.get("dtype", dtype), descriptor.get("strides"))
     Budget().spend(desc)
     return desc
@@ -169,7 +169,7 @@ def difference(got: np.ndarray, expected: np.ndarray, rtol: float | None, atol: 
         if got.dtype.kind in "biu" and not relative and not absolute:
             wrong = np.asarray(got != expected)
         else:
-            wrong = np.asarray(~np.isclose(got, expected, relative, absolute, equal_nan=True))
+            wrong = np.asarray(~np.isclose(got, expected, rtol=relative, atol=absolute, equal_nan=True))
     if not wrong.any():
         return None
     first = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))

@@ -32,7 +32,7 @@ def _check_name(what: str, name: str, names: Collection[str], path: str) -> None
 
 
 def _slots(operator: Json) -> dict[str, bool]:
-    """The names that a dispatch can bind, and whether it must."""
+    """The names of the tensors that a dispatch can bind, each with whether it is required."""
     slots = {each.name: not each.optional for each in OPERATORS[operator["op"]].tensors}
     fused = [entry[each.name] for entry in operator.get("post_ops", ()) for each in POST_OPS[entry["op"]].tensors]
     return slots | dict.fromkeys([*fused, "out"], True)
@@ -42,24 +42,24 @@ def _check_references(document: Json, folder: Path) -> None:
     operators, known = document.get("operators", {}), dict(document.get("resources", {}))
     for name, operator in operators.items():
         for slot in operator.get("tensors", ()):
-            _check_name("tensor", slot, _slots(operator), child(child("$.operators", name) + ".tensors", slot))
+            _check_name("tensor", slot, _slots(operator), path=child(child("$.operators", name) + ".tensors", slot))
     for index, command in enumerate(document["commands"]):
         path = f"$.commands[{index}]"
         for key in sorted({"resource", "with"} & command.keys()):
-            _check_name("resource", command[key], known, f"{path}.{key}")
+            _check_name("resource", command[key], known, path=f"{path}.{key}")
         if command["command"] == "compare" and ("with" in command) == ("values" in command):
             raise PlacedError(f"{path}: give either 'with', the name of a resource, or 'values'")
         if command["command"] == "write":
             with at(f"{path}.file"):
                 _target(folder, command["file"])
         if command["command"] == "dispatch":
-            _check_name("operator", command["operator"], operators, f"{path}.operator")
+            _check_name("operator", command["operator"], operators, path=f"{path}.operator")
             operator, bindings = operators[command["operator"]], command["bindings"]
             slots = _slots(operator)
             for slot, resource in bindings.items():
-                _check_name("tensor", slot, slots, child(f"{path}.bindings", slot))
+                _check_name("tensor", slot, slots, path=child(f"{path}.bindings", slot))
                 if slot != "out":
-                    _check_name("resource", resource, known, child(f"{path}.bindings", slot))
+                    _check_name("resource", resource, known, path=child(f"{path}.bindings", slot))
             for slot, required in slots.items():
                 if slot not in bindings and (required or slot in operator.get("tensors", ())):
                     raise PlacedError(f"{path}.bindings: the tensor {slot!r} is not bound")
@@ -81,7 +81,9 @@ class RunFileScript:
     def __init__(self, path: Path, mode: str | None, console: Console) -> None:
         self._folder, self._mode, self._console, self._budget = path.parent, mode, console, files.Budget()
         document = files.read_json(path)
-        if isinstance(document, dict) and "version" in document:  # which explains whatever else is wrong
+        if (
+            isinstance(document, dict) and "version" in document
+        ):  # checked first: a wrong one would explain other errors
             VERSION.read(document["version"], "$.version")
         self._document = RUN_FILE.read(document, "$")
         _check_references(self._document, self._folder)
@@ -92,7 +94,8 @@ class RunFileScript:
             resources.reserve(entry, place, self._budget)
         console.progress = "making the resources"
         self._resources = {
-            name: resources.create(entry, place, self._folder, self._budget) for name, entry, place in entries
+            name: resources.create(entry, place, folder=self._folder, budget=self._budget)
+            for name, entry, place in entries
         }
         self._declared = set(self._resources)
         self.writers: dict[Path, Callable[[IO[bytes]], None]] = {}
@@ -176,7 +179,7 @@ class RunFileScript:
             expected = resources.inline(command["values"], got.dtype, f"{path}.values")
             if expected.ndim == 0 or expected.shape == (got.size,):
                 expected = np.broadcast_to(expected, (got.size,)).reshape(got.shape)
-        difference = resources.difference(got, expected, command.get("rtol"), command.get("atol"))
+        difference = resources.difference(got, expected, rtol=command.get("rtol"), atol=command.get("atol"))
         self._console.say(f"compare {name}: " + (f"FAILED: {difference}" if difference else "passed"))
         return {"resource": name, "passed": difference is None, "difference": difference}
 

@@ -34,7 +34,7 @@ def problem_of(record: LogRecord) -> LogRecord:
 
 
 def refusal_key(record: LogRecord) -> object:
-    """oneDNN logs its refusals before it has chosen the layouts."""
+    """Matches a refusal to its execution. It has no layouts for oneDNN, which refuses before it chooses them."""
     return problem_of(record) if record.ours else (record.primitive, record.auxiliary, record.sizes)
 
 
@@ -44,7 +44,7 @@ class Tally:
         self.executions: dict[tuple[bool, str], tuple[LogRecord, Total]] = {}
         """By the text of the line."""
         self.untracked: dict[tuple[bool, str, str], Total] = {}
-        """Past the limits, only by whether they are ours, the primitive and the implementation."""
+        """Totals of the lines past the limits, keyed only by whether they are ours, primitive and implementation."""
         self.unreadable: dict[str, Total] = {}
         """By the reason."""
         self.refusals: dict[object, dict[str, str]] = {}
@@ -104,4 +104,4 @@ class Tally:
             reasons = self.refusals.setdefault(refusal_key(record), {})
             if record.implementation not in reasons:
                 reasons[record.implementation] = parts[8]
-                self._refusals_kept += len(text) + 400  # with the objects that hold it
+                self._refusals_kept += len(text) + 400  # about 400 bytes go to the objects that hold it

@@ -69,14 +69,25 @@ def _rule(q: Operand, k: Operand, v: Operand, mask: Operand | None, scale: float
         inputs.append(with_rank(mask.used_as(accumulator), rank))
     shape = (*batch, heads, length, values[-1])[-given_rank:]
     details = AttentionDetails(1 / math.sqrt(depth or 1) if scale is None else scale, causal)
-    return Outline(inputs, shape, None, result, accumulator, [], (0,) * (rank - given_rank), details=details)
+    return Outline(
+        inputs,
+        shape,
+        order=None,
+        dtype=result,
+        accumulator=accumulator,
+        steps=[],
+        hidden_dims=(0,) * (rank - given_rank),
+        details=details,
+    )
 
 
 def _log(problem: Problem) -> LogFields:
     scale, causal = problem.details_as(AttentionDetails)
     auxiliary = "alg:softmax_accurate_inf_as_zero" + " msk:causal_bottom_right" * causal
     attributes = {"score-scale": [words.number(scale)]}
-    return LogFields(parts.described(problem, whole=3), parts.shapes(*problem.inputs[:3]), auxiliary, attributes)
+    return LogFields(
+        parts.described(problem, whole=3), parts.shapes(*problem.inputs[:3]), auxiliary=auxiliary, attributes=attributes
+    )
 
 
 def _read(draft: Draft) -> None:

@@ -1,5 +1,7 @@
 """Binary: an element-wise operation on two broadcast operands."""
 
+import re
+
 from ..primitives import dtypes
 from ..primitives.attributes import Attribute, OneOf
 from ..primitives.definition import Definition, Operand, Outline, TensorParameter
@@ -22,8 +24,16 @@ def _rule(a: Operand, b: Operand, op: str) -> Outline:
         raise ArgumentError(f"a of shape {a.desc.shape} and b of shape {b.desc.shape} do not broadcast")
     left, right, result = dtypes.resolve(BINARY_OPERATIONS[op].typed_like, a.type, b.type)
     inputs = [with_rank(a.used_as(left), len(shape)), with_rank(b.used_as(right), len(shape))]
-    step = Step(op, dtypes.widened(left), 1, dtypes.widened(right))
-    return Outline(inputs, shape, order_like(shape, *inputs), result, step.dtype, [step], is_ufunc=True)
+    step = Step(op, dtypes.widened(left), operand=1, operand_dtype=dtypes.widened(right))
+    return Outline(
+        inputs,
+        shape,
+        order=order_like(shape, *inputs),
+        dtype=result,
+        accumulator=step.dtype,
+        steps=[step],
+        is_ufunc=True,
+    )
 
 
 def _log(problem: Problem) -> LogFields:
@@ -40,8 +50,12 @@ def _read(draft: Draft) -> None:
 
 
 def _read_sum(draft: Draft) -> None:
-    if "src2" in draft.memories:
-        raise ArgumentError("stridewise has no sum of more than two tensors")
+    """The tensors after the second are added by post-ops."""
+    further = [memory for name, memory in draft.memories.items() if re.fullmatch("src([2-9]|[0-9]{2,})", name)]
+    adds = [
+        f"binary_add:{each.type}:-1:{each.tag}:{words.dims(each.strides) if each.strides else ''}" for each in further
+    ]
+    draft.attributes["post-ops"] = "+".join(adds + draft.entries("post-ops"))
     draft.values["op"] = "add"
     draft.set_broadcasting(BINARY, draft.shapes(1) * 2)
 
@@ -58,10 +72,12 @@ def _complete(case: BenchdnnCase) -> None:
 
 def _complete_sum(case: BenchdnnCase) -> None:
     case.fit_shapes(1)
-    if case.options.get("sdt", "").count(":") > 1:
-        raise ArgumentError("stridewise has no sum of more than two tensors")
-    if any(spelling.number(scale) != 1 for scale in case.options["scales"].split(":")):
-        raise ArgumentError("stridewise has no sum with scales")
+    case.inputs = ["src"] * max(2, len(case.options.get("sdt", "").split(":")))
+    scale, *others = {spelling.number(text) for text in case.options["scales"].split(":")}
+    if others:
+        raise ArgumentError("stridewise has no sum with scales that differ")
+    if scale != 1:
+        case.options["attr-post-ops"] = f"mul:f32+{case.options.get('attr-post-ops', '')}"
 
 
 _DRIVER = BenchdnnDriver(

@@ -53,12 +53,18 @@ def _rule(
         raise mismatch("the kernel is empty")
     stride, dilation = per_dim("stride", stride, image), per_dim("dilation", dilation, image)
     reach = reach_of(weights[2:], dilation)
-    before, after = zip(*padding_pairs(padding, image, reach, stride))
+    before, after = zip(*padding_pairs(padding, image, reach, stride=stride))
     slack = [size + b + a - r for size, b, a, r in zip(image[2:], before, after, reach)]
     if minimum(*slack) < 0 and padding != "same":
         raise mismatch(f"the kernel spans {tuple(reach)}, more than the padded input")
     shape = (image[0], weights[0], *[room // s + 1 for room, s in zip(slack, stride)])
-    return _outline(x, w, bias, shape, Window(stride, dilation, before, after, groups))
+    return _outline(
+        x,
+        w,
+        bias,
+        shape=shape,
+        window=Window(stride=stride, dilation=dilation, before=before, after=after, groups=groups),
+    )
 
 
 def _transpose_rule(
@@ -87,12 +93,18 @@ def _transpose_rule(
         totals = [maximum(0, whole - size) for whole, size in zip(full, sizes)]
         before, after = zip(*[(total // 2, total - total // 2) for total in totals])
     else:
-        before, after = zip(*padding_pairs(padding, image, reach, stride))
+        before, after = zip(*padding_pairs(padding, image, reach, stride=stride))
         sizes = [whole - b - a for whole, b, a in zip(full, before, after)]
     if minimum(*sizes) < 1:
         raise mismatch(f"the padding leaves nothing of the {tuple(full)} outputs")
     shape = (image[0], weights[1] * groups, *sizes)
-    return _outline(x, w, bias, shape, Window(stride, dilation, before, after, groups, transposed=True))
+    return _outline(
+        x,
+        w,
+        bias,
+        shape=shape,
+        window=Window(stride=stride, dilation=dilation, before=before, after=after, groups=groups, transposed=True),
+    )
 
 
 def _outline(x: Operand, w: Operand, bias: Operand | None, shape: Dims, window: Window) -> Outline:
@@ -106,8 +118,10 @@ def _outline(x: Operand, w: Operand, bias: Operand | None, shape: Dims, window: 
                 raise ArgumentError(f"bias of shape {desc.shape} does not match w of shape {w.desc.shape}")
             desc = describe(desc.shape + (1,) * spatial, desc.dtype, desc.strides + (0,) * spatial)
         inputs.append(spread("bias", desc, shape))
-        steps.append(Step("add", accumulator, 2, accumulator))
-    return Outline(inputs, shape, memory_order(x.desc), result, accumulator, steps, window=window)
+        steps.append(Step("add", accumulator, operand=2, operand_dtype=accumulator))
+    return Outline(
+        inputs, shape, order=memory_order(x.desc), dtype=result, accumulator=accumulator, steps=steps, window=window
+    )
 
 
 def _log(problem: Problem) -> LogFields:

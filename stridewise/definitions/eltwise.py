@@ -25,11 +25,19 @@ from ..verbose.writing import parts, words
 def _rule(op: str, x: Operand, *rest: Any) -> Outline:
     inputs = [x.desc]
     if op == "prelu":
-        step, result = binary_step(PostOpForm(op), x.desc.dtype, rest[0], 1)
+        step, result = binary_step(PostOpForm(op), x.desc.dtype, rest[0], slot=1)
         inputs.append(spread("slope", rest[0].used_as(step.dtype), x.desc.shape))
     else:
         step, result = unary_step(form_of(op, rest), x.desc.dtype)
-    return Outline(inputs, x.desc.shape, memory_order(x.desc), result, step.dtype, [step], is_ufunc=True)
+    return Outline(
+        inputs,
+        x.desc.shape,
+        order=memory_order(x.desc),
+        dtype=result,
+        accumulator=step.dtype,
+        steps=[step],
+        is_ufunc=True,
+    )
 
 
 def _log(problem: Problem) -> LogFields:

@@ -91,9 +91,26 @@ def _product(
         if beta != 0:
             check_addend(addend_name, addend, accumulator)
             factors = () if beta == 1 else (_factor("beta", beta, accumulator),)
-            steps.append(Step("add_scaled" if factors else "add", accumulator, 2, accumulator, parameters=factors))
-    places = _places(a, rank, trans_a, rank - 1), _places(b, rank, trans_b, rank - 2)
-    return Outline(inputs, shape, None, result, accumulator, steps, hidden_dims, places=places)
+            steps.append(
+                Step(
+                    "add_scaled" if factors else "add",
+                    accumulator,
+                    operand=2,
+                    operand_dtype=accumulator,
+                    parameters=factors,
+                )
+            )
+    places = _places(a, rank, trans_a, summed=rank - 1), _places(b, rank, trans_b, summed=rank - 2)
+    return Outline(
+        inputs,
+        shape,
+        order=None,
+        dtype=result,
+        accumulator=accumulator,
+        steps=steps,
+        hidden_dims=hidden_dims,
+        places=places,
+    )
 
 
 def _log(problem: Problem) -> LogFields:

@@ -57,9 +57,11 @@ def _outline(
                 )
             desc = placed(desc, (1,), len(shape)) if len(desc.shape) == 1 else desc
         if argument in _STEPS:
-            steps.append(Step(_STEPS[argument], accumulator, len(inputs), accumulator))
+            steps.append(Step(_STEPS[argument], accumulator, operand=len(inputs), operand_dtype=accumulator))
         inputs.append(spread(argument, desc, shape))
-    return Outline(inputs, shape, memory_order(x.desc), result, accumulator, steps, details=details)
+    return Outline(
+        inputs, shape, order=memory_order(x.desc), dtype=result, accumulator=accumulator, steps=steps, details=details
+    )
 
 
 def _layer_norm(x: Operand, scale: Operand | None, bias: Operand | None, axis: int, eps: float) -> Outline:
@@ -89,7 +91,7 @@ def _flags(problem: Problem) -> str:
 def _log_layer_norm(problem: Problem) -> LogFields:
     axis, eps, centred = problem.details_as(NormDetails)
     flags, attributes = _flags(problem) + "M" * (not centred), {"axis": [str(axis)], "eps": [words.number(eps)]}
-    return LogFields(parts.described(problem), parts.shapes(problem.dst), flags, attributes)
+    return LogFields(parts.described(problem), parts.shapes(problem.dst), auxiliary=flags, attributes=attributes)
 
 
 def _log_channel_norm(problem: Problem) -> LogFields:
@@ -99,7 +101,9 @@ def _log_channel_norm(problem: Problem) -> LogFields:
         sizes += f"_{words.dims(tuple(pixels))}"
     else:
         sizes += "".join(f"i{letter}{size}" for letter, size in zip("dhw"[3 - len(pixels) :], pixels))
-    return LogFields(parts.described(problem), sizes, _flags(problem), {"eps": [words.number(details.eps)]})
+    return LogFields(
+        parts.described(problem), sizes, auxiliary=_flags(problem), attributes={"eps": [words.number(details.eps)]}
+    )
 
 
 def _read_tensors(draft: Draft, definition: Definition, shape: Dims, *, dim: int) -> None:

@@ -38,7 +38,7 @@ def _rule(
     kernel, dilation = per_dim("kernel", kernel, image), per_dim("dilation", dilation, image)
     stride = kernel if stride is None else per_dim("stride", stride, image)
     reach = reach_of(kernel, dilation)
-    before, after = zip(*padding_pairs(padding, image, reach, stride))
+    before, after = zip(*padding_pairs(padding, image, reach, stride=stride))
     shape = image[:2]
     for size, b, a, r, s in zip(image[2:], before, after, reach, stride):
         last = (size + b + a - r + (s - 1) * ceil_mode) // s
@@ -46,8 +46,20 @@ def _rule(
             raise ArgumentError(f"the kernel spans {tuple(reach)}, more than the padded x of shape {image}")
         shape += (last + (last * s < size + b if ceil_mode else 1),)
     result, accumulator = (dtype, dtypes.widened(dtype)) if op == "max" else float_types(dtype)
-    window, details = Window(stride, dilation, before, after, 1), PoolDetails(op, kernel, count_pad)
-    return Outline([x.desc], shape, memory_order(x.desc), result, accumulator, [], window=window, details=details)
+    window, details = (
+        Window(stride=stride, dilation=dilation, before=before, after=after, groups=1),
+        PoolDetails(op, kernel, count_pad),
+    )
+    return Outline(
+        [x.desc],
+        shape,
+        order=memory_order(x.desc),
+        dtype=result,
+        accumulator=accumulator,
+        steps=[],
+        window=window,
+        details=details,
+    )
 
 
 def _log(problem: Problem) -> LogFields:

@@ -49,7 +49,16 @@ def _rule(x: Operand, op: str, axis: Dims | None, keepdims: bool) -> Outline:
     shape = tuple([1 if dim in axes else sizes[dim] for dim in shown])
     order = tuple([shown.index(dim) for dim in memory_order(x.desc) if dim in shown])
     result = _result(op, x.desc.dtype)
-    return Outline([x.desc], shape, order, result, dtypes.widened(result), [], hidden, details=ReduceDetails(op, axes))
+    return Outline(
+        [x.desc],
+        shape,
+        order=order,
+        dtype=result,
+        accumulator=dtypes.widened(result),
+        steps=[],
+        hidden_dims=hidden,
+        details=ReduceDetails(op, axes),
+    )
 
 
 def _log(problem: Problem) -> LogFields:
@@ -58,7 +67,7 @@ def _log(problem: Problem) -> LogFields:
     # The shapes tell the axes, unless one of those has size 1.
     attributes = {"axes": [*map(str, axes)] if any(x.shape[axis] == 1 for axis in axes) else []}
     auxiliary = f"alg:reduction_{word} p:{p} eps:0"
-    return LogFields(parts.described(problem), parts.shapes(x, problem.dst), auxiliary, attributes)
+    return LogFields(parts.described(problem), parts.shapes(x, problem.dst), auxiliary=auxiliary, attributes=attributes)
 
 
 def _read(draft: Draft) -> None:

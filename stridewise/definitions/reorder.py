@@ -31,7 +31,16 @@ def _rule(x: Operand, layout: str | None, dtype: DType | None) -> Outline:
     if dtype is not None and source.kind == "c" and dtype.kind != "c":
         raise ArgumentTypeError(f"dtype {dtype} cannot hold x of dtype {source}")
     order = memory_order(x.desc) if layout is None else _order(layout, shape)
-    return Outline([x.desc], shape, order, source, source, [], stored=dtype, order_is_binding=layout is not None)
+    return Outline(
+        [x.desc],
+        shape,
+        order=order,
+        dtype=source,
+        accumulator=source,
+        steps=[],
+        stored=dtype,
+        order_is_binding=layout is not None,
+    )
 
 
 def _log(problem: Problem) -> LogFields:

@@ -31,7 +31,9 @@ class SoftmaxDetails(NamedTuple):
 def _rule(x: Operand, axis: int, log: bool) -> Outline:
     shape, (result, accumulator) = x.desc.shape, float_types(x.desc.dtype)
     details = SoftmaxDetails(dim_of(axis, shape), log)
-    return Outline([x.desc], shape, memory_order(x.desc), result, accumulator, [], details=details)
+    return Outline(
+        [x.desc], shape, order=memory_order(x.desc), dtype=result, accumulator=accumulator, steps=[], details=details
+    )
 
 
 def _log(problem: Problem) -> LogFields:

@@ -24,7 +24,7 @@ def _rule(condition: Operand, a: Operand, b: Operand) -> Outline:
         )
     result = dtypes.resolve(np.maximum, a.type, b.type)[-1]
     inputs = [with_rank(desc, len(shape)) for desc in (condition.desc, a.used_as(result), b.used_as(result))]
-    return Outline(inputs, shape, order_like(shape, *inputs), result, result, [])
+    return Outline(inputs, shape, order=order_like(shape, *inputs), dtype=result, accumulator=result, steps=[])
 
 
 def _log(problem: Problem) -> LogFields:

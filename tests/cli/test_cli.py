@@ -225,6 +225,14 @@ def test_a_file_that_cannot_be_read_is_refused_before_anything_runs(line, cause,
     assert not outcome.out
 
 
+@pytest.mark.usefixtures("reference_only")
+def test_a_stray_word_spoils_its_line_and_a_misspelt_driver_all_until_the_next(tmp_path):
+    (tmp_path / "shapes").write_text("relu 1\nbutterfly 2\n3\nsoftmx\n4x4\nexp 5")
+    found = stridewise("check", "--json", tmp_path / "shapes").document
+    assert [each["problem"] for each in found["problems"]] == ["eltwise 1", "eltwise 3", "eltwise 5"]
+    assert list(reasons(found).values()) == [1, 1]
+
+
 def reasons(document):
     return {each["reason"]: each["problems"] for each in document["skipped"]}
 

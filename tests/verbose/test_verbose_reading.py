@@ -215,6 +215,11 @@ DESCRIPTORS = {
     "eltwise --mb=5 --alg=swish --alpha=1 2x3": (sw.silu, [tensor(5, 3)], {}),
     "softmax --mb=5 --alg=softmax_log --stag=ba --dtag=any 2x3": (sw.log_softmax, [tensor(3, 5).T, 1], {}),
     "prelu --sdt=bf16:f32 2x3:1x3": (sw.prelu, [tensor(2, 3, dtype="bfloat16"), tensor(1, 3)], {}),
+    "sum --sdt=f32:f32:f16 --stag=ab:ab:ba --scales=0.5 2x3": (
+        sw.add,
+        [tensor(2, 3)] * 2,
+        {"post_ops": [post.add(tensor(3, 2, dtype="float16").T), post.multiply(tensor())]},
+    ),
     "sum --stag=ba --dtag=undef --scales=1:1 2x3": (sw.add, [tensor(3, 2).T] * 2, {}),
     "add --attr-post-ops=mul:f32:3:ab:8x1+add:f16:per_tensor:xa+pow:1:-1+sum:1:0:s32 2x3:2x3": (
         sw.add,
@@ -291,8 +296,7 @@ def test_benchdnns_descriptors_and_defaults(text):
         ("reorder --dtag=aBcd8b 4x4", "does not fit a tensor of rank 2"),
         ("reduction --alg=norm_lp_sum --eps=0.5 2x3:2x1", "eps:0"),
         ("bnorm --flags= ic3iw4", "without given means"),
-        ("sum --scales=0.5 2x3", "sum with scales"),
-        ("sum --sdt=f32:f32:f32 2x3", "more than two"),
+        ("sum --scales=0.5:2 2x3", "scales that differ"),
         ("sdpa --mask=causal_top_left 1x3x4:1x4x5:1x5x4", "as many queries as keys"),
         ("--rnn --prop=FWD_I l1t1mb1sic4", "no rnn primitive"),
     ],

@@ -37,7 +37,7 @@ def _attributes(field: str) -> dict[str, str]:
 
 
 def common_shape(*shapes: Dims) -> Dims:
-    """Their broadcast. If they clash, any shape will do, since the primitive's rule reports that."""
+    """The shape that they broadcast to. If there is none, any will do: the primitive's rule then raises the error."""
     return functools.reduce(lambda first, second: broadcast(first, second) or first, shapes)
 
 
@@ -106,7 +106,7 @@ class Draft:
         return "out-dtype" in self.attributes or (converts and not self.record.ours)
 
     def shapes(self, count: int) -> list[Dims]:
-        """The first of those in the problem descriptor; older lines add the destination's."""
+        """The first `count` shapes of the problem descriptor. Older lines end with the destination's too."""
         texts = re.split(r"[: ]", self.record.sizes)
         if len(texts) < count:
             raise ArgumentError(f"{self.record.primitive} needs {count} shapes, not {self.record.sizes!r}")

@@ -43,7 +43,7 @@ class Sizes(dict[str, int]):
 
     @property
     def spatial(self) -> str:
-        """For each spatial dim, the letter that its sizes go by. Height alone means a square, and depth a cube."""
+        """The letters of the spatial dims, such as "hw". A height alone gives a square, "hh", and a depth a cube."""
         given = "".join(dim for dim in "dhw" if any(part + dim in self for part in "iokspd"))
         if given in ("dh", "dw"):
             raise ArgumentError(f"{self.text!r} gives a depth, so it needs both height and width or neither")

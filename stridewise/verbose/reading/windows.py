@@ -37,13 +37,13 @@ def set_window(draft: Draft, window: Geometry) -> None:
         after = window.before if draft.record.ours else _trailing(window)
     if len(after) != len(window.before):
         raise ArgumentError(f"attr-padding-after must have {len(window.before)} entries")
-    # Only "same" gives an empty result, for an empty input.
+    # An empty result can only come from an empty input with "same" padding.
     padding = "same" if 0 in window.outputs else list(zip(window.before, after))
     draft.values |= {"stride": window.stride, "dilation": window.dilation, "padding": padding}
 
 
 def _trailing(window: Geometry) -> Dims:
-    """The leading padding where that gives the right number of outputs, and else the least that does."""
+    """oneDNN logs no trailing padding. Takes the leading one if it gives as many outputs, else the least that does."""
     dims = list(zip(window.before, window.needed, window.stride))
     if any(before < 0 or needed <= -stride for before, needed, stride in dims):
         raise ArgumentError("the sizes imply negative padding of the result, which stridewise does not have")

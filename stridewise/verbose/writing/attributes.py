@@ -30,7 +30,7 @@ def _parts(problem: Problem) -> dict[str, MemoryDesc]:
         role: desc for role, desc in zip(problem.roles, problem.inputs) if role.endswith(("_scale", "_zero_point"))
     }
     if problem.window and (weights := problem.quantization[1]) and weights.scale is None:
-        scale = parts["wei_scale"]  # a step applies it, so its channels are where the result has them
+        scale = parts["wei_scale"]  # it scales the result, so it has the channels on dim 1, not on dim 0
         parts["wei_scale"] = placed(scale, (1, 0), len(scale.shape))
     return parts
 

@@ -34,7 +34,7 @@ LACKING = {
 }
 """What these ask for we do not have. Each has a pattern for its values that ask for nothing."""
 _KNOWN = dict.fromkeys([*COMMON, *[name for each in DRIVERS.values() for name in each.options], *LACKING])
-_MAX_REPEATS = 4
+_MAX_REPEATS = 3
 
 
 class OptionValues(NamedTuple):

@@ -15,7 +15,6 @@ from .options import OptionValues
 
 _NAME_START = re.compile(r"(?<=[0-9_])n(?![0-9]+k[0-9])|\*")
 """Ends the sizes of a descriptor. The "n" of the older m2n3k4 does not."""
-_MATCHED_CHARACTERS = 400
 
 
 class ProblemGroup(NamedTuple):
@@ -47,12 +46,16 @@ class ProblemGroup(NamedTuple):
             given = dict(zip(self.options, values))
             shown = [f"--{name}={value}" for name, value in given.items() if value]
             title = " ".join([self.driver.logged_name, *shown, self.descriptor])
-            wanted = self.pattern is None or self.pattern.search(f"{title[-_MATCHED_CHARACTERS:]} ")
+            wanted = self.pattern is None or self.pattern.search(f"{title} ")
             yield title, BenchdnnCase(self.driver, given, sizes) if wanted else None
 
 
 def _sizes(descriptor: str) -> str:
     return _NAME_START.split(descriptor.lower(), maxsplit=1)[0].rstrip("_")
+
+
+def _resembles_a_driver(word: str) -> bool:
+    return bool(difflib.get_close_matches(word[:80], drivers.MAIN_NAMES, cutoff=0.75))
 
 
 class BenchdnnReader:
@@ -63,6 +66,8 @@ class BenchdnnReader:
         """The name of the driver for as long as the words name none."""
         self._name: str | None = None
         self._bad_driver: str | None = None
+        self._stray_word: str | None = None
+        """The error for a word that is nothing like a driver's name. It holds only for the rest of its line."""
         self._reset()
 
     def _reset(self) -> None:
@@ -72,12 +77,15 @@ class BenchdnnReader:
         self._pattern: re.Pattern[str] | None = None
         self._bad_option: str | None = None
 
+    def start_line(self) -> None:
+        self._stray_word = None
+
     def read(self, word: str, strict: bool = False) -> ProblemGroup | None:
         """With `strict`, a value that rules out the problems which have it is an error at once."""
         name, has_value, value = word.removeprefix("--").partition("=")
         name = name.lower()
         if not has_value and (name in drivers.DRIVERS or name in drivers.LACKING):
-            self._name, self._bad_driver = name, None
+            self._name, self._bad_driver, self._stray_word = name, None, None
             implied = drivers.DRIVERS[name].named_options if name in drivers.DRIVERS else ()
             self._options = {key: each for key, each in self._options.items() if key not in self._used & {*implied}}
         elif word.lower() == "--reset":
@@ -88,14 +96,15 @@ class BenchdnnReader:
             try:
                 self._set(word, name.replace("_", "-"), value if has_value else None, strict=strict)
             except Error as error:
-                if not has_value and difflib.get_close_matches(name[:80], drivers.MAIN_NAMES, cutoff=0.7):
+                if not has_value and _resembles_a_driver(name):
                     self._bad_driver = str(error)
                 else:
                     self._bad_option = str(error)
                 raise
         elif not any(map(str.isdigit, word)):
-            self._bad_driver = unknown("primitive", word, drivers.DRIVERS)
-            raise ArgumentError(self._bad_driver)
+            self._stray_word = unknown("primitive", word, drivers.DRIVERS)
+            self._bad_driver = self._stray_word if _resembles_a_driver(name) else self._bad_driver
+            raise ArgumentError(self._stray_word)
         else:
             return self._group(word)
         return None
@@ -118,7 +127,7 @@ class BenchdnnReader:
         name = self._name or self.fallback
         if name in drivers.LACKING:
             raise ArgumentError(f"stridewise has no {name} primitive")
-        if reason := self._bad_driver or self._bad_option:
+        if reason := self._stray_word or self._bad_driver or self._bad_option:
             raise ArgumentError(reason)
         driver = drivers.DRIVERS[name] if name else drivers.implied_by(_sizes(descriptor))
         taken = self._options
@@ -127,4 +136,4 @@ class BenchdnnReader:
                 raise ArgumentError(f"{driver.name} takes no --{mistaken[0]}")
             taken = {key: values for key, values in taken.items() if key not in foreign}
         self._used |= taken.keys()
-        return ProblemGroup(driver, descriptor, taken, self._pattern)
+        return ProblemGroup(driver, descriptor, taken, pattern=self._pattern)
