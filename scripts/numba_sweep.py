@@ -1,6 +1,6 @@
 """Compares random calls inside `numba.njit` with plain ones, bit for bit: `python -m scripts.numba_sweep [problems]`.
 
-Run it after changing how `jit.matmul.blocking` orders a sum, which the kernel for small products must know.
+Run it after changing the order of a product's sums, which `jit.matmul.order` states for the small kernels.
 """
 
 import sys

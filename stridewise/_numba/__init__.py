@@ -1,11 +1,12 @@
 """`matmul`, `conv` and the binary functions inside `numba.njit`.
 
-A compiled caller knows only a call's `form`: its types and ranks. It writes the rest into a `frame` and passes that to
-the form's site, which tries three things in turn:
+When Numba compiles a call, it knows the call's *form* (`form`): the function, and the dtypes and ranks. At run time
+the compiled code writes the addresses, sizes and strides into a *frame* on its stack (`frame`). It passes that to the
+form's *site*, an array of words that says which code serves the form. Three things are tried in turn:
 
-1. a kernel that takes any `small` problem of the form, with sizes and strides as arguments;
-2. the `router`, which looks in the `table` of problems that have been planned;
-3. Python (`sites`), which checks, plans and runs the problem as for a plain call, and adds it to the table.
+1. a kernel that takes any small problem of that form (`small`), with no plan and no GIL;
+2. the `router`, which looks for the problem's plan in a `table`, also without the GIL;
+3. Python (`sites`), which checks, plans and runs the problem as for a plain call, and adds its plan to the table.
 
 Only `declarations` and `lowering` import Numba, and only Numba's compiler needs them.
 """

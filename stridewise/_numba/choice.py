@@ -17,7 +17,7 @@ from .small_product import SmallProduct
 
 
 class _AnyStrides(Implementation):
-    """The plain loops, taking the zero strides that they leave to NumPy where that is in reach."""
+    """`jit:numba`, accepting zero strides too. Plain calls leave those to the reference, which would take the GIL."""
 
     def decline(self, problem: Problem) -> str | None:
         assert self.algorithm is not None
@@ -54,10 +54,10 @@ def small_kernels(form: CallForm, problem: Problem, result: MemoryDesc, settings
     if chosen is None or not settings.quiet:
         return ()
     inputs = tuple([Typed(desc.dtype, tensor.rank) for desc, tensor in zip(problem.inputs, form.inputs)])
-    types = Typed(result.dtype, len(result.shape)), inputs, form.out is None
+    typed_result, allocates = Typed(result.dtype, len(result.shape)), form.out is None
     if chosen.algorithm is elementwise.UNI:
-        return SmallBinary(*types), *elementwise_helpers(problem, inputs, chosen.isa)
+        return SmallBinary(typed_result, inputs, allocates), *elementwise_helpers(problem, inputs, chosen.isa)
     if chosen.algorithm is matmul.GEMM and result.dtype == problem.accumulator:
-        product = SmallProduct(chosen.isa, *types, isa.host_caches().l1)
+        product = SmallProduct(chosen.isa, typed_result, inputs, allocates=allocates, l1_bytes=isa.host_caches().l1)
         return product, *product.helpers
     return ()

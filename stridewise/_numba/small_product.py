@@ -1,30 +1,40 @@
-"""Small matrix products of any shape.
+"""Small matrix products of any shape, without a plan.
 
-The bits must be those of a plain call. So this takes only the products for which it can tell, from the rules in
-`jit.matmul.blocking`, in what order a plan would make each sum.
+Templates of the real planner cannot do this job, for two reasons:
+
+- A template serves only the sizes for which the planner branches alike, and small sizes cross most of its branches:
+  with AVX-512, 720 shapes of up to 64 on a side took 128 templates. Python makes each, and these calls promise never
+  to take the GIL.
+- Each call would still find its template, refit it, and go through the driver and `Cover`. Finding and running a plan
+  that needs no refitting already takes longer than a whole 8 x 8 product here (see docs/numba.md).
+
+So only the loops are this package's own. The tiles are the plans', and so are the bits: this takes only the products
+for which `jit.matmul.order` is sure in what order a plan would make each sum.
 """
 
 from contextlib import ExitStack
 from typing import NamedTuple
 
 from ..jit.codegen.values import ADDRESS, Value
-from ..jit.contraction.dot import Dot
+from ..jit.contraction.inner_tile import InnerTile
 from ..jit.contraction.output import Destination
 from ..jit.contraction.tile import TileArguments
-from ..jit.contraction.tiling import dot_shape
+from ..jit.contraction.tiling import inner_tile
 from ..jit.elementwise.kernel import OperandWords
 from ..jit.isa import Isa
+from ..jit.matmul import order
 from ..jit.schedule import WORD
 from ..primitives.dtypes import BOOL
 from .small import FrameReader, SmallOperand, Typed
 from .small_tiles import MOST_DEPTH, multiply
 
 _MOST_STEPS = 1 << 17
-"""Rows, times the depth, times the vectors in a row. Beyond this, a plan gains enough to be worth making."""
+"""Rows, times the depth, times the vectors in a row. Beyond this, a plan's blocking and threads are worth the GIL
+that making it takes. It is about 100 x 100 x 100 in float32 with AVX2. Set on Zen 1; not swept."""
 _MOST_MATRICES = 1 << 11
-"""For longer batches a plan may have a better kernel."""
-_DOT_ROWS = 1, 2, 4, 8
-"""The most rows that each helper is for, though the last takes any."""
+"""From about here on a plan may have a better kernel, in `jit.matmul.tiny`."""
+_HELPER_ROWS = 1, 2, 4, 8
+"""The most rows of the matrix that each helper is for, though the last takes any number."""
 
 
 class SmallProduct(NamedTuple):
@@ -37,12 +47,12 @@ class SmallProduct(NamedTuple):
     l1_bytes: int
 
     @property
-    def helpers(self) -> list[Dot]:
+    def helpers(self) -> list[InnerTile]:
         """For a matrix or a vector times a vector, the kernels that plans use."""
-        (a, b, *_), dtype = self.inputs, self.result.dtype
+        a, b, dtype = self.inputs[0], self.inputs[1], self.result.dtype
         if a.rank > 2 or b.rank > 1 or any(each.dtype != dtype for each in self.inputs):
             return []
-        return [Dot(self.isa, dtype, *dot_shape(self.isa, 1, rows)) for rows in _DOT_ROWS]
+        return [inner_tile(self.isa, dtype, rows=1, columns=rows) for rows in _HELPER_ROWS]
 
     def generate(self) -> str:
         reader = FrameReader(self.isa, self.result, self.inputs, self.allocates)
@@ -50,10 +60,11 @@ class SmallProduct(NamedTuple):
         a, b, *bias = reader.inputs
         has_rows, has_columns = len(a.dims) > 1, len(b.dims) > 1
         rank = max(len(a.dims), len(b.dims), 2)
-        a, b = reader.padded(a, rank), reader.padded(b._replace(dims=b.dims + [unit] * (not has_columns)), rank)
+        a = reader.padded(a, rank)
+        b = reader.padded(b if has_columns else b._replace(dims=[*b.dims, unit]), rank)
 
         def as_matrices(operand: SmallOperand) -> SmallOperand:
-            """Of one that has the result's dims, or the last of them."""
+            """Gives the result, or a bias, the dims (batch..., row, column), even where a factor is a vector."""
             dims = reader.padded(operand, self.result.rank).dims + [unit] * (not has_columns)
             return operand._replace(dims=dims if has_rows else [*dims[:-1], unit, dims[-1]])
 
@@ -63,49 +74,45 @@ class SmallProduct(NamedTuple):
         reader.require_at_most(_MOST_MATRICES, batch)
         reader.require_at_most(_MOST_STEPS, [*batch, rows, depth, (columns + (lanes - 1)) // lanes])
         result = reader.result([*batch, *[rows] * has_rows, *[columns] * has_columns], in_place=False)
-        by_dots = self._sums_across_lanes(a, b) if self.helpers else k.constant(0, BOOL)
+        by_inner_tile = self._is_one_inner_product(a, b) if self.helpers else k.constant(0, BOOL)
         for operand in map(as_matrices, (result, *bias)):
             for dim, size in zip(operand.dims, [*batch, rows, columns]):
                 reader.require(dim.size.equals(1) | dim.size.equals(size))
             reader.require(operand.is_dense(-1))
-            by_dots &= operand.is_dense(-2)
-        reader.require(by_dots | self._sums_in_one_chain(a, b))
+            by_inner_tile &= operand.is_dense(-2)
+        reader.require(by_inner_tile | self._is_one_chain(a, b))
 
         c, *bias = map(as_matrices, (reader.allocated(result), *bias))
-        with k.either(by_dots) as (dots, tiles):
-            with dots:
+        with k.either(by_inner_tile) as (inner_products, outer_products):
+            with inner_products:
                 if self.helpers:
-                    _call_dots(reader, c, a, b, *bias)
-            with tiles, ExitStack() as loops:
+                    _call_inner_tile(reader, c, a=a, vector=b, bias=bias[0] if bias else None)
+            with outer_products, ExitStack() as loops:
                 index = [loops.enter_context(k.loop(0, size)) for size in batch]
-                multiply(k, *[SmallOperand(each.at(index), each.dims[-2:], each.dtype) for each in (c, a, b, *bias)])
+                c, a, b, *bias = [SmallOperand(each.at(index), each.dims[-2:], each.dtype) for each in (c, a, b, *bias)]
+                multiply(k, c, a=a, b=b, bias=bias[0] if bias else None)
         return reader.finish()
 
-    @property
-    def _slab(self) -> int:
-        """The depth beyond which plans for the tiles sum in parts."""
-        return min(self.l1_bytes // 16, 2048) // self.result.dtype.itemsize
+    def _is_one_chain(self, a: SmallOperand, b: SmallOperand) -> Value:
+        dtype, depth = self.result.dtype, b.dims[-2]
+        return (depth.size <= MOST_DEPTH) & order.surely_one_chain(
+            rows=a.dims[-2].size, columns=b.dims[-1].size, depth=depth.size,
+            b_depth_step=depth.step, b_strided=~b.is_dense(-2),
+            dtype=dtype, lanes=self.isa.lanes(dtype), l1_bytes=self.l1_bytes,
+        )  # fmt: skip
 
-    def _sums_in_one_chain(self, a: SmallOperand, b: SmallOperand) -> Value:
-        """Plans spread a sum over the lanes if the result is narrow, or if it has few rows and B is dense along the
-        depth. They cut it short if B's rows are far apart."""
-        (rows, _), (depth, b_step), (columns, _) = a.dims[-2], *b.dims[-2:]
-        lanes = self.isa.lanes(self.result.dtype)
-        across_lanes = (depth >= lanes) & ((columns * 2 <= lanes) | ((rows <= 6) & b.is_dense(-2)))
-        in_parts = (depth > min(MOST_DEPTH, self._slab)) | ((depth > 16) & (depth * abs(b_step) > self.l1_bytes))
-        return ~(across_lanes | in_parts)
-
-    def _sums_across_lanes(self, a: SmallOperand, vector: SmallOperand) -> Value:
-        """Whether a plan would make each element one dot product, all on the same kernel."""
-        depth, lanes = a.dims[-1].size, self.isa.lanes(self.result.dtype)
-        return a.is_dense(-1) & vector.is_dense(-2) & (depth >= max(9, lanes)) & (depth < min(8 * self._slab, 4096))
+    def _is_one_inner_product(self, a: SmallOperand, vector: SmallOperand) -> Value:
+        dtype, dense = self.result.dtype, a.is_dense(-1) & vector.is_dense(-2)
+        return dense & order.surely_one_inner_product(
+            depth=a.dims[-1].size, dtype=dtype, lanes=self.isa.lanes(dtype), l1_bytes=self.l1_bytes
+        )
 
 
-def _call_dots(
-    reader: FrameReader, c: SmallOperand, a: SmallOperand, vector: SmallOperand, bias: SmallOperand | None = None
+def _call_inner_tile(
+    reader: FrameReader, c: SmallOperand, *, a: SmallOperand, vector: SmallOperand, bias: SmallOperand | None
 ) -> None:
-    """The kernels see the vector as the one row, and the rows of `a` as columns."""
-    k, (rows, row_step) = reader.k, a.dims[0]
+    """Transposed, as in a plan: the vector is the one row of A, and the rows of `a` are the columns of B."""
+    k, rows, row_step = reader.k, a.dims[0].size, a.dims[0].step
     words = len(TileArguments._fields) + len(Destination._fields) + 2 * len(OperandWords._fields)
     args = k.record(TileArguments, k.stack(words * WORD))
     args.first_batch = args.first_row = args.first_column = args.a_batch_step = args.a_row_step = args.b_batch_step = 0
@@ -113,11 +120,13 @@ def _call_dots(
     args.a, args.b, args.b_panel_step = vector.address, a.address, row_step
     target = k.record(Destination, args.tail)
     target.batch_step = target.row_step = target.bounds = 0
-    target.address, target.first_addend, target.addends_stop = c.address, 1, 2 if bias else 1
+    target.address = c.address
+    target.first_addend, target.addends_stop = 1, 2 if bias else 1
     if bias:
         addend = k.record(OperandWords, target.tail)[1]
-        addend.address, addend.plane_step, addend.row_step, addend.column_step = bias.address, 0, 0, bias.dims[0].step
+        addend.address, addend.column_step = bias.address, bias.dims[0].step
+        addend.plane_step = addend.row_step = 0
     helper = k.integer(0)
-    for most in _DOT_ROWS[:-1]:
+    for most in _HELPER_ROWS[:-1]:
         helper = (rows > most).choose(helper + 1, helper)
     k.call(reader.helper(helper), args.address_, k.constant(0, ADDRESS))

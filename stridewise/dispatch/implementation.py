@@ -7,7 +7,8 @@ import numpy as np
 
 from .. import reference
 from ..jit.algorithm import Algorithm
-from ..jit.contraction.arithmetic import uses_extension
+from ..jit.contraction.arithmetic import flushes_subnormals, uses_extension
+from ..jit.elementwise.plan import plan_empty_sum
 from ..jit.isa import BASELINE, Isa
 from ..jit.schedule import NOTHING, Plan
 from ..primitives.formulate import Signature
@@ -39,7 +40,7 @@ class Implementation:
     def liberties(self) -> reference.Liberties:
         return reference.Liberties(
             window_tolerance=self.algorithm.window_tolerance if self.algorithm else 0,
-            flushes_subnormals="avx512bf16" in self.isa.features,  # whose dot product has no mode that keeps them
+            flushes_subnormals=flushes_subnormals(self.isa),
             rounds_to_16_bits=self.is_registered,
         )
 
@@ -60,7 +61,12 @@ class Implementation:
 
     def plan(self, problem: Problem, threads: int) -> Plan:
         assert self.algorithm is not None
-        return NOTHING if 0 in problem.dst.shape else self.algorithm.plan(problem, self.isa, threads)
+        if 0 in problem.dst.shape:
+            return NOTHING
+        summed = self.algorithm.summed_input
+        if summed is not None and 0 in problem.inputs[summed].shape:
+            return plan_empty_sum(problem, self.isa, threads)
+        return self.algorithm.plan(problem, self.isa, threads)
 
     def runner(self, signature: Signature, problem: Problem, result: MemoryDesc, threads: int) -> Runner:
         """For one without an algorithm."""

@@ -15,10 +15,10 @@ def _list(*vector: Algorithm, loops: Algorithm | None = None) -> tuple[Implement
     kernels = [
         Implementation(f"jit:{algorithm.name}:{isa.name}", algorithm, isa)
         for base in VECTOR_ISAS
-        if not base.extends_for
+        if not base.extends
         for algorithm in vector
         for isa in VECTOR_ISAS
-        if isa is base or (algorithm.dot_products and isa.name.startswith(base.name))
+        if isa is base or (algorithm.dot_instructions and isa.extends == base.name)
     ]
     return (*kernels, *[Implementation("jit:numba", loops)] * bool(loops), Implementation("ref:any"))
 

@@ -25,11 +25,14 @@ class Algorithm:
     """A more general algorithm that accepts whatever this one does."""
     defer: Reason | None = None
     """Why the rival would be faster."""
-    dot_products: bool = False
-    """Whether it can use an ISA's extensions for bytes and for bfloat16."""
+    dot_instructions: bool = False
+    """Whether it can use them, and so is also listed for the ISAs that add one."""
+    summed_input: int | None = None
+    """The slot of an input that is empty only if the result is, or if its sums have no terms. `plan` is never asked
+    about such a problem: the dispatcher runs the steps on zeros."""
     window_tolerance: float = 0
-    """Declares that it mixes a tile of inputs, and so rounds even on small integers. It is the constant factor of the
-    bound in `reference/mixing.py`."""
+    """Not 0 if each output's rounding depends on inputs outside its own window, as with Winograd's transforms. Even
+    small integers then give inexact results. It is the constant factor of the bound in `reference/mixing.py`."""
 
 
 def unsupported_steps(problem: Problem) -> str | None:

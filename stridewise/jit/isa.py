@@ -25,14 +25,17 @@ class Isa:
     """LLVM's name for a CPU that has just those features."""
     vector_bytes: int
     registers: int
+    """For vectors."""
     masked_load_bytes: int = 0
     """The smallest element that loads can mask; 0 if they cannot."""
     masked_stores: bool = False
     """Whether they are fast. AVX2's take some 40 micro-operations on AMD before Zen 4."""
     by_lane: bool = False
     """Whether a multiply-add can take one factor from any lane of a register. Loads that broadcast are then slow."""
+    extends: str | None = None
     extends_for: tuple[str, ...] = ()
-    """For an extension that adds dot products: the dtypes that they take."""
+    """For an extension with a dot instruction: the ISA that it adds to, and the dtypes that it is used for.
+    `contraction/instructions.py` describes the instructions."""
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.itemsize
@@ -41,24 +44,36 @@ class Isa:
 _AVX2 = ("avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
 _AVX512 = (*_AVX2, "avx512f", "avx512vl", "avx512bw", "avx512dq", "avx512cd")
 
-AVX512 = Isa("avx512", 30, "x86_64", _AVX512, "x86-64-v4", 64, 32, masked_load_bytes=1, masked_stores=True)
-AVX2 = Isa("avx2", 20, "x86_64", _AVX2, "x86-64-v3", 32, 16, masked_load_bytes=4)
-NEON = Isa("neon", 10, "aarch64", (), "generic", 16, 32, by_lane=True)  # part of the architecture's baseline
-BASELINE = Isa("generic", 0, None, (), "generic", 16, 16)
+# fmt: off
+AVX512 = Isa(
+    name="avx512", level=30, architecture="x86_64", features=_AVX512, tuning="x86-64-v4",
+    vector_bytes=64, registers=32, masked_load_bytes=1, masked_stores=True,
+)
+AVX2 = Isa(
+    name="avx2", level=20, architecture="x86_64", features=_AVX2, tuning="x86-64-v3",
+    vector_bytes=32, registers=16, masked_load_bytes=4,
+)
+NEON = Isa(  # part of the architecture's baseline
+    name="neon", level=10, architecture="aarch64", features=(), tuning="generic",
+    vector_bytes=16, registers=32, by_lane=True,
+)
+BASELINE = Isa(name="generic", level=0, architecture=None, features=(), tuning="generic", vector_bytes=16, registers=16)
+# fmt: on
 
 
-def _extended(isa: Isa, suffix: str, rank: int, feature: str, *dtypes: str) -> Isa:
-    features = (*isa.features, feature)
-    return replace(isa, name=f"{isa.name}_{suffix}", level=isa.level + rank, features=features, extends_for=dtypes)
+def _extended(base: Isa, suffix: str, *, rank: int, feature: str, dtypes: tuple[str, ...]) -> Isa:
+    """`rank` is its level above the base's."""
+    name, features = f"{base.name}_{suffix}", (*base.features, feature)
+    return replace(base, name=name, level=base.level + rank, features=features, extends=base.name, extends_for=dtypes)
 
 
 VECTOR_ISAS = (
-    _extended(AVX512, "bf16", 2, "avx512bf16", "bfloat16"),
-    _extended(AVX512, "vnni", 1, "avx512vnni", "int8", "uint8"),
+    _extended(AVX512, "bf16", rank=2, feature="avx512bf16", dtypes=("bfloat16",)),
+    _extended(AVX512, "vnni", rank=1, feature="avx512vnni", dtypes=("int8", "uint8")),
     AVX512,
-    _extended(AVX2, "vnni", 1, "avxvnni", "int8", "uint8"),
+    _extended(AVX2, "vnni", rank=1, feature="avxvnni", dtypes=("int8", "uint8")),
     AVX2,
-    _extended(NEON, "dot", 1, "dotprod", "int8", "uint8"),
+    _extended(NEON, "dot", rank=1, feature="dotprod", dtypes=("int8", "uint8")),
     NEON,
 )
 ISAS = {isa.name: isa for isa in (*VECTOR_ISAS, BASELINE)}

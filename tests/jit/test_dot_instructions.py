@@ -1,13 +1,17 @@
-"""The extensions for bytes and bfloat16 are really used, and only where they are present. Nothing is run."""
+"""The extensions for bytes and bfloat16 are really used, and only where they are present."""
 
+import dataclasses
 import re
 
 import numpy as np
 import pytest
-from helpers import BFLOAT16, assembly_for, planned_kernels
+from battery import finely_cut
+from helpers import BFLOAT16, HOST_ISA, assembly_for, needs_vector_isa, planned_kernels, reals
 
 import stridewise as sw
 from stridewise.dispatch.lists import LISTS
+from stridewise.jit.contraction import arithmetic
+from stridewise.jit.contraction.instructions import DOT_INSTRUCTIONS, DotInstruction, DotShape
 from stridewise.jit.contraction.tile import Tile
 
 CALLS = {
@@ -65,3 +69,26 @@ def test_arms_tiles_multiply_by_lane_and_spill_nothing(isa, dtype, product, rows
         main = max(loops, key=lambda loop: len(re.findall(product, loop)))
         assert len(re.findall(product, main)) == tile.rows * tile.vectors * (2 if product == "sadalp" else 4)
         assert "[sp" not in main and "[x29" not in main, tile
+
+
+@needs_vector_isa
+def test_a_new_instruction_takes_one_entry(monkeypatch):
+    def signed_by_unsigned(a, b, sums):
+        return sums + (a >> 16) * ((b >> 16) & 0xFFFF) + (a << 16 >> 16) * (b & 0xFFFF)
+
+    entry = DotInstruction(
+        name="signed_by_unsigned", shape=DotShape(m=1, n=4, k=2), a="int16", b="uint16", sums="int32",
+        needs=(), emit=signed_by_unsigned,
+    )  # fmt: skip
+    monkeypatch.setattr(arithmetic, "DOT_INSTRUCTIONS", (entry, *DOT_INSTRUCTIONS))
+    (gemm,) = (each for each in LISTS["matmul"] if each.name == f"jit:gemm:{HOST_ISA.name}")
+    a, b = reals((7, 37), "int16"), reals((37, 5), "uint16", seed=1)
+    with finely_cut(), sw.config(impls=gemm.name):
+        tiles = [each for each in planned_kernels(gemm, sw.matmul, a, b) if isinstance(each, Tile)]
+        assert {tile.arithmetic.dot for tile in tiles} == {entry}
+        np.testing.assert_array_equal(sw.matmul(a, b), a @ b)
+
+
+def test_an_instruction_that_takes_several_rows_is_refused():
+    with pytest.raises(NotImplementedError, match="one row of A"):
+        dataclasses.replace(DOT_INSTRUCTIONS[0], shape=DotShape(m=2, n=2, k=8))

@@ -3,4 +3,4 @@
 from ..algorithm import Algorithm
 from .plan import decline, plan
 
-FLASH = Algorithm("flash", decline, plan)
+FLASH = Algorithm("flash", decline, plan, summed_input=2)

@@ -16,10 +16,14 @@ from ..statistics.line import LARGEST_NUMBER, SUM, Line, Spot
 
 LARGEST, TOTAL, KEPT, RECIPROCAL = range(4)
 STATISTICS_AT_START = (-math.inf, 0, 0, 0)
-"""Kept for each query: its largest score so far, the sum of its weights relative to that, the share of that sum which
-earlier blocks have, and 1 over the sum, or 1 if it is 0.
+"""What is kept for each query from one block of keys to the next:
 
-The result so far is always an average. A sum that was divided only at the end could overflow."""
+    LARGEST      its largest score so far
+    TOTAL        the sum of its weights, which are exp(score - LARGEST)
+    KEPT         the share of TOTAL that comes from earlier blocks
+    RECIPROCAL   1 / TOTAL, or 1 if that is 0
+
+The result so far is kept as an average of the values. A sum that was divided only at the end could overflow."""
 
 
 class BlockArguments(NamedTuple):
@@ -41,7 +45,7 @@ class WeighArguments(NamedTuple):
     mask_key_step: int = 0
 
 
-def _statistic(block: Record, query: Value, which: int, dtype: DType) -> Value:
+def _statistic(block: Record, query: Value, which: int, *, dtype: DType) -> Value:
     return block.statistics + (query * len(STATISTICS_AT_START) + which) * dtype.itemsize
 
 
@@ -63,19 +67,20 @@ class Weigh(NamedTuple):
         k, dtype, lanes = Builder(self.isa), self.dtype, self.isa.lanes(self.dtype)
         block = k.arguments(BlockArguments)
         args, line = k.record(WeighArguments, block.tail), Line(k, dtype, lanes, block.keys)
-        scale, masked = k.load(args.field("scale"), dtype).splat(lanes), self.causal or self.mask is not None
+        scale = k.load(args.field("scale"), dtype).splat(lanes)
+        masked = self.causal or self.mask is not None
         with k.loop(0, block.queries) as query:
             row = block.scores + query * block.scores_step, dtype.itemsize
-            statistics = [_statistic(block, query, which, dtype) for which in range(len(STATISTICS_AT_START))]
+            statistics = [_statistic(block, query, which, dtype=dtype) for which in range(len(STATISTICS_AT_START))]
 
             def score(spot: Spot) -> list[Value]:
-                vector = self._masked(k, args, query, spot, spot.load(*row, dtype) * scale)
+                vector = self._masked(k, args, spot.load(*row, dtype) * scale, query=query, spot=spot)
                 spot.store(*row, vector)
                 return [vector]
 
             before = k.load(statistics[LARGEST], dtype).splat(lanes)
             largest = line.fold(LARGEST_NUMBER, score)[0].at_least(before)
-            origin = (largest > -math.inf).choose(largest, 0)
+            origin = (largest > -math.inf).choose(largest, 0)  # with all keys masked, -inf - -inf would be NaN
 
             def weight(spot: Spot) -> list[Value]:
                 scores = spot.load(*row, dtype)
@@ -90,7 +95,7 @@ class Weigh(NamedTuple):
                 k.store(address, value)
         return k.finish()
 
-    def _masked(self, k: Builder, args: Record, query: Value, spot: Spot, scores: Value) -> Value:
+    def _masked(self, k: Builder, args: Record, scores: Value, *, query: Value, spot: Spot) -> Value:
         if self.mask is not None:
             start, step = args.mask + query * args.mask_row_step, args.mask_key_step
             if self.dense_mask:
@@ -137,19 +142,21 @@ class Merge(NamedTuple):
         args = k.record(MergeArguments, block.tail)
         with k.loop(0, block.queries) as query:
             kept, reciprocal = [
-                k.load(_statistic(block, query, which, dtype), dtype).splat(lanes) for which in (KEPT, RECIPROCAL)
+                k.load(_statistic(block, query, which, dtype=dtype), dtype).splat(lanes) for which in (KEPT, RECIPROCAL)
             ]
             with k.loop(0, args.width, lanes) as column:
                 at, count = query * args.row_step + column * dtype.itemsize, (args.width - column).at_most(lanes)
                 product = k.variable(k.load(args.product + at, dtype, lanes) * reciprocal)
                 spoiled = ~(abs(product.value) < math.inf) & access.first_lanes(k, count, lanes)
                 with k.when(spoiled.fold(Value.__or__), likely=False):
-                    product.value = self._unmasked_sum(k, block, query, reciprocal, column, count)
+                    product.value = self._unmasked_sum(
+                        k, block, query=query, reciprocal=reciprocal, column=column, count=count
+                    )
                 k.store(args.total + at, k.load(args.total + at, dtype, lanes).times_plus(kept, product.value))
         return k.finish()
 
     def _unmasked_sum(
-        self, k: Builder, block: Record, query: Value, reciprocal: Value, column: Value, count: Value
+        self, k: Builder, block: Record, *, query: Value, reciprocal: Value, column: Value, count: Value
     ) -> Value:
         args = k.record(MergeArguments, block.tail)
         dtype, lanes = self.dtype, self.isa.lanes(self.dtype)
@@ -157,7 +164,7 @@ class Merge(NamedTuple):
         with k.loop(0, block.keys) as key:
             weight = k.load(block.scores + query * block.scores_step + key * dtype.itemsize, dtype)
             bits = weight.bits_as(np.dtype(f"int{8 * dtype.itemsize}"))
-            with k.when(weight.differs(0) | (bits >= 0)):
+            with k.when(weight.differs(0) | (bits >= 0)):  # all but -0.0, which marks a masked key
                 start = args.values + key * args.values_key_step + column * args.values_step
                 values = access.gather(k, start, args.values_step, self.values, lanes, count)
                 total.value = (weight.splat(lanes) * reciprocal).times_plus(convert(values, dtype), total.value)
@@ -187,12 +194,13 @@ class Join(NamedTuple):
         with k.loop(0, args.queries) as query:
 
             def statistic(part: Value, which: int) -> Value:
-                return k.load(_statistic(args, query, which, dtype) + part * args.statistics_part_step, dtype)
+                return k.load(_statistic(args, query, which, dtype=dtype) + part * args.statistics_part_step, dtype)
 
             largest, total = k.variable(k.constant(-math.inf, dtype)), k.variable(k.constant(0, dtype))
             with k.loop(0, args.parts) as part:
                 largest.value = largest.value.at_least(statistic(part, LARGEST))
-            origin, row = (largest.value > -math.inf).choose(largest.value, 0), args.totals + query * args.row_step
+            origin = (largest.value > -math.inf).choose(largest.value, 0)
+            row = args.totals + query * args.row_step
 
             def part_total(part: Value) -> Value:
                 rescale = approximations.exp_of_negative((statistic(part, LARGEST) - origin).splat(lanes))

@@ -1,7 +1,19 @@
-"""`jit:flash`: a task takes one head and some of its queries, and goes through the keys a block at a time.
+"""`jit:flash`: attention as two matrix products with a running softmax between them.
 
-A lone query, as in decoding, is bound by reading the keys and values. So the heads that share them become the queries
-of one task, and tasks share out the keys. A second stage then joins their partial sums.
+    for each (head, block of queries), in parallel
+      pack all of the head's K' and V as [panel][depth][NR], unless there are few queries
+      for each strip of queries
+        for each block of keys that the strip may see
+          scores = Q K'             M is the queries, N the keys, and the depth the head's size
+          `Weigh`: scores to weights
+          product = weights V       M is the queries, N the values' width, and the depth the keys
+          `Merge` that into the running average
+        run the epilogue
+
+A lone query, as in decoding, is bound by reading K and V. So the heads that share those become the queries of one task,
+and tasks share out the keys. A second stage then joins their averages.
+
+Unless one says otherwise, the numbers were set on Zen 1 (AVX2) by the reasoning given, and no sweep is on record.
 """
 
 import math
@@ -13,16 +25,15 @@ from ...definitions.attention import AttentionDetails
 from ...primitives.dtypes import DType
 from ...primitives.problem import Problem
 from ..contraction.arithmetic import plain
-from ..contraction.dot import Dot
 from ..contraction.output import Output
 from ..contraction.packing import dense_copy, pack
-from ..contraction.tile import Tile
 from ..contraction.tiling import (
     Panels,
-    dot_shape,
-    dot_tiling,
+    inner_tile,
+    inner_tiling,
     multiply,
     outer_tiling,
+    panel_tile,
     panel_width,
     tile_height,
     usual_panel,
@@ -44,14 +55,17 @@ from ..views import (
 )
 from . import kernels
 
-_KEYS_AT_ONCE = 384
-_KEYS_IN_A_TASK = 128
-"""For a lone query: some microseconds of reading. Fixed, so that the order of the sum ignores the thread count."""
 _STRIP = 48
-"""Queries whose scores are in scratch memory at once: eight rows of tiles."""
+"""Queries whose scores are in scratch memory at once: eight tiles of six rows."""
+_KEYS_AT_ONCE = 384
+"""A strip's float32 scores for this many keys take 72 KiB, and the keys and values of a head of 64 take 192 KiB:
+about half of an L2 of 512 KiB in all. It is a multiple of every NR, and it is fixed because it orders the sum."""
 _QUERIES_IN_A_TASK = 1024
+"""The most. Each task packs K and V anew, which is then a small part of its time."""
 _FEW_QUERIES = 4
 """Up to this many read the keys and values where they lie, since packing would cost more than the products."""
+_KEYS_IN_A_TASK = 128
+"""For a lone query: some microseconds of reading. Fixed, so that the order of the sum ignores the thread count."""
 
 
 def _pitch(width: int, dtype: DType) -> int:
@@ -59,13 +73,18 @@ def _pitch(width: int, dtype: DType) -> int:
     return odd_lines(width * dtype.itemsize) // dtype.itemsize
 
 
-def _rows(schedule: Schedule, rows: int, width: int, dtype: DType) -> View:
+def _scratch_matrix(schedule: Schedule, dtype: DType, *, rows: int, width: int) -> View:
     shape = rows, _pitch(width, dtype)
     return dense_view(schedule.scratch(math.prod(shape) * dtype.itemsize), shape, dtype)
 
 
 def _reads_in_place(view: View, dtype: DType) -> bool:
     return view.dtype == dtype and view.steps[-1] in (0, dtype.itemsize)
+
+
+def _matrix_at(view: View, blocks: Sequence[Block]) -> View:
+    """Moved to the blocks, and with only its last two axes."""
+    return view.at(blocks).pick((-2, -1))
 
 
 class _Sums(NamedTuple):
@@ -75,96 +94,149 @@ class _Sums(NamedTuple):
     statistics: View
 
     def at(self, blocks: Sequence[Block]) -> "_Sums":
-        return _Sums(*[view.at(blocks).pick((-2, -1)) for view in self])
+        return _Sums(_matrix_at(self.total, blocks), _matrix_at(self.statistics, blocks))
 
 
-def _sums_in(memory: Callable[[int], Expr], queries: list[int], width: int, dtype: DType) -> _Sums:
+def _sums_in(allocate: Callable[[int], Expr], queries: list[int], *, width: int, dtype: DType) -> _Sums:
     shapes = [[*queries, size] for size in (_pitch(width, dtype), len(kernels.STATISTICS_AT_START))]
-    return _Sums(*[dense_view(memory(math.prod(shape) * dtype.itemsize), shape, dtype) for shape in shapes])
+    return _Sums(*[dense_view(allocate(math.prod(shape) * dtype.itemsize), shape, dtype) for shape in shapes])
 
 
 class _Strips(NamedTuple):
-    """How the queries and the keys are cut."""
+    """How a task cuts its queries and keys."""
 
     queries: int
     keys: int
+    """The most at a time."""
     query_counts: list[int]
+    """The sizes that a strip can have."""
     few: bool
+    """Whether there are too few queries to repay packing."""
+
+
+class _Inputs(NamedTuple):
+    q: View
+    k: View
+    v: View
+    mask: View | None = None
+
+    def of_head(self, place: Sequence[Block]) -> "_Inputs":
+        q, k, v = [_matrix_at(view, place) for view in (self.q, self.k, self.v)]
+        return _Inputs(q, k, v, mask=self.mask and _matrix_at(self.mask, place))
+
+    def from_key(self, keys: Block) -> "_Inputs":
+        """For one head."""
+        return self._replace(
+            k=self.k.at([keys]), v=self.v.at([keys]), mask=self.mask and self.mask.at([whole(1), keys])
+        )
+
+
+class _Heads(NamedTuple):
+    """Independent problems. The views have steps for the axes of `shape`, and then for their matrix's two."""
+
+    shape: list[int]
+    queries: int
+    inputs: _Inputs
+    epilogue: Epilogue
 
 
 class _Product:
-    """Strips of a left factor by blocks of one head's (depth, columns) right factor, into scratch memory."""
+    """One of the two products: strips of an A by blocks of one head's B, into scratch memory."""
 
     def __init__(
-        self, schedule: Schedule, strips: _Strips, right: View, keys: Block, other: int, result: View, by_keys: bool
-    ) -> None:
-        """Packs the right factor, unless there are few rows. The keys are its columns if `by_keys`, else its depth."""
-        isa, dtype = schedule.isa, result.dtype
-        depth, columns = (whole(other), keys) if by_keys else (keys, whole(other))
-        self._schedule = schedule
-        self._output = Output(schedule, copy_to(result.pick((None, 0, 1))), [1, 1, 1], lambda view: view.steps)
-        panel = usual_panel(isa, dtype) if by_keys else panel_width(isa, dtype, other)
-        if strips.few and _reads_in_place(right.pick((1, 0)), dtype):
-            self._right, self._steps = right, (0, right.steps[1])
-            self._tiling = dot_tiling(Dot(isa, dtype, *dot_shape(isa, strips.queries, panel if by_keys else other)))
+        self, schedule: Schedule, strips: _Strips, *, b: View, depth: Block, columns: Block, result: View,
+        fixed_columns: int | None,
+    ) -> None:  # fmt: skip
+        """Packs all of B, unless there are few rows. `fixed_columns` is N, or None if each call may have another."""
+        isa, dtype, itemsize = schedule.isa, result.dtype, result.dtype.itemsize
+        self._schedule, self._b = schedule, b
+        self._output = Output(schedule, copy_to(result.pick((None, 0, 1))), shape=[1, 1, 1])
+        panel = usual_panel(isa, dtype) if fixed_columns is None else panel_width(isa, dtype, fixed_columns)
+        if strips.few and _reads_in_place(b.pick((1, 0)), dtype):
+            self._panels = Panels(0, panel_step=b.steps[1])
+            width = panel if fixed_columns is None else fixed_columns
+            self._tiling = inner_tiling(inner_tile(isa, dtype, rows=strips.queries, columns=width))
             return
-        in_place = strips.few and _reads_in_place(right, dtype)
+        in_place = strips.few and _reads_in_place(b, dtype)
         if in_place:
-            self._right, self._steps = right, (right.steps[0], panel * dtype.itemsize)
+            self._panels = Panels(0, panel_step=panel * itemsize, depth_step=b.steps[0])
         else:
-            column_bytes = (depth.limit | 1) * dtype.itemsize
+            column_bytes = (depth.limit | 1) * itemsize  # odd, so that the panels start in different cache sets
             address = schedule.scratch(round_up(columns.limit, panel) * column_bytes)
-            self._right = View(address, (panel * dtype.itemsize, column_bytes), dtype)
-            self._steps = panel * dtype.itemsize, panel * column_bytes
-            pack(schedule, [depth], columns, right, self._right, panel)
-        height, lanes = tile_height(isa, plain(dtype), panel, strips.queries), isa.lanes(dtype)
-        model = Tile(isa, plain(dtype), height, panel // lanes, panel // lanes, False, True, not in_place)
-        self._tiling = outer_tiling(model, strips.query_counts, None if by_keys else other)
+            self._b = View(address, (panel * itemsize, column_bytes), dtype)
+            self._panels = Panels(0, panel_step=panel * column_bytes, depth_step=panel * itemsize)
+            pack(schedule, b, self._b, depth=[depth], columns=columns, panel=panel)
+        height = tile_height(isa, plain(dtype), panel=panel, rows=strips.queries)
+        model = panel_tile(isa, plain(dtype), rows=height, panel=panel)._replace(b_packed=not in_place)
+        self._tiling = outer_tiling(model, strips.query_counts, fixed_columns)
 
-    def multiply(self, left: View, rows: Block, depth: Block, columns: Block) -> None:
-        right = Panels(self._right.at([depth, columns]).address, 0, 0, *self._steps)
-        sizes = 1, rows.size, columns.size, depth.size
-        multiply(self._schedule, self._tiling, sizes, left.pick((None, 0, 1)), right, self._output.words(()))
+    def multiply(self, a: View, *, rows: Block, depth: Block, columns: Block) -> None:
+        b = self._panels._replace(address=self._b.at([depth, columns]).address)
+        multiply(
+            self._schedule, self._tiling, a=a.pick((None, 0, 1)), b=b, destination=self._output.words(()),
+            rows=rows.size, columns=columns.size, depth=depth.size,
+        )  # fmt: skip
 
 
 class _HeadWriter:
-    """Writes the work on one head's strips of queries, given views with steps for the last two axes."""
+    """Writes the work on one head's strips of queries."""
 
     def __init__(
-        self, schedule: Schedule, problem: Problem, strips: _Strips, views: Sequence[View], keys: Block, causal: bool
+        self, schedule: Schedule, problem: Problem, head: _Inputs, *, strips: _Strips, keys: Block, causal: bool
     ) -> None:
-        """The views start at the first of `keys`."""
-        isa, dtype = schedule.isa, problem.accumulator
-        self._schedule, self._strips, (self._q, k, self._v, *self._masks) = schedule, strips, views
-        self._depth, self._width = problem.inputs[1].shape[-1], problem.dst.shape[-1]
+        """The head's views start at the first of `keys`."""
+        isa, dtype, mask = schedule.isa, problem.accumulator, head.mask
+        self._schedule, self._strips, self._head = schedule, strips, head
+        self._depth, self._width = whole(problem.inputs[1].shape[-1]), problem.dst.shape[-1]
         self._scale = words_of(problem.details_as(AttentionDetails).scale, dtype)[0]
-        self._scores = _rows(schedule, strips.queries, round_up(strips.keys, usual_panel(isa, dtype)), dtype)
-        self._product = _rows(schedule, strips.queries, self._width, dtype)
-        self._by_keys = _Product(schedule, strips, k.pick((1, 0)), keys, self._depth, self._scores, by_keys=True)
-        self._by_values = _Product(schedule, strips, self._v, keys, self._width, self._product, by_keys=False)
-        mask = self._masks[0] if self._masks else None
+        padded_keys = round_up(strips.keys, usual_panel(isa, dtype))
+        self._scores = _scratch_matrix(schedule, dtype, rows=strips.queries, width=padded_keys)
+        self._product = _scratch_matrix(schedule, dtype, rows=strips.queries, width=self._width)
+        self._by_keys = _Product(
+            schedule, strips, b=head.k.pick((1, 0)), depth=self._depth, columns=keys,
+            result=self._scores, fixed_columns=None,
+        )  # fmt: skip
+        self._by_values = _Product(
+            schedule, strips, b=head.v, depth=keys, columns=whole(self._width),
+            result=self._product, fixed_columns=self._width,
+        )  # fmt: skip
         dense_mask = mask is not None and mask.steps[-1] == mask.dtype.itemsize
-        self._weigh = kernels.Weigh(isa, dtype, causal, mask and mask.dtype, dense_mask)
-        self._merge = kernels.Merge(isa, dtype, self._v.dtype)
+        self._weigh = kernels.Weigh(isa, dtype, causal=causal, mask=mask and mask.dtype, dense_mask=dense_mask)
+        self._merge = kernels.Merge(isa, dtype, head.v.dtype)
 
-    def sum(self, strip: Block, seen: Block, visible: Expr, sums: _Sums) -> None:
-        """Over the `seen` keys, of which a causal strip's first query may use `visible`."""
-        schedule, scores, (total, statistics), dtype = self._schedule, self._scores, sums, self._scores.dtype
-        left, depth, width = self._q.at([strip]), whole(self._depth), self._width
-        if not _reads_in_place(left, dtype):
-            left = dense_copy(schedule, left, [strip, depth], dtype)
-        padded_width = whole(round_up(width, schedule.isa.lanes(dtype)))
-        emit(schedule, [strip, padded_width], number_view(0, dtype, 2), copy_to(total))
+    def _clear(self, strip: Block, sums: _Sums) -> None:
+        schedule, dtype = self._schedule, self._scores.dtype
+        padded_width = whole(round_up(self._width, schedule.isa.lanes(dtype)))
+        emit(schedule, [strip, padded_width], number_view(0, dtype, 2), copy_to(sums.total))
         fresh = table_view(kernels.STATISTICS_AT_START, dtype).pick((None, 0))
-        emit(schedule, [strip, whole(len(kernels.STATISTICS_AT_START))], fresh, copy_to(statistics))
-        with schedule.loop(seen, self._strips.keys) as some, schedule.when(some.size):
-            block = kernels.BlockArguments(strip.size, some.size, scores.address, scores.steps[0], statistics.address)
-            mask = [word for view in self._masks for word in (view.at([strip, some]).address, *view.steps)]
-            self._by_keys.multiply(left, strip, depth, some)
-            schedule.call(self._weigh, block, kernels.WeighArguments(self._scale, visible - some.start, *mask))
-            self._by_values.multiply(scores, strip, some, whole(width))
-            rows, values = (width, self._product.address, total.address, total.steps[0]), self._v.at([some])
-            schedule.call(self._merge, block, kernels.MergeArguments._make((*rows, values.address, *values.steps)))
+        emit(schedule, [strip, whole(len(kernels.STATISTICS_AT_START))], fresh, copy_to(sums.statistics))
+
+    def attend(self, strip: Block, sums: _Sums, *, seen: Block, visible: Expr = 0) -> None:
+        """Averages the values of the `seen` keys into `sums`. A causal strip's first query sees `visible` of them."""
+        schedule, head, scores = self._schedule, self._head, self._scores
+        q = head.q.at([strip])
+        if not _reads_in_place(q, scores.dtype):
+            q = dense_copy(schedule, q, rows=strip, depth=self._depth, dtype=scores.dtype)
+        self._clear(strip, sums)
+        with schedule.loop(seen, self._strips.keys) as keys, schedule.when(keys.size):
+            block = kernels.BlockArguments(
+                queries=strip.size, keys=keys.size, scores=scores.address, scores_step=scores.steps[0],
+                statistics=sums.statistics.address,
+            )  # fmt: skip
+            weigh = kernels.WeighArguments(self._scale, visible - keys.start)
+            if head.mask:
+                mask = head.mask.at([strip, keys])
+                weigh = weigh._replace(mask=mask.address, mask_row_step=mask.steps[0], mask_key_step=mask.steps[1])
+            values = head.v.at([keys])
+            merge = kernels.MergeArguments(
+                width=self._width, product=self._product.address, total=sums.total.address,
+                row_step=sums.total.steps[0],
+                values=values.address, values_key_step=values.steps[0], values_step=values.steps[1],
+            )  # fmt: skip
+            self._by_keys.multiply(q, rows=strip, depth=self._depth, columns=keys)
+            schedule.call(self._weigh, block, weigh)
+            self._by_values.multiply(scores, rows=strip, depth=keys, columns=whole(self._width))
+            schedule.call(self._merge, block, merge)
 
 
 def decline(problem: Problem, isa: Isa) -> str | None:
@@ -174,66 +246,87 @@ def decline(problem: Problem, isa: Isa) -> str | None:
     return elementwise.decline(problem, isa)
 
 
+def _cycles(problem: Problem) -> float:
+    """A rough count, which decides only how many threads are worth waking. It guesses that the softmax costs as much as
+    32 more multiply-adds for each score, and reading K and V as much as two more queries."""
+    *heads, queries, width = problem.dst.shape
+    keys, depth = problem.inputs[1].shape[-2:]
+    return math.prod([*heads, queries + 2, keys]) * (depth + width + 32) * problem.accumulator.itemsize / 64
+
+
 def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
-    causal, dtype = problem.details_as(AttentionDetails).causal, problem.accumulator
-    (*batch, heads, length, width), (keys, depth) = problem.dst.shape, problem.inputs[1].shape[-2:]
-    if keys == 0:
-        return elementwise.plan_empty_sum(problem, isa, threads)
-    pairs = math.prod([*batch, heads, length + 2, keys])
-    schedule = Schedule(isa, threads, pairs * (depth + width + 32) * dtype.itemsize / 64)
-    shared_heads = maximum(problem.inputs[1].shape[-3], problem.inputs[2].shape[-3])
-    group = heads // shared_heads
-    lone = length == 1 and group <= _STRIP
+    schedule = Schedule(isa, threads, _cycles(problem))
+    *batch, heads, queries, _ = problem.dst.shape
+    key_heads = maximum(problem.inputs[1].shape[-3], problem.inputs[2].shape[-3])
+    group = heads // key_heads
+    lone = queries == 1 and group <= _STRIP
 
     def by_group(view: View, own_heads: int) -> View:
-        """With the heads as (key heads, query heads for each). The latter take the place of a lone query."""
-        *outer, step, row_step, column_step = view.steps
-        across, within = (step * group, step) if own_heads == heads else (step, 0)
+        """Splits the heads into (key head, query head within its group). For a lone query, the latter are the rows."""
+        *outer, head_step, row_step, column_step = view.steps
+        across, within = (head_step * group, head_step) if own_heads == heads else (head_step, 0)
         inner = (row_step or within,) if lone else (within, row_step)
         return view._replace(steps=(*outer, across, *inner, column_step))
 
-    views = [by_group(input_view(problem, slot), problem.inputs[slot].shape[-3]) for slot in range(problem.own_inputs)]
-    epilogue = epilogue_of(problem).map(lambda view: by_group(view, heads))
-    outer = [*batch, shared_heads] if lone else [*batch, shared_heads, group]
-    if lone and keys > _KEYS_IN_A_TASK:
-        _write_by_keys(schedule, problem, outer, group, views, epilogue)
-        return schedule.plan()
-
-    length, causal = (group, False) if lone else (length, causal)
-    few = lone or bool(length <= _FEW_QUERIES)
-    strips = _Strips(minimum(length, _STRIP), minimum(keys, _KEYS_AT_ONCE), block_sizes(length, _STRIP), few)
-    parts = maximum(ceil_div(length, _QUERIES_IN_A_TASK), ceil_div(2 * schedule.threads - 1, math.prod(outer)))
-    sums = _sums_in(schedule.scratch, [strips.queries], width, dtype)
-    cuts = [(size, 1) for size in outer] + [(length, round_up(ceil_div(length, parts), _STRIP))]
-    with schedule.tasks(*cuts) as (*place, queries):
-        head = _HeadWriter(
-            schedule, problem, strips, [view.at(place).pick((-2, -1)) for view in views], whole(keys), causal
-        )
-        with schedule.loop(queries, _STRIP) as strip:
-            strip = strip._replace(start=strip.start + queries.start)
-            visible: Expr = strip.start + keys - length + 1
-            head.sum(strip, Block(0, visible + strip.size - 1 if causal else keys, 1, 1, keys), visible, sums)
-            result = epilogue.map(lambda view: view.at([*place, strip]).pick((-2, -1)))
-            emit(schedule, [strip, whole(width)], sums.total, result)
+    slots = range(problem.own_inputs)
+    inputs = _Inputs(*[by_group(input_view(problem, slot), problem.inputs[slot].shape[-3]) for slot in slots])
+    work = _Heads(
+        shape=[*batch, key_heads] if lone else [*batch, key_heads, group],
+        queries=group if lone else queries,
+        inputs=inputs,
+        epilogue=epilogue_of(problem).map(lambda view: by_group(view, heads)),
+    )
+    if lone and problem.inputs[1].shape[-2] > _KEYS_IN_A_TASK:
+        _write_by_keys(schedule, problem, work)
+    else:
+        _write_by_queries(schedule, problem, work, lone=lone)
     return schedule.plan()
 
 
-def _write_by_keys(
-    schedule: Schedule, problem: Problem, outer: list[int], queries: int, views: list[View], epilogue: Epilogue
-) -> None:
-    keys, width, dtype = problem.inputs[1].shape[-2], problem.dst.shape[-1], problem.accumulator
-    parts, strip, cuts = ceil_div(keys, _KEYS_IN_A_TASK), whole(queries), [(size, 1) for size in outer]
-    strips = _Strips(queries, _KEYS_IN_A_TASK, [queries], few=True)
-    partial = _sums_in(schedule.shared, [*outer, parts, queries], width, dtype)
+def _write_by_queries(schedule: Schedule, problem: Problem, heads: _Heads, *, lone: bool) -> None:
+    queries, keys, width = heads.queries, problem.inputs[1].shape[-2], problem.dst.shape[-1]
+    causal = not lone and problem.details_as(AttentionDetails).causal  # a lone query is the last, and sees every key
+    few = lone or bool(queries <= _FEW_QUERIES)
+    strips = _Strips(
+        queries=minimum(queries, _STRIP),
+        keys=minimum(keys, _KEYS_AT_ONCE),
+        query_counts=block_sizes(queries, _STRIP),
+        few=few,
+    )
+    # Several threads get about two tasks each, since those of a causal head differ in length.
+    for_threads = ceil_div(2 * schedule.threads - 1, math.prod(heads.shape))
+    parts = maximum(ceil_div(queries, _QUERIES_IN_A_TASK), for_threads)
+    sums = _sums_in(schedule.scratch, [strips.queries], width=width, dtype=problem.accumulator)
+    cuts = [(size, 1) for size in heads.shape] + [(queries, round_up(ceil_div(queries, parts), _STRIP))]
+    with schedule.tasks(*cuts) as (*place, task_queries):
+        head = heads.inputs.of_head(place)
+        writer = _HeadWriter(schedule, problem, head, strips=strips, keys=whole(keys), causal=causal)
+        with schedule.loop(task_queries, _STRIP) as strip:
+            strip = strip._replace(start=strip.start + task_queries.start)
+            visible: Expr = strip.start + keys - queries + 1
+            seen = whole(keys)._replace(size=visible + strip.size - 1) if causal else whole(keys)
+            writer.attend(strip, sums, seen=seen, visible=visible)
+            result = heads.epilogue.map(lambda view: _matrix_at(view, [*place, strip]))
+            emit(schedule, [strip, whole(width)], sums.total, result)
+
+
+def _write_by_keys(schedule: Schedule, problem: Problem, heads: _Heads) -> None:
+    queries, keys, width = heads.queries, problem.inputs[1].shape[-2], problem.dst.shape[-1]
+    parts, cuts = ceil_div(keys, _KEYS_IN_A_TASK), [(size, 1) for size in heads.shape]
+    strips = _Strips(queries=queries, keys=_KEYS_IN_A_TASK, query_counts=[queries], few=True)
+    partial = _sums_in(schedule.shared, [*heads.shape, parts, queries], width=width, dtype=problem.accumulator)
     with schedule.tasks(*cuts, (parts, 1)) as (*place, part):
-        some = part_of(part, keys, _KEYS_IN_A_TASK)
-        q, k, v, *masks = [view.at(place).pick((-2, -1)) for view in views]
-        moved = [q, k.at([some]), v.at([some]), *[mask.at([strip, some]) for mask in masks]]
-        head = _HeadWriter(schedule, problem, strips, moved, some, causal=False)
-        head.sum(strip, some._replace(start=0), 0, partial.at([*place, part]))
+        task_keys = part_of(part, keys, _KEYS_IN_A_TASK)
+        head = heads.inputs.of_head(place).from_key(task_keys)
+        writer = _HeadWriter(schedule, problem, head, strips=strips, keys=task_keys, causal=False)
+        writer.attend(whole(queries), partial.at([*place, part]), seen=task_keys._replace(start=0))
     with schedule.tasks(*cuts) as place:
         first = partial.at(place)
-        places = [word for view, each in zip(first, partial) for word in (view.address, each.steps[-3])]
-        arguments = kernels.JoinArguments._make((queries, parts, width, first.total.steps[0], *places))
-        schedule.call(kernels.Join(schedule.isa, dtype), arguments)
-        emit(schedule, [strip, whole(width)], first.total, epilogue.map(lambda view: view.at(place).pick((-2, -1))))
+        arguments = kernels.JoinArguments(
+            queries=queries, parts=parts, width=width, row_step=first.total.steps[0],
+            totals=first.total.address, totals_part_step=partial.total.steps[-3],
+            statistics=first.statistics.address, statistics_part_step=partial.statistics.steps[-3],
+        )  # fmt: skip
+        schedule.call(kernels.Join(schedule.isa, problem.accumulator), arguments)
+        result = heads.epilogue.map(lambda view: _matrix_at(view, place))
+        emit(schedule, [whole(queries), whole(width)], first.total, result)

@@ -1,1 +1,10 @@
-"""Sums of products in registers, shared by matmul and the convolutions."""
+"""C = A B in registers, for matmul, the convolutions and attention. docs/glossary.md has the words.
+
+| Module | Holds |
+|---|---|
+| `tile`, `inner_tile` | The micro-kernels: by outer products, and by inner products |
+| `instructions`, `arithmetic` | The dot instructions, and the multiply-add that a tile uses |
+| `tiling` | The choice of MR and NR, and the call that covers a block with tiles |
+| `factors`, `packing` | What happens to A and B before the product |
+| `output` | What happens to C after it |
+"""

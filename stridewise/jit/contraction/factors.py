@@ -1,6 +1,6 @@
 """The two operands of a contraction, with their quantization dealt with.
 
-Bytes are multiplied as they are, and the zero points are made up for afterwards, by
+A dot instruction multiplies bytes as they are. The epilogue then corrects for the zero points za and zb, by
 
     sum (a - za)(b - zb) = sum a b - za (sum b - K zb) - zb sum a
 
@@ -28,23 +28,29 @@ from ..views import (
     shared_view,
     with_operand,
 )
-from .arithmetic import Arithmetic, dot_product_for, plain, shift_between
+from .arithmetic import Arithmetic, dot_arithmetic, plain, shift_between
 
 
 class Factors(NamedTuple):
     a: View
     b: View
     constants: tuple[bool, ...]
+    """Whether A and B are constants, which can be packed once."""
     epilogue: Epilogue
     arithmetic: Arithmetic
     a_zero: Address = 0
-    """Of the int32 that stands for a real zero in A, if that is not 0."""
+    """The address of A's zero point as an int32, which is what to pad an image with. Null if it is 0."""
 
 
 def plain_factors(problem: Problem) -> Factors:
     """For a problem without quantization."""
-    views = input_view(problem, 0), input_view(problem, 1)
-    return Factors(*views, problem.constants[:2], epilogue_of(problem), plain(problem.accumulator))
+    return Factors(
+        a=input_view(problem, 0),
+        b=input_view(problem, 1),
+        constants=problem.constants[:2],
+        epilogue=epilogue_of(problem),
+        arithmetic=plain(problem.accumulator),
+    )
 
 
 def _zero_point(problem: Problem, side: int) -> View | None:
@@ -52,39 +58,41 @@ def _zero_point(problem: Problem, side: int) -> View | None:
     return input_view(problem, quantization.zero_point) if quantization and quantization.zero_point else None
 
 
-def factors_of(schedule: Schedule, problem: Problem, dot_products: bool = False, centres: bool = False) -> Factors:
+def factors_of(
+    schedule: Schedule, problem: Problem, *, dot_instructions: bool = False, subtracts_zero: bool = False
+) -> Factors:
     """Adds the stages that prepare them.
 
-    `dot_products` says that the algorithm can use such arithmetic, and `centres` that it can subtract `a_zero` itself.
+    The flags say what the algorithm's kernels can do: use dot instructions, and subtract `a_zero` from A as they go.
     """
     factors = plain_factors(problem)
-    a, b = factors[:2]
-    arithmetic = dot_product_for(schedule.isa, a.dtype, b.dtype, problem.accumulator) if dot_products else None
-    if arithmetic and arithmetic.per_lane == 2:  # a spare lane could hold NaN, so there must be none
+    arithmetic = dot_arithmetic(problem, schedule.isa) if dot_instructions else None
+    if arithmetic and arithmetic.sums.kind == "f":
+        # K must fill whole lanes. B's padding is zero, but what it meets after the end of A's row could be NaN.
         depth = problem.inputs[0].shape[-1] if problem.window is None else problem.inputs[1].shape[1]
-        return factors._replace(arithmetic=arithmetic) if depth % 2 == 0 else factors
-    # A convolution's sums of A would be a convolution themselves.
-    if arithmetic and (problem.window is None or (b.dtype == arithmetic.b and not _zero_point(problem, 1))):
+        return factors._replace(arithmetic=arithmetic) if depth % arithmetic.per_lane == 0 else factors
+    # Correcting for B's zero point takes the sums of A along K. For a convolution those are another convolution.
+    if arithmetic and (problem.window is None or (factors.b.dtype == arithmetic.b and not _zero_point(problem, 1))):
         return _with_corrections(schedule, problem, factors._replace(arithmetic=arithmetic))
     if not any(problem.quantization):
         return factors
-    zero = _shifted_zero_point(schedule, problem, 0, 0) if centres and problem.accumulator == INT32 else None
-    views = [None if zero else _expanded(schedule, problem, 0), _expanded(schedule, problem, 1)]
-    constants = tuple([constant and view is None for constant, view in zip(factors.constants, views)])
-    return factors._replace(a=views[0] or a, b=views[1] or b, constants=constants, a_zero=zero.address if zero else 0)
+    zero = _shifted_zero_point(schedule, problem, side=0) if subtracts_zero and problem.accumulator == INT32 else None
+    a = None if zero else _expanded(schedule, problem, side=0)
+    b = _expanded(schedule, problem, side=1)
+    constants = tuple([constant and view is None for constant, view in zip(factors.constants, (a, b))])
+    return factors._replace(a=a or factors.a, b=b or factors.b, constants=constants, a_zero=zero.address if zero else 0)
 
 
 def _expanded(schedule: Schedule, problem: Problem, side: int) -> View | None:
-    """(values - zero point) * scale, leaving out what the operand lacks. None if it lacks both."""
+    """Writes (values - zero point) * scale to shared memory. None if the operand has no zero point and no scale."""
     quantization, desc, dtype = problem.quantization[side], problem.inputs[side], problem.accumulator
     if not quantization or not (quantization.scale or quantization.zero_point):
         return None
     order = memory_order(desc)
-    if problem.window and desc.steps[1] == desc.dtype.itemsize:  # algorithms were chosen for channels-last
+    if problem.window and desc.steps[1] == desc.dtype.itemsize:  # stay channels-last, as `decline` saw it
         order = (0, *range(2, len(order)), 1)
-    real = View(
-        schedule.shared(math.prod(desc.shape) * dtype.itemsize), memory.dense(desc.shape, dtype, order).steps, dtype
-    )
+    address = schedule.shared(math.prod(desc.shape) * dtype.itemsize)
+    real = View(address, memory.dense(desc.shape, dtype, order).steps, dtype)
     slots = {"subtract": quantization.zero_point, "multiply": quantization.scale}
     steps = [with_operand(op, dtype) for op, slot in slots.items() if slot]
     parameters = [input_view(problem, slot) for slot in slots.values() if slot]
@@ -92,11 +100,12 @@ def _expanded(schedule: Schedule, problem: Problem, side: int) -> View | None:
     if axis is None or size is None:
         write_elementwise(schedule, desc.shape, values, copy_to(real).after(steps, parameters))
         return real
+    # One pass for the whole groups, and one for a shorter last group.
     whole_groups, spare = divmod(desc.shape[axis], size)
     for first, groups, length in ((0, whole_groups, size), (whole_groups, 1, spare)):
 
         def by_group(view: View, step: int, within: int, first: int = first) -> View:
-            """With the axis counting groups, and a new last one within them."""
+            """Splits `axis` into (group, index within the group). The index becomes the last axis."""
             steps = (*view.steps[:axis], step, *view.steps[axis + 1 :], within)
             return View(view.address + first * step, steps, view.dtype)
 
@@ -106,8 +115,8 @@ def _expanded(schedule: Schedule, problem: Problem, side: int) -> View | None:
     return real
 
 
-def _shifted_zero_point(schedule: Schedule, problem: Problem, side: int, shift: int) -> View | None:
-    """The zero point of the bytes that the tile sees, as int32; None if it is 0."""
+def _shifted_zero_point(schedule: Schedule, problem: Problem, *, side: int, shift: int = 0) -> View | None:
+    """An operand's zero point as int32, once `shift` has been added to its values. None if that is 0."""
     given, quantization = _zero_point(problem, side), problem.quantization[side]
     if given is None or quantization is None or quantization.zero_point is None:
         return number_view(shift, INT32, len(problem.dst.shape)) if shift else None
@@ -118,35 +127,41 @@ def _shifted_zero_point(schedule: Schedule, problem: Problem, side: int, shift: 
 
 
 def _with_corrections(schedule: Schedule, problem: Problem, factors: Factors) -> Factors:
-    (a, b), rank, epilogue = problem.inputs[:2], len(problem.dst.shape), factors.epilogue
-    shifts = shift_between(a.dtype, factors.arithmetic.a), shift_between(b.dtype, factors.arithmetic.b)
-    zero_a, zero_b = [_shifted_zero_point(schedule, problem, side, shift) for side, shift in enumerate(shifts)]
-    summed = range(1, rank) if problem.window else [rank - 2]
-    depth, negative = math.prod([b.shape[axis] for axis in summed]), Step("negative", INT32)
+    """Puts the terms for za and zb, from the formula at the top, in front of the epilogue."""
+    a, b, rank = problem.inputs[0], problem.inputs[1], len(problem.dst.shape)
+    a_shift, b_shift = shift_between(a.dtype, factors.arithmetic.a), shift_between(b.dtype, factors.arithmetic.b)
+    zero_a = _shifted_zero_point(schedule, problem, side=0, shift=a_shift)
+    zero_b = _shifted_zero_point(schedule, problem, side=1, shift=b_shift)
+    summed = range(1, rank) if problem.window else [rank - 2]  # the axes of B that make up K
+    depth = math.prod([b.shape[axis] for axis in summed])
+    epilogue, negative = factors.epilogue, Step("negative", INT32)
 
-    def add_term(shape: list[int], sums: View, steps: list[Step], operands: list[View], zero: View) -> Epilogue:
-        """Adds `zero` times what `steps` make of `sums`. If `zero` is one number, the tile can add that itself."""
-        term, single = shared_view(schedule, shape, INT32), not any(zero.steps)
-        steps, operands = steps + [with_operand("multiply", INT32)] * single, operands + [zero] * single
+    def with_term(sums: View, *, shape: list[int], steps: list[Step], operands: list[View], zero: View) -> Epilogue:
+        """The epilogue that first adds `zero` times what `steps` make of `sums`."""
+        term = shared_view(schedule, shape, INT32)
+        single = not any(zero.steps)
+        if single:  # with one zero point the term is just a bias, which the tile adds itself
+            steps, operands = [*steps, with_operand("multiply", INT32)], [*operands, zero]
         write_elementwise(schedule, shape, sums, copy_to(term).after(steps, operands))
-        term = term.pick([None, 0, *range(2, rank)]) if problem.window else term
+        if problem.window:  # the weights' axis of filters is the result's axis of channels
+            term = term.pick([None, 0, *range(2, rank)])
         if single:
             return epilogue.after([with_operand("add", INT32)], [term])
         return epilogue.after([with_operand("hold", INT32), with_operand("add_product", INT32)], [zero, term])
 
-    if zero_a:
+    if zero_a:  # za (K zb - sum b), in which B's shift cancels
         shape = [1 if axis in summed else size for axis, size in enumerate(b.shape)]
         layout = "negated sums", b.shape, b.steps, list(summed)
         with schedule.deriving(1 if problem.constants[1] else None, layout, math.prod(shape) * INT32.itemsize) as at:
             sums = broadcast_view(at, shape, INT32)
             write_reduce(schedule, "sum", b.shape, summed, factors.b, copy_to(sums).after([negative]))
-        given = [view for view in [_zero_point(problem, 1)] if view]
-        epilogue = add_term(
-            shape, sums, [Step("add_scaled", INT32, 0, INT32, parameters=(depth,)) for _ in given], given, zero_a
-        )
-    if zero_b:
+        given = _zero_point(problem, 1)
+        steps = [Step("add_scaled", INT32, operand=0, operand_dtype=INT32, parameters=(depth,))] if given else []
+        epilogue = with_term(sums, shape=shape, steps=steps, operands=[given] if given else [], zero=zero_a)
+    if zero_b:  # zb (-sum a), over the shifted A
         shape = [*a.shape[:-1], 1]
         sums = shared_view(schedule, shape, INT32)
         write_reduce(schedule, "sum", a.shape, [rank - 1], factors.a, copy_to(sums))
-        epilogue = add_term(shape, sums, [Step("shift", INT32, parameters=(depth * shifts[0],)), negative], [], zero_b)
+        steps = [Step("shift", INT32, parameters=(depth * a_shift,)), negative]
+        epilogue = with_term(sums, shape=shape, steps=steps, operands=[], zero=zero_b)
     return factors._replace(epilogue=epilogue, a_zero=zero_a.address if zero_a else 0)

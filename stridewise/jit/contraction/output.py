@@ -1,7 +1,7 @@
 """How sums leave the registers.
 
-Kernels can add tensors and clamp, under the control of their arguments, so bias, residual and relu cost no further
-kernel. Whatever else an epilogue asks for is done by the element-wise kernel while the block is still in the cache.
+A tile can add tensors to its sums and clamp them, as its arguments say, so a bias, a residual and relu need no kernel
+of their own. The element-wise kernel does the rest of an epilogue, while the block is still in the cache.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,6 +11,7 @@ from ...primitives.dtypes import DType
 from ...primitives.problem import Step
 from ..codegen import access
 from ..codegen.builder import Builder
+from ..codegen.conversion import convert
 from ..codegen.values import Value
 from ..elementwise.emit import emit
 from ..elementwise.kernel import OperandWords
@@ -21,84 +22,117 @@ _ONLY_PASS = whole(1)
 
 
 class Destination(NamedTuple):
-    """Followed by a `OperandWords` for each addend, of which the first is the destination itself."""
+    """Followed by an `OperandWords` for each addend. Addend 0 is the destination itself, with the sums so far."""
 
     address: Address
     batch_step: int
     row_step: int
     first_addend: Expr
     addends_stop: Expr
+    """The range of the addends to add."""
     bounds: Expr
-    """How many of the next two apply."""
+    """0 for no clamp, 1 for `low` alone, and 2 for both."""
     low: int
     high: int
 
 
+RowOffsets = Callable[[Value], list[Value]]
+"""Takes a tensor's row step, and gives the offset of each row of a tile."""
+
+
 def prefetch_destination(
-    k: Builder, at: Value, batch: Value, row_offsets: Callable[[Value], list[Value]], start: Value, width: int
+    k: Builder, destination: Value, *, batch: Value, row_offsets: RowOffsets, start: Value, width: int
 ) -> None:
-    """Asks for the lines that `width` bytes of each row will go to, so that they arrive while the sums are made."""
-    target = k.record(Destination, at)
+    """Prefetches `width` bytes of each row of C from byte `start` on, so that they arrive during the loop over K."""
+    target = k.record(Destination, destination)
     first = target.address + target.batch_step * batch + start
     for offset in row_offsets(target.row_step):
         for end in range(width, 0, -LINE):  # where rows are not aligned, the tile before has asked for the first line
             k.prefetch(first + offset + (end - 1))
 
 
+class FinishedTile:
+    """Rows of vectors of sums, on their way to memory. Only `count` lanes of each row's last vector exist."""
+
+    def __init__(self, k: Builder, sums: list[list[Value]], count: Value | None) -> None:
+        self._k, self._count = k, count
+        self.dtype, self._lanes = sums[0][0].dtype, sums[0][0].lanes
+        self._rows = [[k.variable(vector) for vector in row] for row in sums]
+        self._counts = [*[None] * (len(sums[0]) - 1), count]
+
+    def _load(self, row: Value, index: int, dtype: DType) -> Value:
+        address = row + index * self._lanes * dtype.itemsize
+        return convert(access.load(self._k, address, dtype, self._lanes, self._counts[index]), self.dtype)
+
+    def add_row(self, start: Value) -> None:
+        """Adds the same dense row to each of the tile's."""
+        terms = [self._load(start, index, self.dtype) for index in range(len(self._counts))]
+        for row in self._rows:
+            for cell, term in zip(row, terms):
+                cell.value += term
+
+    def add_matrix(self, start: Value, offsets: list[Value], *, column_step: Value, dtype: DType) -> None:
+        """Adds one whose rows are at `offsets` from `start`. They are dense, or one element if `column_step` is 0."""
+        with self._k.either(column_step.equals(0)) as (per_row, per_element):
+            with per_row:
+                for row, offset in zip(self._rows, offsets):
+                    term = convert(self._k.load(start + offset, dtype), self.dtype).splat(self._lanes)
+                    for cell in row:
+                        cell.value += term
+            with per_element:
+                for row, offset in zip(self._rows, offsets):
+                    for index, cell in enumerate(row):
+                        cell.value += self._load(start + offset, index, dtype)
+
+    def clamp(self, limit: Callable[[Value, Value], Value], bound: Value) -> None:
+        bound = bound.splat(self._lanes)
+        for row in self._rows:
+            for cell in row:
+                cell.value = limit(cell.value, bound)
+
+    def store(self, start: Value, offsets: list[Value]) -> None:
+        """The last row goes first. So spare rows may have the offset of the last real one, which overwrites them."""
+        rows = [(start + offset, row) for offset, row in zip(offsets, self._rows)][::-1]
+        size, whole_vectors = self._lanes * self.dtype.itemsize, len(self._counts) - (self._count is not None)
+        if whole_vectors:
+            access.store(self._k, [(at + i * size, row[i].value) for at, row in rows for i in range(whole_vectors)])
+        if self._count is not None:
+            access.store(self._k, [(at + whole_vectors * size, row[-1].value) for at, row in rows], self._count)
+
+
 def store_sums(
     k: Builder,
-    at: Value,
+    destination: Value,
     sums: list[list[Value]],
+    *,
     batch: Value,
-    row_offsets: Callable[[Value], list[Value]],
+    row_offsets: RowOffsets,
     column: Value,
-    count: Value | None,
+    count: Value | None = None,
     own_offsets: list[Value] | None = None,
 ) -> None:
-    """Stores rows of vectors to the `Destination` at `at`; `count` lanes of each row's last.
+    """Adds to a tile, clamps it and stores it, as the `Destination` at that address says.
 
-    `row_offsets` turns a row step into each row's offset. Rows go last first, so spare ones may repeat the last.
-    `own_offsets` are the destination's, if the caller has worked them out in an outer loop.
+    `own_offsets` are the destination's row offsets, if the caller has worked them out in an outer loop.
     """
-    target, dtype, lanes = k.record(Destination, at), sums[0][0].dtype, sums[0][0].lanes
-    tile = [[k.variable(vector) for vector in row] for row in sums]
-    vectors = [(i * lanes * dtype.itemsize, count if i == len(sums[0]) - 1 else None) for i in range(len(sums[0]))]
+    target, tile = k.record(Destination, destination), FinishedTile(k, sums, count)
     with k.loop(target.first_addend, target.addends_stop) as index:
         addend = k.record(OperandWords, target.tail)[index]
         start = addend.address + addend.plane_step * batch + addend.column_step * column
-        with k.either(addend.row_step.equals(0) & addend.column_step.differs(0)) as (per_column, otherwise):
-            with per_column:  # a bias, which is common enough to be spared the rows' addresses
-                terms = [access.load(k, start + shift, dtype, lanes, kept) for shift, kept in vectors]
-                for row in tile:
-                    for cell, term in zip(row, terms):
-                        cell.value += term
+        with k.either(addend.row_step.equals(0) & addend.column_step.differs(0)) as (is_bias, otherwise):
+            with is_bias:  # common enough for a path that works out no row offsets
+                tile.add_row(start)
             with otherwise:
-                offsets = row_offsets(addend.row_step)
-                with k.either(addend.column_step.equals(0)) as (per_row, per_element):
-                    with per_row:
-                        for row, offset in zip(tile, offsets):
-                            term = k.load(start + offset, dtype).splat(lanes)
-                            for cell in row:
-                                cell.value += term
-                    with per_element:
-                        for row, offset in zip(tile, offsets):
-                            for cell, (shift, kept) in zip(row, vectors):
-                                cell.value += access.load(k, start + offset + shift, dtype, lanes, kept)
+                tile.add_matrix(start, row_offsets(addend.row_step), column_step=addend.column_step, dtype=tile.dtype)
     for number, (name, limit) in enumerate((("low", Value.at_least), ("high", Value.at_most))):
         with k.when(target.bounds > number):
-            bound = k.load(target.field(name), dtype).splat(lanes)
-            for row in tile:
-                for cell in row:
-                    cell.value = limit(cell.value, bound)
-    start = target.address + target.batch_step * batch + column * dtype.itemsize
-    rows = [(start + offset, row) for offset, row in zip(own_offsets or row_offsets(target.row_step), tile)][::-1]
-    if whole_vectors := [(at + v[0], c.value) for at, row in rows for c, v in zip(row, vectors) if v[1] is None]:
-        access.store(k, whole_vectors)
-    if count is not None:
-        access.store(k, [(at + vectors[-1][0], row[-1].value) for at, row in rows], count)
+            tile.clamp(limit, k.load(target.field(name), tile.dtype))
+    start = target.address + target.batch_step * batch + column * tile.dtype.itemsize
+    tile.store(start, own_offsets or row_offsets(target.row_step))
 
 
 def _clamp_bounds(step: Step, dtype: DType) -> tuple[Any, ...] | None:
+    """The bounds of a step that a tile can do as a clamp. It cannot if one is NaN."""
     if step.dtype != dtype:
         return None
     if step.op == "relu":
@@ -110,15 +144,17 @@ class Output:
     """Plans the way from a kernel's sums to the destination, for blocks of at most `shape`.
 
     Kernels see a block as (batch, row, column), with dense columns. `flatten` gives a view's steps on those three axes,
-    or None if it has none. A kernel that `overruns` the block, up to `shape`, is kept away from the tensors.
+    or None if it cannot be seen that way. The sums go straight to the destination if they can, and else to a buffer in
+    scratch memory. A kernel that `overruns`, by writing all of `shape` even for a smaller block, gets the buffer.
     """
 
     def __init__(
         self,
         schedule: Schedule,
         epilogue: Epilogue,
+        *,
         shape: Sequence[int],
-        flatten: Callable[[View], tuple[int, ...] | None],
+        flatten: Callable[[View], tuple[int, ...] | None] = lambda view: view.steps[-3:],
         overruns: bool = False,
     ) -> None:
         self._schedule, self._flatten = schedule, flatten
@@ -128,13 +164,16 @@ class Output:
             flat = view.dtype == dtype and not overruns and flatten(view)
             return bool(flat and (flat[2] in column_steps or shape[-1] == 1))
 
+        # The kernel takes the leading additions, and a clamp that follows them.
         added = 0
-        while added < len(steps) and steps[added][:2] == ("add", dtype) and fits(views[added], (0, dtype.itemsize)):
+        for step, view in zip(steps, views):
+            if step.op != "add" or step.dtype != dtype or not fits(view, (0, dtype.itemsize)):
+                break
             added += 1
         bounds = _clamp_bounds(steps[added], dtype) if added < len(steps) else None
         self._addends = views[:added]
         self._bounds = [words_of(bound, dtype)[0] for bound in bounds or ()]
-        self._rest = Epilogue(dtype, steps[added + bool(bounds) :], [epilogue.dst, *views[added:]], epilogue.saturate)
+        self._rest = epilogue._replace(steps=steps[added + bool(bounds) :], views=[epilogue.dst, *views[added:]])
         self._buffer = None
         if not fits(epilogue.dst, (dtype.itemsize,)):
             padded = [*shape[:-1], round_up(shape[-1], LINE // dtype.itemsize)]
@@ -146,15 +185,26 @@ class Output:
         return (self._buffer or self._rest.dst.at(block)).at(part)
 
     def words(self, block: Sequence[Block], part: Sequence[Block] = (), depth: Block = _ONLY_PASS) -> list[Any]:
-        """A kernel's `Destination` for a part of a block. Passes over `depth` add up; only the last finishes."""
+        """A kernel's `Destination` and addends, for a part of a block and one block of K.
+
+        Each block of K but the first adds the sums so far. Only the last adds the other tensors, and clamps.
+        """
         views = [self._sums(block, part), *[view.at(block).at(part) for view in self._addends]]
-        places = [(view.address, *(self._flatten(view) or ())) for view in views]
-        clamp = (depth.last * len(self._bounds), *self._bounds, 0, 0)[:3]
-        words = [*places[0][:3], depth.first, depth.last * len(self._addends) + 1, *clamp]
-        for place in places:
-            words += place
-        return words
+        addends = [OperandWords(view.address, *(self._flatten(view) or ())) for view in views]
+        low, high = [*self._bounds, 0, 0][:2]
+        destination = Destination(
+            address=addends[0].address,
+            batch_step=addends[0].plane_step,
+            row_step=addends[0].row_step,
+            first_addend=depth.first,
+            addends_stop=depth.last * len(self._addends) + 1,
+            bounds=depth.last * len(self._bounds),
+            low=low,
+            high=high,
+        )
+        return [*destination, *[word for addend in addends for word in addend]]
 
     def finish(self, block: Sequence[Block], part: Sequence[Block] = ()) -> None:
+        """Runs the steps that the kernel left, and empties the buffer."""
         if self.has_finish:
             emit(self._schedule, part or block, self._sums(block, part), self._rest.at(block).at(part))

@@ -1,4 +1,16 @@
-"""Copies blocks of A and B into the form that tiles read. B goes into panels, whose rows are a few whole vectors."""
+"""Copies blocks of A and B into the form that tiles read.
+
+B goes into panels of NR columns, so that a tile reads one unbroken stream. The last panel is padded to whole vectors.
+
+    panel 0: b[0, 0:NR]    b[1, 0:NR]    ... b[KC-1, 0:NR]
+    panel 1: b[0, NR:2NR]  b[1, NR:2NR]  ...
+
+For a dot instruction, each 32-bit lane holds consecutive elements along K of one column. With bytes:
+
+    panel 0: b[0:4, 0] b[0:4, 1] ... b[0:4, NR-1]    b[4:8, 0] b[4:8, 1] ...
+
+A is never interleaved. Where a tile cannot read it in place, it is copied to dense rows.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -19,7 +31,8 @@ from ..views import Epilogue, View, copy_to
 from .arithmetic import shift_between
 
 _ROWS_AT_ONCE = 8
-"""Streams to read side by side. Each panel then gets a run of lines, where single ones would fight over a cache set."""
+"""Rows of B that are copied to one panel before going on to the next. Row by row, each panel would get one line at a
+time, and those lines would compete for a cache set. More rows are more streams to read. Set on Zen 1; not swept."""
 
 
 class PackArguments(NamedTuple):
@@ -38,20 +51,22 @@ class Pack(NamedTuple):
     target: DType
     panel: int
     per_lane: int = 1
-    """Steps of the depth that go side by side into each 32 bits, with zeros after the last."""
+    """Elements along K that share a 32-bit lane. K is padded with zeros to a multiple of this."""
     shift: int = 0
-    """Added to each of those."""
+    """Added to each such element."""
     dense: bool = True
+    """Whether the source's rows are dense."""
 
     def generate(self) -> str:
         k = Builder(self.isa)
         args, stored = k.arguments(PackArguments), self.target if self.per_lane == 1 else INT32
+        # `panel & -panel` is the largest power of two that divides the panel.
         lanes = min(self.panel & -self.panel, lanes_for(self.isa, [stored, INT32]))
         rows, columns = (args.depth + self.per_lane - 1) // self.per_lane, args.columns
         panels = columns // self.panel
 
-        def copy(panel: Value, row: Value, column: Value | int, count: Value | None) -> None:
-            vector = self._vector(k, args, row, panel * self.panel + column, lanes, count)
+        def copy(panel: Value, row: Value, column: Value | int, count: Value | None = None) -> None:
+            vector = self._vector(k, args, row=row, column=panel * self.panel + column, lanes=lanes, count=count)
             k.store(args.target + panel * args.panel_step + (row * self.panel + column) * stored.itemsize, vector)
 
         with k.loop(0, rows, _ROWS_AT_ONCE) as first:
@@ -59,16 +74,16 @@ class Pack(NamedTuple):
             with k.loop(0, panels) as panel, k.loop(first, stop) as row:
                 if self.per_lane == 1:
                     for column in range(0, self.panel, lanes):
-                        copy(panel, row, column, None)
+                        copy(panel, row, column)
                 else:
                     with k.loop(0, self.panel, lanes) as start:
-                        copy(panel, row, start, None)
+                        copy(panel, row, start)
             spare = columns - panels * self.panel
             with k.loop(0, spare, lanes) as start, k.loop(first, stop) as row:
-                copy(panels, row, start, (spare - start).at_most(lanes))
+                copy(panels, row, start, count=(spare - start).at_most(lanes))
         return k.finish()
 
-    def _vector(self, k: Builder, args: Record, row: Value, column: Value, lanes: int, count: Value | None) -> Value:
+    def _vector(self, k: Builder, args: Record, *, row: Value, column: Value, lanes: int, count: Value | None) -> Value:
         def read(step: Value) -> Value:
             start = args.source + step * args.depth_step
             if self.dense:
@@ -88,36 +103,55 @@ class Pack(NamedTuple):
 
 
 def pack(
-    schedule: Schedule, depth: Sequence[Block], columns: Block, source: View, target: View, panel: int,
+    schedule: Schedule, source: View, target: View, *, depth: Sequence[Block], columns: Block, panel: int,
     per_lane: int = 1, shift: int | None = None,
 ) -> None:  # fmt: skip
-    """`source` has steps for the axes of `depth` and then the columns. So has `target`, where the last is a panel's
-    step divided by its width."""
+    """Packs a block of B, whose K may be several axes, such as a convolution's taps and channels.
+
+    Both views have a step for each axis of `depth`, and then one for the columns. The target's last step holds only
+    for the first column of each panel: it is the distance between panels, divided by `panel`.
+    """
     dense = source.steps[-1] == source.dtype.itemsize
     if per_lane > 1 or (len(depth) == 1 and dense):
-        shift = shift_between(source.dtype, target.dtype) if shift is None else shift
-        kernel = Pack(schedule.isa, source.dtype, target.dtype, panel, per_lane, shift, dense)
+        kernel = Pack(
+            isa=schedule.isa,
+            source=source.dtype,
+            target=target.dtype,
+            panel=panel,
+            per_lane=per_lane,
+            shift=shift_between(source.dtype, target.dtype) if shift is None else shift,
+            dense=dense,
+        )
         with schedule.loops(*[(block, 1) for block in depth[:-1]]) as outer:
-            places = source.at(outer).address, *source.steps[-2:], target.at(outer).address, target.steps[-1] * panel
-            return schedule.call(kernel, PackArguments._make((depth[-1].size, columns.size, *places)))
+            arguments = PackArguments(
+                depth=depth[-1].size,
+                columns=columns.size,
+                source=source.at(outer).address,
+                depth_step=source.steps[-2],
+                column_step=source.steps[-1],
+                target=target.at(outer).address,
+                panel_step=target.steps[-1] * panel,
+            )
+            return schedule.call(kernel, arguments)
+    # The element-wise kernels do all other cases, such as a transposed B, a panel at a time.
     with schedule.loop(columns, panel) as part:
         source = source._replace(address=source.address + part.start * source.steps[-1])
         steps = (*target.steps[:-1], target.dtype.itemsize)
         target = View(target.address + part.start * target.steps[-1], steps, target.dtype)
-        # A vector of a narrower type could be wider than the panel.
-        fits = target.dtype.itemsize >= INT32.itemsize
-        emit(schedule, [*depth, part], source, copy_to(target), Stores.PADDED if fits else Stores.PLAIN)
+        # Storing whole vectors is faster, but one of a type under 32 bits could be wider than the panel.
+        stores = Stores.PADDED if target.dtype.itemsize >= INT32.itemsize else Stores.PLAIN
+        emit(schedule, [*depth, part], source, copy_to(target), stores)
 
 
 def as_factor(source: View, target: View) -> Epilogue:
-    """What stores a copy of A. Bytes that change their signedness keep their order."""
+    """The epilogue that stores a copy of A. Bytes that change signedness move by 128, which is the same up as down."""
     flips = [Step("shift", target.dtype, parameters=(128,))] if shift_between(source.dtype, target.dtype) else []
     return copy_to(target).after(flips)
 
 
-def dense_copy(schedule: Schedule, source: View, blocks: Sequence[Block], dtype: DType) -> View:
-    """Of a (something, depth) block, in scratch memory."""
-    pitch = odd_lines(blocks[1].limit * dtype.itemsize)
-    copy = View(schedule.scratch(blocks[0].limit * pitch), (pitch, dtype.itemsize), dtype)
-    emit(schedule, blocks, source, as_factor(source, copy))
+def dense_copy(schedule: Schedule, source: View, *, rows: Block, depth: Block, dtype: DType) -> View:
+    """Copies a block to scratch memory, with each row dense along K."""
+    pitch = odd_lines(depth.limit * dtype.itemsize)
+    copy = View(schedule.scratch(rows.limit * pitch), (pitch, dtype.itemsize), dtype)
+    emit(schedule, [rows, depth], source, as_factor(source, copy))
     return copy

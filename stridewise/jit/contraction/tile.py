@@ -1,4 +1,20 @@
-"""The register tile: a few rows of A, broadcast an element at a time, times a few vectors of B."""
+"""The micro-kernel by outer products, which keeps an MR x NR tile of C in registers.
+
+Each step along K loads a row of B's panel, broadcasts one element from each of MR rows of A, and does a multiply-add
+for each vector of C. With AVX2 and float32 that is 6 x 16: 12 registers of sums, 2 for B and 1 for A.
+
+                        b0 b1      a row of the panel: NR columns, as whole vectors
+    a0 (broadcast)  ->  c  c
+    a1              ->  c  c       A is read through a pointer for each row, so it needs no packing
+    ...
+
+A call covers a whole block:
+
+    for each batch
+      for each MR rows             these stay in L1
+        for each NR columns        the panels of B stream in from L2
+          for each tap, and each step along K
+"""
 
 import contextlib
 import itertools
@@ -10,19 +26,20 @@ from ..codegen import access
 from ..codegen.builder import Builder, Record, Variable
 from ..codegen.values import Value
 from ..isa import BASELINE, Isa
-from ..schedule import LINE, WORD, Address, Expr
-from .arithmetic import Arithmetic, pair_sums
+from ..schedule import LINE, WORD, Address, Expr, ceil_div
+from .arithmetic import Arithmetic
 from .output import prefetch_destination, store_sums
 
 UNROLL = 4
-"""Steps of the depth in one turn of the inner loop."""
+"""Steps along K in one turn of the inner loop. Four spread the loop's own instructions over 48 multiply-adds with AVX2,
+and use up one NEON vector of A. More would take longer to compile. Set on Zen 1, with no sweep on record."""
 _NARROW_B_AHEAD = 2048
-"""Bytes. Widening 16-bit weights takes so many instructions for each cache line that a core runs too few lines ahead by
-itself. On Ice Lake asking this far ahead saves a fifth of the time."""
+"""How many bytes ahead to prefetch 16-bit weights. Widening them takes so many instructions for each cache line that
+out-of-order execution reaches too few lines ahead. On Ice Lake this saves a fifth of the time."""
 
 
 class TileArguments(NamedTuple):
-    """Followed by a `Destination`.
+    """Followed by a `Destination`. Steps are in bytes.
 
     The sum runs over taps and, within each, over `depth`. A tap moves A by its entry in `tap_offsets`, and B by
     `b_tap_step`. B's columns come in panels that are `b_panel_step` apart.
@@ -39,26 +56,24 @@ class TileArguments(NamedTuple):
     a_row_step: int
     a_depth_step: int
     row_offsets: Address
-    """Each row's offset, in place of `a_row_step`."""
+    """For an indirect tile: a table of each row's offset in A, in place of `a_row_step`."""
     b: Address
     b_batch_step: int
     b_tap_step: int
     b_depth_step: int
     b_panel_step: int
     prefetch: Address
-    """Memory to bring closer meanwhile, for batch 0, a little with each turn of the inner loop."""
+    """The part of B that is needed next. Each turn of the inner loop fetches `prefetch_step` more bytes into L2."""
     prefetch_step: int
-    # For `Cover` alone:
+    # The rest is for `Cover`. These come from a `Tiling`:
     kernels: Address
-    """Two for each number of rows up to `tile_rows`: for wide tiles, and for narrow ones."""
     edge_kernels: Address
-    """For the columns that narrow tiles leave, by the number of vectors that those take."""
     lanes: int
     tile_rows: int
     wide: int
     narrow: int
     batches_at_once: int
-    # Set by `Cover`; with the first three fields as their ends, they give one kernel its region:
+    # `Cover` gives each tile kernel its region by setting these starts, and `batches`, `rows` and `columns` as ends:
     first_batch: int = 0
     first_row: int = 0
     first_column: int = 0
@@ -67,8 +82,12 @@ class TileArguments(NamedTuple):
 class Cover(NamedTuple):
     """Covers a block with tiles, calling the kernel of each size once for all the tiles of that size.
 
+                      wide tiles | narrow tiles | edge tile
+        taller tiles |     1     |      2       |
+        lower tiles  |     3     |      4       |     5
+
     The rows are shared out evenly, 14 as 5 + 5 + 4 and not 6 + 6 + 2. So a few heights serve every number of rows, and
-    no tile is so low that it waits on its multiply-adds.
+    no tile has too few sums to hide the latency of a multiply-add.
     """
 
     isa: Isa = BASELINE
@@ -103,13 +122,15 @@ class Tile(NamedTuple):
     arithmetic: Arithmetic
     rows: int
     vectors: int
+    """MR, and NR in vectors."""
     panel_vectors: int
-    """0 if that is left to the arguments, for a tile within one panel."""
-    ragged: bool
+    """The width of B's panels, of which a low tile spans several. With 0 the tile lies within one panel of any width,
+    and is not unrolled."""
+    ragged: bool = False
     """Whether the last vector may be partly outside the block."""
-    a_dense: bool
-    """Whether A's elements follow each other along the depth."""
-    b_packed: bool
+    a_dense: bool = True
+    """Whether A's elements follow each other along K."""
+    b_packed: bool = True
     """Whether a panel's rows follow each other, padded to whole vectors."""
     prefetches: int = 0
     """Cache lines for each turn of the inner loop."""
@@ -125,96 +146,137 @@ class Tile(NamedTuple):
     def generate(self) -> str:
         k = Builder(self.isa)
         args, lanes = k.arguments(TileArguments), self.isa.lanes(self.dtype)
-        width = self.vectors * self.isa.vector_bytes
-        panels = -(-self.vectors // self.panel_vectors) if self.panel_vectors else 1
+        width, itemsize = self.vectors * self.isa.vector_bytes, self.dtype.itemsize
+        panels = ceil_div(self.vectors, self.panel_vectors) if self.panel_vectors else 1
         first_panel = args.b + args.first_column // (self.panel_vectors * lanes or args.narrow) * args.b_panel_step
         with k.loop(args.first_batch, args.batches) as batch:
-            b, ahead = first_panel + args.b_batch_step * batch, k.variable(args.prefetch + args.b_batch_step * batch)
+            b = first_panel + args.b_batch_step * batch
+            ahead = k.variable(args.prefetch + args.b_batch_step * batch)
             with k.loop(args.first_row, args.rows, self.rows) as row:
-                offsets = consecutive(row, self.rows, args.rows if self.spare_rows else None)
-                a_rows = self._rows_of_a(k, args, batch, offsets)
+                offsets = consecutive(row, self.rows, stop=args.rows if self.spare_rows else None)
+                a = args.a + args.a_batch_step * batch
+                if self.indirect:
+                    a_rows = [a + k.load(args.row_offsets + entry) for entry in offsets(k.integer(WORD))]
+                else:
+                    a_rows = [a + offset for offset in offsets(args.a_row_step)]
                 panel = k.variable(b)
                 with k.loop(args.first_column, args.columns, self.vectors * lanes) as column:
-                    left = args.columns - column - (self.vectors - 1) * lanes
-                    count = left.at_least(0).at_most(lanes) if self.ragged else None
+                    in_last_vector = args.columns - column - (self.vectors - 1) * lanes
+                    count = in_last_vector.at_least(0).at_most(lanes) if self.ragged else None
                     if self.b_packed:  # otherwise the product is small, or bound by reading B
-                        prefetch_destination(k, args.tail, batch, offsets, column * self.dtype.itemsize, width)
-                    sums = self._sum(k, args, a_rows, panel.value, None if self.b_packed else count, ahead)
+                        prefetch_destination(
+                            k, args.tail, batch=batch, row_offsets=offsets, start=column * itemsize, width=width
+                        )
+                    b_count = None if self.b_packed else count
+                    sums = self._sum(k, args, a_rows=a_rows, panel=panel.value, count=b_count, ahead=ahead)
                     panel.value += args.b_panel_step * panels
-                    store_sums(k, args.tail, sums, batch, offsets, column, count)
+                    store_sums(k, args.tail, sums, batch=batch, row_offsets=offsets, column=column, count=count)
         return k.finish()
 
-    def _rows_of_a(
-        self, k: Builder, args: Record, batch: Value, offsets: Callable[[Value], list[Value]]
-    ) -> list[Value]:
-        start = args.a + args.a_batch_step * batch
-        if self.indirect:
-            return [start + k.load(args.row_offsets + entry) for entry in offsets(k.integer(WORD))]
-        return [start + offset for offset in offsets(args.a_row_step)]
-
     def _sum(
-        self, k: Builder, args: Record, a_rows: list[Value], panel: Value, count: Value | None, ahead: Variable
+        self, k: Builder, args: Record, *, a_rows: list[Value], panel: Value, count: Value | None, ahead: Variable
     ) -> list[list[Value]]:
-        isa, arithmetic, dtype, lanes = self.isa, self.arithmetic, self.dtype, self.isa.lanes(self.dtype)
-        a_type, b_type = arithmetic.stored_as(arithmetic.a), arithmetic.stored_as(arithmetic.b)
-        vector_bytes, panel_vectors = lanes * b_type.itemsize, self.panel_vectors or self.vectors
-        by_lane, doubled = isa.by_lane and self.a_dense and lanes == UNROLL, arithmetic.sums_pairs(isa)
-        unrolled = arithmetic.is_native(isa)
-        a_step = dtype.itemsize if self.a_dense else args.a_depth_step
-        b_step = panel_vectors * vector_bytes if self.b_packed else args.b_depth_step
-        panel_step = args.b_panel_step if self.b_packed else panel_vectors * vector_bytes
-        panel_offsets = [0, *[panel_step * i for i in range(1, -(-self.vectors // panel_vectors))]]
-        depth, prefetch_step = (args.depth + (arithmetic.per_lane - 1)) // arithmetic.per_lane, args.prefetch_step
-        tile = [[k.variable(k.constant(0, dtype, lanes << doubled)) for _ in range(self.vectors)] for _ in a_rows]
+        """The loops over the taps and K for one tile. Only `count` lanes of B's last vector may be read."""
+        arithmetic, lanes = self.arithmetic, self.isa.lanes(self.dtype)
+        b_type = arithmetic.loaded_as(arithmetic.b)
+        panel_vectors, vector_bytes = self.panel_vectors or self.vectors, lanes * b_type.itemsize
+        row_bytes = panel_vectors * vector_bytes
+        a_step = self.dtype.itemsize if self.a_dense else args.a_depth_step
+        b_step = row_bytes if self.b_packed else args.b_depth_step
+        panel_step = args.b_panel_step if self.b_packed else row_bytes
+        panel_offsets = [0, *[panel_step * i for i in range(1, ceil_div(self.vectors, panel_vectors))]]
+        steps = (args.depth + (arithmetic.per_lane - 1)) // arithmetic.per_lane
+        prefetch_step = args.prefetch_step
 
-        def vector_of_b(b_row: Value, index: int) -> list[Value]:
+        def load_b(b_row: Value, index: int) -> Value:
             which, within = divmod(index, panel_vectors)
             address = b_row + panel_offsets[which] + within * vector_bytes
-            vector = access.load(k, address, b_type, lanes, count if index == self.vectors - 1 else None)
-            return arithmetic.unpacked(isa, vector, arithmetic.b)
+            return access.load(k, address, b_type, lanes, count if index == self.vectors - 1 else None)
 
-        def advance(steps: int) -> None:
-            sums, at, b_row = [[cell.value for cell in row] for row in tile], a_offset.value, b.value
-            # One load for each row of A serves all the steps, which take its lanes in turn.
-            runs = [k.load(start + at, a_type, steps) for start in a_rows] if by_lane and steps > 1 else []
-            for step in range(steps):
-                vectors = [vector_of_b(b_row, index) for index in range(self.vectors)]
-                for index, (row, start) in enumerate(zip(sums, a_rows)):
-                    element = runs[index].shuffle([step] * lanes) if runs else k.load(start + at, a_type).splat(lanes)
-                    factor = arithmetic.unpacked(isa, element, arithmetic.a)
-                    row[:] = [
-                        arithmetic.multiply_add(isa, factor, vector, total) for vector, total in zip(vectors, row)
-                    ]
-                if isa.by_lane:  # LLVM would load the next rows of B too early, and spill the sums
-                    k.keep_order()
-                at, b_row = at + a_step, b_row + b_step
-            a_offset.value, b.value = at, b_row
-            for cells, row in zip(tile, sums):
-                for cell, total in zip(cells, row):
-                    cell.value = total
+        tile = OuterProducts(
+            k, arithmetic, a_rows=a_rows, a_step=a_step, b_row=panel, b_step=b_step, vectors=self.vectors, load_b=load_b
+        )
 
-        a_offset, b = k.variable(0), k.variable(panel)
+        def unrolled_turn() -> None:
+            for line in range(self.prefetches):
+                k.prefetch(ahead.value + line * LINE, level=2)
+            if self.b_packed and b_type.itemsize < self.dtype.itemsize:
+                for offset, line in itertools.product(panel_offsets, range(0, UNROLL * row_bytes, LINE)):
+                    k.prefetch(tile.b_row.value + offset + (_NARROW_B_AHEAD + line))
+            if self.prefetches:
+                ahead.value += prefetch_step
+            if arithmetic.emulated:
+                with k.loop(0, UNROLL):
+                    tile.advance()
+            else:
+                tile.advance(UNROLL, by_lane=self.isa.by_lane and self.a_dense and lanes == UNROLL)
+
         with k.loop(0, args.taps) if self.indirect else contextlib.nullcontext() as tap:
             if tap is not None:
-                a_offset.value, b.value = k.load(args.tap_offsets + tap * WORD), panel + args.b_tap_step * tap
+                a_offset, b_row = k.load(args.tap_offsets + tap * WORD), panel + args.b_tap_step * tap
+                tile.a_offset.value, tile.b_row.value = a_offset, b_row
             if self.panel_vectors:
-                with k.loop(0, depth // UNROLL):
-                    for line in range(self.prefetches):
-                        k.prefetch(ahead.value + line * LINE, level=2)
-                    for offset in panel_offsets if self.b_packed and b_type.itemsize < dtype.itemsize else ():
-                        for line in range(0, UNROLL * panel_vectors * vector_bytes, LINE):
-                            k.prefetch(b.value + offset + (_NARROW_B_AHEAD + line))
-                    if self.prefetches:
-                        ahead.value += prefetch_step
-                    with contextlib.nullcontext() if unrolled else k.loop(0, UNROLL):
-                        advance(UNROLL if unrolled else 1)
-            with k.loop(0, depth % UNROLL if self.panel_vectors else depth):
-                advance(1)
-        return [[pair_sums(cell.value) if doubled else cell.value for cell in row] for row in tile]
+                with k.loop(0, steps // UNROLL):
+                    unrolled_turn()
+            with k.loop(0, steps % UNROLL if self.panel_vectors else steps):
+                tile.advance()
+        return tile.sums()
+
+
+class OuterProducts:
+    """A tile's sums, and the body of its loop over K. `Tile` and the small products inside Numba put loops around it.
+
+    Each sum is one chain of multiply-adds in the order of K, so the shape of a tile never changes a result's bits.
+    """
+
+    def __init__(
+        self, k: Builder, arithmetic: Arithmetic, *, a_rows: list[Value], a_step: Value | int, b_row: Value,
+        b_step: Value | int, vectors: int, load_b: Callable[[Value, int], Value],
+    ) -> None:  # fmt: skip
+        """The steps lead along K. `load_b` takes the address of a row of B, and which of its vectors to load."""
+        self._k, self._arithmetic, self._lanes = k, arithmetic, k.isa.lanes(arithmetic.sums)
+        self._a_rows, self._a_step = a_rows, a_step
+        self._load_b, self._b_step, self._vectors = load_b, b_step, vectors
+        zero = k.constant(0, arithmetic.sums, self._lanes * arithmetic.registers.sums)
+        self._cells = [[k.variable(zero) for _ in range(vectors)] for _ in a_rows]
+        self.a_offset, self.b_row = k.variable(0), k.variable(b_row)
+
+    def advance(self, steps: int = 1, by_lane: bool = False) -> None:
+        """Takes that many steps along K. With `by_lane`, one load from each row of A has a lane for each step."""
+        k, arithmetic, lanes = self._k, self._arithmetic, self._lanes
+        a_type = arithmetic.loaded_as(arithmetic.a)
+        sums = [[cell.value for cell in row] for row in self._cells]
+        a_offset, b_row = self.a_offset.value, self.b_row.value
+        a_vectors = [k.load(start + a_offset, a_type, steps) for start in self._a_rows] if by_lane else []
+        for step in range(steps):
+            b = [
+                arithmetic.split(arithmetic.widened(self._load_b(b_row, index)), arithmetic.b)
+                for index in range(self._vectors)
+            ]
+            for row, start in enumerate(self._a_rows):
+                if by_lane:
+                    broadcast = a_vectors[row].shuffle([step] * lanes)
+                else:
+                    broadcast = arithmetic.widened(k.load(start + a_offset, a_type)).splat(lanes)
+                a = arithmetic.split(broadcast, arithmetic.a)
+                sums[row] = [arithmetic.multiply_add(a, vector, total) for vector, total in zip(b, sums[row])]
+            if k.isa.by_lane:  # LLVM would load the next rows of B too early, and spill the sums
+                k.keep_order()
+            a_offset, b_row = a_offset + self._a_step, b_row + self._b_step
+        self.a_offset.value, self.b_row.value = a_offset, b_row
+        for cells, totals in zip(self._cells, sums):
+            for cell, total in zip(cells, totals):
+                cell.value = total
+
+    def sums(self) -> list[list[Value]]:
+        return [[self._arithmetic.finished(cell.value) for cell in row] for row in self._cells]
 
 
 def consecutive(row: Value, count: int, stop: Value | None = None) -> Callable[[Value], list[Value]]:
-    """What turns a row step into the offsets of `count` rows from `row` on. Those from `stop` on repeat the last."""
+    """A function from a tensor's row step to the offsets of `count` rows that start at `row`.
+
+    Rows at or after `stop` get the offset of the last row before it.
+    """
 
     def offsets(step: Value) -> list[Value]:
         if stop is not None:

@@ -1,4 +1,15 @@
-"""`jit:depthwise`: channels-last convolutions whose groups are a vector wide or less, read where they lie."""
+"""`jit:depthwise`: channels-last convolutions whose groups are a vector wide or less, read where they lie.
+
+The lanes hold channels, and the `Sliding` kernel moves along a row of the image. It skips the padding, so nothing is
+staged. Images of one or two dimensions are given three: z, y and x.
+
+    pack the weights as [tap][input channel within the group][all the output channels]
+    for each (image, block of channels, z, span of x, band of y), in parallel
+      for each y, each tile of positions along x, and each vector of channels
+        for each run of taps that is on the image: slide
+
+Unless one says otherwise, the numbers were set on Zen 1 (AVX2) by the reasoning given, and no sweep is on record.
+"""
 
 import itertools
 import math
@@ -20,10 +31,19 @@ from ..windows.axis import Axis
 from .geometry import Conv, conv_of, cycles_of
 from .sliding import LONGEST_RUN, LiveTap, Sliding, SlidingArguments, Tap, tile_positions
 
+_MOST_CHANNELS, _CHANNEL_MULTIPLE = 1024, 16
+"""In a task. A 3x3 kernel's weights for that many are 36 KiB, about the size of L1. Sixteen fill a cache line."""
+_LISTING_VECTORS = 4
+"""Each block of channels lists the live taps anew, which is taken to cost as much as this many more vectors of them.
+Set on Zen 3, with a model of many cores."""
+_LOWEST_BAND = 3
+"""While each thread can have this many rows, threads share out the rows and not the channels. Set on Ice Lake."""
+
 
 def decline(problem: Problem, isa: Isa) -> str | None:
     assert problem.window is not None
-    (x, w), groups, lanes = problem.inputs[:2], problem.window.groups, isa.lanes(problem.accumulator)
+    x, w = problem.inputs[:2]
+    groups, lanes = problem.window.groups, isa.lanes(problem.accumulator)
     if groups == 1:
         return "one group"
     if w.shape[0] != x.shape[1]:
@@ -49,60 +69,89 @@ def _pack(schedule: Schedule, conv: Conv) -> View:
 
 def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     schedule = Schedule(isa, threads, cycles_of(problem))
-    write_depthwise(schedule, conv_of(problem, factors_of(schedule, problem, centres=True)))
+    write_depthwise(schedule, conv_of(problem, factors_of(schedule, problem, subtracts_zero=True)))
     return schedule.plan()
+
+
+def _task_sides(schedule: Schedule, axes: list[Axis], *, kernel: Sliding, channels: int) -> tuple[int, int, int]:
+    """A task's rows, columns and channels."""
+    batch, deep, down, along = axes
+    itemsize, lanes = kernel.dtype.itemsize, schedule.isa.lanes(kernel.dtype)
+    # The input rows under the kernel, and an output row, stay in half of L2 until the next output row has used them.
+    # With 512 KiB, 128 float32 channels and a 3x3 kernel, a span is 65,536 / (128 * 4) = 128 pixels.
+    room = machine.host_caches().l2 // (2 * itemsize)
+    channel_block = even_step(channels, _MOST_CHANNELS, _CHANNEL_MULTIPLE)
+    width = even_step(along.outputs, room // (channel_block * (down.kernel * along.stride + 1)), kernel.positions)
+    planes = batch.outputs * deep.outputs * ceil_div(along.outputs, width)
+
+    threads = ceil_div(schedule.threads, planes)
+    threads = choose(_LOWEST_BAND * threads > down.outputs, threads, 1)
+    _, shared_channels = share_out(
+        threads, down.outputs, channels, LINE // itemsize,
+        extra_rows=(down.reach - 1) / 2,  # neighbouring bands both read the rows between them
+        extra_filters=_LISTING_VECTORS * lanes,
+    )  # fmt: skip
+    channel_block = minimum(channel_block, shared_channels)
+
+    # A band's results take up to a quarter of L2, for the epilogue. Each thread gets equally many tasks.
+    others = planes * ceil_div(channels, channel_block)
+    bands = ceil_div(down.outputs * width * channel_block, room // 2)
+    bands = round_up(bands * others, schedule.threads) // others
+    return ceil_div(down.outputs, bands), minimum(width, along.outputs), channel_block
 
 
 def write_depthwise(schedule: Schedule, conv: Conv) -> None:
     isa, dtype = schedule.isa, conv.epilogue.accumulator
     lanes, channels = isa.lanes(dtype), conv.groups * conv.filters
-    # Everything gets three spatial axes, and one axis for all the channels.
+    # The images get the axes (batch, z, y, x, channel). The weights get a further one, for the channel in the group.
     missing = 4 - len(conv.axes)
     order = [0, *[None] * missing, *range(1, len(conv.axes))]
     w = _pack(schedule, conv).pick([*order, -2, -1])
-    x, epilogue = conv.x.pick([*order, -1]), conv.epilogue.map(lambda view: view.pick([*order, -1]))
+    x = conv.x.pick([*order, -1])
+    epilogue = conv.epilogue.map(lambda view: view.pick([*order, -1]))
     axes = [conv.axes[0], *[Axis(1, 1)] * missing, *conv.axes[1:]]
-    _, deep, down, along = axes
+    batch, deep, down, along = axes
 
     run = along.kernel if along.kernel <= LONGEST_RUN else 1
-    table: list[int] = []
+    taps = []
     for tap in itertools.product(range(deep.kernel), range(down.kernel), range(0, along.kernel, run)):
-        shifts = [index * axis.dilation for index, axis in zip(tap, axes[1:])]
-        table += Tap(sum(map(mul, shifts, x.steps[1:])), sum(map(mul, tap, w.steps[1:])), *shifts)
-    positions = tile_positions(isa, run, along.outputs, shuffled=1 < conv.channels < lanes)
-    dilation = along.dilation if run > 1 else 1
-    kernel = Sliding(isa, dtype, x.dtype, positions, run, along.stride, dilation, conv.channels, channels % lanes > 0)
-    kernel = kernel._replace(centres=conv.x_zero != 0)
+        shifts = [index * axis.dilation for index, axis in zip(tap, (deep, down, along))]
+        taps.append(Tap(sum(map(mul, shifts, x.steps[1:])), sum(map(mul, tap, w.steps[1:])), *shifts))
+    kernel = Sliding(
+        isa=isa,
+        dtype=dtype,
+        source=x.dtype,
+        positions=tile_positions(isa, run=run, outputs=along.outputs, shuffled=1 < conv.channels < lanes),
+        run=run,
+        stride=along.stride,
+        dilation=along.dilation if run > 1 else 1,
+        group=conv.channels,
+        ragged=channels % lanes > 0,
+        subtracts_zero=conv.x_zero != 0,
+    )
+    rows, columns, channel_block = _task_sides(schedule, axes, kernel=kernel, channels=channels)
+    output = Output(schedule, epilogue, shape=[1, 1, rows, columns, minimum(channels, channel_block)])
 
-    # The rows under the kernel should stay in L2 until the next output row has used them.
-    room = machine.host_caches().l2 // (2 * dtype.itemsize)
-    channel_block = even_step(channels, 1024, 16)
-    width = even_step(along.outputs, room // (channel_block * (down.kernel * along.stride + 1)), positions)
-    planes = axes[0].outputs * deep.outputs * ceil_div(along.outputs, width)
-    # Bands of rows fetch each other's inputs, and blocks of channels each list the taps that are on the image.
-    extra = {"extra_rows": (down.reach - 1) / 2, "extra_filters": 4 * lanes}
-    threads, line = ceil_div(schedule.threads, planes), LINE // dtype.itemsize
-    threads = choose(3 * threads > down.outputs, threads, 1)  # bands of three rows or more are the better split
-    channel_block = minimum(channel_block, share_out(threads, down.outputs, channels, line, **extra)[1])
-    others = planes * ceil_div(channels, channel_block)
-    bands = ceil_div(down.outputs * width * channel_block, room // 2)
-    bands = round_up(bands * others, schedule.threads) // others
-    sides = [1, 1, ceil_div(down.outputs, bands), minimum(width, along.outputs), minimum(channels, channel_block)]
-    output = Output(schedule, epilogue, sides, lambda view: view.steps[-3:])
-
-    cuts = [(axis.outputs, side) for axis, side in zip(axes, sides)]
-    with schedule.tasks(cuts[0], (channels, channel_block), cuts[1], cuts[3], cuts[2]) as task:
-        image, lanes_block, z, span, band = task
-        block = [image, z, band, span, lanes_block]
+    cuts = (
+        (batch.outputs, 1),
+        (channels, channel_block),
+        (deep.outputs, 1),
+        (along.outputs, columns),
+        (down.outputs, rows),
+    )
+    with schedule.tasks(*cuts) as (image, some_channels, plane, span, band):
+        block = [image, plane, band, span, some_channels]
         origins = [part.start * axis.stride - axis.before for part, axis in zip(block, axes)]
-        start = x.at([part._replace(start=origin) for part, origin in zip(block, origins)] + [lanes_block]).address
+        corner = [part._replace(start=origin) for part, origin in zip(block, origins)]
         arguments = SlidingArguments(
-            band.size, span.size, lanes_block.size,
-            start, down.stride * x.steps[2], x.steps[3],
-            w.address + lanes_block.start * dtype.itemsize, 0, w.steps[3],
-            len(table) // len(Tap._fields), table, 1, 0, w.steps[4],
-            origins[1], origins[2], origins[3], down.stride, deep.inputs, down.inputs, along.inputs, conv.x_zero,
-            schedule.scratch(len(table) // len(Tap._fields) * len(LiveTap._fields) * WORD),
+            batches=band.size, positions=span.size, columns=some_channels.size,
+            x=x.at([*corner, some_channels]).address, x_batch_step=down.stride * x.steps[2], x_step=x.steps[3],
+            w=w.address + some_channels.start * dtype.itemsize, w_batch_step=0, w_step=w.steps[3],
+            taps=len(taps), tap_table=[word for tap in taps for word in tap],
+            depth=1, x_depth_step=0, w_depth_step=w.steps[4],
+            origin_z=origins[1], origin_y=origins[2], origin_x=origins[3], batch_stride=down.stride,
+            size_z=deep.inputs, size_y=down.inputs, size_x=along.inputs, x_zero=conv.x_zero,
+            live_taps=schedule.scratch(len(taps) * len(LiveTap._fields) * WORD),
         )  # fmt: skip
         schedule.call(kernel, arguments, output.words(block))
         output.finish(block)

@@ -1,6 +1,17 @@
-"""`jit:direct`: any convolution on the contraction tile. Its rows are output pixels and its columns are filters.
+"""`jit:direct`: any convolution as a matrix product whose A is never built.
 
-Tables give the offset of each pixel and of each tap, so a tile runs on across the ends of the image's rows.
+M is the output pixels, N the filters, and K the taps times the channels. An element of A lies at the offset of its
+pixel plus that of its tap, each from a table. So a tile runs on across the ends of the image's rows.
+
+    pack the weights as [group][block of channels][panel][tap][channel][NR filters]
+    for each (filters, box of pixels, groups), in parallel
+      stage the box's inputs, unless they can be read in place
+      for each NC filters
+        for each block of channels, which with all its taps is KC
+          for each MR pixels, for each NR filters: a tile
+        run what is left of the epilogue
+
+Unless one says otherwise, the numbers were set on Zen 1 (AVX2) by the reasoning given, and no sweep is on record.
 """
 
 import math
@@ -13,9 +24,16 @@ from ..boxes import run_of, run_size, run_sizes, run_step, share_out
 from ..codegen.builder import Builder
 from ..contraction.factors import factors_of
 from ..contraction.output import Output
-from ..contraction.tile import Tile
-from ..contraction.tiling import NO_PREFETCH, Panels, multiply, outer_tiling, panel_width, prefetch_for, tile_height
-from ..elementwise.plan import plan_empty_sum
+from ..contraction.tiling import (
+    NO_PREFETCH,
+    Panels,
+    multiply,
+    outer_tiling,
+    panel_tile,
+    panel_width,
+    prefetch_for,
+    tile_height,
+)
 from ..isa import BASELINE, Isa
 from ..schedule import LINE, WORD, Address, Block, Expr, Plan, Schedule, ceil_div, even_step, scaled, whole
 from ..views import View
@@ -24,35 +42,50 @@ from .geometry import Conv, conv_of, cycles_of, grid_offsets
 from .weights import PackedWeights, pack_weights, weights_layout
 
 _DEPTH_BYTES = 4608
-"""Of one row of a tile in one pass. Neighbouring pixels share most of theirs, so this can be more than matmul's."""
+"""The limit on KC, in bytes: 128 float32 channels of a 3x3 kernel. That is over twice matmul's, and six separate rows
+would take 27 KiB of L1. But neighbouring pixels share inputs: six in a row read 3 x 8 x 128 floats, which is 12 KiB."""
+_GROUP_BYTES = 4 * LINE
+"""A task takes enough narrow groups to use this much of each pixel, so that tasks seldom share a cache line."""
+_FEWEST_TILES, _MOST_TILES = 16, 64
+"""The limits on MC, in tiles. Fewer would not repay fetching the weights, and more would make threads end unevenly."""
+_WEIGHTS_COST = 4
+"""Fetching a task's weights costs about this many more pixels. Set on Zen 3, with a model of many cores."""
 
 
-def _split(conv: Conv, schedule: Schedule, panel: int, tile_rows: int) -> tuple[list[int], int, int]:
-    """A task's box of pixels, its groups and its filters."""
-    itemsize, l2, threads = conv.arithmetic.a.itemsize, machine.host_caches().l2, schedule.threads
-    groups = even_step(conv.groups, maximum(1, 4 * LINE // (minimum(conv.channels, conv.filters) * itemsize)))
+class _TaskSize(NamedTuple):
+    sides: list[int]
+    """Of its box of pixels."""
+    groups: int
+    filters: int
+
+
+def _task_size(conv: Conv, schedule: Schedule, panel: int) -> _TaskSize:
+    itemsize, threads = conv.arithmetic.a.itemsize, schedule.threads
+    tile_rows = tile_height(schedule.isa, conv.arithmetic, panel=panel, rows=conv.pixels)
+    groups = even_step(conv.groups, maximum(1, _GROUP_BYTES // (minimum(conv.channels, conv.filters) * itemsize)))
     inputs_per_pixel = math.prod([minimum(axis.stride, axis.kernel) for axis in conv.axes]) * groups * conv.channels
-    most = minimum(maximum(l2 // (4 * inputs_per_pixel * itemsize), 16 * tile_rows), 64 * tile_rows)
-    totals, group_parts = [axis.outputs for axis in conv.axes], ceil_div(conv.groups, groups)
-    parts = threads // gcd(threads, group_parts)
-    extra = {"extra_rows": 4, "extra_filters": 4 * inputs_per_pixel / (conv.taps * conv.channels)}  # by bytes read
-    parts, filters = share_out(parts, conv.pixels, conv.filters, panel, **extra)
-    return run_of(totals, most, parts, tile_rows), groups, filters
+    # A box's inputs take a quarter of L2, beside the weights. With 512 KiB and 128 float32 channels it has 256 pixels.
+    fitting = machine.host_caches().l2 // (4 * inputs_per_pixel * itemsize)
+    most_pixels = minimum(maximum(fitting, _FEWEST_TILES * tile_rows), _MOST_TILES * tile_rows)
+    threads_for_a_group = threads // gcd(threads, ceil_div(conv.groups, groups))
+    inputs_cost = _WEIGHTS_COST * inputs_per_pixel / (conv.taps * conv.channels)  # the same for each byte that is read
+    pixel_parts, filters = share_out(
+        threads_for_a_group, conv.pixels, conv.filters, panel, extra_rows=_WEIGHTS_COST, extra_filters=inputs_cost
+    )
+    sides = run_of([axis.outputs for axis in conv.axes], most_pixels, parts=pixel_parts, multiple=tile_rows)
+    return _TaskSize(sides, groups, filters)
 
 
 def layout_for(conv: Conv, isa: Isa) -> PackedWeights:
     itemsize = conv.arithmetic.a.itemsize
     channel_block = even_step(conv.channels, _DEPTH_BYTES // (conv.taps * itemsize), LINE // itemsize)
-    return weights_layout(
-        conv, panel_width(isa, conv.arithmetic.sums, conv.filters), minimum(conv.channels, channel_block)
-    )
+    panel = panel_width(isa, conv.arithmetic.sums, conv.filters)
+    return weights_layout(conv, panel, minimum(conv.channels, channel_block))
 
 
 def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
-    if problem.inputs[1].shape[1] == 0:
-        return plan_empty_sum(problem, isa, threads)
     schedule = Schedule(isa, threads, cycles_of(problem))
-    conv = conv_of(problem, factors_of(schedule, problem, dot_products=True))
+    conv = conv_of(problem, factors_of(schedule, problem, dot_instructions=True))
     weights = layout_for(conv, isa)
     layout = "direct", conv.groups, weights.panel, weights.channel_block, conv.arithmetic.b.char
     with schedule.deriving(conv.constant_w, layout, weights.size) as address:
@@ -70,7 +103,10 @@ class GridArguments(NamedTuple):
 
 
 class Grid(NamedTuple):
-    """Lists the offset of each position in a box, in C order. In the plan the list would tie it to one image size."""
+    """Writes the table of the offset of each pixel in a box, in C order.
+
+    A table that was stored with the plan would tie the plan to one image size.
+    """
 
     isa: Isa = BASELINE
 
@@ -90,28 +126,26 @@ class Grid(NamedTuple):
 class _Image:
     """The inputs of a box of outputs, staged if they are padded or are not yet as the tile reads them."""
 
-    def __init__(self, schedule: Schedule, conv: Conv, sides: list[int], group_block: int, channel_block: int) -> None:
-        x, axes, dtype, self._conv, self._staging = conv.x, conv.axes, conv.arithmetic.a, conv, None
+    def __init__(self, schedule: Schedule, conv: Conv, size: _TaskSize, *, channel_block: int) -> None:
+        x, axes, dtype, sides = conv.x, conv.axes, conv.arithmetic.a, size.sides
+        self._conv, self._staging = conv, None
         whole_lanes = conv.channels % conv.arithmetic.per_lane == 0
-        if (
-            x.dtype != dtype
-            or x.steps[-1] not in (0, dtype.itemsize)
-            or not whole_lanes
-            or any([a.padded for a in axes])
-        ):
-            gatherings, channels = list(map(gathering, axes, sides)), group_block * conv.channels
-            self._staging = staging = Staging(schedule, axes, gatherings, sides, dtype, 1, channels, conv.x_zero)
-            self._steps, taps, self.group_step = (
-                staging.pixel_steps,
-                staging.tap_offsets,
-                conv.channels * dtype.itemsize,
-            )
-        else:
-            self._steps, self.group_step = [axis.stride * step for axis, step in zip(axes, x.steps)], x.steps[-2]
+        readable = x.dtype == dtype and x.steps[-1] in (0, dtype.itemsize) and whole_lanes
+        if readable and not any([axis.padded for axis in axes]):
+            self._steps = [axis.stride * step for axis, step in zip(axes, x.steps)]
+            self.group_step = x.steps[-2]
             taps = [[(t * a.dilation - a.before) * step for t in range(a.kernel)] for a, step in zip(axes, x.steps)]
-        run = [taps[-1][0] + tap * conv.channels * dtype.itemsize for tap in range(len(taps[-1]))]
-        self.joined = len(run) if taps[-1] == run and channel_block == conv.channels else 1
-        """With few channels, the taps along a row are one longer run of the depth."""
+        else:
+            self._staging = Staging(
+                schedule, axes, list(map(gathering, axes, sides)),
+                sides=sides, dtype=dtype, outer=1, inner=size.groups * conv.channels, filler=conv.x_zero,
+            )  # fmt: skip
+            self._steps, self.group_step = self._staging.pixel_steps, conv.channels * dtype.itemsize
+            taps = self._staging.tap_offsets
+        adjacent = [taps[-1][0] + tap * conv.channels * dtype.itemsize for tap in range(len(taps[-1]))]
+        self.joined = len(adjacent) if taps[-1] == adjacent and channel_block == conv.channels else 1
+        """How many taps count as one. If those along a row follow each other in memory, they make one longer loop over
+        K: for a 7x7 kernel on 3 channels, 7 loops of 21 in place of 49 loops of 3."""
         self.tap_offsets = grid_offsets([*taps[:-1], taps[-1][:: self.joined]])
         self.row_offsets = schedule.shared(math.prod(sides) * WORD)
         with schedule.tasks():
@@ -119,7 +153,7 @@ class _Image:
             schedule.call(Grid(), GridArguments(self.row_offsets, len(sides)), grid)
 
     def fetch(self, box: list[Block], groups: Block) -> Expr:
-        """The address that the offsets count from."""
+        """Stages a box if that is needed. Returns the address that the tables' offsets count from."""
         x, channels = self._conv.x, self._conv.channels
         start = x.address + groups.start * x.steps[-2]
         if not self._staging:
@@ -131,36 +165,47 @@ class _Image:
 
 def write_direct(schedule: Schedule, conv: Conv, weights: PackedWeights) -> None:
     isa, arithmetic, panel, l2 = schedule.isa, conv.arithmetic, weights.panel, machine.host_caches().l2
-    totals, itemsize = [axis.outputs for axis in conv.axes], arithmetic.a.itemsize
-    sides, group_block, task_filters = _split(conv, schedule, panel, tile_height(isa, arithmetic, panel, conv.pixels))
-    filter_block = minimum(task_filters, even_step(task_filters, l2 // (3 * weights.filter_step), panel))
-    rows, vectors = tile_height(isa, arithmetic, panel, math.prod(sides)), panel // isa.lanes(arithmetic.sums)
-    streamed = weights.size > l2 // 2 and group_block == 1
-    prefetch = prefetch_for(vectors * isa.vector_bytes, math.prod(sides) // rows) if streamed else NO_PREFETCH
-    model = Tile(isa, arithmetic, rows, vectors, vectors, False, True, True, prefetch.lines, indirect=True)
+    size = _task_size(conv, schedule, panel)
+    totals, sides = [axis.outputs for axis in conv.axes], size.sides
+    # KC x NC of the weights takes a third of L2, as in matmul.
+    filter_block = minimum(size.filters, even_step(size.filters, l2 // (3 * weights.filter_step), panel))
+    tile_rows = tile_height(isa, arithmetic, panel=panel, rows=math.prod(sides))
+    row_bytes, itemsize = panel * arithmetic.sums.itemsize, arithmetic.a.itemsize
+    streamed = weights.size > l2 // 2 and size.groups == 1
+    prefetch = prefetch_for(row_bytes, math.prod(sides) // tile_rows) if streamed else NO_PREFETCH
+    model = panel_tile(isa, arithmetic, rows=tile_rows, panel=panel)._replace(prefetches=prefetch.lines, indirect=True)
     tiling = outer_tiling(model, run_sizes(totals, sides), conv.filters)
 
     def flatten(view: View) -> tuple[int, ...] | None:
+        """To (group, pixel, filter)."""
         step = run_step(view.steps, sides)
         return None if step is None else (view.steps[-2], step, view.steps[-1])
 
-    output = Output(schedule, conv.epilogue, [*sides, group_block, filter_block], flatten)
-    image = _Image(schedule, conv, sides, group_block, weights.channel_block)
-    steps = weights.group_step, weights.tap_step * image.joined, vectors * isa.vector_bytes, weights.filter_step * panel
-    down, across = weights.channel_block * weights.channel_step, filter_block * weights.filter_step
+    output = Output(schedule, conv.epilogue, shape=[*sides, size.groups, filter_block], flatten=flatten)
+    image = _Image(schedule, conv, size, channel_block=weights.channel_block)
+    next_channels, next_filters = weights.channel_block * weights.channel_step, filter_block * weights.filter_step
 
-    with schedule.tasks((conv.filters, task_filters), *zip(totals, sides), (conv.groups, group_block)) as task:
-        some_filters, *box, groups = task
+    with schedule.tasks((conv.filters, size.filters), *zip(totals, sides), (conv.groups, size.groups)) as task:
+        task_filters, *box, groups = task
         first_input = image.fetch(box, groups)
-        with schedule.loop(some_filters, filter_block) as filters:
-            block = [*box, groups, filters._replace(start=filters.start + some_filters.start)]
-            with schedule.loop(whole(conv.channels), weights.channel_block) as slab:
-                a = View(first_input + slab.start * itemsize, (image.group_step, 0, itemsize), arithmetic.a)
-                b = Panels(weights.at(groups, slab, block[-1]), *steps)
-                ahead = b.address + down + slab.last * (across - weights.group_step)
+        with schedule.loop(task_filters, filter_block) as filters:
+            filters = filters._replace(start=filters.start + task_filters.start)
+            block = [*box, groups, filters]
+            with schedule.loop(whole(conv.channels), weights.channel_block) as channels:
+                a = View(first_input + channels.start * itemsize, (image.group_step, 0, itemsize), arithmetic.a)
+                b = Panels(
+                    address=weights.at(groups, channels, filters),
+                    panel_step=weights.filter_step * panel,
+                    depth_step=row_bytes,
+                    batch_step=weights.group_step,
+                    tap_step=weights.tap_step * image.joined,
+                )
+                # The next block of channels or, after the last, the first block of the next filters.
+                ahead = b.address + next_channels + channels.last * (next_filters - weights.group_step)
                 multiply(
-                    schedule, tiling, (groups.size, run_size(box), filters.size, slab.size * image.joined), a, b,
-                    output.words(block, depth=slab),
-                    tap_offsets=image.tap_offsets, row_offsets=image.row_offsets, prefetch=(ahead, prefetch.step),
+                    schedule, tiling, a=a, b=b, destination=output.words(block, depth=channels),
+                    batches=groups.size, rows=run_size(box), columns=filters.size, depth=channels.size * image.joined,
+                    tap_offsets=image.tap_offsets, row_offsets=image.row_offsets,
+                    prefetch=ahead, prefetch_step=prefetch.step,
                 )  # fmt: skip
             output.finish(block)

@@ -13,9 +13,9 @@ from ..windows.axis import Axis
 
 
 class Conv(NamedTuple):
-    """The image views have steps for the pixel axes, the group, and the channel within it.
+    """`x` and the epilogue's views have steps for (pixel axes..., group, channel within the group).
 
-    The weights have steps for the pixel axes (the kernel's), the group, the input channel and the output channel.
+    `w` has steps for (taps on each pixel axis..., group, channel, filter). The first pixel axis is the batch.
     """
 
     axes: list[Axis]
@@ -31,6 +31,7 @@ class Conv(NamedTuple):
     """The weights' slot, if they are a constant."""
     arithmetic: Arithmetic
     x_zero: Address
+    """As `Factors.a_zero`."""
 
     @property
     def taps(self) -> int:
@@ -42,27 +43,43 @@ class Conv(NamedTuple):
 
 
 def cycles_of(problem: Problem) -> float:
-    """A rough count for one core."""
-    return (
-        math.prod(problem.dst.shape) * (math.prod(problem.inputs[1].shape[1:]) + 4) * problem.accumulator.itemsize / 48
-    )
+    """A rough count for one core, which decides only how many threads are worth waking.
+
+    It guesses 48 bytes of multiply-adds in a cycle, which is three quarters of AVX2's peak, and 4 terms for a store.
+    """
+    terms = math.prod(problem.inputs[1].shape[1:])
+    return math.prod(problem.dst.shape) * (terms + 4) * problem.accumulator.itemsize / 48
 
 
 def by_group(view: View, per_group: int) -> View:
-    """An image's steps in the order that `Conv` has them."""
-    steps = view.steps
-    return View(view.address, (steps[0], *steps[2:], steps[1] * per_group, steps[1]), view.dtype)
+    """Turns the axes (batch, channel, pixels...) into (batch, pixels..., group, channel within the group)."""
+    batch_step, channel_step, *pixel_steps = view.steps
+    return view._replace(steps=(batch_step, *pixel_steps, channel_step * per_group, channel_step))
+
+
+def axes_of(problem: Problem) -> list[Axis]:
+    x, w, window = problem.inputs[0], problem.inputs[1], problem.window
+    assert window is not None
+    spatial = map(Axis, x.shape[2:], problem.dst.shape[2:], w.shape[2:], window.stride, window.dilation, window.before)
+    return [Axis(x.shape[0], x.shape[0]), *spatial]
 
 
 def conv_of(problem: Problem, factors: Factors) -> Conv:
-    (x, w), window = problem.inputs[:2], problem.window
+    w, window = problem.inputs[1], problem.window
     assert window is not None
-    groups, channels, filters, steps = window.groups, w.shape[1], w.shape[0] // window.groups, factors.b.steps
-    axes = [Axis(x.shape[0], x.shape[0]), *map(Axis, x.shape[2:], problem.dst.shape[2:], w.shape[2:], *window[:3])]
-    weights = factors.b._replace(steps=(0, *steps[2:], steps[0] * filters, steps[1], steps[0]))
-    image, epilogue = by_group(factors.a, channels), factors.epilogue.map(lambda view: by_group(view, filters))
+    channels, filters = w.shape[1], w.shape[0] // window.groups
+    filter_step, channel_step, *tap_steps = factors.b.steps
     return Conv(
-        axes, groups, channels, filters, image, weights, epilogue, 1 if factors.constants[1] else None, *factors[-2:]
+        axes=axes_of(problem),
+        groups=window.groups,
+        channels=channels,
+        filters=filters,
+        x=by_group(factors.a, channels),
+        w=factors.b._replace(steps=(0, *tap_steps, filter_step * filters, channel_step, filter_step)),
+        epilogue=factors.epilogue.map(lambda view: by_group(view, filters)),
+        constant_w=1 if factors.constants[1] else None,
+        arithmetic=factors.arithmetic,
+        x_zero=factors.a_zero,
     )
 
 

@@ -1,4 +1,16 @@
-"""`jit:planar`: convolutions with few filters in a group, with the lanes along the image's rows."""
+"""`jit:planar`: convolutions with few filters in a group, such as an image filter.
+
+The lanes hold neighbouring pixels of a row, each weight is broadcast, and the `Sliding` kernel moves down the image.
+Weights are read where they lie.
+
+    for each (image, groups, band of rows, span of columns), in parallel
+      stage the inputs as [channel][row][column], padded, and with the columns split by their phase of the stride
+      for each filter
+        for each group, each tile of rows, and each vector of columns
+          for each run of taps, and each channel: slide
+
+Unless one says otherwise, the numbers were set on Zen 1 (AVX2) by the reasoning given, and no sweep is on record.
+"""
 
 import math
 
@@ -7,19 +19,25 @@ from ...primitives.problem import Problem
 from .. import isa as machine
 from ..contraction.factors import factors_of
 from ..contraction.output import Output
-from ..elementwise.plan import plan_empty_sum, write_elementwise
+from ..elementwise.plan import write_elementwise
 from ..isa import Isa
 from ..schedule import Plan, Schedule, ceil_div, even_step, round_up, scaled, whole
 from ..views import View, copy_to, dense_view
-from ..windows.axis import Axis
 from ..windows.staging import Staging, gathering
 from .geometry import Conv, conv_of, cycles_of, grid_offsets
 from .sliding import LONGEST_RUN, Sliding, SlidingArguments, Tap, tile_positions
 
+_EFFICIENCY = 0.6
+"""Against `jit:direct` when both fill their lanes. This kernel loads more for each multiply-add."""
+_MOST_COLUMNS = 4096
+"""In a task, so that one long row still makes several."""
+_LINE_CHANNELS = 16
+"""Of float32, in a cache line."""
+
 
 def beats_direct(filters: int, width: int, lanes: int) -> bool:
-    """Compares the share of the lanes that each algorithm fills. This one loads more for each multiply-add."""
-    return 0 < filters < lanes and width > 0 and 0.6 * width / round_up(width, lanes) > filters / lanes
+    """Compares the share of the lanes that each algorithm fills. With 8 lanes, this wins for up to 4 filters."""
+    return 0 < filters < lanes and width > 0 and _EFFICIENCY * width / round_up(width, lanes) > filters / lanes
 
 
 def defer(problem: Problem, isa: Isa) -> str | None:
@@ -42,72 +60,74 @@ def _converted(schedule: Schedule, conv: Conv) -> View:
     return converted
 
 
-def _block(conv: Conv, axes: list[Axis], threads: int, lanes: int, positions: int) -> tuple[int, int, int]:
-    """The groups, rows and columns of a task, whose staged inputs should stay in the cache."""
-    (down, along), caches = axes[-2:], machine.host_caches()
-    planes = conv.channels * math.prod([axis.kernel for axis in axes[:-2]]) * down.stride * along.stride
-    room = maximum(caches.l1, minimum(caches.l2 // 4, planes * caches.l1)) // (
-        planes * conv.epilogue.accumulator.itemsize
-    )
-    columns = even_step(
-        along.outputs,
-        minimum(room // minimum(down.outputs, 2 * positions), 4096),
-        lanes * (positions if down.outputs == 1 else 1),
-    )
-    columns = minimum(columns, along.outputs)
+def _task_sides(schedule: Schedule, conv: Conv, positions: int) -> tuple[int, int, int]:
+    """A task's groups, rows and columns."""
+    *outer, down, along = conv.axes
+    dtype, caches, threads = conv.epilogue.accumulator, machine.host_caches(), schedule.threads
+    # `room` counts output pixels. Their staged inputs get an L1 for each plane, and up to a quarter of L2 in all. With
+    # 32 KiB and one float32 channel that is 8,192 pixels, and with 512 KiB of L2 and 8 channels it is 4,096.
+    planes = conv.channels * math.prod([axis.kernel for axis in outer]) * down.stride * along.stride
+    room = maximum(caches.l1, minimum(caches.l2 // 4, planes * caches.l1)) // (planes * dtype.itemsize)
+    most_columns = minimum(room // minimum(down.outputs, 2 * positions), _MOST_COLUMNS)  # leaves two tiles of rows
+    unit = schedule.isa.lanes(dtype) * (positions if down.outputs == 1 else 1)
+    columns = minimum(even_step(along.outputs, most_columns, unit), along.outputs)
     rows = minimum(down.outputs, even_step(down.outputs, room // columns, positions))
-    others = math.prod([axis.outputs for axis in axes[:-2]]) * ceil_div(along.outputs, columns)
+    others = math.prod([axis.outputs for axis in outer]) * ceil_div(along.outputs, columns)
     if others * conv.groups * ceil_div(down.outputs, rows) < threads:
         rows = minimum(down.outputs, round_up(ceil_div(down.outputs, threads), positions))
     groups = minimum(room // (rows * columns), ceil_div(others * conv.groups, threads))
     if abs(conv.x.steps[-1]) < abs(conv.x.steps[-3]):  # channels-last: take whole cache lines
-        groups = maximum(groups, 16 // conv.channels)
+        groups = maximum(groups, _LINE_CHANNELS // conv.channels)
     return even_step(conv.groups, maximum(groups, 1)), rows, columns
 
 
 def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
-    if problem.inputs[1].shape[1] == 0:
-        return plan_empty_sum(problem, isa, threads)
     schedule = Schedule(isa, threads, cycles_of(problem))
     write_planar(schedule, conv_of(problem, factors_of(schedule, problem)))
     return schedule.plan()
 
 
 def write_planar(schedule: Schedule, conv: Conv) -> None:
-    isa, dtype = schedule.isa, conv.epilogue.accumulator
-    lanes = isa.lanes(dtype)
-    axes, x, w, epilogue = conv.axes, conv.x, _converted(schedule, conv), conv.epilogue
-    down, along = axes[-2:]  # in one dimension, the batch takes the place of the rows
-    one_row = down.outputs == 1
+    isa, dtype, axes, x = schedule.isa, conv.epilogue.accumulator, conv.axes, conv.x
+    lanes, w = isa.lanes(dtype), _converted(schedule, conv)
+    *outer_axes, down, along = axes  # in one dimension, the batch takes the place of the rows
+    one_row = down.outputs == 1  # a tile's positions are then consecutive vectors of that row
     extent = ceil_div(along.outputs, lanes) if one_row else down.outputs
-    positions = tile_positions(isa, minimum(down.kernel, LONGEST_RUN), extent)
-    group_block, rows, columns = _block(conv, axes, schedule.threads, lanes, positions)
-    sides = [*[1] * (len(axes) - 2), rows, columns]
+    positions = tile_positions(isa, run=minimum(down.kernel, LONGEST_RUN), outputs=extent)
+    group_block, rows, columns = _task_sides(schedule, conv, positions)
+    ones = [1] * len(outer_axes)
+    sides = [*ones, rows, columns]
 
-    # Room for whole tiles. In a single row, a tile's positions are consecutive vectors.
-    room = [1, round_up(columns, lanes * positions)] if one_row else [round_up(rows, positions), columns]
-    staged = [*sides[:-2], *room]
+    # The kernel reads whole tiles, so the staged box is rounded up to those.
+    staged = (
+        [*ones, 1, round_up(columns, lanes * positions)] if one_row else [*ones, round_up(rows, positions), columns]
+    )
     gatherings = [*map(gathering, axes[:-1], staged), gathering(along, staged[-1], unit_pitch=True)]
-    staging = Staging(schedule, axes, gatherings, sides, dtype, group_block * conv.channels, 1)
+    staging = Staging(schedule, axes, gatherings, sides=sides, dtype=dtype, outer=group_block * conv.channels, inner=1)
     x_taps = staging.tap_offsets
     w_taps = [[tap * step for tap in range(axis.kernel)] for axis, step in zip(axes, w.steps)]
+    kernel = Sliding(isa, dtype, source=dtype, positions=positions, ragged=not one_row)
     if one_row:
-        kernel, x_step = Sliding(isa, dtype, dtype, positions, 1, 1, 1, 0, False), isa.vector_bytes
+        x_step = isa.vector_bytes
     elif gatherings[-2].runs == gatherings[-2].step == 1 and 1 < down.kernel <= LONGEST_RUN:
-        kernel = Sliding(isa, dtype, dtype, positions, down.kernel, gatherings[-2].pitch, down.dilation, 0, True)
-        x_step, x_taps[-2], w_taps[-2] = staging.place_steps[-2], [0], [0]
+        # The staged rows are consecutive, so each column of the window is one run, and the table lists only its top.
+        kernel = kernel._replace(run=down.kernel, stride=gatherings[-2].pitch, dilation=down.dilation)
+        x_step = staging.place_steps[-2]
+        x_taps[-2] = w_taps[-2] = [0]
     else:
-        kernel, x_step = Sliding(isa, dtype, dtype, positions, 1, 1, 1, 0, True), staging.pixel_steps[-2]
-    table = [word for offsets in zip(grid_offsets(x_taps), grid_offsets(w_taps)) for word in Tap(*offsets)]
-
-    # The output's axes become (filter, the outer pixel axes, group, row, column).
-    order = [-1, *range(len(axes) - 2), -2, len(axes) - 2, len(axes) - 1]
-    shape = [1, *sides[:-2], group_block, rows, staged[-1]]
+        x_step = staging.pixel_steps[-2]
+    taps = list(map(Tap, grid_offsets(x_taps), grid_offsets(w_taps)))
 
     def flatten(view: View) -> tuple[int, ...]:
+        """To (group, position, lane)."""
         return (view.steps[-3], view.steps[-1] * lanes, view.steps[-1]) if one_row else view.steps[-3:]
 
-    output = Output(schedule, epilogue.map(lambda view: view.pick(order)), shape, flatten, overruns=one_row)
+    # The result's axes become (filter, the outer pixel axes, group, row, column).
+    order = [-1, *range(len(outer_axes)), -2, len(axes) - 2, len(axes) - 1]
+    epilogue = conv.epilogue.map(lambda view: view.pick(order))
+    shape = [1, *ones, group_block, rows, staged[-1]]
+    output = Output(schedule, epilogue, shape=shape, flatten=flatten, overruns=one_row)
+    w_group_step, w_channel_step, w_filter_step = w.steps[-3:]
     cuts = [(axis.outputs, side) for axis, side in zip(axes, sides)]
     with schedule.tasks(*cuts[:-2], (conv.groups, group_block), *cuts[-2:]) as task:
         *outer, groups, band, span = task
@@ -116,10 +136,12 @@ def write_planar(schedule: Schedule, conv: Conv) -> None:
         with schedule.loop(whole(conv.filters), 1) as which:
             height, width = (ceil_div(columns, lanes), lanes) if one_row else (band.size, span.size)
             arguments = SlidingArguments(
-                groups.size, height, width,
-                staging.address, staging.outer_step * conv.channels, x_step,
-                w.address + groups.start * w.steps[-3] + which.start * w.steps[-1], w.steps[-3], w.steps[-5],
-                len(table) // len(Tap._fields), table, conv.channels, staging.outer_step, w.steps[-2],
+                batches=groups.size, positions=height, columns=width,
+                x=staging.address, x_batch_step=staging.outer_step * conv.channels, x_step=x_step,
+                w=w.address + groups.start * w_group_step + which.start * w_filter_step,
+                w_batch_step=w_group_step, w_step=w.steps[len(outer_axes)],
+                taps=len(taps), tap_table=[word for tap in taps for word in tap],
+                depth=conv.channels, x_depth_step=staging.outer_step, w_depth_step=w_channel_step,
             )  # fmt: skip
             schedule.call(kernel, arguments, output.words([which, *task]))
             output.finish([which, *task])

@@ -1,8 +1,10 @@
-"""`jit:pointwise`: a 1x1 convolution without padding is a matrix product, in whichever layout it comes."""
+"""`jit:pointwise`: a 1x1 convolution without padding is a matrix product for each group, in whichever layout it comes.
+
+M is the pixels, N the filters and K the channels. `matmul` does the rest, and transposes the product for planar images.
+"""
 
 from ...primitives.problem import Problem
 from ..contraction.factors import factors_of
-from ..elementwise.plan import plan_empty_sum
 from ..isa import Isa
 from ..matmul import gemm
 from ..matmul.plan import write_product
@@ -26,17 +28,16 @@ def defer(problem: Problem, isa: Isa) -> str | None:
 
 
 def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
-    if problem.inputs[1].shape[1] == 0:
-        return plan_empty_sum(problem, isa, threads)
     schedule = Schedule(isa, threads, cycles_of(problem))
-    factors = factors_of(schedule, problem, dot_products=True)
+    factors = factors_of(schedule, problem, dot_instructions=True)
     conv = conv_of(problem, factors)
     pixel_axes = range(len(conv.axes))
-    order = [-2, *pixel_axes, -1]
+    order = [-2, *pixel_axes, -1]  # (group, pixel axes..., channel); `product_of` merges the pixel axes
     strided = [axis.stride * step for axis, step in zip(conv.axes, conv.x.steps)]
     a = conv.x._replace(steps=(*strided, *conv.x.steps[-2:])).pick(order)
     b = conv.w.pick([-3, *[None for _ in pixel_axes[1:]], -2, -1])
     shape = [conv.groups, *[axis.outputs for axis in conv.axes], conv.filters]
     epilogue = conv.epilogue.map(lambda view: view.pick(order))
-    write_product(schedule, product_of(shape, conv.channels, factors._replace(a=a, b=b, epilogue=epilogue), isa))
+    matrices = factors._replace(a=a, b=b, epilogue=epilogue)
+    write_product(schedule, product_of(matrices, isa, shape=shape, depth=conv.channels))
     return schedule.plan()

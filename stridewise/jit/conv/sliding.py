@@ -1,7 +1,15 @@
-"""The kernel for convolutions with too few filters for the contraction tile.
+"""The micro-kernel for convolutions with too few filters in a group to fill the contraction tile.
 
-A tile is one vector at each of several output positions along the sliding axis. Each input is loaded once for all the
-taps along that axis. The lanes run along the channels (depthwise, narrow groups) or along the image's rows (planar).
+A tile is one vector of sums at each of several positions along the sliding axis. The weights of a *run* of taps along
+that axis stay in registers, and each input is loaded once for all of them. With 3 taps:
+
+    inputs     x0  x1  x2  x3  x4
+    output 0   w0  w1  w2
+    output 1       w0  w1  w2
+    output 2           w0  w1  w2
+
+The lanes hold channels for `depthwise`, which slides along a row. They hold a row's pixels for `planar`, which slides
+down the image.
 """
 
 import contextlib
@@ -14,10 +22,16 @@ from ..codegen.conversion import convert
 from ..codegen.values import Value
 from ..contraction.output import Destination, store_sums
 from ..isa import Isa
-from ..schedule import WORD, Address, Expr
+from ..schedule import WORD, Address, Expr, ceil_div
 
 LONGEST_RUN = 7
-"""The most taps along the sliding axis whose weights stay in registers."""
+"""The most taps in a run. With 16 registers, that leaves 7 for sums and 2 for inputs."""
+_MOST_POSITIONS, _MOST_POSITIONS_IN_32_REGISTERS = 10, 14
+"""Ten sums hide the latency of the multiply-adds. Set on Zen 1 (AVX2) with no sweep on record; 14 was not tuned."""
+_SHORT_TILES = 7, 4
+"""For short rows. Seven divides the sides of the usual networks' images: 7, 14 and 28."""
+_TILE_COST = 2
+"""A guess at what starting and ending a tile costs, in positions."""
 
 
 class SlidingArguments(NamedTuple):
@@ -55,7 +69,7 @@ class SlidingArguments(NamedTuple):
 
 
 class Tap(NamedTuple):
-    """The start of a run of taps along the sliding axis."""
+    """The first tap of a run: its offsets in bytes, and its place in the window in pixels."""
 
     x_offset: int
     w_offset: int
@@ -65,21 +79,23 @@ class Tap(NamedTuple):
 
 
 class LiveTap(NamedTuple):
-    """A tap that falls on a row of the image, worked out once for all the channels of a tile."""
+    """A run whose row is on the image. These are listed once for each tile, and then used for all its channels."""
 
     x: Address
     w: Address
     first: int
     """Where its first input lies along the row."""
     inside: int
+    """Whether all of the tile's inputs on that row are on the image."""
 
 
-def tile_positions(isa: Isa, run: int, outputs: int, shuffled: bool = False) -> int:
+def tile_positions(isa: Isa, *, run: int, outputs: int, shuffled: bool = False) -> int:
     """Of a few sizes, the one that wastes least on the last tile. Inputs that are `shuffled` take registers too."""
-    most = min(isa.registers - run - 2, 10 if isa.registers < 32 or shuffled else 14)
-    if outputs > 4 * most:
+    limit = _MOST_POSITIONS if isa.registers < 32 or shuffled else _MOST_POSITIONS_IN_32_REGISTERS
+    most = min(isa.registers - run - 2, limit)
+    if outputs > 4 * most:  # the last tile hardly matters
         return most
-    return min((most, 7, 4), key=lambda size: -(-outputs // size) * (size + 2))
+    return min((most, *_SHORT_TILES), key=lambda size: ceil_div(outputs, size) * (size + _TILE_COST))
 
 
 class Sliding(NamedTuple):
@@ -87,13 +103,15 @@ class Sliding(NamedTuple):
     dtype: DType
     source: DType
     positions: int
-    run: int
-    stride: int
-    dilation: int
-    group: int
+    run: int = 1
+    stride: int = 1
+    dilation: int = 1
+    """These three are along the sliding axis."""
+    group: int = 0
     """Channels in a group, of which a vector holds a whole number; 0 if the lanes are pixels and share each weight."""
-    ragged: bool
-    centres: bool = False
+    ragged: bool = False
+    """Whether the last vector may be partly outside the block."""
+    subtracts_zero: bool = False
     """Whether to subtract the number at `x_zero` from the inputs."""
 
     def generate(self) -> str:
@@ -104,19 +122,24 @@ class Sliding(NamedTuple):
             rows = [(position + i).at_most(args.positions - 1) for i in range(self.positions)]
             w, row_step = args.w + args.w_batch_step * batch, k.record(Destination, args.tail).row_step
             offsets = [row * row_step for row in rows]
-            live_taps = self._live_taps(k, args, batch, position, x, w) if self.group else None
+            live_taps = self._live_taps(k, args, batch=batch, position=position, x=x, w=w) if self.group else None
             with k.loop(0, args.columns, lanes) as column:
                 count = (args.columns - column).at_most(lanes) if self.ragged else None
                 sums = [k.variable(k.constant(0, self.dtype, lanes)) for _ in rows]
                 if live_taps is None:
                     with k.loop(0, args.taps) as index:
                         tap = k.record(Tap, args.tap_table)[index]
-                        self._pixels(k, args, x + column * self.source.itemsize + tap.x_offset, w + tap.w_offset, sums)
+                        inputs = x + column * self.source.itemsize + tap.x_offset
+                        self._add_planar(k, args, sums, x=inputs, w=w + tap.w_offset)
                 else:
                     with k.loop(0, live_taps, len(LiveTap._fields) * WORD) as at:
-                        self._channels(k, args, k.record(LiveTap, args.live_taps + at), column, count, sums)
+                        tap = k.record(LiveTap, args.live_taps + at)
+                        self._add_depthwise(k, args, sums, tap=tap, column=column, count=count)
                 vectors = [[total.value] for total in sums]
-                store_sums(k, args.tail, vectors, batch, lambda step: [r * step for r in rows], column, count, offsets)
+                store_sums(
+                    k, args.tail, vectors, batch=batch, column=column, count=count,
+                    row_offsets=lambda step: [row * step for row in rows], own_offsets=offsets,
+                )  # fmt: skip
         return k.finish()
 
     def _uses(self) -> dict[int, list[tuple[int, int]]]:
@@ -127,11 +150,12 @@ class Sliding(NamedTuple):
                 uses.setdefault(output * self.stride + tap * self.dilation, []).append((output, tap))
         return dict(sorted(uses.items()))
 
-    def _pixels(self, k: Builder, args: Record, x: Value, w: Value, sums: list[Variable]) -> None:
-        """Reads a staged image, which has room for whole tiles."""
+    def _add_planar(self, k: Builder, args: Record, sums: list[Variable], *, x: Value, w: Value) -> None:
+        """Adds one run for each channel. Reads a staged image, which has room for whole tiles."""
         lanes, x_step, w_step = sums[0].value.lanes, args.x_step, args.w_step
         with k.loop(0, args.depth) as channel:
-            address, previous, first = x + channel * args.x_depth_step, 0, w + channel * args.w_depth_step
+            address, previous = x + channel * args.x_depth_step, 0
+            first = w + channel * args.w_depth_step
             weights = [k.load(first + w_step * tap, self.dtype).splat(lanes) for tap in range(self.run)]
             for offset, uses in self._uses().items():
                 address, previous = address + x_step * (offset - previous), offset
@@ -139,8 +163,8 @@ class Sliding(NamedTuple):
                 for output, tap in uses:
                     sums[output].value = vector.times_plus(weights[tap], sums[output].value)
 
-    def _live_taps(self, k: Builder, args: Record, batch: Value, position: Value, x: Value, w: Value) -> Value:
-        """Lists them, and returns the list's size in bytes."""
+    def _live_taps(self, k: Builder, args: Record, *, batch: Value, position: Value, x: Value, w: Value) -> Value:
+        """Writes the tile's list of `LiveTap`s, and returns the list's size in bytes."""
         size = k.variable(0)
         with k.loop(0, args.taps) as index:
             tap = k.record(Tap, args.tap_table)[index]
@@ -153,35 +177,35 @@ class Sliding(NamedTuple):
                 size.value += len(LiveTap._fields) * WORD
         return size.value
 
-    def _channels(
-        self, k: Builder, args: Record, tap: Record, column: Value, count: Value | None, sums: list[Variable]
+    def _add_depthwise(
+        self, k: Builder, args: Record, sums: list[Variable], *, tap: Record, column: Value, count: Value | None
     ) -> None:
-        """Reads the image where it lies, and skips what is off it."""
+        """Adds one run. Reads the image where it lies, and skips what is off it."""
         x, w = tap.x + column * self.source.itemsize, tap.w + column * self.dtype.itemsize
         with k.either(tap.inside.differs(0)) as (inside, at_edge):
             with inside:
-                self._slide(k, args, x, w, count, sums, None)
+                self._slide(k, args, sums, x=x, w=w, count=count)
             with at_edge:
-                self._slide(k, args, x, w, count, sums, (tap.first, args.size_x))
+                self._slide(k, args, sums, x=x, w=w, count=count, edge=(tap.first, args.size_x))
 
     def _slide(
-        self, k: Builder, args: Record, x: Value, w: Value, count: Value | None, sums: list[Variable],
-        edge: tuple[Value, Value] | None,
+        self, k: Builder, args: Record, sums: list[Variable], *, x: Value, w: Value, count: Value | None,
+        edge: tuple[Value, Value] | None = None,
     ) -> None:  # fmt: skip
+        """With `edge`, which is the first input's place and the row's length, each input is checked."""
         dtype, lanes, x_step, w_step = self.dtype, self.isa.lanes(self.dtype), args.x_step, args.w_step
-        zero = k.load(args.x_zero, dtype).splat(lanes) if self.centres else None
+        zero = k.load(args.x_zero, dtype).splat(lanes) if self.subtracts_zero else None
 
         def add_channel(channel: Value | int) -> None:
-            """Each lane gets this input channel of its own group."""
+            """Adds the terms of one input channel of each group, which is broadcast to that group's lanes."""
             weights = [k.load(w + args.w_depth_step * channel + w_step * tap, dtype, lanes) for tap in range(self.run)]
             address, previous = x, 0
             for offset, uses in self._uses().items():
                 address, previous = address + x_step * (offset - previous), offset
                 with k.when((edge[0] + offset).within(edge[1]), likely=True) if edge else contextlib.nullcontext():
                     if isinstance(channel, Value):
-                        vector = convert(k.load(address + channel * self.source.itemsize, self.source), dtype).splat(
-                            lanes
-                        )
+                        element = k.load(address + channel * self.source.itemsize, self.source)
+                        vector = convert(element, dtype).splat(lanes)
                     else:
                         picks = [lane - lane % self.group + channel for lane in range(lanes)]
                         vector = convert(access.load(k, address, self.source, lanes, count), dtype).shuffle(picks)

@@ -1,6 +1,12 @@
 """`jit:phases`: a transposed convolution as one ordinary convolution for each phase of the stride.
 
-The outputs at one position modulo the stride all use the same few taps, in reverse, so no zeros are multiplied.
+The outputs at one position modulo the stride all use the same few taps, in reverse, so no zeros are multiplied. With
+a stride of 2 and 3 taps:
+
+    y[2i]     = x[i - 1] w[2] + x[i] w[0]
+    y[2i + 1] = x[i] w[1]
+
+The phases run one after another, each as `direct`, `depthwise` or `planar` would, and write interleaved outputs.
 """
 
 import collections
@@ -11,7 +17,7 @@ from typing import NamedTuple
 from ..._symbolic import minimum, pinned
 from ...primitives.problem import Problem
 from ..contraction.factors import plain_factors
-from ..elementwise.plan import plan_empty_sum, write_elementwise
+from ..elementwise.plan import write_elementwise
 from ..isa import Isa
 from ..matmul import gemm
 from ..schedule import Plan, Schedule, ceil_div
@@ -19,12 +25,12 @@ from ..views import View, number_view
 from ..windows.axis import Axis
 from .depthwise import write_depthwise
 from .direct import layout_for, write_direct
-from .geometry import Conv, by_group, cycles_of
+from .geometry import Conv, axes_of, by_group, cycles_of
 from .planar import beats_direct, write_planar
 from .weights import pack_weights
 
 _MOST_PHASES = 4096
-"""Each takes about a millisecond to plan."""
+"""Each takes about a millisecond to plan, so this keeps planning to seconds."""
 
 
 class _Phase(NamedTuple):
@@ -37,18 +43,26 @@ class _Phase(NamedTuple):
     tap_step: int
 
 
-def _phases(inputs: int, outputs: int, kernel: int, stride: int, dilation: int, before: int) -> list[_Phase]:
-    """Input i and tap t meet at output i * stride + t * dilation - before."""
-    phases, common, by_phase = [], math.gcd(stride, dilation), collections.defaultdict(list)
-    before = pinned(before)
-    for tap in range(kernel):
-        by_phase[(tap * dilation - before) % stride].append(tap)
-    for first in range(minimum(stride, outputs)):
-        taps = by_phase[first]
+def _phases(axis: Axis) -> list[_Phase]:
+    """For an axis of the transposed convolution, where input i and tap t meet at i * stride + t * dilation - before."""
+    stride, dilation, before = axis.stride, axis.dilation, pinned(axis.before)
+    common = math.gcd(stride, dilation)
+    phases, taps_by_phase = [], collections.defaultdict(list)
+    for tap in range(axis.kernel):
+        taps_by_phase[(tap * dilation - before) % stride].append(tap)
+    for first in range(minimum(stride, axis.outputs)):
+        taps = taps_by_phase[first]
         last = taps[-1] if taps else 0
-        padding = (last * dilation - first - before) // stride
-        axis = Axis(inputs, ceil_div(outputs - first, stride), len(taps), 1, dilation // common, padding)
-        phases.append(_Phase(axis, first, stride, last, -stride // common))
+        ordinary = Axis(
+            inputs=axis.inputs,
+            outputs=ceil_div(axis.outputs - first, stride),
+            kernel=len(taps),
+            dilation=dilation // common,
+            before=(last * dilation - first - before) // stride,
+        )
+        phases.append(
+            _Phase(ordinary, first_output=first, output_step=stride, first_tap=last, tap_step=-stride // common)
+        )
     return phases
 
 
@@ -60,32 +74,46 @@ def decline(problem: Problem, isa: Isa) -> str | None:
 
 
 def _sampled(view: View, starts: list[int], steps: list[int]) -> View:
-    """Along the pixel axes."""
+    """Like slicing each pixel axis with [start::step]."""
     offset = sum([start * step for start, step in zip(starts, view.steps)])
     scaled = [factor * step for factor, step in zip(steps, view.steps)]
     return View(view.address + offset, (*scaled, *view.steps[len(steps) :]), view.dtype)
 
 
 def _convs(problem: Problem) -> list[Conv]:
-    (x, w), window, factors = problem.inputs[:2], problem.window, plain_factors(problem)
+    """One for each combination of the axes' phases."""
+    w, window, factors = problem.inputs[1], problem.window, plain_factors(problem)
     assert window is not None
-    channels, filters, steps = w.shape[0] // window.groups, w.shape[1], w.steps
-    filter_step = steps[1] if filters > 1 else steps[0] * channels  # where it is free, filters run on across groups
-    weights = factors.b._replace(steps=(0, *steps[2:], steps[0] * channels, steps[0], filter_step))
-    image, result = by_group(factors.a, channels), factors.epilogue.map(lambda view: by_group(view, filters))
-    batch, convs = _phases(x.shape[0], x.shape[0], 1, 1, 1, 0), []
-    for phases in itertools.product(batch, *map(_phases, x.shape[2:], problem.dst.shape[2:], w.shape[2:], *window[:3])):
-        axes, first_outputs, output_steps, first_taps, tap_steps = map(list, zip(*phases))
-        epilogue = result._replace(views=[_sampled(view, first_outputs, output_steps) for view in result.views])
-        taps = _sampled(weights, first_taps, tap_steps)
-        convs.append(Conv(axes, window.groups, channels, filters, image, taps, epilogue, None, factors.arithmetic, 0))
+    channels, filters = w.shape[0] // window.groups, w.shape[1]
+    channel_step, filter_step, *tap_steps = w.steps
+    if filters <= 1:  # `write_depthwise` takes this step from one group's filter to the next group's
+        filter_step = channel_step * channels
+    weights = factors.b._replace(steps=(0, *tap_steps, channel_step * channels, channel_step, filter_step))
+    result = factors.epilogue.map(lambda view: by_group(view, filters))
+    convs = []
+    for phases in itertools.product(*map(_phases, axes_of(problem))):
+        starts, steps = [each.first_output for each in phases], [each.output_step for each in phases]
+        conv = Conv(
+            axes=[each.axis for each in phases],
+            groups=window.groups,
+            channels=channels,
+            filters=filters,
+            x=by_group(factors.a, channels),
+            w=_sampled(weights, [each.first_tap for each in phases], [each.tap_step for each in phases]),
+            epilogue=result._replace(views=[_sampled(view, starts, steps) for view in result.views]),
+            constant_w=None,
+            arithmetic=factors.arithmetic,
+            x_zero=0,
+        )
+        convs.append(conv)
     return convs
 
 
 def _write_on_tiles(schedule: Schedule, convs: list[Conv], constant_w: int | None) -> None:
+    """As `jit:direct`, with the weights of all the phases packed together."""
     layouts = [layout_for(conv, schedule.isa) for conv in convs]
     offsets = [0, *itertools.accumulate([layout.size for layout in layouts])]
-    key = "phases", [(conv.w[:2], conv.taps, conv.arithmetic.b.char, layout) for conv, layout in zip(convs, layouts)]
+    key = "phases", [((c.w.address, c.w.steps), c.taps, c.arithmetic.b.char, each) for c, each in zip(convs, layouts)]
     with schedule.deriving(constant_w, key, offsets[-1]) as address:
         layouts = [layout._replace(address=address + offset) for layout, offset in zip(layouts, offsets)]
         for conv, layout in zip(convs, layouts):
@@ -96,8 +124,6 @@ def _write_on_tiles(schedule: Schedule, convs: list[Conv], constant_w: int | Non
 
 
 def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
-    if 0 in problem.inputs[0].shape:
-        return plan_empty_sum(problem, isa, threads)
     schedule, convs = Schedule(isa, threads, cycles_of(problem)), _convs(problem)
     first, reached = convs[0], [conv for conv in convs if conv.taps]
     depthwise = first.groups > first.channels == first.filters == 1 and first.x.steps[-1] == first.x.dtype.itemsize
@@ -108,7 +134,7 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     else:
         _write_on_tiles(schedule, reached, 1 if problem.constants[1] else None)
     for conv in convs:
-        if not conv.taps:
+        if not conv.taps:  # its outputs get just the bias and the post-ops
             shape = [*[axis.outputs for axis in conv.axes], conv.groups, conv.filters]
             write_elementwise(schedule, shape, number_view(0, problem.accumulator, len(shape)), conv.epilogue)
     return schedule.plan()

@@ -7,9 +7,15 @@ from ..schedule import LINE, Block, Expr, Schedule, even_step, round_up, whole
 from ..views import View, dense_view
 from .geometry import Conv
 
+_WEIGHTS_IN_A_TASK = 16384
+"""For packing them, which normally happens once. Not tuned."""
+
 
 class PackedWeights(NamedTuple):
-    """[group][block of channels][panel][tap][channel][filter]. The steps hold for the starts of blocks and panels."""
+    """Laid out as [group][block of channels][panel][tap][channel in the block][NR filters].
+
+    `channel_step` holds only for the first channel of a block, and `filter_step` for the first filter of a panel.
+    """
 
     address: Expr
     panel: int
@@ -27,18 +33,30 @@ class PackedWeights(NamedTuple):
 
 def weights_layout(conv: Conv, panel: int, channel_block: int) -> PackedWeights:
     """At address 0."""
-    itemsize, channel_block = conv.arithmetic.b.itemsize, round_up(channel_block, conv.arithmetic.per_lane)
+    itemsize = conv.arithmetic.b.itemsize
+    channel_block = round_up(channel_block, conv.arithmetic.per_lane)
     channel_step = round_up(conv.filters, panel) * conv.taps * itemsize
     group_step = round_up(conv.channels, channel_block) * channel_step
-    steps = group_step, channel_step, conv.taps * channel_block * itemsize, channel_block * panel * itemsize
-    return PackedWeights(0, panel, channel_block, *steps, round_up(conv.groups * group_step, LINE))
+    return PackedWeights(
+        address=0,
+        panel=panel,
+        channel_block=channel_block,
+        group_step=group_step,
+        channel_step=channel_step,
+        filter_step=conv.taps * channel_block * itemsize,
+        tap_step=channel_block * panel * itemsize,
+        size=round_up(conv.groups * group_step, LINE),
+    )
 
 
 def pack_weights(schedule: Schedule, conv: Conv, packed: PackedWeights) -> None:
-    dtype, kernel, panel = conv.arithmetic.b, [whole(axis.kernel) for axis in conv.axes], packed.panel
-    within_panel = dense_view(0, [*[part.limit for part in kernel], packed.channel_block, panel], dtype).steps[:-1]
-    filter_block = even_step(conv.filters, max(panel, 16384 // (conv.taps * packed.channel_block)), panel)
+    dtype, panel, per_lane = conv.arithmetic.b, packed.panel, conv.arithmetic.per_lane
+    taps = [whole(axis.kernel) for axis in conv.axes]
+    within_panel = dense_view(0, [*[axis.kernel for axis in conv.axes], packed.channel_block, panel], dtype).steps[:-1]
+    most_filters = max(panel, _WEIGHTS_IN_A_TASK // (conv.taps * packed.channel_block))
+    filter_block = even_step(conv.filters, most_filters, panel)
     with schedule.tasks((conv.groups, 1), (conv.channels, packed.channel_block), (conv.filters, filter_block)) as block:
-        source = conv.w.at([*kernel, *block]).pick([*range(len(kernel)), -2, -1])
-        target = View(packed.at(*block), (*within_panel, packed.filter_step), dtype)
-        pack(schedule, [*kernel, block[1]], block[2], source, target, panel, conv.arithmetic.per_lane)
+        group, channels, filters = block
+        source = conv.w.at([*taps, *block]).pick([*range(len(taps)), -2, -1])
+        target = View(packed.at(group, channels, filters), (*within_panel, packed.filter_step), dtype)
+        pack(schedule, source, target, depth=[*taps, channels], columns=filters, panel=panel, per_lane=per_lane)

@@ -1,10 +1,19 @@
-"""`jit:winograd`: 3x3 convolutions in a quarter, or four ninths, of the multiplications.
+"""`jit:winograd`: 3x3 convolutions as F(4x4, 3x3) or F(2x2, 3x3), in a quarter or four ninths of the multiplications.
 
-A task takes a box of tiles from pixels to points, multiplies them by the weights at each point, and takes the products
-back to pixels, all within the cache. Many threads with few tiles share out each of those steps instead.
+Here a *tile* is m x m outputs. Its (m + 2) x (m + 2) inputs are transformed to as many *points*. At each point there is
+then one matrix product, in which M is the tiles, N the filters and K the channels.
 
-The transforms mix a whole tile, so one whose inputs differ too much in size, or are not finite, is computed directly:
-see `winograd_guards`.
+    transform the weights to [point][block of KC channels][panel][channel][NR filters]
+    for each (filters, box of tiles), in parallel
+      stage the box's inputs, screen them, and transform them to [point][tile][channel]
+      for each NC filters
+        for each KC channels, for each point: multiply, into [point][tile][filter]
+        transform the products to pixels, repair the flagged tiles, and run the epilogue
+
+So the points never leave the cache. With many threads and few tiles, the two transforms and the products are three
+stages instead. `winograd_guards` explains the screen and the repairs.
+
+Unless one says otherwise, the numbers were set on Zen 1 (AVX2) by the reasoning given, and no sweep is on record.
 """
 
 import math
@@ -19,8 +28,16 @@ from .. import isa as machine
 from ..boxes import run_of, run_size, run_sizes, share_out
 from ..contraction.factors import factors_of
 from ..contraction.output import Output
-from ..contraction.tile import Tile
-from ..contraction.tiling import NO_PREFETCH, Panels, multiply, outer_tiling, panel_width, prefetch_for, tile_height
+from ..contraction.tiling import (
+    NO_PREFETCH,
+    Panels,
+    multiply,
+    outer_tiling,
+    panel_tile,
+    panel_width,
+    prefetch_for,
+    tile_height,
+)
 from ..elementwise.emit import emit
 from ..elementwise.kernel import Stores
 from ..isa import Isa
@@ -52,9 +69,30 @@ TOLERANCE = 1e-6
 """See `Algorithm.window_tolerance`. The worst tiles that a search found to pass the screen reach under 4e-7."""
 _SIZE = FLOAT32.itemsize
 _DEPTH = {2: 512, 4: 128}
-"""Channels in one chain of additions. F(4x4)'s output transform magnifies their error: 512 would reach 7e-6."""
-_FEWEST_TILES = 12
-"""For each thread beyond two. With fewer, boxes would repeat too much of each other's work."""
+"""KC for each m, set by accuracy: F(4x4)'s output transform magnifies a chain's error, and 512 would reach 7e-6."""
+_DIRECT = 1
+"""Stands for `jit:direct` among the values of m."""
+_TRANSFORM_COST = {_DIRECT: 0, 2: 5, 4: 7}
+"""For each vector at each point, in multiply-adds."""
+_STORE_COST = 6
+"""Storing a product and loading it again is taken to cost as much as this many more channels."""
+_FILTER_TRANSFORM_COST = 3
+"""For each vector of weights that are not constant, in multiply-adds."""
+_MARGIN = 0.9
+"""The estimates are rough and `jit:direct` is more accurate, so it is preferred unless this is a tenth faster."""
+_FILTERS_AT_ONCE = 32
+"""NC, unless a panel is wider. It is small so that the products, at 36 points, leave L2 to the inputs."""
+_MOST_TILES, _TILE_MULTIPLE = 96, 6
+"""In a box. The latter is MR on x86."""
+_FEWEST_TILES_IN_A_BOX = 12, 28, 56
+"""If the weights fit in L2, in eight times L2, or not even in that. Each box reads all of them, so the further they
+come from, the more tiles must share that cost, even if the box then outgrows L2."""
+_FETCHING_SHARE, _INPUT_TRANSFORM_FILTERS = 0.6, 10
+"""A task's overheads: the part of the weights' fetch time that is not hidden, and the filters whose products take
+as long as a tile's input transform. Both are from Zen 3."""
+_FEWEST_TILES_FOR_A_THREAD = 12
+"""For each thread beyond two. With fewer, boxes would repeat too much of each other's work. Set on Zen 3, with a model
+of many cores."""
 
 
 def decline(problem: Problem, isa: Isa) -> str | None:
@@ -70,7 +108,7 @@ def decline(problem: Problem, isa: Isa) -> str | None:
 
 
 def _fetch_time(size: int, isa: Isa) -> float:
-    """For each vector of weights that take `size` bytes in all, in multiply-adds, of which a core does two a cycle."""
+    """The time to fetch one vector of weights that take `size` bytes in all, in multiply-adds of half a cycle."""
     caches, bandwidth = machine.host_caches(), machine.host_bandwidth()
     if size <= caches.l2:
         return 1
@@ -78,213 +116,260 @@ def _fetch_time(size: int, isa: Isa) -> float:
 
 
 def _costs(problem: Problem, isa: Isa) -> dict[int, float]:
-    """Estimated times, in vector multiply-adds, by the size of the output tile; 1 is the direct algorithm."""
-    (images, filters, height, width), channels = problem.dst.shape, problem.inputs[1].shape[1]
-    lanes = isa.lanes(FLOAT32)
-    inputs, outputs, costs = ceil_div(channels, lanes), ceil_div(filters, lanes), {}
-    for m, transform in ((1, 0), (2, 5), (4, 7)):
-        points, tiles = 9 if m == 1 else (m + 2) ** 2, images * ceil_div(height, m) * ceil_div(width, m)
-        weights = points * channels * outputs
-        # Weights that outgrow a cache arrive at a rate that only enough tiles can hide.
+    """Estimated times for each m, in vector multiply-adds."""
+    images, filters, height, width = problem.dst.shape
+    channels, lanes = problem.inputs[1].shape[1], isa.lanes(FLOAT32)
+    input_vectors, output_vectors = ceil_div(channels, lanes), ceil_div(filters, lanes)
+    costs = {}
+    for m, transform in _TRANSFORM_COST.items():
+        points = 9 if m == _DIRECT else (m + 2) ** 2
+        tiles = images * ceil_div(height, m) * ceil_div(width, m)
+        weights = points * channels * output_vectors
+        # A vector of weights takes a multiply-add for each tile, which hide two thirds of the time to fetch it.
         fetch = _fetch_time(weights * isa.vector_bytes, isa)
-        costs[m] = weights * maximum(tiles + fetch / 3, fetch) * (1 + 6 / channels if m > 1 else 1)
-        costs[m] += tiles * points * (inputs + outputs) * transform
+        costs[m] = weights * maximum(tiles + fetch / 3, fetch) * (1 if m == _DIRECT else 1 + _STORE_COST / channels)
+        costs[m] += tiles * points * (input_vectors + output_vectors) * transform
         if not problem.constants[1]:
-            costs[m] += weights * (fetch + 3)
+            costs[m] += weights * (fetch + _FILTER_TRANSFORM_COST)
     return costs
 
 
 def defer(problem: Problem, isa: Isa) -> str | None:
     costs = _costs(problem, isa)
-    if minimum(costs[2], costs[4]) < 0.9 * costs[1]:
+    if minimum(costs[2], costs[4]) < _MARGIN * costs[_DIRECT]:
         return None
     return "too few channels or pixels to repay the transforms"
 
 
 class _Weights(NamedTuple):
+    m: int
     taps: PackedWeights
-    """For repairs."""
+    """Not transformed, for repairs."""
     points: View
-    """[point][block of channels][panel][channel][filter]. It has steps for points, and for the starts of blocks and of
-    panels."""
-    depth_step: int
-    """The channels in a block."""
+    """It has steps for (point, channel, filter). The last two hold only for the starts of blocks and of panels."""
+    channel_block: int
+    """KC."""
     gains: Expr
     floors: Expr
+    """As `guards.Gains` leaves them."""
 
 
-def _transform_weights(schedule: Schedule, conv: Conv, m: int, panel: int, depth: int) -> _Weights:
-    isa, taps, filters = schedule.isa, weights_layout(conv, panel, conv.channels), round_up(conv.filters, panel)
-    point_step = odd_lines(filters * round_up(conv.channels, depth) * _SIZE)
+def _transform_weights(schedule: Schedule, conv: Conv, m: int) -> _Weights:
+    isa = schedule.isa
+    panel, channel_block = panel_width(isa, FLOAT32, conv.filters), even_step(conv.channels, _DEPTH[m])
+    taps, padded_filters = weights_layout(conv, panel, conv.channels), round_up(conv.filters, panel)
+    point_step = odd_lines(padded_filters * round_up(conv.channels, channel_block) * _SIZE)
     gains_at = taps.size + (m + 2) ** 2 * point_step
     floors_at = gains_at + round_up(conv.channels * _SIZE, LINE)
-    with schedule.deriving(conv.constant_w, ("winograd", m, panel), floors_at + filters * _SIZE) as address:
-        taps, norms = taps._replace(address=address), schedule.shared(filters * conv.channels * _SIZE)
-        points = View(address + taps.size, (point_step, filters * _SIZE, depth * _SIZE), FLOAT32)
-        weights = _Weights(taps, points, depth, address + gains_at, address + floors_at)
+    with schedule.deriving(conv.constant_w, ("winograd", m, panel), floors_at + padded_filters * _SIZE) as address:
+        taps, gains, floors = taps._replace(address=address), address + gains_at, address + floors_at
+        points = View(address + taps.size, (point_step, padded_filters * _SIZE, channel_block * _SIZE), FLOAT32)
+        norms = schedule.shared(padded_filters * conv.channels * _SIZE)
         pack_weights(schedule, conv, taps)
-        with schedule.tasks((conv.channels, depth), (conv.filters, panel)) as (slab, some):
+        with schedule.tasks((conv.channels, channel_block), (conv.filters, panel)) as (channels, filters):
             arguments = kernels.FilterArguments(
-                vectors=slab.size * (panel // isa.lanes(FLOAT32)),
-                taps=taps.address + some.start * taps.filter_step + slab.start * (panel * _SIZE),
+                vectors=channels.size * (panel // isa.lanes(FLOAT32)),
+                taps=taps.address + filters.start * taps.filter_step + channels.start * (panel * _SIZE),
                 tap_step=taps.tap_step,
-                points=points.pick((1, 2)).at([slab, some]).address,
+                points=points.pick((1, 2)).at([channels, filters]).address,
                 point_step=point_step,
-                norms=norms + (some.start * conv.channels + slab.start * panel) * _SIZE,
+                norms=norms + (filters.start * conv.channels + channels.start * panel) * _SIZE,
             )
             schedule.call(kernels.FilterTransform(isa, m), arguments)
         with schedule.tasks():
-            sizes = conv.channels, conv.filters, panel
-            schedule.call(guards.Gains(isa), guards.GainArguments(*sizes, norms, weights.gains, weights.floors))
-    return weights
+            gain_arguments = guards.GainArguments(
+                channels=conv.channels, filters=conv.filters, panel=panel, norms=norms, gains=gains, floors=floors
+            )
+            schedule.call(guards.Gains(isa), gain_arguments)
+    return _Weights(m=m, taps=taps, points=points, channel_block=channel_block, gains=gains, floors=floors)
 
 
-def _split(conv: Conv, m: int, tiles: list[int], panel: int, schedule: Schedule) -> tuple[list[int], int, int]:
-    """A task's box of tiles, its filters, and how many of those it takes at a time."""
-    points, l2 = (m + 2) ** 2, machine.host_caches().l2
-    at_once = maximum(panel, 32)
-    per_tile = (points + 1.5 * m * m) * (conv.channels + minimum(at_once, conv.filters)) * _SIZE
-    weights = points * conv.channels * conv.filters * _SIZE
-    fetch = _fetch_time(weights, schedule.isa)
-    # Each box reads all the weights, so if those come from far away a box must be large even if it spills.
-    fewest = maximum(12 if weights <= l2 else 28 if weights <= 8 * l2 else 56, 2 * fetch)
-    most = math.floor(maximum(minimum(0.75 * l2 / per_tile, 96), fewest))
-    # On Zen 3 a tile's input transform takes as long as its products with 10 filters.
-    extras = {"extra_rows": 0.6 * fetch, "extra_filters": 10}
-    parts, filters = share_out(schedule.threads, math.prod(tiles), conv.filters, panel, **extras)
-    return run_of(tiles, most, parts, 6), filters, even_step(filters, at_once, panel)
+def _tile_counts(conv: Conv, m: int) -> list[int]:
+    """Along the batch, the height and the width."""
+    return [ceil_div(axis.outputs, scale) for axis, scale in zip(conv.axes, (1, m, m))]
+
+
+def _task_size(schedule: Schedule, conv: Conv, weights: _Weights) -> tuple[list[int], int, int]:
+    """A task's box of tiles, its filters, and NC."""
+    m, panel, l2 = weights.m, weights.taps.panel, machine.host_caches().l2
+    points, tiles, at_once = (m + 2) ** 2, _tile_counts(conv, m), maximum(panel, _FILTERS_AT_ONCE)
+    # A box's points and pixels, in and out, take three quarters of L2. Pixels count 1.5 times, for the overlap.
+    # With 512 KiB, F(4x4) and 64 channels, a tile takes 60 * 96 * 4 bytes, and a box has 17.
+    tile_bytes = (points + 1.5 * m * m) * (conv.channels + minimum(at_once, conv.filters)) * _SIZE
+    weight_bytes = points * conv.channels * conv.filters * _SIZE
+    fetch = _fetch_time(weight_bytes, schedule.isa)
+    distance = 0 if weight_bytes <= l2 else 1 if weight_bytes <= 8 * l2 else 2
+    fewest = maximum(_FEWEST_TILES_IN_A_BOX[distance], 2 * fetch)
+    most = math.floor(maximum(minimum(0.75 * l2 / tile_bytes, _MOST_TILES), fewest))
+    parts, filters = share_out(
+        schedule.threads, math.prod(tiles), conv.filters, panel,
+        extra_rows=_FETCHING_SHARE * fetch, extra_filters=_INPUT_TRANSFORM_FILTERS,
+    )  # fmt: skip
+    return run_of(tiles, most, parts=parts, multiple=_TILE_MULTIPLE), filters, even_step(filters, at_once, panel)
 
 
 class _Points(NamedTuple):
-    """A run of tiles between the two transforms. The views are [point][tile][channel]."""
+    """Consecutive tiles between the two transforms. The views are [point][tile][channel or filter]."""
 
     inputs: View
     products: View
     flags: Expr
 
-    @classmethod
-    def within(cls, memory: Callable[[int], Expr], m: int, tiles: int, channels: int, filters: int) -> "_Points":
-        def view(width: int) -> View:
-            point_step = odd_lines(tiles * width * _SIZE)
-            return View(memory((m + 2) ** 2 * point_step), (point_step, width * _SIZE, _SIZE), FLOAT32)
-
-        return cls(view(channels), view(filters), memory(tiles * WORD))
-
     def from_tile(self, tile: Expr) -> "_Points":
-        inputs, products = [view._replace(address=view.address + tile * view.steps[1]) for view in self[:2]]
-        return _Points(inputs, products, self.flags + tile * WORD)
+        def moved(view: View) -> View:
+            return view._replace(address=view.address + tile * view.steps[1])
+
+        return _Points(moved(self.inputs), moved(self.products), self.flags + tile * WORD)
 
 
-class _Steps:
-    """Writes the three steps, for boxes of tiles with the given `sides` and for up to `filters` at a time."""
+def _transform_arguments(
+    box: Sequence[Block], *, channels: Expr, pixels: View, points: View, flags: Expr
+) -> TransformArguments:
+    images, rows, columns = box
+    return TransformArguments(
+        images=images.size, rows=rows.size, columns=columns.size, channels=channels,
+        pixels=pixels.address, image_step=pixels.steps[0], row_step=pixels.steps[1], pixel_step=pixels.steps[2],
+        points=points.address, point_step=points.steps[0], tile_step=points.steps[1], flags=flags,
+    )  # fmt: skip
 
-    def __init__(
-        self, schedule: Schedule, conv: Conv, m: int, weights: _Weights, sides: list[int], filters: int
-    ) -> None:
-        self._schedule, self._conv, self._m, self._weights, self._scales = schedule, conv, m, weights, (1, m, m)
-        lanes, pixels = schedule.isa.lanes(FLOAT32), list(map(operator.mul, sides, self._scales))
-        self.channels, self.filters = round_up(conv.channels, lanes), round_up(filters, lanes)
-        gatherings, shape = list(map(gathering, conv.axes, pixels)), [*pixels, self.filters]
-        self._staging = Staging(schedule, conv.axes, gatherings, pixels, FLOAT32, 1, self.channels)
-        self._staged = self._staging.address, *self._staging.place_steps
+
+class _BoxWriter:
+    """Writes the work on boxes of tiles with the given `sides`, for up to `filters` at a time."""
+
+    def __init__(self, schedule: Schedule, conv: Conv, weights: _Weights, *, sides: list[int], filters: int) -> None:
+        m, lanes = weights.m, schedule.isa.lanes(FLOAT32)
+        self._schedule, self._conv, self._weights, self._m = schedule, conv, weights, m
+        self._scales = 1, m, m
+        self._channels, self._filters = round_up(conv.channels, lanes), round_up(filters, lanes)
+        pixels = list(map(operator.mul, sides, self._scales))
+        gatherings = list(map(gathering, conv.axes, pixels))
+        self._staging = Staging(
+            schedule, conv.axes, gatherings, sides=pixels, dtype=FLOAT32, outer=1, inner=self._channels
+        )
+        self._staged = View(self._staging.address, tuple(self._staging.place_steps), FLOAT32)
+        shape = [*pixels, self._filters]
         self._results = dense_view(schedule.scratch(math.prod(shape) * _SIZE), shape, FLOAT32)
         self._screen_room = schedule.scratch(math.prod(sides) * (m + 2) ** 2 * _SIZE)
 
+    def points_in(self, allocate: Callable[[int], Expr], tiles: int) -> _Points:
+        def view(width: int) -> View:
+            point_step = odd_lines(tiles * width * _SIZE)
+            return View(allocate((self._m + 2) ** 2 * point_step), (point_step, width * _SIZE, _SIZE), FLOAT32)
+
+        return _Points(view(self._channels), view(self._filters), allocate(tiles * WORD))
+
     def _remaining(self, box: Sequence[Block]) -> list[Expr]:
+        """The rows and the columns of outputs from the box's corner to the image's ends."""
         return [axis.outputs - part.start * self._m for axis, part in zip(self._conv.axes[1:], box[1:])]
 
-    def stage(self, box: Sequence[Block]) -> None:
-        """Copies the box's inputs to where the transform and the repairs read them."""
+    def copy_inputs(self, box: Sequence[Block]) -> None:
+        """To where the transform and the repairs read them."""
         starts = [part.start * scale for part, scale in zip(box, self._scales)]
-        self._staging.fill(self._conv.x.pick((0, 1, 2, 4)), starts, whole(self._conv.channels), Stores.PADDED)
+        self._staging.fill(_without_groups(self._conv.x), starts, whole(self._conv.channels), Stores.PADDED)
 
     def to_points(self, box: Sequence[Block], points: _Points) -> None:
-        schedule, places = self._schedule, (points.inputs.address, *points.inputs.steps[:2], points.flags)
-        tiles = TransformArguments._make((*[part.size for part in box], self.channels, *self._staged, *places))
-        screen = guards.ScreenArguments._make((*self._remaining(box), self._weights.gains))
+        schedule = self._schedule
+        tiles = _transform_arguments(
+            box, channels=self._channels, pixels=self._staged, points=points.inputs, flags=points.flags
+        )
+        rows, columns = self._remaining(box)
+        screen = guards.ScreenArguments(rows, columns, self._weights.gains)
         schedule.call(guards.Screen(schedule.isa, self._m), tiles._replace(points=self._screen_room), screen)
         schedule.call(kernels.InputTransform(schedule.isa, self._m), tiles)
 
-    def multiply(self, points: _Points, some: Block, tiles: Expr, tile_counts: list[int], filters: Block) -> None:
-        """At `some` of the points. `tiles` is one of `tile_counts`, and the first is the largest."""
-        schedule, conv, (taps, weights, depth_step, *_) = self._schedule, self._conv, self._weights
-        isa, panel, vectors = schedule.isa, taps.panel, taps.panel // schedule.isa.lanes(FLOAT32)
-        rows = tile_height(isa, conv.arithmetic, panel, tile_counts[0])
-        # Weights from beyond L2 are asked for a point ahead. There are too few tiles to hide waiting for them.
-        far = (self._m + 2) ** 2 * weights.steps[0] > machine.host_caches().l2
-        prefetch = prefetch_for(panel * _SIZE, ceil_div(tile_counts[0], rows), fewest_strips=1) if far else NO_PREFETCH
-        model = Tile(isa, conv.arithmetic, rows, vectors, vectors, False, True, True, prefetch.lines)
-        shape = [some.limit, tile_counts[0], self.filters]
-        output = Output(schedule, copy_to(points.products.at([some])), shape, lambda view: view.steps)
-        with schedule.loop(whole(conv.channels), depth_step) as slab:
-            first = weights.at([some, slab, filters]).address
-            b = Panels(first, weights.steps[0], 0, panel * _SIZE, panel * weights.steps[2])
+    def multiply(self, points: _Points, *, at: Block, tiles: Expr, tile_counts: list[int], filters: Block) -> None:
+        """`at` is a block of the points. `tiles` is one of `tile_counts`, of which the first is the largest."""
+        schedule, conv, weights, panel = self._schedule, self._conv, self._weights.points, self._weights.taps.panel
+        point_step, row_bytes = weights.steps[0], panel * _SIZE
+        rows = tile_height(schedule.isa, conv.arithmetic, panel=panel, rows=tile_counts[0])
+        # Weights from beyond L2 are prefetched a point ahead, and in full: there are too few tiles to hide a wait.
+        far = (self._m + 2) ** 2 * point_step > machine.host_caches().l2
+        prefetch = prefetch_for(row_bytes, ceil_div(tile_counts[0], rows), fewest_passes=1) if far else NO_PREFETCH
+        model = panel_tile(schedule.isa, conv.arithmetic, rows=rows, panel=panel)._replace(prefetches=prefetch.lines)
+        tiling = outer_tiling(model, tile_counts, conv.filters)
+        output = Output(schedule, copy_to(points.products.at([at])), shape=[at.limit, tile_counts[0], self._filters])
+        with schedule.loop(whole(conv.channels), self._weights.channel_block) as channels:
+            a, first = points.inputs.at([at, whole(1), channels]), weights.at([at, channels, filters]).address
+            b = Panels(first, panel_step=panel * weights.steps[2], depth_step=row_bytes, batch_step=point_step)
             multiply(
-                schedule, outer_tiling(model, tile_counts, conv.filters), (some.size, tiles, filters.size, slab.size),
-                points.inputs.at([some, whole(1), slab]), b, output.words((), depth=slab),
-                prefetch=(first + weights.steps[0], prefetch.step),
+                schedule, tiling, a=a, b=b, destination=output.words((), depth=channels),
+                batches=at.size, rows=tiles, columns=filters.size, depth=channels.size,
+                prefetch=first + point_step, prefetch_step=prefetch.step,
             )  # fmt: skip
 
     def to_pixels(self, box: Sequence[Block], points: _Points, filters: Block) -> None:
-        schedule, conv, results, taps = self._schedule, self._conv, self._results, self._weights.taps
-        places = results.address, *results.steps[:3], points.products.address, *points.products.steps[:2], points.flags
-        tiles = TransformArguments._make((*[part.size for part in box], filters.size, *places))
-        schedule.call(kernels.OutputTransform(schedule.isa, self._m), tiles)
-        weights = (
-            taps.address + filters.start * taps.filter_step,
-            taps.panel,
-            self._weights.floors + filters.start * _SIZE,
+        schedule, conv, staged, taps = self._schedule, self._conv, self._staged, self._weights.taps
+        tiles = _transform_arguments(
+            box, channels=filters.size, pixels=self._results, points=points.products, flags=points.flags
         )
-        repair = guards.RepairArguments._make((*self._remaining(box), *self._staged, conv.channels, *weights))
+        schedule.call(kernels.OutputTransform(schedule.isa, self._m), tiles)
+        rows, columns = self._remaining(box)
+        repair = guards.RepairArguments(
+            rows=rows, columns=columns, channels=conv.channels,
+            inputs=staged.address, image_step=staged.steps[0], row_step=staged.steps[1], pixel_step=staged.steps[2],
+            weights=taps.address + filters.start * taps.filter_step, panel=taps.panel,
+            floors=self._weights.floors + filters.start * _SIZE,
+        )  # fmt: skip
         schedule.call(guards.Repair(schedule.isa, self._m), tiles, repair)
         block = [*map(_pixels, box, self._scales, conv.axes), filters]
-        emit(schedule, block, results, conv.epilogue.map(lambda view: view.pick((0, 1, 2, 4)).at(block)))
+        emit(schedule, block, self._results, conv.epilogue.map(_without_groups).at(block))
 
 
 def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
-    schedule, costs = Schedule(isa, threads, cycles_of(problem) / 2), _costs(problem, isa)
-    conv, m = conv_of(problem, factors_of(schedule, problem)), 4 if costs[4] <= costs[2] else 2
-    panel, depth_step = panel_width(isa, FLOAT32, conv.filters), even_step(conv.channels, _DEPTH[m])
-    weights = _transform_weights(schedule, conv, m, panel, depth_step)
-    tiles = [ceil_div(axis.outputs, scale) for axis, scale in zip(conv.axes, (1, m, m))]
-    by_points = threads > 2 and math.prod(tiles) < _FEWEST_TILES * (schedule.threads - 2)
-    (_write_by_points if by_points else _write_by_boxes)(schedule, conv, m, weights, tiles)
+    schedule = Schedule(isa, threads, cycles_of(problem) / 2)
+    costs = _costs(problem, isa)
+    m = 4 if costs[4] <= costs[2] else 2
+    conv = conv_of(problem, factors_of(schedule, problem))
+    weights = _transform_weights(schedule, conv, m)
+    if threads > 2 and math.prod(_tile_counts(conv, m)) < _FEWEST_TILES_FOR_A_THREAD * (schedule.threads - 2):
+        _write_by_points(schedule, conv, weights)
+    else:
+        _write_by_boxes(schedule, conv, weights)
     return schedule.plan()
 
 
-def _write_by_boxes(schedule: Schedule, conv: Conv, m: int, weights: _Weights, tiles: list[int]) -> None:
-    sides, task_filters, filter_block = _split(conv, m, tiles, weights.taps.panel, schedule)
-    steps = _Steps(schedule, conv, m, weights, sides, filter_block)
-    points = _Points.within(schedule.scratch, m, math.prod(sides), steps.channels, steps.filters)
-    with schedule.tasks((conv.filters, task_filters), *zip(tiles, sides)) as (some_filters, *box):
-        steps.stage(box)
-        steps.to_points(box, points)
-        with schedule.loop(some_filters, filter_block) as filters:
-            filters = filters._replace(start=some_filters.start + filters.start)
-            steps.multiply(points, whole((m + 2) ** 2), run_size(box), run_sizes(tiles, sides), filters)
-            steps.to_pixels(box, points, filters)
+def _write_by_boxes(schedule: Schedule, conv: Conv, weights: _Weights) -> None:
+    tiles, all_points = _tile_counts(conv, weights.m), whole((weights.m + 2) ** 2)
+    sides, filters_in_a_task, filter_block = _task_size(schedule, conv, weights)
+    writer = _BoxWriter(schedule, conv, weights, sides=sides, filters=filter_block)
+    points = writer.points_in(schedule.scratch, math.prod(sides))
+    with schedule.tasks((conv.filters, filters_in_a_task), *zip(tiles, sides)) as (task_filters, *box):
+        writer.copy_inputs(box)
+        writer.to_points(box, points)
+        with schedule.loop(task_filters, filter_block) as filters:
+            filters = filters._replace(start=task_filters.start + filters.start)
+            writer.multiply(
+                points, at=all_points, tiles=run_size(box), tile_counts=run_sizes(tiles, sides), filters=filters
+            )
+            writer.to_pixels(box, points, filters)
 
 
-def _write_by_points(schedule: Schedule, conv: Conv, m: int, weights: _Weights, tiles: list[int]) -> None:
-    """Each step is a stage, so that the products can be shared out by point. No work and no weight is then repeated."""
-    count, threads, point_count = math.prod(tiles), schedule.threads, (m + 2) ** 2
-    sides = run_of(tiles, count, threads)
-    steps = _Steps(schedule, conv, m, weights, sides, conv.filters)
-    points = _Points.within(schedule.shared, m, count, steps.channels, steps.filters)
+def _write_by_points(schedule: Schedule, conv: Conv, weights: _Weights) -> None:
+    """Three stages, so that the products can be shared out by point. No transform or weight is then repeated."""
+    tiles, point_count, threads = _tile_counts(conv, weights.m), (weights.m + 2) ** 2, schedule.threads
+    count = math.prod(tiles)
+    sides = run_of(tiles, count, parts=threads)
+    writer = _BoxWriter(schedule, conv, weights, sides=sides, filters=conv.filters)
+    points = writer.points_in(schedule.shared, count)
 
     def in_box(box: list[Block]) -> _Points:
         return points.from_tile((box[0].start * tiles[1] + box[1].start) * tiles[2] + box[2].start)
 
     with schedule.tasks(*zip(tiles, sides)) as box:
-        steps.stage(box)
-        steps.to_points(box, in_box(box))
+        writer.copy_inputs(box)
+        writer.to_points(box, in_box(box))
+    # The filters are cut too, until the tasks are a multiple of the threads.
     filter_block = round_up(ceil_div(conv.filters, threads // gcd(threads, point_count)), weights.taps.panel)
     with schedule.tasks((conv.filters, filter_block), (point_count, 1)) as (filters, point):
-        products = points.products.at([whole(1), whole(1), filters])
-        steps.multiply(points._replace(products=products), point, count, [count], filters)
+        moved = points._replace(products=points.products.at([whole(1), whole(1), filters]))
+        writer.multiply(moved, at=point, tiles=count, tile_counts=[count], filters=filters)
     with schedule.tasks(*zip(tiles, sides)) as box:
-        steps.stage(box)
-        steps.to_pixels(box, in_box(box), whole(conv.filters))
+        writer.copy_inputs(box)  # again, for the repairs
+        writer.to_pixels(box, in_box(box), whole(conv.filters))
+
+
+def _without_groups(image: View) -> View:
+    return image.pick((0, 1, 2, 4))
 
 
 def _pixels(tiles: Block, scale: int, axis: Axis) -> Block:

@@ -1,7 +1,9 @@
-"""Keeps a large input out of the outputs that Winograd's transforms mix it into, but that do not depend on it.
+"""Winograd's transforms mix a whole tile, so a huge input would spoil outputs whose windows do not even contain it.
 
-`Gains` weighs the channels by their filters, `Screen` flags the tiles whose weighed inputs range too widely, and
-`Repair` computes those directly. docs/numerics.md has the definitions and the bound that they give.
+`Gains` works out how strongly the filters respond to each channel. `Screen` weighs the inputs by those gains, and flags
+the tiles in which they range too widely. `Repair` computes those by the definition. docs/numerics.md has the
+definitions, and the error bound that follows from the three thresholds here. They trade that bound against the number
+of repairs, and do not depend on the CPU.
 """
 
 import functools
@@ -22,10 +24,10 @@ from .winograd_kernels import TOO_WIDE, TransformArguments, each_tile, strided
 RANGE = 16
 """A tile is computed directly if its largest input is more than this many times the largest in some output's window."""
 DEAFNESS = 64
-"""A filter is deaf if its share of some channel is this many times less than that channel's gain. Such a channel can
-satisfy the screen and yet add nothing to the filter's outputs, so each of those is checked as well."""
+"""A filter is *deaf* if it responds to some channel this many times less than that channel's gain. The channel can
+then make a tile look even to `Screen`, and yet add nothing to this filter's outputs. So each of those is checked."""
 CANCELLATION = 2**15
-"""The check fails if a term that the tile may have mixed in is this many times the output. On a photo, ResNet-50's
+"""That check fails if a term that the tile may have mixed in is this many times the output. On a photo, ResNet-50's
 worst layer fails it for one vector in a thousand."""
 _SIZE = FLOAT32.itemsize
 
@@ -39,10 +41,15 @@ class GainArguments(NamedTuple):
     gains: Address
     """For each channel, padded with zeros to whole vectors."""
     floors: Address
-    """For each filter, what its outputs must reach for each unit of the tile's largest input; 0 unless it is deaf."""
+    """For each filter: an output is redone if it is under this times the tile's largest input. 0 unless it is deaf."""
 
 
 class Gains(NamedTuple):
+    """A filter's share of a channel is the norm of its 3x3 kernel there, over its largest such norm.
+
+    A channel's gain is the largest share that any filter has of it.
+    """
+
     isa: Isa
 
     def generate(self) -> str:
@@ -87,8 +94,11 @@ class ScreenArguments(NamedTuple):
 
 
 class Screen(NamedTuple):
-    """Flags the tiles whose inputs range too widely, and notes each tile's largest. `points` is room for a float for
-    each pixel."""
+    """Flags the tiles whose weighed inputs range too widely, and notes each tile's largest.
+
+    A first pass leaves each pixel's largest weighed channel at `points`. A second takes the maximum over each output's
+    3x3 window, and compares the least of those with the greatest.
+    """
 
     isa: Isa
     m: int
@@ -96,7 +106,8 @@ class Screen(NamedTuple):
     def generate(self) -> str:
         k = Builder(self.isa)
         args, lanes, m = k.arguments(TransformArguments), self.isa.lanes(FLOAT32), self.m
-        screen, height, width = k.record(ScreenArguments, args.tail), args.rows * m + 2, args.columns * m + 2
+        screen = k.record(ScreenArguments, args.tail)
+        height, width = args.rows * m + 2, args.columns * m + 2
         gains, pixel_step, channel_bytes = screen.gains, args.pixel_step, args.channels * _SIZE
         with k.loop(0, args.images) as image, k.loop(0, height) as y, k.loop(0, width, 2) as x:
             pixel = args.pixels + image * args.image_step + y * args.row_step + x * pixel_step
@@ -107,14 +118,15 @@ class Screen(NamedTuple):
                     largest.value = largest.value.at_least(abs(k.load(start + at, FLOAT32, lanes) * gain))
             sizes = args.points + ((image * height + y) * width + x) * _SIZE
             k.store(sizes, folds([largest.value for largest, _ in pair], Value.at_least))
-        with each_tile(k, args, m) as (number, _, image, row, column):
-            corner = args.points + ((image * height + row * m) * width + column * m) * _SIZE
+        with each_tile(k, args, m) as tile:
+            number, row, column = tile.number, tile.row, tile.column
+            corner = args.points + ((tile.image * height + row * m) * width + column * m) * _SIZE
             starts = strided(corner, width * _SIZE, m + 2)
             rows = [[k.load(start + i * _SIZE, FLOAT32, m) for i in range(3)] for start in starts]
             across = [functools.reduce(Value.at_least, shifted) for shifted in rows]
             windows = [functools.reduce(Value.at_least, across[i : i + 3]) for i in range(m)]
             most, least = functools.reduce(Value.at_least, windows).fold(Value.at_least), windows[0]
-            for i in range(1, m):
+            for i in range(1, m):  # outputs beyond the image's end do not count
                 least = (row * m + i < screen.rows).choose(least.at_most(windows[i]), least)
             exists = k.constant(list(range(m)), INT64, m) < (screen.columns - column * m).splat(m)
             too_wide = (exists & (least * RANGE < most.splat(m))).fold(Value.__or__)
@@ -144,7 +156,8 @@ class Repair(NamedTuple):
     """Computes by the definition the tiles that range too widely, and the outputs that are not finite or are under
     their filter's floor.
 
-    Which filters share a flag depends on the thread count, so a sound output is never replaced.
+    A tile's `_NOT_FINITE` flag covers all the filters of a task, and those depend on the thread count. So that the bits
+    do not, only the lanes that fail are replaced.
     """
 
     isa: Isa
@@ -165,7 +178,7 @@ class Repair(NamedTuple):
                     with k.either((flags & TOO_WIDE).differs(0)) as (whole_tile, single_outputs):
                         with whole_tile, k.loop(0, m, 2) as top:
                             places = list(itertools.product(range(2), range(m)))
-                            sums = self._sums(k, repair, inputs + top * repair.row_step, first, places)
+                            sums = self._sums(k, repair, inputs + top * repair.row_step, first=first, places=places)
                             for (y, x), total in zip(places, sums):
                                 k.store(outputs + (top + y) * args.row_step + args.pixel_step * x, total)
                         with single_outputs:
@@ -178,13 +191,14 @@ class Repair(NamedTuple):
                                 unsound = used & (~(abs(before) < math.inf) | (abs(before) < least))
                                 with k.when(unsound.fold(Value.__or__), likely=False):
                                     window = inputs + down * repair.row_step + along * repair.pixel_step
-                                    k.store(address, unsound.choose(self._sums(k, repair, window, first)[0], before))
+                                    (redone,) = self._sums(k, repair, window, first=first)
+                                    k.store(address, unsound.choose(redone, before))
         return k.finish()
 
     def _sums(
-        self, k: Builder, repair: Record, inputs: Value, first: Value, places: Sequence[tuple[int, int]] = ((0, 0),)
+        self, k: Builder, repair: Record, inputs: Value, *, first: Value, places: Sequence[tuple[int, int]] = ((0, 0),)
     ) -> list[Value]:
-        """Of a vector of filters from `first` on, for the windows at (row, column) `places` from `inputs`.
+        """The sums by the definition, for a vector of filters from `first` on, at each (row, column) of `places`.
 
         A lone window sums its columns of taps apart, so that the multiply-adds do not all wait for each other.
         """

@@ -1,7 +1,7 @@
-"""Winograd's transforms. The lanes run along the channels.
+"""Winograd's transforms, from m + 2 pixels on a side to as many points, and from those to m pixels.
 
-Tiles are numbered in C order over a box of (images, rows, columns) of them. A transformed tensor is
-[point][tile][channel].
+The lanes run along the channels. Each transform is two passes of a one-dimensional one, with a buffer on the stack
+between them. Tiles are numbered in C order over a box of (images, rows, columns) of them.
 """
 
 import contextlib
@@ -23,7 +23,7 @@ from .winograd_math import transforms
 
 _SIZE, _LARGEST = FLOAT32.itemsize, float(np.finfo(FLOAT32).max)
 TOO_WIDE, _NOT_FINITE = 1, 2
-"""A tile's flags: the reasons to compute it, or some of it, directly."""
+"""A tile's flags, for `Repair`: its inputs range too widely in size, or some of its outputs are not finite."""
 
 
 def _combination(weights: Sequence[Fraction], values: Sequence[Value]) -> Value:
@@ -31,26 +31,28 @@ def _combination(weights: Sequence[Fraction], values: Sequence[Value]) -> Value:
     (weight, total), *rest = sorted([term for term in zip(weights, values) if term[0]], key=lambda term: term[0] != 1)
     total = total if weight == 1 else total * float(weight)
     for weight, value in rest:
-        total = (
-            total + value if weight == 1 else total - value if weight == -1 else value.times_plus(float(weight), total)
-        )
+        if abs(weight) == 1:
+            total = total + value if weight == 1 else total - value
+        else:
+            total = value.times_plus(float(weight), total)
     return total
 
 
 def _to_points(matrix: list[list[Fraction]], values: Sequence[Value]) -> list[Value]:
-    """The rows for a point and for its negative share their even terms and their odd terms."""
+    """`matrix @ values`. The rows for the points p and -p give even + odd and even - odd, so each half is made once."""
     results = [_combination(matrix[0], values)]
     for row, mirrored in zip(matrix[1:-1:2], matrix[2:-1:2]):
-        same = _combination([(a + b) / 2 for a, b in zip(row, mirrored)], values)
-        opposite = [(a - b) / 2 for a, b in zip(row, mirrored)]
-        scale = next(weight for weight in reversed(opposite) if weight)
-        unscaled = _combination([weight / scale for weight in opposite], values)
-        results += [_combination([Fraction(1), sign * scale], [same, unscaled]) for sign in (1, -1)]
+        even = _combination([(a + b) / 2 for a, b in zip(row, mirrored)], values)
+        odd_weights = [(a - b) / 2 for a, b in zip(row, mirrored)]
+        scale = next(weight for weight in reversed(odd_weights) if weight)
+        odd = _combination([weight / scale for weight in odd_weights], values)
+        results += [_combination([Fraction(1), sign * scale], [even, odd]) for sign in (1, -1)]
     return [*results, _combination(matrix[-1], values)]
 
 
 def _from_points(matrix: list[list[Fraction]], values: Sequence[Value]) -> list[Value]:
-    """Even rows need only the sums over a point and its negative, and odd rows the differences."""
+    """`matrix @ values`. Row i has the points' i-th powers, so it needs only the sums of the values at p and -p if i is
+    even, and only their differences if it is odd."""
     pairs = list(zip(values[1:-1:2], values[2:-1:2]))
     folded = [[a + b for a, b in pairs], [a - b for a, b in pairs]]
     return [
@@ -70,7 +72,7 @@ class FilterArguments(NamedTuple):
 
 
 class FilterTransform(NamedTuple):
-    """Also leaves the 1-norm of each 3x3 kernel, with the largest float for any that is not finite."""
+    """Also stores the 1-norm of each 3x3 kernel, with the largest float for any that is not finite."""
 
     isa: Isa
     m: int
@@ -112,18 +114,22 @@ class TransformArguments(NamedTuple):
     """A word for each tile: its flags as an int32, and then its largest weighed input as a float."""
 
 
+class TilePlace(NamedTuple):
+    number: Value
+    corner: Value
+    """The address of its first pixel."""
+    image: Value
+    row: Value
+    column: Value
+
+
 @contextlib.contextmanager
-def each_tile(k: Builder, args: Record, m: int) -> Iterator[tuple[Value, Value, Value, Value, Value]]:
-    """Yields a tile's number, its first pixel's address, and its image, row and column."""
+def each_tile(k: Builder, args: Record, m: int) -> Iterator[TilePlace]:
+    """The loops over a box."""
     with k.loop(0, args.images) as image, k.loop(0, args.rows) as row, k.loop(0, args.columns) as column:
         number = (image * args.rows + row) * args.columns + column
-        yield (
-            number,
-            args.pixels + image * args.image_step + (row * args.row_step + column * args.pixel_step) * m,
-            image,
-            row,
-            column,
-        )
+        corner = args.pixels + image * args.image_step + (row * args.row_step + column * args.pixel_step) * m
+        yield TilePlace(number, corner, image=image, row=row, column=column)
 
 
 def strided(start: Value, step: Value, count: int) -> list[Value]:
@@ -143,14 +149,14 @@ class InputTransform(NamedTuple):
         matrix, size = transforms(self.m).input, self.isa.vector_bytes
         halfway = k.stack(side * side * size)
         row_step, pixel_step, point_step = args.row_step, args.pixel_step, args.point_step
-        with each_tile(k, args, self.m) as (number, corner, *_), k.loop(0, args.channels * _SIZE, size) as at:
-            for y, row in enumerate(strided(corner + at, row_step, side)):
+        with each_tile(k, args, self.m) as tile, k.loop(0, args.channels * _SIZE, size) as at:
+            for y, row in enumerate(strided(tile.corner + at, row_step, side)):
                 inputs = [k.load(address, FLOAT32, lanes) for address in strided(row, pixel_step, side)]
                 for point, value in enumerate(_to_points(matrix, inputs)):
                     k.store(halfway + (point * side + y) * size, value)
             with k.loop(0, side) as x:
                 inputs = [k.load(halfway + (x * side + y) * size, FLOAT32, lanes) for y in range(side)]
-                first = args.points + number * args.tile_step + at + x * point_step
+                first = args.points + tile.number * args.tile_step + at + x * point_step
                 for address, value in zip(strided(first, point_step * side, side), _to_points(matrix, inputs)):
                     k.store(address, value)
         return k.finish()
@@ -168,25 +174,25 @@ class OutputTransform(NamedTuple):
         matrix, size = transforms(m).output, self.isa.vector_bytes
         halfway = k.stack(m * side * size)
         row_step, pixel_step, point_step = args.row_step, args.pixel_step, args.point_step
-        with each_tile(k, args, m) as (number, corner, *_):
+        with each_tile(k, args, m) as tile:
             probe = k.variable(k.constant(0, FLOAT32, lanes))
             with k.loop(0, args.channels * _SIZE, size) as at:
                 with k.loop(0, side) as x:
-                    first = args.points + number * args.tile_step + at + x * point_step
+                    first = args.points + tile.number * args.tile_step + at + x * point_step
                     inputs = [k.load(address, FLOAT32, lanes) for address in strided(first, point_step * side, side)]
                     for y, value in enumerate(_from_points(matrix, inputs)):
                         k.store(halfway + (x + y * side) * size, value)
                 total = k.constant(0, FLOAT32, lanes)
-                for y, row in enumerate(strided(corner + at, row_step, m)):
+                for y, row in enumerate(strided(tile.corner + at, row_step, m)):
                     outputs = _from_points(
                         matrix, [k.load(halfway + (y * side + x) * size, FLOAT32, lanes) for x in range(side)]
                     )
                     for address, value in zip(strided(row, pixel_step, m), outputs):
                         k.store(address, value)
                     total = total + sum(outputs[1:], outputs[0])
-                # Spare lanes hold whatever was in memory.
+                # Times 0, a finite total is 0 and any other is NaN. Spare lanes hold whatever was in memory.
                 used = access.first_lanes(k, args.channels - at // _SIZE, lanes)
                 probe.value = used.choose(total, 0).times_plus(0, probe.value)
             with k.when(probe.value.differs(0).fold(Value.__or__), likely=False):
-                k.store(args.flags + number * WORD, k.load(args.flags + number * WORD, INT32) | _NOT_FINITE)
+                k.store(args.flags + tile.number * WORD, k.load(args.flags + tile.number * WORD, INT32) | _NOT_FINITE)
         return k.finish()

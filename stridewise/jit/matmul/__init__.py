@@ -3,5 +3,5 @@
 from ..algorithm import Algorithm
 from . import dequant, gemm
 
-GEMM = Algorithm("gemm", gemm.decline, gemm.plan, dot_products=True)
+GEMM = Algorithm("gemm", gemm.decline, gemm.plan, dot_instructions=True, summed_input=0)
 DEQUANT = Algorithm("dequant", dequant.decline, dequant.plan)

@@ -1,36 +1,71 @@
-"""Decides how a product is computed: which tile, what is copied, and the block sizes.
+"""Decides how a product is computed: which tile, what is copied, and the block sizes KC, MC and NC.
 
-A strip of A stays in L1 while a block of B streams past it from L2. So A is mostly read where it lies, and each thread
-packs only the block of B that it is about to use. Whatever changes the order of a sum ignores the thread count.
+Unlike in BLIS, MR x KC of A stays in L1 while KC x NC of B streams past it from L2. So A is mostly read where it lies,
+and each thread packs only the block of B that it is about to use. `choose_method` settles all that affects the bits
+(see `order`), and does not know the thread count. `choose_split` then shares out C.
+
+Unless one says otherwise, the numbers were set on Zen 1 (AVX2) by the reasoning given, and no sweep is on record.
 """
 
 import math
 from enum import Enum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..._symbolic import choose, maximum, minimum, square_root
 from ...primitives import dtypes
 from .. import isa as machine
 from ..boxes import idleness
 from ..contraction.arithmetic import Arithmetic
-from ..contraction.tiling import FEW_ROWS, dot_shape, panel_width, tile_height
+from ..contraction.tiling import FEW_ROWS, inner_tile, panel_width, tile_height
 from ..isa import Isa
 from ..schedule import ceil_div, even_step, round_up
+from . import order
 from .product import Product, is_dense
 
-_STREAMS = 16
-"""Rows of an unpacked B that the hardware prefetcher can follow at once."""
-_DEPTH_PARTS = 8
+DEPTH_MULTIPLE = 16
+"""KC is a multiple of this, so that no block but the last ends inside a vector or inside a dot instruction's lane."""
+_FEWEST_INNER_VECTORS = 4
+"""The K, in vectors, from which a narrow C repays the horizontal sums of `InnerTile`, and any copy of B for it."""
+_TINY_B_VECTORS = 16
+"""A constant B under this size is read in place. It is in L1 either way."""
+_UNPACKED_PASSES = 2
+"""A large B is read in place by up to this many rows of tiles. Packing is itself one pass, and a write."""
+_FAR_ROWS = 512
+"""Bytes. Rows of B that are this far apart look like separate streams to the prefetcher, and share few cache sets."""
+_MOST_COLUMNS = 4096
+"""The limit on NC when K is short. It bounds the scratch memory."""
+_MOST_ROWS, _MOST_ROWS_IF_PACKING = 512, 2048
+"""The limit on MC. Small tasks keep the threads level, but each task fetches its block of B anew, or packs it."""
+_MOST_BUFFER_L2S = 4
+"""The limit on a task's buffer for C, if it needs one, in multiples of L2."""
+_TASKS_FOR_A_THREAD = 4
+"""In a batch of small products: enough that a late thread's share can go to the others."""
+_PACKING_ROWS, _FETCHING_ROWS, _FETCHING_COLUMNS = 12, 4, 8
+"""A task's overheads. Packing or fetching its B is taken to cost as much as this many more rows of C, and fetching its
+A as much as this many more columns."""
+_WIDE_PANELS = 4
+"""The most panels that a tile of `FEW_ROWS` spans. NC is a multiple of it, unless that would idle threads."""
+_MANY_THREADS = 8
+"""From here on, giving every thread a task matters more than whole tiles. Set on two cores of Zen 3 and of Ice Lake,
+with a model of more."""
 
 
 class Reading(Enum):
     """How the tiles get at B."""
 
-    IN_PLACE = "in place"
-    PACKED = "packed a block at a time"
-    PREPACKED = "packed once"
-    DOTS = "in place, a column at a time"
-    COPIED_DOTS = "copied so that columns are dense"
+    IN_PLACE = "where it lies"
+    PACKED = "packed by each task, a block at a time"
+    PREPACKED = "packed once, since it is a constant"
+    COLUMNS_IN_PLACE = "by inner products, where it lies"
+    COLUMNS_COPIED = "by inner products, from a copy that is dense along K"
+
+    @property
+    def by_inner_products(self) -> bool:
+        return self in (Reading.COLUMNS_IN_PLACE, Reading.COLUMNS_COPIED)
+
+    @property
+    def copies_in_task(self) -> bool:
+        return self in (Reading.PACKED, Reading.COLUMNS_COPIED)
 
 
 class Method(NamedTuple):
@@ -38,113 +73,150 @@ class Method(NamedTuple):
     arithmetic: Arithmetic
     copy_a: bool
     tile_rows: int
+    """MR."""
     panel: int
-    depth_step: int
+    """NR."""
+    depth_block: int
+    """KC."""
     depth_parts: int
     """Parts of a long sum that threads can work on side by side, and that a last stage adds up."""
 
-    @property
-    def dots(self) -> bool:
-        return self.reading in (Reading.DOTS, Reading.COPIED_DOTS)
-
 
 def _reading(product: Product, isa: Isa, tile_rows: int) -> Reading:
-    _, rows, columns, depth, a, b, _, arithmetic, constant_b = product
-    if arithmetic.per_lane > 1:
-        return Reading.PACKED if constant_b is None else Reading.PREPACKED
-    dtype = arithmetic.sums
-    lanes, same_type = isa.lanes(dtype), b.dtype == dtype
-    narrow = 2 * columns <= lanes and depth >= 4 * lanes
-    if is_dense(b, -2) and depth >= lanes and (narrow or rows <= (1 if constant_b is not None and same_type else 6)):
+    rows, columns, depth, b = product.rows, product.columns, product.depth, product.b
+    constant = product.constant_b is not None
+    if product.arithmetic.dot:  # which needs B interleaved
+        return Reading.PREPACKED if constant else Reading.PACKED
+    lanes, same_type = isa.lanes(product.arithmetic.sums), b.dtype == product.arithmetic.sums
+    narrow = order.is_narrow(columns, lanes) and depth >= _FEWEST_INNER_VECTORS * lanes
+    few_rows = 1 if constant and same_type else order.INNER_ROWS  # packing a constant costs nothing
+    if is_dense(b, -2) and depth >= lanes and (narrow or rows <= few_rows):
         if same_type:
-            return Reading.DOTS
-        if constant_b is None:
-            return Reading.COPIED_DOTS
-    if narrow and is_dense(a, -1):
-        return Reading.COPIED_DOTS
-    in_place = same_type and (is_dense(b, -1) or columns == 1)
-    if constant_b is not None and not (in_place and depth * columns < 16 * lanes):
+            return Reading.COLUMNS_IN_PLACE
+        if not constant:
+            return Reading.COLUMNS_COPIED
+    if narrow and is_dense(product.a, -1):
+        return Reading.COLUMNS_COPIED
+    readable = same_type and (is_dense(b, -1) or columns == 1)
+    if constant and not (readable and depth * columns < _TINY_B_VECTORS * lanes):
         return Reading.PREPACKED
-    fits_l1 = depth * abs(b.steps[-2]) <= machine.host_caches().l1 * 3 // 4
-    return Reading.IN_PLACE if in_place and (fits_l1 or rows <= 2 * tile_rows) else Reading.PACKED
+    fits_l1 = depth * abs(b.steps[-2]) <= machine.host_caches().l1 * 3 // 4  # the rest is for A and C
+    return Reading.IN_PLACE if readable and (fits_l1 or rows <= _UNPACKED_PASSES * tile_rows) else Reading.PACKED
+
+
+def _depth_parts(product: Product, reading: Reading) -> int:
+    rows, columns, side = product.rows, product.columns, order.SMALL_SIDE
+    long = math.prod(product.batch) == 1 and product.depth >= order.LONG_DEPTH * maximum(rows, columns, side)
+    return order.DEPTH_PARTS if long and rows * columns <= side * side and reading is not Reading.PREPACKED else 1
 
 
 def choose_method(product: Product, isa: Isa) -> Method:
-    batch, rows, columns, depth, a, b, _, arithmetic, _ = product
-    dtype, caches = arithmetic.sums, machine.host_caches()
+    rows, columns, depth = product.rows, product.columns, product.depth
+    a, b, arithmetic = product.a, product.b, product.arithmetic
+    dtype, l1 = arithmetic.sums, machine.host_caches().l1
     panel = panel_width(isa, dtype, columns)
-    tile_rows = tile_height(isa, arithmetic, panel, rows)
+    tile_rows = tile_height(isa, arithmetic, panel=panel, rows=rows)
     reading = _reading(product, isa, tile_rows)
     if reading is Reading.PREPACKED and rows <= tile_rows and dtypes.widened(b.dtype) == dtype != b.dtype:
-        arithmetic = arithmetic._replace(b=b.dtype)  # 16-bit weights that are each used once stay that small
-    copy_a = a.dtype != arithmetic.a or (
-        arithmetic.per_lane > 1 and (depth % arithmetic.per_lane > 0 or not is_dense(a, -1))
-    )
-    depth_limit = min(caches.l1 // 16, 2048) // arithmetic.a.itemsize
-    if reading in (Reading.DOTS, Reading.COPIED_DOTS):
-        tile_rows, panel = dot_shape(isa, rows, columns)
-        copy_a, depth_limit = copy_a or not is_dense(a, -1), depth_limit * 8
-    elif abs(a.steps[-1]) > a.dtype.itemsize and columns > 2 * panel and depth > _STREAMS:
-        copy_a = True  # each step of the depth would take another cache line
-    if reading is Reading.IN_PLACE and abs(b.steps[-2]) >= 512 and depth * abs(b.steps[-2]) > caches.l1:
-        depth_limit = _STREAMS
-    deep = math.prod(batch) == 1 and depth >= 32 * maximum(rows, columns, 128) and rows * columns <= 128 * 128
-    parts = _DEPTH_PARTS if deep and reading is not Reading.PREPACKED else 1
+        # One row of tiles uses each weight once, so memory is the limit. 16-bit weights are widened in registers.
+        arithmetic = arithmetic._replace(b=b.dtype)
+
+    copy_a = a.dtype != arithmetic.a
+    if arithmetic.dot:  # which loads whole lanes of A
+        copy_a = copy_a or depth % arithmetic.per_lane > 0 or not is_dense(a, -1)
+    depth_limit = order.depth_limit(l1, arithmetic.a)
+    if reading.by_inner_products:
+        tile = inner_tile(isa, dtype, rows=rows, columns=columns)
+        tile_rows, panel = tile.rows, tile.columns
+        copy_a = copy_a or not is_dense(a, -1)
+        depth_limit *= order.INNER_DEPTH_FACTOR
+    elif abs(a.steps[-1]) > a.dtype.itemsize and columns > 2 * panel and depth > order.STREAMS:
+        copy_a = True  # each step along K would take another cache line, again for each of three or more panels
+    if reading is Reading.IN_PLACE and abs(b.steps[-2]) >= _FAR_ROWS and depth * abs(b.steps[-2]) > l1:
+        depth_limit = order.STREAMS
+
+    parts = _depth_parts(product, reading)
     return Method(
-        reading, arithmetic, copy_a, tile_rows, panel, even_step(ceil_div(depth, parts), depth_limit, 16), parts
+        reading=reading,
+        arithmetic=arithmetic,
+        copy_a=copy_a,
+        tile_rows=tile_rows,
+        panel=panel,
+        depth_block=even_step(ceil_div(depth, parts), depth_limit, DEPTH_MULTIPLE),
+        depth_parts=parts,
     )
 
 
 class Split(NamedTuple):
-    """The block of the result that a task computes."""
+    """The block of C that a task computes: some products of the batch, MC and NC."""
 
     batches: int
     rows: int
     columns: int
 
 
+def _largest_block(product: Product, method: Method) -> tuple[int, int]:
+    """The limits on MC and NC.
+
+    KC x NC of B takes half of L2, and leaves the rest to A and C as they pass through. With 512 KiB, float32 and a KC
+    of 512, NC is 256 KiB / 2 KiB = 128. A prepacked block gets a third, since the next is being prefetched beside it.
+    """
+    l2, epilogue = machine.host_caches().l2, product.epilogue
+    b_bytes = l2 // (3 if method.reading is Reading.PREPACKED else 2)
+    column_bytes = minimum(product.depth, method.depth_block) * method.arithmetic.b.itemsize
+    columns = minimum(_MOST_COLUMNS, b_bytes // column_bytes)
+    rows = _MOST_ROWS_IF_PACKING if method.reading.copies_in_task else _MOST_ROWS
+    if epilogue.dst.dtype != epilogue.accumulator or not is_dense(epilogue.dst, -1):  # the sums go to a buffer
+        row_bytes = minimum(product.columns, columns) * epilogue.accumulator.itemsize
+        rows = minimum(rows, _MOST_BUFFER_L2S * l2 // row_bytes)
+    return rows, columns
+
+
+class _Candidate(NamedTuple):
+    cost: Any
+    rows: int
+    columns: int
+
+
 def choose_split(product: Product, method: Method, threads: int) -> Split:
-    batch, rows, columns, depth, _, _, epilogue, _, _ = product
-    itemsize, caches, reading = epilogue.accumulator.itemsize, machine.host_caches(), method.reading
-    packs = reading in (Reading.PACKED, Reading.COPIED_DOTS)
-    # A prepacked block shares L2 with the next, which is on its way in.
-    block_bytes = caches.l2 // (3 if reading is Reading.PREPACKED else 2)
-    most_columns = minimum(4096, block_bytes // (minimum(depth, method.depth_step) * method.arithmetic.b.itemsize))
-    # A low tile spans up to four panels. Narrower ones wait on their multiply-adds, but less than idle threads cost.
-    spans = method.tile_rows <= FEW_ROWS and columns >= 8 * maximum(1, threads - 1) * method.panel
-    width = method.panel * (4 if spans else 1)
-    column_parts = ceil_div(columns, maximum(width, most_columns // width * width))
-    most_rows = 2048 if packs else 512
-    if epilogue.dst.dtype != epilogue.accumulator or not is_dense(epilogue.dst, -1):  # the sums go to scratch memory
-        most_rows = minimum(most_rows, 4 * caches.l2 // (minimum(columns, most_columns) * itemsize))
+    """Cuts C as the caches require. Then tries a few finer grids, and takes the one whose last thread ends soonest."""
+    rows, columns, depth = product.rows, product.columns, product.depth
+    most_rows, most_columns = _largest_block(product, method)
+    # A low tile of one panel waits on its multiply-adds, but that costs less than idle threads.
+    wide = method.tile_rows <= FEW_ROWS and columns >= 2 * _WIDE_PANELS * maximum(1, threads - 1) * method.panel
+    unit = method.panel * (_WIDE_PANELS if wide else 1)
+    column_parts = ceil_div(columns, maximum(unit, most_columns // unit * unit))
     row_parts = ceil_div(rows, maximum(most_rows, method.tile_rows))
 
-    problems = math.prod(batch) * method.depth_parts
-    if not packs and not method.copy_a and problems >= 4 * threads and row_parts * column_parts == 1:
-        each = (rows * depth + depth * columns + rows * columns) * itemsize
-        return Split(
-            even_step(batch[-1], minimum(caches.l2 // (2 * each), ceil_div(problems, 4 * threads))), rows, columns
-        )
+    products, packs = math.prod(product.batch) * method.depth_parts, method.reading.copies_in_task
+    enough_tasks = _TASKS_FOR_A_THREAD * threads
+    if not packs and not method.copy_a and products >= enough_tasks and row_parts * column_parts == 1:
+        # A task takes several whole products, up to half of L2.
+        each = (rows * depth + depth * columns + rows * columns) * product.epilogue.accumulator.itemsize
+        most = minimum(machine.host_caches().l2 // (2 * each), ceil_div(products, enough_tasks))
+        return Split(even_step(product.batch[-1], most), rows, columns)
 
-    many = bool(threads >= 8)
+    many = bool(threads >= _MANY_THREADS)
 
-    def split(row_parts: int, column_parts: int) -> tuple[int, int, int]:
+    def candidate(row_parts: int, column_parts: int) -> _Candidate:
         share = ceil_div(rows, row_parts)
         height = round_up(share, method.tile_rows)
-        if many:  # lower tiles are a little slower, but with a few in each task whole ones would leave threads idle
+        if many:  # lower tiles are a little slower, but rounding small tasks up to whole ones would leave threads idle
             height = choose(share > 2 * method.tile_rows, share, height)
-        across = round_up(ceil_div(columns, column_parts), width)
-        tasks = problems * ceil_div(rows, height) * ceil_div(columns, across)
-        # Fetching or packing an operand costs about as much as multiplying it by this many more rows or columns.
-        each = (minimum(height, rows) + (12 if packs else 4)) * (minimum(across, columns) + 8)
-        return ceil_div(tasks, threads) * each * (idleness(threads, tasks) if many else 1), height, across
+        width = round_up(ceil_div(columns, column_parts), unit)
+        tasks = products * ceil_div(rows, height) * ceil_div(columns, width)
+        costed_rows = minimum(height, rows) + (_PACKING_ROWS if packs else _FETCHING_ROWS)
+        task_cost = costed_rows * (minimum(width, columns) + _FETCHING_COLUMNS)
+        cost = ceil_div(tasks, threads) * task_cost * (idleness(threads, tasks) if many else 1)
+        return _Candidate(cost, height, width)
 
-    best = split(row_parts, column_parts)
+    best = candidate(row_parts, column_parts)
     if threads > 1:
-        side = math.floor(square_root(threads))
-        grids = [(down, threads // down) for down in (1, side, threads, *[2, threads // 2] * many)]
-        for down, across in grids + [(1, 2 * threads)] * many:
-            other = split(round_up(row_parts, down), round_up(column_parts, across))
-            better = other[0] < best[0] + (other[1] < best[1])  # of equals, the one with fewer rows
-            best = tuple(choose(better, *pair) for pair in zip(other, best))
-    return Split(1, *best[1:])
+        # All the threads across, a square, and all of them down.
+        downs = [1, math.floor(square_root(threads)), threads] + ([2, threads // 2] if many else [])
+        grids = [(down, threads // down) for down in downs] + ([(1, 2 * threads)] if many else [])
+        for down, across in grids:
+            other = candidate(round_up(row_parts, down), round_up(column_parts, across))
+            better = other.cost < best.cost + (other.rows < best.rows)  # of equals, the one with fewer rows
+            best = _Candidate(*[choose(better, new, old) for new, old in zip(other, best)])
+    return Split(1, best.rows, best.columns)

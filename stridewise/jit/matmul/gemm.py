@@ -1,4 +1,8 @@
-"""`jit:gemm`: matrix products on the contraction tile."""
+"""`jit:gemm`: matrix products on the contraction tile.
+
+`product` brings the problem to a batch of M x K by K x N, `blocking` chooses the tile and the blocks, and `plan` writes
+the loops.
+"""
 
 import math
 
@@ -11,6 +15,9 @@ from ..schedule import Plan, Schedule
 from .plan import write_product
 from .product import product_of
 
+_WEIGHT_BYTES_IN_A_CYCLE = 8
+"""A model's weights come from memory, which one core of Zen 3 reads at about this rate."""
+
 
 def decline(problem: Problem, isa: Isa) -> str | None:
     """Why the contraction kernels cannot take a problem's types."""
@@ -20,17 +27,20 @@ def decline(problem: Problem, isa: Isa) -> str | None:
 
 
 def schedule_for(problem: Problem, isa: Isa, threads: int) -> Schedule:
-    (*batch, rows, columns), depth = problem.dst.shape, problem.inputs[0].shape[-1]
+    """With a rough count of cycles, which decides only how many threads are worth waking.
+
+    It assumes two multiply-adds of 32 bytes in a cycle. The small additions are guesses at edges and set-up.
+    """
+    *batch, rows, columns = problem.dst.shape
+    depth = problem.inputs[0].shape[-1]
     vectors = math.prod(batch) * problem.accumulator.itemsize / 32
     cycles = vectors * ((rows + 2) * (columns + 4) * (depth + 4) / 2 + 20)
-    # A model's weights come from memory, at which one core of Zen 3 reads about 8 bytes a cycle.
-    return Schedule(isa, threads, cycles + problem.constants[1] * memory.nbytes(problem.inputs[1]) / 8)
+    weight_bytes = problem.constants[1] * memory.nbytes(problem.inputs[1])
+    return Schedule(isa, threads, cycles + weight_bytes / _WEIGHT_BYTES_IN_A_CYCLE)
 
 
 def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
-    depth = problem.inputs[0].shape[-1]
-    if depth == 0:
-        return elementwise.plan_empty_sum(problem, isa, threads)
     schedule = schedule_for(problem, isa, threads)
-    write_product(schedule, product_of(problem.dst.shape, depth, factors_of(schedule, problem, dot_products=True), isa))
+    factors = factors_of(schedule, problem, dot_instructions=True)
+    write_product(schedule, product_of(factors, isa, shape=problem.dst.shape, depth=problem.inputs[0].shape[-1]))
     return schedule.plan()

@@ -1,4 +1,9 @@
-"""Makes blocks of B ready for the tiles."""
+"""Makes KC x NC blocks of B ready for the tiles, in the way that `blocking.Reading` says.
+
+A constant B is packed once and whole, in the order in which a task reads it:
+
+    [batch][block of KC][panel][KC][NR]
+"""
 
 import math
 
@@ -11,68 +16,76 @@ from ..views import View, broadcast_view
 from .blocking import Method, Reading, Split
 from .product import Product
 
+_PREPACKED_COLUMNS = 512
+"""For each task that packs a constant. That runs once, so this was not tuned."""
+
 
 class PanelSource:
-    def __init__(self, schedule: Schedule, product: Product, method: Method, split: Split) -> None:
+    def __init__(self, schedule: Schedule, product: Product, *, method: Method, split: Split) -> None:
         self.schedule, self.product, self.method, self.split = schedule, product, method, split
         self.dtype, self.per_lane = method.arithmetic.b, method.arithmetic.per_lane
-        self.depth_step = round_up(minimum(method.depth_step, product.depth), self.per_lane)
+        self.depth_block = round_up(minimum(method.depth_block, product.depth), self.per_lane)
         self.row_bytes = method.panel * self.per_lane * self.dtype.itemsize
         self.view, self.prefetch = product.b, NO_PREFETCH
         if method.reading is Reading.PREPACKED:
             self.view = self._prepack()
-            far = product.depth * product.columns * self.dtype.itemsize > machine.host_caches().l2 // 2
-            if far and method.tile_rows > FEW_ROWS:  # with fewer, the hardware's own prefetching keeps up
-                strips = minimum(product.rows, split.rows) // method.tile_rows
-                self.prefetch = prefetch_for(self.row_bytes, strips)
+            beyond_l2 = product.depth * product.columns * self.dtype.itemsize > machine.host_caches().l2 // 2
+            if beyond_l2 and method.tile_rows > FEW_ROWS:  # with fewer, the hardware's own prefetching keeps up
+                passes = minimum(product.rows, split.rows) // method.tile_rows
+                self.prefetch = prefetch_for(self.row_bytes, passes)
 
-    def panels(self, block: list[Block]) -> Panels:
-        """Of a (batch..., depth, columns) block."""
-        b, (slab, columns) = self.view.at(block), block[-2:]
+    def panels(self, items: list[Block], depth: Block, columns: Block) -> Panels:
+        """Of one block, which is packed here if it needs to be. `items` has a block for each batch axis."""
+        b = self.view.at([*items, depth, columns])
         reading, panel, itemsize = self.method.reading, self.method.panel, self.dtype.itemsize
         batch_step, depth_step, column_step = b.steps[-3:]
         if reading is Reading.IN_PLACE:
-            return Panels(b.address, batch_step, 0, depth_step, panel * itemsize)
+            return Panels(b.address, panel_step=panel * itemsize, depth_step=depth_step, batch_step=batch_step)
         if reading is Reading.PREPACKED:
-            return Panels(b.address, batch_step, 0, self.row_bytes, panel * column_step)
-        if reading is Reading.DOTS:
-            return Panels(b.address, batch_step, 0, 0, column_step)
-        if reading is Reading.COPIED_DOTS:
-            copy = dense_copy(self.schedule, b.pick((-1, -2)), [columns, slab], self.dtype)
-            return Panels(copy.address, 0, 0, 0, copy.steps[0])
-        # An odd number of rows, so that the panels start in different cache sets.
-        column_bytes = (self.depth_step | self.per_lane) * itemsize
-        packed = self.schedule.scratch(round_up(columns.limit, panel) * column_bytes)
-        self._pack(b, slab, columns, packed, column_bytes)
-        return Panels(packed, 0, 0, self.row_bytes, panel * column_bytes)
+            return Panels(b.address, panel_step=panel * column_step, depth_step=self.row_bytes, batch_step=batch_step)
+        if reading is Reading.COLUMNS_IN_PLACE:
+            return Panels(b.address, panel_step=column_step, batch_step=batch_step)
+        if reading is Reading.COLUMNS_COPIED:
+            copy = dense_copy(self.schedule, b.pick((-1, -2)), rows=columns, depth=depth, dtype=self.dtype)
+            return Panels(copy.address, panel_step=copy.steps[0])
+        # A panel has room for an odd number of rows, so that the panels start in different cache sets.
+        column_bytes = (self.depth_block | self.per_lane) * itemsize
+        address = self.schedule.scratch(round_up(columns.limit, panel) * column_bytes)
+        self._pack(b, View(address, (column_bytes,), self.dtype), depth=depth, columns=columns)
+        return Panels(address, panel_step=panel * column_bytes, depth_step=self.row_bytes)
 
-    def ahead(self, panels: Panels, slab: Block, strip: Block) -> tuple[Expr, int]:
-        """A strip's share of the next block: further down the depth, or else at the top of the next columns."""
+    def ahead(self, panels: Panels, depth: Block, strip: Block) -> Expr:
+        """Where a strip of rows starts to prefetch its share of the next block.
+
+        That block is the next along K or, after the last, the first of the next NC columns.
+        """
         if not self.prefetch.lines:
-            return 0, 0
-        down, across = self.depth_step * self.view.steps[-2], self.split.columns * self.view.steps[-1]
-        start = panels.address + down + slab.last * (across - ceil_div(self.product.depth, self.depth_step) * down)
-        return start + strip.start * (across // minimum(self.product.rows, self.split.rows)), self.prefetch.step
+            return 0
+        next_depth, block_bytes = self.depth_block * self.view.steps[-2], self.split.columns * self.view.steps[-1]
+        all_depths = ceil_div(self.product.depth, self.depth_block) * next_depth
+        start = panels.address + next_depth + depth.last * (block_bytes - all_depths)
+        return start + strip.start * (block_bytes // minimum(self.product.rows, self.split.rows))
 
-    def _pack(self, b: View, slab: Block, columns: Block, address: Expr, column_bytes: int) -> None:
-        target = View(address, (self.method.panel * self.dtype.itemsize, column_bytes), self.dtype)
-        pack(self.schedule, [slab], columns, b.pick((-2, -1)), target, self.method.panel, self.per_lane)
+    def _pack(self, b: View, packed: View, *, depth: Block, columns: Block) -> None:
+        """The last step of `packed` is a panel's size divided by NR."""
+        panel = self.method.panel
+        target = packed._replace(steps=(panel * self.dtype.itemsize, packed.steps[-1]))
+        pack(
+            self.schedule, b.pick((-2, -1)), target, depth=[depth], columns=columns, panel=panel, per_lane=self.per_lane
+        )
 
     def _prepack(self) -> View:
-        """Packs all of B as [batch][block of the depth][panel][depth][columns], the order in which the tiles read it.
-
-        The view's steps hold for the starts of blocks and of panels.
-        """
-        schedule, product, panel, step = self.schedule, self.product, self.method.panel, self.depth_step
+        """The steps of the view that it returns hold only for the starts of blocks and of panels."""
+        schedule, product, panel, depth_block = self.schedule, self.product, self.method.panel, self.depth_block
         b, depth, columns = product.b, product.depth, product.columns
         batch = [size if batch_step else 1 for size, batch_step in zip(product.batch, b.steps)]
-        shape = [*batch, round_up(depth, step), round_up(columns, panel)]
-        source = [(size, each) for size, each in zip([*batch, depth, columns], b.steps) if size > 1]
-        layout = "panels", source, depth, step, panel, self.dtype.char, self.per_lane
+        shape = [*batch, round_up(depth, depth_block), round_up(columns, panel)]
+        source = [(size, step) for size, step in zip([*batch, depth, columns], b.steps) if size > 1]
+        layout = "panels", source, depth, depth_block, panel, self.dtype.char, self.per_lane
         with schedule.deriving(product.constant_b, layout, math.prod(shape) * self.dtype.itemsize) as address:
             steps = broadcast_view(0, shape, self.dtype).steps
-            packed = View(address, (*steps[:-1], step * self.dtype.itemsize), self.dtype)
-            cuts = [(size, 1) for size in batch] + [(depth, step), (columns, even_step(columns, 512, panel))]
-            with schedule.tasks(*cuts) as block:
-                self._pack(b.at(block), block[-2], block[-1], packed.at(block).address, packed.steps[-1])
+            packed = View(address, (*steps[:-1], depth_block * self.dtype.itemsize), self.dtype)
+            cuts = [(depth, depth_block), (columns, even_step(columns, _PREPACKED_COLUMNS, panel))]
+            with schedule.tasks(*[(size, 1) for size in batch], *cuts) as block:
+                self._pack(b.at(block), packed.at(block), depth=block[-2], columns=block[-1])
         return packed

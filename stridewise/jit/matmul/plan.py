@@ -1,22 +1,38 @@
-"""The loops of a matrix product."""
+"""The loops of a matrix product.
+
+    for each MC x NC block of C, in parallel
+      for each KC of K
+        pack KC x NC of B, unless it is prepacked or read in place      stays in L2
+        for each strip of rows
+          copy the strip of A, if the tile cannot read it in place
+          for each MR rows, for each NR columns: a tile                  MR x KC of A stays in L1
+          after the last KC, run what is left of the epilogue
+
+`contraction/packing.py` and `panels.py` show the packed layouts.
+"""
 
 from ..._symbolic import minimum, possibly
-from ..contraction.dot import Dot
+from ..contraction.inner_tile import InnerTile
 from ..contraction.output import Output
 from ..contraction.packing import dense_copy
-from ..contraction.tile import Tile
-from ..contraction.tiling import Tiling, dot_tiling, multiply, outer_tiling
+from ..contraction.tiling import Tiling, inner_tiling, multiply, outer_tiling, panel_tile
 from ..isa import Isa
 from ..schedule import Schedule, block_sizes, ceil_div, even_step, part_of, round_up, whole
 from ..statistics.reduce import write_reduce
 from ..views import View, copy_to, shared_view
-from .blocking import Method, Reading, choose_method, choose_split
+from .blocking import DEPTH_MULTIPLE, Method, Reading, choose_method, choose_split
 from .panels import PanelSource
 from .product import Product, is_dense
 from .tiny import tiny_kernel_for, write_tiny
 
-_STRIPS_AT_ONCE = 8
-"""Rows of tiles between a copy of A, their product, and the finishing of their sums."""
+# These were set on Zen 1 (AVX2), and no sweep of them is on record.
+_TILES_IN_A_STRIP = 8
+"""A strip's height in tiles. Its A and C should still be cached when the next kernel needs them: with MR = 6, KC = 512
+and float32, its A is 96 KiB. Lower strips would make more calls."""
+_LEAST_BLOCK_OF_B = 4096
+"""Elements. Under this, strips are taller in proportion, so that each call still has enough work."""
+_BATCHES_AT_ONCE = 16
+"""`Cover` goes over a batch once for each size of tile. With only so many products at a time, they stay cached."""
 
 
 def write_product(schedule: Schedule, product: Product) -> None:
@@ -25,60 +41,73 @@ def write_product(schedule: Schedule, product: Product) -> None:
     method = choose_method(product, schedule.isa)
     if method.depth_parts == 1:
         return _write_loops(schedule, product, method)
-    # The parts of a long sum become a batch of products.
-    depth, (a, b) = round_up(ceil_div(product.depth, method.depth_parts), 16), product[4:6]
-    a, b = a._replace(steps=(depth * a.steps[2], *a.steps[1:])), b._replace(steps=(depth * b.steps[1], *b.steps[1:]))
+    # The parts of a long K become a batch of products, whose results a second stage adds up.
+    depth = round_up(ceil_div(product.depth, method.depth_parts), DEPTH_MULTIPLE)
     shape = method.depth_parts, product.rows, product.columns
-    partial = shared_view(schedule, shape, product.epilogue.accumulator)
-    parts = product._replace(batch=[method.depth_parts], depth=depth, a=a, b=b, epilogue=copy_to(partial))
-    _write_loops(schedule, parts, method._replace(depth_parts=1), product.depth)
+    a, b, partial = product.a, product.b, shared_view(schedule, shape, product.epilogue.accumulator)
+    parts = product._replace(
+        batch=[method.depth_parts],
+        depth=depth,
+        a=a._replace(steps=(depth * a.steps[2], *a.steps[1:])),
+        b=b._replace(steps=(depth * b.steps[1], *b.steps[1:])),
+        epilogue=copy_to(partial),
+    )
+    _write_loops(schedule, parts, method._replace(depth_parts=1), whole_depth=product.depth)
     write_reduce(schedule, "sum", shape, [0], partial, product.epilogue)
 
 
-def _tiling(isa: Isa, product: Product, method: Method, row_counts: list[int], prefetches: int) -> Tiling:
-    dtype = method.arithmetic.sums
-    if method.dots:
-        return dot_tiling(Dot(isa, dtype, method.tile_rows, method.panel))
-    vectors, packed = method.panel // isa.lanes(dtype), method.reading is not Reading.IN_PLACE
-    a_dense = method.copy_a or is_dense(product.a, -1) or product.depth == 1
-    model = Tile(isa, method.arithmetic, method.tile_rows, vectors, vectors, False, a_dense, packed, prefetches)
+def _tiling(isa: Isa, product: Product, method: Method, *, row_counts: list[int], prefetches: int) -> Tiling:
+    if method.reading.by_inner_products:
+        return inner_tiling(InnerTile(isa, method.arithmetic.sums, rows=method.tile_rows, columns=method.panel))
+    model = panel_tile(isa, method.arithmetic, rows=method.tile_rows, panel=method.panel)._replace(
+        a_dense=method.copy_a or is_dense(product.a, -1) or product.depth == 1,
+        b_packed=method.reading is not Reading.IN_PLACE,
+        prefetches=prefetches,
+    )
     return outer_tiling(model, row_counts, product.columns)
 
 
-def _write_loops(schedule: Schedule, product: Product, method: Method, whole_depth: int = 0) -> None:
+def _write_loops(schedule: Schedule, product: Product, method: Method, *, whole_depth: int = 0) -> None:
     """With `whole_depth`, the batch is the parts of a sum of that length, and its last may be shorter."""
-    batch, rows, columns, depth = product[:4]
+    batch, rows, columns = product.batch, product.rows, product.columns
     split = choose_split(product, method, schedule.threads)
     split = split._replace(batches=1) if whole_depth else split
-    source = PanelSource(schedule, product, method, split)
-    outer = [(size, 1) for size in batch[:-1]] + [(batch[-1], split.batches)]
-    limits = [step for _, step in outer] + [minimum(rows, split.rows), minimum(columns, split.columns)]
-    output = Output(schedule, product.epilogue, limits, lambda view: view.steps[-3:])
-    strip_rows = rows
-    last_panel_apart = not method.dots and possibly(columns % method.panel > 0) and possibly(columns > method.panel)
-    if output.has_finish or method.copy_a or last_panel_apart:
-        most = method.tile_rows * _STRIPS_AT_ONCE * ceil_div(4096, source.depth_step * limits[-1])
-        strip_rows = even_step(limits[-2], most, method.tile_rows)
-    tiling = _tiling(schedule.isa, product, method, block_sizes(rows, split.rows, strip_rows), source.prefetch.lines)
+    source = PanelSource(schedule, product, method=method, split=split)
+    batch_cuts = [(size, 1) for size in batch[:-1]] + [(batch[-1], split.batches)]
+    task_rows, task_columns = minimum(rows, split.rows), minimum(columns, split.columns)
+    output = Output(schedule, product.epilogue, shape=[*[step for _, step in batch_cuts], task_rows, task_columns])
 
-    # A thread takes consecutive tasks, and so keeps to its part of the larger operand.
-    cuts, order = [(rows, split.rows), (columns, split.columns)], 1 if rows > columns else -1
-    with schedule.tasks(*outer, *cuts[::order]) as task:
-        items, (row_block, column_block) = task[:-2], task[-2:][::order]
+    # Strips are needed only if several kernels go over the same rows: a copy, an edge tile, or the epilogue.
+    strip_rows, outer_products = rows, not method.reading.by_inner_products
+    has_edge = outer_products and possibly(columns % method.panel > 0) and possibly(columns > method.panel)
+    if output.has_finish or method.copy_a or has_edge:
+        tiles = _TILES_IN_A_STRIP * ceil_div(_LEAST_BLOCK_OF_B, source.depth_block * task_columns)
+        strip_rows = even_step(task_rows, method.tile_rows * tiles, method.tile_rows)
+    row_counts = block_sizes(rows, split.rows, strip_rows)
+    tiling = _tiling(schedule.isa, product, method, row_counts=row_counts, prefetches=source.prefetch.lines)
+
+    # A thread takes consecutive tasks. With the longer side of C outermost, it keeps to its part of the larger operand.
+    cuts, direction = [(rows, split.rows), (columns, split.columns)], 1 if rows > columns else -1
+    with schedule.tasks(*batch_cuts, *cuts[::direction]) as task:
+        items = task[:-2]
+        row_block, column_block = task[-2:][::direction]
         block = [*items, row_block, column_block]
-        with schedule.loop(
-            part_of(items[-1], whole_depth, depth) if whole_depth else whole(depth), method.depth_step
-        ) as slab:
-            b = source.panels([*items, slab, column_block])
+        all_depth = part_of(items[-1], whole_depth, product.depth) if whole_depth else whole(product.depth)
+        with schedule.loop(all_depth, method.depth_block) as depth:
+            b = source.panels(items, depth, column_block)
             with schedule.loop(row_block, strip_rows) as strip:
-                a = product.a.at([*items, row_block, slab])
+                a = product.a.at([*items, row_block, depth])
                 a = View(a.address + strip.start * a.steps[-2], a.steps[-3:], a.dtype)
                 if method.copy_a:
-                    a = dense_copy(schedule, a.pick((1, 2)), [strip, slab], method.arithmetic.a).pick((None, 0, 1))
+                    copy = dense_copy(schedule, a.pick((1, 2)), rows=strip, depth=depth, dtype=method.arithmetic.a)
+                    a = copy.pick((None, 0, 1))
                 part = [*[item._replace(start=0) for item in items], strip, column_block._replace(start=0)]
-                sizes, ahead = (items[-1].size, strip.size, column_block.size, slab.size), source.ahead(b, slab, strip)
-                destination = output.words(block, part, slab)
-                multiply(schedule, tiling, sizes, a, b, destination, prefetch=ahead, batches_at_once=16)
+                multiply(
+                    schedule, tiling, a=a, b=b, destination=output.words(block, part, depth),
+                    batches=items[-1].size, rows=strip.size, columns=column_block.size, depth=depth.size,
+                    prefetch=source.ahead(b, depth, strip), prefetch_step=source.prefetch.step,
+                    batches_at_once=_BATCHES_AT_ONCE,
+                )  # fmt: skip
                 if output.has_finish:
-                    with schedule.when(slab.last):
+                    with schedule.when(depth.last):
                         output.finish(block, part)

@@ -1,7 +1,13 @@
-"""Long batches of tiny products, and long lists of short rows, where a tile would spend its time starting and ending.
+"""Long batches of products with M, N and K of 8 at most, where a tile would spend its time starting and ending.
 
-The batch is read and written as one flat array, in whole vectors. Shuffles put beside each lane of the result the two
-factors that it needs. The kernel is specialised on the matrices' sizes, of which only a few are small enough.
+A long list of short rows by one small matrix is such a batch too. The batch is read and written as one flat array, in
+whole vectors. For each step along K, shuffles bring each lane of C its two factors. For 2 x 2 matrices and 8 lanes:
+
+    C    c00 c01 c10 c11 | c00 c01 c10 c11      two products in a vector
+    A    a0k a0k a1k a1k | a0k a0k a1k a1k
+    B    bk0 bk1 bk0 bk1 | bk0 bk1 bk0 bk1
+
+The kernel is specialised on M, N and K. The limits were set on Zen 1 (AVX2), and no sweep of them is on record.
 """
 
 import math
@@ -18,9 +24,13 @@ from ..schedule import Address, Expr, Schedule, ceil_div, even_step, whole
 from ..views import View, dense_view
 from .product import Product
 
+_LONGEST_SIDE = 8
 _MOST_MULTIPLY_ADDS = 64
+"""Of vectors, in a turn of the kernel's loop, which is fully unrolled. More would be slow to compile."""
 _SHORTEST_BATCH = 2048
-"""Fewer do not repay a kernel of their own."""
+"""Fewer products do not repay compiling a kernel of their own."""
+_TASKS_FOR_A_THREAD = 4
+"""Enough that a late thread's share can go to the others."""
 
 
 class TinyArguments(NamedTuple):
@@ -32,8 +42,8 @@ class TinyArguments(NamedTuple):
     c: Address
 
 
-def _picked(k: Builder, start: Value, dtype: DType, elements: list[int], stop: int) -> Value:
-    """A vector of the given elements of an array of `stop`, from as few vector loads as cover them."""
+def _picked(k: Builder, start: Value, dtype: DType, *, elements: list[int], stop: int) -> Value:
+    """A vector of the given elements of an array that has `stop`, from as few vector loads as cover them."""
     lanes, missing, result = len(elements), sorted(set(elements)), None
     while missing:
         first = min(missing[0], stop - lanes)
@@ -47,7 +57,7 @@ def _picked(k: Builder, start: Value, dtype: DType, elements: list[int], stop: i
 
 
 class Tiny(NamedTuple):
-    """A and the result are in C order without gaps. So is B, in either order, unless all items share it."""
+    """A and C are row-major without gaps. B is row-major or column-major without gaps, or shared by all products."""
 
     isa: Isa
     dtype: DType
@@ -59,38 +69,39 @@ class Tiny(NamedTuple):
 
     @property
     def sizes(self) -> tuple[int, int, int]:
-        """The elements in an item of A, of B and of the result."""
+        """The elements in one A, one B and one C."""
         return self.rows * self.depth, self.depth * self.columns, self.rows * self.columns
 
     @property
-    def group(self) -> int:
-        """The fewest items whose results fill whole vectors, and whose operands fill at least one."""
+    def at_once(self) -> int:
+        """The fewest products whose results fill whole vectors, and whose operands fill at least one."""
         lanes = self.isa.lanes(self.dtype)
-        group = lanes // math.gcd(lanes, self.sizes[2])
-        return group * ceil_div(lanes, group * min(self.sizes))
+        at_once = lanes // math.gcd(lanes, self.sizes[2])
+        return at_once * ceil_div(lanes, at_once * min(self.sizes))
 
     def generate(self) -> str:
-        k, dtype, group = Builder(self.isa), self.dtype, self.group
+        k, dtype, at_once = Builder(self.isa), self.dtype, self.at_once
         args, lanes = k.arguments(TinyArguments), self.isa.lanes(dtype)
         a_size, b_size, c_size = self.sizes
-        places = [(at // c_size, *divmod(at % c_size, self.columns)) for at in range(group * c_size)]
+        # For each lane of each vector of C: its (product, row, column).
+        places = [(at // c_size, *divmod(at % c_size, self.columns)) for at in range(at_once * c_size)]
         vectors = [places[at : at + lanes] for at in range(0, len(places), lanes)]
-        shared = []
+        shared = []  # the rows of a shared B, which stay in registers
         for step in range(self.depth if self.b_steps is None else 0):
             shared.append(k.constant(0, dtype, self.columns))
             for column in range(self.columns):
                 element = k.load(args.b + args.b_depth_step * step + args.b_column_step * column, dtype)
                 shared[step] = shared[step].with_lane(column, element)
 
-        # The last few items are computed in buffers that have room for a whole group.
+        # The last few items are computed in buffers that have room for a whole turn.
         arrays = [(args.a, a_size), (args.b, 0 if shared else b_size), (args.c, c_size)]
-        buffers = [k.stack(group * size * dtype.itemsize) for _, size in arrays]
+        buffers = [k.stack(at_once * size * dtype.itemsize) for _, size in arrays]
         items = args.items
-        with k.loop(0, items, group) as item:
+        with k.loop(0, items, at_once) as item:
             left = items - item
             homes = [start + item * (size * dtype.itemsize) for start, size in arrays]
-            a, b, c = [(left < group).choose(buffer, home) for buffer, home in zip(buffers, homes)]
-            with k.when(left < group, likely=False):
+            a, b, c = [(left < at_once).choose(buffer, home) for buffer, home in zip(buffers, homes)]
+            with k.when(left < at_once, likely=False):
                 for buffer, home, (_, size) in zip(buffers[:2], homes, arrays):
                     k.call("memcpy", buffer, home, left * (size * dtype.itemsize))
             for index, vector in enumerate(vectors):
@@ -101,10 +112,10 @@ class Tiny(NamedTuple):
                         factor = shared[step].shuffle([column for _, _, column in vector])
                     else:
                         in_b = [n * b_size + step * self.b_steps[0] + j * self.b_steps[1] for n, _, j in vector]
-                        factor = _picked(k, b, dtype, in_b, group * b_size)
-                    total = _picked(k, a, dtype, in_a, group * a_size).times_plus(factor, total)
+                        factor = _picked(k, b, dtype, elements=in_b, stop=at_once * b_size)
+                    total = _picked(k, a, dtype, elements=in_a, stop=at_once * a_size).times_plus(factor, total)
                 k.store(c + index * self.isa.vector_bytes, total)
-            with k.when(left < group, likely=False):
+            with k.when(left < at_once, likely=False):
                 k.call("memcpy", homes[2], c, left * (c_size * dtype.itemsize))
         return k.finish()
 
@@ -116,35 +127,45 @@ def _is_flat(view: View, shape: tuple[int, ...]) -> bool:
 
 def tiny_kernel_for(product: Product, isa: Isa) -> tuple[Tiny, Product] | None:
     """The kernel and the batch that it runs on, if the product is of this kind."""
-    batch, rows, columns, depth, a, b, epilogue, _, _ = product
-    dtype, items, b_steps = epilogue.accumulator, batch[0], None
-    if len(batch) > 1 or maximum(columns, depth) > 8 or not a.dtype == b.dtype == dtype:
+    rows, columns, depth = product.rows, product.columns, product.depth
+    a, b, epilogue = product.a, product.b, product.epilogue
+    dtype, items = epilogue.accumulator, product.batch[0]
+    if len(product.batch) > 1 or maximum(columns, depth) > _LONGEST_SIDE or not a.dtype == b.dtype == dtype:
         return None
     if items == 1 and rows >= _SHORTEST_BATCH:  # each row is a product of its own
-        items, rows, a, epilogue = rows, 1, a.pick((1, None, 2)), epilogue.map(lambda view: view.pick((1, None, 2)))
-    if items < _SHORTEST_BATCH or rows > 8:
+        items, rows = rows, 1
+        a, epilogue = a.pick((1, None, 2)), epilogue.map(lambda view: view.pick((1, None, 2)))
+    if items < _SHORTEST_BATCH or rows > _LONGEST_SIDE:
         return None
     rows, columns, depth = pinned((rows, columns, depth))
+    b_steps = None
     if b.steps[0] and _is_flat(b, (items, depth, columns)):
         b_steps = columns, 1
     elif b.steps[0] and _is_flat(b.pick((0, 2, 1)), (items, columns, depth)):
         b_steps = 1, depth
-    kernel, dst = Tiny(isa, dtype, rows, columns, depth, b_steps), epilogue.dst
+    kernel, dst = Tiny(isa, dtype, rows=rows, columns=columns, depth=depth, b_steps=b_steps), epilogue.dst
     flat = _is_flat(a, (items, rows, depth)) and _is_flat(dst, (items, rows, columns)) and dst.dtype == dtype
-    small = kernel.group * rows * columns * depth <= _MOST_MULTIPLY_ADDS * isa.lanes(dtype)
+    small = kernel.at_once * rows * columns * depth <= _MOST_MULTIPLY_ADDS * isa.lanes(dtype)
     if flat and small and (b_steps or not b.steps[0]):
         return kernel, product._replace(batch=[items], rows=rows, a=a, epilogue=epilogue)
     return None
 
 
 def write_tiny(schedule: Schedule, kernel: Tiny, product: Product) -> None:
-    (items,), rows, columns, _, a, b, epilogue, _, _ = product
-    most = minimum(
-        machine.host_caches().l2 // (4 * rows * columns * kernel.dtype.itemsize), ceil_div(items, 4 * schedule.threads)
-    )
-    with schedule.tasks((items, even_step(items, most, kernel.group))) as task:
-        result = epilogue.at(task)
-        places = a.at(task).address, b.at(task).address, *b.steps[1:], result.dst.address
-        schedule.call(kernel, TinyArguments._make((task[0].size, *places)))
-        if epilogue.steps:
+    items, rows, columns, b = product.batch[0], product.rows, product.columns, product.b
+    # A task's results take up to a quarter of L2, so that they are still there for the epilogue.
+    fitting = machine.host_caches().l2 // (4 * rows * columns * kernel.dtype.itemsize)
+    most = minimum(fitting, ceil_div(items, _TASKS_FOR_A_THREAD * schedule.threads))
+    with schedule.tasks((items, even_step(items, most, kernel.at_once))) as task:
+        result = product.epilogue.at(task)
+        arguments = TinyArguments(
+            items=task[0].size,
+            a=product.a.at(task).address,
+            b=b.at(task).address,
+            b_depth_step=b.steps[1],
+            b_column_step=b.steps[2],
+            c=result.dst.address,
+        )
+        schedule.call(kernel, arguments)
+        if result.steps:
             emit(schedule, [*task, whole(rows), whole(columns)], result.dst, result)

@@ -12,11 +12,14 @@ class Axis(NamedTuple):
     stride: int = 1
     dilation: int = 1
     before: int = 0
+    """The padding in front."""
 
     @property
     def reach(self) -> int:
+        """The inputs from a window's first tap to its last."""
         return (self.kernel - 1) * self.dilation + 1
 
     @property
     def padded(self) -> bool:
+        """Whether any window leaves the image."""
         return self.before > 0 or (self.outputs - 1) * self.stride + self.reach - self.before > self.inputs

@@ -1,6 +1,6 @@
-"""Copies the inputs of a box of outputs into scratch memory: padded, in the accumulator's type and the kernel's layout.
+"""Staging: copying the inputs of a box of outputs to scratch memory, padded, in the kernel's type and layout.
 
-Only the pixels are copied, once each, so this is no im2col buffer, and its size does not depend on the image's.
+Each input is copied once, not once for each tap, so this is no im2col buffer. Its size does not depend on the image's.
 """
 
 import math
@@ -27,21 +27,30 @@ class Gathering(NamedTuple):
     length: int
     step: int
     pitch: int
-    """The copies between one output's and the next one's."""
+    """The places in a run from one output's first tap to the next output's."""
     taps: list[tuple[int, int]]
     """The run, and the place in it, of each tap of the first output."""
 
 
 def gathering(axis: Axis, outputs: int, unit_pitch: bool = False) -> Gathering:
-    """The smallest way to gather the inputs of so many outputs."""
+    """The smallest way to gather the inputs of so many outputs. `unit_pitch` is for a kernel with lanes along the axis.
+
+    For 3 outputs with a stride of 2, these would be the runs of inputs:
+
+        the whole span         3 taps                   0 1 2 3 4 5 6
+        one for each phase     3 taps, unit pitch       0 2 4 6 | 1 3 5 7
+        one for each tap       2 taps, dilation 9       0 2 4 | 9 11 13
+    """
     offsets, stride = range(0, axis.reach, axis.dilation), axis.stride
     span = (outputs - 1) * stride + axis.reach
     if span <= axis.kernel * outputs and (stride == 1 or not unit_pitch):
-        return Gathering(1, 0, span, 1, stride, [(0, offset) for offset in offsets])
+        return Gathering(runs=1, shift=0, length=span, step=1, pitch=stride, taps=[(0, offset) for offset in offsets])
     phases, length = min(stride, axis.reach), outputs + (axis.reach - 1) // stride
     if phases * length < axis.kernel * outputs:
-        return Gathering(phases, 1, length, stride, 1, [(offset % stride, offset // stride) for offset in offsets])
-    return Gathering(axis.kernel, axis.dilation, outputs, stride, 1, [(tap, 0) for tap in range(axis.kernel)])
+        taps = [(offset % stride, offset // stride) for offset in offsets]
+        return Gathering(runs=phases, shift=1, length=length, step=stride, pitch=1, taps=taps)
+    taps = [(tap, 0) for tap in range(axis.kernel)]
+    return Gathering(runs=axis.kernel, shift=axis.dilation, length=outputs, step=stride, pitch=1, taps=taps)
 
 
 class PadArguments(NamedTuple):
@@ -60,8 +69,10 @@ class PadArguments(NamedTuple):
 
 
 class Pad(NamedTuple):
-    """Fills the places on one axis that are off the image, and leaves the first and the count of the rest in two
-    registers."""
+    """Fills the places on one axis that are off the image.
+
+    It leaves the first place that is on the image, and the count of such places, in two of the plan's registers.
+    """
 
     isa: Isa = BASELINE
 
@@ -93,7 +104,10 @@ class Staging:
         self, schedule: Schedule, axes: Sequence[Axis], gatherings: Sequence[Gathering], sides: Sequence[int],
         dtype: DType, outer: int, inner: int, filler: Address = 0,
     ) -> None:  # fmt: skip
-        """`sides` are those of the boxes that the outputs are cut into."""
+        """`sides` are those of the boxes that the outputs are cut into.
+
+        `outer` and `inner` count channels, and one of them is 1: the buffer is either planar or channels-last.
+        """
         self._sides, self._filler = sides, filler
         self._schedule, self._axes, self._gatherings, self._dtype = schedule, axes, gatherings, dtype
         self._shape = [outer, *[each.length for each in gatherings], inner]
@@ -101,7 +115,9 @@ class Staging:
         for size in reversed([each.runs for each in gatherings] + self._shape):
             steps.insert(0, step)
             step *= size
-        self._run_steps, (self.outer_step, *self.place_steps, _) = steps[: len(axes)], steps[len(axes) :]
+        self._run_steps = steps[: len(axes)]
+        self.outer_step = steps[len(axes)]
+        self.place_steps = steps[len(axes) + 1 : -1]
         # Kernels may read spare lanes past the end.
         self.address = schedule.scratch(step + 8 * schedule.isa.vector_bytes)
 
@@ -123,12 +139,12 @@ class Staging:
             base = View(self.address, tuple(self._run_steps), self._dtype).at(runs).address
             source, target, blocks, source_steps = x.address, base, [], []
             for index, (axis, each, start, run) in enumerate(zip(self._axes, self._gatherings, starts, runs)):
-                origin, step = start * axis.stride + run.start * each.shift - axis.before, self.place_steps[index]
+                origin = start * axis.stride + run.start * each.shift - axis.before
                 may_leave = self._may_leave(axis, each, self._sides[index])
                 first, count = self._pad(index, origin, base) if may_leave else (0, each.length)
-                blocks.append(Block(0, count, 1, 1, each.length))
+                blocks.append(whole(each.length)._replace(size=count))
                 source = source + (origin + first * each.step) * x.steps[index]
-                target = target + first * step
+                target = target + first * self.place_steps[index]
                 source_steps.append(x.steps[index] * each.step)
             channel_step = self.outer_step if same(self._shape[-1], 1) else itemsize
             copy = View(target, (*self.place_steps, channel_step), self._dtype)
@@ -137,15 +153,18 @@ class Staging:
 
     @staticmethod
     def _may_leave(axis: Axis, each: Gathering, side: int) -> bool:
-        """Whether some box gathers a place that is off the image, if only for outputs that it does not have."""
+        """Whether any box reaches off the image. The last is staged at full size even if it has fewer outputs."""
         last_start = (axis.outputs - 1) // side * side
         furthest = last_start * axis.stride + (each.runs - 1) * each.shift + (each.length - 1) * each.step
         return possibly(axis.before > 0) or possibly(furthest - axis.before >= axis.inputs)
 
     def _pad(self, index: int, origin: Expr, base: Expr) -> tuple[Expr, Expr]:
+        """Fills the padding on one axis. Returns the first place that is on the image, and the count of those."""
         each, at = self._gatherings[index], self._schedule.locals(2)
-        sizes = math.prod(self._shape[: index + 1]), self.place_steps[index]
-        self._schedule.call(
-            _PAD, PadArguments(origin, each.step, each.length, self._axes[index].inputs, base, *sizes, at, self._filler)
-        )
+        arguments = PadArguments(
+            origin=origin, step=each.step, length=each.length, inputs=self._axes[index].inputs,
+            buffer=base, repeats=math.prod(self._shape[: index + 1]), place_bytes=self.place_steps[index],
+            register=at, filler=self._filler,
+        )  # fmt: skip
+        self._schedule.call(_PAD, arguments)
         return register(at), register(at + 1)

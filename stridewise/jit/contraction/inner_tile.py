@@ -1,4 +1,8 @@
-"""The tile for operands that are both dense along the depth: dot products, with the lanes along the sum."""
+"""The micro-kernel by inner products, for an A and a B that are both dense along K.
+
+The lanes run along K, and are added up at the end. So no lane is idle however few columns C has, and a transposed B
+needs no packing. The price is a horizontal sum for each element of C, which only a long K repays.
+"""
 
 import functools
 import operator
@@ -13,32 +17,38 @@ from .output import store_sums
 from .tile import TileArguments, consecutive
 
 _CHAINS = 8
-"""Independent sums that it takes to hide the latency of a multiply-add."""
+"""Independent sums that keep the multiply-add units busy: two units, by a latency of four cycles on Zen 3 and Ice Lake.
+A tile with fewer elements keeps several sums for each."""
 
 
-class Dot(NamedTuple):
-    """Takes `TileArguments` without taps; `b_panel_step` leads from one column to the next."""
+class InnerTile(NamedTuple):
+    """Takes `TileArguments` without taps. Each column of B is a panel, so `b_panel_step` leads to the next column.
+
+    Where the block has fewer rows or columns than the tile, its last is repeated.
+    """
 
     isa: Isa
     dtype: DType
     rows: int
     columns: int
-    """A power of two. Where the block has fewer rows or columns, its last is repeated."""
+    """A power of two."""
 
     def generate(self) -> str:
         k = Builder(self.isa)
         args = k.arguments(TileArguments)
         with k.loop(args.first_batch, args.batches) as batch, k.loop(args.first_row, args.rows, self.rows) as row:
-            offsets = consecutive(row, self.rows, args.rows)
+            offsets = consecutive(row, self.rows, stop=args.rows)
             a_rows = [args.a + args.a_batch_step * batch + offset for offset in offsets(args.a_row_step)]
             b, last = args.b + args.b_batch_step * batch, args.columns - 1
             with k.loop(args.first_column, args.columns, self.columns) as column:
                 b_columns = [b + (column + i).at_most(last) * args.b_panel_step for i in range(self.columns)]
-                sums = self._sum(k, a_rows, b_columns, args.depth)
-                store_sums(k, args.tail, sums, batch, offsets, column, (args.columns - column).at_most(self.columns))
+                sums = self._sum(k, a_rows=a_rows, b_columns=b_columns, depth=args.depth)
+                destination = args.tail
+                count = (args.columns - column).at_most(self.columns)
+                store_sums(k, destination, sums, batch=batch, row_offsets=offsets, column=column, count=count)
         return k.finish()
 
-    def _sum(self, k: Builder, a_rows: list[Value], b_columns: list[Value], depth: Value) -> list[list[Value]]:
+    def _sum(self, k: Builder, *, a_rows: list[Value], b_columns: list[Value], depth: Value) -> list[list[Value]]:
         dtype, lanes = self.dtype, self.isa.lanes(self.dtype)
         copies = max(1, _CHAINS // (self.rows * self.columns))
         zero = k.constant(0, dtype, lanes)
@@ -58,5 +68,6 @@ class Dot(NamedTuple):
                 advance(copy, position + copy * lanes)
         with k.loop(covered, depth, lanes) as position:
             advance(0, position, (depth - position).at_most(lanes))
+        # Add up each element's copies, and then the lanes. A row of the tile ends as one vector.
         sums = [[[cell.value for cell in cells] for cells in zip(*rows)] for rows in zip(*tiles)]
         return [[folds([functools.reduce(operator.add, parts) for parts in row], operator.add)] for row in sums]

@@ -1,0 +1,178 @@
+"""The dot instructions, which multiply several narrow elements in each 32-bit lane and add them to that lane's sum.
+
+Tiles and planners know an instruction only by its entry in `DOT_INSTRUCTIONS`. To add one, write its emitter and its
+entry. If it needs a new feature, also list an ISA with that feature in `isa.VECTOR_ISAS`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from llvmlite import ir
+
+from ...primitives.dtypes import FLOAT32, INT32, DType
+from ..codegen.conversion import convert
+from ..codegen.values import Value, call_external, ir_type, joined
+from ..isa import Isa
+
+INT8, _INT16, _UINT16 = np.dtype("int8"), np.dtype("int16"), np.dtype("uint16")
+
+
+class DotShape(NamedTuple):
+    """The product that each 128 bits of sums receive: m x k of A by k x n of B. A wider vector has more columns."""
+
+    m: int
+    n: int
+    k: int
+
+
+class RegisterUse(NamedTuple):
+    """The vector registers that a tile takes."""
+
+    sums: int = 1
+    """For each vector of C."""
+    b: int = 1
+    """For each vector in a row of B."""
+    others: int = 1
+    """For the broadcast element of A, and for products on their way to the sums."""
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class DotInstruction:
+    name: str
+    shape: DotShape
+    a: str
+    b: str
+    sums: str
+    """The names of dtypes, since bfloat16 exists only if ml_dtypes is installed."""
+    needs: tuple[str, ...]
+    """Features or architectures, of which an ISA must have one. If there are none, any ISA will do."""
+    emit: Callable[[Value, Value, Value], Value]
+    """Takes vectors of A, of B and of sums, and returns the new sums. A and B come as int32 lanes of k elements."""
+    flushes_subnormals: bool = False
+    emulated: bool = False
+    """Whether it takes several machine instructions. Its tiles are then not unrolled, and span fewer panels."""
+    registers: RegisterUse = RegisterUse()  # noqa: RUF009
+    split: Callable[[Value, DType], list[Value]] = lambda lanes, dtype: [lanes]
+    """Prepares a vector of A or B once for all its uses. `emit` is then called for each part."""
+    finish: Callable[[Value], Value] = lambda sums: sums
+    """Turns `registers.sums` registers of partial sums into one, after the loop over K."""
+    stand_in: bool = False
+    """Whether it is only for an ISA that claims to have an instruction for its types, and yet has none. The tests make
+    such ISAs, to run the planners and the packing on any CPU."""
+
+    def __post_init__(self) -> None:
+        if (self.shape.m, self.shape.n) != (1, 4):
+            raise NotImplementedError(f"{self.name}: tiles broadcast one row of A, and give each column a 32-bit lane")
+
+    def __repr__(self) -> str:
+        """Part of a kernel's name in the disk cache."""
+        return self.name
+
+    def runs_on(self, isa: Isa) -> bool:
+        if self.stand_in:
+            return self.a in isa.extends_for
+        return not self.needs or any([each in self.needs for each in (isa.architecture, *isa.features)])
+
+
+class _BrainFloat(ir.HalfType):
+    """LLVM's bfloat, which llvmlite has no class for."""
+
+    def __new__(cls) -> "_BrainFloat":
+        return object.__new__(cls)
+
+    def __str__(self) -> str:
+        return "bfloat"
+
+
+def _bits(vector: Value) -> int:
+    return 8 * vector.lanes * vector.dtype.itemsize
+
+
+def _recast(vector: Value, dtype: DType) -> Value:
+    """The same bits as lanes of another width."""
+    lanes = vector.lanes * vector.dtype.itemsize // dtype.itemsize
+    return Value(vector.code, vector.code.bitcast(vector.raw, ir_type(dtype, lanes)), dtype)
+
+
+def _intrinsic(name: str, sums: Value, factors: tuple[Value, Value], *, factor_type: ir.Type) -> Value:
+    operands = [sums.code.bitcast(factor.raw, factor_type) for factor in factors]
+    return Value(sums.code, call_external(sums.code, name, sums.raw.type, sums.raw, *operands), sums.dtype)
+
+
+def _vpdpbusd(a: Value, b: Value, sums: Value) -> Value:
+    # The factors are int32 lanes in the older signature, which LLVM upgrades where it has a newer one.
+    return _intrinsic(f"llvm.x86.avx512.vpdpbusd.{_bits(sums)}", sums, (a, b), factor_type=a.raw.type)
+
+
+def _vdpbf16ps(a: Value, b: Value, sums: Value) -> Value:
+    pairs = ir.VectorType(_BrainFloat(), 2 * sums.lanes)
+    return _intrinsic(f"llvm.x86.avx512bf16.dpbf16ps.{_bits(sums)}", sums, (a, b), factor_type=pairs)
+
+
+def _sdot(a: Value, b: Value, sums: Value) -> Value:
+    # A goes second, because only the second factor can be one lane of a register.
+    return _intrinsic("llvm.aarch64.neon.sdot.v4i32.v16i8", sums, (b, a), factor_type=ir_type(INT8, 16))
+
+
+def _add_neighbours(vector: Value) -> Value:
+    return vector.shuffle(list(range(0, vector.lanes, 2))) + vector.shuffle(list(range(1, vector.lanes, 2)))
+
+
+def _smull_sadalp(a: Value, b: Value, sums: Value) -> Value:
+    """Multiplies bytes to 16 bits, and adds neighbouring products to 32. That leaves two sums for each column."""
+    a, b = _recast(a, INT8), _recast(b, INT8)
+    halves = (convert(a, _INT16) * convert(b, _INT16)).split(8)
+    name, type_ = "llvm.aarch64.neon.saddlp.v4i32.v8i16", ir_type(INT32, 4)
+    return sums + joined([Value(a.code, call_external(a.code, name, type_, half.raw), INT32) for half in halves])
+
+
+def _even_and_odd_bytes(lanes: Value, dtype: DType) -> list[Value]:
+    """Each widened to 16 bits. `vpmaddubsw` would take the bytes as they are, but its sums saturate."""
+    halves = _recast(lanes, _INT16 if dtype == INT8 else _UINT16)
+    return [_recast(part, _INT16) for part in ((halves << 8) >> 8, halves >> 8)]
+
+
+def _pmaddwd(a: Value, b: Value, sums: Value) -> Value:
+    """Plain IR, in which LLVM finds that instruction on x86."""
+    return sums + _add_neighbours(convert(a, INT32) * convert(b, INT32))
+
+
+def _odd_and_even_floats(lanes: Value, dtype: DType) -> list[Value]:
+    """A bfloat16 is the upper half of a float32."""
+    return [(lanes & -0x10000).bits_as(FLOAT32), (lanes << 16).bits_as(FLOAT32)]
+
+
+# fmt: off
+DOT_INSTRUCTIONS = (
+    DotInstruction(
+        name="vpdpbusd", shape=DotShape(m=1, n=4, k=4), a="uint8", b="int8", sums="int32",
+        needs=("avx512vnni", "avxvnni"), emit=_vpdpbusd,
+    ),
+    DotInstruction(
+        name="vdpbf16ps", shape=DotShape(m=1, n=4, k=2), a="bfloat16", b="bfloat16", sums="float32",
+        needs=("avx512bf16",), emit=_vdpbf16ps, flushes_subnormals=True,
+    ),
+    DotInstruction(
+        name="sdot", shape=DotShape(m=1, n=4, k=4), a="int8", b="int8", sums="int32",
+        needs=("dotprod",), emit=_sdot,
+    ),
+    DotInstruction(
+        name="smull_sadalp", shape=DotShape(m=1, n=4, k=4), a="int8", b="int8", sums="int32",
+        needs=("aarch64",), emit=_smull_sadalp, finish=_add_neighbours,
+        emulated=True, registers=RegisterUse(sums=2, b=2, others=6),
+    ),
+    DotInstruction(
+        name="pmaddwd_of_bytes", shape=DotShape(m=1, n=4, k=4), a="uint8", b="int8", sums="int32",
+        needs=(), split=_even_and_odd_bytes, emit=_pmaddwd,
+        emulated=True, registers=RegisterUse(b=2, others=3),
+    ),
+    DotInstruction(
+        name="fma_of_bfloat16", shape=DotShape(m=1, n=4, k=2), a="bfloat16", b="bfloat16", sums="float32",
+        needs=(), stand_in=True, split=_odd_and_even_floats, emit=Value.times_plus,
+        emulated=True, registers=RegisterUse(b=2, others=3),
+    ),
+)
+"""Best first. A product gets the first that runs on its ISA and takes its types."""
+# fmt: on
