@@ -1,5 +1,6 @@
 """Checks the arrays that a run is given against what the graph declares."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,3 +55,19 @@ class Declared(NamedTuple):
             with blaming(self.label):
                 check_allocatable(memory.dense(array.shape, array.dtype))
         return array
+
+
+class FedMap(dict[Any, Any]):
+    """A checked map, which knows the type of its values even if it has none."""
+
+    dtype: DType
+
+    @classmethod
+    def of(cls, given: Any, label: str, key_type: DType, value_type: DType) -> "FedMap":
+        if not isinstance(given, Mapping):
+            raise ArgumentTypeError(f"{label} must be a dict, not {type(given).__name__}")
+        keys = Declared(f"the keys of {label}", key_type, (None,)).check(list(given))
+        values = Declared(f"the values of {label}", value_type, (None,)).check(list(given.values()))
+        checked = cls(zip(keys.tolist(), values.tolist()))
+        checked.dtype = value_type
+        return checked

@@ -15,7 +15,7 @@ import onnx
 
 from ..dispatch.executable import BoundedCache
 from ..dispatch.settings import OwnThreads
-from ..graph.feeds import Declared
+from ..graph.feeds import Declared, FedMap
 from ..graph.model import GraphError, Terminated, blaming, printable
 from ..graph.report import Partition, Report
 from ..graph.running.engine import Engine, own_copy, stop_requested
@@ -58,11 +58,16 @@ class _Input:
             self._tensor = Declared(label, np.dtype(dtype), declared_shape(described))
         elif self._kind in ("optional_type", "sequence_type"):
             self._inner = _Input(label, getattr(described, self._kind).elem_type)
+        elif self._kind == "map_type":
+            elements = described.map_type.key_type, described.map_type.value_type.tensor_type.elem_type
+            self._map_types = [np.dtype(files.dtype_of(each)) for each in elements]
 
     def check(self, given: Any) -> Any:
         given = content_of(given)
         if self._kind == "tensor_type":
             return self._tensor.check(given)
+        if self._kind == "map_type":
+            return FedMap.of(given, self._label, *self._map_types)
         if self._kind == "sequence_type":
             if not isinstance(given, list | tuple):
                 raise ArgumentTypeError(f"{self._label} must be a list, not {type(given).__name__}")

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 
 from ..graph.lowering.arithmetic import ELEMENT_TYPES
+from ..graph.lowering.registry import ResultType
 from ..graph.model import Hint
 
 Types = ChainMap[str, Any]
@@ -77,11 +78,13 @@ def _tensor_of(element: int) -> Any:
     return onnx.helper.make_tensor_type_proto(element, None) if element else onnx.TypeProto()
 
 
-def declared_results(gives: Sequence[int | str], node: Any, types: Mapping[str, Any]) -> dict[str, Any]:
+def declared_results(gives: Sequence[ResultType], node: Any, types: Mapping[str, Any]) -> dict[str, Any]:
     """From a lowering's `gives`, for an operator that has no schema."""
     inputs, found = dict(enumerate(node.input)), {}
     for slot, name in enumerate(node.output):
         source = gives[min(slot, len(gives) - 1)]
+        if callable(source):
+            source = source({each.name: onnx.helper.get_attribute_value(each) for each in node.attribute})
         if isinstance(source, int) and inputs.get(source):
             found[name] = _tensor_of(element_of(types[inputs[source]]))
         else:

@@ -23,6 +23,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _SURELY_FITS = 2**24
 _IMPLIED = frozenset(["opset", "outputs", "node"])
 Objection = Callable[[Node], object]
+ResultType = int | str | Callable[[dict[str, Any]], str]
 
 
 class Lowering(NamedTuple):
@@ -44,9 +45,9 @@ class Lowering(NamedTuple):
     """Whether it needs a run even on constants: it draws random numbers, or has subgraphs or steps that repeat."""
     narrow: tuple[int, ...]
     """The inputs that stay in 16 bits even in a `wide` node: those that it only moves, or widens as it reads them."""
-    gives: tuple[int | str, ...]
+    gives: tuple[ResultType, ...]
     """For an operator that ONNX has no schema for: each result's dtype, or the input that has it (float32 if that is
-    absent). The last entry serves for any further results."""
+    absent), or a function from the attributes to the dtype. The last entry serves for any further results."""
 
     @property
     def folds(self) -> bool:
@@ -100,7 +101,7 @@ def lowers(
     alike: int | None = None,
     waits: bool = False,
     narrow: Sequence[str] = (),
-    gives: Sequence[int | str] = (0,),
+    gives: Sequence[ResultType] = (0,),
     passes_on: Callable[..., Any] | None = None,
 ) -> Callable[[_Function], _Function]:
     """A function with `**attributes` knows those of the one that it `passes_on` to."""
