@@ -6,16 +6,27 @@ from dataclasses import replace
 import onnx
 
 from ..graph.lowering import LOWERINGS
-from ..graph.lowering.helpers import ALIGNED, UNPACKED
+from ..graph.lowering.helpers import ALIGNED, EXTREMES, UNPACKED
 from ..graph.lowering.sequences import SAME
-from ..graph.model import Node
+from ..graph.model import GraphError, Node
 from .types import Types, element_of, is_plain
 
 _PROTO = onnx.TensorProto
 _PACKED = {
     "INT4": _PROTO.INT8, "INT2": _PROTO.INT8, "UINT4": _PROTO.UINT8, "UINT2": _PROTO.UINT8,
 }  # fmt: skip
+_ATTENTION_INPUTS = 17
 _DEQUANTIZING = "DequantizeLinear", "com.microsoft.DequantizeLinear", "com.microsoft.GatherBlockQuantized"
+
+
+_SMALL_FLOATS = "FLOAT8", "FLOAT4"
+
+
+def _plain_type(node: Node, element: int) -> int | None:
+    """One that holds all the values of a type that has few bits."""
+    name = _PROTO.DataType.Name(element)
+    gathers = node.op == "com.microsoft.GatherBlockQuantized"
+    return _PROTO.FLOAT16 if gathers and name.startswith(_SMALL_FLOATS) else _PACKED.get(name)
 
 
 def _helper(node: Node, op: str, inputs: tuple[str, ...], types: Types, element: int, **attributes: object) -> Node:
@@ -47,7 +58,7 @@ def _before_opset_7(node: Node, types: Types) -> Iterator[Node]:
 def _unpacking(node: Node, types: Types) -> Iterator[Node]:
     """Integers of under 8 bits become bytes, once if they are constants."""
     for slot, name in enumerate(node.inputs):
-        if name and (element := _PACKED.get(_PROTO.DataType.Name(element_of(types[name])))):
+        if name and (element := _plain_type(node, element_of(types[name]))):
             yield (unpacked := _helper(node, UNPACKED, (name,), types, element, to=element))
             node = _reading(node, slot, unpacked.outputs[0])
             if "unpacked" in LOWERINGS[node.op].parameters:
@@ -55,10 +66,23 @@ def _unpacking(node: Node, types: Types) -> Iterator[Node]:
     yield node
 
 
+def _with_extremes(node: Node, types: Types) -> Iterator[Node]:
+    """GroupQueryAttention is planned for the range of its items' lengths, which all layers share."""
+    if len(node.inputs) > _ATTENTION_INPUTS or not all(node.inputs[5:7]) or len(node.inputs) < 7:
+        raise GraphError(f"it takes up to {_ATTENTION_INPUTS} inputs, and needs seqlens_k and total_sequence_length")
+    yield (extremes := _helper(node, EXTREMES, node.inputs[5:6], types, _PROTO.INT32))
+    yield replace(node, inputs=(*node.inputs, *[""] * (_ATTENTION_INPUTS - len(node.inputs)), *extremes.outputs))
+
+
 def adapted(node: Node, types: Types) -> list[Node]:
     """Nodes that do its work, ending with itself. Its operator has a lowering. New values get their `types`."""
     if node.op == "Identity" and not is_plain(types[node.inputs[0]]):
         return [replace(node, op=SAME)]
+    if node.op == "com.microsoft.GroupQueryAttention":
+        return list(_with_extremes(node, types))
+    if node.op == "com.microsoft.QLinearSoftmax":  # a lowering's `opset` is the model's
+        renamed = {"softmax_opset" if name == "opset" else name: value for name, value in node.attributes.items()}
+        return [replace(node, attributes=renamed)]
     if node.op in _DEQUANTIZING:
         return list(_unpacking(node, types))
     return list(_before_opset_7(node, types)) if node.opset < 7 and "." not in node.op else [node]

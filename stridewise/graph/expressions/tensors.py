@@ -32,7 +32,7 @@ _folded: weakref.WeakValueDictionary[Hashable, Tensor] = weakref.WeakValueDictio
 
 
 class Tensor:
-    """The result of `op` on `inputs`. `op` is a view, "concat", "pad", "numpy" or a primitive's.
+    """The result of `op` on `inputs`. `op` is a view, "concat", "pad", "overwrite", "numpy" or a primitive's.
 
     Without inputs it is "input", "known" with its `value`, or "sizes" with an array of formulas as its `params`.
     """

@@ -143,6 +143,12 @@ def pad(x: Tensor, widths: Iterable[tuple[int, int]], fill: Tensor) -> Tensor:
     )
 
 
+def overwritten(x: Tensor, kept: Mapping[int, Span], new: Tensor) -> Tensor:
+    """`x` once `new` has been written to a slice of its very memory. It must be an input that nothing else reads."""
+    spans = tuple([kept.get(dim, Span(0, size)) for dim, size in enumerate(x.shape)])
+    return Tensor("overwrite", (x, new), spans, x.shape, x.dtype)
+
+
 def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     """`numpy.take`, and a view for one index that is known or a formula."""
     shape, size = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), x.shape[axis]

@@ -10,7 +10,7 @@ length varies, such as `positions`, is a tensor that each run computes.
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, get_args
 
 from ..._symbolic import possibly
 from ...dispatch.executable import check_allocatable
@@ -59,7 +59,8 @@ class Lowering(NamedTuple):
         implied = dict.fromkeys(self.parameters & _IMPLIED)
         signature = inspect.signature(self.function)
         for slot, (name, parameter) in enumerate(zip(node.inputs, signature.parameters.values())):
-            if not name and parameter.default is parameter.empty:
+            may_be_none = parameter.annotation is Any or type(None) in get_args(parameter.annotation)
+            if not name and parameter.default is parameter.empty and not may_be_none:
                 raise GraphError(f"its input {slot} is absent")
         given = len(node.inputs) - next((count for count, name in enumerate(reversed(node.inputs)) if name), 0)
         signature.bind(*node.inputs[:given], **node.attributes, **implied)

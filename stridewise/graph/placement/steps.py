@@ -122,6 +122,8 @@ class Placement:
                 runs = [typical(size) for size, stride in zip(part.shape, place.desc.strides) if same(stride, 1)]
                 if max(runs, default=0) >= _SHORTEST_RUN:
                     self._want(part, place)
+        elif tensor.op == "overwrite":
+            self._want(tensor.inputs[1], self._places[tensor.inputs[0]].sliced(tensor.params))
         elif tensor.op == "reshape" and (moved := tensor.inputs[0]).op == "transpose":
             merges_heads = _lies(moved.inputs[0], GraphLayout.ROWS)
             if merges_heads and moved.params[-1] == moved.rank - 1:
@@ -154,6 +156,10 @@ class Placement:
                     copy = place._replace(desc=memory.dense(source.shape, source.dtype))
                 self._copy(source, copy, tensor)
             return place
+        if tensor.op == "overwrite":
+            whole, new = self._place(tensor.inputs[0]), tensor.inputs[1]
+            self._copy(new, whole.sliced(tensor.params), tensor)
+            return whole
         out = self._wanted.get(tensor)
         if type(tensor.params) is Recipe:
             if out is None and _lies(tensor, GraphLayout.CHANNELS_LAST):
