@@ -350,11 +350,11 @@ def quantization(d, dtype, optional=False):
 @own("QLinearAdd", "QLinearMul", "QLinearWhere", "QLinearConcat")
 def quantized_pairs(d, op):
     dtype, shape = d.random.choice(["uint8", "int8"]), (d.size(), d.size(), d.size(20))
-    other = d.random.choice(
-        [shape, shape[1:], (shape[0], 1, 1), *[()] * (op != "QLinearWhere")]
-    )  # which would crash it
-    other = shape if op == "QLinearConcat" else other
-    operands = [x for each in (shape, other) for x in (d.fed(d.bytes(dtype, *each)), *quantization(d, dtype))]
+    other = shape if op == "QLinearConcat" else d.random.choice([shape, shape[1:], (), (shape[0], 1, 1)])
+    operands = []
+    for each in (shape, other):  # ONNX Runtime's QLinearWhere crashes on a zero point that is fed
+        parts = (d.scale(), d.bytes(dtype, bits=6)) if op == "QLinearWhere" else quantization(d, dtype)
+        operands += d.fed(d.bytes(dtype, *each)), *parts
     result = d.scale(size=0.3), d.bytes(dtype, bits=6)
     if op == "QLinearConcat":
         return d.trial(op, *result, *operands, attributes={"axis": d.random.randint(-3, 2)}, steps=1)
