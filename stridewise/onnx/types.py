@@ -85,10 +85,11 @@ def declared_results(gives: Sequence[ResultType], node: Any, types: Mapping[str,
         source = gives[min(slot, len(gives) - 1)]
         if callable(source):
             source = source({each.name: onnx.helper.get_attribute_value(each) for each in node.attribute})
-        if isinstance(source, int) and inputs.get(source):
-            found[name] = _tensor_of(element_of(types[inputs[source]]))
+        slots = () if isinstance(source, str) else source if isinstance(source, tuple) else (source,)
+        if like := next(filter(None, map(inputs.get, slots)), None):
+            found[name] = _tensor_of(element_of(types[like]))
         else:
-            found[name] = _tensor_of(_NUMBERS["float32" if isinstance(source, int) else source])
+            found[name] = _tensor_of(_NUMBERS[source if isinstance(source, str) else "float32"])
     return found
 
 

@@ -112,6 +112,7 @@ def _trial(random, dynamo):
     import torch
 
     logging.getLogger("torch").setLevel(logging.CRITICAL)
+    torch._C._jit_set_onnx_log_enabled(False)  # which would print the graph of each export that fails
     for _ in range(20):
         torch.manual_seed(random.getrandbits(32))
         network, shape, varying = random.choice(list(_networks().values()))

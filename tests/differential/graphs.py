@@ -88,7 +88,7 @@ class Grower:
 
     def loop(self):
         rank = (1,) * self.random.randint(0, 1)
-        body, turn, going, state = self.inner(turn=("int64", rank), going=(bool, rank), state=(self.dtype, None))
+        body, turn, going, state = self.inner(turn=("int64", rank), going=(bool, ()), state=(self.dtype, None))
         body.values.append(state)
         step = body.m.Gather(body.weight(3, WIDTH), turn)
         following = body.m.Tanh(body.m.Add(body.grow(self.random.randint(1, 2)), step))
@@ -200,4 +200,4 @@ def random_numbers(random):
         (drawn,) = results
         return [np.zeros_like(drawn), np.array([drawn.mean(), drawn.std()], float)]
 
-    return Trial(m.model(result), [m.feeds], 0.05, compared=summary)
+    return Trial(m.model(result), [m.feeds], 0.05, compared=summary, listed="Bernoulli" * (op == "Bernoulli"))

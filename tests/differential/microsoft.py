@@ -276,6 +276,11 @@ def group_query_attention(d, op):
         tensors = [d.reals(batch, length, count * dim) for count in (heads, shared_heads, shared_heads)]
     has_past = "prompt" not in step or d.chance()
     tensors += [d.reals(batch, shared_heads, room, dim) if has_past else None for _ in "kv"]
+    bits = d.random.choice([4, 8]) if has_past and d.dtype == "float32" and d.chance(0.25) else 0
+    if bits:
+        tensors[3:] = [
+            d.bytes("int8" if bits == 8 else "uint8", batch, shared_heads, room, dim * bits // 8) for _ in "kv"
+        ]
     inputs = [*map(d.fed, tensors), d.fed(np.int32(earlier + valid - 1)), d.sketch.input(np.int32(total))]
     attributes = {"num_heads": heads, "kv_num_heads": shared_heads}
     attributes |= d.some(scale=[0.2], local_window_size=[-1, 1, 2, 4, 99])
@@ -288,7 +293,12 @@ def group_query_attention(d, op):
         inputs += [d.reals(20, pairs), d.reals(20, pairs), d.fed(places) if d.chance(0.3) else None]
     else:
         inputs += [None] * 3
-    inputs += [score_bias(d, batch, heads, length, total), d.reals(heads) if d.chance(0.2) else None, *[None] * 4]
+    inputs += [score_bias(d, batch, heads, length, total), d.reals(heads) if d.chance(0.2) else None]
+    scales = d.random.choice([(1,), (1, shared_heads, 1, dim)])
+    inputs += [*[d.scale(*scales, size=8 / 2**bits) if bits else None for _ in "kv"], None, None]
+    if bits:
+        kind = "PER_TENSOR" if scales == (1,) else "PER_CHANNEL"
+        attributes |= {"kv_cache_bit_width": bits, "k_quant_type": kind, "v_quant_type": kind}
     inputs.append(d.fed(np.int32(valid)) if step == "padded chunks" else None)
 
     def defined(results, _):
@@ -297,7 +307,9 @@ def group_query_attention(d, op):
         used = np.arange(k.shape[2]) < (earlier + valid)[:, None]
         return [y[rows], k.swapaxes(1, 2)[used], v.swapaxes(1, 2)[used], *[x.swapaxes(1, 2)[rows] for x in scores]]
 
-    return d.trial(op, *inputs, outputs=3 + ("qk_output" in attributes), attributes=attributes, compared=defined)
+    return d.trial(
+        op, *inputs, outputs=3 + ("qk_output" in attributes), attributes=attributes, compared=defined, steps=1
+    )
 
 
 @own("MatMulNBits", dtypes=EITHER, weight=3)

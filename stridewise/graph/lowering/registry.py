@@ -23,7 +23,8 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _SURELY_FITS = 2**24
 _IMPLIED = frozenset(["opset", "outputs", "node"])
 Objection = Callable[[Node], object]
-ResultType = int | str | Callable[[dict[str, Any]], str]
+ResultType = str | int | tuple[int, ...] | Callable[[dict[str, Any]], str]
+"""A dtype; the input that has it, or the first present of several (else float32); or a function of attributes."""
 
 
 class Lowering(NamedTuple):
@@ -46,8 +47,7 @@ class Lowering(NamedTuple):
     narrow: tuple[int, ...]
     """The inputs that stay in 16 bits even in a `wide` node: those that it only moves, or widens as it reads them."""
     gives: tuple[ResultType, ...]
-    """For an operator that ONNX has no schema for: each result's dtype, or the input that has it (float32 if that is
-    absent), or a function from the attributes to the dtype. The last entry serves for any further results."""
+    """For an operator that ONNX has no schema for: the types of its results. The last serves for any further ones."""
 
     @property
     def folds(self) -> bool:

@@ -62,13 +62,16 @@ def _concat(sequence: list[Any], *, axis: int, new_axis: int = 0) -> np.ndarray:
 
 @_on_lists("SplitToSequence")
 def _split(x: np.ndarray, split: np.ndarray | None = None, *, axis: int = 0, keepdims: int = 1) -> list[list[Any]]:
-    """One size, or none for 1, cuts equal parts and a rest. Only without sizes may the dim be dropped."""
+    """One size, or none for 1, cuts equal parts and a rest. Only for a size of 1 may the dim be dropped.
+
+    The specification allows that only if the size is left out, but PyTorch's `unbind` counts on ONNX Runtime's way.
+    """
     length, sizes = x.shape[axis], np.array(1) if split is None else split
     if (sizes < 1).any() if sizes.ndim == 0 else (sizes < 0).any() or sizes.sum() != length:
         raise GraphError(f"axis {axis} of shape {x.shape} does not split into parts of {sizes.tolist()}")
     starts = np.arange(0, length, int(sizes)) if sizes.ndim == 0 else np.cumsum(sizes) - sizes
     parts = np.split(x, starts[1:], axis)[: len(starts)]
-    return [parts if keepdims or split is not None else [each.squeeze(axis) for each in parts]]
+    return [parts if keepdims or sizes.ndim or sizes != 1 else [each.squeeze(axis) for each in parts]]
 
 
 @lowers("Optional", SAME, on_arrays=True, why="{} passes on a value that is no plain tensor")

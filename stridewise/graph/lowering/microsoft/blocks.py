@@ -20,7 +20,7 @@ def _fields(packed: np.ndarray, bits: int, centred: bool) -> np.ndarray:
     return fields.reshape(*packed.shape[:-1], packed.shape[-1] * 8 // bits)
 
 
-def _unpacked(packed: Tensor, bits: int, count: int | None = None, centred: bool = False) -> Tensor:
+def unpacked_fields(packed: Tensor, bits: int, count: int | None = None, centred: bool = False) -> Tensor:
     """A byte for each of the first `count` fields along the last dim, low bits first. `centred` makes them signed."""
     if packed.dtype != UINT8:
         raise GraphError(f"packed values must be uint8, not {packed.dtype}")
@@ -62,12 +62,14 @@ def _matmul_n_bits(
     if not b.size:  # a projection that is left out
         return expand(bias or known(0, a.dtype), (*a.shape[:-1], N))
     count = -(-K // block_size)
-    values = _unpacked(reshape(b, (N, count * block_size * bits // 8)), bits, K, centred=not zeros)
+    values = unpacked_fields(reshape(b, (N, count * block_size * bits // 8)), bits, K, centred=not zeros)
     scales = reshape(scales, (N, count))
     if zeros:
         is_packed = zeros.dtype == UINT8
         zeros = (
-            _unpacked(reshape(zeros, (N, zeros.size // N)), bits, count) if is_packed else reshape(zeros, (N, count))
+            unpacked_fields(reshape(zeros, (N, zeros.size // N)), bits, count)
+            if is_packed
+            else reshape(zeros, (N, count))
         )
     if blocks or (zeros and zeros.dtype != UINT8):
         weights = _real(values, scales, zeros, part(blocks, 0, 0, K) if blocks else _blocks_of(K, block_size), 1)
@@ -103,8 +105,8 @@ def _gather_block_quantized(
     within = binary("maximum", binary("minimum", flat, of_sizes([size - 1], ())), 0)
     values = take(data, within, picked)
     if not unpacked:
-        values = _unpacked(values, bits, centred=not zeros)
-        zeros = zeros and _unpacked(zeros, bits, scales.shape[-1])
+        values = unpacked_fields(values, bits, centred=not zeros)
+        zeros = zeros and unpacked_fields(zeros, bits, scales.shape[-1])
     block_size = block_size or max(1, int(data.shape[quantized]))
     if picked == quantized:
         real = _real(values, scales, zeros, ufunc(np.floor_divide, within, known(block_size)), quantized)

@@ -11,17 +11,18 @@ import numpy as np
 
 from ...._symbolic import maximum
 from ....definitions.normalization import RMS_NORM
-from ....primitives.dtypes import INT64
-from ...expressions.calls import add, binary, call, cast, subtract
+from ....primitives.dtypes import INT64, UINT8
+from ...expressions.calls import add, binary, call, cast, divide, multiply, saturate, subtract, unary
 from ...expressions.tensors import Tensor, by_numpy, known, of_sizes, positions
-from ...expressions.views import Span, concat, filled, overwritten, pad, reshape
+from ...expressions.views import Span, concat, filled, overwritten, pad, reshape, take
 from ...model import GraphError
 from ..registry import only, unless_among
 from .attention import rotation_at
+from .blocks import unpacked_fields
 from .domain import lowers_own
 from .heads import Rotation, Scoring, attend, joined_heads, part, scores_of, split_heads, visible, weights_of
 
-_PLAIN_CACHE = unless_among(k_quant_type=["NONE"], v_quant_type=["NONE"], sliding_window_cache=[0], qk_output=[0, 1, 2])
+_COVERED = unless_among(sliding_window_cache=[0], qk_output=[0, 1, 2], kv_cache_bit_width=[0, 4, 8])
 
 
 class Cursor(NamedTuple):
@@ -49,6 +50,29 @@ def _cursor(last: Tensor, extremes: list[int], length: int, total: int, valid: T
     counts = reshape(cast(valid, INT64), (valid.size, 1)) if valid else of_sizes([length], (1, 1))
     starts = subtract(reshape(add(cast(last, INT64), 1), (last.size, 1)), counts)
     return Cursor(length if is_prompt else most, None, known([[0]]) if is_prompt else starts, counts)
+
+
+class _Storage(NamedTuple):
+    """With a `scale`, the cache has signed bytes, or two fields of 4 bits in a byte that count from -8."""
+
+    scale: Tensor | None
+    bits: int
+
+    def stored(self, real: Tensor) -> Tensor:
+        if not self.scale:
+            return real
+        steps = divide(real, self.scale)
+        if self.bits != 4:
+            return saturate(steps, np.dtype(np.int8))
+        fields = reshape(
+            add(unary("round", unary("clip", steps, low=-8, high=7)), 8), (*real.shape[:3], real.shape[3] // 2, 2)
+        )
+        return saturate(add(take(fields, known(0), 4), multiply(take(fields, known(1), 4), 16)), UINT8)
+
+    def real(self, stored: Tensor) -> Tensor:
+        if not self.scale:
+            return stored
+        return multiply(unpacked_fields(stored, 4, centred=True) if self.bits == 4 else stored, self.scale)
 
 
 def _placed(cache: np.ndarray, new: np.ndarray, starts: np.ndarray, counts: np.ndarray, in_place: bool) -> np.ndarray:
@@ -112,7 +136,8 @@ def _seen(cursor: Cursor, last: Tensor, length: int, causal: int, window: int) -
     "GroupQueryAttention",
     static=["total", "extremes"],
     narrow=["past_key", "past_value"],
-    unless=_PLAIN_CACHE,
+    unless=_COVERED,
+    gives=(0, (3, 0), (4, 0), 0),
 )
 def _group_query_attention(
     query: Tensor,
@@ -180,8 +205,14 @@ def _group_query_attention(
             places = add(part(part(places, 0, 0, 1), 1, 0, 1), positions(length))
         rotate = _rotation(cursor, length, cos, sin, places and part(places, 1, 0, length), rotary_interleaved)
         q, k = rotate(q), rotate(k)
-    present = [_present(past, new, cursor, total, in_place) for past, new in ((past_key, k), (past_value, v))]
-    k, v = (part(each, 2, 0, cursor.keys) for each in present)
+    present, used = [], []
+    for past, new, step in ((past_key, k, key_scale), (past_value, v, value_scale)):
+        storage = _Storage(
+            step and reshape(step, () if step.size == 1 else (kv_num_heads, 1, new.shape[3])), kv_cache_bit_width
+        )
+        present.append(_present(past, storage.stored(new), cursor, total, in_place))
+        used.append(storage.real(part(present[-1], 2, 0, cursor.keys)))
+    k, v = used
     seen = _seen(cursor, last, length, causal, local_window_size)
     scoring = Scoring(
         scale=scale,
