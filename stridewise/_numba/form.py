@@ -1,4 +1,4 @@
-"""What a compiled caller knows of a call. Its text is all that the caller's code, which may be cached, holds of us."""
+"""What a compiled caller knows of a call. Numba may cache the caller, so its code holds only this, as text."""
 
 from __future__ import annotations
 
@@ -61,9 +61,8 @@ class CallForm(NamedTuple):
         if version != VERSION:
             raise Error("Numba cached this function with another release of stridewise; delete its .nbi and .nbc files")
         function, inputs, attributes, out, alone = fields
-        return CallForm(
-            function, tuple(map(TensorType._make, inputs)), attributes, out and TensorType._make(out), alone
-        )
+        inputs, out = tuple([TensorType(*each) for each in inputs]), out and TensorType(*out)
+        return CallForm(function, inputs=inputs, attributes=attributes, out=out, alone=alone)
 
     def call(self, inputs: Sequence[Any], attribute_words: Iterator[int], out: Any) -> Call:
         definition = DEFINITIONS[self.function]

@@ -44,8 +44,8 @@ class OpenFrame:
         addresses, words = self._words[ADDRESSES:DESCRIPTION].tolist(), iter(self.description)
         result_dims, *input_dims = [[next(words) for _ in range(2 * each.rank)] for each in (result, *form.inputs)]
         inputs = [
-            _view(address + SCALAR_BYTES, dtype, []).item() if weak else _view(address, dtype, dims)
-            for address, (dtype, _, weak), dims in zip(addresses[1:], form.inputs, input_dims)
+            _view(address + SCALAR_BYTES, each.dtype, []).item() if each.weak else _view(address, each.dtype, dims)
+            for address, each, dims in zip(addresses[1:], form.inputs, input_dims)
         ]
         return form.call(inputs, words, form.out and _view(addresses[0], result.dtype, result_dims))
 

@@ -1,7 +1,8 @@
 """Finds a call's plan in the table and runs it, without the GIL or any lock.
 
 Python may replace a route at any time. So a caller first writes the route's address in a guard of its own, and then
-checks that the route is still in the table. Python frees a replaced route only when no guard names it.
+checks that the route is still in the table. Python frees a replaced route only when no guard names it. That is, the
+guards are hazard pointers.
 """
 
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from ..primitives.dtypes import BOOL, INT64
 from .frame import ADDRESSES, DESCRIPTION, MAX_INPUTS, Allocator, CallFrame, Site
 
 SETS, WAYS = 1024, 8
+"""The table is set-associative, like a cache. These bound its memory, and were not tuned."""
 GUARDS, GUARD_BYTES = 1024, 128
 """The table is the guards, each on cache lines of its own, and then the slots."""
 _MIXER = 0x61C8864680B583EB

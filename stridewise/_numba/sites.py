@@ -146,8 +146,16 @@ class _Site:
                 self._table.add(frame.head.hash, Kept(route, (programs, settings)))
 
     def _route(self, executable: Executable, programs: list[int], settings: Settings) -> list[int]:
-        problem, (program, detour, copy) = executable.problem, [*programs, 0, 0][:3]
-        head = Route(self.address, id(settings), program, memory.nbytes(problem.dst), detour, copy)
+        problem = executable.problem
+        program, detour, copy = [*programs, 0, 0][:3]
+        head = Route(
+            site=self.address,
+            settings=id(settings),
+            program=program,
+            result_bytes=memory.nbytes(problem.dst),
+            detour=detour,
+            copy=copy,
+        )
         spans = [ByteSpan(*memory.extent(problem.dst), False)]
         spans += [ByteSpan(*memory.extent(desc), i in problem.in_place_inputs) for i, desc in enumerate(problem.inputs)]
         spans += [ByteSpan(0, 0, False)] * (MAX_INPUTS - len(problem.inputs))

@@ -42,9 +42,12 @@ class Typed(NamedTuple):
 
 
 class FrameReader:
-    """Writes the start of small(frame)."""
+    """Writes the start of a kernel that takes a frame: it reads the operands, and checks what it is told to `require`.
 
-    def __init__(self, isa: Isa, result: Typed, inputs: Sequence[Typed], allocates: bool) -> None:
+    If a check fails, the kernel hands the frame to the router and returns.
+    """
+
+    def __init__(self, isa: Isa, *, result: Typed, inputs: Sequence[Typed], allocates: bool) -> None:
         self.k = k = Builder(isa, (ADDRESS,))
         self.frame = frame = k.arguments(CallFrame)
         self.site, self.unit = k.record(Site, frame.site), Dim(k.integer(1), k.integer(0))
@@ -79,7 +82,7 @@ class FrameReader:
         self.k.code.position_at_end(accepted)
 
     def require_at_most(self, limit: int, sizes: Sequence[Value]) -> Value:
-        """Returns the product of `sizes`. It is bounded with 1 for any 0, so that empty arrays make no long loops."""
+        """Returns the product of `sizes`. The check counts a 0 as 1, so that an empty array makes no long loops."""
         product = bounded = self.k.integer(1)
         for size in sizes:
             product, bounded = product * size, bounded * size.at_least(1)

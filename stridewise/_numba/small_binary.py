@@ -12,15 +12,16 @@ from ..primitives.dtypes import BOOL
 from ..primitives.problem import Problem
 from .small import FrameReader, Typed
 
-_MOST_FLAT, _MOST = 1 << 16, 1 << 12
-"""Elements. Beyond these, a plan gains enough from threads, or from its choice of loops, to be worth making."""
+_MOST_FLAT, _MOST_STRIDED = 1 << 16, 1 << 12
+"""Elements. Beyond these, a plan gains enough from threads, or from its choice of loops, to be worth making.
+Set on Zen 1, with no sweep on record."""
 
 
 def elementwise_helpers(problem: Problem, inputs: tuple[Typed, ...], isa: Isa) -> list[Elementwise]:
     """The kernel for dense rows, and the one for any."""
 
     def kernel(access: Access) -> Elementwise:
-        operands = [(dtype, access if rank else Access.BROADCAST) for dtype, rank in inputs]
+        operands = [(each.dtype, access if each.rank else Access.BROADCAST) for each in inputs]
         steps = tuple(map(blank, problem.steps))
         return Elementwise(isa, ((problem.dst.dtype, access), *operands), problem.accumulator, steps, problem.saturate)
 
@@ -34,12 +35,12 @@ class SmallBinary(NamedTuple):
     isa: Isa = BASELINE
 
     def generate(self) -> str:
-        reader = FrameReader(self.isa, self.result, self.inputs, self.allocates)
+        reader = FrameReader(self.isa, result=self.result, inputs=self.inputs, allocates=self.allocates)
         k, rank = reader.k, self.result.rank
         a, b = [reader.padded(operand, rank) for operand in reader.inputs]
         shape = list(map(reader.broadcast, a.dims, b.dims))
         count = reader.require_at_most(_MOST_FLAT, shape)
-        if self.allocates and rank > 1:  # the result lies like the first input of its shape
+        if self.allocates and rank > 1:  # a new result has the order of the first input of its shape: C order here
             a_leads, b_leads = reader.has_shape(a, shape), reader.has_shape(b, shape)
             reader.require(a_leads.choose(reader.is_nested(a), ~b_leads | reader.is_nested(b)))
         out = reader.result(shape, in_place=True)
@@ -48,7 +49,7 @@ class SmallBinary(NamedTuple):
             if typed.rank:
                 flat &= reader.is_flat(operand, shape)
                 dense_rows &= reader.is_flat(operand, shape[-1:])
-        reader.require(flat | (count <= _MOST))
+        reader.require(flat | (count <= _MOST_STRIDED))
 
         operands = [reader.padded(operand, 3) for operand in (reader.allocated(out), a, b)]
         *outer, planes, rows, columns = [reader.unit.size] * (3 - rank) + shape

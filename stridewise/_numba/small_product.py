@@ -55,7 +55,7 @@ class SmallProduct(NamedTuple):
         return [inner_tile(self.isa, dtype, rows=1, columns=rows) for rows in _HELPER_ROWS]
 
     def generate(self) -> str:
-        reader = FrameReader(self.isa, self.result, self.inputs, self.allocates)
+        reader = FrameReader(self.isa, result=self.result, inputs=self.inputs, allocates=self.allocates)
         k, unit, lanes = reader.k, reader.unit, self.isa.lanes(self.result.dtype)
         a, b, *bias = reader.inputs
         has_rows, has_columns = len(a.dims) > 1, len(b.dims) > 1

@@ -87,9 +87,10 @@ _MOST_TILES, _TILE_MULTIPLE = 96, 6
 _FEWEST_TILES_IN_A_BOX = 12, 28, 56
 """If the weights fit in L2, in eight times L2, or not even in that. Each box reads all of them, so the further they
 come from, the more tiles must share that cost, even if the box then outgrows L2."""
-_FETCHING_SHARE, _INPUT_TRANSFORM_FILTERS = 0.6, 10
-"""A task's overheads: the part of the weights' fetch time that is not hidden, and the filters whose products take
-as long as a tile's input transform. Both are from Zen 3."""
+_FETCHING_SHARE = 0.6
+"""The part of the time to fetch the weights that counts as a task's overhead. Set on Ice Lake."""
+_INPUT_TRANSFORM_FILTERS = 10
+"""On Zen 3 a tile's input transform takes as long as its products with this many filters."""
 _FEWEST_TILES_FOR_A_THREAD = 12
 """For each thread beyond two. With fewer, boxes would repeat too much of each other's work. Set on Zen 3, with a model
 of many cores."""
@@ -194,12 +195,12 @@ def _task_size(schedule: Schedule, conv: Conv, weights: _Weights) -> tuple[list[
     m, panel, l2 = weights.m, weights.taps.panel, machine.host_caches().l2
     points, tiles, at_once = (m + 2) ** 2, _tile_counts(conv, m), maximum(panel, _FILTERS_AT_ONCE)
     # A box's points and pixels, in and out, take three quarters of L2. Pixels count 1.5 times, for the overlap.
-    # With 512 KiB, F(4x4) and 64 channels, a tile takes 60 * 96 * 4 bytes, and a box has 17.
+    # With 512 KiB, F(4x4) and 64 channels, a tile takes 60 * 96 * 4 bytes, so 17 fit.
     tile_bytes = (points + 1.5 * m * m) * (conv.channels + minimum(at_once, conv.filters)) * _SIZE
     weight_bytes = points * conv.channels * conv.filters * _SIZE
     fetch = _fetch_time(weight_bytes, schedule.isa)
     distance = 0 if weight_bytes <= l2 else 1 if weight_bytes <= 8 * l2 else 2
-    fewest = maximum(_FEWEST_TILES_IN_A_BOX[distance], 2 * fetch)
+    fewest = maximum(_FEWEST_TILES_IN_A_BOX[distance], 2 * fetch)  # twice what hides the fetch; set on Ice Lake
     most = math.floor(maximum(minimum(0.75 * l2 / tile_bytes, _MOST_TILES), fewest))
     parts, filters = share_out(
         schedule.threads, math.prod(tiles), conv.filters, panel,
