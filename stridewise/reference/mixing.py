@@ -18,8 +18,8 @@ _RANGE = 16
 """How many times larger than the window's own inputs the tile's may be, once each is weighed by its channel's gain."""
 _DEAFNESS = 128
 """A filter is deaf if its share of some channel is this many times less than that channel's gain."""
-_CANCELLATION = 2**15
-"""How many times larger than a deaf filter's output a term that is mixed into it may be."""
+_DEAF_SHARE = 1 / 16
+"""Of a deaf filter's output, by which inputs outside its window may move it. Searches have found up to 1/75."""
 _TRANSFORM_TERMS = 20
 """The transforms round as much as a sum of this many terms."""
 _LONGEST_CHAIN = 512
@@ -38,14 +38,13 @@ def bound(problem: Problem, x: np.ndarray, w: np.ndarray, box: Box, value: np.nd
         np.maximum,
         ((inside * gains[span]).max(axis=1, keepdims=True) for span, inside, _ in _peaks(problem, x, box)),
     )
-    screened, own, outliers = 0.0, 0.0, 0
+    screened, own = 0.0, 0.0
     for span, inside, around in _peaks(problem, x, box):
         screened += norms[:, span] @ np.fmin(around, _RANGE * loudest / gains[span])
         own += norms[:, span] @ np.minimum(around, _RANGE * inside)
-        outliers += (around > _RANGE * inside).sum(axis=1, keepdims=True)
-    checked = own + outliers * _CANCELLATION * finite_magnitude(value).reshape(np.shape(own))
-    mixed = np.where(deaf[:, None], np.minimum(screened, checked), screened)
-    return tolerance * (_TRANSFORM_TERMS + min(w.shape[1], _LONGEST_CHAIN)) * mixed.reshape(value.shape)
+    rounding = tolerance * (_TRANSFORM_TERMS + min(w.shape[1], _LONGEST_CHAIN))
+    checked = rounding * own + _DEAF_SHARE * finite_magnitude(value).reshape(np.shape(own))
+    return np.minimum(rounding * screened, np.where(deaf[:, None], checked, np.inf)).reshape(value.shape)
 
 
 def _peaks(problem: Problem, x: np.ndarray, box: Box) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:

@@ -224,6 +224,15 @@ def test_a_loud_channel_hides_no_outlier(tile, loud_channel, constant):
     assert mismatch(x, w, got)
 
 
+@pytest.mark.parametrize(("channels", "loud"), [(256, 1e5), (512, 1e5), (256, 1e9)])
+def test_a_loud_channel_hides_no_pixel_that_is_an_outlier_in_all_the_others(tile, channels, loud):
+    x, w = map(np.abs, layer(channels, 32, (12, 12)))
+    x[:, 0], w[:-1, 0], x[:, 1:, 5, 6] = loud, 0, loud
+    spared = np.ones((12, 12), bool)
+    spared[4:7, 5:8] = False
+    np.testing.assert_allclose(by_winograd(x, w, 1)[:, :-1, spared], exact(x, w, 1)[:, :-1, spared], rtol=1e-5)
+
+
 @pytest.mark.parametrize(("channels", "filters", "size"), [(32, 32, (22, 23)), (256, 256, (6, 6))])
 def test_same_bits_for_any_thread_count(tile, channels, filters, size):
     x, w = layer(channels, filters, size)

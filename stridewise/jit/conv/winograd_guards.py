@@ -27,8 +27,8 @@ DEAFNESS = 64
 """A filter is *deaf* if it responds to some channel this many times less than that channel's gain. The channel can
 then make a tile look even to `Screen`, and yet add nothing to this filter's outputs. So each of those is checked."""
 CANCELLATION = 2**15
-"""That check fails if a term that the tile may have mixed in is this many times the output. On a photo, ResNet-50's
-worst layer fails it for one vector in a thousand."""
+"""That check fails if all that the tile may have mixed in adds up to this many times the output. On a photo-like
+image, one vector in 40 fails it in ResNet-50's worst layer, and at most one in 300 in the others."""
 _SIZE = FLOAT32.itemsize
 
 
@@ -76,11 +76,12 @@ class Gains(NamedTuple):
                 gain.value = gain.value.at_least(share)
             k.store(args.gains + channel * _SIZE, gain.value.fold(Value.at_least))
         with k.loop(0, filters, lanes) as first:
-            most, floor = k.load(args.floors + first * _SIZE, FLOAT32, lanes), k.variable(zero)
+            most, deaf, reach = k.load(args.floors + first * _SIZE, FLOAT32, lanes), k.variable(zero), k.variable(zero)
             with k.loop(0, channels) as channel:
-                expected = most * (k.load(args.gains + channel * _SIZE, FLOAT32) * (1 / DEAFNESS)).splat(lanes)
-                floor.value = (norms(first, channel) < expected).choose(most * (1 / CANCELLATION), floor.value)
-            k.store(args.floors + first * _SIZE, floor.value)
+                heard, norm = k.load(args.gains + channel * _SIZE, FLOAT32).splat(lanes), norms(first, channel)
+                deaf.value = (norm < most * heard * (1 / DEAFNESS)).choose(zero + 1, deaf.value)
+                reach.value += (heard > 0).choose(norm / heard * (1 / CANCELLATION), 0)  # if each input has size 1
+            k.store(args.floors + first * _SIZE, (deaf.value > 0).choose(reach.value, 0))
         return k.finish()
 
 
