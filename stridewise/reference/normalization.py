@@ -49,13 +49,20 @@ def softmax(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
             yield Piece(box, value, partial(bound, shifted, value))
 
 
+def _zoom(pieces: Iterator[np.ndarray], axes: Dims, eps: float) -> np.ndarray:
+    """For each line, a power of two that keeps its squares within float64's range. Mostly 1."""
+    largest = reduce(np.maximum, (finite_magnitude(piece).max(axes, keepdims=True, initial=0) for piece in pieces))
+    exponent = np.frexp(np.maximum(largest, math.sqrt(abs(eps))))[1]
+    return np.ldexp(1.0, np.where(np.abs(exponent) > 300, -exponent.clip(-1000, 1000), 0))
+
+
 def _normalized(x: np.ndarray, norm: NormDetails, dtype: DType) -> Iterator[Piece]:
     axes, count = tuple(range(norm.axis, x.ndim)), math.prod(x.shape[norm.axis :])
 
-    def bound(value: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    def bound(value: np.ndarray, mean: np.ndarray, variance: np.ndarray, spread: np.ndarray) -> np.ndarray:
         # Tighter than for other sums, so that a variance taken as mean(x^2) - mean(x)^2 does not pass.
         relative = epsilon(dtype) * (min(count / 2, 4 * math.sqrt(count)) + 4)
-        deviation, spread = np.sqrt(variance), variance + norm.eps
+        deviation = np.sqrt(variance)
         of_mean = relative * (np.abs(mean) + deviation) * norm.centred
         of_variance = relative * variance + of_mean**2 + 4 * epsilon(dtype) * np.abs(mean) * deviation + tiny(dtype)
         error = of_mean / np.sqrt(spread) + np.abs(value) * (of_variance / (2 * spread) + 4 * epsilon(dtype))
@@ -63,11 +70,15 @@ def _normalized(x: np.ndarray, norm: NormDetails, dtype: DType) -> Iterator[Piec
         return np.where(overflows & np.isfinite(variance), np.inf, where_finite(value, error + tiny(dtype)))
 
     for _, cuts in slabs(x.shape, axes):
-        mean = _total(_read(x, cuts, dtype), axes) / count if norm.centred else np.zeros(())
-        variance = _total(((piece - mean) ** 2 for piece in _read(x, cuts, dtype)), axes) / count
+        zoom = _zoom(_read(x, cuts, dtype), axes, norm.eps) if dtype == wide(dtype) else np.ones(())
+        mean = np.zeros(())
+        if norm.centred:
+            mean = _total((piece * zoom for piece in _read(x, cuts, dtype)), axes) / count
+        variance = _total(((piece * zoom - mean) ** 2 for piece in _read(x, cuts, dtype)), axes) / count
+        spread = variance + np.maximum(norm.eps * zoom * zoom, min(norm.eps, tiny(wide(dtype))))
         for box, piece in zip(cuts, _read(x, cuts, dtype)):
-            value = (piece - mean) / np.sqrt(variance + norm.eps)
-            yield Piece(box, value, partial(bound, value, mean, variance))
+            value = (piece * zoom - mean) / np.sqrt(spread)
+            yield Piece(box, value, partial(bound, value, mean, variance, spread))
 
 
 @computes("layer_norm")

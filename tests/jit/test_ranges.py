@@ -47,6 +47,19 @@ def test_a_small_scale_brings_a_product_of_quantized_weights_into_range(zero_poi
     assert_near_everywhere(2.56e36, sw.matmul, np.full((2, 256), 1e37, np.float32), weights)
 
 
+def test_a_large_scale_brings_a_product_of_tiny_inputs_into_range_beside_a_row_that_overflows():
+    a, weights = np.ones((2, 256), np.float32) * f32([[2e-38], [np.inf]]), np.full((256, 40), 101, np.int8)
+    assert_near_everywhere([[2e-8 * 101 * 256], [np.inf]], sw.matmul, a, sw.Quantized(weights, 1e30))
+
+
+@pytest.mark.parametrize("norm", [sw.layer_norm, sw.rms_norm])
+@pytest.mark.parametrize(("size", "eps"), [(1e160, 1e-5), (1e308, 1e-5), (1e-200, 0)])
+def test_a_norm_of_float64_values_whose_squares_leave_the_range(norm, size, eps):
+    signs = np.tile([1.0, -1.0], (3, 20))
+    assert_near_everywhere(signs, norm, signs * size, eps=eps)
+    np.testing.assert_allclose(on_reference(norm, signs * size, eps=eps), signs)
+
+
 def test_verification_does_not_take_infinity_for_an_average():
     q, k, v = np.zeros((1, 1, 8), np.float32), np.zeros((1, 900, 8), np.float32), np.full((1, 900, 1), 1e36, np.float32)
     infinite = np.full((1, 1, 1), np.inf, np.float32)

@@ -15,13 +15,14 @@ lowest bit worth 1. The float is then a power of two plus the field, and one sub
 The block sizes were set on Zen 1 (AVX2) by the reasoning given, and no sweep of them is on record.
 """
 
+import functools
 from typing import NamedTuple
 
 from ..._symbolic import maximum, minimum, pinned
 from ...primitives.dtypes import FLOAT32, INT32
 from ...primitives.problem import Problem
 from .. import isa as machine
-from ..codegen.builder import Builder
+from ..codegen.builder import Builder, Record
 from ..codegen.values import Value
 from ..contraction.factors import plain_factors
 from ..contraction.output import Output, store_sums
@@ -47,8 +48,8 @@ _AHEAD = 16 * LINE
 _PACKED_PANELS, _PACKED_PARAMETER_PANELS = 2, 16
 """For each task that packs weights, or scales. That normally runs once, so these were not tuned."""
 _HEADROOM = 16
-"""Weights are expanded 2**16 times too small, and the results are scaled back at the end. Otherwise a group's sum
-could overflow before a small scale brought it into range."""
+"""A group's sum may overflow before a small scale brings it into range. So results that are not finite are computed
+again from weights that are 2**16 times too small, and scaled back."""
 _EXPONENT_BITS, _MANTISSA_WIDTH, _EXPONENT_BIAS = 0x7F800000, 23, 127
 
 
@@ -86,31 +87,40 @@ class DequantTile(NamedTuple):
         return self.vectors * self.isa.lanes(FLOAT32)
 
     def generate(self) -> str:
-        k, width, lanes = Builder(self.isa), self.width, self.isa.lanes(FLOAT32)
-        args, panel_width = k.arguments(DequantArguments), _PANEL_VECTORS * lanes
-        with k.loop(0, args.rows, self.rows) as row, k.loop(0, args.columns, width) as column:
+        k, lanes = Builder(self.isa), self.isa.lanes(FLOAT32)
+        args = k.arguments(DequantArguments)
+        with k.loop(0, args.rows, self.rows) as row, k.loop(0, args.columns, self.width) as column:
             offsets = consecutive(row, self.rows)
-            panel, within = column // panel_width, column % panel_width * _SIZE
             a_rows = [args.a + offset for offset in offsets(args.a_row_step)]
-            totals = [k.variable(k.constant(0, FLOAT32, width)) for _ in a_rows]
-            scales = k.variable(args.scales + panel * args.scales_panel_step + within)
-            zeros = k.variable(args.zeros + panel * args.zeros_panel_step + within)
-            b = args.b + panel * args.b_panel_step + within
-            with k.loop(0, args.depth, args.group_size) as first:
-                sums = self._group(
-                    k, a_rows, b=b, zeros=zeros.value, first=first, stop=(first + args.group_size).at_most(args.depth)
-                )
-                scale = k.load(scales.value, FLOAT32, width)
-                for total, group_sum in zip(totals, sums):
-                    total.value = group_sum.times_plus(scale, total.value)
-                scales.value += args.scales_group_step
-                zeros.value += args.zeros_group_step
-            results = [(total.value * 2**_HEADROOM).split(lanes) for total in totals]
+            totals = [k.variable(total) for total in self._totals(k, args, a_rows, column, headroom=0)]
+            zero_if_finite = functools.reduce(Value.__add__, [total.value * 0 for total in totals])
+            with k.when(zero_if_finite.differs(0).fold(Value.__or__), likely=False):
+                for total, smaller in zip(totals, self._totals(k, args, a_rows, column, headroom=_HEADROOM)):
+                    total.value = (total.value * 0).equals(0).choose(total.value, smaller * 2**_HEADROOM)
+            results = [total.value.split(lanes) for total in totals]
             store_sums(k, args.tail, results, batch=k.integer(0), row_offsets=offsets, column=column)
         return k.finish()
 
+    def _totals(self, k: Builder, args: Record, a_rows: list[Value], column: Value, *, headroom: int) -> list[Value]:
+        """One tile's results, over 2**headroom."""
+        panel_width = _PANEL_VECTORS * self.isa.lanes(FLOAT32)
+        panel, within = column // panel_width, column % panel_width * _SIZE
+        totals = [k.variable(k.constant(0, FLOAT32, self.width)) for _ in a_rows]
+        scales = k.variable(args.scales + panel * args.scales_panel_step + within)
+        zeros = k.variable(args.zeros + panel * args.zeros_panel_step + within)
+        b = args.b + panel * args.b_panel_step + within
+        with k.loop(0, args.depth, args.group_size) as first:
+            stop = (first + args.group_size).at_most(args.depth)
+            sums = self._group(k, a_rows, b=b, zeros=zeros.value, first=first, stop=stop, headroom=headroom)
+            scale = k.load(scales.value, FLOAT32, self.width)
+            for total, group_sum in zip(totals, sums):
+                total.value = group_sum.times_plus(scale, total.value)
+            scales.value += args.scales_group_step
+            zeros.value += args.zeros_group_step
+        return [total.value for total in totals]
+
     def _group(
-        self, k: Builder, a_rows: list[Value], *, b: Value, zeros: Value, first: Value, stop: Value
+        self, k: Builder, a_rows: list[Value], *, b: Value, zeros: Value, first: Value, stop: Value, headroom: int
     ) -> list[Value]:
         """The unscaled sums over one group of weights."""
         width, per_lane = self.width, 32 // self.bits
@@ -125,11 +135,11 @@ class DequantTile(NamedTuple):
                 words = k.load(packed + half // 8, INT32, width) | _EXPONENT_BITS
                 for position in range(0, 16, self.bits):
                     power = _MANTISSA_WIDTH - position
-                    exponent = (_EXPONENT_BIAS + power - _HEADROOM) << _MANTISSA_WIDTH
+                    exponent = (_EXPONENT_BIAS + power - headroom) << _MANTISSA_WIDTH
                     mask = exponent | ((1 << self.bits) - 1) << position
-                    weights = (words & mask).bits_as(FLOAT32) - (2.0**power + self.offset) / 2**_HEADROOM
+                    weights = (words & mask).bits_as(FLOAT32) - (2.0**power + self.offset) / 2**headroom
                     if self.has_zeros:
-                        weights = k.load(zeros, FLOAT32, width).times_plus(-(2.0**-_HEADROOM), weights)
+                        weights = k.load(zeros, FLOAT32, width).times_plus(-(2.0**-headroom), weights)
                     at = (step + (half + position) // self.bits) * _SIZE
                     for total, start in zip(sums, a_rows):
                         total.value = k.load(start + at, FLOAT32).splat(width).times_plus(weights, total.value)
