@@ -5,6 +5,7 @@ importing, compiling or resolving settings.
 """
 
 import contextlib
+import ctypes
 import importlib
 import operator
 import os
@@ -35,6 +36,18 @@ def _release() -> None:
     FORK_GUARD.release()
 
 
+def _set_handler(number: int, handler: Any) -> None:
+    """Changes only Python's handler. `signal.signal` alone would drop what C code has put in front of it, as
+    `faulthandler.register` does, and flags such as SA_RESTART."""
+    if sys.platform == "win32":
+        signal.signal(number, handler)
+    else:
+        sigaction, action = ctypes.pythonapi.sigaction, (ctypes.c_void_p * 64)()  # room for any system's struct
+        sigaction(number, None, action)
+        signal.signal(number, handler)
+        sigaction(number, action, None)
+
+
 @contextlib.contextmanager
 def undisturbed() -> Iterator[None]:
     """Holds the guard, and puts off Python's signal handlers until the block ends. For lazy imports and for compiling.
@@ -56,7 +69,7 @@ def undisturbed() -> Iterator[None]:
     try:
         with FORK_GUARD:
             for number in handlers:
-                signal.signal(number, put_off)
+                _set_handler(number, put_off)
             yield
     finally:
         ended = True
@@ -65,7 +78,7 @@ def undisturbed() -> Iterator[None]:
                 overdue.callback(handlers[number], number, frame)
             for number, handler in handlers.items():
                 if signal.getsignal(number) is put_off:
-                    signal.signal(number, handler)
+                    _set_handler(number, handler)
 
 
 def importing(module: str) -> contextlib.AbstractContextManager[Any]:

@@ -15,6 +15,10 @@ class _Count(int):
 
     limit: int
 
+    def __reduce__(self) -> tuple[type[int], tuple[int]]:
+        """The number means nothing in another process."""
+        return int, (int(self),)
+
 
 def expose(get_threads: Callable[[], int], set_threads: Callable[[int], None]) -> None:
     try:

@@ -17,20 +17,21 @@ def allowed_cpus() -> frozenset[int] | None:
         this_process = ctypes.c_void_p(-1)
         ctypes.WinDLL("kernel32").GetProcessAffinityMask(this_process, ctypes.byref(own), ctypes.byref(everyones))
         return frozenset(bit for bit in range(64) if own.value >> bit & 1) if own.value != everyones.value else None
-    return _cpus_of_main_thread() | taken_by_openmp() if hasattr(os, "sched_getaffinity") else None
+    return _cpus_of_main_thread() | before_openmp() if hasattr(os, "sched_getaffinity") else None
 
 
 def _cpus_of_main_thread() -> frozenset[int]:
     return frozenset(os.sched_getaffinity(os.getpid()))
 
 
-def taken_by_openmp() -> frozenset[int]:
-    """The CPUs that the process had before an OpenMP runtime, such as PyTorch's, pinned its main thread to a few.
+def before_openmp() -> frozenset[int]:
+    """The CPUs that the process has before an OpenMP runtime, such as PyTorch's, pins its main thread to a few.
 
-    Those are the runtime's "places". Empty if no runtime has pinned it.
+    Once one has, those are its "places". Empty if no variable asks OpenMP to pin.
     """
-    may_bind = sys.platform == "linux" and any(map(os.environ.get, _BINDING_VARIABLES))
-    return _all_places(_cpus_of_main_thread()) if may_bind else frozenset()
+    if sys.platform != "linux" or not any(map(os.environ.get, _BINDING_VARIABLES)):
+        return frozenset()
+    return _all_places(_cpus_of_main_thread()) or _cpus_of_main_thread()
 
 
 @lru_cache(maxsize=1)

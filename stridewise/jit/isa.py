@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._guard import FORK_GUARD, undisturbed
+from .._guard import undisturbed
 from ..primitives.dtypes import DType
 from . import topology
 
@@ -79,16 +79,17 @@ VECTOR_ISAS = (
 ISAS = {isa.name: isa for isa in (*VECTOR_ISAS, BASELINE)}
 
 
-def _llvm() -> Any:
+def _ask_llvm(function: str) -> Any:
     with undisturbed():
         from llvmlite import binding  # a tenth of a second that importing the library need not take
-    return binding
+
+        return getattr(binding, function)()
 
 
 @cache
 def host_architecture() -> str:
     """That of this process. The system may name another, as when Windows on Arm emulates an x86 Python."""
-    architecture = _llvm().get_process_triple().partition("-")[0]
+    architecture = _ask_llvm("get_process_triple").partition("-")[0]
     return "aarch64" if architecture == "arm64" else architecture
 
 
@@ -96,8 +97,7 @@ def host_architecture() -> str:
 def _host_features() -> Mapping[str, bool]:
     if host_architecture() == "aarch64":  # LLVM reports few of Arm's features, and on Linux only from /proc/cpuinfo
         return {"dotprod": np._core._multiarray_umath.__cpu_features__["ASIMDDP"]}  # type: ignore[attr-defined]
-    with FORK_GUARD:
-        return _llvm().get_host_cpu_features()
+    return _ask_llvm("get_host_cpu_features")
 
 
 def host_runs(isa: Isa) -> bool:
@@ -125,8 +125,7 @@ _XEONS = "skylake-avx512", "cascadelake", "cooperlake", "icelake-server", "sapph
 @cache
 def host_bandwidth() -> Bandwidth:
     """A Xeon's L3 is spread over a mesh, and gives one core little more than memory does. Measured on Ice Lake."""
-    with FORK_GUARD:
-        is_xeon = host_architecture() == "x86_64" and _llvm().get_host_cpu_name().startswith(_XEONS)
+    is_xeon = host_architecture() == "x86_64" and _ask_llvm("get_host_cpu_name").startswith(_XEONS)
     return Bandwidth(l3=5, memory=4) if is_xeon else Bandwidth()
 
 

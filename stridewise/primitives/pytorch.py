@@ -45,6 +45,8 @@ def _watcher(torch: Any, tensor: Any) -> str | None:
     proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
     if torch.jit.is_tracing() or (proxies and proxies.get_proxy_mode()):
         return "is being traced, and the trace would leave out what stridewise does; make the call outside it"
+    if torch._is_functional_tensor(tensor):
+        return "is inside torch.func.functionalize, where tensors have no memory; make the call outside it"
     if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
         return "has a forward-mode tangent, which stridewise does not compute; pass its primal"
     return None

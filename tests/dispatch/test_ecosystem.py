@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import pickle
 import subprocess
 import sys
 import textwrap
@@ -50,6 +51,10 @@ def test_the_innermost_of_threadpoolctl_and_config_wins_and_neither_leaks(enviro
                 assert threads_seen() == 4
         assert threads_seen() == 5
     assert threads_seen() == 3
+
+
+def test_threadpoolctls_count_pickles_as_a_plain_number():
+    assert type(pickle.loads(pickle.dumps(threads_seen()))) is int
 
 
 def test_a_limit_on_another_library_does_not_undo_set_config(environment):

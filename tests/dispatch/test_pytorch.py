@@ -127,6 +127,8 @@ def test_work_that_a_trace_would_miss_is_refused(torch):
             make_fx(function)(x)
         with pytest.raises(sw.Error):
             torch.vmap(function)(x[None])
+        with pytest.raises(sw.Error, match="functionalize"):
+            torch.func.functionalize(function)(x)
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
@@ -185,6 +187,7 @@ class StandIn:
 @pytest.fixture
 def stand_in(monkeypatch):
     names = {"strided": "strided", "bfloat16": BFLOAT16.type, "int16": np.int16, "is_grad_enabled": lambda: True}
+    names["_is_functional_tensor"] = lambda tensor: False
     names["jit"] = types.SimpleNamespace(is_tracing=lambda: False)
     names["autograd"] = types.SimpleNamespace(forward_ad=types.SimpleNamespace(unpack_dual=lambda tensor: tensor))
     monkeypatch.setitem(sys.modules, "torch.fx.experimental.proxy_tensor", None)

@@ -71,6 +71,19 @@ def test_every_handler_that_was_put_off_runs_though_one_raises():
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs faulthandler.register")
+def test_a_handler_of_c_code_in_front_of_pythons_stays():
+    code = """
+        import faulthandler, signal, sys
+        signal.signal(signal.SIGUSR1, lambda *_: print("Python's handler"))
+        faulthandler.register(signal.SIGUSR1, sys.stdout, chain=True)
+        sw.add(np.ones(2), 1)
+        signal.raise_signal(signal.SIGUSR1)
+    """
+    printed = run_python(code)
+    assert "most recent call first" in printed and "Python's handler" in printed
+
+
 WORKERS_CPUS = """
         import os, threading, time
         everywhere, x = os.sched_getaffinity(0), np.ones(10**6, np.float32)
@@ -123,6 +136,21 @@ def test_the_cpus_that_openmp_took_from_the_main_thread_still_count():
     """
     variables = {"OMP_PROC_BIND": "true", "OMP_PLACES": "threads", "OPENBLAS_NUM_THREADS": 1}
     assert run_python(WORKERS_CPUS + code, **variables).split() == ["1", "True", "True"]
+
+
+@several_cpus
+def test_a_call_that_was_prepared_before_openmp_pinned_the_main_thread_keeps_its_cpus():
+    if not ctypes.util.find_library("gomp"):
+        pytest.skip("needs libgomp")
+    code = """
+        import ctypes
+        sw.set_config(num_threads=2)
+        sw.add = sw.prepare(sw.add, x, x)
+        ctypes.CDLL("libgomp.so.1")
+        print(workers_cpus() == everywhere)
+    """
+    variables = {"OMP_PROC_BIND": "true", "OMP_PLACES": "threads", "OPENBLAS_NUM_THREADS": 1}
+    assert run_python(WORKERS_CPUS + code, **variables) == "True\n"
 
 
 @pytest.mark.parametrize("failure", [OSError(28, "No space left on device"), KeyboardInterrupt()], ids=repr)

@@ -102,9 +102,9 @@ def _compile(kernel: Kernel, name: str) -> bytes:
 @lru_cache(maxsize=_KERNELS_KEPT, typed=True)
 def load(kernel: Kernel) -> Code:
     layouts.check()
-    key = hashlib.sha256(_toolchain() + repr(kernel).encode()).hexdigest()[:32]
-    name = f"{type(kernel).__name__}-{kernel.isa.name}-{key}"
     with undisturbed():
+        key = hashlib.sha256(_toolchain() + repr(kernel).encode()).hexdigest()[:32]
+        name = f"{type(kernel).__name__}-{kernel.isa.name}-{key}"
         machine_code = None if store.dump_folder else store.read(f"{name}.kernel")
         if machine_code is None:
             machine_code = _compile(kernel, name)

@@ -119,7 +119,7 @@ def address() -> int:
     """Of the process's pool, which is told of the CPUs that workers may use although the main thread may not."""
     with FORK_GUARD:
         memory = _memory()
-    cpus = sum(1 << cpu for cpu in affinity.taken_by_openmp() if cpu < 64 * system.CPU_SET_WORDS)
+    cpus = sum(1 << cpu for cpu in affinity.before_openmp() if cpu < 64 * system.CPU_SET_WORDS)
     memory.data[_FURTHER_CPUS:_HEAD] = cpus.to_bytes(_HEAD - _FURTHER_CPUS, "little")
     return memory.ctypes.data
 
