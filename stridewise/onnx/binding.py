@@ -12,6 +12,7 @@ from ..graph.running.engine import own_copy
 from ..primitives.errors import ArgumentError, ArgumentTypeError, Error, unknown
 from .environment import check_device
 from .errors import also
+from .runner import Runner
 from .values import OrtValue, array_at, content_of
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ class IOBinding:
     """Nothing is copied when it is bound, so each run reads what the inputs hold by then."""
 
     def __init__(self, session: InferenceSession) -> None:
-        self._session = session
+        self._runner = session._sess
         self._feeds: dict[str, Any] = {}
         self._outputs: dict[str, OrtValue] = {}
         """In the order in which they were first bound."""
@@ -30,8 +31,8 @@ class IOBinding:
         """The outputs that have the caller's memory. Each run gives the others new arrays."""
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
-        if name not in self._session._inputs:
-            raise also(ArgumentError(unknown("input", name, map(printable, self._session._inputs))), RuntimeError)
+        if name not in self._runner.inputs:
+            raise also(ArgumentError(unknown("input", name, map(printable, self._runner.inputs))), RuntimeError)
         self._feeds[name] = arr_on_cpu
 
     def bind_input(
@@ -89,14 +90,14 @@ class IOBinding:
 
     synchronize_outputs = synchronize_inputs
 
-    def _run(self, session: InferenceSession, run_options: Any) -> None:
-        if session is not self._session:
+    def _run(self, runner: Runner, run_options: Any) -> None:
+        if runner is not self._runner:
             raise ArgumentError("this IOBinding belongs to another session")
         names = list(self._outputs)
         try:
             if not names:
                 raise ArgumentError("no output is bound")
-            results = session._run(names, self._feeds, run_options, into=self._into)
+            results = runner.run(names, self._feeds, run_options, into=self._into)
         except Error as error:
             raise also(error, RuntimeError) from error.__cause__
         self._outputs |= {name: OrtValue(result) for name, result in zip(names, results) if name not in self._into}

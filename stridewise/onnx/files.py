@@ -41,6 +41,21 @@ class Elsewhere(NamedTuple):
 
 _NOWHERE = Elsewhere()
 
+_LFS_POINTER = b"version https://git-lfs"
+_MISTAKEN = {
+    _LFS_POINTER: "a Git LFS pointer; `git lfs pull` fetches the file that it stands for",
+    b"<!doctype html": "a web page; download the raw file instead",
+    b"<html": "a web page; download the raw file instead",
+    b"pk\x03\x04": "a zip archive, as PyTorch's and Keras's files are; unpack it or export it to ONNX",
+    b"gguf": "a GGUF file",
+}
+"""What people get in place of a model, by how it begins."""
+
+
+def _mistaken_for(content: bytes) -> str | None:
+    start = content[:200].lstrip().lower()
+    return next((kind for beginning, kind in _MISTAKEN.items() if start.startswith(beginning)), None)
+
 
 def _content(path: Path) -> bytes:
     try:
@@ -63,13 +78,20 @@ def _parse(source: Any, path: Path | None) -> Any:
     try:
         model = onnx.ModelProto.FromString(content)
     except DecodeError as error:
-        raise also(GraphError(f"{name} is truncated, or is not an ONNX model: {error}"), InvalidProtobuf) from None
+        kind = _mistaken_for(content)
+        cause = f"not an ONNX model, but {kind}" if kind else f"truncated, or is not an ONNX model: {error}"
+        raise also(GraphError(f"{name} is {cause}"), InvalidProtobuf) from None
     if not model.HasField("graph") or not model.opset_import:
         raise GraphError(f"{name} is truncated, or is not an ONNX model: it lacks a graph or an opset")
     newest = onnx.defs.onnx_opset_version()
     if later := [x.version for x in model.opset_import if x.domain in ("", "ai.onnx") and x.version > newest]:
         raise GraphError(f"{name} is of opset {later[0]}, but the installed onnx package knows those up to {newest}")
     _check_texts(model, name)
+    if any(node.domain == "com.microsoft.nchwc" for node in nodes_within(model.graph.node)):
+        raise GraphError(
+            f"{name} has weights that ONNX Runtime laid out for one kind of CPU, and does not say which; "
+            "open the model that it was made from, or save it at the level ORT_ENABLE_EXTENDED"
+        )
     return model
 
 
@@ -111,6 +133,9 @@ def _external_file(location: str, model: Path | None) -> Path:
         raise GraphError(f"its external data {location!r} is outside the model's folder")
     if not path.is_file():
         raise GraphError(f"its external data {location!r} is not a file in {str(model.parent)!r}")
+    # A pointer is long enough to pass for a small tensor.
+    if path.stat().st_size < 1024 and path.read_bytes().startswith(_LFS_POINTER):
+        raise GraphError(f"its external data {location!r} is {_MISTAKEN[_LFS_POINTER]}")
     return path
 
 
@@ -123,7 +148,8 @@ def _load_external(tensor: Any, elsewhere: Elsewhere) -> None:
     offset, size = int(entries.get("offset", 0)), source.stat().st_size if isinstance(source, Path) else source.size
     length = int(entries.get("length", min(most, size - offset)))
     if min(offset, length) < 0 or offset + length > size or length > most:
-        raise GraphError(f"{length} bytes from offset {offset} of {location!r} do not fit that file and its shape")
+        cause = f"that file, which has only {size} and may be truncated" if offset + length > size else "its shape"
+        raise GraphError(f"{length} bytes from offset {offset} of {location!r} do not fit {cause}")
     if isinstance(source, Path):
         with source.open("rb") as file:
             file.seek(offset)

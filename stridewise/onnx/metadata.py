@@ -23,6 +23,9 @@ class NodeArg(NamedTuple):
     type: str
     shape: list[int | str | None]
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
 
 class ModelMetadata(NamedTuple):
     producer_name: str
@@ -54,8 +57,8 @@ def fix_free_dims(graph: Any, options: SessionOptions) -> None:
     """Gives the inputs and outputs the sizes that the options override."""
     for value in (*graph.input, *graph.output):
         for dim in value.type.tensor_type.shape.dim:
-            sizes = {options._dims_by_name.get(dim.dim_param), options._dims_by_denotation.get(dim.denotation.lower())}
-            for size in sizes - {None}:
+            keys = (options._dims_by_name, dim.dim_param), (options._dims_by_denotation, dim.denotation.lower())
+            for size in [sizes[key] for sizes, key in keys if key and key in sizes]:
                 if dim.HasField("dim_value") and dim.dim_value >= 0 and dim.dim_value != size:
                     raise GraphError(f"a dim of {value.name!r} is overridden with {size}, but is {dim.dim_value}")
                 dim.dim_value = size

@@ -1,6 +1,9 @@
 """The settings objects that programs written for ONNX Runtime pass around."""
 
+import contextlib
 import copy
+import operator
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from enum import IntEnum
@@ -57,6 +60,18 @@ def _refuse(what: str) -> NoReturn:
     raise also(ArgumentError(f"stridewise cannot {what}"), Fail, InvalidArgument)
 
 
+def _as_field(name: str, value: Any, default: Any) -> Any:
+    """In the type of the default. The real ONNX Runtime's enumerations stand for ours, and None for no setting."""
+    kind = type(default)
+    with contextlib.suppress(TypeError, ValueError):
+        if kind is str:
+            return "" if value is None else os.fsdecode(value)
+        if not isinstance(value, str | bytes):
+            return bool(value) if kind is bool else kind(operator.index(default if value is None else value))
+    wanted = f"one of {', '.join(kind.__members__)}" if issubclass(kind, IntEnum) else f"of type {kind.__name__}"
+    raise ArgumentTypeError(f"{name} must be {wanted}, not {value!r}")
+
+
 @dataclass(slots=True)
 class _Configurable:
     _entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
@@ -65,6 +80,12 @@ class _Configurable:
         if key not in self._entries:
             raise also(KeyError(key), RuntimeError)
         return self._entries[key]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """A wrong value is named where it is set. Else "no" would turn a switch on."""
+        if (described := self.__dataclass_fields__.get(name)) and described.init:
+            value = _as_field(name, value, described.default)
+        object.__setattr__(self, name, value)
 
     def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
         """An earlier release's pickle lacks the newer fields."""
@@ -190,8 +211,7 @@ def snapshot(options: Any) -> SessionOptions:
 def from_plain(values: Mapping[str, Any]) -> SessionOptions:
     options = SessionOptions()
     for name, value in values.items():
-        default = getattr(options, name)
-        setattr(options, name, type(default)(int(value)) if isinstance(default, IntEnum) else copy.copy(value))
+        setattr(options, name, copy.copy(value) if isinstance(value, dict) else value)
     return options
 
 

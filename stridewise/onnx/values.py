@@ -33,7 +33,11 @@ def element_number(dtype: np.dtype[Any]) -> int:
 def _dtype(element_type: Any) -> np.dtype[Any]:
     """From a NumPy type or ONNX's number for one."""
     with raising_also(RuntimeError):
-        number = element_type if isinstance(element_type, int) else element_number(np.dtype(element_type))
+        try:
+            given = element_type if isinstance(element_type, int) else np.dtype(element_type)
+        except TypeError:
+            raise ArgumentTypeError(f"{element_type!r} is neither a NumPy type nor ONNX's number for one") from None
+        number = given if isinstance(given, int) else element_number(given)
         dtype, name = dtype_of(number), onnx.TensorProto.DataType.Name(number)
         if dtype.hasobject or name.removeprefix("U").startswith(_PACKED):
             raise ArgumentTypeError(f"an OrtValue cannot be made of the element type {name}")
@@ -41,7 +45,10 @@ def _dtype(element_type: Any) -> np.dtype[Any]:
 
 
 def _dims(shape: Sequence[int]) -> tuple[int, ...]:
-    dims = tuple(map(operator.index, shape))
+    try:
+        dims = tuple(map(operator.index, shape))
+    except TypeError:
+        raise ArgumentTypeError(f"the shape must have a number for each dim, not be {shape!r}") from None
     if min(dims, default=0) < 0:
         raise also(ArgumentError(f"the shape {dims} has a negative dim"), RuntimeError)
     return dims
@@ -53,9 +60,9 @@ def array_at(address: int, element_type: Any, shape: Sequence[int]) -> np.ndarra
     size = math.prod(dims) * dtype.itemsize
     if not size:
         return np.empty(dims, dtype)
-    if address <= 0:
+    if not isinstance(address, int | np.integer) or address <= 0:
         raise also(ArgumentError(f"buffer_ptr must be an address, not {address}"), RuntimeError)
-    return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address)), dtype).reshape(dims)
+    return np.frombuffer(memoryview((ctypes.c_char * size).from_address(int(address))), dtype).reshape(dims)
 
 
 def _described(value: Any) -> str:

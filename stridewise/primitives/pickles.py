@@ -18,6 +18,7 @@ _MAKERS = {
     "prepared primitive": ("..dispatch.prepared", "unpickled"),
     "compiled graph": ("..graph.compiled", "unpickled"),
     "session": ("..onnx.session", "unpickled"),
+    "session's runner": ("..onnx.runner", "unpickled"),
 }
 
 

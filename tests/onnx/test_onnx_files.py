@@ -19,6 +19,7 @@ from stridewise.primitives.errors import ArgumentError, ArgumentTypeError
 pytestmark = pytest.mark.usefixtures("reference_only")
 
 FEEDS = {"x": f32([1, 2])}
+LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 90000000\n"
 
 
 def sample():
@@ -142,6 +143,13 @@ def test_an_absolute_location_is_refused_without_a_look(folder, monkeypatch):
     assert "model.onnx" in resolved and "other.bin" not in resolved
 
 
+@pytest.mark.parametrize(("content", "cause"), [(LFS_POINTER, "Git LFS pointer"), (b"1234", "only 4 .* truncated")])
+def test_external_data_that_was_not_fully_fetched_is_named(folder, content, cause):
+    (folder / "w.bin").write_bytes(content)
+    with pytest.raises(ArgumentError, match=rf"'w\.bin' .*{cause}"):
+        InferenceSession(with_external(folder, location="w.bin", length=8))
+
+
 def test_bytes_have_no_folder(folder, monkeypatch):
     monkeypatch.chdir(folder)
     with pytest.raises(ArgumentError, match="must be given by its path"):
@@ -189,13 +197,26 @@ def test_a_damaged_file_runs_or_gives_one_of_our_errors(effort):
     assert 0.5 < refused / (600 * effort) < 0.99
 
 
+def test_a_model_that_was_optimised_for_one_cpu_is_refused_with_the_remedy():
+    model = sample()
+    model.graph.node[1].domain, model.graph.node[1].op_type = "com.microsoft.nchwc", "ReorderInput"
+    with pytest.raises(ArgumentError, match=r"one kind of CPU.*ORT_ENABLE_EXTENDED"):
+        InferenceSession(model)
+
+
 def test_what_is_no_model_is_named(tmp_path):
     path = tmp_path / "model.onnx"
     with pytest.raises(FileNotFoundError, match=r"model\.onnx"):
         InferenceSession(path)
-    for content in (b"", b"version 1\noid sha256:00\nsize 90000000\n", b"<!DOCTYPE html>", b"PK\3\4"):
+    for content, cause in {
+        b"": "truncated, or is not an ONNX model",
+        b"junkjunk": "truncated, or is not an ONNX model",
+        LFS_POINTER: "not an ONNX model, but a Git LFS pointer",
+        b"\n<!DOCTYPE html>": "not an ONNX model, but a web page",
+        b"PK\3\4": "not an ONNX model, but a zip archive",
+    }.items():
         path.write_bytes(content)
-        with pytest.raises(ArgumentError, match=r"model\.onnx' is truncated, or is not an ONNX model"):
+        with pytest.raises(ArgumentError, match=rf"model\.onnx' is {cause}"):
             InferenceSession(path)
     with pytest.raises(ArgumentError, match="ONNX Runtime's own format"):
         InferenceSession(b"\x14\0\0\0ORTM")

@@ -202,7 +202,7 @@ def test_a_bound_cache_is_updated_where_it_lies(dtype, prompts):
             feeds["total"] = np.array(4 + step, "int32")
             expected, growing["k"], growing["v"] = session.run(None, feeds | growing)
             partitions = []
-            y, k, v = session._engine.run(feeds | bound, partitions, into=into)
+            y, k, v = session._sess._engine.run(feeds | bound, partitions, into=into)
             assert k is bound["k"] and v is bound["v"]
             np.testing.assert_allclose(y[0], expected[0], 2e-3, 1e-5)
     for name, cache in bound.items():
@@ -218,5 +218,5 @@ def test_a_bound_cache_without_room_is_refused_untouched():
     session, bound = decoder("float32"), {name: np.full((1, 1, 3, 16), 7, "float32") for name in "kv"}
     feeds = {"x": reals((1, 1, 64)), "last": np.int32([3]), "total": np.array(4, "int32")}
     with pytest.raises(sw.Error, match="4 positions"):
-        session._engine.run(feeds | bound, into={f"new_{name}": each for name, each in bound.items()})
+        session._sess._engine.run(feeds | bound, into={f"new_{name}": each for name, each in bound.items()})
     assert all((each == 7).all() for each in bound.values())

@@ -240,6 +240,102 @@ def test_a_session_remembers_its_source_and_options(ort, tmp_path):
     assert_same(ort.InferenceSession(opened(ort)._model_bytes).run(["y"], {"x": X})[0], Y)
 
 
+def identity(ort, declared, value):
+    return opened(ort, f"g ({declared} x) => ({declared} y) {{y = Identity(x)}}").run(None, {"x": value})[0]
+
+
+@pytest.mark.parametrize(
+    ("declared", "value", "expected"),
+    [
+        ("bool[n]", [0, 1], np.array([False, True])),
+        ("int64[n]", [1.0, -2.0], np.int64([1, -2])),
+        ("float[n]", [1, None], f32([1, np.nan])),
+        ("string[n]", np.array(["a", np.nan, None, 3], object), np.array(["a", "nan", "None", "3"], object)),
+    ],
+)
+def test_lists_and_texts_take_the_declared_type(ort, declared, value, expected):
+    np.testing.assert_array_equal(identity(ort, declared, value), expected, strict=True)
+
+
+def test_a_list_loses_no_value_and_bytes_are_utf_8():
+    for declared, value in (("int64[n]", [2.5]), ("bool[n]", [2]), ("uint8[n]", [-1])):
+        with pytest.raises(sw.Error, match="input 'x'"):
+            identity(ours, declared, value)
+    assert identity(ours, "string[n]", np.array(["é".encode()])).tolist() == ["é"]
+    with pytest.raises(sw.Error, match=r"input 'x' holds .* not UTF-8"):
+        identity(ours, "string[n]", [b"\xe9"])
+
+
+def test_an_input_that_is_declared_a_scalar_takes_any_shape(ort):
+    graph = "g (float x, int64 k) => (float y, int64 m) {c = Cast<to = 1>(k) y = Mul(x, c) m = Add(k, k)}"
+    session = opened(ort, graph)
+    for x, k in ((f32(2), np.array(3)), (X, np.array([3])), (X, np.array([3, 4])), (X, np.array([5, 6]))):
+        y, m = session.run(None, {"x": x, "k": k})
+        assert (y.tolist(), m.tolist()) == ((x * k).tolist(), (2 * k).tolist())
+
+
+def test_output_names_may_be_any_iterable(ort):
+    assert_same(opened(ort).run((name for name in ["z"]), {"x": X})[0], -Y)
+
+
+def test_a_subclass_has_the_private_names_to_itself(ort):
+    class Model(ort.InferenceSession):
+        def __init__(self):
+            super().__init__(parsed().SerializeToString())
+            self._inputs, self._outputs, self._model, self._options = ["x"], ["y"], "mine", {}
+
+        def _run(self, x):
+            return self.run(self._outputs, dict(zip(self._inputs, [x])))
+
+    assert_same(Model()._run(X)[0], Y)
+
+
+class Labelled(ours.InferenceSession):
+    label = ""
+
+
+class Reopening(ours.InferenceSession):
+    """As clients make the real sessions pickle."""
+
+    def __getstate__(self):
+        return {"path": self._model_path}
+
+    def __setstate__(self, state):
+        self.__init__(state["path"])
+
+
+def test_a_subclass_pickles_as_itself(tmp_path):
+    onnx.save(parsed(), path := tmp_path / "model.onnx")
+    labelled = Labelled(path)
+    labelled.label = "mine"
+    labelled, reopening = pickle.loads(pickle.dumps([labelled, Reopening(path)]))
+    assert (type(labelled), labelled.label, type(reopening)) == (Labelled, "mine", Reopening)
+    for each in (labelled, reopening):
+        assert_same(each.run(None, {"x": X})[0], Y)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("enable_profiling", "no"),
+        ("intra_op_num_threads", 2.0),
+        ("log_severity_level", "3"),
+        ("graph_optimization_level", "all"),
+        ("graph_optimization_level", 7),
+        ("optimized_model_filepath", 3),
+    ],
+)
+def test_a_wrong_value_is_refused_where_it_is_set(ort, name, value):
+    with pytest.raises(TypeError, match=name if ort is ours else None):
+        options_of(ort, **{name: value})
+
+
+def test_a_negative_thread_count_and_an_override_without_a_name_change_nothing(ort):
+    options = options_of(ort, intra_op_num_threads=-1)
+    options.add_free_dimension_override_by_name("", 3)
+    assert_same(opened(ort, options=options).run(None, {"x": X})[0], Y)
+
+
 def test_an_absent_provider_gives_a_warning_and_the_cpu(ort):
     with pytest.warns(UserWarning, match="CUDAExecutionProvider"):
         session = opened(ort, providers=["CUDAExecutionProvider"])
@@ -499,6 +595,9 @@ def test_an_output_can_be_bound_to_its_input(ort):
     [
         (lambda b: b.bind_input("x", "cpu", 0, np.float32, [1, 2], 0), "must be an address"),
         (lambda b: b.bind_input("x", "cpu", 0, np.float32, [-1, 2], X.ctypes.data), "negative dim"),
+        (lambda b: b.bind_input("x", "cpu", 0, np.float32, [1, 2], None), "must be an address"),
+        (lambda b: b.bind_input("x", "cpu", 0, np.float32, ["n", 2], X.ctypes.data), "a number for each dim"),
+        (lambda b: b.bind_input("x", "cpu", 0, "tensor(float)", [1, 2], X.ctypes.data), "neither a NumPy type"),
         (lambda b: b.bind_input("x", "cpu", 0, object, [1, 2], X.ctypes.data), "STRING"),
         (lambda b: b.bind_input("x", "cpu", 0, onnx.TensorProto.UINT4, [1, 2], X.ctypes.data), "UINT4"),
         (lambda b: b.bind_ortvalue_output("y", X), "must be an OrtValue"),

@@ -126,9 +126,12 @@ def test_random_operators_are_not_folded():
         (None, {"pixels": np.ones((1, 2))}, TypeError, "input 'pixels' must have dtype float32, not float64"),
         (None, {"pixels": [[1, 2], [3]]}, ValueError, "input 'pixels'"),
         (None, {"pixels": "text"}, TypeError, "input 'pixels'"),
-        (None, {"pixels": None}, TypeError, "input 'pixels'"),
+        (None, {"pixels": None}, TypeError, "input 'pixels' is not optional"),
         (None, {"pixels": np.broadcast_to(f32(1), (2**45, 2))}, MemoryError, "'pixels'.*too large"),
         (None, [f32([[1, 2]])], TypeError, "input_feed"),
+        (3, {"pixels": f32([[1, 2]])}, TypeError, "output_names"),
+        ([ort.NodeArg("sum", "", [])], {"pixels": f32([[1, 2]])}, TypeError, "output 'sum' .* by its `.name`"),
+        (None, {ort.NodeArg("pixels", "", []): f32([[1, 2]])}, ValueError, "input 'pixels' .* by its `.name`"),
         ("sum", {"pixels": f32([[1, 2]])}, TypeError, "output_names"),
         (["total"], {"pixels": f32([[1, 2]])}, ValueError, "unknown output 'total'.*positive, sum"),
     ],
@@ -145,7 +148,7 @@ def test_a_bad_feed_is_named(names, feeds, kind, message):
         ({"providers": [3]}, "providers must be names"),
         ({"providers": ["CPUExecutionProvider"], "provider_options": [{}, {}]}, "2 provider_options"),
         ({"sess_options": ["CPUExecutionProvider"]}, "sess_options"),
-        ({"sess_options": ort.SessionOptions(intra_op_num_threads=-1)}, "threads"),
+        ({"sess_options": ort.SessionOptions(intra_op_num_threads=5000)}, "threads"),
     ],
 )
 def test_a_bad_option_is_named(keywords, message):
