@@ -179,6 +179,7 @@ def test_outputs_are_in_c_order_unless_reorder_says_otherwise():
     x = channels_last(integers(IMAGE))
     plain, asked, after = compiled(lambda x: [sw.relu(x), y := sw.reorder(x, "nhwc"), sw.abs(y)], x)(x)
     assert plain.flags.c_contiguous and after.flags.c_contiguous and asked.strides == x.strides
+    assert compiled(lambda x: sw.abs(sw.reorder(x, "nhwc")), x)(x).flags.c_contiguous, "even as the only reader"
 
 
 def test_weights_are_copied_when_they_are_used():

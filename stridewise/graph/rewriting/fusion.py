@@ -10,7 +10,7 @@ from ...definitions.normalization import LAYER_NORM, RMS_NORM
 from ...primitives import dtypes
 from ...primitives.operations import BINARY_OPERATIONS, COMPARISONS
 from ...primitives.post_ops import PostOpForm, form_of
-from ..expressions.calls import Recipe, add, apply, cast, divide, multiply, subtract, unary
+from ..expressions.calls import Recipe, add, apply, asked_layout, cast, divide, multiply, subtract, unary
 from ..expressions.tensors import Tensor, known
 from ..expressions.views import along, reshape, with_rank
 from .rules import Readers, Rule
@@ -94,6 +94,8 @@ def _fused(tensor: Tensor, side: int, readers: Readers) -> Tensor | str | None:
         return "it is not all in float32 or float64"
     if recipe.converts:
         return "its input is converted as it is stored"
+    if asked_layout(producer):  # which the result would inherit, though outputs are promised in C order
+        return "its input is a reorder to a named layout"
     if others and producer is not operand:
         if (seen := _as_seen_before(others[0], operand)) is None:
             return "a reshape lies between"
