@@ -180,14 +180,15 @@ def test_one_warning_names_what_onnx_reference_will_run(caplog):
     assert [each.getMessage().rpartition("run ")[2] for each in caplog.records] == ["Transpose, Reshape"]
 
 
-def decoder(dtype):
+def decoder(dtype, outputs=lambda m, y, k, v: (y, k, v)):
     m = Sketch()
     x = m.input(np.zeros((1, 1, 64), dtype), ["batch", "length", 64], "x")
     past = [m.input(np.zeros((1, 1, 0, 16), dtype), ["batch", 1, "room", 16], name) for name in ("k", "v")]
     last, total = m.input(np.int32([0]), ["batch"], "last"), m.input(np.int32(1), name="total")
     tables = reals((40, 8), dtype), reals((40, 8), dtype, seed=1)
     heads = {"num_heads": 2, "kv_num_heads": 1, "do_rotary": 1, "outputs": ["y", "new_k", "new_v"]}
-    return m.session(*m.node("com.microsoft.GroupQueryAttention", x, None, None, *past, last, total, *tables, **heads))
+    results = m.node("com.microsoft.GroupQueryAttention", x, None, None, *past, last, total, *tables, **heads)
+    return m.session(*outputs(m, *results))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
@@ -212,6 +213,26 @@ def test_a_bound_cache_is_updated_where_it_lies(dtype, prompts):
     if len(set(prompts)) == 1:
         assert not [step for step in partitions[-1].steps if step.impl == "numpy" or "concat" in step.note]
         assert not any(each.note for each in partitions), "one plan should serve every length"
+
+
+@pytest.mark.parametrize(
+    "outputs",
+    [
+        lambda m, y, k, v: (k, v),
+        lambda m, y, k, v: (m.Shape(m.Relu(y)), k, v),
+        lambda m, y, k, v: (m.Shape(k), y, k, v),
+    ],
+    ids=["only the cache", "only the result's shape", "the cache's shape"],
+)
+@pytest.mark.parametrize("last", [[3, 3], [3, 1]])
+def test_binding_a_cache_changes_no_output(outputs, last):
+    session, bound = decoder("float32", outputs), {name: np.zeros((2, 1, 9, 16), "float32") for name in "kv"}
+    feeds = {"x": reals((2, 1, 64)), "last": np.int32(last), "total": np.array(4, "int32")} | bound
+    expected = session.run(None, feeds)
+    results = session._engine.run(feeds, into={f"new_{name}": each for name, each in bound.items()})
+    assert expected[-1].any()
+    for result, wanted in zip(results, expected, strict=True):
+        assert_same(result, wanted)
 
 
 def test_a_bound_cache_without_room_is_refused_untouched():

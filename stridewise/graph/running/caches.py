@@ -9,34 +9,42 @@ import numpy as np
 
 from ..lowering.shapes import MEASURING
 from ..model import Model, Node
+from ..partitioning.simplify import needed
 
 _ATTENTION = "com.microsoft.GroupQueryAttention"
 
 
 class Cache(NamedTuple):
-    """The keys and the values of one node."""
+    """The keys and the values of one attention node."""
 
     node: Node
     past: tuple[str, ...]
-    """Inputs whose elements nothing else reads."""
+    """The model's two inputs. No other node reads their elements."""
     present: tuple[str, ...]
-    """The labels of outputs that nothing else reads."""
+    """The labels of the model's two outputs. No other node reads them, or their shapes."""
 
 
 def caches_of(model: Model) -> list[Cache]:
-    readers = Counter([name for node in model.nodes if node.op not in MEASURING for name in node.reads])
-    readers.update(model.outputs)
+    """The caches that are safe to update in place, should a caller bind them so."""
+    computing = [node for node in model.nodes if node.op not in MEASURING]
+    element_readers = Counter([*model.outputs, *[name for node in computing for name in node.reads]])
+    readers = Counter([*model.outputs, *[name for node in model.nodes for name in node.reads]])
     labels = dict(zip(model.outputs, model.labels or model.outputs))
-    # The node leaves a 16-bit cache in its type, so a cast of that to the output's type does nothing.
-    labels |= {x.inputs[0]: labels[x.outputs[0]] for x in model.nodes if x.op == "Cast" and x.outputs[0] in labels}
-    return [
+    # A 16-bit cache keeps its type, so the importer's cast to the output's type does nothing. Look through it.
+    casts = [x for x in model.nodes if x.op == "Cast" and x.outputs[0] in labels and readers[x.outputs[0]] == 1]
+    labels |= {cast.inputs[0]: labels[cast.outputs[0]] for cast in casts}
+    found = [
         Cache(node, past, tuple([labels[name] for name in present]))
         for node in model.nodes
         if node.op == _ATTENTION
         for past, present in [(node.inputs[3:5], node.outputs[1:3])]
         if len(past + present) == 4 and {*past} <= {*model.inputs} and {*present} <= labels.keys()
-        if all(readers[name] == 1 for name in past + present)
+        if all(element_readers[name] == 1 for name in past) and all(readers[name] == 1 for name in present)
     ]
+    # A cache that is updated in place is no output, so its node would be dropped unless another output needs it.
+    cached = {label for each in found for label in each.present}
+    running = set(needed(computing, [name for name in model.outputs if labels[name] not in cached]))
+    return [each for each in found if each.node in running]
 
 
 def _is_same_memory(fed: Any, bound: np.ndarray | None) -> bool:
