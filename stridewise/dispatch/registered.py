@@ -112,7 +112,7 @@ class UsersImplementation(Implementation):
             return keywords
         if signature.schemes:
             return "quantized operands"
-        if problem.saturate and signature.post_ops and not signature.definition.takes_quantized:
+        if signature.post_ops and _converts(signature, problem):
             return "its conversion would come before the post-ops"
         if self.reason and (lacking := self.reason.required - keywords.keys()):
             return f"this call has no {min(lacking)}, which decline needs"
@@ -136,6 +136,7 @@ class UsersImplementation(Implementation):
 
     def runner(self, signature: Signature, problem: Problem, result: MemoryDesc, threads: int) -> Runner:
         finish = Finisher(signature, problem, result, threads)
+        is_complex = (result.dtype if _converts(signature, problem) else problem.accumulator).kind == "c"
 
         def run(arrays: Sequence[np.ndarray], out: np.ndarray) -> None:
             keywords = _keywords(self.target, signature, arrays)
@@ -147,11 +148,16 @@ class UsersImplementation(Implementation):
             value = view_of(returned, f"the result of {self.name}")
             if value.shape != result.shape:
                 raise ArgumentError(f"{self.name} returned shape {value.shape}, but the result's is {result.shape}")
-            if value.dtype.kind == "c" and problem.accumulator.kind != "c":
+            if value.dtype.kind == "c" and not is_complex:
                 raise ArgumentTypeError(f"{self.name} returned {value.dtype}, but the result is real")
             finish(value, arrays[problem.own_inputs :], out)
 
         return run
+
+
+def _converts(signature: Signature, problem: Problem) -> bool:
+    """Whether `run` is asked for the stored type, as by reorder's `dtype`. `out_dtype` is applied by the library."""
+    return problem.saturate and not signature.definition.takes_quantized
 
 
 def _is_default(value: Any, default: Any) -> bool:

@@ -183,6 +183,12 @@ def test_a_16_bit_result_may_be_rounded_before_the_post_ops(dtype):
                 sw.matmul(a, b, post_ops=[post.add(cancelling)])
 
 
+def test_a_reorder_may_convert_to_complex():
+    with sw.register("reorder", "mine:cast", lambda x, dtype: x.astype(dtype)), sw.config(verify=True):
+        assert sw.explain(sw.reorder, A, dtype="complex64").chosen == "mine:cast"
+        assert_same(sw.reorder(A, dtype="complex64"), A.astype("complex64"))
+
+
 @pytest.mark.parametrize(
     ("returned", "message"),
     [
