@@ -54,7 +54,7 @@ def values_for(case):
         values[0].flat[places] = case.spoilt
     if case.function is sw.batch_norm:  # the variance
         values[2] = np.abs(values[2]) if values[2].dtype.kind != "i" else np.maximum(values[2], 0)
-    if case.function is sw.attention and len(values) > 3 and values[3].dtype.kind == "f":
+    if case.function is sw.attention and len(case.tensors) > 3 and values[3].dtype.kind == "f":
         values[3][integers(values[3].shape, seed=9) < -1] = -np.inf
     parts = iter(range(len(values) - len(case.parts), len(values)))
     for scheme in case.schemes:
