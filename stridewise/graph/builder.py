@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from .compiled import CompiledGraph
 
 _USUAL_OUTPUTS = {"TopK": 2, "DynamicQuantizeLinear": 3}
+"""How many outputs `Graph.op` gives these operators by default. Any other has one."""
 _NUMBERS = int, float, complex
 
 
@@ -57,6 +58,7 @@ def _shape(shape: Any) -> Shape:
 
 
 def _plain(attribute: Any) -> Any:
+    """A copy of an ONNX attribute, with lists for sequences and Python numbers for NumPy's."""
     if isinstance(attribute, np.ndarray):
         return attribute.copy()
     if isinstance(attribute, list | tuple | range):
@@ -107,7 +109,7 @@ class Graph:
         if op in LOWERINGS and (first := LOWERINGS[op].alike) is not None:
             inputs = *inputs[:first], *self._with_typed_numbers(inputs[first:])
         given = {name: _plain(value) for name, value in attributes.items() if value is not None}
-        node = replace(self._node(op, inputs, given, count), opset=opset)
+        node = replace(self._node(op, inputs, given, outputs=count), opset=opset)
         with blaming(node):
             if reason := why_not_lowered(node):
                 try:
@@ -133,10 +135,16 @@ class Graph:
             raise ArgumentError(f"input {missing[0]} is not declared, though input {max(self._inputs)} is")
         declared = [self._inputs[index] for index in range(len(self._inputs))]
         weights = {name: constant._array for constant, name in self._weights.items()}
-        names = tuple([each.label for each in declared]), tuple(map(self._name_of, values))
-        return CompiledGraph(Model(*names, list(self._nodes), weights), declared, isinstance(outputs, GraphValue))
+        model = Model(
+            inputs=tuple([each.label for each in declared]),
+            outputs=tuple(map(self._name_of, values)),
+            nodes=list(self._nodes),
+            constants=weights,
+        )
+        return CompiledGraph(model, declared, single=isinstance(outputs, GraphValue))
 
     def _name_of(self, tensor: Any) -> str:
+        """The name of a node's input. An array becomes a weight of the graph."""
         if tensor is None:
             return ""
         if isinstance(tensor, GraphValue):
@@ -149,7 +157,7 @@ class Graph:
     def _node(self, op: str, inputs: Sequence[Any], attributes: dict[str, Any], outputs: int = 1) -> Node:
         name = f"{op.removeprefix('sw.')}_{len(self._nodes)}"
         results = (name,) if outputs == 1 else tuple([f"{name}:{index}" for index in range(outputs)])
-        return Node(name, op, tuple(map(self._name_of, inputs)), results, attributes)
+        return Node(name, op, inputs=tuple(map(self._name_of, inputs)), outputs=results, attributes=attributes)
 
     def _with_typed_numbers(self, operands: Sequence[Any]) -> list[Any]:
         """Python's numbers take the type of the first tensor among the operands."""

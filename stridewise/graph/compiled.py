@@ -17,6 +17,7 @@ class CompiledGraph:
     """Call it with an array for each input, in the order of their indices. Threads can share it."""
 
     def __init__(self, model: Model, declared: Sequence[Declared], single: bool) -> None:
+        """With `single`, a call returns its one output, and not a list."""
         nodes = simplify.needed(model.nodes, model.outputs)
         read = {name for node in nodes for name in node.reads}
         self._model = model._replace(nodes=nodes, constants={k: v for k, v in model.constants.items() if k in read})
@@ -64,5 +65,6 @@ def unpickled(
     declared = [Declared(*each) for each in inputs]
     # With pickle protocol 5 the weights may be views of memory that the receiver goes on to change.
     constants = {name: Constant(array)._array for name, array in weights.items()}
-    model = Model(tuple([each.label for each in declared]), outputs, [Node(*each) for each in nodes], constants)
+    labels = tuple([each.label for each in declared])
+    model = Model(inputs=labels, outputs=outputs, nodes=[Node(*each) for each in nodes], constants=constants)
     return CompiledGraph(model, declared, single)

@@ -30,7 +30,7 @@ def model_of(node_proto: Any, reads: list[str], opsets: dict[str, int], types: d
 
 
 def written_as_onnx(node: Node) -> Any:
-    """For a node that `Graph.op` made. Checks it too."""
+    """The ONNX model of a node that `Graph.op` made. Raises if the node is invalid or the reference is not trusted."""
     onnx = onnx_package()
     opsets = {"": min(node.opset, onnx.defs.onnx_opset_version())}
     if not onnx.defs.has(node.op, opsets[""]):
@@ -52,7 +52,7 @@ def written_as_onnx(node: Node) -> Any:
 
 
 def runner(node: Node) -> Callable[[dict[str, Any]], list[Any]]:
-    """The function takes what the node reads by name, and gives a result or None for each of its outputs."""
+    """A function from the node's inputs, by name, to a list of its results, with None for each unused output."""
     with blaming(f"onnx.reference cannot stand in, though {why_not_lowered(node)}"):
         model = node.source or written_as_onnx(node)
         with undisturbed():  # the evaluator imports its operators when it is made

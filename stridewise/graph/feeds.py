@@ -20,8 +20,10 @@ def _admits(declared: int | str | None, size: int) -> bool:
 
 
 class Declared(NamedTuple):
+    """An input as the graph declares it."""
+
     label: str
-    """What errors call it."""
+    """The input's name in error messages."""
     dtype: DType
     shape: Shape | None
     """A name or None stands for any size."""
@@ -51,14 +53,14 @@ class Declared(NamedTuple):
         shape = array.shape if self.shape is None else self.shape
         if array.shape != shape and (len(shape) != array.ndim or False in map(_admits, shape, array.shape)):
             raise ArgumentError(f"{self.label} must have shape {shape}, not {array.shape}")
-        if 0 in array.strides:  # it is copied, and may stand for more than there is room for
+        if 0 in array.strides:  # a broadcast view will be copied, and its copy may not fit in memory
             with blaming(self.label):
                 check_allocatable(memory.dense(array.shape, array.dtype))
         return array
 
 
 class FedMap(dict[Any, Any]):
-    """A checked map, which knows the type of its values even if it has none."""
+    """A dict input that has been checked. It keeps its values' dtype, which an empty dict would not show."""
 
     dtype: DType
 

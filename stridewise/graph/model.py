@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ..primitives.errors import ArgumentError, Error, TooLargeError
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
-"""The range of those whose operators' meanings the lowerings know."""
+"""The range of ONNX opsets that the lowerings cover."""
 NUMBER_LIKE = "sw.number"
 """The operator that gives a Python number the type of its input."""
 
@@ -24,7 +24,7 @@ class Terminated(Error, RuntimeError):
 
 
 def printable(name: str) -> str:
-    """A name from a file, such that it cannot break a line or steer a terminal."""
+    """Escapes any control characters in a name from a file, so that it is safe to print."""
     return name if name.isprintable() else ascii(name)
 
 
@@ -32,21 +32,21 @@ def printable(name: str) -> str:
 class Node:
     name: str
     op: str
-    """An ONNX operator, after its domain and a dot unless that is the standard one; or "sw." and a name of ours."""
+    """Such as "Conv", "com.microsoft.Gelu" outside ONNX's standard domain, or "sw.conv" for our own functions."""
     inputs: tuple[str, ...]
-    """An absent one is named "", as is an output that nobody wants."""
+    """An absent input is named "", as is an unused output."""
     outputs: tuple[str, ...]
     attributes: Mapping[str, Any]
-    """Numbers, strings, arrays, lists of those, and models."""
+    """Numbers, strings, arrays, lists of those, and subgraphs as `Model`s."""
     opset: int = NEWEST_OPSET
     captures: tuple[str, ...] = ()
     """The values of enclosing graphs that its subgraphs read."""
     obstacle: str | None = None
-    """What its types or its domain say against lowering it."""
+    """Why the importer found that it cannot be lowered, such as a type that primitives do not take."""
     source: Any = None
     """The ONNX model of this node alone, if it came from a file and is left to `onnx.reference`."""
     wide: bool = False
-    """Whether it takes 16-bit floats as float32, and leaves its results so, as in ONNX Runtime."""
+    """Whether 16-bit float inputs are widened to float32 and the results stay float32, as in ONNX Runtime."""
 
     @property
     def reads(self) -> list[str]:
@@ -57,14 +57,15 @@ class Node:
 
 
 class Hint(NamedTuple):
-    """What is declared or has been inferred of a value. It guides planning, which is right even if this is not."""
+    """A value's declared or inferred type. It only guides planning: a wrong hint never gives a wrong result."""
 
     is_integer: bool = False
-    """Or a bool."""
+    """True for bools too."""
     shape: Sequence[int | str | None] | None = None
 
     @property
     def is_count(self) -> bool:
+        """Whether it is a single integer, such as a loop's counter."""
         return self.is_integer and self.shape is not None and all(size == 1 for size in self.shape)
 
 
@@ -73,14 +74,14 @@ class Model(NamedTuple):
     outputs: tuple[str, ...]
     nodes: Sequence[Node]
     constants: Mapping[str, Any]
-    """Arrays; once it is simplified, tensors where they can be."""
+    """Arrays. Simplifying the model wraps each in a `Tensor`, if primitives take its type."""
     hint: Callable[[str], Hint | None] = lambda name: None
     labels: tuple[str, ...] = ()
-    """What callers call the outputs, if not by those names."""
+    """The outputs' public names, if they differ from `outputs`."""
 
 
 def blame(culprit: object, error: Exception) -> Exception:
-    """The error with the node that caused it named."""
+    """A copy of `error` whose message starts with the node that caused it."""
     kind = type(error) if isinstance(error, Error) else TooLargeError if isinstance(error, MemoryError) else GraphError
     return kind(f"{culprit}: {error}")
 

@@ -19,7 +19,7 @@ _NAMES_SHOWN = 3
 
 class ReportedStep(NamedTuple):
     nodes: tuple[str, ...]
-    """The names of the nodes whose work it does."""
+    """The names of the graph's nodes that this step computes."""
     op: str
     """A primitive with what was fused into it, or the operator of a node that runs outside the primitives."""
     impl: str
@@ -30,21 +30,21 @@ class ReportedStep(NamedTuple):
 
 class _Fields(NamedTuple):
     reason: str
-    """Empty for a compiled partition. A node that runs between two is a partition with the reason for that."""
+    """Empty for a compiled partition. Otherwise this is one node that runs between partitions, and this says why."""
     steps: tuple[ReportedStep, ...]
 
 
 class Partition(_Fields):
-    """Unpacks as its reason and its steps."""
+    """Unpacks as (reason, steps). The attributes below are not fields, so that it stays a pair."""
 
     note = ""
-    """The nodes, if any, at which it is planned for each size."""
+    """Names any nodes that make it need a new plan for each size."""
     planning: float | None = None
     """In a profile, the seconds that this run spent on making plans and on packing weights."""
 
 
 class Recording:
-    """What a run of one partition notes down."""
+    """Collects the steps of one partition while it runs."""
 
     def __init__(self, steps: Sequence[ReportedStep] = (), note: str = "", planning: Any = 0.0) -> None:
         self.steps, self.note, self.planning = list(steps), note, planning
@@ -89,7 +89,7 @@ def of_step(tensor: Tensor, work: Executable | Routine, seconds: float) -> Repor
     nodes = tensor.nodes or ()
     names = tuple([node.name for node in nodes])
     if not isinstance(work, Executable):
-        return ReportedStep(names, nodes[-1].op if nodes else "copy", NUMPY, "", seconds)
+        return ReportedStep(names, op=nodes[-1].op if nodes else "copy", impl=NUMPY, note="", seconds=seconds)
     definition, notes = work.signature.definition, [tensor.note]
     if type(tensor.params) is not Recipe or tensor.params.definition is not definition:
         op, notes = "reorder", [f"a copy for {tensor.op}" if tensor.op in ("concat", "pad", "reshape") else "a copy"]
@@ -97,11 +97,12 @@ def of_step(tensor: Tensor, work: Executable | Routine, seconds: float) -> Repor
         op = " + ".join([tensor.params.name, *[form.op for form in work.signature.post_ops]])
     if work.implementation.name in ("jit:numba", "ref:any"):
         notes += dict.fromkeys(work.declined.values())
-    return ReportedStep(names, op, work.implementation.name, "; ".join(filter(None, notes)), seconds)
+    note = "; ".join(filter(None, notes))
+    return ReportedStep(names, op=op, impl=work.implementation.name, note=note, seconds=seconds)
 
 
 def log(step: ReportedStep, results: Sequence[Any], settings: Settings) -> None:
-    """Writes a line, shaped like a primitive's, for work that no primitive did."""
+    """Logs a step that NumPy or `onnx.reference` ran, in the format of a primitive's line."""
     if settings.log.verbosity.primitives or "profile_exec" not in settings.log.verbosity.kinds:
         return
     shapes = ":".join("x".join(map(str, getattr(each, "shape", ()))) for each in results)

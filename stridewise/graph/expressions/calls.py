@@ -15,7 +15,7 @@ from ...definitions.reorder import REORDER
 from ...definitions.where import WHERE
 from ...dispatch.executable import allocate
 from ...primitives import dtypes, memory
-from ...primitives.definition import Definition, Operand
+from ...primitives.definition import STORAGE, Definition, Operand
 from ...primitives.dtypes import DType
 from ...primitives.formulate import Signature, formulate
 from ...primitives.layout import broadcast
@@ -28,7 +28,7 @@ from .views import expand, reshape, unexpanded
 
 
 class Recipe(NamedTuple):
-    """A signature without its operands. The tensor's inputs are those, in the same order."""
+    """The `params` of a primitive's tensor: a `Signature` without the operands, which are the tensor's `inputs`."""
 
     definition: Definition
     attributes: tuple[Any, ...]
@@ -38,7 +38,13 @@ class Recipe(NamedTuple):
 
     def signature(self, operands: Sequence[Operand], out: MemoryDesc | None = None) -> Signature:
         return Signature(
-            self.definition, self.attributes, self.present, self.post_ops, tuple(operands), out, self.schemes
+            self.definition,
+            self.attributes,
+            self.present,
+            self.post_ops,
+            operands=tuple(operands),
+            out=out,
+            schemes=self.schemes,
         )
 
     def get(self, attribute: str) -> Any:
@@ -46,7 +52,7 @@ class Recipe(NamedTuple):
 
     @property
     def name(self) -> str:
-        """That of its public function: "add", not "binary"."""
+        """The public function's name: "add", not "binary"."""
         return self.attributes[0] if self.definition.shorthands else self.definition.name
 
     @property
@@ -56,10 +62,11 @@ class Recipe(NamedTuple):
             return self.get("dtype") is not None
         if not self.definition.takes_quantized:
             return False
-        out_dtype, *requantization = self.attributes[-3:]
-        return out_dtype is not None or requantization != [None, 0]  # NumPy's float64 equals None
+        out_dtype, out_scale, out_zero_point = self.attributes[-len(STORAGE) :]
+        return out_dtype is not None or out_scale is not None or out_zero_point != 0
 
     def changed(self, **parsed: Any) -> "Recipe":
+        """With new values, already parsed, for some attributes."""
         pairs = zip(self.definition.attributes, self.attributes)
         return self._replace(attributes=tuple([parsed.get(each.name, value) for each, value in pairs]))
 
@@ -70,7 +77,10 @@ def _fixed_result(signature: Signature) -> MemoryDesc:
 
 
 def result_of(signature: Signature) -> MemoryDesc:
-    """Remembered, so that repeated layers share the work. What holds under a trace's guards stays with that trace."""
+    """The result's descriptor, cached so that repeated layers share the work.
+
+    A result that depends on formulas is only valid under their trace's guards, so it is cached in that trace.
+    """
     sizes = [size for each in signature.operands for size in each.desc.shape + each.desc.strides]
     formula = next((size for size in sizes if isinstance(size, Formula)), None)
     if formula is None:
@@ -84,7 +94,7 @@ def _result(recipe: Recipe, *operands: tuple[Dims, DType]) -> MemoryDesc:
 
 
 def asked_layout(tensor: Tensor) -> MemoryDesc | None:
-    """That of a reorder to a named layout, which no reader's wish may override."""
+    """The result's descriptor if `tensor` is a reorder with a `layout`, which placement must keep. Otherwise None."""
     recipe = tensor.params
     if type(recipe) is not Recipe or recipe.definition is not REORDER or recipe.get("layout") is None:
         return None
@@ -92,7 +102,7 @@ def asked_layout(tensor: Tensor) -> MemoryDesc | None:
 
 
 def apply(recipe: Recipe, inputs: Sequence[Tensor]) -> Tensor:
-    """The tensor's `op` is the function's name, or "fused" once it has post-ops or quantized operands."""
+    """A primitive's result. Its `op` is the function's name, or "fused" if it has post-ops or quantized operands."""
     plain = not recipe.post_ops and not recipe.schemes
     op = recipe.name if plain else "fused"
 
@@ -105,22 +115,23 @@ def apply(recipe: Recipe, inputs: Sequence[Tensor]) -> Tensor:
         return out
 
     result = _result(recipe, *[(each.shape, each.dtype) for each in inputs])
-    return make(op, inputs, recipe, result.shape, result.dtype, fold)
+    return make(op, inputs, params=recipe, shape=result.shape, dtype=result.dtype, fold=fold)
 
 
 def describe(definition: Definition, tensors: Sequence[Any], attributes: dict[str, Any]) -> Recipe:
+    """The recipe of a call. Attributes that are not given take their defaults."""
     parsed = [each.parse(attributes.get(each.name, each.default), each.name) for each in definition.attributes]
     present = [each is not None for each in tensors] + [False] * (len(definition.tensors) - len(tensors))
     return Recipe(definition, tuple(parsed), tuple(present))
 
 
 def call(definition: Definition, *tensors: Tensor | None, **attributes: Any) -> Tensor:
-    """Takes the arguments of the public function."""
+    """Calls a primitive on a graph's tensors, with the arguments of its public function."""
     return apply(describe(definition, tensors, attributes), [each for each in tensors if each is not None])
 
 
 def element_wise(recipe: Recipe, inputs: Sequence[Tensor]) -> Tensor:
-    """Works on the inputs as they were before any expansion, and expands the result instead."""
+    """As `apply`, but moves broadcasting after the operation: f(expand(x)) becomes expand(f(x))."""
     cores = [unexpanded(each) for each in inputs]
     if cores == list(inputs):
         return apply(recipe, inputs)
@@ -167,17 +178,17 @@ def where(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 
 def reduce(op: str, x: Tensor, axes: Sequence[int]) -> Tensor:
-    """Keeps the dims, and the type."""
+    """The result has the rank and the type of `x`."""
     return cast(call(REDUCE, x, op=op, axis=sorted(axes), keepdims=True), x.dtype)
 
 
 def saturate(x: Tensor, dtype: DType) -> Tensor:
-    """To integers it rounds half to even."""
+    """Converts as `reorder` does: to an integer type, it rounds half to even and clamps to the range."""
     return x if x.dtype == dtype else element_wise(Recipe(REORDER, (None, dtype), (True,)), (x,))
 
 
 def cast(x: Tensor, dtype: DType) -> Tensor:
-    """As in C: to integers it truncates and wraps."""
+    """Converts as C does: to an integer type, it truncates and wraps."""
     if x.dtype == dtype:
         return x
     if dtype == dtypes.BOOL:
@@ -189,7 +200,7 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
 
 
 def widened(x: Tensor) -> Tensor:
-    """16-bit floats as float32."""
+    """Converts 16-bit floats to float32, and leaves other types alone."""
     return cast(x, dtypes.widened(x.dtype))
 
 

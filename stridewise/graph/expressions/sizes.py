@@ -1,7 +1,7 @@
 """Arithmetic on small tensors whose elements are formulas of the inputs' sizes, such as the results of Shape.
 
-Such elements are held in arrays of Python objects. An operation that has no rule here, or whose rule gives up, simply
-runs with the graph.
+Such elements are held in arrays of Python objects. An operation that has no rule here, or whose rule returns None,
+is not folded, and becomes a step of each run.
 """
 
 import functools
@@ -16,7 +16,7 @@ from ..._symbolic import Formula, as_float, choose, maximum, minimum, square_roo
 from ...primitives.dtypes import BOOL, FLOAT32, FLOAT64, DType
 
 LARGEST_FLOAT = 2.0**60
-"""Formulas hold no float beyond this, and so none that is not finite."""
+"""The limit on the magnitude of a float in a formula. It also keeps out infinities and NaN."""
 
 
 def divide_towards_zero(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -26,6 +26,7 @@ def divide_towards_zero(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def _quotient(a: int, b: int) -> int:
+    """Rounded towards zero."""
     return a // b if (a >= 0) == (b > 0) else -(-a // b)
 
 
@@ -52,7 +53,7 @@ _ELEMENT_RULES: dict[Any, Callable[..., Any]] = {
     "greater_equal": operator.ge,
     "where": lambda condition, a, b: choose(condition != 0, a, b),
     "negative": operator.neg,
-    "abs": lambda x: maximum(x, -x) + 0,  # the sum is never -0.0
+    "abs": lambda x: maximum(x, -x) + 0,  # adding 0 turns -0.0 into 0.0
     "sqrt": lambda x: square_root(x) if x >= 0 else None,
     "reciprocal": lambda x: 1 / x if x != 0 else None,
     np.floor: math.floor,
@@ -62,8 +63,9 @@ _ELEMENT_RULES: dict[Any, Callable[..., Any]] = {
     divide_towards_zero: _integers_only(_quotient),
     np.ndarray.astype: lambda x: x,
 }
-"""By a tensor's operation, or by the function that NumPy would run. None gives up."""
+"""Keyed by a tensor's `op`, or for a "numpy" tensor by its function. A rule returns None if it cannot fold."""
 _FOLDS = {"sum": "add", "prod": "multiply", "min": "minimum", "max": "maximum"}
+"""The element rule that each reduction repeats."""
 
 
 def objects(numbers: Sequence[Any], shape: Sequence[int]) -> np.ndarray:
@@ -71,7 +73,7 @@ def objects(numbers: Sequence[Any], shape: Sequence[int]) -> np.ndarray:
 
 
 def converted(number: Any, dtype: DType) -> Any:
-    """As C converts it; None unless the type holds it."""
+    """`number` converted to `dtype` as in C, or None if it is out of range or the type is not supported."""
     if number is None or dtype == BOOL:
         return None if number is None else number != 0
     if dtype.kind == "f":
@@ -86,7 +88,7 @@ def converted(number: Any, dtype: DType) -> Any:
 
 
 def computed(operation: Any, params: Any, arrays: list[np.ndarray], dtype: DType) -> list[Any] | None:
-    """The result's elements in C order, if a rule gives them."""
+    """The result's elements in C order, or None if the operation cannot be folded."""
     if not all(isinstance(each, Formula) or abs(each) < LARGEST_FLOAT for x in arrays for each in x.flat):
         return None
     if operation == "reorder" and (dtype.kind == "f" or all(type_of(each) is not float for each in arrays[0].flat)):

@@ -1,7 +1,7 @@
 """What a partition computes: expressions over tensors whose shapes are formulas of the inputs' sizes.
 
-An operation on tensors whose values are known is carried out at once, which folds constants. One on a few formulas
-gives formulas, which folds shape arithmetic. Whatever has a size that varies is computed with each run.
+An operation whose inputs are all known is carried out at once, which folds constants. An operation on a few formulas
+gives formulas, which folds shape arithmetic. A tensor whose shape varies is never folded: each run computes it.
 """
 
 from __future__ import annotations
@@ -28,13 +28,18 @@ SMALL = 16
 _REARRANGING = frozenset(["reshape", "transpose", "slice", "expand", "concat", "pad"])
 
 _folded: weakref.WeakValueDictionary[Hashable, Tensor] = weakref.WeakValueDictionary()
-"""What live plans have made of weights. A new plan finds the same tensors here, and so their packed forms."""
+"""Folded constants that some plan still uses. A new plan gets the same objects, and so shares their packed weights."""
 
 
 class Tensor:
-    """The result of `op` on `inputs`. `op` is a view, "concat", "pad", "overwrite", "numpy" or a primitive's.
+    """The result of `op` on `inputs`. What `params` holds depends on `op`:
 
-    Without inputs it is "input", "known" with its `value`, or "sizes" with an array of formulas as its `params`.
+    "input"                          None. An input of the partition
+    "known"                          None. A constant, whose array is `value`
+    "sizes"                          The elements, as a small array of formulas
+    a primitive's name, or "fused"   A `Recipe`; see `calls.py`
+    "numpy"                          A `Routine`
+    any other                        See `views.py` and `turns.py`
     """
 
     __slots__ = (
@@ -55,11 +60,11 @@ class Tensor:
         self.op, self.inputs, self.params, self.shape, self.dtype = op, inputs, params, shape, dtype
         self.value: Any = None
         self.fold: Any = None
-        """What computes it from its inputs' arrays."""
+        """A function that computes its array from the inputs' arrays, for constant folding."""
         self.nodes: tuple[Node, ...] | None = None if inputs else ()
-        """Whose work this is."""
+        """The graph's nodes that it computes, for reports and errors. None until they have been assigned."""
         self.note = ""
-        """Why a rewrite left it alone."""
+        """For reports: why it was not fused or recognised."""
         self._constant: Constant | None = None
 
     @property
@@ -76,11 +81,12 @@ class Tensor:
         return self.value.item() if self.value is not None and self.value.size == 1 else None
 
     def is_like(self, other: Tensor) -> bool:
-        """Whether they surely have one shape and one type."""
+        """Whether the two have the same type, and the same shape at every size of the inputs."""
         return self.dtype == other.dtype and same(self.shape, other.shape)
 
     @property
     def identity(self) -> Hashable:
+        """A key for finding equal tensors: the elements of a small one, and otherwise the object itself."""
         if self.op == "sizes":
             return self.dtype, self.shape, *self.params.flat
         small = self.value is not None and self.value.size <= SMALL
@@ -88,7 +94,7 @@ class Tensor:
 
     @property
     def constant(self) -> Constant:
-        """For a known tensor. Shares the value's memory, unless that repeats elements or is not aligned."""
+        """A known tensor as a primitive's operand. The value is copied only if it is broadcast or misaligned."""
         if self._constant is None:
             constant = object.__new__(Constant)
             constant._array, constant._derived = self.value, {}
@@ -100,10 +106,10 @@ class Tensor:
 
 
 def known(value: Any, dtype: DType | None = None) -> Tensor:
-    """Nobody may change `value` from here on."""
+    """A constant. `value` is not copied, so it must never be changed."""
     array = np.asarray(value, dtype)
     dtype = dtypes.canonical(array.dtype)
-    tensor = Tensor("known", (), None, array.shape, dtype)
+    tensor = Tensor("known", inputs=(), params=None, shape=array.shape, dtype=dtype)
     tensor.value = array if array.dtype is dtype else array.view(dtype)
     return tensor
 
@@ -113,11 +119,11 @@ def of_sizes(numbers: Sequence[Any], shape: Dims | None = None, dtype: DType = d
     numbers, shape = list(map(settled, numbers)), (len(numbers),) if shape is None else shape
     if not has_formulas(numbers):
         return known(np.array(numbers, dtype).reshape(shape))
-    return Tensor("sizes", (), sizes.objects(numbers, shape), shape, dtype)
+    return Tensor("sizes", inputs=(), params=sizes.objects(numbers, shape), shape=shape, dtype=dtype)
 
 
 def _evaluated(tensor: Tensor) -> np.ndarray:
-    """The value of a static tensor, for which its sizes are pinned."""
+    """Computes a tensor that depends only on constants and sizes. The plan then serves only these values of them."""
     values: dict[Tensor, np.ndarray] = {}
 
     def value(each: Tensor) -> np.ndarray:
@@ -132,12 +138,13 @@ def _evaluated(tensor: Tensor) -> np.ndarray:
 
 
 def listed(tensor: Tensor, flat: bool = False) -> Any:
-    """A static tensor's elements, as by `tolist`."""
+    """As `tolist`, for a tensor that depends only on constants and sizes. The elements may be formulas."""
     array = tensor.params if tensor.op == "sizes" else tensor.value if tensor.value is not None else _evaluated(tensor)
     return (array.ravel() if flat else array).tolist()
 
 
 def _folded_sizes(tensor: Tensor) -> Tensor:
+    """`tensor` as formulas, if its inputs are formulas or small constants and a rule applies. Otherwise unchanged."""
     inputs, params = tensor.inputs, tensor.params
     if not all(each.op == "sizes" or (each.value is not None and each.value.size <= SMALL) for each in inputs):
         return tensor
@@ -154,13 +161,13 @@ def _folded_sizes(tensor: Tensor) -> Tensor:
 
 
 def make(
-    op: str, inputs: Sequence[Tensor], params: Hashable, shape: Dims, dtype: DType, fold: Callable[..., Any]
+    op: str, inputs: Sequence[Tensor], *, params: Hashable, shape: Dims, dtype: DType, fold: Callable[..., Any]
 ) -> Tensor:
-    """`fold` computes the result from the inputs' arrays."""
+    """The result of an operation, folded if it can be. `fold` computes it from the inputs' arrays."""
     shape = tuple(map(settled, shape))
     varies = has_formulas(shape) or (op in _REARRANGING and has_formulas(params))
     if varies or any([each.value is None for each in inputs]):
-        tensor = Tensor(op, inputs, params, shape, dtype)
+        tensor = Tensor(op, inputs, params=params, shape=shape, dtype=dtype)
         tensor.fold = fold
         return tensor if varies or math.prod(shape) > SMALL else _folded_sizes(tensor)
     arrays = [each.value for each in inputs]
@@ -189,20 +196,24 @@ class Routine(NamedTuple):
 def by_numpy(
     function: Callable[..., Any], inputs: Sequence[Tensor], shape: Iterable[int], dtype: DType, *arguments: Hashable
 ) -> Tensor:
-    """A size that may vary goes among the inputs, by `of_sizes`, and not among the `arguments`."""
+    """The result of `function(*arrays, *arguments)`, where the arrays are those of `inputs`.
+
+    A formula among the `arguments` ties the plan to its present value. To avoid that, pass it as an input: `of_sizes`.
+    """
     routine = Routine(function, pinned(arguments))
-    return make("numpy", inputs, routine, tuple(shape), dtype, routine.__call__)
+    return make("numpy", inputs, params=routine, shape=tuple(shape), dtype=dtype, fold=routine.__call__)
 
 
 def take_along(x: np.ndarray, indices: np.ndarray, axis: int) -> np.ndarray:
+    """`numpy.take`, without its copy of an `x` that is not in C order."""
     if indices.ndim != 1 or x.flags.c_contiguous:
         return np.take(x, indices, axis)
-    order = sorted(range(x.ndim), key=lambda dim: -abs(x.strides[dim]))  # NumPy would first copy x to C order
+    order = sorted(range(x.ndim), key=lambda dim: -abs(x.strides[dim]))
     return np.take(x.transpose(order), indices, order.index(axis)).transpose(np.argsort(order))
 
 
 def positions(count: int) -> Tensor:
-    """0, 1, 2 and so on."""
+    """As `numpy.arange(count)`, where `count` may be a formula."""
     return by_numpy(np.arange, (of_sizes([count], ()),), (count,), dtypes.INT64)
 
 
@@ -221,7 +232,10 @@ def axes_of(axes: Iterable[int] | int, rank: int) -> list[int]:
 
 
 def in_order(results: Iterable[Tensor], stop: Callable[[Tensor], bool] = lambda _: False) -> list[Tensor]:
-    """The computed tensors that `results` depend on, each after its inputs. Those to `stop` at are left out."""
+    """The results and all that they are computed from, each after its inputs.
+
+    Tensors without inputs are left out. So is one for which `stop` is true, and the search does not go past it.
+    """
     ordered: list[Tensor] = []
     seen: set[Tensor] = set()
     stack: list[tuple[Tensor | None, Any]] = [(None, iter(results))]
@@ -238,6 +252,6 @@ def in_order(results: Iterable[Tensor], stop: Callable[[Tensor], bool] = lambda 
 
 
 def unattributed(results: Iterable[Tensor]) -> list[Tensor]:
-    """Those that a lowering or a rewrite has just made."""
+    """The tensors behind `results` that have no `nodes` yet, because a lowering or a rewrite has just made them."""
     new = [tensor for tensor in results if tensor.nodes is None]
     return new and in_order(new, lambda tensor: tensor.nodes is not None)

@@ -1,4 +1,8 @@
-"""Steps that repeat within one plan, each turn on the next entries along dim 0 of some tensors."""
+"""Loops within one plan. A turn is one iteration, and works on the next entries along dim 0 of some tensors.
+
+turns = Turns(x.shape[0])
+y = turns.joined(f(turns.each(x)))    # y[i] = f(x[i])
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -6,36 +10,38 @@ from collections.abc import Sequence
 from .tensors import Tensor, in_order
 
 REPEATING = "repeated", "scan"
+"""The operations that end a loop."""
 
 
 class Turns:
-    """What is made of `each` of a tensor is computed in every turn. Only `joined` or `scan` may take it out."""
+    """One loop. Its body is all that is computed from `each(x)`. Values leave it only through `joined` or `scan`."""
 
     def __init__(self, count: int) -> None:
-        """It must be at least 1."""
+        """`count` is the number of turns, and at least 1."""
         self.count = count
 
     def each(self, x: Tensor, group: int = 1) -> Tensor:
-        """The next `group` entries with each turn. A dim of size 1 is broadcast."""
-        return Tensor("in_turn", (x,), self, (group, *x.shape[1:]), x.dtype)
+        """`x[i * group : (i + 1) * group]` in turn i. If `x` has only one entry, every turn gets that."""
+        return Tensor("in_turn", (x,), params=self, shape=(group, *x.shape[1:]), dtype=x.dtype)
 
     def joined(self, part: Tensor) -> Tensor:
-        """What `part` is in each turn, one after another."""
-        return Tensor("repeated", (part,), self, (self.count * part.shape[0], *part.shape[1:]), part.dtype)
+        """The values of `part` in all the turns, concatenated along dim 0."""
+        shape = self.count * part.shape[0], *part.shape[1:]
+        return Tensor("repeated", (part,), params=self, shape=shape, dtype=part.dtype)
 
     def history(self, first: Tensor) -> Tensor:
-        """For `scan`: `first`, and room for an entry from each turn. `each` of it is the entry of the turn before."""
-        return Tensor("history", (first,), self, (self.count + 1, *first.shape[1:]), first.dtype)
+        """The states of a `scan`: entry 0 is `first`, and turn i writes entry i + 1. So `each` gives the last state."""
+        return Tensor("history", (first,), params=self, shape=(self.count + 1, *first.shape[1:]), dtype=first.dtype)
 
     def scan(self, history: Tensor, following: Tensor) -> Tensor:
-        """The history, once each turn has added `following` to it."""
-        return Tensor("scan", (history, following), self, history.shape, history.dtype)
+        """The filled `history`, where `following` is the new state that a turn computes."""
+        return Tensor("scan", (history, following), params=self, shape=history.shape, dtype=history.dtype)
 
 
 def hoist(results: Sequence[Tensor]) -> None:
-    """Sees to it that what repeats is contiguous in `in_order(results)`.
+    """Makes `in_order(results)` list each loop's body in one piece, after all that the body reads from outside.
 
-    Whatever else the turns read becomes an input of the tensor that ends them, ahead of its last one.
+    Those outside tensors become extra inputs of the tensor that ends the loop. Its last input, the body, stays last.
     """
     turns_of: dict[Tensor, Turns] = {}
     outside: dict[Turns, list[Tensor]] = defaultdict(list)

@@ -1,4 +1,4 @@
-"""Operations that rearrange elements. The first four only change strides, wherever strides can say it."""
+"""Operations that rearrange elements. Those in `VIEWS` copy nothing, except for a reshape that no strides express."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,7 +17,7 @@ VIEWS = frozenset(["reshape", "transpose", "slice", "expand", "in_turn"])
 
 
 class Span(NamedTuple):
-    """As a `range`, whose start and length may be formulas."""
+    """`size` indices from `start` on, `step` apart. The start and the size may be formulas."""
 
     start: int
     size: int
@@ -33,6 +33,7 @@ def whole_spans(shape: Dims) -> list[Span]:
 
 
 def _long_dims(shape: Dims) -> list[int]:
+    """The shape without its dims of size 1."""
     return [size for size in shape if not same(size, 1)]
 
 
@@ -50,12 +51,13 @@ def reshape(x: Tensor, shape: Iterable[int]) -> Tensor:
     if math.prod(shape) != x.size or any(size < 0 for size in shape):
         raise GraphError(f"a tensor of shape {x.shape} cannot be reshaped to {shape}")
     if x.op == "transpose" and x.params == _last_two_swapped(x.rank) and same(shape[-2:], x.shape[-2:]):
-        # Exporters transpose a batch of matrices between two reshapes, which this brings together to cancel.
+        # Exporters write reshape, transpose, reshape. Moving this reshape before the transpose lets the two cancel.
         return swap_last_two(reshape(x.inputs[0], (*shape[:-2], shape[-1], shape[-2])))
     if x.op == "expand" and same(_long_dims(shape), _long_dims(x.shape)):
+        # Only dims of size 1 come or go, so reshape the small tensor and broadcast afterwards.
         sizes = iter([own for own, size in zip(with_rank(x.inputs[0], x.rank).shape, x.shape) if not same(size, 1)])
         return expand(reshape(x.inputs[0], [1 if same(size, 1) else next(sizes) for size in shape]), shape)
-    return make("reshape", (x,), None, shape, x.dtype, lambda array: array.reshape(shape))
+    return make("reshape", (x,), params=None, shape=shape, dtype=x.dtype, fold=lambda array: array.reshape(shape))
 
 
 def with_rank(x: Tensor, rank: int) -> Tensor:
@@ -76,7 +78,7 @@ def transpose(x: Tensor, order: Iterable[int]) -> Tensor:
     if order == unchanged:
         return x
     shape = tuple([x.shape[dim] for dim in order])
-    return make("transpose", (x,), order, shape, x.dtype, lambda array: array.transpose(order))
+    return make("transpose", (x,), params=order, shape=shape, dtype=x.dtype, fold=lambda array: array.transpose(order))
 
 
 def swap_last_two(x: Tensor) -> Tensor:
@@ -84,12 +86,16 @@ def swap_last_two(x: Tensor) -> Tensor:
 
 
 def sliced(x: Tensor, kept: Mapping[int, Span]) -> Tensor:
-    """`kept` holds the indices that remain on some dims."""
+    """`kept` maps a dim to the indices that remain of it. Other dims stay whole."""
     spans = tuple([kept.get(dim, Span(0, size)) for dim, size in enumerate(x.shape)])
     if same(spans, whole_spans(x.shape)):
         return x
     shape = tuple([span.size for span in spans])
-    return make("slice", (x,), spans, shape, x.dtype, lambda array: array[tuple([each.as_slice() for each in spans])])
+
+    def fold(array: np.ndarray) -> np.ndarray:
+        return array[tuple([each.as_slice() for each in spans])]
+
+    return make("slice", (x,), params=spans, shape=shape, dtype=x.dtype, fold=fold)
 
 
 def expand(x: Tensor, shape: Iterable[int]) -> Tensor:
@@ -99,11 +105,15 @@ def expand(x: Tensor, shape: Iterable[int]) -> Tensor:
     check_rank("the new shape", len(shape))
     if broadcast(x.shape, shape) != shape or any(size < 0 for size in shape):
         raise GraphError(f"a tensor of shape {x.shape} does not broadcast to {shape}")
-    return make("expand", (unexpanded(x),), None, shape, x.dtype, lambda array: np.broadcast_to(array, pinned(shape)))
+
+    def fold(array: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(array, pinned(shape))
+
+    return make("expand", (unexpanded(x),), params=None, shape=shape, dtype=x.dtype, fold=fold)
 
 
 def unexpanded(x: Tensor) -> Tensor:
-    """The smallest tensor at hand that broadcasts to `x`."""
+    """`x` before it was broadcast, or `x` itself if it was not."""
     if x.op == "expand":
         return x.inputs[0]
     if x.value is not None and 0 in x.value.strides and x.size:
@@ -119,17 +129,13 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
     first = parts[0]
     before, after = first.shape[:axis], first.shape[axis + 1 :]
     for part in parts:
-        if (part.shape[:axis], part.shape[axis + 1 :], part.rank, part.dtype) != (
-            before,
-            after,
-            first.rank,
-            first.dtype,
-        ):
+        other_dims = part.shape[:axis], part.shape[axis + 1 :]
+        if other_dims != (before, after) or part.rank != first.rank or part.dtype != first.dtype:
             raise GraphError(f"{first.dtype} {first.shape} and {part.dtype} {part.shape} do not join on axis {axis}")
     if len(parts) == 1:
         return first
     shape = *before, sum([part.shape[axis] for part in parts]), *after
-    return make("concat", parts, axis, shape, first.dtype, lambda *arrays: np.concatenate(arrays, axis))
+    return make("concat", parts, params=axis, shape=shape, dtype=first.dtype, fold=lambda *xs: np.concatenate(xs, axis))
 
 
 def pad(x: Tensor, widths: Iterable[tuple[int, int]], fill: Tensor) -> Tensor:
@@ -138,19 +144,21 @@ def pad(x: Tensor, widths: Iterable[tuple[int, int]], fill: Tensor) -> Tensor:
     shape = tuple([size + before + after for size, (before, after) in zip(x.shape, pairs)])
     if same(shape, x.shape):
         return x
-    return make(
-        "pad", (x, fill), pairs, shape, x.dtype, lambda a, value: np.pad(a, pinned(pairs), constant_values=value)
-    )
+
+    def fold(array: np.ndarray, value: np.ndarray) -> np.ndarray:
+        return np.pad(array, pinned(pairs), constant_values=value)
+
+    return make("pad", (x, fill), params=pairs, shape=shape, dtype=x.dtype, fold=fold)
 
 
 def overwritten(x: Tensor, kept: Mapping[int, Span], new: Tensor) -> Tensor:
-    """`x` once `new` has been written to a slice of its very memory. It must be an input that nothing else reads."""
+    """`x` after `x[kept] = new`, done in place. `x` must be an input of the partition that nothing else reads."""
     spans = tuple([kept.get(dim, Span(0, size)) for dim, size in enumerate(x.shape)])
-    return Tensor("overwrite", (x, new), spans, x.shape, x.dtype)
+    return Tensor("overwrite", (x, new), params=spans, shape=x.shape, dtype=x.dtype)
 
 
 def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
-    """`numpy.take`, and a view for one index that is known or a formula."""
+    """As `numpy.take`. A single index that is known or a formula makes it a slice, which copies nothing."""
     shape, size = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), x.shape[axis]
     index = indices.params.item() if indices.op == "sizes" and indices.size == 1 else indices.scalar
     if index is not None and (x.value is None or indices.value is None) and -size <= index < size:

@@ -1,9 +1,11 @@
 """Groups nodes into partitions, within which every shape follows from the shapes of the inputs.
 
-This is done once for a graph, whatever its inputs. First it is worked out which values are static: those that depend
-only on constants and on shapes. Counts are nearly as good: they are what simple arithmetic makes of inputs that hold
-one integer, such as a loop's counter. A partition then ends at a node whose shapes depend on data, at one that is left
-to `onnx.reference`, and before one that takes a shape from any other value.
+This is done once for a graph, whatever its inputs. Two kinds of value are known before a partition runs ("early"):
+- A static value depends only on constants and on shapes.
+- A count is an input that holds one integer, such as a loop's counter, or simple arithmetic on counts.
+
+A node runs alone, between partitions, if its results' shapes depend on data (NonZero) or if it is left to
+`onnx.reference`. A node that takes a shape from a value that is not early, as Reshape may, starts a new partition.
 """
 
 from collections import defaultdict
@@ -19,6 +21,7 @@ _COUNTING = frozenset([
     "Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Concat", "Add", "Sub", "Mul", "Div", "Mod", "Neg", "Min",
     "Max", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Not", "And", "Or",
 ])  # fmt: skip
+"""The operators that give a count when they read only counts and static values."""
 BRANCHES = "then_branch", "else_branch"
 
 
@@ -28,10 +31,10 @@ class Group(NamedTuple):
     nodes: list[Node]
     reason: str
     inputs: list[str]
-    """What it reads from outside, but for constants."""
+    """The values that it reads from outside, except constants."""
     outputs: list[str]
     by_value: dict[str, Node]
-    """The values that its shapes depend on, each with a node that needs it."""
+    """The values whose elements decide shapes in it, each with one node that needs it, for reports."""
 
 
 def reason_to_stand_alone(node: Node) -> str:
@@ -42,7 +45,10 @@ def reason_to_stand_alone(node: Node) -> str:
 
 
 class _Levels:
-    """Each node goes as early as it can. Partitions are at even levels and lone nodes at odd ones."""
+    """Gives each node the lowest level that its inputs allow. Levels run in order.
+
+    All the nodes at an even level form one partition. Those at an odd level each run alone.
+    """
 
     def __init__(self, nodes: Sequence[Node], static: Collection[str], counts: Collection[str]) -> None:
         self._static, self._early = set(static), {*static, *counts}
@@ -53,11 +59,11 @@ class _Levels:
             reason, reads = self._classify(node), node.reads
             level = max([level_of.get(name, -1) for name in reads], default=-1)
             if reason:
-                level |= 1
+                level |= 1  # up to the next odd level
             else:
                 late = [name for name in self._shape_inputs[node] if name not in self._early]
                 level = max([level, *[level_of.get(name, -1) + 1 for name in late]])
-                level += level & 1
+                level += level & 1  # up to the next even level
                 if node.op in MEASURING or (LOWERINGS[node.op].folds and self._static.issuperset(reads)):
                     self._static.update(node.outputs)
                     self._early.update(node.outputs)
@@ -67,12 +73,12 @@ class _Levels:
             level_of.update(dict.fromkeys(node.outputs, level))
 
     def _classify(self, node: Node) -> str:
-        """Its reason to stand alone, if any. Notes the inputs whose values a partition with it must be planned for."""
+        """Why the node must run alone, or "". In that case, also records which of its inputs decide shapes."""
         reason = reason_to_stand_alone(node)
         if not reason:
             slots = [slot for slot in LOWERINGS[node.op].static if slot < len(node.inputs)]
             if node.op == "Gather" and node.inputs[1] in self._early and node.inputs[1] not in self._static:
-                slots.append(1)  # a count as its index makes it a view
+                slots.append(1)  # with a count as its index, Gather is a slice that copies nothing
             self._shape_inputs[node] = [node.inputs[slot] for slot in slots if node.inputs[slot]]
         elif node.op == "If" and not why_not_lowered(node) and node.inputs[0] in self._early:
             needs = [self._needs_of(node.attributes[name], node.captures) for name in BRANCHES]
@@ -82,7 +88,7 @@ class _Levels:
         return reason
 
     def _needs_of(self, branch: Model, captures: Sequence[str]) -> list[str] | None:
-        """The outer values that its shapes depend on, if it can be part of a partition."""
+        """The outer values that decide shapes in a branch of an If. None if the branch is more than one partition."""
         plain = [name for name, array in branch.constants.items() if is_plain(array)]
         levels = _Levels(
             branch.nodes, [*plain, *self._static.intersection(captures)], self._early.intersection(captures)
@@ -94,6 +100,7 @@ class _Levels:
         return [name for name in captures if name in needed and name not in made] if made >= {*branch.outputs} else None
 
     def by_value(self, nodes: Sequence[Node]) -> dict[str, Node]:
+        """For `Group.by_value`: the values that decide shapes, and those that they are computed from."""
         needed: dict[str, Node] = {}
         for node in reversed(nodes):
             user = next((needed[name] for name in node.outputs if name in needed), None)
@@ -106,7 +113,7 @@ class _Levels:
 def partition(
     nodes: Sequence[Node], constants: Collection[str], counts: Collection[str], outputs: Sequence[str]
 ) -> list[Group]:
-    """In an order in which they can run."""
+    """The partitions and the lone nodes, in an order in which they can run."""
     levels, groups = _Levels(nodes, constants, counts), []
     for level, members in sorted(levels.members.items()):
         parts = [([node], why) for node, why in members] if level & 1 else [([node for node, _ in members], "")]
@@ -114,6 +121,7 @@ def partition(
             made = dict.fromkeys(name for node in part for name in node.outputs if name)
             read = dict.fromkeys(name for node in part for name in node.reads if name not in made)
             inputs = [name for name in read if name not in constants]
-            groups.append(Group(part, reason, inputs, list(made), {} if reason else levels.by_value(part)))
+            by_value = {} if reason else levels.by_value(part)
+            groups.append(Group(part, reason, inputs=inputs, outputs=list(made), by_value=by_value))
     wanted = {*outputs, *[name for group in groups for name in group.inputs]}
     return [group._replace(outputs=[name for name in group.outputs if name in wanted]) for group in groups]

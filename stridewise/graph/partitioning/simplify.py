@@ -1,4 +1,4 @@
-"""What is done to a graph's nodes before any shape is known."""
+"""Removes unused nodes and folds constants, before any shape is known."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -15,15 +15,16 @@ from ..lowering.quantized import INTEGER_PRODUCTS
 from ..model import Model, Node, blaming
 
 _FLOAT32 = 1
+"""ONNX's number for the type."""
 
 
 def is_plain(value: Any) -> bool:
-    """Whether primitives can take it."""
+    """Whether it is an array of a type that primitives take."""
     return isinstance(value, np.ndarray) and dtypes.name(value.dtype) in dtypes.NAMES
 
 
 def as_constant(value: Any) -> Any:
-    """A tensor, if it can be one."""
+    """A plain array as a known tensor. Anything else, such as strings or a sequence, is returned as it is."""
     return known(value) if is_plain(value) else value
 
 
@@ -32,6 +33,7 @@ def value_of(constant: Any) -> Any:
 
 
 def needed(nodes: Sequence[Node], outputs: Sequence[str]) -> list[Node]:
+    """The nodes that `outputs` depend on."""
     wanted, kept = set(outputs), []
     for node in reversed(nodes):
         if not wanted.isdisjoint(node.outputs):
@@ -41,7 +43,7 @@ def needed(nodes: Sequence[Node], outputs: Sequence[str]) -> list[Node]:
 
 
 def fold(nodes: Sequence[Node], constants: dict[str, Any]) -> list[Node]:
-    """Runs the nodes that read only constants, adds their results to those, and returns the other nodes."""
+    """Runs the nodes that read only constants, adds their results to `constants`, and returns the other nodes."""
     rest = []
     for node in nodes:
         lowering = None if why_not_lowered(node) else LOWERINGS[node.op]
@@ -62,7 +64,7 @@ def fold(nodes: Sequence[Node], constants: dict[str, Any]) -> list[Node]:
 
 
 def simplified(model: Model, outer_constants: Mapping[str, Any], rewrite: bool) -> Model:
-    """With only the nodes and constants that are still needed."""
+    """The model with its constants folded, and only the nodes and constants that are still needed."""
     constants = {**outer_constants, **{name: as_constant(value) for name, value in model.constants.items()}}
     nodes = fold(needed(model.nodes, model.outputs), constants)
     nodes = join_casts(nodes, model.outputs) if rewrite else nodes
@@ -71,7 +73,7 @@ def simplified(model: Model, outer_constants: Mapping[str, Any], rewrite: bool) 
 
 
 def join_casts(nodes: Sequence[Node], outputs: Sequence[str]) -> list[Node]:
-    """An integer product that is only wanted as float32 can run on the quantized primitives, which give that."""
+    """Merges an integer product with a Cast to float32 that is its only reader, as quantized primitives give floats."""
     readers = Counter([*outputs, *[name for node in nodes for name in node.reads]])
     products = {node.outputs[0]: node for node in nodes if node.op in INTEGER_PRODUCTS and not why_not_lowered(node)}
     joined = []

@@ -1,4 +1,7 @@
-"""Where a tensor lies: strides over a buffer, and the buffers' places in the arena."""
+"""Where tensors are in memory. A `Place` is strides over a `Buffer`.
+
+The buffers of intermediate results share one block of memory, the arena, in which `pack` gives each an offset.
+"""
 
 import bisect
 import math
@@ -17,9 +20,12 @@ from ..expressions.tensors import Tensor
 from ..expressions.views import Span
 
 WEIGHT, ARENA, FRAME, FIRST_ARRAY = range(-1, 3)
-"""Where a buffer is: in a known tensor, the arena, the run's own words, or an input or output of the partition."""
+"""A buffer's `base`: a constant's array, the arena, or the frame, where a run keeps the values of formulas.
+
+The partition's inputs, and then its outputs, are numbered from FIRST_ARRAY on.
+"""
 _CROWD = 256
-"""With this many buffers in use, looking for a gap among them would make planning take quadratic time."""
+"""With this many buffers in use, a new one goes on top. Searching for a gap would make planning quadratic."""
 
 
 class Buffer:
@@ -29,7 +35,7 @@ class Buffer:
         """`content` is a weight's memory, or the formulas that the frame is to hold."""
         self.size, self.base, self.content, self.offset = size, base, content, 0
         self.first = self.last = -1
-        """The steps between which it is in use."""
+        """The indices of the first and the last step that use it."""
 
 
 class Place(NamedTuple):
@@ -37,9 +43,10 @@ class Place(NamedTuple):
     offset: int
     desc: MemoryDesc
     turn_step: int = 0
-    """For steps that repeat, the bytes by which it moves on with each turn."""
+    """Inside a loop, the bytes by which the address advances with each turn."""
 
     def with_strides(self, shape: Dims, strides: Iterable[int], shift: int = 0) -> "Place":
+        """Another view of the same buffer. `strides` and `shift`, which moves its start, are in elements."""
         desc = memory.describe(shape, self.desc.dtype, tuple(strides))
         return Place(self.buffer, self.offset + shift * desc.dtype.itemsize, desc, self.turn_step)
 
@@ -63,13 +70,14 @@ class Place(NamedTuple):
         return self.with_strides(shape, [stride if stays else 0 for stays, stride in zip(kept, desc.strides)])
 
     def reshaped(self, shape: Dims) -> "Place | None":
-        """None if no strides can surely say it."""
+        """None if the reshape needs a copy, or would at some sizes."""
         if 0 in shape:
             return self.with_strides(shape, [0] * len(shape))
         old = [(size, stride) for size, stride in zip(self.desc.shape, self.desc.strides) if not same(size, 1)]
+        # From the last dim back, merge old dims until the new size divides them. `left` is what remains of them.
         strides, left, stride = [], 1, 0
         for size in reversed(shape):
-            while old and not same(left % size, 0):  # take in the next dim, which must continue those taken so far
+            while old and not same(left % size, 0):  # a dim merges only if it is contiguous with those before
                 more, its_stride = old.pop()
                 if same(left, 1):
                     stride = its_stride
@@ -90,19 +98,19 @@ class Place(NamedTuple):
         return self.expanded(view.shape) if view.op == "expand" else self.reshaped(view.shape)
 
     def before(self, view: Tensor) -> "Place | None":
-        """Where the input of a transpose or a reshape must lie for its result to lie here."""
+        """The inverse of `viewed`: where a transpose's or a reshape's input must be, for its result to be here."""
         if view.op == "transpose":
             return self.transposed(tuple(map(view.params.index, range(view.rank))))
         return self.reshaped(view.inputs[0].shape)
 
 
 def new_place(desc: MemoryDesc, base: int = ARENA) -> Place:
-    """For a dense descriptor."""
+    """A new buffer for a dense descriptor."""
     return Place(Buffer(math.prod(desc.shape) * desc.dtype.itemsize, base), 0, desc)
 
 
 def place_of_weight(array: np.ndarray) -> Place:
-    """Where it lies, with any strides. Its buffer's content is the memory that it spans."""
+    """The place of a constant array with any strides. The buffer's content spans its lowest to its highest address."""
     array = np.require(array, requirements=["ALIGNED"])
     desc = memory.of_expressible(array)
     low, high = memory.extent(desc)
@@ -111,11 +119,13 @@ def place_of_weight(array: np.ndarray) -> Place:
 
 
 def pack(buffers: Iterable[Buffer]) -> int:
-    """Gives each the lowest offset that is free, which keeps the memory in use small and warm. Returns the total.
+    """Gives each buffer an offset in the arena, and returns the arena's size. Both may be formulas.
 
-    That is done at the traced sizes. At others the buffers keep their order, and each starts where those below it end.
+    First, at the sizes of the call being planned, each buffer takes the lowest gap that is free while it is in use.
+    That keeps the arena small and in the cache, and fixes which buffers lie below which. Then each offset is rewritten
+    as the highest end of the buffers below it, which holds at any size.
     """
-    live: list[tuple[int, int, Buffer]] = []
+    live: list[tuple[int, int, Buffer]] = []  # (start, stop, buffer), sorted by address
     ending: dict[int, list[tuple[int, int, Buffer]]] = defaultdict(list)
     below: dict[Buffer, list[Buffer]] = {}
     step = 0

@@ -25,9 +25,11 @@ from .places import ARENA, FIRST_ARRAY, FRAME, Buffer, Place, new_place, pack, p
 
 _COPY = Recipe(REORDER, (None, None), (True,))
 _JOINS = "concat", "history", *REPEATING
+"""The operations whose result is assembled from parts."""
 _BROADCAST = Routine(np.asarray, ())
+"""A copy by NumPy, for a source with zero strides, which kernels decline."""
 _SHORTEST_RUN = 16
-"""Neighbouring elements that make it worth writing a part of a concatenation in its place."""
+"""A part of a concatenation is computed straight into its slice if that has this many contiguous elements."""
 
 
 class PlacedStep(NamedTuple):
@@ -35,12 +37,13 @@ class PlacedStep(NamedTuple):
     operands: list[Place | Constant]
     out: Place
     tensor: Tensor
-    """What it makes, or makes a part or a copy of."""
+    """The tensor that this step computes, or copies data for."""
     repeats: tuple[int, int] | None = None
-    """For the last of some steps that repeat: the number of the first, and how often they run."""
+    """On the last step of a loop: the index of the loop's first step, and the number of turns."""
 
 
 def culprit(tensor: Tensor) -> str:
+    """The nodes to name in an error about this tensor."""
     return " + ".join(map(str, tensor.nodes or ())) or "an output"
 
 
@@ -49,18 +52,24 @@ def _is_at(place: Place, other: Place) -> bool:
     return same(mine, others)
 
 
-def _lies(tensor: Tensor, layout: GraphLayout) -> bool:
-    """Whether a primitive makes it that wants this layout."""
+def _prefers(tensor: Tensor, layout: GraphLayout) -> bool:
+    """Whether it is the result of a primitive whose `graph_layout` is `layout`."""
     return type(tensor.params) is Recipe and tensor.params.definition.primitive.graph_layout is layout
 
 
 class Placement:
+    """A partition's `steps`, the places of its `outputs`, and its `arena_size`.
+
+    A backward sweep notes where readers want each tensor, so that it can be computed there without a copy. A forward
+    sweep then places each tensor and adds its steps.
+    """
+
     def __init__(self, inputs: dict[Tensor, MemoryDesc], results: Sequence[Tensor]) -> None:
-        """Each result gets a base of its own, in C order unless another was asked for."""
+        """Each result gets an array of its own, in C order unless it is a reorder to a named layout."""
         self.steps: list[PlacedStep] = []
         self._places = {x: new_place(desc, FIRST_ARRAY + index) for index, (x, desc) in enumerate(inputs.items())}
         self._wanted: dict[Tensor, Place] = {}
-        """Where a reader would otherwise have to copy a tensor to."""
+        """Where to compute a tensor so that its reader need not copy it, such as a slice of a concatenation."""
         self._channels_last: set[Tensor] = set()
         hoist(results)
         ordered = in_order(results)
@@ -92,28 +101,31 @@ class Placement:
         self.arena_size = self._pack()
 
     def _follow_convs(self, tensor: Tensor) -> None:
-        """A conv's result is channels-last, and so is what is made of that element by element or piece by piece."""
-        if _lies(tensor, GraphLayout.CHANNELS_LAST) and tensor.inputs[0].op == "reshape":  # in case that must be a copy
-            self._channels_last.add(tensor.inputs[0])
-        inherits = tensor.op not in ("reshape", "transpose") and not _lies(tensor, GraphLayout.ROWS)
-        if _lies(tensor, GraphLayout.CHANNELS_LAST) or (
+        """Marks a conv's result as channels-last. Readers of the same rank inherit that, unless they reorder dims."""
+        if _prefers(tensor, GraphLayout.CHANNELS_LAST) and tensor.inputs[0].op == "reshape":
+            self._channels_last.add(tensor.inputs[0])  # if the reshape needs a copy, make that suit the conv
+        inherits = tensor.op not in ("reshape", "transpose") and not _prefers(tensor, GraphLayout.ROWS)
+        if _prefers(tensor, GraphLayout.CHANNELS_LAST) or (
             inherits and any(each in self._channels_last and each.rank == tensor.rank for each in tensor.inputs)
         ):
             self._channels_last.add(tensor)
 
     def _usual_place(self, tensor: Tensor) -> Place:
+        """A new buffer in the arena, channels-last or in C order."""
         order = (0, *range(2, tensor.rank), 1) if tensor in self._channels_last else None
         desc = memory.dense(tensor.shape, tensor.dtype, order)
         check_allocatable(desc)
         return new_place(desc)
 
     def _want(self, tensor: Tensor, place: Place | None) -> None:
+        """Asks for `tensor` to be computed at `place`, looking through reshapes and transposes. The first wish wins."""
         while place and tensor.op in ("reshape", "transpose"):
             tensor, place = tensor.inputs[0], place.before(tensor)
         if place and tensor.inputs and tensor.op not in VIEWS and asked_layout(tensor) in (None, place.desc):
             self._wanted.setdefault(tensor, place)
 
     def _anticipate(self, tensor: Tensor) -> None:
+        """Notes where `tensor` wants its inputs."""
         if tensor.op in _JOINS:
             whole = self._wanted.get(tensor) or self._wanted.setdefault(tensor, self._usual_place(tensor))
             if tensor.op == "scan":
@@ -125,12 +137,14 @@ class Placement:
         elif tensor.op == "overwrite":
             self._want(tensor.inputs[1], self._places[tensor.inputs[0]].sliced(tensor.params))
         elif tensor.op == "reshape" and (moved := tensor.inputs[0]).op == "transpose":
-            merges_heads = _lies(moved.inputs[0], GraphLayout.ROWS)
+            # Attention's heads are merged by a transpose and a reshape. Computed in that order, they need no copy.
+            merges_heads = _prefers(moved.inputs[0], GraphLayout.ROWS)
             if merges_heads and moved.params[-1] == moved.rank - 1:
                 self._want(moved, self._usual_place(moved))
 
     @staticmethod
     def _parts(joined: Tensor, whole: Place) -> list[tuple[Tensor, Place]]:
+        """Each input of one of `_JOINS`, with its slice of the result."""
         last = joined.inputs[-1]
         if joined.op == "history":
             return [(last, whole.sliced(whole_spans(last.shape)))]
@@ -146,10 +160,11 @@ class Placement:
         return places
 
     def _compute(self, tensor: Tensor) -> Place:
+        """Adds the steps that compute `tensor`, and returns where it then is."""
         if tensor.op in VIEWS:
             source = tensor.inputs[0]
             place = self._place(source).viewed(tensor)
-            if place is None:  # a reshape that strides cannot say
+            if place is None:  # a reshape that needs a copy
                 place = self._usual_place(tensor)
                 if (copy := place.before(tensor)) is None:
                     place = new_place(memory.dense(tensor.shape, tensor.dtype))
@@ -162,9 +177,11 @@ class Placement:
             return whole
         out = self._wanted.get(tensor)
         if type(tensor.params) is Recipe:
-            if out is None and _lies(tensor, GraphLayout.CHANNELS_LAST):
+            if out is None and _prefers(tensor, GraphLayout.CHANNELS_LAST):
                 out = self._usual_place(tensor)
-            return self._dispatch(tensor.params, [self._readable(each) for each in tensor.inputs], out, tensor)
+            return self._dispatch(
+                tensor.params, [self._readable(each) for each in tensor.inputs], out=out, tensor=tensor
+            )
         out = out or self._usual_place(tensor)
         if tensor.op in _JOINS:
             for part, place in self._parts(tensor, out):
@@ -172,24 +189,25 @@ class Placement:
         elif tensor.op == "pad":
             self._pad(tensor, out)
         else:
-            self._add(PlacedStep(tensor.params, [self._source(each) for each in tensor.inputs], out, tensor))
+            self._add(PlacedStep(tensor.params, [self._source(each) for each in tensor.inputs], out=out, tensor=tensor))
         return out
 
     def _pad(self, tensor: Tensor, out: Place) -> None:
+        """Fills the two borders of each dim in turn, and then copies the input into the middle."""
         (x, fill), spans = tensor.inputs, whole_spans(tensor.shape)
         for dim, (before, after) in enumerate(tensor.params):
             size = tensor.shape[dim]
             for spans[dim] in (Span(0, before), Span(size - after, after)):
-                self._add(PlacedStep(_BROADCAST, [self._source(fill)], out.sliced(spans), tensor))
+                self._add(PlacedStep(_BROADCAST, [self._source(fill)], out=out.sliced(spans), tensor=tensor))
             spans[dim] = Span(before, x.shape[dim])
         self._copy(x, out.sliced(spans), tensor)
 
     def _place(self, tensor: Tensor) -> Place:
         if tensor not in self._places:
             desc = memory.dense(tensor.shape, tensor.dtype)
-            if tensor.value is not None:  # for a view whose size or start varies
+            if tensor.value is not None:  # a constant that is read through a view whose size or start varies
                 self._places[tensor] = place_of_weight(tensor.value)
-            else:  # each formula has a word, whose first bytes are the element
+            else:  # a "sizes" tensor: each element is in the low bytes of one 64-bit word of the frame
                 spread = [stride * WORD // tensor.dtype.itemsize for stride in desc.strides]
                 place = Place(Buffer(0, FRAME, list(tensor.params.flat)), 0, desc)
                 self._places[tensor] = place.with_strides(tensor.shape, spread)
@@ -199,7 +217,7 @@ class Placement:
         return self._place(tensor) if tensor.value is None else tensor.constant
 
     def _readable(self, tensor: Tensor) -> Place | Constant:
-        """Kernels decline zero strides."""
+        """As `_source`, but a broadcast tensor is first copied, since kernels decline zero strides."""
         source = self._source(tensor)
         if isinstance(source, Place) and zero_stride_dim(source.desc) is not None:
             source = self._usual_place(tensor)
@@ -208,22 +226,24 @@ class Placement:
         return source
 
     def _copy(self, tensor: Tensor, out: Place, purpose: Tensor) -> None:
+        """Copies `tensor` to `out`, unless it is there already. Reports list the copy under `purpose`."""
         source = self._source(tensor)
         if isinstance(source, Place) and source.buffer is out.buffer and _is_at(source, out):
             return
         if isinstance(source, Place) and zero_stride_dim(source.desc) is not None:
-            self._add(PlacedStep(_BROADCAST, [source], out, purpose))
+            self._add(PlacedStep(_BROADCAST, [source], out=out, tensor=purpose))
         else:
-            self._dispatch(_COPY, [source], out, purpose)
+            self._dispatch(_COPY, [source], out=out, tensor=purpose)
 
     def _dispatch(self, recipe: Recipe, operands: list[Place | Constant], out: Place | None, tensor: Tensor) -> Place:
+        """Adds a call of a primitive. Without `out`, the result gets a new buffer in the primitive's own layout."""
         described = [
             Operand(each.desc) if isinstance(each, Place) else Operand(memory.of_expressible(each._array), True)
             for each in operands
         ]
         out = out or new_place(result_of(recipe.signature(described)))
         check_allocatable(out.desc)
-        self._add(PlacedStep(recipe.signature(described, out.desc), operands, out, tensor))
+        self._add(PlacedStep(recipe.signature(described, out.desc), operands, out=out, tensor=tensor))
         return out
 
     def _add(self, step: PlacedStep) -> None:
@@ -231,13 +251,14 @@ class Placement:
             self.steps.append(step)
 
     def _keep_through_turns(self, first: int, last: int) -> None:
-        """What steps that repeat read from outside, or write for outside, is in use for all their turns."""
+        """Keeps alive through a whole loop the buffers that were written before it, or that its turns step through."""
         for step in self.steps[first : last + 1]:
             for place in (*step.operands, step.out):
                 if isinstance(place, Place) and (place.buffer.first < first or possibly(place.turn_step != 0)):
                     place.buffer.first, place.buffer.last = min(place.buffer.first, first), last
 
     def _pack(self) -> int:
+        """Finds each buffer's first and last step, and packs the arena. Returns its size."""
         buffers = []
         for index, step in enumerate(self.steps):
             for place in (*step.operands, step.out):

@@ -14,19 +14,21 @@ from .patterns import is_float
 from .rules import Readers, Rule
 
 _SWAMPS = -1e30
-"""Adding a number below this to a score gives that number, so a score that it replaces can have it added instead."""
+"""Adding a number below this to a score rounds to that number. So `where(c, score, number)` can become an addition."""
 _LONGEST = 8
-"""Operations between the first product and the softmax."""
+"""The most operations to look through between the first product and the softmax."""
 
 
 class _Scores(NamedTuple):
+    """A softmax's input, written as `product * scale + sum(masks)`."""
+
     product: Tensor
     scale: float
     masks: tuple[Tensor, ...]
     shape: tuple[int, ...]
-    """The one that the masks broadcast to."""
+    """The shape of the scores where the masks were applied."""
     replaced: bool = False
-    """Whether the one mask stands for scores that were replaced, and not added to."""
+    """Whether the mask came from a `where`, which replaces scores, and not from an addition."""
 
 
 def _is_product(tensor: Tensor) -> bool:
@@ -43,20 +45,23 @@ def _unscaled(tensor: Tensor) -> tuple[Tensor, float]:
 
 
 def _regroups(tensor: Tensor) -> bool:
+    """Whether it is a reshape of the batch dims alone."""
     return tensor.op == "reshape" and same(tensor.inputs[0].shape[-2:], tensor.shape[-2:])
 
 
 def _scores(tensor: Tensor, readers: Readers, depth: int = _LONGEST) -> _Scores | None:
+    """Follows `tensor` back to a product, through scales, masks and reshapes that nothing else reads."""
     if readers[tensor] != 1 or not depth:
         return None
     if _is_product(tensor):
-        return _Scores(tensor, 1.0, (), tensor.shape)
+        return _Scores(tensor, scale=1.0, masks=(), shape=tensor.shape)
     if _regroups(tensor):
         return _scores(tensor.inputs[0], readers, depth - 1)
     inner, factor = _unscaled(tensor)
     if inner is not tensor:
         found = _scores(inner, readers, depth - 1)
         return found._replace(scale=found.scale * factor) if found and not found.masks else None
+    # Of the last two inputs of an add or a where, either may be the scores, and the other is then the mask.
     for side in (-2, -1) if tensor.op in ("add", "where") else ():
         inner, mask = tensor.inputs[side], tensor.inputs[-3 - side]
         if not inner.is_like(tensor) or mask.dtype != tensor.dtype:
@@ -73,7 +78,7 @@ def _scores(tensor: Tensor, readers: Readers, depth: int = _LONGEST) -> _Scores 
 
 
 def _unguarded(weights: Tensor) -> Tensor:
-    """The softmax in `where(isnan(softmax), 0, softmax)`, by which exporters zero the rows that are all masked."""
+    """Strips the guard `where(isnan(softmax), 0, softmax)`, by which exporters zero the rows that are all masked."""
     if weights.op == "where":
         test, zero, inner = weights.inputs
         if test.op == "not_equal" and test.dtype == BOOL and list(test.inputs) == [inner] * 2 and zero.scalar == 0:
@@ -118,11 +123,14 @@ def _attention(tensor: Tensor, readers: Readers) -> Tensor | None:
     masks = [unexpanded(each) for each in found.masks]
     masks = [each for each in masks if each.value is None or each.value.any()]
     mask = functools.reduce(add, masks) if masks else None
-    if mask and found.replaced:  # not even a NaN in a replaced score has any effect, unless the whole row is replaced
+    if mask and found.replaced:
+        # A replaced score must have no effect even if it is NaN, which -inf in the mask ensures. A row that is all
+        # replaced keeps its finite mask, as its softmax is uniform.
         hidden = binary("less", mask, reduce("max", mask, range(mask.rank)[-1:]))
         mask = where(hidden, known(-math.inf, mask.dtype), mask)
     if mask and not guarded:
-        # Where the primitive gives zeros for a row of -inf, a bare softmax gives NaN. So does -inf times zero.
+        # For a row that is all -inf the primitive gives zeros, but the model's softmax gives NaN. Adding the row's
+        # maximum times zero makes just those rows NaN.
         mask = add(mask, multiply(reduce("max", mask, range(mask.rank)[-1:]), 0))
     scale = found.scale * q_scale * k_scale
     return reshape(call(ATTENTION, q, k, v, mask, scale=scale), tensor.shape) if math.isfinite(scale) else None

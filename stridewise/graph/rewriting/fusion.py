@@ -22,7 +22,7 @@ _TYPES = dtypes.FLOAT32, dtypes.FLOAT64
 
 
 def _spelled_batch_norm(tensor: Tensor, _: Readers) -> Tensor | None:
-    """With known statistics it is three operations, which fold into a conv or fuse with an activation."""
+    """Rewrites a batch norm with constant statistics as `(x - mean) * factor + bias`, which other rules can fuse."""
     x, *parts = tensor.inputs
     if x.dtype not in _TYPES or any(each.value is None for each in parts):
         return None
@@ -35,6 +35,7 @@ def _spelled_batch_norm(tensor: Tensor, _: Readers) -> Tensor | None:
 
 
 def _conv_of_padding(tensor: Tensor, _: Readers) -> Tensor | None:
+    """Merges a padding with zeros of the spatial dims into the conv that reads it."""
     padded, recipe = tensor.inputs[0], tensor.params
     own = recipe.get("padding")
     if padded.op != "pad" or padded.inputs[1].scalar != 0 or has_formulas(padded.params):
@@ -47,7 +48,7 @@ def _conv_of_padding(tensor: Tensor, _: Readers) -> Tensor | None:
 
 
 def _into_weights(conv: Tensor, op: str, other: Tensor) -> Tensor | None:
-    """Folds a known number for each channel."""
+    """Folds `conv op other` into the weights and the bias, if `other` is one constant for each channel."""
     x, w, *biases = conv.inputs
     if other.value is None or any(each.value is None or each.dtype != conv.dtype for each in (w, *biases)):
         return None
@@ -63,6 +64,7 @@ def _into_weights(conv: Tensor, op: str, other: Tensor) -> Tensor | None:
 
 
 def _into_norm(norm: Tensor, op: str, other: Tensor) -> Tensor | None:
+    """Makes `other` the norm's scale or bias, if it has none yet. A scale must also come before any bias."""
     recipe, slot = norm.params, {"multiply": 1, "add": 2}.get(op, 3)
     if slot >= len(recipe.present) or any(recipe.present[slot:]):
         return None
@@ -71,7 +73,7 @@ def _into_norm(norm: Tensor, op: str, other: Tensor) -> Tensor | None:
 
 
 def _as_seen_before(other: Tensor, view: Tensor) -> Tensor | None:
-    """An operand of a reshaped tensor, shaped as an operand of the original."""
+    """`other` broadcasts to the reshape `view`. Reshapes it to broadcast to the view's input, or returns None."""
     original = view.inputs[0].shape
     if same(other.size, view.size):
         return reshape(other, original)
@@ -80,7 +82,10 @@ def _as_seen_before(other: Tensor, view: Tensor) -> Tensor | None:
 
 
 def _fused(tensor: Tensor, side: int, readers: Readers) -> Tensor | str | None:
-    """`tensor` as part of whatever makes its input on `side`, or the reason against that."""
+    """Fuses `tensor` into the primitive that computes `tensor.inputs[side]`.
+
+    Returns the fused tensor, or the reason why not, or None if no primitive computes that input.
+    """
     operand, others = tensor.inputs[side], [each for slot, each in enumerate(tensor.inputs) if slot != side]
     producer = operand.inputs[0] if operand.op == "reshape" else operand
     recipe = producer.params
@@ -116,7 +121,7 @@ def _fused(tensor: Tensor, side: int, readers: Readers) -> Tensor | str | None:
 
 
 def _is_light(tensor: Tensor) -> bool:
-    """A sum of products hides a post-op's time best, so it gets the first chance."""
+    """False for a matmul, conv or attention. Those hide a post-op's time best, so they are tried first."""
     producer = tensor.inputs[0] if tensor.op == "reshape" else tensor
     return type(producer.params) is not Recipe or producer.params.definition.primitive.multiply_adds is None
 
@@ -133,4 +138,5 @@ def _fuse(tensor: Tensor, readers: Readers) -> Tensor | None:
 
 
 PREPARATIONS: dict[str, Rule] = {"batch_norm": _spelled_batch_norm, "conv": _conv_of_padding}
+"""These run in an earlier sweep than `RULES`, which then fuse what they leave."""
 RULES: dict[str, Rule] = dict.fromkeys([*BINARY_OPERATIONS.keys() - COMPARISONS.keys(), *ELTWISE], _fuse)

@@ -14,17 +14,20 @@ from ..expressions.tensors import Tensor
 from .rules import Readers, Rule
 
 Polynomial = dict[tuple[int, int], float]
-"""Coefficients by the powers of x and of the gate."""
+"""Maps (power of x, power of the gate) to a coefficient. `x * (1 + gate) / 2` is {(1, 0): 0.5, (1, 1): 0.5}."""
 
 _ARITHMETIC = ("multiply", "add", "divide")
 _ROOT = math.sqrt(2 / math.pi)
 _HALF_GATED = {(1, 0): 0.5, (1, 1): 0.5}
 _TOLERANCES = {dtypes.FLOAT64: 1e-14, dtypes.FLOAT32: 1e-6, dtypes.FLOAT16: 2e-3}
-"""How far rounding can have moved a coefficient. bfloat16 needs more still."""
+"""The relative error that rounding may leave in a coefficient. Other types, such as bfloat16, get 1e-2."""
 
 
 class _GatedActivation(NamedTuple):
-    """`outer(x, gate(inner(x)))`. Comparing polynomials makes the order and grouping of the factors immaterial."""
+    """An activation of the form `outer(x, gate(inner(x)))`, such as GELU, whose gate is erf.
+
+    `inner` and `outer` are compared as polynomials, so it does not matter how an exporter ordered the factors.
+    """
 
     gate_attributes: tuple[float, ...]
     inner: Polynomial
@@ -49,6 +52,7 @@ def is_float(tensor: Tensor) -> bool:
 
 
 def _polynomial(tensor: Tensor, x: Tensor, gate: Tensor | None, depth: int = 6) -> Polynomial | None:
+    """`tensor` as a polynomial in `x` and `gate`, or None if it is not one within `depth` operations."""
     if tensor is x or tensor is gate:
         return {(1, 0) if tensor is x else (0, 1): 1}
     if tensor.scalar is not None:
@@ -72,7 +76,7 @@ def _polynomial(tensor: Tensor, x: Tensor, gate: Tensor | None, depth: int = 6) 
 
 
 def _terms(tensor: Tensor, depth: int) -> list[Tensor]:
-    """What arithmetic makes `tensor` of, nearest first."""
+    """`tensor` and the non-constant tensors within `depth` arithmetic operations before it, nearest first."""
     found = layer = [tensor]
     for _ in range(depth):
         layer = [each for parent in layer if parent.op in _ARITHMETIC for each in parent.inputs if each.value is None]
@@ -101,7 +105,7 @@ def _activation(tensor: Tensor) -> Tensor | None:
 
 
 def _reduced(op: str, tensor: Tensor) -> tuple[Tensor | None, tuple[int, ...]]:
-    """What `tensor` is that reduction of, with its dims kept, and over which axes."""
+    """(x, axes) if `tensor` is `reduce(op, x, axes, keepdims=True)`, and otherwise (None, ())."""
     if tensor.op != "reduce" or tensor.params.get("op") != op or tensor.rank != tensor.inputs[0].rank:
         return None, ()
     axes = tensor.params.get("axis")
@@ -109,7 +113,7 @@ def _reduced(op: str, tensor: Tensor) -> tuple[Tensor | None, tuple[int, ...]]:
 
 
 def _softmax(definition: Definition, shifted: Tensor, total: Tensor) -> Tensor | None:
-    """If `shifted` is x less its maximum along one axis, and `total` the sum of its exponentials along that."""
+    """Calls `definition` on x, if `shifted` is `x - max(x)` and `total` is `sum(exp(shifted))`, along one axis."""
     terms, axes = _reduced("sum", total)
     if terms is None or terms.op != "exp" or terms.inputs[0] is not shifted or shifted.op != "subtract":
         return None
@@ -120,12 +124,13 @@ def _softmax(definition: Definition, shifted: Tensor, total: Tensor) -> Tensor |
 
 
 def _difference(tensor: Tensor, _: Readers) -> Tensor | None:
+    """Recognises log-softmax: `shifted - log(total)`."""
     a, b = tensor.inputs
     return _softmax(LOG_SOFTMAX, a, b.inputs[0]) if b.op == "log" else None
 
 
 def _under_root(factor: Tensor, divides: bool) -> Tensor | None:
-    """What `factor` is the square root of, or unless it `divides`, the reciprocal square root."""
+    """y, if `factor` is a divisor `sqrt(y)` or, without `divides`, a multiplier `1 / sqrt(y)`. Otherwise None."""
     if factor.op == "power" and factor.inputs[1].scalar == (0.5 if divides else -0.5):
         return factor.inputs[0]
     if divides:
@@ -135,6 +140,7 @@ def _under_root(factor: Tensor, divides: bool) -> Tensor | None:
 
 
 def _normalization(tensor: Tensor, deviation: Tensor, factor: Tensor) -> Tensor | None:
+    """Recognises `deviation / sqrt(mean(deviation ** 2) + eps)`: an RMS norm, or for `x - mean(x)` a layer norm."""
     total = _under_root(factor, tensor.op == "divide")
     if total is None or total.op != "add" or not is_float(deviation):  # a square of integers may wrap
         return None
@@ -154,6 +160,7 @@ def _normalization(tensor: Tensor, deviation: Tensor, factor: Tensor) -> Tensor 
 
 
 def _product(tensor: Tensor, _: Readers) -> Tensor | None:
+    """Recognises a softmax, a norm or an activation that ends in this multiplication or division."""
     if not is_float(tensor):
         return None
     a, b = tensor.inputs

@@ -1,7 +1,7 @@
 """Applies rules to a partition's expressions.
 
-A rule gives a tensor with the same values as the one it is shown, and changes none. So whoever else reads a part of a
-pattern still gets that part. Rules count readers only so as not to do work twice.
+A rule gets a tensor, and returns a new one with the same values, or None. It changes no existing tensor's values, so
+other readers of a pattern's intermediate results stay correct. Rules count readers only to avoid computing those twice.
 """
 
 from collections import Counter
@@ -33,7 +33,7 @@ def without_repeats(results: Sequence[Tensor]) -> list[Tensor]:
 
 
 def rewritten(results: Sequence[Tensor], rules: dict[str, Rule]) -> list[Tensor]:
-    """`rules` are by the operation that ends their pattern."""
+    """Applies the rules in one sweep from inputs to results. Each is keyed by the last operation of its pattern."""
     ordered = in_order(results)
     readers = Counter([*results, *[each for tensor in ordered for each in tensor.inputs]])
 
@@ -41,6 +41,7 @@ def rewritten(results: Sequence[Tensor], rules: dict[str, Rule]) -> list[Tensor]
         new = rules[old.op](old, readers) if old.op in rules else None
         if new is None or not new.is_like(old):
             return old
+        # The new tensors take over the nodes of those that they replace, and the counts of readers are updated.
         made = unattributed([new])
         kept = {each for tensor in made for each in tensor.inputs}
         covered = in_order([old], kept.__contains__) if made else []

@@ -1,4 +1,4 @@
-"""Finds the decoders' caches that a caller has bound as both input and output, which can be updated where they lie."""
+"""Updates a decoder's key and value caches in place, when a caller binds one array as both the past and the present."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -48,7 +48,7 @@ def caches_of(model: Model) -> list[Cache]:
 
 
 def _is_same_memory(fed: Any, bound: np.ndarray | None) -> bool:
-    """And such that a partition takes it without a copy."""
+    """Whether both are the same memory, in a layout that a partition reads without copying it first."""
     if bound is None or not isinstance(fed, np.ndarray):
         return False
     return fed.flags.carray and fed.dtype.isnative and (fed is bound or _where(fed) == _where(bound))
@@ -59,13 +59,14 @@ def _where(array: np.ndarray) -> tuple[Any, ...]:
 
 
 def in_place(caches: list[Cache], feeds: Mapping[str, Any], into: Mapping[str, np.ndarray]) -> frozenset[Cache]:
+    """Those of `caches` whose outputs this run writes `into` the arrays that it is fed."""
     return frozenset(
         each for each in caches if all(map(_is_same_memory, map(feeds.get, each.past), map(into.get, each.present)))
     )
 
 
 def updating(model: Model, caches: frozenset[Cache]) -> Model:
-    """The model in which those are written to their inputs, and are no outputs."""
+    """A copy of the model that writes these caches into its inputs, and does not return them."""
     changed = {each.node: replace(each.node, attributes={**each.node.attributes, "in_place": True}) for each in caches}
     gone = {label for each in caches for label in each.present}
     kept = [(name, label) for name, label in zip(model.outputs, model.labels or model.outputs) if label not in gone]

@@ -31,10 +31,10 @@ from .plan import Arenas, PartitionPlan
 from .tracing import Lowerer
 
 PLANS_KEPT, BYTES_KEPT = 64, 64 << 20
-"""For each partition. The bytes are those of tensors that a plan for single sizes has worked out ahead."""
+"""Limits for each partition. The bytes count the constants folded by plans that serve only one size or value."""
 
 stop_requested: ContextVar[Callable[[], bool] | None] = ContextVar("stridewise.stop_requested", default=None)
-"""A run asks it before each partition, those of subgraphs included, and raises `Terminated` if it says so."""
+"""Called before each partition, in subgraphs too. If it returns true, the run raises `Terminated`."""
 
 
 def _check(must_stop: Callable[[], bool] | None) -> None:
@@ -43,7 +43,7 @@ def _check(must_stop: Callable[[], bool] | None) -> None:
 
 
 def _dense(value: Any, name: str, any_order: bool) -> np.ndarray:
-    """As kernels can read it: without gaps."""
+    """`value` as an aligned array without gaps, copied if need be. It is in C order unless `any_order`."""
     array = view_of(value, f"the value {name!r}")
     dense = array.flags.c_contiguous
     dense = dense or (any_order and not memory.inexpressible(array) and is_dense(memory.of_expressible(array)))
@@ -53,15 +53,21 @@ def _dense(value: Any, name: str, any_order: bool) -> np.ndarray:
 
 
 class _Kept(NamedTuple):
+    """A cached plan, with what it was made for."""
+
     plan: PartitionPlan
     threads: int
     orders: list[Dims | None] | None
-    """Those of the inputs' dims in memory, unless all are in C order."""
+    """The order of each input's dims in memory, with None for C order. None if all are in C order."""
     limits: str
+    """See `Lowered.limits`."""
     size: int
+    """The bytes that count towards BYTES_KEPT."""
 
 
 class _Partition:
+    """Runs one partition on the first of its cached plans that accepts the inputs, or on a new plan."""
+
     def __init__(self, group: Group, engine: Engine) -> None:
         self._group, self._arenas, self._lowerer = group, engine.arenas, Lowerer(group, engine.model, engine.rewrite)
         self._kept: tuple[_Kept, ...] = ()
@@ -72,18 +78,18 @@ class _Partition:
 
     def run(self, values: dict[str, Any], settings: Settings, record: report.Recording | None) -> Sequence[Any]:
         arrays = [values[name] for name in self._group.inputs]
-        outputs = self._run_kept(self._kept, arrays, None, settings, record)
+        outputs = self._run_kept(self._kept, arrays, orders=None, settings=settings, record=record)
         if outputs is not None:
             return outputs
         arrays = [_dense(x, name, name not in self._group.by_value) for x, name in zip(arrays, self._group.inputs)]
         each_order = [None if x.flags.c_contiguous else memory_order(memory.of_expressible(x)) for x in arrays]
         orders = each_order if any(each_order) else None
-        outputs = self._run_kept(self._kept, arrays, orders, settings, record)
+        outputs = self._run_kept(self._kept, arrays, orders=orders, settings=settings, record=record)
         if outputs is None:
             clock, kept = time.perf_counter(), self._plan(arrays, each_order, settings.threads)
             if record is not None:
                 record.planning += time.perf_counter() - clock
-            outputs = self._run_kept([kept], arrays, orders, settings, record)
+            outputs = self._run_kept([kept], arrays, orders=orders, settings=settings, record=record)
         assert outputs is not None, "a plan declined the inputs that it was made for"
         return outputs
 
@@ -105,6 +111,7 @@ class _Partition:
         return None
 
     def _plan(self, arrays: list[np.ndarray], orders: list[Dims | None], threads: int) -> _Kept:
+        """Makes a plan and puts it first in the cache, dropping older ones that no longer fit."""
         with np.errstate(all="ignore"):
             lowered = self._lowerer.lower(arrays, orders, threads)
             plan = PartitionPlan(lowered.trace, lowered.inputs, Placement(lowered.descs, lowered.results))
@@ -113,7 +120,7 @@ class _Partition:
         new = [each for each in held if each.value is not None and each not in self._counted]
         self._counted.update(new)
         size = sum([each.value.nbytes for each in new]) if lowered.limits else 0
-        newest = _Kept(plan, threads, orders if any(orders) else None, lowered.limits, size)
+        newest = _Kept(plan, threads, orders=orders if any(orders) else None, limits=lowered.limits, size=size)
         kept, room = [newest], BYTES_KEPT - size
         for each in self._kept[: PLANS_KEPT - 1]:
             if each.size <= max(room, 0):
@@ -124,7 +131,7 @@ class _Partition:
 
 
 class _Subgraph:
-    """Is simplified when it first runs, since a branch that is never taken need not make sense."""
+    """A branch or a loop's body. Its engine is made on first use, since a branch that is never taken may be invalid."""
 
     def __init__(self, model: Model, constants: Mapping[str, Any], rewrite: bool, counts: Sequence[str]) -> None:
         self._model, self._constants, self._rewrite, self._counts = model, constants, rewrite, counts
@@ -132,7 +139,7 @@ class _Subgraph:
     @cached_property
     def _engine(self) -> Engine:
         own = {name: value for name, value in self._constants.items() if name not in self._model.inputs}
-        return Engine(self._model, self._rewrite, own, self._counts)
+        return Engine(self._model, self._rewrite, outer_constants=own, counts=self._counts)
 
     def limits(self) -> list[str]:
         return self._engine.limits() if "_engine" in vars(self) else []
@@ -145,6 +152,8 @@ class _Subgraph:
 
 
 class _LoneNode:
+    """Runs a node between partitions: on NumPy, on its subgraphs, or on `onnx.reference`."""
+
     def __init__(self, group: Group, engine: Engine) -> None:
         (self._node,), self._inputs, self._outputs = group.nodes, group.inputs, group.outputs
         node = self._node
@@ -171,8 +180,8 @@ class _LoneNode:
                 subgraphs = {name: partial(each.run, dict(read)) for name, each in self._subgraphs.items()}
                 results = LOWERINGS[node.op](node, [read.get(name) for name in node.inputs], **subgraphs)
         impl = report.FALLBACK if self._fallback else "subgraph" if self._subgraphs else report.NUMPY
-        step = report.ReportedStep((node.name,), node.op, impl, "", time.perf_counter() - clock)
-        if not self._subgraphs:  # whose own steps are in the log
+        step = report.ReportedStep((node.name,), op=node.op, impl=impl, note="", seconds=time.perf_counter() - clock)
+        if not self._subgraphs:  # a subgraph logs its own steps
             report.log(step, results, settings)
         if record is not None:
             record.steps.append(step)
@@ -204,13 +213,14 @@ class Engine:
             )
             for group in groups
         ]
+        """Each group, its runner, and the values that can be freed once it has run."""
         fresh = returned.intersection(name for group in groups if not group.reason for name in group.outputs)
         first = {name: index for index, name in reversed(list(enumerate(model.outputs)))}
         self._outputs = [(name, name in fresh and first[name] == index) for index, name in enumerate(model.outputs)]
-        """Each with whether a partition makes it, in a new array. Any other may share memory with something."""
+        """Each name, with whether its array is new. Any other may be an input, a constant or a repeat, so is copied."""
         self._constant_outputs = {name: value_of(model.constants[name]) for name in returned & model.constants.keys()}
         self._caches, self._in_place = caches.caches_of(model), BoundedCache[Engine](4)
-        """The latter has engines that update some of the caches where they lie."""
+        """`_in_place` has an engine for each set of caches that callers have bound for updating in place."""
 
     def run(
         self,
@@ -219,14 +229,14 @@ class Engine:
         *,
         into: Mapping[str, np.ndarray] | None = None,
     ) -> list[Any]:
-        """The results are the caller's own. With `partitions`, the run is described there.
+        """Returns the outputs in new arrays, except those that `into` has an array for: they are written there.
 
-        The outputs that `into` has arrays for are written to those, which are returned.
+        If `partitions` is given, a report of each partition is appended to it.
         """
         if into:
             return self._run_into(feeds, partitions, into)
         values, settings, must_stop = {**feeds, **self._constant_outputs}, current(), stop_requested.get()
-        _check(must_stop)  # for a body without nodes, too
+        _check(must_stop)  # so that a loop whose body has no nodes can be stopped too
         for group, stage, finished in self._stages:
             _check(must_stop)
             record = None if partitions is None else report.Recording()
@@ -255,7 +265,7 @@ class Engine:
         return [into[label] if label in into else results[label] for label in self.model.labels or self.model.outputs]
 
     def limits(self) -> list[str]:
-        """What ties each partition's latest plan to single sizes, if anything."""
+        """`Lowered.limits` of each partition's latest plan."""
         return [limit for _, stage, _ in self._stages for limit in stage.limits()]
 
     def profile(self, feeds: Mapping[str, Any]) -> report.Report:
@@ -265,6 +275,7 @@ class Engine:
 
 
 def own_copy(value: Any) -> Any:
+    """A copy of an array, a sequence or a map that shares no memory with it."""
     if isinstance(value, list):
         return list(map(own_copy, value))
     return value.copy() if isinstance(value, np.ndarray) else copy.deepcopy(value)

@@ -1,4 +1,8 @@
-"""A partition made ready for all the sizes that pass its trace's guards."""
+"""A partition's plan: its steps as one native call, for all the sizes that pass its guards.
+
+The steps' sizes and addresses are 64-bit words in a `Frame`, which each run recomputes from its inputs. Native code
+runs the steps until it meets one that has no program for these sizes. Python runs that one, and native code goes on.
+"""
 
 import time
 from collections import defaultdict
@@ -58,15 +62,16 @@ class Arenas:
 
 
 class _Kind(NamedTuple):
-    """What the steps share that differ only in their addresses, as those of repeated layers do."""
+    """Steps that differ only in their addresses, as in repeated layers. They share one dispatch and program."""
 
     table: np.ndarray
-    """For `Script.add_call`."""
+    """The words that hold the step's run-time sizes, as `Script.add_call` takes them."""
     dims: np.ndarray
     """The words with the shape and byte strides of the result and of each operand that is not a constant."""
     varying: frozenset[int]
+    """The positions in `table` that are formulas."""
     members: list[tuple[int, list[Place | Constant]]]
-    """For `Frame.offer`."""
+    """Each step's index and operands, as `Frame.offer` takes them."""
 
 
 class _Call(NamedTuple):
@@ -81,7 +86,7 @@ class _Writer:
     def __init__(self, script: Script) -> None:
         self._script, self._kinds = script, dict[Any, _Kind]()
         self.arena, self.frame = script.reserve(), script.reserve()
-        """The words with their addresses."""
+        """The indices of the words that hold the arena's and the frame's address."""
 
     def add(self, step: PlacedStep) -> _Call:
         work = step.work
@@ -95,7 +100,8 @@ class _Writer:
         dims = words_of_tensors([each.desc for each in (step.out, *step.operands) if type(each) is Place])
         variables = variables_of(step.work) if isinstance(step.work, Signature) and fits_in_words(step.work) else dims
         varying = frozenset([position for position, each in enumerate(variables) if has_formulas(each)])
-        return _Kind(self._script.table(variables), self._script.table(dims) // WORD, varying, [])
+        table = self._script.table
+        return _Kind(table=table(variables), dims=table(dims) // WORD, varying=varying, members=[])
 
     def _location(self, tensor: Place | Constant) -> Location:
         script = self._script
@@ -127,7 +133,7 @@ class PartitionPlan:
     def run(
         self, inputs: Sequence[Any], arenas: Arenas, settings: Settings, record: report.Recording | None
     ) -> list[np.ndarray] | None:
-        """None, with nothing done, for inputs that it does not serve. With a `record`, each step is described there."""
+        """The outputs, or None, with nothing done, if the inputs fail its guards. Steps are added to any `record`."""
         idle = self._idle.get(settings)
         if idle is None:
             self._idle.put(settings, idle := [])
@@ -222,7 +228,7 @@ class _Run:
         return work, seconds
 
     def _planned(self, call: _Call) -> Executable:
-        """From now on its program serves all the steps of this kind, without Python."""
+        """Dispatches a step. If it can, it gives the program to the frame, so that steps of this kind run natively."""
         clock, executable = time.perf_counter(), self._executable(call)
         if self._settings.quiet and can_join(executable) and (executable.template or not call.kind.varying):
             self._frame.offer(executable, call.kind.members)

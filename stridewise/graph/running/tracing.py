@@ -1,4 +1,4 @@
-"""From a partition's nodes and one set of inputs to expressions, over sizes that stand for many such sets."""
+"""Lowers and rewrites a partition for one call. Input sizes become variables, so the result serves other calls too."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -29,15 +29,16 @@ class Lowered(NamedTuple):
 
     @property
     def limits(self) -> str:
-        """Which nodes tie it to single sizes or values, if any do."""
+        """For reports: the nodes that make it serve only these sizes or values. Empty if there are none."""
         culprits = [printable(str(each)) for each in dict.fromkeys(self.trace.pinned_by)]
         return f"planned for each size or value at {', '.join(culprits)}" if culprits else ""
 
 
 def _shape(trace: Trace, sizes: Dims, declared: Sequence[Any] | None, named: dict[str, Any]) -> Dims:
-    """A size is a variable unless it is 0 or as declared. Equal sizes with one name share theirs.
+    """An input's shape with a variable for each size, unless that is 0 or the number that the model declares.
 
-    So what is a variable depends on this call alone, as it must for the bits to ignore earlier calls.
+    Equal sizes with the same declared name share a variable, which `named` keeps. The choice depends on this call
+    alone, so that results never depend on earlier calls.
     """
     shape: list[Any] = []
     for size, said in zip(sizes, declared if declared and len(declared) == len(sizes) else [None] * len(sizes)):
@@ -54,7 +55,11 @@ def _shape(trace: Trace, sizes: Dims, declared: Sequence[Any] | None, named: dic
 
 
 def _by_value(trace: Trace, array: np.ndarray) -> tuple[Input, Tensor]:
-    """A few floats become variables, and so do signed integers, each of one sign. Other values are part of the plan."""
+    """For an input whose elements decide shapes.
+
+    In a small array of floats or signed integers, each element becomes a variable; an integer's keeps its sign. Any
+    other array becomes a constant, and the plan serves only those values.
+    """
     real = array.dtype in (FLOAT32, FLOAT64) and array.size <= SMALL and bool((abs(array) < LARGEST_FLOAT).all())
     if real:
         elements = [trace.variable(each) for each in array.ravel().tolist()]
@@ -65,9 +70,10 @@ def _by_value(trace: Trace, array: np.ndarray) -> tuple[Input, Tensor]:
         if array.dtype.kind != "i" or array.size > SMALL:
             if array.size and (array.dtype.kind != "b" or array.size > 1):
                 trace.pinned_by.append(trace.culprit)
-            return Input(array.dtype, array.shape, True, elements), known(array.copy())
+            return Input(array.dtype, array.shape, in_c_order=True, elements=elements), known(array.copy())
         elements = [signed_variable(trace, each) for each in elements]
-    return Input(array.dtype, array.shape, True, elements, real), of_sizes(elements, array.shape, array.dtype)
+    described = Input(array.dtype, array.shape, in_c_order=True, elements=elements, real=real)
+    return described, of_sizes(elements, array.shape, array.dtype)
 
 
 class Lowerer:
@@ -75,21 +81,21 @@ class Lowerer:
         """`model` has been simplified."""
         self._group, self._model, self._rewrite = group, model, rewrite
         self._branches: dict[tuple[Node, str], Model] = {}
-        """Simplified when first taken, since a branch that never is need not make sense."""
+        """The branches of Ifs, simplified when first taken, since one that is never taken may be invalid."""
 
     def lower(self, arrays: Sequence[np.ndarray], orders: Sequence[Dims | None], threads: int) -> Lowered:
-        """The arrays are dense, with their dims in those orders."""
+        """The arrays must be dense. `orders` has the order of each one's dims in memory, or None for C order."""
         trace, tensors, named = Trace(exact=False), dict(self._model.constants), dict[str, Any]()
         inputs, descs = [], {}
         for name, array, order in zip(self._group.inputs, arrays, orders):
             if name in self._group.by_value:
                 trace.culprit = self._group.by_value[name]
                 described, tensors[name] = _by_value(trace, array)
-                tensor = Tensor("input", (), None, array.shape, array.dtype)
+                tensor = Tensor("input", inputs=(), params=None, shape=array.shape, dtype=array.dtype)
             else:
                 shape = _shape(trace, array.shape, (self._model.hint(name) or Hint()).shape, named)
-                tensors[name] = tensor = Tensor("input", (), None, shape, array.dtype)
-                described = Input(array.dtype, shape, order is None)
+                tensors[name] = tensor = Tensor("input", inputs=(), params=None, shape=shape, dtype=array.dtype)
+                described = Input(array.dtype, shape, in_c_order=order is None)
             inputs.append(described)
             descs[tensor] = memory.dense(tensor.shape, tensor.dtype, order)
         self._lower_nodes(self._group.nodes, tensors, self._model.constants, trace)
@@ -97,7 +103,7 @@ class Lowerer:
         if self._rewrite:
             results = rewritten(without_repeats(results), patterns.RULES | attention.RULES | fusion.PREPARATIONS)
             results = bands.in_bands(rewritten(without_repeats(results), fusion.RULES), threads)
-        return Lowered(trace, inputs, descs, results)
+        return Lowered(trace, inputs=inputs, descs=descs, results=results)
 
     def _lower_nodes(
         self, nodes: Sequence[Node], tensors: dict[str, Any], constants: Mapping[str, Any], trace: Trace
@@ -118,6 +124,7 @@ class Lowerer:
     def _taken_branch(
         self, node: Node, outer: dict[str, Any], constants: Mapping[str, Any], trace: Trace
     ) -> list[Tensor]:
+        """Lowers only the branch that this call takes. Testing the condition leaves a guard."""
         condition = listed(outer[node.inputs[0]], flat=True)
         if len(condition) != 1:
             raise GraphError(f"its condition must be one value, not {len(condition)}")
