@@ -204,6 +204,8 @@ OPTIONAL = {
         [zeros(2, dtype="int32")],
         {},
     ),
+    "DFT": ([reals((2, 4, 1))], [np.int64(4), np.int64(-2)], {}),
+    "STFT": ([reals((2, 4, 1)), np.int64(2)], [np.ones(4, "float32"), np.int64(4)], {}),
     "RNN": recurrent(1),
     "GRU": recurrent(3),
     "LSTM": recurrent(4),

@@ -174,8 +174,11 @@ def test_a_norm_takes_a_scale_and_a_bias_of_any_shape_in_either_order(shape):
     a, b = m.input(reals(shape, seed=1)), reals(shape, seed=2)
     assert "layer_norm" in ops(m, m.Add(m.Mul(normalized(m, x), a), b))
     assert ops(m, m.Mul(m.Add(normalized(m, x), a), b))[-1].endswith("multiply")
-    assert ops(m, m.Sub(b, normalized(m, x))) == ["layer_norm + subtract"]
-    assert ops(m, m.Add(normalized(m, x, centred=False), b)) == ["rms_norm + add"]
+    for y, norm, op in [
+        (m.Sub(b, normalized(m, x)), "layer_norm", "subtract"),
+        (m.Add(normalized(m, x, centred=False), b), "rms_norm", "add"),
+    ]:
+        assert ops(m, y) == ([norm, op] if len(shape) > 3 else [f"{norm} + {op}"]), "a post-op may not enlarge"
 
 
 @pytest.mark.parametrize(
@@ -419,11 +422,14 @@ def test_a_post_op_passes_a_reshape_only_if_its_operand_can(shape, other, fused)
     assert ops(m, y) == (["matmul + add"] if fused else ["matmul", "add"])
 
 
-@pytest.mark.parametrize("dtype", ["float16", "int32"])
-def test_types_that_round_or_wrap_between_nodes_are_not_fused(dtype):
-    m = Sketch()
-    x = m.input(np.array([2048, 1], dtype))
-    _, second = steps_of(rewritten(m, m.Sub(m.Add(x, np.ones(1, dtype)), x)))
+@pytest.mark.parametrize(("dtype", "expected"), [("float16", [0, 1]), ("int32", [1, 1])])
+def test_types_that_round_or_wrap_between_nodes_are_not_fused(dtype, expected):
+    """In a `Graph`. A session keeps 16-bit floats in float32 between nodes."""
+    graph, values = sw.Graph(), np.array([2048, 1], dtype)
+    x = graph.input(0, dtype, (2,))
+    run = graph.compile(sw.subtract(sw.add(x, np.ones(1, dtype)), x))
+    assert run(values).tolist() == expected
+    _, second = steps_of(run.explain(values))
     assert "not all in float32 or float64" in second.note
 
 
