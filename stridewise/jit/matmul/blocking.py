@@ -215,6 +215,8 @@ def choose_split(product: Product, method: Method, threads: int) -> Split:
         # All the threads across, a square, and all of them down.
         downs = [1, math.floor(square_root(threads)), threads] + ([2, threads // 2] if many else [])
         grids = [(down, threads // down) for down in downs] + ([(1, 2 * threads)] if many else [])
+        if many:  # the columns as the caches have cut them, and the rows so that each thread has at most one task
+            grids.append((maximum(1, threads // column_parts), 1))
         for down, across in grids:
             other = candidate(round_up(row_parts, down), round_up(column_parts, across))
             better = other.cost < best.cost + (other.rows < best.rows)  # of equals, the one with fewer rows
