@@ -229,7 +229,7 @@ def test_binding_a_cache_changes_no_output(outputs, last):
     session, bound = decoder("float32", outputs), {name: np.zeros((2, 1, 9, 16), "float32") for name in "kv"}
     feeds = {"x": reals((2, 1, 64)), "last": np.int32(last), "total": np.array(4, "int32")} | bound
     expected = session.run(None, feeds)
-    results = session._engine.run(feeds, into={f"new_{name}": each for name, each in bound.items()})
+    results = session._sess._engine.run(feeds, into={f"new_{name}": each for name, each in bound.items()})
     assert expected[-1].any()
     for result, wanted in zip(results, expected, strict=True):
         assert_same(result, wanted)
