@@ -46,10 +46,12 @@ def _cursor(last: Tensor, extremes: list[int], length: int, total: int, valid: T
         raise GraphError(f"seqlens_k must be from {0 if is_prompt else length - 1} to {total - 1}, not {extremes}")
     if least == most and not valid and most >= length:
         start = most - length
-        return Cursor(most, start, of_sizes([start], (1, 1)), of_sizes([length], (1, 1)))
+        return Cursor(keys=most, start=start, starts=of_sizes([start], (1, 1)), counts=of_sizes([length], (1, 1)))
     counts = reshape(cast(valid, INT64), (valid.size, 1)) if valid else of_sizes([length], (1, 1))
     starts = subtract(reshape(add(cast(last, INT64), 1), (last.size, 1)), counts)
-    return Cursor(length if is_prompt else most, None, known([[0]]) if is_prompt else starts, counts)
+    if is_prompt:
+        return Cursor(keys=length, start=None, starts=known([[0]]), counts=counts)
+    return Cursor(keys=most, start=None, starts=starts, counts=counts)
 
 
 class _Storage(NamedTuple):
@@ -194,7 +196,7 @@ def _group_query_attention(
         raise GraphError(
             f"seqlens_k of shape {last.shape} and keys of shape {k.shape} do not fit the queries {q.shape}"
         )
-    cursor = _cursor(last, extremes, length, total, valid)
+    cursor = _cursor(last, extremes, length=length, total=total, valid=valid)
     if query_gain and key_gain:
         q = call(RMS_NORM, q, query_gain, eps=q_norm_epsilon or qk_norm_epsilon)
         k = call(RMS_NORM, k, key_gain, eps=k_norm_epsilon or qk_norm_epsilon)
@@ -203,17 +205,18 @@ def _group_query_attention(
             raise GraphError("do_rotary needs cos_cache and sin_cache")
         if places and length == total and not valid:  # of a prompt's, only the first counts
             places = add(part(part(places, 0, 0, 1), 1, 0, 1), positions(length))
-        rotate = _rotation(cursor, length, cos, sin, places and part(places, 1, 0, length), rotary_interleaved)
+        places = places and part(places, 1, 0, length)
+        rotate = _rotation(cursor, length, cos=cos, sin=sin, places=places, interleaved=rotary_interleaved)
         q, k = rotate(q), rotate(k)
     present, used = [], []
     for past, new, step in ((past_key, k, key_scale), (past_value, v, value_scale)):
         storage = _Storage(
             step and reshape(step, () if step.size == 1 else (kv_num_heads, 1, new.shape[3])), kv_cache_bit_width
         )
-        present.append(_present(past, storage.stored(new), cursor, total, in_place))
+        present.append(_present(past, storage.stored(new), cursor, total=total, in_place=in_place))
         used.append(storage.real(part(present[-1], 2, 0, cursor.keys)))
     k, v = used
-    seen = _seen(cursor, last, length, causal, local_window_size)
+    seen = _seen(cursor, last, length, causal=causal, window=local_window_size)
     scoring = Scoring(
         scale=scale,
         softcap=softcap,

@@ -90,7 +90,8 @@ def _skipped(x: Tensor, skip: Tensor, bias: Tensor | None) -> Tensor:
     return total
 
 
-def _with_sum(result: Tensor, total: Tensor, epsilon: float, centred: bool, wanted: Sequence[str]) -> list[Any]:
+def _with_sum(result: Tensor, total: Tensor, *, epsilon: float, centred: bool, wanted: Sequence[str]) -> list[Any]:
+    """A skip norm's four outputs: the result, two statistics if they are `wanted`, and the sum before the norm."""
     statistics = _statistics(total, -1, epsilon, centred) if any(wanted[1:3]) else [None, None]
     return [result, *statistics, total]
 
@@ -107,7 +108,8 @@ def _skip_norm(
     node: Node,
 ) -> list[Any]:
     total = _skipped(x, skip, bias)
-    return _with_sum(call(LAYER_NORM, total, gamma, beta, eps=epsilon), total, epsilon, True, node.outputs)
+    result = call(LAYER_NORM, total, gamma, beta, eps=epsilon)
+    return _with_sum(result, total, epsilon=epsilon, centred=True, wanted=node.outputs)
 
 
 @lowers_own("SkipSimplifiedLayerNormalization", gives=(0, "float32", "float32", 0))
@@ -115,7 +117,8 @@ def _skip_simplified_norm(
     x: Tensor, skip: Tensor, gamma: Tensor, bias: Tensor | None = None, *, epsilon: float = 1e-12, node: Node
 ) -> list[Any]:
     total = _skipped(x, skip, bias)
-    return _with_sum(call(RMS_NORM, total, gamma, eps=epsilon), total, epsilon, False, node.outputs)
+    result = call(RMS_NORM, total, gamma, eps=epsilon)
+    return _with_sum(result, total, epsilon=epsilon, centred=False, wanted=node.outputs)
 
 
 def embedded(

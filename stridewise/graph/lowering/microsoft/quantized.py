@@ -188,7 +188,8 @@ def _product_to_float(
 ) -> Tensor:
     """A vector for the scale of `a` runs along the columns, as the Mul does that this operator replaced."""
     if bias and a_scale.rank > 1:  # which ONNX Runtime applies last of all
-        return multiply(_product_to_float(a, b, known(1, FLOAT32), b_scale, a_zero, b_zero, bias), a_scale)
+        unscaled = _product_to_float(a, b, known(1, FLOAT32), b_scale, a_zero=a_zero, b_zero=b_zero, bias=bias)
+        return multiply(unscaled, a_scale)
     by_column = a_scale.rank == 1 and a_scale.size != 1
     left = factor(a, None if by_column else a_scale, a_zero, -2)
     right = factor(b, multiply(a_scale, b_scale) if by_column else b_scale, b_zero, -1)
@@ -198,7 +199,7 @@ def _product_to_float(
 @lowers_own("DynamicQuantizeMatMul")
 def dynamic_product(a: Tensor, b: Tensor, b_scale: Tensor, b_zero: _Part = None, bias: _Part = None) -> Tensor:
     values, a_scale, a_zero = _standard("DynamicQuantizeLinear")(a)
-    return _product_to_float(values, b, a_scale, b_scale, a_zero, b_zero, bias)
+    return _product_to_float(values, b, a_scale, b_scale, a_zero=a_zero, b_zero=b_zero, bias=bias)
 
 
 @lowers_own("QAttention", unless=ONLY_ON_GPUS, passes_on=self_attention, gives=(2,))
@@ -214,7 +215,9 @@ def _attention(
     past: _Part = None,
     **attributes: Any,
 ) -> list[Tensor]:
-    projected = _product_to_float(x, weights, x_scale, weight_scale, x_zero, weight_zero, projection_bias)
+    projected = _product_to_float(
+        x, weights, x_scale, weight_scale, a_zero=x_zero, b_zero=weight_zero, bias=projection_bias
+    )
     return self_attention(projected, mask, past, **attributes)
 
 
