@@ -8,7 +8,7 @@ import sys
 from collections import Counter
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, run_python
 
 SOURCES = sorted((ROOT / "stridewise").rglob("*.py"))
 
@@ -18,6 +18,12 @@ def test_no_class_name_has_two_meanings():
     names = Counter(node.name for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ClassDef))
     assert len(names) > 200
     assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_importing_leaves_compilers_graph_passes_and_tools_for_later():
+    later = ["numba", "llvmlite", "onnx", "torch", "stridewise.onnx", "stridewise.cli", "stridewise.graph.lowering"]
+    later += ["stridewise.jit.codegen", "stridewise.jit.printing", "stridewise.verbose.reading.benchdnn"]
+    run_python(f"import sys, stridewise; loaded = sys.modules.keys() & {later}; assert not loaded, loaded")
 
 
 def test_generated_files_are_current():

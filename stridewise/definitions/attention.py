@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -28,9 +28,11 @@ from ..primitives.primitive import BenchdnnDriver, GraphLayout, LogFields, Primi
 from ..primitives.problem import Problem
 from ..primitives.tensors import MAX_RANK
 from ..verbose.reading import spelling
-from ..verbose.reading.benchdnn.case import BenchdnnCase
 from ..verbose.reading.draft import Draft, common_shape
 from ..verbose.writing import parts, words
+
+if TYPE_CHECKING:
+    from ..verbose.reading.benchdnn.case import BenchdnnCase
 
 
 class AttentionDetails(NamedTuple):
@@ -122,7 +124,7 @@ _MASK_DIMS["buffer"] = MAX_RANK
 """By benchdnn's --mask: along how many of the scores' last dims its tensor varies."""
 
 
-def _complete(case: BenchdnnCase, keys_transposed: bool = False) -> None:
+def _complete(case: "BenchdnnCase", keys_transposed: bool = False) -> None:
     q, k, v = case.fit_shapes(3)
     # Keys whose shape fits only as (length, dim) are read so under either driver.
     if not keys_transposed or (k[-2:] == v[-2:-1] + q[-1:] and k[-2:] != q[-1:] + v[-2:-1]):

@@ -1,6 +1,7 @@
 """Binary: an element-wise operation on two broadcast operands."""
 
 import re
+from typing import TYPE_CHECKING
 
 from ..primitives import dtypes
 from ..primitives.attributes import Attribute, OneOf
@@ -12,9 +13,11 @@ from ..primitives.operations import BINARY_OPERATIONS
 from ..primitives.primitive import BenchdnnDriver, InPlace, LogFields, Primitive
 from ..primitives.problem import Problem, Step
 from ..verbose.reading import fusions, spelling
-from ..verbose.reading.benchdnn.case import BenchdnnCase
 from ..verbose.reading.draft import Draft
 from ..verbose.writing import parts, words
+
+if TYPE_CHECKING:
+    from ..verbose.reading.benchdnn.case import BenchdnnCase
 from .where import read_select
 
 
@@ -60,7 +63,7 @@ def _read_sum(draft: Draft) -> None:
     draft.set_broadcasting(BINARY, draft.shapes(1) * 2)
 
 
-def _complete(case: BenchdnnCase) -> None:
+def _complete(case: "BenchdnnCase") -> None:
     case.auxiliary["alg"] = case.algorithm("binary_")
     if case.auxiliary["alg"] != "binary_select":
         case.fit_shapes(2, 3)  # older descriptors end with the result's shape
@@ -70,7 +73,7 @@ def _complete(case: BenchdnnCase) -> None:
     case.add_tensor("src2", "s8", tag=case.tags()[0])
 
 
-def _complete_sum(case: BenchdnnCase) -> None:
+def _complete_sum(case: "BenchdnnCase") -> None:
     case.fit_shapes(1)
     case.inputs = ["src"] * max(2, len(case.options.get("sdt", "").split(":")))
     scale, *others = {spelling.number(text) for text in case.options["scales"].split(":")}

@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._symbolic import maximum, minimum
 from ..primitives.attributes import (
@@ -28,11 +28,13 @@ from ..primitives.primitive import BenchdnnDriver, GraphLayout, LogFields, Primi
 from ..primitives.problem import Problem, Step, Window
 from ..primitives.window import DILATION, IMAGE_RANKS, PADDING, STRIDE, padding_pairs, per_dim, reach_of
 from ..verbose.reading import spelling
-from ..verbose.reading.benchdnn.case import BenchdnnCase
 from ..verbose.reading.draft import Draft
 from ..verbose.reading.sizes import CONVOLUTION, Sizes, geometry
 from ..verbose.reading.windows import crop, set_window
 from ..verbose.writing import parts, words
+
+if TYPE_CHECKING:
+    from ..verbose.reading.benchdnn.case import BenchdnnCase
 
 
 def _rule(
@@ -190,7 +192,7 @@ def _read(draft: Draft, swapped: bool = False) -> None:
         draft.values["output_padding"] = [after - needed for (_, after), needed in pairs]
 
 
-def _complete(case: BenchdnnCase) -> None:
+def _complete(case: "BenchdnnCase") -> None:
     sizes = case.fit_named_sizes(CONVOLUTION)
     case.ranks["wei"] += "g" in sizes
     case.policies["wei"] = {"per_oc": 1}

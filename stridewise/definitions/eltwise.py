@@ -1,7 +1,7 @@
 """Eltwise: a post-op run alone. `primitives/operations.py` lists its functions."""
 
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..primitives.definition import (
     Definition,
@@ -17,9 +17,11 @@ from ..primitives.post_ops import PostOpForm, binary_step, form_of, unary_step
 from ..primitives.primitive import BenchdnnDriver, InPlace, LogFields, Primitive
 from ..primitives.problem import Problem
 from ..verbose.reading import fusions
-from ..verbose.reading.benchdnn.case import BenchdnnCase
 from ..verbose.reading.draft import Draft
 from ..verbose.writing import parts, words
+
+if TYPE_CHECKING:
+    from ..verbose.reading.benchdnn.case import BenchdnnCase
 
 
 def _rule(op: str, x: Operand, *rest: Any) -> Outline:
@@ -68,7 +70,7 @@ def _read_prelu(draft: Draft) -> None:
     draft.tensors["slope"] = draft.desc("wei", slope)
 
 
-def _complete(case: BenchdnnCase) -> None:
+def _complete(case: "BenchdnnCase") -> None:
     case.fit_shapes(1)
     case.auxiliary["alg"] = algorithm = fusions.plain_algorithm(case.algorithm("eltwise_"))
     if "alpha" in case.options or "beta" in case.options:
@@ -77,7 +79,7 @@ def _complete(case: BenchdnnCase) -> None:
         case.note_default_parameters(algorithm)
 
 
-def _complete_prelu(case: BenchdnnCase) -> None:
+def _complete_prelu(case: "BenchdnnCase") -> None:
     case.fit_shapes(2)
     if "dt" not in case.options:
         case.options.setdefault("ddt", case.types()[0])

@@ -2,7 +2,7 @@
 
 import math
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -30,11 +30,13 @@ from ..primitives.memory import Dims, MemoryDesc, transposed, with_dim, with_ran
 from ..primitives.primitive import BenchdnnDriver, GraphLayout, LogFields, Primitive
 from ..primitives.problem import Problem, Step
 from ..primitives.tensors import MAX_RANK
-from ..verbose.reading.benchdnn.case import BenchdnnCase
 from ..verbose.reading.draft import Draft
 from ..verbose.reading.sizes import IMAGE, Sizes
 from ..verbose.reading.spelling import ANY
 from ..verbose.writing import parts, words
+
+if TYPE_CHECKING:
+    from ..verbose.reading.benchdnn.case import BenchdnnCase
 
 
 def _factor(argument: str, value: Any, accumulator: DType) -> Any:
@@ -161,7 +163,7 @@ def _read_inner_product(draft: Draft) -> None:
         draft.tensors["c"] = draft.desc("bia", (columns,))
 
 
-def _complete(case: BenchdnnCase) -> None:
+def _complete(case: "BenchdnnCase") -> None:
     if case.sizes[:1].isdigit():
         rank = len(case.fit_shapes(2, 3)[0])
     else:
@@ -172,7 +174,7 @@ def _complete(case: BenchdnnCase) -> None:
     case.add_bias(mask=case.options["bia-mask"])
 
 
-def _complete_inner_product(case: BenchdnnCase) -> None:
+def _complete_inner_product(case: "BenchdnnCase") -> None:
     case.fit_named_sizes(("oc", *IMAGE))
     case.ranks["dst"], case.policies["wei"] = 2, {"per_oc": 1}
     case.add_bias()

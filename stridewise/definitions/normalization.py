@@ -2,7 +2,7 @@
 
 import re
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..primitives.attributes import POSITIVE, Attribute, Finite
 from ..primitives.definition import AXIS, Definition, Operand, Outline, TensorParameter, dim_of, float_types, spread
@@ -14,11 +14,13 @@ from ..primitives.primitive import BenchdnnDriver, InPlace, LogFields, Primitive
 from ..primitives.problem import Problem, Step
 from ..primitives.tensors import MAX_RANK
 from ..verbose.reading import spelling
-from ..verbose.reading.benchdnn.case import BenchdnnCase
 from ..verbose.reading.draft import Draft
 from ..verbose.reading.sizes import IMAGE, Sizes
 from ..verbose.reading.spelling import Memory
 from ..verbose.writing import parts, words
+
+if TYPE_CHECKING:
+    from ..verbose.reading.benchdnn.case import BenchdnnCase
 
 _STEPS = {"scale": "multiply", "bias": "add"}
 
@@ -147,7 +149,7 @@ def _read_channel_norm(draft: Draft, grouped: bool = False) -> None:
     _read_tensors(draft, GROUP_NORM if grouped else BATCH_NORM, shape, dim=1)
 
 
-def _complete_layer_norm(case: BenchdnnCase, flags: str = "") -> None:
+def _complete_layer_norm(case: "BenchdnnCase", flags: str = "") -> None:
     (shape,) = case.fit_shapes(1)
     case.auxiliary["flags"] = case.options.get("flags", "") + flags
     case.policies["binary"] = {"per_oc": 1 << len(shape) - 1}
@@ -155,7 +157,7 @@ def _complete_layer_norm(case: BenchdnnCase, flags: str = "") -> None:
         case.add_tensor(argument, case.options["ss-dt"])
 
 
-def _complete_channel_norm(case: BenchdnnCase, grouped: bool = False) -> None:
+def _complete_channel_norm(case: "BenchdnnCase", grouped: bool = False) -> None:
     if eps := re.search(r"eps([0-9.]+(?:e[-+]?[0-9]+)?)_*", case.sizes):
         case.attributes["eps"], case.sizes = eps[1], case.sizes.replace(eps[0], "")
     case.fit_named_sizes(("g",) * grouped + IMAGE)

@@ -1,7 +1,7 @@
 """Max and average pooling over one to three spatial dims, with PyTorch's rules for the last window."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..primitives import dtypes
 from ..primitives.attributes import FLAG, Attribute, Nullable, PerDim
@@ -13,11 +13,13 @@ from ..primitives.primitive import BenchdnnDriver, LogFields, Primitive
 from ..primitives.problem import Problem, Window
 from ..primitives.window import DILATION, IMAGE_RANKS, PADDING, padding_pairs, per_dim, reach_of
 from ..verbose.reading import spelling
-from ..verbose.reading.benchdnn.case import BenchdnnCase
 from ..verbose.reading.draft import Draft
 from ..verbose.reading.sizes import WINDOW, Sizes, geometry
 from ..verbose.reading.windows import crop, set_window
 from ..verbose.writing import parts
+
+if TYPE_CHECKING:
+    from ..verbose.reading.benchdnn.case import BenchdnnCase
 
 _COUNTS_PADDING = {"pooling_max": None, "pooling_avg_exclude_padding": False, "pooling_avg_include_padding": True}
 """By oneDNN's algorithm."""
@@ -83,7 +85,7 @@ def _read(draft: Draft) -> None:
         draft.values["ceil_mode"] = any(not 0 <= after - needed < stride for (_, after), needed, stride in dims)
 
 
-def _complete(case: BenchdnnCase) -> None:
+def _complete(case: "BenchdnnCase") -> None:
     case.fit_named_sizes(WINDOW)
     algorithm = case.algorithm("pooling_")
     case.auxiliary["alg"] = _SHORT_ALGORITHMS.get(algorithm, algorithm)

@@ -1,6 +1,6 @@
 """Reduce: a sum, mean, extreme, product or norm over any axes."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -14,9 +14,11 @@ from ..primitives.memory import Dims
 from ..primitives.primitive import BenchdnnDriver, LogFields, Primitive
 from ..primitives.problem import Problem
 from ..verbose.reading import spelling
-from ..verbose.reading.benchdnn.case import BenchdnnCase
 from ..verbose.reading.draft import Draft
 from ..verbose.writing import parts
+
+if TYPE_CHECKING:
+    from ..verbose.reading.benchdnn.case import BenchdnnCase
 
 _OPS = {op: (op, 0) for op in ("sum", "mean", "max", "min")}
 _OPS |= {"prod": ("mul", 0), "l1": ("norm_lp_sum", 1), "l2": ("norm_lp_sum", 2)}
@@ -85,7 +87,7 @@ def _read(draft: Draft) -> None:
     draft.definition, draft.tensors, draft.out = REDUCE, {"x": draft.desc("src", shape)}, draft.desc("dst", result)
 
 
-def _complete(case: BenchdnnCase) -> None:
+def _complete(case: "BenchdnnCase") -> None:
     case.fit_shapes(2)
     case.auxiliary = {"alg": case.algorithm("reduction_"), "p": case.options["p"], "eps": case.options["eps"]}
 

@@ -1,6 +1,7 @@
 """Reorder: a copy to another layout or type."""
 
 import string
+from typing import TYPE_CHECKING
 
 from ..primitives.attributes import Attribute, ElementType, LayoutTag, Nullable
 from ..primitives.definition import Definition, Operand, Outline, TensorParameter
@@ -10,9 +11,11 @@ from ..primitives.layout import memory_order
 from ..primitives.memory import Dims
 from ..primitives.primitive import BenchdnnDriver, InPlace, LogFields, Primitive
 from ..primitives.problem import Problem
-from ..verbose.reading.benchdnn.case import BenchdnnCase
 from ..verbose.reading.draft import Draft
 from ..verbose.writing import parts
+
+if TYPE_CHECKING:
+    from ..verbose.reading.benchdnn.case import BenchdnnCase
 
 
 def _order(tag: str, shape: Dims) -> Dims:
@@ -52,7 +55,7 @@ def _read(draft: Draft) -> None:
     draft.values["dtype"] = draft.out.dtype if draft.saturates else None
 
 
-def _complete(case: BenchdnnCase) -> None:
+def _complete(case: "BenchdnnCase") -> None:
     case.fit_shapes(1)
     case.options.setdefault("dtag", case.options.get("tag", "abx").rpartition(":")[2])
 

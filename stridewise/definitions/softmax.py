@@ -1,7 +1,7 @@
 """Softmax and its logarithm, along one axis."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..primitives.definition import (
     AXIS,
@@ -18,9 +18,11 @@ from ..primitives.primitive import BenchdnnDriver, InPlace, LogFields, Primitive
 from ..primitives.problem import Problem
 from ..primitives.tensors import MAX_RANK
 from ..verbose.reading import spelling
-from ..verbose.reading.benchdnn.case import BenchdnnCase
 from ..verbose.reading.draft import Draft
 from ..verbose.writing import parts
+
+if TYPE_CHECKING:
+    from ..verbose.reading.benchdnn.case import BenchdnnCase
 
 
 class SoftmaxDetails(NamedTuple):
@@ -53,7 +55,7 @@ _ALGORITHMS |= dict.fromkeys(["logsoftmax", "log"], "softmax_log")
 """By benchdnn's names. The forms with "inf_as_zero" differ only on infinite inputs, which are never generated."""
 
 
-def _complete(case: BenchdnnCase) -> None:
+def _complete(case: "BenchdnnCase") -> None:
     case.fit_shapes(1)
     algorithm = spelling.lookup("algorithm", case.options["alg"].lower().removeprefix("softmax_"), _ALGORITHMS)
     case.auxiliary = {"alg": algorithm, "axis": case.options["axis"]}

@@ -1,5 +1,7 @@
 """Where: one of two broadcast operands for each element, as a condition says."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from ..primitives import dtypes
@@ -10,9 +12,11 @@ from ..primitives.layout import broadcast, order_like
 from ..primitives.memory import with_rank
 from ..primitives.primitive import BenchdnnDriver, InPlace, LogFields, Primitive
 from ..primitives.problem import Problem
-from ..verbose.reading.benchdnn.case import BenchdnnCase
 from ..verbose.reading.draft import Draft, common_shape
 from ..verbose.writing import parts, words
+
+if TYPE_CHECKING:
+    from ..verbose.reading.benchdnn.case import BenchdnnCase
 
 
 def _rule(condition: Operand, a: Operand, b: Operand) -> Outline:
@@ -43,7 +47,7 @@ def read_select(draft: Draft) -> None:
     draft.tensors = {"a": draft.desc("src", a), "b": draft.desc("src1", b), "condition": draft.desc("src2", condition)}
 
 
-def _complete(case: BenchdnnCase) -> None:
+def _complete(case: "BenchdnnCase") -> None:
     case.fit_shapes(3)
     if "sdt" not in case.options:
         _, a, b, _ = case.types()

@@ -1,6 +1,6 @@
 """Dispatches a call without running or compiling anything."""
 
-from ..jit.printing import printed
+from .._guard import importing
 from ..primitives.formulate import formulate
 from . import open_dims
 from .arguments import Call, read_call
@@ -19,6 +19,8 @@ def explain_call(call: Call) -> Explanation:
     def print_plan() -> str:
         if implementation.algorithm is None:
             return f"{implementation.name} runs in Python, and has no plan"
+        with importing("stridewise.jit.printing"):
+            from ..jit.printing import printed
         return printed(implementation.plan(problem, settings.threads), problem.roles)
 
     explanation = Explanation(implementation.name, declined)
