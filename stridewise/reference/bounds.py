@@ -67,7 +67,10 @@ def of_product(problem: Problem, a: np.ndarray, b: np.ndarray, box: Box) -> np.n
 
 def of_16_bits(problem: Problem, value: np.ndarray) -> np.ndarray | float:
     """For rounding `value` to the coarsest 16-bit float among the problem's own inputs, if it has any."""
-    types = [desc.dtype for desc in problem.inputs[: problem.own_inputs] if dtypes.widened(desc.dtype) != desc.dtype]
+    own = [desc.dtype for desc in problem.inputs[: problem.own_inputs]]
+    types = [each for each in own if dtypes.widened(each) != each]
+    if problem.accumulator == dtypes.FLOAT32 and all(each.itemsize == 1 for each in own):
+        types = [dtypes.FLOAT16]  # as in NumPy, that is what a function of bytes gives
     if not types or dtypes.kind(value.dtype) != "f":
         return 0.0
     dtype, size = max(types, key=epsilon), finite_magnitude(value)

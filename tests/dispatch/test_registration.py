@@ -183,6 +183,12 @@ def test_a_16_bit_result_may_be_rounded_before_the_post_ops(dtype):
                 sw.matmul(a, b, post_ops=[post.add(cancelling)])
 
 
+def test_the_float16_result_of_a_function_of_bytes_may_be_rounded_too():
+    with sw.register("layer_norm", "mine:again", lambda x: sw.layer_norm(x)), sw.config(verify=True):
+        assert sw.explain(sw.layer_norm, A.astype("int8")).chosen == "mine:again"
+        sw.layer_norm(A.astype("int8"), out=np.empty(A.shape, "float32"))
+
+
 def test_a_reorder_may_convert_to_complex():
     with sw.register("reorder", "mine:cast", lambda x, dtype: x.astype(dtype)), sw.config(verify=True):
         assert sw.explain(sw.reorder, A, dtype="complex64").chosen == "mine:cast"
