@@ -16,6 +16,7 @@ from .types import Types, element_of
 
 _NARROW = onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16
 _CASTS = "Cast", "CastLike"
+_READING_NO_VALUES = "Shape", "Size"
 
 
 def narrowing(name: str, described: Any, purpose: str) -> Node | None:
@@ -41,12 +42,15 @@ def with_narrow_outputs(model: Model, described: list[Any]) -> Model:
 
 
 def with_round_trips(nodes: list[Node]) -> list[Node]:
-    """A cast whose result is only moved and cast again is there for its rounding, so it is not `wide`."""
+    """A cast whose result is cast again, or only moved and then cast, is there for its rounding. It is not `wide`."""
+    cast_again = {node.inputs[0] for node in nodes if node.op in _CASTS}
     only_cast, kept = defaultdict[str, list[bool]](list), []
     for node in reversed(nodes):
         passes_on = all(only_cast[name] and all(only_cast[name]) for name in node.outputs)
-        moves = node.op in LOWERINGS and LOWERINGS[node.op].narrow == (0,) and passes_on
-        for slot, name in enumerate(node.reads):
-            only_cast[name].append(slot == 0 and (moves or node.op in _CASTS))
-        kept.append(replace(node, wide=False) if node.op in _CASTS and passes_on else node)
+        moves_first = node.op in LOWERINGS and LOWERINGS[node.op].narrow == (0,)
+        for slot, name in enumerate(() if node.op in _READING_NO_VALUES else node.reads):
+            moved = passes_on and (node.op == "Concat" or (slot == 0 and moves_first))
+            only_cast[name].append(moved or (slot == 0 and node.op in _CASTS))
+        rounds = node.op in _CASTS and (passes_on or node.outputs[0] in cast_again)
+        kept.append(replace(node, wide=False) if rounds else node)
     return kept[::-1]

@@ -59,6 +59,21 @@ def test_a_cast_there_and_back_still_rounds():
     assert_same(m.run(m.Cast(narrow, to=TensorProto.FLOAT)), f32([np.inf, 1]))
 
 
+@pytest.mark.parametrize(
+    "there_and_back",
+    [
+        lambda m, narrow: m.Cast(m.Reshape(narrow, m.Shape(narrow)), to=TensorProto.FLOAT),
+        lambda m, narrow: m.Cast(m.Concat(narrow, np.float16([]), axis=0), to=TensorProto.FLOAT),
+        lambda m, narrow: m.Max(*[m.Cast(each, to=TensorProto.FLOAT) for each in (narrow, m.Neg(narrow))]),
+    ],
+)
+def test_a_cast_there_and_back_rounds_beside_other_readers(there_and_back):
+    m = Sketch()
+    assert_same(
+        m.run(there_and_back(m, m.Cast(m.input(f32([70000, 1.0001])), to=TensorProto.FLOAT16))), f32([np.inf, 1])
+    )
+
+
 def test_16_bit_weights_are_not_widened(log):
     m = Sketch()
     y = m.MatMul(m.Relu(m.input(reals((2, 8), "float16"))), m.Transpose(reals((8, 8), "float16")))
