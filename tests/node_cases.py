@@ -22,17 +22,22 @@ def draws(name):
     return name.startswith("test_bernoulli")
 
 
-def _value(given):
+def is_disputed(name):
+    """Whether the specification's text is silent, and ONNX Runtime, which we follow, fails the case too."""
+    return name == "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+
+
+def value_of(given):
     if isinstance(given, onnx.TensorProto):
         return onnx.numpy_helper.to_array(given)
-    return [_value(each) for each in given] if isinstance(given, list) else given
+    return [value_of(each) for each in given] if isinstance(given, list) else given
 
 
-def _check(got, expected, case):
+def check(got, expected, case):
     if isinstance(expected, list) or expected is None:
         assert type(got) is type(expected) and len(got or ()) == len(expected or ())
         for pair in zip(got or (), expected or ()):
-            _check(*pair, case)
+            check(*pair, case)
         return
     expected = np.asarray(expected)
     assert isinstance(got, np.ndarray) and got.shape == expected.shape, f"shape {np.shape(got)}, not {expected.shape}"
@@ -59,7 +64,7 @@ def outcome(case):
                 session = InferenceSession(case.model)
             names = [each.name for each in case.model.graph.input]
             for inputs, expected in case.data_sets:
-                _check(session.run(None, dict(zip(names, map(_value, inputs)))), _value(list(expected)), case)
+                check(session.run(None, dict(zip(names, map(value_of, inputs)))), value_of(list(expected)), case)
     except Exception as error:
         return lowered, f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
     return lowered, None

@@ -13,6 +13,7 @@ import onnx
 
 from ..graph import fallback
 from ..graph.lowering import LOWERINGS, why_not_lowered
+from ..graph.lowering.experimental import EXPERIMENTAL
 from ..graph.model import NEWEST_OPSET, GraphError, Hint, Model, Node, blame, blaming, printable
 from ..graph.trusted import why_untrusted
 from . import precision
@@ -137,6 +138,8 @@ class _Importer:
         has_schema = opset is not None and onnx.defs.has(proto.op_type, opset, proto.domain)
         schema = onnx.defs.get_schema(proto.op_type, opset, proto.domain) if has_schema else None
         node = replace(node, opset=opset or 1, source=None, wide=True)
+        if schema and schema.deprecated and node.op == "GroupNormalization":  # which ONNX's checker would refuse
+            schema = None
         if schema:
             found = inferred_results(schema, proto, {name: types[name] for name in node.reads}, self._opsets)
         elif _is_extension(proto, node):
@@ -150,7 +153,7 @@ class _Importer:
         nodes = self._lowered(node, proto, schema, types)
         if not (reason := why_not_lowered(nodes[-1])):
             if not schema:
-                LOWERINGS[node.op].check(nodes[-1])
+                LOWERINGS[nodes[-1].op].check(nodes[-1])
             return precision.with_narrow_inputs(nodes[-1], types) if node.op == "BitCast" else nodes
         if schema and not nodes[-1].obstacle and (expansion := self._expanded(node, proto, schema, types)):
             return expansion
@@ -224,6 +227,10 @@ def _is_extension(proto: Any, node: Node) -> bool:
     """Whether ONNX Runtime adds it to ONNX, and we lower it. Our own operators are not for files."""
     if proto.domain:
         return proto.domain.startswith("com.microsoft") and "." not in proto.op_type and node.op in LOWERINGS
+    if node.op in EXPERIMENTAL:
+        return node.opset < 10
+    if node.op == "GroupNormalization":
+        return node.opset >= 18
     return node.op in ("LayerNormalization", "SimplifiedLayerNormalization") and node.op in LOWERINGS
 
 

@@ -40,7 +40,7 @@ def test_outputs_times_and_partitions(model):
         assert saved["det"] == pytest.approx(100) and saved["twice"].tolist() == [[2]] * 3
     steps = {tuple(step["nodes"]): (each["reason"], step) for each in found["partitions"] for step in each["steps"]}
     assert steps["product", "activation"][1]["op"] == "matmul + relu"
-    assert steps["determinant",][0] and all(step["milliseconds"] > 0 for _, step in steps.values())
+    assert ("determinant",) in steps and all(step["milliseconds"] > 0 for _, step in steps.values())
     assert "product activation" in stridewise("run", model).out
 
 
@@ -97,9 +97,17 @@ def test_a_damaged_model(model, tmp_path):
     stridewise("run", "absent.onnx").refused("absent.onnx")
 
 
-def test_the_log_of_a_model_points_out_nodes_left_to_onnxs_reference(model, environment):
+def test_the_log_of_a_model_points_out_nodes_left_to_onnxs_reference(model, environment, tmp_path):
+    text = """<ir_version: 10, opset_import: ["": 21]> net (float[2] x) => (float[2] y) <float step = {1}> {
+        steps = QuantizeLinear <output_dtype = 22> (x, step)
+        y = DequantizeLinear(steps, step)
+    }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / model)
+    assert any("int4" in each["reason"] for each in stridewise("run", model, "--json").document["partitions"])
     environment(STRIDEWISE_VERBOSE=1, STRIDEWISE_VERBOSE_FILE="net.log")
     assert stridewise("run", model).status == 0
     found = stridewise("log", "net.log", "--json").document
-    assert ("onnx_det", "onnx:reference") in [(row["primitive"], row["implementation"]) for row in found["fallbacks"]]
+    assert ("onnx_quantizelinear", "onnx:reference") in [
+        (row["primitive"], row["implementation"]) for row in found["fallbacks"]
+    ]
     assert [row["reason"] for row in found["not_replayable"]] == ["a graph ran this node outside the primitives"]

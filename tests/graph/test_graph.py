@@ -216,8 +216,9 @@ def test_onnx_operators_take_attributes_absent_inputs_and_several_outputs():
 
 def test_an_operator_of_the_long_tail_runs_on_onnx_reference():
     g = sw.Graph()
-    run = g.compile(sw.negative(g.op("Shrink", g.op("Det", g.input(0, "float64", (2, 2))), bias=1, lambd=1)))
-    assert pickle.loads(pickle.dumps(run))([[2, 0], [0, 4]]) == pytest.approx(-7)
+    x = g.input(0, "float64", (2, 2))
+    run = g.compile(sw.negative(g.op("CenterCropPad", g.op("CenterCropPad", x, [1, 2]), [1, 4])))
+    assert pickle.loads(pickle.dumps(run))([[2, 3], [0, 4]]).tolist() == [[0, -2, -3, 0]]
     assert [step.impl for step in steps_of(run.explain(np.eye(2)))] == ["onnx:reference"] * 2 + ["ref:any"]
 
 
@@ -248,7 +249,7 @@ def test_a_graph_of_lowered_operators_needs_no_onnx_package():
         x = g.input(0, "float32", (2, 2))
         with sw.config(impls="ref"):
             print(g.compile(g.op("Flatten", sw.relu(x), axis=0))([[1, -2], [3, 4]]))
-        for needs_it in (lambda: g.op("Det", x), lambda: __import__("stridewise.onnx")):
+        for needs_it in (lambda: g.op("CenterCropPad", x, [1, 1]), lambda: __import__("stridewise.onnx")):
             try:
                 needs_it()
             except Exception as error:
@@ -257,7 +258,7 @@ def test_a_graph_of_lowered_operators_needs_no_onnx_package():
     result, *errors = run_python(code).splitlines()
     assert result == "[[1. 0. 3. 4.]]"
     assert len(errors) == 2 and all("pip install onnx" in each for each in errors)
-    assert "Det is not lowered" in errors[0]
+    assert "CenterCropPad is not lowered" in errors[0]
 
 
 def test_explain_names_what_was_fused():

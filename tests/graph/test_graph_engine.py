@@ -26,7 +26,7 @@ def network():
     y = m.Relu(m.Mul(m.Conv(x, integers((16, 16, 1, 1), seed=1)), integers((16, 1, 1), seed=2)))
     y = m.MatMul(m.Reshape(y, [0, 16, 16]), m.Transpose(integers((32, 16), seed=3)))
     y = m.Add(m.Gather(y, [3, 1], axis=1), 1.0)
-    return m, m.session(m.BitShift(m.Cast(m.Abs(y), to=12), np.uint32(1), direction="LEFT"), fallback=True)
+    return m, m.session(m.QuantizeLinear(y, 64.0, output_dtype=17), fallback=True)
 
 
 def batch(size, seed=0):
@@ -193,9 +193,9 @@ def test_the_log_has_a_line_for_each_step_that_explain_shows(log):
     rows = [line.split(",") for line in log()]
     assert [row[6] for row in rows] == [step.impl for step in steps]
     assert {len(row) for row in rows} == {13}
-    assert {"convolution", "matmul", "onnx_Gather", "onnx_BitShift"} <= {row[5] for row in rows}
+    assert {"convolution", "matmul", "onnx_Gather", "onnx_QuantizeLinear"} <= {row[5] for row in rows}
     assert "attr-post-ops:eltwise_relu" in rows[0][9] and rows[-1][6] == "onnx:reference"
-    assert "BitShift is not lowered" in session.explain(m.feeds).partitions[-1].reason
+    assert "tensor(float8e4m3fn) is not lowered" in session.explain(m.feeds).partitions[-1].reason
     session.run(None, m.feeds)
     assert not log()
 
@@ -247,7 +247,7 @@ def test_names_stay_text(name, log):
     rows = [line.split(",") for line in log()]
     assert [len(row) for row in rows] == [13] * 3 and unquote(rows[1][10]) == f"node:{name}sin1"
     lines = str(session.explain(m.feeds)).split("\n")
-    assert len(lines) == 5 and all(map(str.isprintable, lines))
+    assert len(lines) == 4 and all(map(str.isprintable, lines))
     with pytest.raises(ArgumentError) as caught:
         session.run(None, {x: reals((3, 2))})
     assert repr(f"{name}det2") in str(caught.value)

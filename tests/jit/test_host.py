@@ -30,7 +30,7 @@ several_cpus = pytest.mark.skipif(
         ("ml_dtypes._finfo", "sw.reorder(np.ones(2) * 2, dtype='bfloat16').astype(float)"),
         (
             "onnx.helper",
-            "(g := sw.Graph()).compile(g.op('Det', g.input(0, 'f8', (2, 1, 1))))(np.full((2, 1, 1), 2.))",
+            "(g := sw.Graph()).compile(g.op('CenterCropPad', g.input(0, 'f8', (4,)), [2]))(np.full(4, 2.))",
         ),
     ],
 )

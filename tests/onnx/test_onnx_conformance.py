@@ -8,10 +8,13 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from differential.judging import SAME, Trial, verdict
 from helpers import ROOT, needs_vector_isa
-from node_cases import all_cases, draws, outcome
+from node_cases import all_cases, check, draws, is_disputed, outcome, value_of
+from onnx.reference import ReferenceEvaluator
 
 import stridewise as sw
+from stridewise.graph.trusted import BY_NODE_CASES
 from stridewise.onnx import InferenceSession
 
 LIGHT = "bvlc_alexnet densenet121 inception_v1 inception_v2 resnet50 shufflenet squeezenet vgg19 zfnet512"
@@ -40,7 +43,34 @@ def release(version):
 def test_no_node_case_that_is_lowered_is_wrong(outcomes, published):
     if release(onnx.__version__) < published[0]:
         pytest.skip("older releases expect other results for some cases, such as Attention's")
-    assert not {name: fault for name, (lowered, fault) in outcomes.items() if lowered and fault and not draws(name)}
+    wrong = {name: fault for name, (lowered, fault) in outcomes.items() if lowered and fault}
+    assert not {name: fault for name, fault in wrong.items() if not draws(name) and not is_disputed(name)}
+
+
+def test_a_disputed_case_gets_onnx_runtimes_result():
+    pytest.importorskip("onnxruntime")
+    for case in [each for each in all_cases() if is_disputed(each.name)]:
+        model = onnx.ModelProto.FromString(case.model.SerializeToString())
+        model.ir_version = 10
+        assert verdict(Trial(model, [{"x": case.data_sets[0][0][0]}])) == (SAME, "")
+
+
+@pytest.mark.parametrize("op", BY_NODE_CASES)
+def test_the_node_cases_cover_what_onnx_reference_is_trusted_with_on_their_word(op, outcomes, published):
+    if release(onnx.__version__) != published[0]:
+        pytest.skip("other releases have other cases")
+    trust, attributes = BY_NODE_CASES[op], set()
+    for case in [each for each in all_cases() if [node.op_type for node in each.model.graph.node] == [op]]:
+        (node,), opsets = case.model.graph.node, {each.domain: each.version for each in case.model.opset_import}
+        if onnx.defs.get_schema(op, opsets[node.domain], node.domain).since_version in trust.versions:
+            fault = outcomes[case.name][1]
+            assert not fault or "Pillow must be installed" in fault
+            attributes |= {each.name for each in node.attribute} | {None}
+            if not node.domain and op != "ImageDecoder":  # a session may have expanded it
+                for inputs, expected in case.data_sets:
+                    feed = dict(zip([each.name for each in case.model.graph.input], map(value_of, inputs)))
+                    check(ReferenceEvaluator(case.model).run(None, feed), value_of(list(expected)), case)
+    assert attributes >= {None, *trust.attributes}
 
 
 def test_as_many_node_cases_pass_as_the_manual_says(outcomes, published):

@@ -4,6 +4,7 @@ import logging
 import pickle
 
 import numpy as np
+import onnx
 import pytest
 from helpers import BFLOAT16, assert_same, f32, reals
 from onnx import TensorProto, helper
@@ -185,14 +186,17 @@ def test_a_file_cannot_name_our_own_operators(op, domain):
 
 
 def test_one_warning_names_what_onnx_reference_will_run(caplog):
-    m = Sketch()
-    words = m.Transpose(m.Reshape(m.Transpose(m.input(np.array(["a", "b"], object))), [1, 2]))
+    if not onnx.defs.has("LogCumSumExp"):
+        pytest.skip("this release of onnx is too old")
+    m = Sketch(29)
+    x = m.input([[1.0, 2.0]])
+    steps = [m.QuantizeLinear(m.LogCumSumExp(x, axis=axis), 1.0, output_dtype=22) for axis in (0, 1)]
     with caplog.at_level(logging.WARNING, "stridewise.onnx"):
         run_node("Relu", 1.0)
         assert not caplog.records
-        session = m.session(words, fallback=True)
+        session = m.session(*steps, fallback=True)
         session.run(None, m.feeds), session.run(None, m.feeds)
-    assert [each.getMessage().rpartition("run ")[2] for each in caplog.records] == ["Transpose, Reshape"]
+    assert [each.getMessage().rpartition("run ")[2] for each in caplog.records] == ["LogCumSumExp, QuantizeLinear"]
 
 
 def decoder(dtype, outputs=lambda m, y, k, v: (y, k, v)):

@@ -480,7 +480,8 @@ def test_a_seed_makes_later_sessions_repeat_their_draws(monkeypatch):
 def test_severities_and_the_callback_govern_the_log(monkeypatch, caplog):
     def warnings(**fields):
         caplog.clear()
-        opened(ours, "g (float[2, 2] x) => (y) {y = Det(x)}", ours.SessionOptions(**fields))
+        text = '<ir_version: 10, opset_import: ["": 21]> g (float x, int4 z) => (y) {y = QuantizeLinear(x, x, z)}'
+        opened(ours, onnx.parser.parse_model(text), ours.SessionOptions(**fields))
         return [each.levelno for each in caplog.records]
 
     monkeypatch.setattr(logs, "_severity", 0)
@@ -492,7 +493,7 @@ def test_severities_and_the_callback_govern_the_log(monkeypatch, caplog):
     ours.set_default_logger_callback(lambda *given: calls.append(given))
     assert warnings(logid="mine") == []
     ((severity, _, logid, _, message),) = calls
-    assert (severity, logid) == (2, "mine") and "Det" in message
+    assert (severity, logid) == (2, "mine") and "QuantizeLinear" in message
 
 
 # Profiling

@@ -103,8 +103,8 @@ def test_an_optional_input_need_not_be_fed():
 
 def test_fallback_false_refuses_the_long_tail_even_in_a_branch():
     inner, m = Sketch(prefix="inner "), Sketch()
-    branch = inner.graph(inner.Det(m.input([[1.0]])))
-    with pytest.raises(ArgumentError, match=r"node 'inner det0' \(Det\).*fallback=False.*not lowered"):
+    branch = inner.graph(inner.QuantizeLinear(m.input([[1.0]]), 1.0, output_dtype=22))
+    with pytest.raises(ArgumentError, match=r"'inner quantizelinear0' \(Quan.*fallback=False.*not lowered"):
         m.session(m.If(True, then_branch=branch, else_branch=branch))
 
 

@@ -11,16 +11,16 @@ from ...primitives import dtypes
 from ...primitives.dtypes import DType
 from ..expressions.calls import add, binary, call, cast, divide, multiply, ufunc, unary, where
 from ..expressions.sizes import divide_towards_zero
-from ..expressions.tensors import Tensor, known
+from ..expressions.tensors import Tensor, by_numpy, known
 from ..expressions.views import reshape
 from ..model import GraphError, Node
-from .registry import lowers
+from .registry import lowers, unless_among
 
 ELEMENT_TYPES = {
     1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64", 9: "bool", 10: "float16",
     11: "float64", 12: "uint32", 13: "uint64", 14: "complex64", 15: "complex128", 16: "bfloat16",
 }  # fmt: skip
-"""By ONNX's numbers. Values of the other types are left to `onnx.reference`."""
+"""By ONNX's numbers. `other_types` deals with the rest."""
 
 _BINARY = {
     "Add": "add", "Sub": "subtract", "Mul": "multiply", "Equal": "equal", "Less": "less", "LessOrEqual": "less_equal",
@@ -78,10 +78,22 @@ def _mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
     return ufunc(np.fmod if fmod else np.mod, a, b)
 
 
+@lowers("BitShift", alike=0, unless=unless_among(direction=["LEFT", "RIGHT"]))
+def _bit_shift(x: Tensor, y: Tensor, *, direction: str) -> Tensor:
+    return ufunc(np.left_shift if direction == "LEFT" else np.right_shift, x, y)
+
+
+def _integer_power(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """A negative power is a fraction, which is truncated."""
+    return np.where(y < 0, np.float_power(x, np.minimum(y, 0)).astype(x.dtype), x ** np.maximum(y, 0).astype(x.dtype))
+
+
 @lowers("Pow")
 def _pow(x: Tensor, y: Tensor) -> Tensor:
     if y.scalar in (1, 2, 3) and y.rank <= x.rank:
         return _chain("multiply", *[x] * int(y.scalar))
+    if x.dtype.kind in "iu" and y.dtype.kind == "i" and (y.value is None or (y.value < 0).any()):
+        return ufunc(_integer_power, x, y)
     if x.dtype.kind in "iu" or (x.dtype.itemsize < y.dtype.itemsize and y.value is None):
         return cast(binary("power", x, y), x.dtype)
     return binary("power", x, cast(y, x.dtype))
@@ -129,8 +141,19 @@ def _cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = 
     return _converted(x, like.dtype, node)
 
 
+@lowers("BitCast", unless=_to_other_type, narrow=["x"])
+def _bit_cast(x: Tensor, *, to: int) -> Tensor:
+    if (dtype := element_type(to)).itemsize != x.dtype.itemsize:
+        raise GraphError(f"{x.dtype} and {dtype} differ in size")
+    return by_numpy(np.ndarray.view, (x,), x.shape, dtype, dtype)
+
+
 @lowers("Clip")
 def _clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
+    """An absent bound is the type's last finite number."""
+    if x.dtype in (dtypes.FLOAT32, dtypes.FLOAT64):
+        most = float(np.finfo(x.dtype).max)
+        min, max = -most if min is None else min, most if max is None else max
     low, high = (each if each is None or isinstance(each, Tensor) else known(each, x.dtype) for each in (min, max))
     if all(each is None or each.scalar is not None for each in (low, high)):
         return unary("clip", x, low=low and low.scalar, high=high and high.scalar)
@@ -191,3 +214,10 @@ def _softsign(x: Tensor) -> Tensor:
 @lowers("ThresholdedRelu")
 def _thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return where(binary("greater", x, alpha), x, known(0, x.dtype))
+
+
+@lowers("Shrink")
+def _shrink(x: Tensor, *, bias: float = 0, lambd: float = 0.5) -> Tensor:
+    real = x if dtypes.kind(x.dtype) == "f" else cast(x, dtypes.FLOAT64)
+    above = where(binary("greater", real, lambd), add(real, -bias), known(0, real.dtype))
+    return cast(where(binary("less", real, -lambd), add(real, bias), above), x.dtype)

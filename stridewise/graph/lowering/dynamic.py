@@ -12,7 +12,7 @@ def _non_zero(x: np.ndarray) -> np.ndarray:
 
 @lowers("Compress", on_arrays=True)
 def _compress(x: np.ndarray, condition: np.ndarray, *, axis: int | None = None) -> np.ndarray:
-    return np.compress(condition, x, axis)
+    return np.compress(condition[: x.size if axis is None else x.shape[axis]], x, axis)
 
 
 @lowers("NonMaxSuppression", on_arrays=True)
@@ -43,3 +43,12 @@ def _non_max_suppression(
             overlap = shared / (area[best] + area[left] - shared)
             left = left[~(overlap > (0 if overlap_limit is None else overlap_limit.item()))]
     return np.array(selected, np.int64).reshape(-1, 3)
+
+
+@lowers("Unique", on_arrays=True)
+def _unique(x: np.ndarray, *, axis: int | None = None, sorted: int = 1) -> list[np.ndarray]:
+    ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)  # NumPy compares slices only of numbers
+    _, firsts, inverse, counts = np.unique(ranks, True, True, True, axis)
+    order = np.arange(len(firsts)) if sorted else np.argsort(firsts)
+    integers = firsts[order], np.argsort(order)[inverse.ravel()], counts[order]
+    return [x.take(firsts[order], axis), *[each.astype(np.int64) for each in integers]]

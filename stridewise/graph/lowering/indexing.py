@@ -7,10 +7,10 @@ import numpy as np
 
 from ...primitives.dtypes import INT64
 from ..expressions.calls import add, binary, cast, where
-from ..expressions.tensors import Tensor, axis_of, by_numpy, of_sizes, positions
-from ..expressions.views import Span, along, reshape, sliced, take
+from ..expressions.tensors import Tensor, axis_of, by_numpy, known, of_sizes, positions
+from ..expressions.views import Span, along, filled, reshape, sliced, take
 from ..model import GraphError
-from .registry import lowers, only, unless_among
+from .registry import check_room, lowers, only, unless_among
 
 _REDUCTIONS: dict[str, Any] = {"none": None, "add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 _KNOWN_REDUCTION = unless_among(reduction=list(_REDUCTIONS))
@@ -70,11 +70,47 @@ def _scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str =
     return by_numpy(_scattered, (x, indices, updates), x.shape, x.dtype, None, reduction)
 
 
+def _written_at(cache: np.ndarray, update: np.ndarray, starts: np.ndarray, axis: int, circular: bool) -> np.ndarray:
+    result, length = cache.copy(), cache.shape[axis]
+    places = starts[:, None] + np.arange(update.shape[axis])
+    if (starts < 0).any() or (not circular and (places >= length).any()):
+        raise GraphError(f"{update.shape[axis]} entries at {starts.tolist()} do not fit a cache of {length}")
+    np.moveaxis(result, axis, 1)[np.arange(len(starts))[:, None], places % length] = np.moveaxis(update, axis, 1)
+    return result
+
+
+@lowers("TensorScatter", unless=unless_among(mode=["linear", "circular"]))
+def _tensor_scatter(
+    cache: Tensor, update: Tensor, starts: Tensor | None = None, *, axis: int = -2, mode: str = "linear"
+) -> Tensor:
+    axis, starts = axis_of(axis, cache.rank), starts or filled(cache.shape[:1], 0, known(0))
+    others = [each.shape[:axis] + each.shape[axis + 1 :] for each in (cache, update)]
+    if not axis or others[0] != others[1] or starts.shape != cache.shape[:1]:
+        raise GraphError(f"shapes {update.shape} and {starts.shape} do not fit axis {axis} of a cache of {cache.shape}")
+    return by_numpy(_written_at, (cache, update, starts), cache.shape, cache.dtype, axis, mode == "circular")
+
+
+def _reversed_sequences(x: np.ndarray, lengths: np.ndarray, time_axis: int) -> np.ndarray:
+    steps = np.arange(x.shape[time_axis])[:, None]
+    if ((lengths < 0) | (lengths > len(steps))).any():
+        raise GraphError(f"lengths must be from 0 to {len(steps)}, not {lengths.tolist()}")
+    sources = np.where(steps < lengths, lengths - 1 - steps, steps)
+    return x.swapaxes(0, time_axis)[sources, np.arange(len(lengths))].swapaxes(0, time_axis)
+
+
+@lowers("ReverseSequence")
+def _reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> Tensor:
+    if {batch_axis, time_axis} != {0, 1} or x.rank < 2 or lengths.shape != (x.shape[batch_axis],):
+        raise GraphError(f"lengths of shape {lengths.shape} do not fit axes {batch_axis} and {time_axis} of {x.shape}")
+    return by_numpy(_reversed_sequences, (x, lengths), x.shape, x.dtype, time_axis)
+
+
 @lowers("OneHot", static=["depth"])
 def _one_hot(indices: Tensor, depth: Any, values: Tensor, *, axis: int = -1, opset: int) -> Tensor:
     depth, axis, indices = math.floor(only(depth)), axis_of(axis, indices.rank + 1), cast(indices, INT64)
     if opset >= 11:
         indices = where(binary("less", indices, 0), add(indices, of_sizes([depth], ())), indices)
+    check_room([*indices.shape, max(depth, 0)], values.dtype)
     column = reshape(indices, (*indices.shape[:axis], 1, *indices.shape[axis:]))
     off, on = (reshape(sliced(values, {0: Span(index, 1)}), ()) for index in (0, 1))
     return where(binary("equal", column, along(positions(max(depth, 0)), axis, column.rank)), on, off)

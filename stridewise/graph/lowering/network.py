@@ -5,6 +5,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from ..._symbolic import has_formulas
 from ...definitions.conv import CONV, CONV_TRANSPOSE
 from ...definitions.matmul import GEMM, MATMUL
@@ -14,13 +16,16 @@ from ...primitives.layout import broadcast
 from ...primitives.memory import Dims
 from ...primitives.window import padding_pairs, reach_of
 from ..expressions.calls import add, binary, call, cast, divide, multiply, reduce, subtract, unary
-from ..expressions.tensors import Tensor, axis_of, known
-from ..expressions.views import Span, along, expand, pad, reshape, sliced, transpose
+from ..expressions.tensors import Tensor, axis_of, by_numpy, known, of_sizes, positions
+from ..expressions.views import Span, along, expand, pad, reshape, sliced, take, transpose
 from ..model import GraphError, Node
 from .arithmetic import element_type
 from .registry import lowers, unless_among
 
 Ints = Sequence[int] | None
+MOST_CONV_RANK = 5
+_STASHED = unless_among(stash_type=[1, 10, 11, 16])
+"""A norm computes in float32, or in float64 for such an input, whichever float type is asked for."""
 
 
 def as_weights(b: Tensor, a: Tensor) -> Tensor:
@@ -58,9 +63,18 @@ def _labels(equation: str) -> tuple[list[str], str]:
     return terms.split(","), result if arrow else "." * ("." in terms) + "".join(single)
 
 
-def _has_diagonal(node: Node) -> object:
-    terms, _ = _labels(node.attributes.get("equation", ""))
-    return any(len(set(term)) < len(term) for term in terms) and "it takes a diagonal"
+def _diagonals(x: Tensor, labels: list[Any]) -> tuple[Tensor, list[Any]]:
+    """With each label once."""
+    for second, label in enumerate(labels):
+        if (first := labels.index(label)) < second:
+            others, size = [dim for dim in range(x.rank) if dim not in (first, second)], x.shape[first]
+            if x.shape[second] != size:
+                raise GraphError(f"dims {first} and {second} of shape {x.shape} have no diagonal")
+            rest = [x.shape[dim] for dim in others]
+            squares = reshape(transpose(x, [*others, first, second]), [*rest, size * size])
+            diagonal = take(squares, multiply(positions(size), of_sizes([size + 1], ())), len(rest))
+            return _diagonals(diagonal, [*[labels[dim] for dim in others], label])
+    return x, labels
 
 
 def _arranged(x: Tensor, labels: list[Any], *groups: list[Any]) -> Tensor:
@@ -71,19 +85,19 @@ def _arranged(x: Tensor, labels: list[Any], *groups: list[Any]) -> Tensor:
     return reshape(moved, [math.prod([x.shape[labels.index(label)] for label in group]) for group in groups])
 
 
-@lowers("Einsum", unless=_has_diagonal)
+@lowers("Einsum")
 def _einsum(*inputs: Tensor, equation: str) -> Tensor:
     def spelled(term: str, dots: int) -> list[Any]:
         return [each for label in term for each in (range(-dots, 0) if label == "." else label)]
 
     terms, result = _labels(equation)
     dots = [x.rank - len(term) + 1 if "." in term else 0 for x, term in zip(inputs, terms, strict=True)]
-    named = [spelled(term, count) for term, count in zip(terms, dots)]
+    operands = [_diagonals(x, spelled(term, count)) for x, term, count in zip(inputs, terms, dots)]
     wanted, sizes = spelled(result, max(dots)), dict[Any, int]()
-    for x, labels in zip(inputs, named):
+    for x, labels in operands:
         for label, size in zip(labels, x.shape, strict=True):
             (sizes[label],) = broadcast((sizes.get(label, 1),), (size,)) or (sizes[label],)
-    (x, own), *rest = [(expand(x, map(sizes.__getitem__, labels)), labels) for x, labels in zip(inputs, named)]
+    (x, own), *rest = [(expand(x, map(sizes.__getitem__, labels)), labels) for x, labels in operands]
     while rest:
         (y, other), *rest = rest
         later = wanted + [label for _, labels in rest for label in labels]
@@ -93,6 +107,14 @@ def _einsum(*inputs: Tensor, equation: str) -> Tensor:
         own = batch + rows + columns
         x = reshape(cast(product, x.dtype), map(sizes.__getitem__, own))
     return _arranged(x, own, *[[label] for label in wanted])
+
+
+@lowers("Det")
+def _det(x: Tensor) -> Tensor:
+    if x.rank < 2 or x.shape[-1] != x.shape[-2]:
+        raise GraphError(f"shape {x.shape} does not end in square matrices")
+    wide = cast(x, dtypes.widened(x.dtype))
+    return by_numpy(np.linalg.det, (wide,), x.shape[:-2], x.dtype)
 
 
 def window(
@@ -133,9 +155,29 @@ def conv_arguments(
     return window(x.shape, w.shape[2:], auto_pad, pads, strides, dilations) | {"groups": group}
 
 
-@lowers("Conv", alike=0, unless=beyond_three_dims, passes_on=conv_arguments)
+def convolved(x: Tensor, w: Tensor, bias: Tensor | None = None, **arguments: Any) -> Tensor:
+    """The primitive takes three spatial dims. A further one joins the batch, once for each of its taps."""
+    if x.rank <= MOST_CONV_RANK:
+        return call(CONV, x, w, bias, **arguments)
+    reach = reach_of(w.shape[2:], arguments["dilation"])
+    (before, after), *pairs = padding_pairs(arguments["padding"], x.shape, reach, arguments["stride"])
+    (stride, *strides), (dilation, *dilations) = arguments["stride"], arguments["dilation"]
+    arguments |= {"stride": strides, "dilation": dilations, "padding": pairs}
+    x = pad(x, [(0, 0), (0, 0), (before, after)] + [(0, 0)] * len(pairs), known(0, x.dtype))
+    swapped = 0, 2, 1, *range(3, x.rank)
+    if x.shape[2] < reach[0]:
+        raise GraphError(f"the kernel spans {tuple(reach)}, more than the padded x of shape {x.shape}")
+    count, terms = (x.shape[2] - reach[0]) // stride + 1, list[Tensor]()
+    for tap in range(w.shape[2]):
+        read = transpose(sliced(x, {2: Span(tap * dilation, count, stride)}), swapped)
+        images = reshape(read, (x.shape[0] * count, *read.shape[2:]))
+        terms.append(convolved(images, take(w, known(tap), 2), None if tap else bias, **arguments))
+    return transpose(reshape(functools.reduce(add, terms), (x.shape[0], count, *terms[0].shape[1:])), swapped)
+
+
+@lowers("Conv", alike=0, passes_on=conv_arguments)
 def _conv(x: Tensor, w: Tensor, bias: Tensor | None = None, **geometry: Any) -> Tensor:
-    return call(CONV, x, w, bias, **conv_arguments(x, w, **geometry))
+    return convolved(x, w, bias, **conv_arguments(x, w, **geometry))
 
 
 @lowers("ConvTranspose", alike=0, unless=beyond_three_dims, passes_on=conv_arguments)
@@ -183,9 +225,15 @@ def _lrn(x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias:
     return cast(divide(wide, binary("power", add(total, bias), beta)), x.dtype)
 
 
+def _moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """The mean and the variance."""
+    mean = reduce("mean", x, axes)
+    deviation = subtract(x, mean)
+    return mean, reduce("mean", multiply(deviation, deviation), axes)
+
+
 def _trains(node: Node) -> object:
-    training = node.attributes.get("training_mode") or any(node.outputs[1:])
-    return "it is in training mode" if training else unless_among(spatial=[1])(node)
+    return any(node.outputs[1:]) and node.opset < 14 and "training before opset 14 is not lowered"
 
 
 @lowers("BatchNormalization", unless=_trains)
@@ -200,9 +248,15 @@ def _batch_normalization(
     momentum: float = 0.9,
     training_mode: int = 0,
     spatial: int = 1,
-) -> Tensor:
-    channels = reshape(x, (x.size, 1)) if x.rank == 1 else x
-    return reshape(call(BATCH_NORM, channels, mean, variance, scale, bias, eps=epsilon), x.shape)
+) -> list[Tensor]:
+    """Without `spatial`, each element of an image has statistics of its own."""
+    channels = reshape(x, (x.shape[0], math.prod(x.shape[1:]))) if x.rank == 1 or not spatial else x
+    parts, running = [reshape(each, (each.size,)) for each in (mean, variance, scale, bias)], []
+    if training_mode:
+        for slot, seen in enumerate(_moments(cast(channels, dtypes.widened(x.dtype)), [0, *range(2, channels.rank)])):
+            old, parts[slot] = parts[slot], reshape(seen, (seen.size,))
+            running.append(add(multiply(old, momentum), multiply(cast(parts[slot], old.dtype), 1 - momentum)))
+    return [reshape(call(BATCH_NORM, channels, *parts, eps=epsilon), x.shape), *running]
 
 
 @lowers("InstanceNormalization")
@@ -210,7 +264,7 @@ def _instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: 
     return call(GROUP_NORM, x, scale, bias, groups=x.shape[1] or 1, eps=epsilon)
 
 
-@lowers("GroupNormalization", unless=unless_among(stash_type=[1]))
+@lowers("GroupNormalization", unless=_STASHED)
 def _group_normalization(
     x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1, opset: int
 ) -> Tensor:
@@ -220,7 +274,7 @@ def _group_normalization(
     return call(GROUP_NORM, x, scale, bias, groups=num_groups, eps=epsilon)
 
 
-@lowers("LayerNormalization", unless=unless_among(stash_type=[1]))
+@lowers("LayerNormalization", unless=_STASHED, gives=(0, "float32"))
 def _layer_normalization(
     x: Tensor,
     scale: Tensor,
@@ -235,13 +289,11 @@ def _layer_normalization(
     if outputs == 1:
         return [result]
     wide, axes = cast(x, element_type(stash_type)), range(axis_of(axis, x.rank), x.rank)
-    mean = reduce("mean", wide, axes)
-    deviation = subtract(wide, mean)
-    variance = reduce("mean", multiply(deviation, deviation), axes)
+    mean, variance = _moments(wide, axes)
     return [result, mean, unary("reciprocal", unary("sqrt", add(variance, epsilon)))]
 
 
-@lowers("RMSNormalization", unless=unless_among(stash_type=[1]))
+@lowers("RMSNormalization", unless=_STASHED)
 def _rms_normalization(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:

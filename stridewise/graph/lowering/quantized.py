@@ -30,7 +30,7 @@ from ..expressions.tensors import Tensor, axis_of, known, positions
 from ..expressions.views import along, reshape, take, with_rank
 from ..model import GraphError
 from .arithmetic import ELEMENT_TYPES, element_type
-from .network import beyond_three_dims, conv_arguments
+from .network import MOST_CONV_RANK, conv_arguments, convolved
 from .registry import lowers, unless_among
 
 INTEGER_PRODUCTS = {"MatMulInteger": "sw.MatMulIntegerToFloat", "ConvInteger": "sw.ConvIntegerToFloat"}
@@ -113,6 +113,8 @@ Factor = tuple[Tensor, Tensor | None, Tensor | None]
 
 def real_product(definition: Definition, a: Factor, b: Factor, bias: Tensor | None, **arguments: Any) -> Tensor:
     """On the quantized primitive, which sums integers and gives float32."""
+    if definition is CONV and a[0].rank > MOST_CONV_RANK:
+        return convolved(_real(*a), _real(*b), bias, **arguments)
     schemes, parts = [], []
     for values, scale, zero_point in (a, b):
         own = [cast(scale or known(1), FLOAT32)] + ([] if zero_point is None or _is_zero(zero_point) else [zero_point])
@@ -134,6 +136,8 @@ def _real(values: Tensor, scale: Tensor | None, zero_point: Tensor | None, dtype
 
 
 def _exact_product(definition: Definition, a: Factor, b: Factor, **arguments: Any) -> Tensor:
+    if definition is CONV and a[0].rank > MOST_CONV_RANK:
+        return convolved(_real(*a, INT32), _real(*b, INT32), **arguments)
     plain = _is_zero(a[2]) and _is_zero(b[2])
     return call(definition, *[each[0] if plain else _real(*each, INT32) for each in (a, b)], **arguments)
 
@@ -157,7 +161,7 @@ def _matmul_to_float(a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero:
     return real_product(MATMUL, factor(a, None, a_zero, -2), factor(b, None, b_zero, -1), None)
 
 
-@lowers("ConvInteger", unless=beyond_three_dims, passes_on=conv_arguments)
+@lowers("ConvInteger", passes_on=conv_arguments)
 def _conv_integer(
     x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None, **geometry: Any
 ) -> Tensor:
@@ -186,7 +190,7 @@ def _qlinear_matmul(*inputs: Tensor) -> Tensor:
     return _requantized(real, scale, zero_point)
 
 
-@lowers("QLinearConv", unless=beyond_three_dims, passes_on=conv_arguments)
+@lowers("QLinearConv", passes_on=conv_arguments)
 def _qlinear_conv(*inputs: Tensor, **geometry: Any) -> Tensor:
     x, x_scale, x_zero, w, w_scale, w_zero, scale, zero_point, *biases = inputs
     bias = multiply(cast(biases[0], FLOAT32), multiply(x_scale, w_scale)) if biases else None

@@ -89,9 +89,9 @@ def _multinomial(x: Tensor, *, dtype: int = 6, sample_size: int = 1, seed: float
 def _dropout(
     x: Tensor, ratio: Any = None, training: Any = False, *, seed: int | None = None, is_test: int = 1, node: Node
 ) -> list[Tensor]:
-    """Before opset 12 it only infers, and `ratio` is an attribute."""
+    """Before opset 12 it only infers, `ratio` is an attribute, and ONNX Runtime's mask is all zeros."""
     if not only(training):
-        return [x, expand(known(1, BOOL if node.opset >= 10 else x.dtype), x.shape)]
+        return [x, expand(known(node.opset >= 12, BOOL if node.opset >= 10 else x.dtype), x.shape)]
     share = reshape(ratio, ()) if ratio else known(0.5, x.dtype)
     kept = binary("greater_equal", _uniform(x.shape, seed, node), cast(share, FLOAT64))
     return [where(kept, divide(x, subtract(1, cast(share, x.dtype))), known(0, x.dtype)), kept]

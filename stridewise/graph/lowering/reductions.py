@@ -9,10 +9,11 @@ import numpy as np
 from ...definitions.softmax import LOG_SOFTMAX, SOFTMAX
 from ...primitives import dtypes
 from ..expressions.calls import add, binary, call, cast, divide, multiply, reduce, subtract, unary, where
-from ..expressions.tensors import Tensor, axes_of, axis_of, by_numpy, known
+from ..expressions.tensors import Tensor, axis_of, by_numpy, known
 from ..expressions.views import reshape
 from .indexing import lines_of
 from .registry import lowers, only, unless_among
+from .shapes import distinct_axes
 
 Reducer = Callable[[Tensor, list[int]], Tensor]
 
@@ -29,7 +30,8 @@ def _log_sum_exp(x: Tensor, axes: list[int]) -> Tensor:
 
 
 _REDUCERS: dict[str, Reducer] = {
-    **{f"Reduce{op.title()}": partial(reduce, op) for op in ("sum", "mean", "max", "min", "prod", "l1", "l2")},
+    **{f"Reduce{op.title()}": partial(reduce, op) for op in ("sum", "max", "min", "prod", "l1", "l2")},
+    "ReduceMean": lambda x, axes: reduce("sum" if x.dtype.kind in "iu" and not x.size else "mean", x, axes),
     "ReduceSumSquare": lambda x, axes: reduce("sum", multiply(x, x), axes),
     "ReduceLogSum": lambda x, axes: unary("log", reduce("sum", _in_floats(x), axes)),
     "ReduceLogSumExp": _log_sum_exp,
@@ -39,7 +41,7 @@ _REDUCERS: dict[str, Reducer] = {
 def _reduction(
     reducer: Reducer, x: Tensor, axes: list[int] | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
 ) -> Tensor:
-    dims = axes_of(axes, x.rank) if axes not in (None, []) else [] if noop_with_empty_axes else list(range(x.rank))
+    dims = distinct_axes(axes, x.rank) or ([] if noop_with_empty_axes else list(range(x.rank)))
     result = cast(reducer(x, dims), x.dtype)
     return result if keepdims else reshape(result, [size for dim, size in enumerate(x.shape) if dim not in dims])
 
@@ -56,6 +58,29 @@ def _global_average_pool(x: Tensor) -> Tensor:
 @lowers("GlobalMaxPool")
 def _global_max_pool(x: Tensor) -> Tensor:
     return reduce("max", x, range(2, x.rank))
+
+
+@lowers("GlobalLpPool")
+def _global_lp_pool(x: Tensor, *, p: float = 2) -> Tensor:
+    return binary("power", reduce("sum", binary("power", unary("abs", x), p), range(2, x.rank)), 1 / p)
+
+
+@lowers("MeanVarianceNormalization")
+def _mean_variance_normalization(
+    x: Tensor,
+    *,
+    axes: list[int] | None = None,
+    epsilon: float = 1e-9,
+    across_channels: int = 0,
+    normalize_variance: int = 1,
+) -> Tensor:
+    """The last two attributes are from before opset 9."""
+    dims = distinct_axes([0, 2, 3] if axes is None else axes, x.rank)
+    dims = dims if dims and not across_channels else list(range(x.rank))
+    wide = _in_floats(x)
+    centred = subtract(wide, reduce("mean", wide, dims))
+    spread = add(unary("sqrt", reduce("mean", multiply(centred, centred), dims)), epsilon)
+    return cast(divide(centred, spread) if normalize_variance else centred, x.dtype)
 
 
 @lowers("LpNormalization", unless=unless_among(p=[2, 1]))

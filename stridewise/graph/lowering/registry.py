@@ -9,6 +9,7 @@ length varies, such as `positions`, is a tensor that each run computes.
 """
 
 import inspect
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar, get_args
 
@@ -25,6 +26,12 @@ _IMPLIED = frozenset(["opset", "outputs", "node"])
 Objection = Callable[[Node], object]
 ResultType = str | int | tuple[int, ...] | Callable[[dict[str, Any]], str]
 """A dtype; the input that has it, or the first present of several (else float32); or a function of attributes."""
+
+
+def check_room(shape: Sequence[int], dtype: dtypes.DType) -> None:
+    """Refuses a result that cannot be held. A lowering asks before it builds tables that grow with the result."""
+    if possibly(math.prod(shape) > _SURELY_FITS):
+        check_allocatable(memory.dense(tuple(shape), dtype))
 
 
 class Lowering(NamedTuple):
@@ -85,8 +92,7 @@ class Lowering(NamedTuple):
         if any(node.outputs[len(results) :]):
             raise ValueError(f"it has {len(node.outputs)} outputs, but gives {len(results)}")
         for each in filter(None, results) if self.static else ():
-            if possibly(each.size > _SURELY_FITS):  # an expansion takes no room, but whoever reads it walks all of it
-                check_allocatable(memory.dense(each.shape, each.dtype))
+            check_room(each.shape, each.dtype)  # an expansion takes none, but whoever reads it walks all of it
         return results
 
 

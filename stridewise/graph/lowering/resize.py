@@ -1,78 +1,118 @@
 """Resize and Upsample, one axis at a time: each output is a weighted sum of a few gathered inputs."""
 
 import functools
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._symbolic import as_float, has_formulas
+from ..._symbolic import as_float, has_formulas, pinned
 from ...primitives import dtypes
 from ...primitives.dtypes import DType
-from ..expressions.calls import add, cast, multiply, saturate
+from ..expressions.calls import add, cast, multiply, saturate, where
 from ..expressions.sizes import converted
 from ..expressions.tensors import Tensor, axes_of, by_numpy, known, of_sizes
 from ..expressions.views import along, filled, take
 from ..model import GraphError
-from .registry import lowers, unless_among
+from .registry import check_room, lowers, unless_among
 
+_HALF = 0.5 + 1e-6
+"""ONNX Runtime takes what is this close to halfway for a tie."""
 _ROUNDINGS: dict[str, Any] = {
-    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
-    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
+    "round_prefer_floor": lambda at: np.ceil(at.astype(float) - _HALF),
+    "round_prefer_ceil": lambda at: np.floor(at.astype(float) + _HALF),
     "floor": np.floor,
     "ceil": np.ceil,
 }
 _TRANSFORMS = [
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn", "align_corners", "asymmetric",
+    "tf_crop_and_resize",
 ]  # fmt: skip
 _COVERED = unless_among(
     mode=["nearest", "linear", "cubic"],
-    antialias=[0],
     coordinate_transformation_mode=_TRANSFORMS,
     nearest_mode=list(_ROUNDINGS),
-    keep_aspect_ratio_policy=["stretch"],
+    keep_aspect_ratio_policy=["stretch", "not_larger", "not_smaller"],
 )
 
 
-def _positions(transform: str, size: int, new_size: int, scale: float, dtype: DType) -> np.ndarray:
-    """Where each output lies among the inputs."""
-    index, exact_size = np.arange(new_size, dtype=dtype), size * scale
+class _Kernel(NamedTuple):
+    cubic: float | None
+    """Its coefficient, or None for a linear one."""
+    inside: bool
+    """Whether taps beyond the ends have no weight. Otherwise they read the end."""
+
+
+def _positions(sizes: np.ndarray, numbers: np.ndarray, transform: str, dtype: DType) -> np.ndarray:
+    """Where each output lies among the inputs. `sizes` are old and new; `numbers` the scale and the region's ends."""
+    (size, new_size), (scale, start, end) = sizes.tolist(), numbers.tolist()
+    index = np.arange(new_size, dtype=dtype)
     if transform == "asymmetric":
         return index / scale
     if transform == "tf_half_pixel_for_nn":
         return (index + 0.5) / scale
     if transform == "align_corners":
         return index * (size - 1) / max(1, new_size - 1)
+    if transform == "tf_crop_and_resize":
+        first, last = np.array([start, end], dtype)
+        if new_size == 1:
+            return index + (first + last) / 2 * (size - 1)
+        return first * (size - 1) + index * (last - first) * (size - 1) / (new_size - 1)
     if transform == "pytorch_half_pixel" and new_size == 1:
         return index * 0
-    shift = size / 2 * (1 - new_size / exact_size) if transform == "half_pixel_symmetric" else 0
+    shift = size / 2 * (1 - new_size / (size * scale)) if transform == "half_pixel_symmetric" else 0
     return shift + (index + 0.5) / scale - 0.5
 
 
-def _taps(at: np.ndarray, cubic: float | None) -> tuple[np.ndarray, np.ndarray]:
-    """The inputs around each position and their weights, as (taps, outputs)."""
-    sources = np.floor(at) + np.array([0, 1] if cubic is None else [-1, 0, 1, 2])[:, None]
-    distance = np.abs(sources - at)
+def taps_around(at: np.ndarray, cubic: float | None, stretch: float = 1) -> tuple[np.ndarray, np.ndarray]:
+    """The inputs around each position and their weights, along a new first dim. `stretch` widens the kernel."""
+    reach = math.ceil((1 if cubic is None else 2) * stretch)
+    sources = np.add.outer(np.arange(1 - reach, reach + 1, dtype=at.dtype), np.floor(at))
+    distance = np.abs(sources - at) / stretch
     if cubic is None:
-        return sources, 1 - distance
+        return sources, (1 - distance).clip(0)
     near = ((cubic + 2) * distance - (cubic + 3)) * distance**2 + 1
-    return sources, np.where(distance <= 1, near, cubic * (distance - 1) * (distance - 2) ** 2)
+    return sources, np.where(distance <= 1, near, cubic * (distance - 1) * (distance.clip(0, 2) - 2) ** 2)
 
 
-def _nearest(sizes: np.ndarray, scale: np.ndarray, transform: str, rounding: str) -> np.ndarray:
+def _rough_positions(sizes: np.ndarray, numbers: np.ndarray, transform: str) -> np.ndarray:
     # A scale is a float32. In wider arithmetic its rounding error would tip the choice of a nearest neighbour.
-    size, new_size = sizes.tolist()
-    precision = dtypes.FLOAT32 if max(size, new_size) < 2**22 else dtypes.FLOAT64
-    return _ROUNDINGS[rounding](_positions(transform, size, new_size, scale.item(), precision)).clip(0, size - 1)
+    return _positions(sizes, numbers, transform, dtypes.FLOAT32 if sizes.max() < 2**22 else dtypes.FLOAT64)
 
 
-def _table(sizes: np.ndarray, scale: np.ndarray, transform: str, cubic: float | None, inside: bool) -> np.ndarray:
-    """The sources and the weights of `_taps`, stacked. With `inside`, taps beyond the ends have no weight."""
-    size, new_size = sizes.tolist()
-    sources, weights = _taps(_positions(transform, size, new_size, scale.item(), dtypes.FLOAT64), cubic)
-    if inside:
-        weights = weights * ((sources >= 0) & (sources < size))
-        weights /= weights.sum(axis=0)
-    return np.stack([sources.clip(0, size - 1), weights])
+def _nearest(sizes: np.ndarray, numbers: np.ndarray, transform: str, rounding: str) -> np.ndarray:
+    return _ROUNDINGS[rounding](_rough_positions(sizes, numbers, transform)).clip(0, sizes[0] - 1)
+
+
+def _within(sizes: np.ndarray, numbers: np.ndarray, transform: str) -> np.ndarray:
+    at = _rough_positions(sizes, numbers, transform)
+    return (at >= 0) & (at <= sizes[0] - 1)
+
+
+def _table(sizes: np.ndarray, numbers: np.ndarray, transform: str, kernel: _Kernel, stretch: float = 1) -> np.ndarray:
+    """The sources and the weights of `taps_around`, stacked."""
+    sources, weights = taps_around(_positions(sizes, numbers, transform, dtypes.FLOAT64), kernel.cubic, stretch)
+    if kernel.inside:
+        weights = weights * ((sources >= 0) & (sources < sizes[0]))
+    totals = weights.sum(axis=0)
+    return np.stack([sources.clip(0, sizes[0] - 1), weights / np.where(totals, totals, 1)])
+
+
+def _antialiased(x: np.ndarray, sizes: np.ndarray, numbers: np.ndarray, dim: int, *form: Any) -> np.ndarray:
+    (transform, kernel), lines = form, np.ascontiguousarray(np.moveaxis(x, dim, 0))
+    sources, weights = _table(sizes, numbers, transform, kernel, max(1, 1 / numbers[0]))
+    weights = weights.astype(x.dtype).reshape(weights.shape + (1,) * (x.ndim - 1))
+    terms = (lines[source] * weight for source, weight in zip(sources.astype(int), weights))
+    return np.moveaxis(functools.reduce(np.add, terms), 0, dim)
+
+
+def _interpolated(x: Tensor, table: Tensor, dim: int) -> Tensor:
+    sources, weights = (cast(take(table, known(row), 0), kind) for row, kind in enumerate((dtypes.INT64, x.dtype)))
+    terms = [
+        multiply(take(x, take(sources, tap, 0), dim), along(take(weights, tap, 0), dim, x.rank))
+        for tap in map(known, range(table.shape[1]))
+    ]
+    return functools.reduce(add, terms)
 
 
 def _scaled(size: int, scale: float) -> int:
@@ -83,6 +123,13 @@ def _scaled(size: int, scale: float) -> int:
     if product is None:
         raise GraphError(f"a scale of {scale} gives no size")
     return converted(product, dtypes.INT64)
+
+
+def _in_proportion(old: list[int], bounds: list[int], policy: str) -> tuple[list[float], list[int]]:
+    """The scales and the sizes that keep the aspect ratio."""
+    ratios = [np.float32(bound) / np.float32(size or 1) for bound, size in zip(pinned(bounds), pinned(old))]
+    scale = min(ratios) if policy == "not_larger" else max(ratios)
+    return [float(scale)] * len(old), [math.floor(float(scale * np.float32(size)) + 0.5) for size in pinned(old)]
 
 
 @lowers("Resize", static=["roi", "scales", "sizes"], unless=_COVERED)
@@ -109,28 +156,46 @@ def _resize(
     dims, dtype = axes_of(range(x.rank) if axes is None else axes, x.rank), x.dtype
     if len(sizes or scales or ()) != len(dims) or (sizes and scales):
         raise GraphError(f"it needs either scales or sizes for {len(dims)} axes, not {scales} and {sizes}")
+    if sizes and keep_aspect_ratio_policy != "stretch":
+        scales, sizes = _in_proportion([x.shape[dim] for dim in dims], sizes, keep_aspect_ratio_policy)
     scales = scales or [new / (x.shape[dim] or 1) for dim, new in zip(dims, sizes or ())]
     sizes = sizes or [_scaled(x.shape[dim], scale) for dim, scale in zip(dims, scales)]
+    shape = [dict(zip(dims, sizes)).get(dim, size) for dim, size in enumerate(x.shape)]
     if not all(size > 0 for size in sizes):
-        return filled([dict(zip(dims, sizes)).get(dim, size) for dim, size in enumerate(x.shape)], 0, x)
+        return filled(shape, 0, x)
+    check_room(shape, dtype)
+    crops, whole = transform == "tf_crop_and_resize", dtypes.kind(dtype) != "f"
+    ends = roi if crops and roi else [0] * len(dims) + [1] * len(dims)
+    if len(ends) != 2 * len(dims):
+        raise GraphError(f"roi {roi} must have two entries for each of {len(dims)} axes")
     if mode != "nearest":
-        x = cast(x, dtypes.widened(dtype) if dtypes.kind(dtype) == "f" else dtypes.FLOAT32)
-    for dim, new_size, scale in reversed(list(zip(dims, sizes, scales))):
-        if scale == 1:
+        x = cast(x, dtypes.FLOAT64 if whole else dtypes.widened(dtype))
+    kernel, masks = _Kernel(cubic_coeff_a if mode == "cubic" else None, bool(exclude_outside)), []
+    by_dim = zip(dims, sizes, scales, ends, ends[len(dims) :])
+    for dim, new_size, scale, *region in sorted(by_dim, key=lambda each: -each[0]):
+        if scale == 1 and region == [0, 1]:
             continue
-        inputs = of_sizes([x.shape[dim], new_size]), of_sizes([as_float(scale)], (), dtypes.FLOAT64)
+        numbers = of_sizes(list(map(as_float, (scale, *region))), dtype=dtypes.FLOAT64)
+        inputs = of_sizes([x.shape[dim], new_size]), numbers
         if mode == "nearest":
             rounding = nearest_mode if opset >= 11 else "floor" if scale > 1 else "ceil"
             x = take(x, by_numpy(_nearest, inputs, (new_size,), dtypes.INT64, transform, rounding), dim)
-            continue
-        cubic, taps = (cubic_coeff_a, 4) if mode == "cubic" else (None, 2)
-        table = by_numpy(_table, inputs, (2, taps, new_size), dtypes.FLOAT64, transform, cubic, bool(exclude_outside))
-        sources, weights = (cast(take(table, known(row), 0), kind) for row, kind in enumerate((dtypes.INT64, x.dtype)))
-        terms = [
-            multiply(take(x, take(sources, tap, 0), dim), along(take(weights, tap, 0), dim, x.rank))
-            for tap in map(known, range(taps))
-        ]
-        x = functools.reduce(add, terms)
+        elif antialias and scale < 1:
+            smaller = *x.shape[:dim], new_size, *x.shape[dim + 1 :]
+            x = by_numpy(_antialiased, (x, *inputs), smaller, x.dtype, dim, transform, kernel)
+        else:
+            table = by_numpy(
+                _table, inputs, (2, 4 if mode == "cubic" else 2, new_size), dtypes.FLOAT64, transform, kernel
+            )
+            x = _interpolated(x, table, dim)
+        if whole and antialias and mode != "nearest":  # each pass is stored, as in ONNX Runtime and Pillow
+            x = cast(saturate(x, dtype), x.dtype)
+        if crops:
+            masks.append(along(by_numpy(_within, inputs, (new_size,), dtypes.BOOL, transform), dim, x.rank))
+    for mask in masks:
+        x = where(mask, x, cast(known(extrapolation_value), x.dtype))
+    if whole and mode == "linear" and not antialias:  # truncated, but not for a rounding error just below an integer
+        return cast(multiply(x, 1 + 2**-40), dtype)
     return saturate(x, dtype)
 
 

@@ -10,16 +10,26 @@ from ..._symbolic import maximum, minimum, pinned, same
 from ...primitives import dtypes
 from ...primitives.dtypes import FLOAT32, INT64, DType
 from ...primitives.layout import broadcast
-from ..expressions.calls import triangle, where
+from ..expressions.calls import add, binary, cast, triangle, where
 from ..expressions.tensors import Tensor, axes_of, axis_of, by_numpy, known, listed, of_sizes, positions
 from ..expressions.views import Span, concat, expand, pad, reshape, sliced, take, transpose
 from ..model import GraphError
-from .registry import lowers, only, unless_among
+from .arithmetic import ELEMENT_TYPES, element_type
+from .registry import check_room, lowers, only, unless_among
 
 _LONGEST_STEP = 2**40
 """Any longer one takes just the first element too."""
+_OPEN_ENDS = 2**31 - 1, 2**63 - 1
+"""ONNX Runtime reads them as "all the way", also in a backward slice."""
 MEASURING = ("Shape", "Size")
 """Those whose results are known as soon as their input's shape is."""
+
+
+def distinct_axes(axes: list[int] | int | None, rank: int) -> list[int]:
+    """For operators in which ONNX Runtime lets an axis come twice."""
+    return sorted(
+        {axis_of(axis, rank) for axis in ([] if axes is None else axes if isinstance(axes, list) else [axes])}
+    )
 
 
 @lowers("Identity", narrow=["x"])
@@ -31,13 +41,14 @@ def _identity(x: Tensor) -> Tensor:
 def _constant(
     *,
     value: Any = None,
+    sparse_value: Any = None,
     value_float: Any = None,
     value_floats: Any = None,
     value_int: Any = None,
     value_ints: Any = None,
 ) -> Tensor:
     choices = (value, None), (value_float, FLOAT32), (value_floats, FLOAT32), (value_int, INT64), (value_ints, INT64)
-    given = [known(each, dtype) for each, dtype in choices if each is not None]
+    given = [known(each, dtype) for each, dtype in (*choices, (sparse_value, None)) if each is not None]
     if len(given) != 1:
         raise GraphError(f"it needs one value, not {len(given)}")
     return given[0]
@@ -52,11 +63,12 @@ def _steps(start: np.ndarray, delta: np.ndarray, count: np.ndarray, dtype: DType
     return start.astype(dtype) + np.arange(count.item()).astype(dtype) * delta.astype(dtype)
 
 
-@lowers("Range", static=["start", "limit", "delta"], unless=unless_among(stash_type=[1]))
+@lowers("Range", static=["start", "limit", "delta"], unless=unless_among(stash_type=[1, 11]))
 def _range(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
     first, last, step = (only(listed(each)) for each in (start, limit, delta))
     count = max(-(-(last - first) // step) if start.dtype.kind == "i" else math.ceil((last - first) / step), 0)
-    return by_numpy(_steps, (start, delta, of_sizes([count], ())), (count,), start.dtype, dtypes.widened(start.dtype))
+    wide = element_type(stash_type) if dtypes.widened(start.dtype) != start.dtype else start.dtype
+    return by_numpy(_steps, (start, delta, of_sizes([count], ())), (count,), start.dtype, wide)
 
 
 @lowers("Shape", narrow=["x"])
@@ -87,7 +99,7 @@ def _flatten(x: Tensor, *, axis: int = 1) -> Tensor:
 
 @lowers("Squeeze", static=["axes"], narrow=["x"])
 def _squeeze(x: Tensor, axes: list[int] | None = None) -> Tensor:
-    gone = [dim for dim, size in enumerate(x.shape) if size == 1] if axes is None else axes_of(axes, x.rank)
+    gone = distinct_axes(axes, x.rank) or [dim for dim, size in enumerate(x.shape) if size == 1]
     if any(x.shape[dim] != 1 for dim in gone):
         raise GraphError(f"axes {axes} of shape {x.shape} do not all have size 1")
     return reshape(x, [size for dim, size in enumerate(x.shape) if dim not in gone])
@@ -154,13 +166,13 @@ def _span(size: int, start: int, end: int, step: int) -> Span:
     if step > 0:
         start, end = _clamped(start, size, 0, size), _clamped(end, size, 0, size)
     else:  # unlike in Python, a start before the first is the first
-        start, end = _clamped(start, size, 0, size - 1), _clamped(end, size, -1, size - 1)
+        start, end = _clamped(start, size, 0, size - 1), -1 if end in _OPEN_ENDS else _clamped(end, size, -1, size - 1)
     step = min(max(step, -_LONGEST_STEP), _LONGEST_STEP)
     count = -((start - end) // step)
     return Span(start, count, 1 if same(count, 1) else step) if count > 0 and size > 0 else Span(0, 0)
 
 
-@lowers("Slice", static=["starts", "ends", "axes", "steps"], narrow=["x"])
+@lowers("Slice", "DynamicSlice", static=["starts", "ends", "axes", "steps"], narrow=["x"])
 def _slice(
     x: Tensor, starts: list[int], ends: list[int], axes: list[int] | None = None, steps: list[int] | None = None
 ) -> Tensor:
@@ -187,6 +199,7 @@ def _pad(
     sizes = {dim: x.shape[dim] + a + b for dim, (a, b) in pairs.items()}
     if any(size < 0 for size in sizes.values()):
         raise GraphError(f"pads {pads} take more than there is from shape {x.shape}")
+    check_room([sizes.get(dim, size) for dim, size in enumerate(x.shape)], x.dtype)
     cuts = {dim: (max(-a, 0), max(-b, 0)) for dim, (a, b) in pairs.items()}
     x = sliced(x, {dim: Span(a, max(x.shape[dim] - a - b, 0)) for dim, (a, b) in cuts.items()})
     pairs = {dim: (a + cuts[dim][0], b + cuts[dim][1]) for dim, (a, b) in pairs.items()}
@@ -212,6 +225,13 @@ def _trilu(x: Tensor, k: Any = 0, *, upper: int = 1) -> Tensor:
     rows, columns = x.shape[-2:]
     k, zero = minimum(maximum(only(k), -rows), columns), known(0, x.dtype)
     return where(triangle(rows, columns, k - 1), zero, x) if upper else where(triangle(rows, columns, k), x, zero)
+
+
+@lowers("EyeLike", unless=unless_among(dtype=[1, *ELEMENT_TYPES]), narrow=["x"])
+def _eye_like(x: Tensor, *, dtype: int = 0, k: int = 0) -> Tensor:
+    rows, columns = x.shape
+    diagonal = add(reshape(positions(rows), (rows, 1)), k)
+    return cast(binary("equal", diagonal, positions(columns)), element_type(dtype) if dtype else x.dtype)
 
 
 @lowers("DepthToSpace", unless=unless_among(mode=["DCR", "CRD"]))
