@@ -4,6 +4,7 @@ import contextlib
 import io
 import logging
 import warnings
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -112,11 +113,10 @@ def _trial(random, dynamo):
     import torch
 
     logging.getLogger("torch").setLevel(logging.CRITICAL)
-    torch._C._jit_set_onnx_log_enabled(False)  # which would print the graph of each export that fails
     for _ in range(20):
         torch.manual_seed(random.getrandbits(32))
         network, shape, varying = random.choice(list(_networks().values()))
-        with contextlib.suppress(Exception):
+        with contextlib.suppress(Exception), mock.patch("torch._C._jit_onnx_log"):  # which prints each failed graph
             model = _exported(
                 network, shape, varying, dynamo, random.choice([18, 20, 23] if dynamo else [9, 11, 13, 17, 20])
             )

@@ -157,16 +157,36 @@ def batched_scan(random):
     return Trial(m.model(*results), [m.feeds])
 
 
+@family(GROUP, "If, Loop and Scan at each version")
+def control(random):
+    m = Sketch(random.choice([9, 11, 13, 16, 19, 21, 23, 24, 25]))
+    x = m.input(np.random.default_rng(random.getrandbits(32)).standard_normal((3, 2), "float32"))
+    branches = {op: Sketch(m.opset, op) for op in ("Neg", "Exp")}
+    then, otherwise = (each.graph(declared(each.node(op, x), "float32", None)) for op, each in branches.items())
+    chosen = m.If(m.input(random.random() < 0.5), then_branch=then, else_branch=otherwise)
+    loop, scan = Sketch(m.opset, "loop."), Sketch(m.opset, "scan.")
+    _, going, state = loop.input(0), loop.input(True), loop.input(m.feeds[x])
+    results = [declared(each, "float32", [3, 2]) for each in (loop.Add(state, x), loop.Tanh(state))]
+    body = loop.graph(declared(loop.Identity(going), bool, []), *results)
+    looped = m.Loop(m.input(random.randint(0, 3)), np.array(random.random() < 0.8), chosen, body=body, outputs=2)
+    total = scan.Add(*[scan.input(np.zeros(2, "float32")) for _ in range(2)])
+    body = scan.graph(*[declared(each, "float32", [2]) for each in (total, scan.Softmax(total, axis=0))])
+    ways = {f"scan_{each}_directions": [random.randint(0, 1)] for each in ("input", "output")}
+    ways["scan_output_axes"] = [random.randint(0, 1)]
+    scanned = m.Scan([1.0, 2.0], looped[0], body=body, num_scan_inputs=1, outputs=2, **ways)
+    return Trial(m.model(*looped, *scanned), [m.feeds])
+
+
 @family(GROUP, "sequences", weight=2)
 def sequences(random):
-    m, choice = Sketch(17), random.choice
+    m, choice = Sketch(random.choice([17, 18, 24])), random.choice
     x = m.input(np.arange(24).reshape(2, 3, 4).astype(choice(["float32", "int64", "float16"])))
     axis = random.randint(-3, 2)
     size = m.feeds[x].shape[axis]
     sizes = choice([None, 1, 2, 5, [1, size - 1], [size, 0]])
     parts = m.SplitToSequence(x, sizes, axis=axis, keepdims=choice([0, 1]))
     if random.random() < 0.3:
-        body = Sketch(17, "body.")
+        body = Sketch(m.opset, "body.")
         body.inputs += [declared(name, m.feeds[x].dtype, None) for name in ("body.part", "body.whole")]
         result = declared(body.Mul("body.part", body.ReduceMax("body.whole", keepdims=0)), m.feeds[x].dtype, None)
         parts = m.SequenceMap(parts, x, body=body.graph(result))
@@ -175,7 +195,7 @@ def sequences(random):
     others = [m.Identity(changed), m.SequenceLength(changed), m.SequenceAt(parts, position or 0)]
     joined = m.ConcatFromSequence(parts, axis=axis if sizes else 0, new_axis=0 if sizes else choice([0, 1]))
     filled = m.SequenceInsert(m.SequenceEmpty(dtype=onnx.helper.np_dtype_to_tensor_dtype(m.feeds[x].dtype)), x)
-    optional = m.Optional(choice([x, parts]))
+    optional = m.Optional(choice([x, parts, m.SequenceConstruct(x, x)]))
     return Trial(
         m.model(*others, joined, filled, m.OptionalHasElement(optional), m.OptionalGetElement(optional)), [m.feeds]
     )

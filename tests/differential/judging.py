@@ -27,6 +27,8 @@ class Trial(NamedTuple):
     """If ONNX Runtime is known to differ or we refuse: words from the entry in the manual's list of differences."""
     compared: Callable = lambda outputs, feed: outputs
     """Gives the parts of the outputs that are defined."""
+    opened: Callable = lambda model: ours.InferenceSession(model.SerializeToString())
+    """Gives what runs it on our side."""
 
 
 class Family(NamedTuple):
@@ -95,7 +97,7 @@ def verdict(trial):
     except Exception as error:
         theirs = str(error)
     try:
-        session = ours.InferenceSession(trial.model.SerializeToString())
+        session = trial.opened(trial.model)
         results = [session.run(None, feed) for feed in trial.feeds]
     except sw.Error as error:
         outcome = REFUSED, str(error)
