@@ -37,6 +37,8 @@ class Elsewhere(NamedTuple):
     """The bytes that stand for files, by location."""
     tensors: Mapping[str, np.ndarray] = {}
     """The arrays that stand for weights, by name."""
+    opened: set[Path] | None = None
+    """Collects the files that data is read from."""
 
 
 _NOWHERE = Elsewhere()
@@ -151,6 +153,8 @@ def _load_external(tensor: Any, elsewhere: Elsewhere) -> None:
         cause = f"that file, which has only {size} and may be truncated" if offset + length > size else "its shape"
         raise GraphError(f"{length} bytes from offset {offset} of {location!r} do not fit {cause}")
     if isinstance(source, Path):
+        if elsewhere.opened is not None:
+            elsewhere.opened.add(source)
         with source.open("rb") as file:
             file.seek(offset)
             tensor.raw_data = file.read(length)

@@ -29,8 +29,10 @@ def _new_file(prefix: str) -> str:
             moment += timedelta(milliseconds=1)
 
 
-def _write(path: Path, events: list[dict[str, Any]]) -> None:
-    path.write_text("[\n" + ",\n".join(map(json.dumps, events)) + "\n]\n", encoding="utf-8")
+def _write(path: Path, events: list[dict[str, Any]], process: int) -> None:
+    """The file is not a forked child's, which would replace the trace with its outdated copy."""
+    if process == os.getpid():
+        path.write_text("[\n" + ",\n".join(map(json.dumps, events)) + "\n]\n", encoding="utf-8")
 
 
 class Profiler:
@@ -39,9 +41,10 @@ class Profiler:
     def __init__(self, prefix: str, opened: float) -> None:
         """`opened` is when the session began to open, by `time.perf_counter`."""
         self._opened, self._name = opened, _new_file(prefix)
+        self._prefix, self._process = prefix, os.getpid()
         self.start_time_ns = time.time_ns() - round((time.perf_counter() - opened) * 1e9)
         self._events: list[dict[str, Any]] = []
-        self._finish = weakref.finalize(self, _write, Path(self._name).absolute(), self._events)
+        self._finish = weakref.finalize(self, _write, Path(self._name).absolute(), self._events, self._process)
         self._add("Session", "session_initialization", start=opened, seconds=time.perf_counter() - opened)
 
     @property
@@ -68,7 +71,10 @@ class Profiler:
         self._add("Session", "model_run", start=start, seconds=seconds)
 
     def end(self) -> str:
-        """The file's name, the first time."""
+        """The file's name, the first time. A forked child that asks gets a file of its own."""
         name = self._name if self._finish.alive else ""
+        if name and self._process != os.getpid():
+            name = _new_file(self._prefix)
+            _write(Path(name), self._events, os.getpid())
         self._finish()
         return name

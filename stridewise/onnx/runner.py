@@ -27,17 +27,19 @@ Feeds = Mapping[str, Any]
 _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
-def read(source: Any, options: SessionOptions) -> files.Stored:
-    folder = options._entries.get(_DATA_FOLDER)
+def read(source: Any, options: SessionOptions) -> tuple[files.Stored, set[Path]]:
+    """With the files that its external data came from."""
+    folder, opened = options._entries.get(_DATA_FOLDER), set[Path]()
     elsewhere = files.Elsewhere(
         model=Path(folder, "model.onnx") if folder else None,
         files={name.removeprefix("./"): content for name, content in options._external_files.items()},
         tensors=options._external_initializers | options._initializers,
+        opened=opened,
     )
     stored = files.read(source, elsewhere)
     if strange := [name for name in options._external_initializers if name not in stored.weights]:
         raise ArgumentError(f"the options give the external initializer {strange[0]!r}, which the model lacks")
-    return stored
+    return stored, opened
 
 
 def _parsed(stored: files.Stored, options: SessionOptions) -> Any:

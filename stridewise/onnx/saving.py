@@ -34,8 +34,14 @@ def _move_weights(model: Any, folder: Path, name: str, least: int) -> None:
                 tensor.ClearField("raw_data")
 
 
-def save(model: Any, options: SessionOptions) -> None:
+def save(model: Any, options: SessionOptions, source: str | None, data_files: set[Path]) -> None:
+    """The source and its data are only written over when the model is saved in the source's place."""
     path, entries = Path(options.optimized_model_filepath), options._entries
+    if not source or Path(source).resolve() != path.resolve():
+        in_use = data_files | ({Path(source).resolve()} if source else set())
+        for target in (path, path.parent / entries.get(_DATA_NAME, "")):
+            if target.resolve() in in_use:
+                raise ArgumentError(f"writing {str(target)!r} would destroy the model that was opened")
     if entries.get("session.save_model_format", path.suffix[1:]).upper() == "ORT":
         raise ArgumentError(f"{str(path)!r} cannot be written in ONNX Runtime's own format, only as ONNX")
     if name := entries.get(_DATA_NAME):

@@ -50,11 +50,12 @@ class InferenceSession(OnTheCpu):
         check_not_cancelled(sess_options)
         self._model_path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
         with raising_also(*BAD_MODEL):
+            stored, data_files = runner.read(path_or_bytes, options)
             # Subclasses have private names of their own, so a session has none but those of ONNX Runtime's.
-            self._sess = Runner(runner.read(path_or_bytes, options), options, fallback=fallback, opened=opened)
+            self._sess = Runner(stored, options, fallback=fallback, opened=opened)
             check_not_cancelled(sess_options)
             if options.optimized_model_filepath:
-                saving.save(self._sess.whole(), options)
+                saving.save(self._sess.whole(), options, self._model_path, data_files)
 
     # Running
 

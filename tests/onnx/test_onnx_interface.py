@@ -431,6 +431,19 @@ def test_a_file_that_cannot_be_written_is_refused(name, entries, message, tmp_pa
     assert list(tmp_path.rglob("*")) == [folder]
 
 
+def test_saving_spares_the_data_of_the_model_that_was_opened(tmp_path):
+    model, source = parsed(), tmp_path / "model.onnx"
+    model.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(f32([1, 2]), "w"))
+    onnx.save(model, source, save_as_external_data=True, location="w.bin", size_threshold=0)
+    options = options_of(ours, optimized_model_filepath=tmp_path / "other.onnx")
+    options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "w.bin")
+    with pytest.raises(sw.Error, match=r"w\.bin' would destroy"):
+        ours.InferenceSession(source, options)
+    options.optimized_model_filepath = source
+    for each in (options, None):
+        assert_same(ours.InferenceSession(source, each).run(None, {"x": X})[0], Y)
+
+
 def test_options_survive_a_pickle_which_writes_no_model_again(tmp_path):
     options = ours.SessionOptions(logid="mine", optimized_model_filepath=str(path := tmp_path / "m.onnx"))
     options.execution_order = ours.ExecutionOrder.PRIORITY_BASED
@@ -513,6 +526,17 @@ def test_a_profile_is_a_chrome_trace(ort, tmp_path):
     assert all(each["args"]["op_name"] and each["args"]["provider"] == "CPUExecutionProvider" for each in nodes)
     assert runs[1]["ts"] <= nodes[2]["ts"] <= nodes[3]["ts"] <= runs[1]["ts"] + runs[1]["dur"] + 1
     assert session.get_profiling_start_time_ns() > 0
+
+
+def test_a_forked_child_leaves_its_parents_profile_alone(tmp_path, monkeypatch):
+    options = options_of(ours, enable_profiling=True, profile_file_prefix=tmp_path / "trace")
+    dropped, ended = opened(ours, options=options), opened(ours, options=options)
+    parents = list(tmp_path.iterdir())
+    monkeypatch.setattr(profiling.os, "getpid", lambda: 1)
+    del dropped
+    gc.collect()
+    assert json.loads(Path(ended.end_profiling()).read_text())
+    assert [each.read_text() for each in parents] == ["", ""]
 
 
 def test_a_profile_that_is_never_ended_is_written_and_bounded(tmp_path, monkeypatch):
