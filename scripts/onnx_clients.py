@@ -7,6 +7,7 @@ hub, about 1 GB in all.
 import argparse
 import importlib.metadata
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -21,6 +22,9 @@ TEXTS = ["The quick brown fox jumps over the lazy dog.", "Small tools that do on
 MINILM = "Xenova/all-MiniLM-L6-v2"
 TOLERANCE = 1e-3
 """Of the largest value of a float result. Texts and integers must be equal."""
+SPECTROGRAM_TOLERANCE = 0.15
+"""Of its norm. Kokoro takes the phase of rounding noise, so even ONNX Runtime's optimisations move it by 0.05."""
+VOICE = "voice.bin"
 
 Results = dict[str, Any]
 library = importlib.import_module
@@ -81,12 +85,17 @@ def piper() -> Results:
 
 
 def kokoro() -> Results:
-    """With a made-up voice."""
-    style = np.random.default_rng(0).normal(0, 0.1, (1, 1, 256)).astype(np.float32)
-    np.savez("voices.npz", made_up=style.repeat(510, axis=0))
+    """A made-up voice gives noise, which can only be checked for its length and for being finite."""
+    has_voice = os.path.exists(VOICE)
+    styles = np.fromfile(VOICE, np.float32) if has_voice else np.zeros(510 * 256, np.float32)
+    np.savez("voices.npz", only=styles.reshape(-1, 1, 256))
     model = downloaded("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
-    audio, _ = library("kokoro_onnx").Kokoro(model, "voices.npz").create(TEXTS[0], "made_up", trim=False)
-    return {"audio": audio}
+    audio, _ = library("kokoro_onnx").Kokoro(model, "voices.npz").create(TEXTS[0], "only", trim=False)
+    results = {"length": len(audio), "finite": np.isfinite(audio).all()}
+    if has_voice:
+        frames = np.lib.stride_tricks.sliding_window_view(audio, 1024)[::256]
+        results["spectrogram"] = np.abs(np.fft.rfft(frames * np.hanning(1024)))
+    return results
 
 
 def silero() -> Results:
@@ -123,20 +132,21 @@ def run_client(name: str, runtime: str) -> None:
     np.savez(f"{name}.{runtime}.npz", versions=versions, **results)
 
 
-def compared(expected: np.ndarray, found: np.ndarray) -> tuple[bool, str]:
+def compared(key: str, expected: np.ndarray, found: np.ndarray) -> tuple[bool, str]:
     """Whether they agree, and how well."""
     if expected.shape != found.shape or not expected.size:
         return False, f"have shape {found.shape}, against {expected.shape}"
     if expected.dtype.kind != "f":
         same = np.array_equal(expected, found)
         return same, "equal" if same else f"are {found.tolist()}, not {expected.tolist()}"
-    error = np.abs(found - expected).max() / np.abs(expected).max()
-    return bool(error <= TOLERANCE), f"within {error:.1e}"
+    order, tolerance = (2, SPECTROGRAM_TOLERANCE) if key == "spectrogram" else (np.inf, TOLERANCE)
+    error = np.linalg.norm((found - expected).ravel(), order) / np.linalg.norm(expected.ravel(), order)
+    return bool(error <= tolerance), f"{'within' if error <= tolerance else 'off by'} {error:.1e}"
 
 
 def report(name: str, work: Path) -> bool:
     with np.load(work / f"{name}.onnxruntime.npz") as expected, np.load(work / f"{name}.stridewise.npz") as found:
-        verdicts = {key: compared(expected[key], found[key]) for key in expected if key != "versions"}
+        verdicts = {key: compared(key, expected[key], found[key]) for key in expected if key != "versions"}
         title = f"{' on '.join(expected['versions'])} and {found['versions'][1]}"
     agree = all(good for good, _ in verdicts.values())
     details = ", ".join(f"{key} {text}" for key, (_, text) in verdicts.items())
@@ -171,16 +181,21 @@ def main() -> int:
     parser.add_argument("clients", nargs="*", help=f"any of {', '.join(CLIENTS)}; all by default")
     parser.add_argument("--environment", type=Path, help="a folder in which to keep the environment between runs")
     parser.add_argument("--uninstall", action="store_true", help="remove the real onnxruntime before stridewise runs")
+    parser.add_argument("--kokoro-voice", type=Path, help="one of Kokoro's voices, such as af_heart.bin")
     parser.add_argument("--inside", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if unknown := set(arguments.clients) - set(CLIENTS):
         parser.error(f"no such client: {', '.join(sorted(unknown))}")
+    if arguments.kokoro_voice and not arguments.kokoro_voice.is_file():
+        parser.error(f"there is no file {arguments.kokoro_voice}")
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     if arguments.inside:
         run_client(arguments.clients[0], arguments.inside)
         return 0
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
+        if arguments.kokoro_voice:
+            shutil.copyfile(arguments.kokoro_voice, work / VOICE)
         environment = (arguments.environment or work / "venv").resolve()
         return int(not check(arguments.clients or list(CLIENTS), environment, work, uninstall=arguments.uninstall))
 
