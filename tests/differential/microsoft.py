@@ -328,6 +328,8 @@ def matmul_n_bits(d, op):
     if zeros is not None and zeros.dtype == "uint8" and (order is not None or (bits == 2 and rounds)):
         rounds["listed"] = "packed zero points"
     inputs = d.fed(a), d.weight(b), d.weight(scales), zeros, order, d.maybe(d.reals(columns))
+    if bits == 8 and rounds and isinstance(inputs[2], str):
+        rounds["listed"] = "scales that are fed"
     return d.trial(op, *inputs, attributes=attributes, **rounds)
 
 

@@ -5,10 +5,10 @@ from functools import partial
 from typing import Any
 
 from ....definitions.matmul import MATMUL
-from ....primitives.dtypes import FLOAT32
-from ...expressions.calls import add, cast, divide, multiply, reduce, subtract, unary, where
-from ...expressions.tensors import Tensor, axis_of, known
-from ...expressions.views import concat, reshape, swap_last_two, take
+from ....primitives.dtypes import FLOAT32, INT64
+from ...expressions.calls import add, binary, cast, divide, multiply, reduce, subtract, unary, where
+from ...expressions.tensors import Tensor, axis_of, known, positions
+from ...expressions.views import along, concat, reshape, swap_last_two, take
 from ...model import GraphError
 from ..network import beyond_three_dims, conv_arguments
 from ..quantized import factor, real_product, stored
@@ -279,6 +279,9 @@ def _lstm(
 
     if len(rest) != 9 or not all(rest[5:]):
         raise GraphError("it takes 12 inputs, of which the last four are needed")
+    if lengths := rest[1]:  # steps that no item has are outside the range that is quantized
+        longest = reduce("max", cast(lengths, INT64), [0])
+        x = where(binary("less", along(positions(x.shape[0]), 0, 3), longest), x, known(0, x.dtype))
     inputs = _dynamically_rounded(x), expanded(w, *rest[5:7]), expanded(r, *rest[7:]), *rest[:5]
     functions = {"activations": activations, "activation_alpha": activation_alpha, "activation_beta": activation_beta}
     cell = {"hidden_size": hidden_size, "input_forget": input_forget, "clip": clip, "rounded": _dynamically_rounded}
