@@ -96,6 +96,7 @@ class Graph:
         with importing("stridewise.graph.fallback"):
             from . import fallback
             from .lowering import LOWERINGS, why_not_lowered
+            from .lowering.other_types import OTHER_CAST, OTHER_TYPES
 
         if not isinstance(op, str) or op.startswith("sw."):
             raise ArgumentTypeError(f"op must be the name of an ONNX operator, not {op!r}")
@@ -111,13 +112,16 @@ class Graph:
         given = {name: _plain(value) for name, value in attributes.items() if value is not None}
         node = replace(self._node(op, inputs, given, outputs=count), opset=opset)
         with blaming(node):
+            if op == "Cast" and given.get("to") in OTHER_TYPES:
+                dtype = fallback.onnx_package().helper.tensor_dtype_to_np_dtype(given["to"])
+                node = replace(node, op=OTHER_CAST, attributes={**given, "to": dtype})
             if reason := why_not_lowered(node):
                 try:
                     fallback.written_as_onnx(node)
                 except ImportError as error:
                     raise ImportError(f"{reason}, so {error}") from None
             else:
-                LOWERINGS[op].check(node)
+                LOWERINGS[node.op].check(node)
         return self._add(node)
 
     def compile(self, outputs: GraphValue | Sequence[GraphValue]) -> CompiledGraph:

@@ -28,7 +28,7 @@ COMPARED = {
         free="""is_causal kv_num_heads left_window_size q_num_heads qk_matmul_output_mode right_window_size scale
             softcap softmax_precision""",
     ),
-    "Cast": _trust(19, 21, 23, 24, 25, 28, free="saturate", to=_FLOAT8),
+    "Cast": _trust(19, 21, 23, 24, 25, 28, free="saturate", to=_FLOAT8),  # for graphs that were pickled with it
     "CausalConvWithState": _trust(27, free="activation"),
     "CenterCropPad": _trust(18, free="axes"),
     "LinearAttention": _trust(27, free="chunk_size kv_num_heads q_num_heads scale update_rule"),

@@ -1,5 +1,6 @@
 """Corners of operators that the node cases leave out, with values worked out from their definitions."""
 
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -169,7 +170,14 @@ def test_onnx_reference_is_refused_where_it_has_not_been_checked():
         m.session(y, fallback=True)
     g = sw.Graph()
     x = g.input(0, "float32", (1, 1, 1, 1))
-    with pytest.raises(sw.Error, match="not been checked for Cast with this to"):
-        g.op("Cast", x, to=22, opset=21)
+    with pytest.raises(sw.Error, match=r"not been checked for .*ScatterND"):
+        g.op("ScatterND", x, [[0]], x, reduction="median")
     with pytest.raises(sw.Error, match="caps the scores"):
         g.op("Attention", x, x, x, softcap=1.0, outputs=4, opset=23)
+
+
+@pytest.mark.parametrize(("to", "expected"), [(22, [2, -3]), (17, [1.75, -2.5]), (8, ["1.75", "-2.5"])])
+def test_a_graph_casts_to_strings_and_few_bits_as_a_session_does(to, expected):
+    g = sw.Graph()
+    run = pickle.loads(pickle.dumps(g.compile(g.op("Cast", g.input(0, "float32", (2,)), to=to))))
+    assert run(f32([1.75, -2.5])).tolist() == run_node("Cast", f32([1.75, -2.5]), to=to).tolist() == expected

@@ -13,6 +13,8 @@ from ..model import GraphError, Node
 from .registry import LOWERINGS, lowers
 
 BY_NUMBER, OTHER_BITS, OTHER_CAST = "sw.by_number", "sw.other_bits", "sw.other_cast"
+OTHER_TYPES = 8, *range(17, 27)
+"""ONNX's numbers for them."""
 MOVING = frozenset([
     "Concat", "Constant", "ConstantOfShape", "DepthToSpace", "DynamicSlice", "Expand", "Flatten", "Gather",
     "GatherElements", "GatherND", "OneHot", "Pad", "Reshape", "ReverseSequence", "Scatter", "ScatterElements",
