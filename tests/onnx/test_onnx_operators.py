@@ -181,3 +181,9 @@ def test_a_graph_casts_to_strings_and_few_bits_as_a_session_does(to, expected):
     g = sw.Graph()
     run = pickle.loads(pickle.dumps(g.compile(g.op("Cast", g.input(0, "float32", (2,)), to=to))))
     assert run(f32([1.75, -2.5])).tolist() == run_node("Cast", f32([1.75, -2.5]), to=to).tolist() == expected
+
+
+def test_the_phase_of_a_flat_frame_can_be_taken_as_exporters_take_it():
+    spectrum = run_node("STFT", np.full((1, 6, 1), -1, np.float32), np.int64(6), None, np.int64(6))[0, 0]
+    np.testing.assert_allclose(spectrum, [[-6, 0], [0, 0], [0, 0], [0, 0]], atol=1e-6)
+    assert spectrum[0, 1] > 0 and spectrum.any(1).all()

@@ -53,7 +53,12 @@ def _spectra(signal: np.ndarray, sizes: np.ndarray, *rest: Any) -> np.ndarray:
     (step, length), (*window, onesided) = sizes.tolist(), rest
     frames = sliding_window_view(_numbers(signal), length, 1)[:, ::step]
     transform: Any = np.fft.rfft if onesided else np.fft.fft
-    return _pairs(transform(frames * window[0] if window else frames))
+    spectra = transform(frames * window[0] if window else frames)
+    # An exported `angle` gives NaN for 0 / 0, and -pi where PyTorch's gives pi for an imaginary part of +0. Rounding
+    # noise hides that on ONNX Runtime unless the length is a power of two, and the least normal number does here.
+    if length & (length - 1):
+        spectra.imag[spectra.imag == 0] = np.finfo(np.float32).tiny
+    return _pairs(spectra)
 
 
 @lowers("STFT", static=["step", "length"])
