@@ -109,6 +109,8 @@ def _differs_by_design(op: str, x: Tensor, last: bool) -> bool:
         return True
     if op in ("reciprocal", "power") and (x == 0).any():  # the sign of a zero is not promised
         return True
+    if op in ("sqrt", "log", "reciprocal", "power") and ((x != 0) & (x.abs() < 1e-14)).any():
+        return True  # its rounding error in place of a zero, which these magnify
     return op == "gelu" and not last and bool((x < -3).any())  # it loses the tail, which a later step may magnify
 
 
@@ -124,7 +126,7 @@ def by_torch(case: Any, operands: list[Any]) -> np.ndarray | None:
         iter(tensors[len(case.tensors) :]),
     )
     for index, (op, tensor, options) in enumerate(case.post_ops, 1):
-        if _differs_by_design(op, result, last=index == len(case.post_ops)):
+        if result is None or _differs_by_design(op, result, last=index == len(case.post_ops)):
             return None
         result = _elementwise(result, *[] if tensor is None else [next(rest)], op=op, **dict(options))
     return None if result is None else result.numpy()
