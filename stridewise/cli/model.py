@@ -164,7 +164,8 @@ def run_model(path: Path, options: Namespace, console: Console) -> int:
         for each in inputs
     }
     console.progress = "compiling and running"
-    with at(str(path)):
+    ones = [dim for dim, size in sizes.items() if size == 1 and len(given) < len(inputs)]
+    with at(str(path) + f", with {' = '.join(ones)} = 1 (see --dim)" * bool(ones)):
         started = time.perf_counter()
         outputs = dict(zip([each.name for each in session.get_outputs()], session.run(None, feeds)))
         first = (time.perf_counter() - started) * 1e3

@@ -28,6 +28,13 @@ def model(tmp_path, monkeypatch, reference_only):
     return "net.onnx"
 
 
+def test_a_failed_run_names_the_dims_that_were_taken_as_1(model):
+    text = '<ir_version: 9, opset_import: ["": 18]> net (float[rows] x) => (float y) <int64 i = {3}> {y = Gather(x, i)}'
+    onnx.save(onnx.parser.parse_model(text), model)
+    stridewise("run", model).refused("with rows = 1 (see --dim)")
+    assert stridewise("run", model, "--dim", "rows=4", "--json").document["outputs"]
+
+
 def test_outputs_times_and_partitions(model):
     found = stridewise("run", model, "--input", "x=x.npy", "--output", "out.npz", "--json").document
     assert [(each["name"], each["shape"], each["source"]) for each in found["inputs"]] == [
