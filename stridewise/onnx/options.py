@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ..primitives.errors import ArgumentError, ArgumentTypeError
-from .environment import PROVIDER
+from .environment import PROVIDER, get_available_providers, get_device  # noqa: F401 (pickles look for them here)
 from .errors import Fail, InvalidArgument, ModelLoadCanceled, also
 from .values import OrtValue
 

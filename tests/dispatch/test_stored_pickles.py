@@ -7,6 +7,7 @@ import numpy as np
 from helpers import assert_same, f32
 
 import stridewise as sw
+from stridewise.onnx import InferenceSession
 from stridewise.primitives import pickles
 
 X = f32([[1, 10]])
@@ -20,6 +21,11 @@ def opened(kind):
 
 def test_every_kind_is_here():
     assert FORMAT_1.keys() == pickles._MAKERS.keys()
+
+
+def test_the_functions_that_were_beside_the_options():
+    assert pickle.loads(b"cstridewise.onnx.options\nget_device\n.")() == "CPU"
+    assert pickle.loads(b"cstridewise.onnx.options\nget_available_providers\n.")() == ["CPUExecutionProvider"]
 
 
 def test_a_descriptor():
@@ -57,6 +63,12 @@ def test_a_compiled_graph(reference_only):
 def test_a_session(reference_only):
     """A MatMul with [[1, 2], [3, -4]], and a Relu."""
     assert_same(opened("session").run(["y"], {"x": X})[0], f32([[31, 0]]))
+
+
+def test_what_a_subclass_of_a_session_stores(reference_only):
+    session = object.__new__(InferenceSession)
+    session._sess = opened("session's runner")
+    assert_same(session.run(["y"], {"x": X})[0], f32([[31, 0]]))
 
 
 FORMAT_1 = {
@@ -110,5 +122,12 @@ FORMAT_1 = {
         b"QgQKABARlH2UjAF3lIwWbnVtcHkuX2NvcmUubXVsdGlhcnJheZSMDF9yZWNvbnN0cnVjdJSTlIwFbnVtcHmUjAduZGFycmF5lJOUSwCFlEMB"
         b"YpSHlFKUKEsBSwJLAoaUaAqMBWR0eXBllJOUjAJmNJSJiIeUUpQoSwOMATyUTk5OSv////9K/////0sAdJRiiUMQAACAPwAAAEAAAEBAAACA"
         b"wJR0lGJzSwBLY4h0lIeUUpQu"
+    ),
+    "session's runner": (
+        b"gASVVAEAAAAAAACMHXN0cmlkZXdpc2UucHJpbWl0aXZlcy5waWNrbGVzlIwHcmVzdG9yZZSTlEsBjBBzZXNzaW9uJ3MgcnVubmVylChDYggI"
+        b"OlgKEQoBeAoBdxIBcCIGTWF0TXVsCgwKAXASAXkiBFJlbHUSAWdSAFoXCgF4EhIKEAgBEgwKBhIEcm93cwoCCAJiFwoBeRISChAIARIMCgYS"
+        b"BHJvd3MKAggCQgQKABARlH2UjAF3lIwWbnVtcHkuX2NvcmUubXVsdGlhcnJheZSMDF9yZWNvbnN0cnVjdJSTlIwFbnVtcHmUjAduZGFycmF5"
+        b"lJOUSwCFlEMBYpSHlFKUKEsBSwJLAoaUaAqMBWR0eXBllJOUjAJmNJSJiIeUUpQoSwOMATyUTk5OSv////9K/////0sAdJRiiUMQAACAPwAA"
+        b"AEAAAEBAAACAwJR0lGJzSwBLY4h0lIeUUpQu"
     ),
 }
