@@ -100,6 +100,8 @@ def test_group_normalization_has_a_scale_for_each_group_in_opset_18():
         ("Slice", [f32([1, 2, 3]), [-1], [2**63 - 1], [0], [-1]], {}, f32([3, 2, 1])),
         ("Compress", [f32([1, 2]), [False, True, True]], {}, f32([2])),
         ("Clip", [f32([-np.inf, np.inf]), f32(0)], {}, f32([0, np.finfo("float32").max])),
+        ("Reshape", [np.zeros((6, 0), "float32"), [0, 2, -1]], {"allowzero": 1}, np.zeros((0, 2, 3), "float32")),
+        ("ReduceMean", [f32([])], {}, f32([0])),
         ("ReduceMean", [np.int64([])], {}, np.int64([0])),
         ("AveragePool", [f32([[[1, 2, 3, 6]]])], {"kernel_shape": [2], "dilations": [2]}, f32([[[2, 4]]])),
         (

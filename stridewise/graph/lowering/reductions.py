@@ -31,7 +31,7 @@ def _log_sum_exp(x: Tensor, axes: list[int]) -> Tensor:
 
 _REDUCERS: dict[str, Reducer] = {
     **{f"Reduce{op.title()}": partial(reduce, op) for op in ("sum", "max", "min", "prod", "l1", "l2")},
-    "ReduceMean": lambda x, axes: reduce("sum" if x.dtype.kind in "iu" and not x.size else "mean", x, axes),
+    "ReduceMean": lambda x, axes: reduce("mean" if x.size else "sum", x, axes),
     "ReduceSumSquare": lambda x, axes: reduce("sum", multiply(x, x), axes),
     "ReduceLogSum": lambda x, axes: unary("log", reduce("sum", _in_floats(x), axes)),
     "ReduceLogSumExp": _log_sum_exp,

@@ -88,6 +88,9 @@ def _reshape(x: Tensor, shape: list[int], *, allowzero: int = 0) -> Tensor:
     rest = -math.prod(shape)
     if shape.count(-1) == 1 and rest > 0 and x.size % rest == 0:
         shape = [x.size // rest if size == -1 else size for size in shape]
+    elif shape.count(-1) == 1 and not rest and not x.size:  # ONNX Runtime goes by the dims that are not empty
+        missing = math.prod(filter(None, x.shape)) // -math.prod(filter(None, shape))
+        shape = [missing if size == -1 else size for size in shape]
     return reshape(x, shape)
 
 

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ...primitives import dtypes
 from ..expressions.tensors import Tensor, axis_of, by_numpy, listed, of_sizes
-from ..expressions.views import reshape
+from ..expressions.views import filled, reshape
 from ..model import GraphError
 from .arithmetic import element_type
 from .registry import lowers, only
@@ -42,10 +42,12 @@ def _dft(x: Tensor, length: Any = None, axis: Any = None, *, inverse: int = 0, o
     _check_signal(x, onesided, inverse)
     dim, to_real = axis_of((1 if opset < 20 else -2) if axis is None else only(axis), x.rank), inverse and onesided
     length = (2 * x.shape[dim] - 2 if to_real else x.shape[dim]) if length is None else only(length)
-    if dim == x.rank - 1 or length < 1:
+    if dim == x.rank - 1 or length < (0 if to_real else 1):
         raise GraphError(f"axis {dim} of shape {x.shape} has no transform of length {length}")
     size = length // 2 + 1 if onesided and not inverse else length
     shape = *x.shape[:dim], size, *x.shape[dim + 1 : -1], 1 if to_real else 2
+    if not length:
+        return filled(shape, 0, x)
     return by_numpy(_transformed, (x, of_sizes([length], ())), shape, x.dtype, dim, inverse, onesided)
 
 

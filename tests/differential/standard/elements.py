@@ -102,6 +102,9 @@ def cast(d):
         x = d.numbers().integers(max(4 * low, 1) if positive else 4 * low, 4 * high, x.shape) / 4
         x = x.astype(str) if source == "string" else x.clip(None, 1) if "e8m0" in source else x
     d.differs("An 8-bit float's -0", "float8" in source and target == "bool")
+    is_infinite = source == "string" or (d.is_float() and np.isinf(x.astype(float)).any())
+    d.differs("an infinity saturates to NaN", target == "float8e5m2fnuz" and d.version < 24 and is_infinite)
+    d.differs("overflows to infinity", target == "float8e5m2" and d.is_float() and (abs(x.astype(float)) > 57344).any())
     like = {"target_type": ()} if d.op == "CastLike" else {"to": number_of(target)}
     return d.node(x, round_mode=d.among(None, "up", "down", "nearest") if "e8m0" in target else None, **like)
 
@@ -121,7 +124,7 @@ def reduction(d):
     axes = d.axes(len(shape), least=0)
     axes += axes[:1] * d.chance(0.15)
     x = d.values(0, shape, low=1 if d.op == "ReduceLogSum" else -3, wild=True)
-    d.differs("A NaN wins", d.op in ("ReduceMax", "ReduceMin") and has_nan(x))
+    d.differs("A NaN wins", d.op in ("ReduceMax", "ReduceMin", "ReduceLogSumExp") and has_nan(x))
     d.differs("ReduceLogSumExp of integers", d.op == "ReduceLogSumExp" and not d.is_float())
     return d.node(x, axes=d.maybe(axes if axes or is_input else None, 0.8))
 

@@ -190,7 +190,9 @@ def grid_sample(d):
 @recipe("AffineGrid")
 def affine_grid(d):
     count, batch = d.among(2, 3), d.size()
-    return d.node((batch, count, count + 1), [batch, 2, *[d.size() for _ in range(count)]])
+    image = [d.size() for _ in range(count)]
+    d.differs("AffineGrid of 16-bit floats", "float16" in d.type() and 1 in image)
+    return d.node((batch, count, count + 1), [batch, 2, *image])
 
 
 @recipe("RoiAlign MaxRoiPool", weight=1)

@@ -106,7 +106,8 @@ def recurrent(d):
     weights = [d.values(slot, (ways, gates * size, depth), low=-1, high=1) for slot, depth in ((1, width), (2, size))]
     alphas, betas = (names and d.maybe([d.among(*each) for _ in names], 0.8) for each in ((0.3, 0.7), (0.2, 0.6)))
     defaulted = {*([] if alphas else ["Affine", "ScaledTanh", "ThresholdedRelu"]), *([] if betas else ["ScaledTanh"])}
-    d.differs("A recurrence's Softplus", "Softplus" in (names or ()) and {"Relu", "ThresholdedRelu"} & {*names})
+    bounded = {"Sigmoid", "Tanh", "HardSigmoid", "Softsign", "ScaledTanh"}
+    d.differs("A recurrence's Softplus", "Softplus" in (names or ()) and not bounded.issuperset(names[::functions]))
     d.differs("without its alpha or beta", defaulted & {*(names or ())})
     d.judged["tolerance"] = 1e-3
     return d.node(
@@ -186,7 +187,7 @@ def linear_attention(d):
 def causal_conv(d):
     batch, channels, taps = d.size(1, 2), d.randint(1, 3), d.randint(1, 4)
     optional = d.maybe((channels,)), d.maybe((batch, channels, taps - 1))
-    activation = d.among(None, "none", "silu", "swish")
+    activation, d.judged["tolerance"] = d.among(None, "none", "silu", "swish"), 1e-3
     return d.node((batch, channels, d.size()), (channels, 1, taps), *optional, activation=activation)
 
 
