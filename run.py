@@ -27,7 +27,10 @@ JOBS = {
     "test": ("[test]", ["python -m pytest -n auto"]),
     "test-pytorch": (
         "[test,test-pytorch]",
-        ["python -m pytest --require-pytorch tests/dispatch/test_pytorch.py tests/test_docs.py"],
+        [
+            "python -m pytest --require-pytorch tests/dispatch/test_pytorch.py tests/test_docs.py",
+            "python -m pytest --require-pytorch tests/onnx/test_differential.py -k exports",
+        ],
     ),
     "lint": ("[lint]", ["ruff check", "ruff format --check", "mypy", "lint-imports"]),
     "regenerate": ("", ["python scripts/regenerate.py"]),
