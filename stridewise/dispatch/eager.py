@@ -107,6 +107,8 @@ def _run_checked(call: Call, keys: list[Key]) -> np.ndarray:
     settings = current()
     with ErrorsLogged(call.definition.primitive.name, settings):
         signature, values = read_call(call, descriptors_allowed=False)
+        # Before the run, since `split` checks values that the result may replace.
+        takes_tensors = any(map(pytorch.is_tensor, (call.out, *split(call)[-1])))
         executable = create(signature, settings, varying=None)
         try:
             result = execute(executable, values, settings)
@@ -114,7 +116,6 @@ def _run_checked(call: Call, keys: list[Key]) -> np.ndarray:
             signature, values = comparands.within_range(executable, values)
             result, keys = execute(create(signature, settings), values, settings), []
     if keys and settings.quiet:
-        takes_tensors = any(map(pytorch.is_tensor, (call.out, *split(call)[-1])))
         general = executable.template.entry if executable.template else None
         entries = general if numbers_of(signature) else executable.entry, general
         for key, entry, most in zip(keys, entries, (_ENTRIES_PER_KEY, TEMPLATES_KEPT)):

@@ -97,3 +97,9 @@ def test_a_4_bit_tensor_whose_array_leaves_the_range_is_refused(changed):
         with pytest.raises(sw.Error, match=f"{changed} must lie from -8 to 7"):
             call(a, weights)
     assert_everywhere([[64, 64]], sw.matmul, a, frozen)
+
+
+def test_a_result_may_replace_the_values_of_a_4_bit_tensor():
+    values = np.full((4, 8), 15, np.uint8)
+    sw.matmul(sw.Quantized(values, 1, bits=4), np.ones((8, 8), np.float32), out=values, out_dtype="uint8")
+    assert (values == 120).all()
