@@ -79,7 +79,7 @@ def run_pair(definition: Definition, attribute: str | None, a: Any, b: Any, out:
             return result
     attributes = (attribute,) if attribute else tuple([each.default for each in definition.attributes])
     call = Call(definition, (a, b, None)[: len(definition.tensors)], attributes, (), out)
-    return _run_checked(call, [key, general]) if key and Quantized not in (type(a), type(b)) else run(call)
+    return _run_checked(call, [key, general], (a, b)) if key and Quantized not in (type(a), type(b)) else run(call)
 
 
 def run(call: Call) -> np.ndarray:
@@ -90,25 +90,23 @@ def run(call: Call) -> np.ndarray:
         key = _scope().settings, call.definition, blanked, present, schemes, call.out is None, *shapes
         entries = _find(key, ())
     except (Error, TypeError, RuntimeError):  # the checked path reports it
-        return _run_checked(call, [])
+        return _run_checked(call, [], ())
     for entry in entries:
         if (result := entry(call.out, *tensors, *numbers)) is not None:
             return result
     general = *key[: -len(shapes)], "any size", *map(_outline, tensors)
     if (result := _by_template(key, general, call.out, tensors + numbers)) is not None:
         return result
-    return _run_checked(call, [key, general])
+    return _run_checked(call, [key, general], tensors)
 
 
-def _run_checked(call: Call, keys: list[Key]) -> np.ndarray:
-    """`keys` are those of the call's shortcut and of its template's, if it can have them."""
+def _run_checked(call: Call, keys: list[Key], tensors: Sequence[Any]) -> np.ndarray:
+    """`keys` are those of the call's shortcut and of its template's, if it can have them. Those will get `tensors`."""
     if symbol := symbol_in(call):
         return symbol._record(call)
     settings = current()
     with ErrorsLogged(call.definition.primitive.name, settings):
         signature, values = read_call(call, descriptors_allowed=False)
-        # Before the run, since `split` checks values that the result may replace.
-        takes_tensors = any(map(pytorch.is_tensor, (call.out, *split(call)[-1])))
         executable = create(signature, settings, varying=None)
         try:
             result = execute(executable, values, settings)
@@ -116,6 +114,7 @@ def _run_checked(call: Call, keys: list[Key]) -> np.ndarray:
             signature, values = comparands.within_range(executable, values)
             result, keys = execute(create(signature, settings), values, settings), []
     if keys and settings.quiet:
+        takes_tensors = any(map(pytorch.is_tensor, (call.out, *tensors)))
         general = executable.template.entry if executable.template else None
         entries = general if numbers_of(signature) else executable.entry, general
         for key, entry, most in zip(keys, entries, (_ENTRIES_PER_KEY, TEMPLATES_KEPT)):
