@@ -15,10 +15,10 @@ from ..primitives.problem import Problem, Step
 from ..verbose.reading import fusions, spelling
 from ..verbose.reading.draft import Draft
 from ..verbose.writing import parts, words
+from .where import read_select
 
 if TYPE_CHECKING:
     from ..verbose.reading.benchdnn.case import BenchdnnCase
-from .where import read_select
 
 
 def _rule(a: Operand, b: Operand, op: str) -> Outline:

@@ -11,12 +11,12 @@ import onnx
 
 from ..graph.lowering import LOWERINGS
 from ..graph.lowering.sequences import NARROWED
+from ..graph.lowering.shapes import MEASURING
 from ..graph.model import Model, Node
 from .types import Types, element_of
 
 _NARROW = onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16
 _CASTS = "Cast", "CastLike"
-_READING_NO_VALUES = "Shape", "Size"
 
 
 def narrowing(name: str, described: Any, purpose: str) -> Node | None:
@@ -48,7 +48,7 @@ def with_round_trips(nodes: list[Node]) -> list[Node]:
     for node in reversed(nodes):
         passes_on = all(only_cast[name] and all(only_cast[name]) for name in node.outputs)
         moves_first = node.op in LOWERINGS and LOWERINGS[node.op].narrow == (0,)
-        for slot, name in enumerate(() if node.op in _READING_NO_VALUES else node.reads):
+        for slot, name in enumerate(() if node.op in MEASURING else node.reads):
             moved = passes_on and (node.op == "Concat" or (slot == 0 and moves_first))
             only_cast[name].append(moved or (slot == 0 and node.op in _CASTS))
         rounds = node.op in _CASTS and (passes_on or node.outputs[0] in cast_again)

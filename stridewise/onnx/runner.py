@@ -53,7 +53,7 @@ def _parsed(stored: files.Stored, options: SessionOptions) -> Any:
     return model
 
 
-def listed(names: Iterable[str]) -> list[str]:
+def output_list(names: Iterable[str]) -> list[str]:
     if isinstance(names, str | dict) or not isinstance(names, Iterable):
         raise ArgumentTypeError(f"output_names must be a list of names or None, not a {type(names).__name__}")
     return list(names)
@@ -147,7 +147,7 @@ class Runner:
                 profiler.add_run(start, partitions)
 
     def run(self, names: Iterable[str] | None, feeds: Feeds, options: Any, *, into: Feeds | None = None) -> list[Any]:
-        names = None if names is None else listed(names)
+        names = None if names is None else output_list(names)
         if strange := [name for name in names or () if not isinstance(name, str) or name not in self._outputs]:
             raise _unknown("output", strange[0], self._outputs)
         if options is not None and not hasattr(options, "terminate"):

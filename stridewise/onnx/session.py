@@ -91,7 +91,7 @@ class InferenceSession(OnTheCpu):
             raise ArgumentTypeError(f"callback must be a function, not {type(callback).__name__}")
         self._sess.check_complete(input_feed)
         # The caller may go on to reuse its list and its dict.
-        names, feeds = None if output_names is None else runner.listed(output_names), dict(input_feed)
+        names, feeds = None if output_names is None else runner.output_list(output_names), dict(input_feed)
 
         def work() -> None:
             try:

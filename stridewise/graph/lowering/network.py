@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from ...primitives import dtypes
 from ...primitives.layout import broadcast
 from ...primitives.memory import Dims
 from ...primitives.window import padding_pairs, reach_of
-from ..expressions.calls import add, binary, call, cast, divide, multiply, reduce, subtract, unary
+from ..expressions.calls import add, binary, call, cast, divide, multiply, reduce, subtract, unary, widened
 from ..expressions.tensors import Tensor, axis_of, by_numpy, known, of_sizes, positions
 from ..expressions.views import Span, along, expand, pad, reshape, sliced, take, transpose
 from ..model import GraphError, Node
@@ -113,8 +113,7 @@ def _einsum(*inputs: Tensor, equation: str) -> Tensor:
 def _det(x: Tensor) -> Tensor:
     if x.rank < 2 or x.shape[-1] != x.shape[-2]:
         raise GraphError(f"shape {x.shape} does not end in square matrices")
-    wide = cast(x, dtypes.widened(x.dtype))
-    return by_numpy(np.linalg.det, (wide,), x.shape[:-2], x.dtype)
+    return by_numpy(np.linalg.det, (widened(x),), x.shape[:-2], x.dtype)
 
 
 def window(
@@ -134,6 +133,12 @@ def window(
     else:
         raise GraphError(f"auto_pad={auto_pad!r} means nothing")
     return {"stride": stride, "dilation": dilation, "padding": padding}
+
+
+def window_counts(sizes: Sequence[int], kernel: Sequence[int], form: dict[str, Any]) -> list[int]:
+    """How many whole windows fit along each dim. `form` is from `window`, with explicit padding."""
+    dims = zip(sizes, form["padding"], reach_of(tuple(kernel), form["dilation"]), form["stride"], strict=True)
+    return [(size + sum(pair) - reach) // stride + 1 for size, pair, reach, stride in dims]
 
 
 def beyond_three_dims(node: Node) -> object:
@@ -216,7 +221,7 @@ def _conv_transpose(
 def _lrn(x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Tensor:
     if not x.size:
         return x
-    wide = cast(x, dtypes.widened(x.dtype))
+    wide = widened(x)
     channels = x.shape[1]
     before, after = min((size - 1) // 2, channels), min(size // 2, channels)
     squares = pad(multiply(wide, wide), [(0, 0), (before, after)] + [(0, 0)] * (x.rank - 2), known(0, wide.dtype))
@@ -225,11 +230,22 @@ def _lrn(x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias:
     return cast(divide(wide, binary("power", add(total, bias), beta)), x.dtype)
 
 
-def _moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
-    """The mean and the variance."""
+class Spread(NamedTuple):
+    mean: Tensor
+    deviation: Tensor
+    """Of each element from the mean."""
+    variance: Tensor
+
+    def inverse(self, epsilon: float) -> Tensor:
+        """The factor that normalises the deviations."""
+        return unary("reciprocal", unary("sqrt", add(self.variance, epsilon)))
+
+
+def spread_of(x: Tensor, axes: Sequence[int], *, centred: bool = True) -> Spread:
+    """Unless `centred`, deviations are from zero."""
     mean = reduce("mean", x, axes)
-    deviation = subtract(x, mean)
-    return mean, reduce("mean", multiply(deviation, deviation), axes)
+    deviation = subtract(x, mean) if centred else x
+    return Spread(mean, deviation, reduce("mean", multiply(deviation, deviation), axes))
 
 
 def _trains(node: Node) -> object:
@@ -253,7 +269,8 @@ def _batch_normalization(
     channels = reshape(x, (x.shape[0], math.prod(x.shape[1:]))) if x.rank == 1 or not spatial else x
     parts, running = [reshape(each, (each.size,)) for each in (mean, variance, scale, bias)], []
     if training_mode:
-        for slot, seen in enumerate(_moments(cast(channels, dtypes.widened(x.dtype)), [0, *range(2, channels.rank)])):
+        batch = spread_of(widened(channels), [0, *range(2, channels.rank)])
+        for slot, seen in enumerate((batch.mean, batch.variance)):
             old, parts[slot] = parts[slot], reshape(seen, (seen.size,))
             running.append(add(multiply(old, momentum), multiply(cast(parts[slot], old.dtype), 1 - momentum)))
     return [reshape(call(BATCH_NORM, channels, *parts, eps=epsilon), x.shape), *running]
@@ -288,9 +305,8 @@ def _layer_normalization(
     result = call(LAYER_NORM, x, scale, bias, axis=axis, eps=epsilon)
     if outputs == 1:
         return [result]
-    wide, axes = cast(x, element_type(stash_type)), range(axis_of(axis, x.rank), x.rank)
-    mean, variance = _moments(wide, axes)
-    return [result, mean, unary("reciprocal", unary("sqrt", add(variance, epsilon)))]
+    spread = spread_of(cast(x, element_type(stash_type)), range(axis_of(axis, x.rank), x.rank))
+    return [result, spread.mean, spread.inverse(epsilon)]
 
 
 @lowers("RMSNormalization", unless=_STASHED)

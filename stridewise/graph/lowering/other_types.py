@@ -11,6 +11,7 @@ from ...primitives.dtypes import DType
 from ..expressions.tensors import known
 from ..model import GraphError, Node
 from .registry import LOWERINGS, lowers
+from .shapes import MEASURING
 
 BY_NUMBER, OTHER_BITS, OTHER_CAST = "sw.by_number", "sw.other_bits", "sw.other_cast"
 OTHER_TYPES = 8, *range(17, 27)
@@ -22,7 +23,7 @@ MOVING = frozenset([
     "Unsqueeze", "Where",
 ])  # fmt: skip
 """Each element of their results is one that they were given, or zero."""
-LOOKING = frozenset(["Equal", "Shape", "Size"])
+LOOKING = frozenset(["Equal", *MEASURING])
 """Their results depend only on shapes, and on which elements are the same."""
 _INTEGER = re.compile(r"\s*[-+]?\d+", re.ASCII)
 _REAL = re.compile(r"\s*[-+]?(0x[\da-f]+\.?[\da-f]*(p[-+]?\d+)?|inf|nan|(\d+\.?\d*|\.\d+)(e[-+]?\d+)?)", re.ASCII)

@@ -14,7 +14,7 @@ from ..expressions.calls import binary, call, multiply, unary
 from ..expressions.tensors import Tensor, by_numpy, known, of_sizes
 from ..expressions.views import Span, filled, pad, reshape, sliced
 from ..model import GraphError
-from .network import Ints, beyond_three_dims, window
+from .network import Ints, beyond_three_dims, window, window_counts
 from .registry import lowers
 
 
@@ -61,6 +61,13 @@ def _windows_of(x: Tensor, arguments: dict[str, Any]) -> tuple[Dims, list[int]]:
     return tuple(counts), missing
 
 
+def _pool_of(x: Tensor, geometry: dict[str, Any]) -> tuple[Tensor, dict[str, Any], Dims, list[int]]:
+    """The part of `x` that is read, the primitive's arguments, and what `_windows_of` gives."""
+    x = _from_first_window(x, geometry)
+    arguments = _pool_arguments(x, **geometry)
+    return x, arguments, *_windows_of(x, arguments)
+
+
 def _with_more_padding(arguments: dict[str, Any], more: list[int]) -> dict[str, Any]:
     """At the ends."""
     if not any(more):
@@ -89,9 +96,8 @@ def _where_largest(x: np.ndarray, largest: np.ndarray, windows: tuple[Dims, ...]
 
 @lowers("MaxPool", unless=beyond_three_dims, passes_on=_pool_arguments)
 def _max_pool(x: Tensor, *, storage_order: int = 0, outputs: int, **geometry: Any) -> list[Tensor]:
-    whole, x = x, _from_first_window(x, geometry)
-    arguments = _pool_arguments(x, **geometry)
-    counts, missing = _windows_of(x, arguments)
+    whole = x
+    x, arguments, counts, missing = _pool_of(whole, geometry)
     if 0 in counts:
         return [filled(x.shape[:2] + counts, 0, like) for like in (x, known(0))]
     largest = call(MAX_POOL, x, **_with_more_padding(arguments, missing))
@@ -109,9 +115,7 @@ def _max_pool(x: Tensor, *, storage_order: int = 0, outputs: int, **geometry: An
 
 @lowers("AveragePool", unless=beyond_three_dims, passes_on=_pool_arguments)
 def _average_pool(x: Tensor, *, count_include_pad: int = 0, opset: int = 11, **geometry: Any) -> Tensor:
-    x = _from_first_window(x, geometry)
-    arguments = _pool_arguments(x, **geometry)
-    counts, missing = _windows_of(x, arguments)
+    x, arguments, counts, missing = _pool_of(x, geometry)
     if 0 in counts:
         return filled(x.shape[:2] + counts, 0, x)
     if any(missing) and count_include_pad and opset >= 19:  # where ONNX Runtime stopped counting what is missing
@@ -122,9 +126,7 @@ def _average_pool(x: Tensor, *, count_include_pad: int = 0, opset: int = 11, **g
 
 @lowers("LpPool", unless=beyond_three_dims, passes_on=_pool_arguments)
 def _lp_pool(x: Tensor, *, p: float = 2, **geometry: Any) -> Tensor:
-    x = _from_first_window(x, geometry)
-    arguments = _pool_arguments(x, **geometry)
-    counts, missing = _windows_of(x, arguments)
+    x, arguments, counts, missing = _pool_of(x, geometry)
     if 0 in counts:
         return filled(x.shape[:2] + counts, 0, x)
     if arguments["ceil_mode"]:  # with padding under all of the last window, every mean has the same divisor
@@ -174,7 +176,7 @@ def _col_to_im(
     form = window(x.shape, block, "NOTSET", pads, strides, dilations)
     stride, dilation, pairs = form["stride"], form["dilation"], form["padding"]
     padded = [size + sum(pair) for size, pair in zip(image, pairs, strict=True)]
-    counts = [(size - reach) // step + 1 for size, reach, step in zip(padded, reach_of(tuple(block), dilation), stride)]
+    counts = window_counts(image, block, form)
     blocks = reshape(x, (x.shape[0], x.shape[1] // math.prod(block), *block, *counts))
     whole = by_numpy(_overlaid, (blocks, of_sizes(padded)), (*blocks.shape[:2], *padded), x.dtype, stride, dilation)
     return sliced(whole, {dim: Span(before, size) for dim, ((before, _), size) in enumerate(zip(pairs, image), 2)})

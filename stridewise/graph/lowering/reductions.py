@@ -12,6 +12,7 @@ from ..expressions.calls import add, binary, call, cast, divide, multiply, reduc
 from ..expressions.tensors import Tensor, axis_of, by_numpy, known
 from ..expressions.views import reshape
 from .indexing import lines_of
+from .network import spread_of
 from .registry import lowers, only, unless_among
 from .shapes import distinct_axes
 
@@ -77,10 +78,8 @@ def _mean_variance_normalization(
     """The last two attributes are from before opset 9."""
     dims = distinct_axes([0, 2, 3] if axes is None else axes, x.rank)
     dims = dims if dims and not across_channels else list(range(x.rank))
-    wide = _in_floats(x)
-    centred = subtract(wide, reduce("mean", wide, dims))
-    spread = add(unary("sqrt", reduce("mean", multiply(centred, centred), dims)), epsilon)
-    return cast(divide(centred, spread) if normalize_variance else centred, x.dtype)
+    _, deviation, variance = spread_of(_in_floats(x), dims)
+    return cast(divide(deviation, add(unary("sqrt", variance), epsilon)) if normalize_variance else deviation, x.dtype)
 
 
 @lowers("LpNormalization", unless=unless_among(p=[2, 1]))

@@ -13,7 +13,7 @@ from ..expressions.calls import add, call
 from ..expressions.tensors import Tensor, by_numpy, of_sizes
 from ..expressions.views import along, reshape, swap_last_two
 from ..model import GraphError
-from .network import conv_arguments
+from .network import conv_arguments, window_counts
 from .registry import lowers, unless_among
 from .resize import taps_around
 
@@ -47,7 +47,9 @@ def _sampled(x: np.ndarray, places: Sequence[np.ndarray], mode: str, padding: st
 def _on_grid(x: np.ndarray, grid: np.ndarray, mode: str, padding: str, on_corners: bool) -> np.ndarray:
     shares = np.moveaxis(grid + 1, -1, 0)[::-1]
     places = [at / 2 * (size - 1) if on_corners else (at * size - 1) / 2 for at, size in zip(shares, x.shape[2:])]
-    return np.moveaxis(_sampled(x.astype(np.result_type(x, np.float32)), places, mode, padding, on_corners), -1, 1)
+    return np.moveaxis(
+        _sampled(x.astype(np.result_type(x, np.float32), copy=False), places, mode, padding, on_corners), -1, 1
+    )
 
 
 @lowers("GridSample", unless=unless_among(mode=_GRID_MODES, padding_mode=["zeros", "border", "reflection"]))
@@ -103,10 +105,7 @@ def _deform_conv(
 ) -> Tensor:
     form, kernel, (batch, channels) = conv_arguments(x, w, **geometry), w.shape[2:], x.shape[:2]
     windows, groups = tuple(zip(form["stride"], form["dilation"], form["padding"])), form["groups"]
-    outputs = [
-        (size + sum(pair) - (extent - 1) * dilation - 1) // stride + 1
-        for size, extent, (stride, dilation, pair) in zip(x.shape[2:], kernel, windows, strict=True)
-    ]
+    outputs = window_counts(x.shape[2:], kernel, form)
     taps = math.prod(kernel)
     for name, part, depth in ("offset", offsets, len(kernel)), ("mask", mask, 1):
         if part and part.shape != (shape := (batch, offset_group * taps * depth, *outputs)):

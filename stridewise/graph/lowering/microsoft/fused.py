@@ -9,11 +9,11 @@ from ....definitions.matmul import MATMUL
 from ....definitions.normalization import GROUP_NORM, LAYER_NORM, RMS_NORM
 from ....primitives.dtypes import FLOAT32, INT32
 from ....primitives.errors import unknown
-from ...expressions.calls import add, binary, call, cast, multiply, reduce, subtract, unary
+from ...expressions.calls import add, binary, call, cast, multiply, reduce, unary
 from ...expressions.tensors import Tensor, axis_of, known
 from ...expressions.views import Span, along, expand, reshape, sliced, swap_last_two, take, transpose
 from ...model import GraphError, Node
-from ..network import as_weights, beyond_three_dims, conv_arguments
+from ..network import as_weights, beyond_three_dims, conv_arguments, spread_of
 from ..registry import LOWERINGS, lowers
 from .domain import lowers_own
 
@@ -67,12 +67,8 @@ def _bias_add(x: Tensor, bias: Tensor, skip: Tensor) -> Tensor:
 
 def _statistics(x: Tensor, axis: int, epsilon: float, centred: bool) -> list[Tensor]:
     """The mean, or zeros, and the reciprocal of the deviation from that. Only training needs them."""
-    wide, axes = cast(x, FLOAT32), range(axis_of(axis, x.rank), x.rank)
-    mean = reduce("mean", wide, axes)
-    deviation = subtract(wide, mean) if centred else wide
-    variance = reduce("mean", multiply(deviation, deviation), axes)
-    inverse = unary("reciprocal", unary("sqrt", add(variance, epsilon)))
-    return [mean if centred else expand(known(0, FLOAT32), mean.shape), inverse]
+    spread = spread_of(cast(x, FLOAT32), range(axis_of(axis, x.rank), x.rank), centred=centred)
+    return [spread.mean if centred else expand(known(0, FLOAT32), spread.mean.shape), spread.inverse(epsilon)]
 
 
 @lowers("SimplifiedLayerNormalization", gives=(1, "float32"))
