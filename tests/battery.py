@@ -109,7 +109,8 @@ def check(target, case, thread_counts=(3,)):
         values = values_for(case)
         operands, memory = placed(case, values, at_end=True)
         before = [each.tobytes() for each in memory]
-        exact = case.exact and not target.implementation.liberties.window_tolerance
+        liberties = target.implementation.liberties
+        exact = case.exact and not liberties.window_tolerance and not liberties.rounds_to
         with target.forced(num_threads=1, verify=not exact):
             result = run(case, operands, at_end=True)
         assert [each.tobytes() for each in memory] == before, "wrote to an input"

@@ -152,6 +152,7 @@ class Target(NamedTuple):
 
     @contextlib.contextmanager
     def forced(self, **options):
+        options = {"fpmath": self.implementation.fpmath} | options
         with settings._overriding(_forcing(self.primitive, self.implementation.name, **options)):
             if self.emulated:
                 patched = settings.scope.get().settings = copy.copy(settings.current())
@@ -184,10 +185,11 @@ def _targets():
 
 
 TARGETS = tuple(_targets())
+STRICT_TARGETS = tuple([each for each in TARGETS if each.implementation.fpmath == "strict"])
 
 
 def vector_targets(*primitives):
-    return [each for each in TARGETS if each.primitive in primitives and is_vector_kernel(each.implementation.name)]
+    return [x for x in STRICT_TARGETS if x.primitive in primitives and is_vector_kernel(x.implementation.name)]
 
 
 def is_vector_kernel(name):
@@ -195,9 +197,9 @@ def is_vector_kernel(name):
 
 
 def accepting(function, *args, **kwargs):
-    """The implementations for this CPU that take a call. The reference must be one of them."""
+    """The strict implementations for this CPU that take a call. The reference must be one of them."""
     primitive = "eltwise" if function is sw.eltwise else FUNCTIONS[function].definition.primitive.name
-    native = [target for target in TARGETS if target.primitive == primitive and not target.emulated]
+    native = [target for target in STRICT_TARGETS if target.primitive == primitive and not target.emulated]
     found = [target for target in native if target.accepts(function, *args, **kwargs)]
     assert found[-1].implementation.name == "ref:any"
     return found

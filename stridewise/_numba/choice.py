@@ -50,7 +50,9 @@ def small_kernels(form: CallForm, problem: Problem, result: MemoryDesc, settings
 
     `problem` and `result` are the form's sample.
     """
-    chosen = next((each for each in settings.candidates[problem.primitive] if not each.decline(problem)), None)
+    listed = settings.candidates[problem.primitive]
+    exact = [each for each in listed if not each.liberties.rounds_to] or listed  # rounding pays only on larger sizes
+    chosen = next((each for each in exact if not each.decline(problem)), None)
     if chosen is None or not settings.quiet:
         return ()
     inputs = tuple([Typed(desc.dtype, tensor.rank) for desc, tensor in zip(problem.inputs, form.inputs)])

@@ -45,6 +45,7 @@ class RunnableProblem(NamedTuple):
     notes: list[str]
     """How it differs from what was written."""
     origin: Origin
+    fpmath: str | None
 
 
 class Collector:
@@ -165,7 +166,7 @@ class Collector:
             except Error as error:
                 self._refuse(title, origin, error)
             else:
-                yield RunnableProblem(title, signature, notes=notes, origin=origin)
+                yield RunnableProblem(title, signature, notes=notes, origin=origin, fpmath=record.fpmath)
 
     def _refuse(self, title: str, origin: Origin, error: Error) -> None:
         if not origin.place:

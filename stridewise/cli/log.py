@@ -16,7 +16,7 @@ from ..verbose.reading.records import LogRecord
 from .console import FAILED, PASSED, Console, counted
 from .files import stream_lines
 from .problems import show_trials
-from .replay import Replay, Trial, line_of, replayable
+from .replay import Replay, Trial, replayable
 from .tally import MAX_DISTINCT, Tally, Total, problem_of, refusal_key
 
 Row = dict[str, Any]
@@ -78,7 +78,8 @@ def _entries(tally: Tally) -> list[LoggedProblem]:
 def _dispatch(entry: LoggedProblem) -> None:
     try:
         signature = signature_of(entry.record)
-        implementation, entry.declined = select(signature, replayable(signature), current())
+        with config(fpmath=entry.record.fpmath):
+            implementation, entry.declined = select(signature, replayable(signature), current())
         entry.signature, entry.pick = signature, implementation.name
     except NoImplementationError:
         entry.not_replayable = "the settings leave no implementation for it"
@@ -101,15 +102,15 @@ def _why_fallback(entry: LoggedProblem, tally: Tally) -> str:
 
 def _replay(entries: Sequence[LoggedProblem], options: Namespace, console: Console) -> int:
     """Returns how many distinct problems failed their check."""
-    distinct: dict[Signature, list[LoggedProblem]] = {}
+    distinct: dict[tuple[Signature, str | None], list[LoggedProblem]] = {}
     for entry in entries:
         if entry.signature:
-            distinct.setdefault(entry.signature, []).append(entry)
+            distinct.setdefault((entry.signature, entry.record.fpmath), []).append(entry)
     failures = 0
-    for number, (signature, alike) in enumerate(distinct.items(), 1):
+    for number, ((signature, fpmath), alike) in enumerate(distinct.items(), 1):
         console.progress = f"replaying {number}/{len(distinct)}: {alike[0].title}"
         try:
-            replay = Replay(signature, options.seed)
+            replay = Replay(signature, options.seed, fpmath)
             checked = list(replay.trials(check=True, seconds=None)) if options.check else []
             timed = list(replay.trials(check=False, seconds=options.seconds, only_pick=True)) if options.bench else []
         except Error as error:
@@ -123,7 +124,7 @@ def _replay(entries: Sequence[LoggedProblem], options: Namespace, console: Conso
             entry.trials = [timed[0] if each.picked and timed else each for each in checked] or timed
         if any(each.mismatch for each in checked):
             failures += 1
-            console.say(f"FAILED, line {alike[0].total.first_line}: {line_of(replay.problem, replay.pick.name)}")
+            console.say(f"FAILED, line {alike[0].total.first_line}: {replay.line}")
             show_trials(console, checked)
             console.say("")
     return failures

@@ -8,7 +8,7 @@ from ..dispatch.settings import current
 from ..primitives.errors import ArgumentError, Error, VerificationError
 from .collecting import Collector
 from .console import FAILED, PASSED, Console, counted
-from .replay import Replay, Trial, line_of
+from .replay import Replay, Trial
 from .skips import Skips
 
 _SHOWN_REASONS = 20
@@ -49,14 +49,14 @@ def main(options: Namespace, console: Console) -> int:
     for problem in collector.problems():
         console.progress = f"{collector.examined}/{collector.to_examine} {problem.title}"
         try:
-            replay = Replay(problem.signature, options.seed)
+            replay = Replay(problem.signature, options.seed, problem.fpmath)
             trials = list(replay.trials(check=options.check, seconds=options.seconds if options.bench else None))
         except VerificationError:
             raise
         except Error as error:
             collector.withdraw(problem, error)
             continue
-        line, failed = line_of(replay.problem, replay.pick.name), any(each.mismatch for each in trials)
+        line, failed = replay.line, any(each.mismatch for each in trials)
         failures += failed
         console.say(problem.title, *[f"  note: {note}" for note in problem.notes])
         show_trials(console, trials)

@@ -59,8 +59,8 @@ def replayable(signature: Signature) -> Problem:
     return problem
 
 
-def line_of(problem: Problem, implementation: str) -> str:
-    return f"stridewise_verbose,v1,primitive,exec,{lines.fields(problem, implementation)}"
+def line_of(problem: Problem, implementation: str, fpmath: str = "strict") -> str:
+    return f"stridewise_verbose,v1,primitive,exec,{lines.fields(problem, implementation, fpmath)}"
 
 
 def flops(problem: Problem) -> int | None:
@@ -118,10 +118,12 @@ def _operands(signature: Signature, problem: Problem, generator: np.random.Gener
 
 
 class Replay:
-    def __init__(self, signature: Signature, seed: int) -> None:
+    def __init__(self, signature: Signature, seed: int, fpmath: str | None = None) -> None:
+        """`fpmath` replaces the setting."""
         self._signature, self.problem = signature, replayable(signature)
-        with config(verbose=0):
-            self.pick = select(signature, self.problem, current()).implementation
+        with config(verbose=0, fpmath=fpmath):
+            self._settings = current()
+        self.pick = select(signature, self.problem, self._settings).implementation
         self._generator = np.random.default_rng(seed)
         values, present = _operands(signature, self.problem, self._generator), sum(signature.present)
         self._arrays, self._tensors, rest = arrays_of(values), values[:present], iter(values[present:])
@@ -133,13 +135,18 @@ class Replay:
                 )
         self._post_ops = [PostOp(form, next(rest) if form.op in WITH_TENSOR else None) for form in signature.post_ops]
 
+    @property
+    def line(self) -> str:
+        return line_of(self.problem, self.pick.name, self._settings.fpmath)
+
     def trials(self, check: bool, seconds: float | None, only_pick: bool = False) -> Iterator[Trial]:
         """Times them for `seconds` each, unless that is None."""
-        for implementation in [self.pick] if only_pick else current().candidates[self.problem.primitive]:
+        for implementation in [self.pick] if only_pick else self._settings.candidates[self.problem.primitive]:
             declined = implementation.decline_call(self._signature, self.problem)
             trial = Trial(implementation.name, implementation is self.pick, declined)
             if trial.declined is None:
-                with config(impls={self.problem.primitive: implementation.name}, verbose=0, verify=False):
+                forced = {self.problem.primitive: implementation.name}
+                with config(impls=forced, verbose=0, verify=False, fpmath=self._settings.fpmath):
                     self._try(implementation, trial, check=check, seconds=seconds)
             yield trial
 

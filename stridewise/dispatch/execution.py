@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import reference
+from ..jit.algorithm import FPMATH_MODES
 from ..primitives.errors import ArgumentError, ArgumentTypeError, Error, VerificationError
 from ..primitives.formulate import Signature, formulate
 from ..verbose.writing import lines
@@ -108,7 +109,7 @@ def create(signature: Signature, settings: Settings, varying: frozenset[int] | N
         seconds = time.perf_counter() - clock
         log_declined(executable.problem, executable.declined, settings)
         if settings.log.wants("profile_create", primitive):
-            fields = lines.fields(executable.problem, executable.implementation.name)
+            fields = lines.fields(executable.problem, executable.implementation.name, settings.fpmath)
             settings.log.write("create:cache_hit" if cached else "create:cache_miss", fields, seconds, started)
     return executable
 
@@ -126,7 +127,9 @@ def execute(executable: Executable, values: Values, settings: Settings) -> np.nd
 
     def fields() -> str:
         copied = [executable.problem.roles[slot] for slot in values.copied] + ["dst"] * through_temporary
-        return lines.fields(executable.problem, executable.implementation.name, tuple(copied))
+        # A prepared primitive keeps its implementation, whatever the setting is now.
+        fpmath = max(settings.fpmath, executable.implementation.fpmath, key=FPMATH_MODES.index)
+        return lines.fields(executable.problem, executable.implementation.name, fpmath, copied=tuple(copied))
 
     if settings.log.wants("profile_exec", executable.problem.primitive):
         settings.log.write("exec", fields(), seconds, started)

@@ -1,12 +1,13 @@
 """An entry of a primitive's list."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from .. import reference
-from ..jit.algorithm import Algorithm
+from ..jit.algorithm import FPMATH_MODES, Algorithm
 from ..jit.contraction.arithmetic import flushes_subnormals, uses_extension
 from ..jit.elementwise.plan import plan_empty_sum
 from ..jit.isa import BASELINE, Isa
@@ -26,6 +27,21 @@ class Implementation:
     algorithm: Algorithm | None = None
     """None for one that runs in Python: the reference, or a user's."""
     isa: Isa = BASELINE
+    needs_leave: bool = False
+    """Whether the `fpmath` setting forbids its rounding, so that it takes only the calls that allow that themselves."""
+
+    @property
+    def fpmath(self) -> str:
+        """The strictest mode in which it is a candidate."""
+        return self.algorithm.fpmath if self.algorithm and not self.needs_leave else "strict"
+
+    def under(self, fpmath: str) -> "Implementation | None":
+        """The candidate that it is in that mode, if any. Always the same object, since caches key on candidates."""
+        return self if FPMATH_MODES.index(self.fpmath) <= FPMATH_MODES.index(fpmath) else self._by_leave
+
+    @cached_property
+    def _by_leave(self) -> "Implementation | None":
+        return replace(self, needs_leave=True) if self.algorithm and self.algorithm.allowed_by_call else None
 
     @property
     def is_reference(self) -> bool:
@@ -42,6 +58,7 @@ class Implementation:
             window_tolerance=self.algorithm.window_tolerance if self.algorithm else 0,
             flushes_subnormals=flushes_subnormals(self.isa),
             rounds_to_16_bits=self.is_registered,
+            rounds_to=self.algorithm.rounds_to if self.algorithm else None,
         )
 
     def decline(self, problem: Problem) -> str | None:
@@ -51,7 +68,9 @@ class Implementation:
         for role, desc in zip(problem.roles, problem.inputs):
             if (dim := zero_stride_dim(desc)) is not None:
                 return f"zero stride on dim {dim} of {role}"
-        if self.isa.extends_for and not uses_extension(problem, self.isa):
+        if self.needs_leave and self.algorithm.allowed_by_call and not self.algorithm.allowed_by_call(problem):
+            return f"rounding to {self.algorithm.rounds_to} needs fpmath={self.algorithm.fpmath}"
+        if self.isa.extends_for and not self.algorithm.rounds_to and not uses_extension(problem, self.isa):
             return f"not a product of {' or '.join(self.isa.extends_for)}"
         return self.algorithm.decline(problem, self.isa)
 

@@ -1,10 +1,12 @@
 """Turns environment variables and `config` arguments into checked option values."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ..jit.algorithm import FPMATH_MODES
 from ..jit.isa import ISAS
 from ..primitives.errors import ConfigError, unknown
 from ..verbose.writing.log import Verbosity, parse_verbosity
@@ -18,18 +20,15 @@ Options = dict[str, Any]
 _SWITCH = {"0": False, "1": True, "false": False, "true": True, "off": False, "on": True, "no": False, "yes": True}
 
 
-def _switch(value: Any, source: str) -> bool:
+def _one_of(kind: str, words: Collection[str], value: Any, source: str) -> str:
     word = str(value).strip().lower()
-    if word not in _SWITCH:
-        raise ConfigError(f"{source}: {unknown('value', value, _SWITCH)}")
-    return _SWITCH[word]
-
-
-def _isa(value: Any, source: str) -> str:
-    word = str(value).strip().lower()
-    if word not in ISAS:
-        raise ConfigError(f"{source}: {unknown('ISA', value, ISAS)}")
+    if word not in words:
+        raise ConfigError(f"{source}: {unknown(kind, value, words)}")
     return word
+
+
+def _switch(value: Any, source: str) -> bool:
+    return _SWITCH[_one_of("value", _SWITCH, value, source)]
 
 
 def _verbosity(value: Any, source: str) -> Verbosity:
@@ -52,7 +51,13 @@ def _dump_folder(value: str, source: str) -> Path:
     return Path(value).absolute()
 
 
-_PARSERS = {"max_isa": _isa, "num_threads": thread_count.parse, "verbose": _verbosity, "verify": _switch}
+_PARSERS: dict[str, Callable[[Any, str], Any]] = {
+    "max_isa": partial(_one_of, "ISA", ISAS),
+    "num_threads": thread_count.parse,
+    "verbose": _verbosity,
+    "verify": _switch,
+    "fpmath": partial(_one_of, "mode", FPMATH_MODES),
+}
 _ENVIRONMENT_ONLY = {
     "verbose_timestamp": _switch,
     "cache_dir": lambda value, _: Path(os.path.expanduser(value)).absolute(),
@@ -96,6 +101,7 @@ def from_environment() -> Options:
         "num_threads": thread_count.default(),
         "verbose": parse_verbosity(foreign_verbosity, "", strict=False),
         "verify": False,
+        "fpmath": "strict",
     }
     for option, parse in (_PARSERS | _ENVIRONMENT_ONLY).items():
         if (name := f"STRIDEWISE_{option.upper()}") in variables:

@@ -67,11 +67,13 @@ def select(signature: Signature, problem: Problem, settings: Settings) -> Choice
         declined[implementation.name] = reason
     log_declined(problem, declined, settings)
     reasons = _table(declined | settings.excluded[problem.primitive])
-    raise NoImplementationError(f"no implementation is left for {lines.fields(problem, '')}\n{reasons}")
+    raise NoImplementationError(
+        f"no implementation is left for {lines.fields(problem, '', settings.fpmath)}\n{reasons}"
+    )
 
 
 def log_declined(problem: Problem, declined: dict[str, str], settings: Settings) -> None:
     if settings.log.wants("dispatch", problem.primitive):
         operation = f"create:dispatch,{lines.logged_name(problem.primitive)}"
         for name, reason in declined.items():
-            settings.log.write(operation, lines.fields(problem, name), reason)
+            settings.log.write(operation, lines.fields(problem, name, settings.fpmath), reason)

@@ -41,6 +41,7 @@ class Settings:
 
         self.threads: int = values["num_threads"]
         self.verify: bool = values["verify"]
+        self.fpmath: str = values["fpmath"]
         ceiling = ISAS[values["max_isa"]]
         usable = [isa for isa in ISAS.values() if isa.level <= ceiling.level and host_runs(isa)]
         widest = next(isa.name for isa in usable if not isa.extends_for)
@@ -55,15 +56,18 @@ class Settings:
         for primitive in LISTS:
             everything = list_of(primitive, values["registered"])
             allowed = values[primitive].apply(everything)
-            self.candidates[primitive] = tuple(each for each in allowed if each.isa in usable)
+            permitted = [each.under(self.fpmath) for each in allowed if each.isa in usable]
+            self.candidates[primitive] = tuple(filter(None, permitted))
             self.excluded[primitive] = {}
             for each in everything:
                 if each not in allowed:
-                    if each.isa in usable:
+                    if each.isa in usable and each.under(self.fpmath):
                         self.excluded[primitive][each.name] = f"turned off by {values[primitive].setting}"
                 elif each.isa not in usable:
                     cause = f"above the ISA ceiling {ceiling.name}" if host_runs(each.isa) else "not on this CPU"
                     self.excluded[primitive][each.name] = f"{each.isa.name} is {cause}"
+                elif not each.under(self.fpmath):
+                    self.excluded[primitive][each.name] = f"needs fpmath={each.fpmath}"
 
 
 @lru_cache(maxsize=256)
@@ -155,12 +159,13 @@ def set_config(
     num_threads: int | None = None,
     verbose: str | int | None = None,
     verify: bool | None = None,
+    fpmath: str | None = None,
 ) -> None:
     """Changes settings for the whole process. Each takes the values of its STRIDEWISE_* variable.
 
     `impls` is one list for all primitives, or a mapping from some of them to theirs; "" restores the default.
     """
-    changes = _changes(impls, max_isa=max_isa, num_threads=num_threads, verbose=verbose, verify=verify)
+    changes = _changes(impls, max_isa=max_isa, num_threads=num_threads, verbose=verbose, verify=verify, fpmath=fpmath)
     with FORK_GUARD:
         _process_options().update(changes)
         _outdate_settings()
@@ -180,9 +185,10 @@ def config(
     num_threads: int | None = None,
     verbose: str | int | None = None,
     verify: bool | None = None,
+    fpmath: str | None = None,
 ) -> contextlib.AbstractContextManager[None]:
     """Like `set_config`, but for a `with` block, and for this thread or task only."""
-    changes = _changes(impls, max_isa=max_isa, num_threads=num_threads, verbose=verbose, verify=verify)
+    changes = _changes(impls, max_isa=max_isa, num_threads=num_threads, verbose=verbose, verify=verify, fpmath=fpmath)
     return _overriding(changes)
 
 

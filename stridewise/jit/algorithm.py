@@ -10,6 +10,8 @@ from .isa import Isa
 from .schedule import Plan
 
 Reason = Callable[[Problem, Isa], str | None]
+FPMATH_MODES = "strict", "fast", "bf16"
+"""Each allows what those before it do."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +35,12 @@ class Algorithm:
     window_tolerance: float = 0
     """Not 0 if each output's rounding depends on inputs outside its own window, as with Winograd's transforms. Even
     small integers then give inexact results. It is the constant factor of the bound in `reference/mixing.py`."""
+    rounds_to: str | None = None
+    """The narrower type, by name, to which it rounds float factors. Verification has a bound for each."""
+    fpmath: str = "strict"
+    """The first of `FPMATH_MODES` under which it is a candidate."""
+    allowed_by_call: Callable[[Problem], bool] | None = None
+    """Whether a call allows its rounding, even if the setting does not."""
 
 
 def unsupported_steps(problem: Problem) -> str | None:

@@ -24,6 +24,8 @@ class Liberties(NamedTuple):
     """Whether it reads a subnormal factor as zero."""
     rounds_to_16_bits: bool = False
     """Whether, given 16-bit floats, it may round its result to their type before the post-ops."""
+    rounds_to: str | None = None
+    """The narrower type, by name, to which it rounds float factors."""
 
 
 class Piece(NamedTuple):

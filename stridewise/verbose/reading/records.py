@@ -33,6 +33,12 @@ class LogRecord(NamedTuple):
         _, *fields = self
         return ",".join(fields)
 
+    @property
+    def fpmath(self) -> str | None:
+        """The mode that one of our lines was logged in, unless that was strict. oneDNN's modes are not ours."""
+        found = re.search(r"attr-fpmath:(\S*)", self.attributes, re.IGNORECASE)
+        return found[1] if found and self.ours else None
+
 
 def find(line: str) -> tuple[bool, str, str] | None:
     """Whether the line is ours, its operation, and all after that. Other output may come before the marker."""

@@ -10,12 +10,13 @@ def logged_name(primitive: str) -> str:
     return PRIMITIVES[primitive].logged_name
 
 
-def fields(problem: Problem, implementation: str, copied: tuple[str, ...] = ()) -> str:
+def fields(problem: Problem, implementation: str, fpmath: str, copied: tuple[str, ...] = ()) -> str:
     """From the engine to the problem descriptor. `copied` names the tensors that went through a temporary."""
     primitive = PRIMITIVES[problem.primitive]
     own = primitive.log(problem)
     descriptors = " ".join([*own.inputs, descriptor("dst", problem.dst)])
     propagation = "forward_inference" if primitive.propagates else "undef"
-    extras = " ".join(attributes(problem, own.attributes) + [f"attr-copy:{'+'.join(copied)}"] * bool(copied))
+    mode = [f"attr-fpmath:{fpmath}"] * bool(primitive.multiply_adds and fpmath != "strict")
+    extras = " ".join(mode + attributes(problem, own.attributes) + [f"attr-copy:{'+'.join(copied)}"] * bool(copied))
     head = ["cpu", primitive.logged_name, implementation, propagation]
     return ",".join([*head, descriptors, extras, own.auxiliary, own.sizes])
