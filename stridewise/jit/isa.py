@@ -123,9 +123,15 @@ _XEONS = "skylake-avx512", "cascadelake", "cooperlake", "icelake-server", "sapph
 
 
 @cache
+def host_name() -> str:
+    """LLVM's name for the CPU."""
+    return _ask_llvm("get_host_cpu_name")
+
+
+@cache
 def host_bandwidth() -> Bandwidth:
     """A Xeon's L3 is spread over a mesh, and gives one core little more than memory does. Measured on Ice Lake."""
-    is_xeon = host_architecture() == "x86_64" and _ask_llvm("get_host_cpu_name").startswith(_XEONS)
+    is_xeon = host_architecture() == "x86_64" and host_name().startswith(_XEONS)
     return Bandwidth(l3=5, memory=4) if is_xeon else Bandwidth()
 
 

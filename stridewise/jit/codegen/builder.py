@@ -108,6 +108,10 @@ class Builder:
         space.align, space.type = 64, POINTER
         return Value(self.code, space, ADDRESS)
 
+    def opaque(self, address: Value) -> Value:
+        """The same address. LLVM keeps what is stored through it in memory, and never tries to use registers."""
+        return address.cast("ptrtoint", INT64).cast("inttoptr", ADDRESS)
+
     def load(self, address: Value, dtype: DType = INT64, lanes: int = 0) -> Value:
         """No alignment is assumed. A bool takes a byte."""
         if dtype == BOOL:

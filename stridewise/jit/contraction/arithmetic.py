@@ -10,6 +10,7 @@ from ...primitives.problem import Problem
 from ..codegen.conversion import convert
 from ..codegen.values import Value
 from ..isa import Isa
+from ..schedule import ceil_div, round_up
 from .instructions import DOT_INSTRUCTIONS, INT8, DotInstruction, RegisterUse
 
 
@@ -19,6 +20,13 @@ class Arithmetic(NamedTuple):
     b: DType
     """As the tile finds them in memory. B may be narrower than A, which helps where bandwidth is the limit."""
     dot: DotInstruction | None = None
+    segment: int = 0
+    """Not 0 for integers that stand for floats. K is then cut into segments of this length, and one more lane after
+    each holds the float32 scale of that part of a row of A or a column of B. `rounding.py` makes such factors."""
+
+    def stored(self, depth: int) -> int:
+        """The elements that a row of A or a column of B takes in memory, for that much of K."""
+        return round_up(depth, self.per_lane) + (self.per_lane * ceil_div(depth, self.segment) if self.segment else 0)
 
     @property
     def per_lane(self) -> int:

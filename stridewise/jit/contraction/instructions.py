@@ -106,6 +106,10 @@ def _vpdpbusd(a: Value, b: Value, sums: Value) -> Value:
     return _intrinsic(f"llvm.x86.avx512.vpdpbusd.{_bits(sums)}", sums, (a, b), factor_type=a.raw.type)
 
 
+def _vpdpwssd(a: Value, b: Value, sums: Value) -> Value:
+    return _intrinsic(f"llvm.x86.avx512.vpdpwssd.{_bits(sums)}", sums, (a, b), factor_type=a.raw.type)
+
+
 def _vdpbf16ps(a: Value, b: Value, sums: Value) -> Value:
     pairs = ir.VectorType(_BrainFloat(), 2 * sums.lanes)
     return _intrinsic(f"llvm.x86.avx512bf16.dpbf16ps.{_bits(sums)}", sums, (a, b), factor_type=pairs)
@@ -149,6 +153,14 @@ DOT_INSTRUCTIONS = (
     DotInstruction(
         name="vpdpbusd", shape=DotShape(m=1, n=4, k=4), a="uint8", b="int8", sums="int32",
         needs=("avx512vnni", "avxvnni"), emit=_vpdpbusd,
+    ),
+    DotInstruction(
+        name="vpdpwssd", shape=DotShape(m=1, n=4, k=2), a="int16", b="int16", sums="int32",
+        needs=("avx512vnni", "avxvnni"), emit=_vpdpwssd,
+    ),
+    DotInstruction(
+        name="pmaddwd", shape=DotShape(m=1, n=4, k=2), a="int16", b="int16", sums="int32",
+        needs=(), split=lambda lanes, dtype: [_recast(lanes, dtype)], emit=_pmaddwd, registers=RegisterUse(others=2),
     ),
     DotInstruction(
         name="vdpbf16ps", shape=DotShape(m=1, n=4, k=2), a="bfloat16", b="bfloat16", sums="float32",

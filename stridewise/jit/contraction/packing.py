@@ -96,7 +96,8 @@ class Pack(NamedTuple):
         for index in range(self.per_lane):
             step = row * self.per_lane + index
             element = read(step.at_most(depth - 1))
-            element = element if self.source.kind in "iu" else element.bits_as(np.dtype("uint16"))
+            if self.source.kind not in "iu":
+                element = convert(element, self.target).bits_as(np.dtype("uint16"))
             field = ((convert(element, INT32) + self.shift) & ((1 << bits) - 1)) << (bits * index)
             word |= (step < depth).choose(field, 0)
         return word

@@ -21,9 +21,10 @@ import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ...primitives.dtypes import DType
+from ...primitives.dtypes import FLOAT32, INT32, DType
 from ..codegen import access
 from ..codegen.builder import Builder, Record, Variable
+from ..codegen.conversion import convert
 from ..codegen.values import Value
 from ..isa import BASELINE, Isa
 from ..schedule import LINE, WORD, Address, Expr, ceil_div
@@ -185,7 +186,6 @@ class Tile(NamedTuple):
         b_step = row_bytes if self.b_packed else args.b_depth_step
         panel_step = args.b_panel_step if self.b_packed else row_bytes
         panel_offsets = [0, *[panel_step * i for i in range(1, ceil_div(self.vectors, panel_vectors))]]
-        steps = (args.depth + (arithmetic.per_lane - 1)) // arithmetic.per_lane
         prefetch_step = args.prefetch_step
 
         def load_b(b_row: Value, index: int) -> Value:
@@ -211,16 +211,54 @@ class Tile(NamedTuple):
             else:
                 tile.advance(UNROLL, by_lane=self.isa.by_lane and self.a_dense and lanes == UNROLL)
 
-        with k.loop(0, args.taps) if self.indirect else contextlib.nullcontext() as tap:
-            if tap is not None:
-                a_offset, b_row = k.load(args.tap_offsets + tap * WORD), panel + args.b_tap_step * tap
-                tile.a_offset.value, tile.b_row.value = a_offset, b_row
+        def sum_over(depth: Value) -> None:
+            steps = (depth + (arithmetic.per_lane - 1)) // arithmetic.per_lane
             if self.panel_vectors:
                 with k.loop(0, steps // UNROLL):
                     unrolled_turn()
             with k.loop(0, steps % UNROLL if self.panel_vectors else steps):
                 tile.advance()
-        return tile.sums()
+
+        scaled = _ScaledSums(k, rows=self.rows, vectors=self.vectors) if arithmetic.segment else None
+        with k.loop(0, args.taps) if self.indirect else contextlib.nullcontext() as tap:
+            if tap is not None:
+                a_offset, b_row = k.load(args.tap_offsets + tap * WORD), panel + args.b_tap_step * tap
+                tile.a_offset.value, tile.b_row.value = a_offset, b_row
+            if scaled is None:
+                sum_over(args.depth)
+            else:
+                with k.loop(0, args.depth, arithmetic.segment) as start:
+                    left = args.depth - start
+                    sum_over(left.at_most(arithmetic.segment))
+                    first, last = start.equals(0), left <= arithmetic.segment
+                    if tap is not None:
+                        first, last = first & tap.equals(0), last & args.taps.equals(tap + 1)
+                    scaled.add(tile.end_segment(), first=first, last=last)
+        return (scaled or tile).sums()
+
+
+class _ScaledSums:
+    """Adds up a tile's segments. The registers are full of integer sums, so the total waits on the stack."""
+
+    def __init__(self, k: Builder, *, rows: int, vectors: int) -> None:
+        zero = k.constant(0, FLOAT32, k.isa.lanes(FLOAT32))
+        self._k, self._cells = k, [[k.variable(zero) for _ in range(vectors)] for _ in range(rows)]
+        self._stack = k.opaque(k.stack(rows * vectors * k.isa.vector_bytes))
+
+    def add(self, segment: list[list[Value]], *, first: Value, last: Value) -> None:
+        k, cells = self._k, list(itertools.chain(*self._cells))
+        places = [self._stack + index * k.isa.vector_bytes for index in range(len(cells))]
+        for cell, term in zip(cells, itertools.chain(*segment)):
+            cell.value = term
+        with k.when(~first):
+            for cell, place in zip(cells, places):
+                cell.value += k.load(place, FLOAT32, k.isa.lanes(FLOAT32))
+        with k.when(~last):
+            for cell, place in zip(cells, places):
+                k.store(place, cell.value)
+
+    def sums(self) -> list[list[Value]]:
+        return [[cell.value for cell in row] for row in self._cells]
 
 
 class OuterProducts:
@@ -237,8 +275,10 @@ class OuterProducts:
         self._k, self._arithmetic, self._lanes = k, arithmetic, k.isa.lanes(arithmetic.sums)
         self._a_rows, self._a_step = a_rows, a_step
         self._load_b, self._b_step, self._vectors = load_b, b_step, vectors
-        zero = k.constant(0, arithmetic.sums, self._lanes * arithmetic.registers.sums)
-        self._cells = [[k.variable(zero) for _ in range(vectors)] for _ in a_rows]
+        self._zero = k.constant(
+            0, INT32 if arithmetic.segment else arithmetic.sums, self._lanes * arithmetic.registers.sums
+        )
+        self._cells = [[k.variable(self._zero) for _ in range(vectors)] for _ in a_rows]
         self.a_offset, self.b_row = k.variable(0), k.variable(b_row)
 
     def advance(self, steps: int = 1, by_lane: bool = False) -> None:
@@ -270,6 +310,21 @@ class OuterProducts:
 
     def sums(self) -> list[list[Value]]:
         return [[self._arithmetic.finished(cell.value) for cell in row] for row in self._cells]
+
+    def end_segment(self) -> list[list[Value]]:
+        """Reads the scales, which take one more step along K, and returns the sums as floats. They then start anew."""
+        k, a_offset, b_row = self._k, self.a_offset.value, self.b_row.value
+        of_columns = [self._load_b(b_row, index).bits_as(FLOAT32) for index in range(self._vectors)]
+        floats = []
+        for start, sums in zip(self._a_rows, self.sums()):
+            of_row = k.load(start + a_offset, FLOAT32).splat(self._lanes)
+            # The smaller scale goes first, so nothing overflows unless the result does.
+            pairs = [(of_row.at_most(scale), scale.at_least(of_row)) for scale in of_columns]
+            floats.append([convert(total, FLOAT32) * low * high for total, (low, high) in zip(sums, pairs)])
+        for cell in itertools.chain(*self._cells):
+            cell.value = self._zero
+        self.a_offset.value, self.b_row.value = a_offset + self._a_step, b_row + self._b_step
+        return floats
 
 
 def consecutive(row: Value, count: int, stop: Value | None = None) -> Callable[[Value], list[Value]]:
