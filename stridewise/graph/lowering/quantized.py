@@ -1,5 +1,6 @@
 """Operators on quantized tensors."""
 
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,14 +28,17 @@ from ..expressions.calls import (
     where,
 )
 from ..expressions.tensors import Tensor, axis_of, known, positions
-from ..expressions.views import along, reshape, take, with_rank
+from ..expressions.views import along, reshape, swap_last_two, take, with_rank
 from ..model import GraphError
 from .arithmetic import ELEMENT_TYPES, element_type
 from .network import MOST_CONV_RANK, conv_arguments, convolved
-from .registry import lowers, unless_among
+from .registry import LOWERINGS, lowers, unless_among
 
 INTEGER_PRODUCTS = {"MatMulInteger": "sw.MatMulIntegerToFloat", "ConvInteger": "sw.ConvIntegerToFloat"}
 """What each becomes together with a Cast to float32 of its result."""
+QUANTIZED_PRODUCTS = {"MatMul": "sw.QuantizedMatMul", "Gemm": "sw.QuantizedGemm", "Conv": "sw.QuantizedConv"}
+"""What each becomes together with the DequantizeLinear of its factors. The inputs are then the values, the scale and
+the zero point of each factor, and any bias. The attribute `axes` has that of each DequantizeLinear."""
 
 _PLAIN_TYPES = unless_among(output_dtype=[0, *ELEMENT_TYPES], precision=[0, *ELEMENT_TYPES])
 
@@ -112,11 +116,14 @@ Factor = tuple[Tensor, Tensor | None, Tensor | None]
 
 
 def real_product(definition: Definition, a: Factor, b: Factor, bias: Tensor | None, **arguments: Any) -> Tensor:
-    """On the quantized primitive, which sums integers and gives float32."""
+    """On the quantized primitive, which sums integers and gives float32. `a` may instead be floats without a scale."""
     if definition is CONV and a[0].rank > MOST_CONV_RANK:
         return convolved(_real(*a), _real(*b), bias, **arguments)
-    schemes, parts = [], []
+    schemes, parts = list[Scheme | None](), []
     for values, scale, zero_point in (a, b):
+        if values.dtype == FLOAT32 and scale is None:
+            schemes.append(None)
+            continue
         own = [cast(scale or known(1), FLOAT32)] + ([] if zero_point is None or _is_zero(zero_point) else [zero_point])
         own = [with_rank(part, values.rank) for part in own]
         varying = {dim for part in own for dim, size in enumerate(part.shape) if size != 1}
@@ -196,3 +203,72 @@ def _qlinear_conv(*inputs: Tensor, **geometry: Any) -> Tensor:
     bias = multiply(cast(biases[0], FLOAT32), multiply(x_scale, w_scale)) if biases else None
     factors = factor(x, x_scale, x_zero, 1), factor(w, w_scale, w_zero, 0)
     return _requantized(real_product(CONV, *factors, bias, **conv_arguments(x, w, **geometry)), scale, zero_point)
+
+
+def _joined_factors(inputs: Sequence[Tensor | None], axes: Sequence[int]) -> tuple[Factor, Factor, Tensor | None]:
+    """The two factors and the bias of one of `QUANTIZED_PRODUCTS`."""
+    padded: list[Any] = [*inputs, None, None]
+    a, b = (
+        (values, scale and _spread(scale, values, axis, 0), zero_point and _spread(zero_point, values, axis, 0))
+        for (values, scale, zero_point), axis in zip((padded[:3], padded[3:6]), axes)
+    )
+    return a, b, padded[6]
+
+
+def _runs_on_bytes(a: Factor, b: Factor, summed: Sequence[Collection[int]]) -> bool:
+    """Whether kernels take the factors as they are. `summed` has the dims of each that a sum runs along."""
+    for (values, *parts), dims in zip((a, b), summed):
+        if parts[0] is None:  # floats, which `jit:dequant` multiplies by a matrix of bytes, four at a time
+            if values.dtype != FLOAT32 or b[0].rank != 2 or b[0].shape[0] % 4:
+                return False
+        elif (
+            values.dtype.kind not in "iu"
+            or values.dtype.itemsize > 1
+            or any(part and part.rank and part.shape[dim] != 1 for part in parts for dim in dims)
+            or (parts[1] and parts[1].dtype != values.dtype)
+        ):
+            return False
+    return True
+
+
+def _in_floats(op: str, a: Factor, b: Factor, *bias: Tensor | None, **attributes: Any) -> Tensor:
+    left = a[0] if a[1] is None else _real(*a)
+    if left.dtype != FLOAT32:
+        raise GraphError(f"its operands must have one type, not float32 and {left.dtype}")
+    return LOWERINGS[op].function(left, _real(*b), *bias, **attributes)
+
+
+@lowers(QUANTIZED_PRODUCTS["MatMul"])
+def _quantized_matmul(*inputs: Tensor | None, axes: list[int]) -> Tensor:
+    a, b, _ = _joined_factors(inputs, axes)
+    if not _runs_on_bytes(a, b, ([-1], [-min(b[0].rank, 2)])):
+        return _in_floats("MatMul", a, b)
+    return real_product(MATMUL, a, b, None)
+
+
+def _transposed(factor: Factor) -> Factor:
+    values, *parts = factor
+    scale, zero_point = (part and swap_last_two(with_rank(part, 2)) for part in parts)
+    return swap_last_two(values), scale, zero_point
+
+
+@lowers(QUANTIZED_PRODUCTS["Gemm"])
+def _quantized_gemm(
+    *inputs: Tensor | None, axes: list[int], alpha: float = 1, beta: float = 1, transA: int = 0, transB: int = 0
+) -> Tensor:
+    a, b, c = _joined_factors(inputs, axes)
+    if a[0].rank == b[0].rank == 2 and (c is None or c.dtype == FLOAT32):
+        left, right = (_transposed(each) if transposes else each for each, transposes in ((a, transA), (b, transB)))
+        if _runs_on_bytes(left, right, ([-1], [-2])):
+            values, scale, zero_point = right
+            bias = None if c is None or not beta else c if beta == 1 else multiply(c, beta)
+            return real_product(MATMUL, left, (values, scale and multiply(scale, alpha), zero_point), bias)
+    return _in_floats("Gemm", a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
+
+
+@lowers(QUANTIZED_PRODUCTS["Conv"], passes_on=conv_arguments)
+def _quantized_conv(*inputs: Tensor | None, axes: list[int], **geometry: Any) -> Tensor:
+    x, w, bias = _joined_factors(inputs, axes)
+    if not _runs_on_bytes(x, w, (range(x[0].rank), range(1, w[0].rank))):
+        return _in_floats("Conv", x, w, bias, **geometry)
+    return real_product(CONV, x, w, bias, **conv_arguments(x[0], w[0], **geometry))

@@ -1,8 +1,6 @@
 """Removes unused nodes and folds constants, before any shape is known."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,11 +9,8 @@ from ...primitives import dtypes
 from .. import fallback
 from ..expressions.tensors import Tensor, known
 from ..lowering import LOWERINGS, why_not_lowered
-from ..lowering.quantized import INTEGER_PRODUCTS
 from ..model import Model, Node, blaming
-
-_FLOAT32 = 1
-"""ONNX's number for the type."""
+from .quantized import DEQUANTIZING, join_casts, join_dequantizing
 
 
 def is_plain(value: Any) -> bool:
@@ -42,12 +37,15 @@ def needed(nodes: Sequence[Node], outputs: Sequence[str]) -> list[Node]:
     return kept[::-1]
 
 
-def fold(nodes: Sequence[Node], constants: dict[str, Any]) -> list[Node]:
-    """Runs the nodes that read only constants, adds their results to `constants`, and returns the other nodes."""
+def fold(nodes: Sequence[Node], constants: dict[str, Any], but: Collection[str] = ()) -> list[Node]:
+    """Runs the nodes that read only constants, adds their results to `constants`, and returns the other nodes.
+
+    The operators in `but` are never run.
+    """
     rest = []
     for node in nodes:
         lowering = None if why_not_lowered(node) else LOWERINGS[node.op]
-        if (lowering and lowering.waits) or not all(name in constants for name in node.reads):
+        if node.op in but or (lowering and lowering.waits) or not all(name in constants for name in node.reads):
             rest.append(node)
             continue
         with blaming(node), np.errstate(all="ignore"):
@@ -66,20 +64,10 @@ def fold(nodes: Sequence[Node], constants: dict[str, Any]) -> list[Node]:
 def simplified(model: Model, outer_constants: Mapping[str, Any], rewrite: bool) -> Model:
     """The model with its constants folded, and only the nodes and constants that are still needed."""
     constants = {**outer_constants, **{name: as_constant(value) for name, value in model.constants.items()}}
-    nodes = fold(needed(model.nodes, model.outputs), constants)
-    nodes = join_casts(nodes, model.outputs) if rewrite else nodes
+    nodes = needed(model.nodes, model.outputs)
+    if rewrite:
+        nodes = fold(nodes, constants, but=DEQUANTIZING)
+        nodes = needed(join_dequantizing(join_casts(nodes, model.outputs), constants), model.outputs)
+    nodes = fold(nodes, constants)
     read = {*model.outputs, *[name for node in nodes for name in node.reads]}
     return model._replace(nodes=nodes, constants={name: value for name, value in constants.items() if name in read})
-
-
-def join_casts(nodes: Sequence[Node], outputs: Sequence[str]) -> list[Node]:
-    """Merges an integer product with a Cast to float32 that is its only reader, as quantized primitives give floats."""
-    readers = Counter([*outputs, *[name for node in nodes for name in node.reads]])
-    products = {node.outputs[0]: node for node in nodes if node.op in INTEGER_PRODUCTS and not why_not_lowered(node)}
-    joined = []
-    for node in nodes:
-        to_float = node.op == "Cast" and node.attributes.get("to") == _FLOAT32
-        if to_float and (product := products.get(node.inputs[0])) and readers[node.inputs[0]] == 1:
-            node = replace(product, op=INTEGER_PRODUCTS[product.op], outputs=node.outputs)
-        joined.append(node)
-    return needed(joined, outputs)

@@ -35,10 +35,13 @@ def _spelled_batch_norm(tensor: Tensor, _: Readers) -> Tensor | None:
 
 
 def _conv_of_padding(tensor: Tensor, _: Readers) -> Tensor | None:
-    """Merges a padding with zeros of the spatial dims into the conv that reads it."""
+    """Merges a padding with real zeros of the spatial dims into the conv that reads it."""
     padded, recipe = tensor.inputs[0], tensor.params
-    own = recipe.get("padding")
-    if padded.op != "pad" or padded.inputs[1].scalar != 0 or has_formulas(padded.params):
+    if recipe.definition is not CONV or padded.op != "pad" or has_formulas(padded.params):
+        return None
+    own, scheme = recipe.get("padding"), recipe.schemes and recipe.schemes[0]
+    zero = tensor.inputs[sum(recipe.present) + 1].scalar if scheme and scheme.has_zero_point else 0
+    if zero is None or padded.inputs[1].scalar != zero:
         return None
     if padded.params[:2] != ((0, 0),) * 2 or own == "same":
         return None
@@ -137,6 +140,30 @@ def _fuse(tensor: Tensor, readers: Readers) -> Tensor | None:
     return None
 
 
-PREPARATIONS: dict[str, Rule] = {"batch_norm": _spelled_batch_norm, "conv": _conv_of_padding}
+def _into_store(tensor: Tensor, readers: Readers) -> Tensor | None:
+    """Has floats converted to bytes as they are stored, by a product or by one pass with the element-wise work."""
+    (x,), dtype = tensor.inputs, tensor.dtype
+    recipe, inputs = x.params, list(x.inputs)
+    if dtype.kind not in "iu" or dtype.itemsize > 1 or x.dtype not in _TYPES or asked_layout(tensor):
+        return None
+    if type(recipe) is not Recipe or readers[x] > 1 or recipe.converts or asked_layout(x):
+        return None
+    if recipe.definition.takes_quantized:
+        return apply(recipe.changed(out_dtype=dtype), inputs)
+    # Of the element-wise primitives only reorder converts, so the first operation becomes a post-op of that.
+    if recipe.definition is BINARY and x.dtype in (inputs[0].dtype, inputs[1].dtype):
+        reverse = not same(inputs[0].shape, x.shape)
+        inputs[:2] = inputs[1::-1] if reverse else inputs[:2]
+        first = PostOpForm(recipe.name, reverse)
+    elif recipe.name in ELTWISE and len(recipe.present) == 1 and inputs[0].dtype == x.dtype:
+        first = form_of(recipe.name, recipe.attributes)
+    else:
+        return None
+    fits = same(inputs[0].shape, x.shape)
+    return apply(tensor.params._replace(post_ops=(first, *recipe.post_ops)), inputs) if fits else None
+
+
+PREPARATIONS: dict[str, Rule] = {"batch_norm": _spelled_batch_norm, "conv": _conv_of_padding, "fused": _conv_of_padding}
 """These run in an earlier sweep than `RULES`, which then fuse what they leave."""
 RULES: dict[str, Rule] = dict.fromkeys([*BINARY_OPERATIONS.keys() - COMPARISONS.keys(), *ELTWISE], _fuse)
+RULES["reorder"] = _into_store

@@ -17,7 +17,7 @@ from ..lowering import LOWERINGS
 from ..model import GraphError, Hint, Model, Node, blame, printable
 from ..partitioning import simplify
 from ..partitioning.partition import BRANCHES, Group
-from ..rewriting import attention, bands, fusion, patterns
+from ..rewriting import attention, bands, fusion, patterns, quantized
 from ..rewriting.rules import rewritten, without_repeats
 
 
@@ -101,7 +101,8 @@ class Lowerer:
         self._lower_nodes(self._group.nodes, tensors, self._model.constants, trace)
         results, trace.culprit = [tensors[name] for name in self._group.outputs], "a rewrite"
         if self._rewrite:
-            results = rewritten(without_repeats(results), patterns.RULES | attention.RULES | fusion.PREPARATIONS)
+            rules = patterns.RULES | attention.RULES | fusion.PREPARATIONS | quantized.RULES
+            results = rewritten(without_repeats(results), rules)
             results = bands.in_bands(rewritten(without_repeats(results), fusion.RULES), threads)
         return Lowered(trace, inputs=inputs, descs=descs, results=results)
 
