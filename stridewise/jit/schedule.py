@@ -1,6 +1,6 @@
 """Plans: nests of loops around kernel calls, as data.
 
-A planner writes down the loops that a hand-written driver would have, and one Numba driver runs them all. What varies
+A planner writes down the loops that a hand-written driver would have, and one driver runs them all. What varies
 while a plan runs (tensor addresses, each loop's position) lives in numbered registers, and a kernel's arguments are
 affine in those. Any integer in a plan may be a formula of the call's sizes (see `_symbolic`), so that one plan serves
 many.

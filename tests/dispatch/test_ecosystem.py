@@ -135,7 +135,7 @@ def test_the_perf_map_names_each_kernel_in_a_process_and_in_its_forks():
         import os, pathlib
         from stridewise.jit.runtime.compiler import load
         from stridewise.jit.runtime.entry import EntryFunction
-        from stridewise.jit.runtime.linker import DRIVER
+        from stridewise.jit.runtime.driver import DRIVER
 
         def taken(pid):
             path = pathlib.Path(f"/tmp/perf-{pid}.map")

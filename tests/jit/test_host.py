@@ -24,7 +24,7 @@ several_cpus = pytest.mark.skipif(
 @pytest.mark.parametrize(
     ("module", "call"),
     [
-        ("numba.core.types.scalars", "sw.add(np.ones(2), 1)"),
+        ("numba.core.types.scalars", "sw.set_config(impls='jit:numba') or sw.add(np.ones(2), 1)"),
         ("llvmlite.binding.targets", "sw.add(np.ones(2), 1)"),
         ("llvmlite.ir.values", "sw.add(np.ones(2), 1)"),
         ("ml_dtypes._finfo", "sw.reorder(np.ones(2) * 2, dtype='bfloat16').astype(float)"),

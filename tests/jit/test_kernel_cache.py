@@ -239,7 +239,7 @@ CONV = """
 """
 
 
-def test_after_two_cold_starts_at_once_a_warm_one_needs_no_numba_and_writes_nothing(tmp_path):
+def test_no_start_needs_numba_and_after_two_cold_ones_at_once_a_warm_one_writes_nothing(tmp_path):
     def start(_=None):
         return run_python(CONV, STRIDEWISE_CACHE_DIR=tmp_path).strip()
 
@@ -247,7 +247,7 @@ def test_after_two_cold_starts_at_once_a_warm_one_needs_no_numba_and_writes_noth
         return {path: path.stat().st_mtime_ns for path in (tmp_path / "kernels").iterdir()}
 
     with ThreadPoolExecutor(2) as pool:
-        assert "True" in list(pool.map(start, range(2)))
+        assert list(pool.map(start, range(2))) == ["False", "False"]
     before = files()
     assert start() == "False"
     assert files() == before

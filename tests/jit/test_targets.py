@@ -16,8 +16,8 @@ import stridewise as sw
 from stridewise.dispatch.lists import LISTS
 from stridewise.jit.isa import VECTOR_ISAS, host_runs
 from stridewise.jit.runtime import compiler
+from stridewise.jit.runtime.driver import DRIVER
 from stridewise.jit.runtime.entry import EntryFunction
-from stridewise.jit.runtime.linker import DRIVER
 
 PRODUCT, IMAGE = [(50, 64), (64, 70)], (1, 32, 9, 9)
 PORTABLE_CALLS = [

@@ -1,1 +1,1 @@
-"""From a plan to running code: the compiler, its cache, the Numba driver, the thread pool and the entry."""
+"""From a plan to running code: the compiler, its cache, the driver, the thread pool and the entry."""

@@ -1,43 +1,17 @@
 """Lays a plan's loops out as words for the driver, compiling the kernels that they call.
 
-Each argument of a call is a constant plus some terms, and each term is a register times a factor. A call is laid out as
-
-    kernel's address, number of arguments, number of terms
-    the constant of each argument
-    (argument's index, register, factor) for each term
-
-A loop is a call of the driver itself, with `LoopArguments`.
+Each argument of a call is a constant plus some terms, and each term is a register times a factor. A loop is a call of
+the driver itself. `driver` has the layouts.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..._symbolic import Formula, pinned, settled, traced_values
-from ..isa import BASELINE, Isa
-from ..schedule import MAX_ARGUMENTS, PROGRAM, WORD, Affine, Expr, Kernel, KernelCall, Loop
+from ..schedule import MAX_ARGUMENTS, PROGRAM, WORD, Affine, Kernel, KernelCall, Loop
 from .compiler import Code, load
+from .driver import DRIVER, LoopArguments
 from .tape import word_of
-
-
-class Driver(NamedTuple):
-    isa: Isa = BASELINE
-
-    def generate(self) -> str:
-        from . import driver, numba_kernels
-
-        return numba_kernels.generate(driver.run_loop)
-
-
-DRIVER = Driver()
-
-
-class LoopArguments(NamedTuple):
-    total: Expr
-    step: int
-    register: int
-    task_divisor: int
-    body: Expr
-    calls: int
 
 
 class Linker:

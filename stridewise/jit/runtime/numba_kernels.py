@@ -6,7 +6,6 @@ from typing import Any
 
 import numba
 from llvmlite import binding as llvm
-from llvmlite import ir
 from numba import types
 from numba.core import compiler
 from numba.core.compiler_lock import global_compiler_lock
@@ -64,33 +63,6 @@ define void @{SYMBOL}(ptr %arguments, ptr %registers) nounwind {{
   call i32 @"{body}"(ptr %result, ptr %exception, ptr %arguments, ptr %registers)
   ret void
 }}"""
-
-
-@intrinsic
-def words_at(_: Any, address: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], context.get_value_type(_WORDS))
-
-    return _WORDS(types.int64), lower
-
-
-@intrinsic
-def after(_: Any, words: Any, count: Any) -> Any:
-    """The pointer `count` words further on."""
-
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.gep(arguments[0], [arguments[1]])
-
-    return _WORDS(_WORDS, types.int64), lower
-
-
-@intrinsic
-def call_kernel(_: Any, address: Any, kernel_arguments: Any, registers: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kernel = ir.FunctionType(ir.VoidType(), [pointer.type for pointer in arguments[1:]])
-        builder.call(builder.inttoptr(arguments[0], kernel.as_pointer()), arguments[1:])
-
-    return types.void(types.int64, _WORDS, _WORDS), lower
 
 
 def accessors(dtype: Any) -> tuple[Any, Any]:

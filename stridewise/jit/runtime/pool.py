@@ -28,7 +28,7 @@ from ..codegen.values import ADDRESS, Value
 from ..isa import BASELINE
 from ..schedule import FIRST_LOCAL, LINE, MAX_ARGUMENTS, MAX_THREADS, REGISTERS, SCRATCH, TASK, WORD, Address, round_up
 from . import system
-from .linker import LoopArguments
+from .driver import LoopArguments
 
 SLOTS = 16
 """A further caller runs alone. With so many there is no core to spare for it."""
