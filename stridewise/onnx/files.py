@@ -1,20 +1,24 @@
 """Reads a model's file and its tensors, believing none of the sizes and paths that they declare."""
 
+import contextlib
+import io
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
+from .._mapped import HUGE_PAGE, spilled, spilled_bytes
 from ..dispatch.executable import check_allocatable
 from ..graph.lowering.arithmetic import ELEMENT_TYPES
 from ..graph.model import GraphError, blaming
 from ..primitives import memory
 from ..primitives.errors import ArgumentTypeError
+from . import wire
 from .errors import InvalidProtobuf, NoSuchFile, also
 
 MOST_BYTES = 2**31 - 1
@@ -28,6 +32,29 @@ class Stored(NamedTuple):
     weights: dict[str, np.ndarray]
 
 
+class Opened(dict[Path, tuple[int, ...]]):
+    """The files that a model has been read from, each with its state at the first look."""
+
+    @contextlib.contextmanager
+    def open(self, path: Path) -> Iterator[IO[bytes]]:
+        """Raises if the file is written to or replaced meanwhile, since parts of two models might then be mixed."""
+        with path.open("rb") as file:
+            if not file.seekable():  # a pipe
+                yield io.BytesIO(file.read(MOST_BYTES + 1))
+                return
+            self._check(path, file)
+            try:
+                yield file
+            finally:
+                self._check(path, file)
+
+    def _check(self, path: Path, file: IO[bytes]) -> None:
+        status = os.fstat(file.fileno())
+        state = status.st_ino, status.st_size, status.st_mtime_ns
+        if self.setdefault(path, state) != state:
+            raise GraphError(f"{str(path)!r} was changed while it was being read")
+
+
 class Elsewhere(NamedTuple):
     """Where a model's external data is to be found."""
 
@@ -37,8 +64,9 @@ class Elsewhere(NamedTuple):
     """The bytes that stand for files, by location."""
     tensors: Mapping[str, np.ndarray] = {}
     """The arrays that stand for weights, by name."""
-    opened: set[Path] | None = None
-    """Collects the files that data is read from."""
+    opened: Opened | None = None
+    own_file: IO[bytes] | None = None
+    """The model's own encoding, for the tensors that `wire` has cut out of it."""
 
 
 _NOWHERE = Elsewhere()
@@ -59,22 +87,24 @@ def _mistaken_for(content: bytes) -> str | None:
     return next((kind for beginning, kind in _MISTAKEN.items() if start.startswith(beginning)), None)
 
 
-def _content(path: Path) -> bytes:
+@contextlib.contextmanager
+def _encoding(source: Any, path: Path | None, opened: Opened) -> Iterator[IO[bytes]]:
+    if path is None:
+        source = source.SerializeToString() if isinstance(source, onnx.ModelProto) else source
+        if not isinstance(source, bytes | bytearray | memoryview):
+            raise ArgumentTypeError(f"the model must be a path or bytes, not {type(source).__name__}")
+        yield io.BytesIO(bytes(source))
+        return
     try:
-        if path.stat().st_size > MOST_BYTES:
-            raise also(GraphError(f"{str(path)!r} is larger than 2 GiB, which no ONNX file is"), InvalidProtobuf)
-        return path.read_bytes()
+        with opened.open(path) as file:
+            if file.seek(0, os.SEEK_END) > MOST_BYTES:
+                raise also(GraphError(f"{str(path)!r} is larger than 2 GiB, which no ONNX file is"), InvalidProtobuf)
+            yield file
     except OSError as error:
         raise also(error, NoSuchFile if isinstance(error, FileNotFoundError) else InvalidProtobuf) from None
 
 
-def _parse(source: Any, path: Path | None) -> Any:
-    if isinstance(source, onnx.ModelProto):
-        source = source.SerializeToString()
-    if path is None and not isinstance(source, bytes | bytearray | memoryview):
-        raise ArgumentTypeError(f"the model must be a path or bytes, not {type(source).__name__}")
-    name = repr(str(path)) if path else "the model"
-    content = _content(path) if path else bytes(source)
+def _parse(content: bytes, name: str) -> Any:
     if content[4:8] == b"ORTM":
         raise GraphError(f"{name} is in ONNX Runtime's own format; open the ONNX model that it was made from")
     try:
@@ -123,7 +153,7 @@ def _hub_stores(model: Path) -> list[Path]:
     return stores + [each for each in model.resolve().parents if each.name == "blobs" and model.is_symlink()]
 
 
-def _external_file(location: str, model: Path | None) -> Path:
+def external_file(location: str, model: Path | None) -> Path:
     if model is None:
         raise GraphError(f"its data is in the file {location!r}, so the model must be given by its path")
     folders = [model.parent.resolve(), model.resolve().parent]
@@ -141,25 +171,42 @@ def _external_file(location: str, model: Path | None) -> Path:
     return path
 
 
-def _load_external(tensor: Any, elsewhere: Elsewhere) -> None:
+def _pieces(file: IO[bytes], offset: int, length: int) -> Iterator[bytes]:
+    file.seek(offset)
+    for start in range(0, length, HUGE_PAGE):
+        yield (piece := file.read(wanted := min(HUGE_PAGE, length - start)))
+        if len(piece) < wanted:
+            raise GraphError("its file was truncated while it was being read")
+
+
+def _copied(file: IO[bytes], offset: int, length: int) -> np.ndarray:
+    copy = spilled_bytes(_pieces(file, offset, length), length)
+    return np.frombuffer(b"".join(_pieces(file, offset, length)), np.uint8) if copy is None else copy
+
+
+def _external_bytes(tensor: Any, elsewhere: Elsewhere) -> np.ndarray:
+    """A read-only copy of our own, which is mapped if it is large."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
-    location = entries.get("location", "")
+    location, offset = entries.get("location", ""), int(entries.get("offset", 0))
+    if location == wire.OWN_FILE and elsewhere.own_file:
+        return _copied(elsewhere.own_file, offset, int(entries["length"]))
     held = elsewhere.files.get(location.removeprefix("./"))
-    source = _external_file(location, elsewhere.model) if held is None else held
+    source = external_file(location, elsewhere.model) if held is None else held
     most = math.prod(tensor.dims) * dtype_of(tensor.data_type).itemsize
-    offset, size = int(entries.get("offset", 0)), source.stat().st_size if isinstance(source, Path) else source.size
+    size = source.stat().st_size if isinstance(source, Path) else source.size
     length = int(entries.get("length", min(most, size - offset)))
     if min(offset, length) < 0 or offset + length > size or length > most:
         cause = f"that file, which has only {size} and may be truncated" if offset + length > size else "its shape"
         raise GraphError(f"{length} bytes from offset {offset} of {location!r} do not fit {cause}")
-    if isinstance(source, Path):
-        if elsewhere.opened is not None:
-            elsewhere.opened.add(source)
-        with source.open("rb") as file:
-            file.seek(offset)
-            tensor.raw_data = file.read(length)
-    else:
-        tensor.raw_data = source[offset : offset + length].tobytes()
+    if not isinstance(source, Path):
+        return _copied(io.BytesIO(source[offset : offset + length].tobytes()), 0, length)
+    assert elsewhere.opened is not None
+    with elsewhere.opened.open(source) as file:
+        return _copied(file, offset, length)
+
+
+def _put_back(tensor: Any, data: np.ndarray) -> None:
+    tensor.raw_data = data.tobytes()
     tensor.ClearField("data_location")
     tensor.ClearField("external_data")
 
@@ -179,14 +226,17 @@ def array_of(tensor: Any, elsewhere: Elsewhere = _NOWHERE) -> np.ndarray:
         return array
     dtype = dtype_of(tensor.data_type)
     if tensor.data_location == onnx.TensorProto.EXTERNAL:
+        data = _external_bytes(tensor, elsewhere)
+        if tensor.data_type in ELEMENT_TYPES and data.size == math.prod(shape) * dtype.itemsize:
+            return data.view(dtype).reshape(shape)
         tensor = onnx.TensorProto.FromString(tensor.SerializeToString())  # the model's memory is only freed as a whole
-        _load_external(tensor, elsewhere)
+        _put_back(tensor, data)
     if tensor.data_type not in ELEMENT_TYPES and math.prod(shape) > 8 * tensor.ByteSize():  # packed types get padded
         raise GraphError(f"it holds too little data for its shape {shape}")
     with blaming(f"its data does not make {dtype} of shape {shape}"):
         array = onnx.numpy_helper.to_array(tensor)
     array.flags.writeable = False
-    return array
+    return spilled(array)
 
 
 def nodes_within(nodes: Sequence[Any]) -> Iterator[Any]:
@@ -209,14 +259,20 @@ def _replacement(given: np.ndarray, tensor: Any) -> np.ndarray:
         raise GraphError(f"it is {dtype} of shape {shape}, but the options give {given.dtype} of shape {given.shape}")
     array = given.copy()
     array.flags.writeable = False
-    return array
+    return spilled(array)
 
 
 def read(source: Any, elsewhere: Elsewhere = _NOWHERE) -> Stored:
     """`elsewhere.model` counts only for a model that is not given by its path."""
     path = Path(source) if isinstance(source, str | os.PathLike) else None
-    elsewhere = elsewhere._replace(model=path or elsewhere.model)
-    model, weights = _parse(source, path), dict[str, np.ndarray]()
+    opened = Opened() if elsewhere.opened is None else elsewhere.opened
+    with _encoding(source, path, opened) as file:
+        model = _parse(wire.without_weights(file), repr(str(path)) if path else "the model")
+        return _taken_apart(model, elsewhere._replace(model=path or elsewhere.model, opened=opened, own_file=file))
+
+
+def _taken_apart(model: Any, elsewhere: Elsewhere) -> Stored:
+    weights: dict[str, np.ndarray] = {}
     tensors, nodes = named_initializers(model.graph), []
     for node in model.graph.node:
         value = (
@@ -236,7 +292,7 @@ def read(source: Any, elsewhere: Elsewhere = _NOWHERE) -> Stored:
         for tensor in [each for attribute in node.attribute for each in (attribute.t, *attribute.g.initializer)]:
             if tensor.data_location == onnx.TensorProto.EXTERNAL:
                 with blaming(f"tensor {tensor.name!r} of node {node.name!r}"):
-                    _load_external(tensor, elsewhere)
+                    _put_back(tensor, _external_bytes(tensor, elsewhere))
     kept = onnx.GraphProto(node=nodes)
     for field in ("node", "initializer", "sparse_initializer", "value_info"):
         model.graph.ClearField(field)

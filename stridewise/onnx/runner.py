@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from .._mapped import spilled
 from ..dispatch.executable import BoundedCache
 from ..dispatch.settings import OwnThreads
 from ..graph.model import GraphError, Terminated, blaming, printable
@@ -29,7 +30,7 @@ _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 
 def read(source: Any, options: SessionOptions) -> tuple[files.Stored, set[Path]]:
     """With the files that its external data came from."""
-    folder, opened = options._entries.get(_DATA_FOLDER), set[Path]()
+    folder, opened = options._entries.get(_DATA_FOLDER), files.Opened()
     elsewhere = files.Elsewhere(
         model=Path(folder, "model.onnx") if folder else None,
         files={name.removeprefix("./"): content for name, content in options._external_files.items()},
@@ -39,7 +40,7 @@ def read(source: Any, options: SessionOptions) -> tuple[files.Stored, set[Path]]
     stored = files.read(source, elsewhere)
     if strange := [name for name in options._external_initializers if name not in stored.weights]:
         raise ArgumentError(f"the options give the external initializer {strange[0]!r}, which the model lacks")
-    return stored, opened
+    return stored, {path.resolve() for path in opened}
 
 
 def _parsed(stored: files.Stored, options: SessionOptions) -> Any:
@@ -191,5 +192,5 @@ def unpickled(
     opened = time.perf_counter()
     options = from_plain({"intra_op_num_threads": threads, "graph_optimization_level": level, **(others or {})})
     # With pickle protocol 5 the weights may be views of memory that the receiver goes on to change.
-    stored = files.Stored(skeleton, {name: array.copy() for name, array in weights.items()})
+    stored = files.Stored(skeleton, {name: spilled(array.copy()) for name, array in weights.items()})
     return Runner(stored, options, fallback=fallback, opened=opened)

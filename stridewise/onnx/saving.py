@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from .._mapped import drop_pages
 from ..primitives.errors import ArgumentError
 from .files import MOST_BYTES
 from .options import SessionOptions
@@ -22,6 +23,7 @@ def whole(skeleton: Any, weights: Mapping[str, np.ndarray]) -> Any:
     model.ir_version = max(model.ir_version, 4)  # before which each initializer had to be an input too
     for name, array in weights.items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+        drop_pages(array)
     return model
 
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._mapped import drop_pages, spilled
 from ..._symbolic import Formula, has_formulas, pinned, same, settled
 from ...dispatch.executable import check_allocatable
 from ...primitives import dtypes, memory
@@ -160,6 +161,14 @@ def _folded_sizes(tensor: Tensor) -> Tensor:
     return of_sizes(numbers, tensor.shape, tensor.dtype)
 
 
+def set_aside(result: np.ndarray, sources: Sequence[np.ndarray]) -> np.ndarray:
+    """For a constant that was folded from `sources`. Neither takes memory until it is read, if it is large."""
+    is_view = any(np.may_share_memory(result, each) for each in sources)
+    for each in sources:
+        drop_pages(each)
+    return result if is_view else spilled(result)
+
+
 def make(
     op: str, inputs: Sequence[Tensor], *, params: Hashable, shape: Dims, dtype: DType, fold: Callable[..., Any]
 ) -> Tensor:
@@ -179,7 +188,7 @@ def make(
         desc = memory.dense(shape, dtype)
         if op != "expand":
             check_allocatable(desc)
-        result = _folded[key] = known(fold(*arrays), dtype)
+        result = _folded[key] = known(set_aside(np.asarray(fold(*arrays), dtype), arrays))
     return result
 
 

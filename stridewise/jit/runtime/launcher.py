@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._mapped import drop_pages
 from ..._symbolic import maximum, minimum, traced_values
 from ...primitives import memory
 from ...primitives.definition import Operand
@@ -19,8 +20,9 @@ from ...primitives.tensors import Constant
 from ..schedule import DST, FIRST_INPUT, LINE, WORD, Kernel, Plan, Variables
 from . import layouts, pool
 from .compiler import Code, load
+from .driver import DRIVER
 from .entry import STALE, DerivedEntry, EntryFunction, Expected, Fit, FittingEntry, Program, StageEntry
-from .linker import DRIVER, Linker
+from .linker import Linker
 from .tape import Assembler, word_of
 
 _METH_FASTCALL = 0x80
@@ -212,6 +214,7 @@ class Launcher:
                 program = _link(plan, {slot: self._operands[slot]}, memory.dense((size,), UINT8), register=register)
                 bound(EntryFunction(), program)(derived, operands[slot])
                 operands[slot]._derived.setdefault(key, derived)  # never replace one that another thread is reading
+                drop_pages(operands[slot]._array)
         return [(each.register, operands[each.slot]._derived[each.key]) for each in self._plan.derivations]
 
     def run(self, out: np.ndarray | None, operands: Sequence[Any]) -> np.ndarray:
