@@ -3,11 +3,18 @@
 from ..definitions.eltwise import ELTWISE
 from ..jit import attention, conv, elementwise, matmul, pooling, portable, statistics
 from ..jit.algorithm import Algorithm
-from ..jit.isa import VECTOR_ISAS
+from ..jit.contraction import rounding
+from ..jit.isa import VECTOR_ISAS, Isa
 from ..primitives.definition import DEFINITIONS
 from ..primitives.errors import ConfigError, unknown
 from ..primitives.primitive import PRIMITIVES
 from .implementation import Implementation
+
+
+def _is_listed(algorithm: Algorithm, isa: Isa) -> bool:
+    if algorithm.rounds_to:
+        return rounding.has_own_dot(algorithm.rounds_to, isa)
+    return algorithm.dot_instructions or not isa.extends
 
 
 def _list(*vector: Algorithm, loops: Algorithm | None = None) -> tuple[Implementation, ...]:
@@ -18,15 +25,17 @@ def _list(*vector: Algorithm, loops: Algorithm | None = None) -> tuple[Implement
         if not base.extends
         for algorithm in vector
         for isa in VECTOR_ISAS
-        if isa is base or (algorithm.dot_instructions and isa.extends == base.name)
+        if base.name in (isa.name, isa.extends) and _is_listed(algorithm, isa)
     ]
     return (*kernels, *[Implementation("jit:numba", loops)] * bool(loops), Implementation("ref:any"))
 
 
 LISTS = {
     "binary": _list(elementwise.UNI, loops=portable.ELEMENTWISE),
-    "matmul": _list(matmul.DEQUANT, matmul.GEMM, loops=portable.MATMUL),
-    "conv": _list(conv.DEPTHWISE, conv.PLANAR, conv.POINTWISE, conv.WINOGRAD, conv.DIRECT, loops=portable.CONV),
+    "matmul": _list(matmul.DEQUANT, matmul.GEMM_INT16, matmul.GEMM_BFLOAT16, matmul.GEMM, loops=portable.MATMUL),
+    "conv": _list(
+        conv.DEPTHWISE, conv.PLANAR, *conv.ROUNDING, conv.POINTWISE, conv.WINOGRAD, conv.DIRECT, loops=portable.CONV
+    ),
     "eltwise": _list(elementwise.UNI, loops=portable.ELEMENTWISE),
     "where": _list(elementwise.WHERE),
     "reorder": _list(elementwise.UNI, loops=portable.ELEMENTWISE),

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 from ..primitives.problem import Problem
 from .isa import Isa
@@ -41,6 +43,20 @@ class Algorithm:
     """The first of `FPMATH_MODES` under which it is a candidate."""
     allowed_by_call: Callable[[Problem], bool] | None = None
     """Whether a call allows its rounding, even if the setting does not."""
+
+
+def rounding(exact: Algorithm, rounds_to: str, *, decline: Callable[..., Any], defer: Callable[..., Any]) -> Algorithm:
+    """The form of an algorithm that rounds its factors. Its `plan` and these functions take the keyword `rounds_to`."""
+    return replace(
+        exact,
+        name=f"{exact.name}_{rounds_to}",
+        decline=partial(decline, rounds_to=rounds_to),
+        plan=partial(exact.plan, rounds_to=rounds_to),  # type: ignore[call-arg]
+        rival=exact,
+        defer=partial(defer, rounds_to=rounds_to),
+        rounds_to=rounds_to,
+        fpmath={"int16": "fast", "bfloat16": "bf16"}[rounds_to],
+    )
 
 
 def unsupported_steps(problem: Problem) -> str | None:

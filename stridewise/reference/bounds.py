@@ -159,7 +159,8 @@ def after_step(
     if step.op in steps.APPROXIMATED or step.op == "power" or (step.dtype.kind == "c" and step.op != "convert"):
         slack = APPROXIMATION_ULPS * _conditioning(step, value, operand, result) * rounding
         return moved + slack + _absolute_slack(step, value)
-    return np.where(bound > 0, moved + rounding, 0)
+    # Even a result of 0 stays uncertain, since its sign is.
+    return np.where(bound > 0, moved + rounding + epsilon(result.dtype) * tiny(result.dtype), 0)
 
 
 def _absolute_slack(step: Step, value: np.ndarray) -> np.ndarray | float:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..primitives.problem import Problem
-from .pieces import PIECE, Box, finite_magnitude, shape_of
+from .pieces import PIECE, Box, Liberties, finite_magnitude, shape_of
 
 _REACH = 3
 """How many pixels beyond an output's window its tile may extend."""
@@ -22,11 +22,15 @@ _DEAF_SHARE = 1 / 16
 """Of a deaf filter's output, by which inputs outside its window may move it. Searches have found up to 1/75."""
 _TRANSFORM_TERMS = 20
 """The transforms round as much as a sum of this many terms."""
+_INT16_TOLERANCE, _INT16_SUBNORMALS = 2e-3, 2.0**-140
+"""For points that are rounded to int16. The worst tiles that a search found reach a third of it."""
 _LONGEST_CHAIN = 512
 """The most channels that a kernel adds one after another."""
 
 
-def bound(problem: Problem, x: np.ndarray, w: np.ndarray, box: Box, value: np.ndarray, tolerance: float) -> np.ndarray:
+def bound(
+    problem: Problem, x: np.ndarray, w: np.ndarray, box: Box, value: np.ndarray, liberties: Liberties
+) -> np.ndarray:
     """For the `value` of a box of a convolution with one group, and with a stride and dilation of 1."""
     most = np.finfo(problem.accumulator).max
     norms = np.fmin(np.abs(w.astype(np.float64)).reshape(*w.shape[:2], -1).sum(axis=2), most)
@@ -38,11 +42,16 @@ def bound(problem: Problem, x: np.ndarray, w: np.ndarray, box: Box, value: np.nd
         np.maximum,
         ((inside * gains[span]).max(axis=1, keepdims=True) for span, inside, _ in _peaks(problem, x, box)),
     )
-    screened, own = 0.0, 0.0
+    screened, own, near = 0.0, 0.0, np.zeros_like(loudest)
     for span, inside, around in _peaks(problem, x, box):
+        near = np.maximum(near, (around * gains[span]).max(axis=1, keepdims=True))
         screened += norms[:, span] @ np.fmin(around, _RANGE * loudest / gains[span])
         own += norms[:, span] @ np.minimum(around, _RANGE * inside)
-    rounding = tolerance * (_TRANSFORM_TERMS + min(w.shape[1], _LONGEST_CHAIN))
+    rounding = liberties.window_tolerance * (_TRANSFORM_TERMS + min(w.shape[1], _LONGEST_CHAIN))
+    if liberties.rounds_to:  # every channel is rounded as coarsely as the loudest
+        reach = np.where(gains.T > 0, norms / gains.T, 0).sum(axis=1, keepdims=True)
+        coarsest = _INT16_TOLERANCE * np.minimum(near, _RANGE * loudest) + _INT16_SUBNORMALS
+        return (rounding * screened + reach * coarsest).reshape(value.shape)
     checked = rounding * own + _DEAF_SHARE * finite_magnitude(value).reshape(np.shape(own))
     return np.minimum(rounding * screened, np.where(deaf[:, None], checked, np.inf)).reshape(value.shape)
 

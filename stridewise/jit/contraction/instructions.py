@@ -107,7 +107,8 @@ def _vpdpbusd(a: Value, b: Value, sums: Value) -> Value:
 
 
 def _vpdpwssd(a: Value, b: Value, sums: Value) -> Value:
-    return _intrinsic(f"llvm.x86.avx512.vpdpwssd.{_bits(sums)}", sums, (a, b), factor_type=a.raw.type)
+    # The saturating form is as fast, and LLVM does not split it into a multiplication and an addition.
+    return _intrinsic(f"llvm.x86.avx512.vpdpwssds.{_bits(sums)}", sums, (a, b), factor_type=a.raw.type)
 
 
 def _vdpbf16ps(a: Value, b: Value, sums: Value) -> Value:
@@ -143,6 +144,11 @@ def _pmaddwd(a: Value, b: Value, sums: Value) -> Value:
     return sums + _add_neighbours(convert(a, INT32) * convert(b, INT32))
 
 
+def _less_pmaddwd(a: Value, b: Value, sums: Value) -> Value:
+    """For sums that are negated at the end. LLVM would regroup a chain of additions, and run out of registers."""
+    return sums - _add_neighbours(convert(a, INT32) * convert(b, INT32))
+
+
 def _odd_and_even_floats(lanes: Value, dtype: DType) -> list[Value]:
     """A bfloat16 is the upper half of a float32."""
     return [(lanes & -0x10000).bits_as(FLOAT32), (lanes << 16).bits_as(FLOAT32)]
@@ -160,7 +166,8 @@ DOT_INSTRUCTIONS = (
     ),
     DotInstruction(
         name="pmaddwd", shape=DotShape(m=1, n=4, k=2), a="int16", b="int16", sums="int32",
-        needs=(), split=lambda lanes, dtype: [_recast(lanes, dtype)], emit=_pmaddwd, registers=RegisterUse(others=2),
+        needs=(), split=lambda lanes, dtype: [_recast(lanes, dtype)], emit=_less_pmaddwd, finish=Value.__neg__,
+        registers=RegisterUse(others=2),
     ),
     DotInstruction(
         name="vdpbf16ps", shape=DotShape(m=1, n=4, k=2), a="bfloat16", b="bfloat16", sums="float32",

@@ -1,8 +1,8 @@
 """The algorithms for convolution and its transpose."""
 
-from ..algorithm import Algorithm
+from ..algorithm import Algorithm, rounding
 from ..matmul import gemm
-from . import depthwise, direct, planar, pointwise, transposed, winograd
+from . import choosing, depthwise, direct, planar, pointwise, transposed, winograd
 
 # fmt: off
 DIRECT = Algorithm("direct", gemm.decline, direct.plan, dot_instructions=True, summed_input=1)
@@ -14,7 +14,18 @@ POINTWISE = Algorithm(
 )
 WINOGRAD = Algorithm(
     "winograd", winograd.decline, winograd.plan,
-    rival=DIRECT, defer=winograd.defer, window_tolerance=winograd.TOLERANCE,
+    rival=DIRECT, defer=choosing.defer_winograd, window_tolerance=winograd.TOLERANCE,
 )
 TRANSPOSED = Algorithm("phases", transposed.decline, transposed.plan, summed_input=0)
+
+POINTWISE_INT16, POINTWISE_BFLOAT16 = [
+    rounding(POINTWISE, each, decline=pointwise.decline_rounded, defer=pointwise.defer_rounded)
+    for each in ("int16", "bfloat16")
+]
+DIRECT_INT16, DIRECT_BFLOAT16 = [
+    rounding(DIRECT, each, decline=gemm.decline_rounded, defer=choosing.defer_direct) for each in ("int16", "bfloat16")
+]
+WINOGRAD_INT16 = rounding(WINOGRAD, "int16", decline=winograd.decline_rounded, defer=choosing.defer_winograd)
+ROUNDING = POINTWISE_INT16, WINOGRAD_INT16, DIRECT_INT16, POINTWISE_BFLOAT16, DIRECT_BFLOAT16
+"""The more accurate first."""
 # fmt: on

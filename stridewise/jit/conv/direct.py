@@ -18,12 +18,13 @@ import math
 from typing import NamedTuple
 
 from ..._symbolic import gcd, maximum, minimum
+from ...primitives.dtypes import FLOAT32
 from ...primitives.problem import Problem
 from .. import isa as machine
 from ..boxes import run_of, run_size, run_sizes, run_step, share_out
 from ..codegen.builder import Builder
-from ..contraction.factors import factors_of
 from ..contraction.output import Output
+from ..contraction.rounding import round_rows, rounded_pitch, step_for_blocks
 from ..contraction.tiling import (
     NO_PREFETCH,
     Panels,
@@ -35,11 +36,12 @@ from ..contraction.tiling import (
     tile_height,
 )
 from ..isa import BASELINE, Isa
-from ..schedule import LINE, WORD, Address, Block, Expr, Plan, Schedule, ceil_div, even_step, scaled, whole
+from ..matmul import gemm
+from ..schedule import LINE, WORD, Address, Block, Expr, Plan, Schedule, ceil_div, even_step, round_up, scaled, whole
 from ..views import View
 from ..windows.staging import Staging, gathering
 from .geometry import Conv, conv_of, cycles_of, grid_offsets
-from .weights import PackedWeights, pack_weights, weights_layout
+from .weights import PackedWeights, pack_weights, round_weights, weights_layout
 
 _DEPTH_BYTES = 4608
 """The limit on KC, in bytes: 128 float32 channels of a 3x3 kernel. That is over twice matmul's, and six separate rows
@@ -78,19 +80,24 @@ def _task_size(conv: Conv, schedule: Schedule, panel: int) -> _TaskSize:
 
 def layout_for(conv: Conv, isa: Isa) -> PackedWeights:
     itemsize = conv.arithmetic.a.itemsize
-    channel_block = even_step(conv.channels, _DEPTH_BYTES // (conv.taps * itemsize), LINE // itemsize)
+    multiple = conv.arithmetic.segment or LINE // itemsize
+    channel_block = even_step(conv.channels, _DEPTH_BYTES // (conv.taps * itemsize), multiple)
     panel = panel_width(isa, conv.arithmetic.sums, conv.filters)
     return weights_layout(conv, panel, minimum(conv.channels, channel_block))
 
 
-def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
+def plan(problem: Problem, isa: Isa, threads: int, rounds_to: str | None = None) -> Plan:
     schedule = Schedule(isa, threads, cycles_of(problem))
-    conv = conv_of(problem, factors_of(schedule, problem, dot_instructions=True))
+    conv = conv_of(problem, gemm.factors_for(schedule, problem, rounds_to))
     weights = layout_for(conv, isa)
     layout = "direct", conv.groups, weights.panel, weights.channel_block, conv.arithmetic.b.char
-    with schedule.deriving(conv.constant_w, layout, weights.size) as address:
+    gain_bytes = conv.groups * conv.channels * FLOAT32.itemsize if conv.arithmetic.segment else 0
+    with schedule.deriving(conv.constant_w, layout, weights.size + gain_bytes) as address:
         weights = weights._replace(address=address)
-        pack_weights(schedule, conv, weights)
+        if conv.arithmetic.segment:
+            round_weights(schedule, conv, weights)
+        else:
+            pack_weights(schedule, conv, weights)
     write_direct(schedule, conv, weights)
     return schedule.plan()
 
@@ -123,12 +130,20 @@ class Grid(NamedTuple):
         return k.finish()
 
 
+def _write_grid(schedule: Schedule, sides: list[int], steps: list[int]) -> Expr:
+    table = schedule.shared(math.prod(sides) * WORD)
+    with schedule.tasks():
+        grid = [word for axis in zip(sides[::-1], steps[::-1]) for word in axis]
+        schedule.call(Grid(), GridArguments(table, len(sides)), grid)
+    return table
+
+
 class _Image:
     """The inputs of a box of outputs, staged if they are padded or are not yet as the tile reads them."""
 
-    def __init__(self, schedule: Schedule, conv: Conv, size: _TaskSize, *, channel_block: int) -> None:
+    def __init__(self, schedule: Schedule, conv: Conv, size: _TaskSize, *, weights: PackedWeights) -> None:
         x, axes, dtype, sides = conv.x, conv.axes, conv.arithmetic.a, size.sides
-        self._conv, self._staging = conv, None
+        self._conv, self._staging, self.channel_step = conv, None, dtype.itemsize
         whole_lanes = conv.channels % conv.arithmetic.per_lane == 0
         readable = x.dtype == dtype and x.steps[-1] in (0, dtype.itemsize) and whole_lanes
         if readable and not any([axis.padded for axis in axes]):
@@ -143,24 +158,64 @@ class _Image:
             self._steps, self.group_step = self._staging.pixel_steps, conv.channels * dtype.itemsize
             taps = self._staging.tap_offsets
         adjacent = [taps[-1][0] + tap * conv.channels * dtype.itemsize for tap in range(len(taps[-1]))]
-        self.joined = len(adjacent) if taps[-1] == adjacent and channel_block == conv.channels else 1
+        self.joined = len(adjacent) if taps[-1] == adjacent and weights.channel_block == conv.channels else 1
         """How many taps count as one. If those along a row follow each other in memory, they make one longer loop over
         K: for a 7x7 kernel on 3 channels, 7 loops of 21 in place of 49 loops of 3."""
         self.tap_offsets = grid_offsets([*taps[:-1], taps[-1][:: self.joined]])
-        self.row_offsets = schedule.shared(math.prod(sides) * WORD)
-        with schedule.tasks():
-            grid = [word for axis in zip(sides[::-1], self._steps[::-1]) for word in axis]
-            schedule.call(Grid(), GridArguments(self.row_offsets, len(sides)), grid)
+        self.row_offsets = _write_grid(schedule, sides, self._steps)
 
     def fetch(self, box: list[Block], groups: Block) -> Expr:
         """Stages a box if that is needed. Returns the address that the tables' offsets count from."""
-        x, channels = self._conv.x, self._conv.channels
-        start = x.address + groups.start * x.steps[-2]
         if not self._staging:
+            x = self._conv.x
+            start = x.address + groups.start * x.steps[-2]
             return View(start, tuple(self._steps), x.dtype).at(box).address
-        image = View(start, (*x.steps[:-2], x.steps[-1]), x.dtype)
-        self._staging.fill(image, [part.start for part in box], scaled(groups, channels))
+        _stage(self._staging, self._conv, box, groups)
         return self._staging.address
+
+
+def _stage(staging: Staging, conv: Conv, box: list[Block], groups: Block) -> None:
+    x = conv.x
+    image = View(x.address + groups.start * x.steps[-2], (*x.steps[:-2], x.steps[-1]), x.dtype)
+    staging.fill(image, [part.start for part in box], scaled(groups, conv.channels))
+
+
+class _RoundedImage:
+    """As `_Image`, for scaled integers. Each pixel has its own scales, so an outlier reaches only its windows.
+
+    The staged floats are rounded to [group][block of channels][staged pixel][channels and their scales].
+    """
+
+    joined = 1
+
+    def __init__(self, schedule: Schedule, conv: Conv, size: _TaskSize, *, weights: PackedWeights) -> None:
+        self._schedule, self._conv, self._weights = schedule, conv, weights
+        gatherings, inner = list(map(gathering, conv.axes, size.sides)), size.groups * conv.channels
+        self._staging = Staging(schedule, conv.axes, gatherings, sides=size.sides, dtype=FLOAT32, outer=1, inner=inner)
+        self._pixels, self._float_pitch = math.prod([x.runs * x.length for x in gatherings]), inner * FLOAT32.itemsize
+        self._pitch = rounded_pitch(conv.arithmetic, weights.channel_block)
+        self.channel_step = step_for_blocks(self._pixels * self._pitch, weights.channel_block)
+        self.group_step = round_up(round_up(conv.channels, weights.channel_block) * self.channel_step, LINE)
+        self._address = schedule.scratch(size.groups * self.group_step)
+
+        def moved(offsets: list[int]) -> list[int]:
+            return [offset // self._float_pitch * self._pitch for offset in offsets]
+
+        self.tap_offsets = moved(grid_offsets(self._staging.tap_offsets))
+        self.row_offsets = _write_grid(schedule, size.sides, moved(self._staging.pixel_steps))
+
+    def fetch(self, box: list[Block], groups: Block) -> Expr:
+        schedule, conv, size = self._schedule, self._conv, FLOAT32.itemsize
+        _stage(self._staging, conv, box, groups)
+        floats = View(self._staging.address, (conv.channels * size, size, self._float_pitch), FLOAT32)
+        gains = View(self._weights.gains + groups.start * floats.steps[0], floats.steps[:2], FLOAT32)
+        integers = View(self._address, (self.group_step, self.channel_step, self._pitch), conv.arithmetic.a)
+        with schedule.loops((groups, 1), (whole(conv.channels), self._weights.channel_block)) as block:
+            round_rows(
+                schedule, conv.arithmetic, floats.at(block).pick((2, 1)), rows=whole(self._pixels), depth=block[1],
+                gains=gains.at(block).address, target=integers.at(block).pick((2, 1)),
+            )  # fmt: skip
+        return self._address
 
 
 def write_direct(schedule: Schedule, conv: Conv, weights: PackedWeights) -> None:
@@ -182,7 +237,7 @@ def write_direct(schedule: Schedule, conv: Conv, weights: PackedWeights) -> None
         return None if step is None else (view.steps[-2], step, view.steps[-1])
 
     output = Output(schedule, conv.epilogue, shape=[*sides, size.groups, filter_block], flatten=flatten)
-    image = _Image(schedule, conv, size, channel_block=weights.channel_block)
+    image = (_RoundedImage if arithmetic.segment else _Image)(schedule, conv, size, weights=weights)
     next_channels, next_filters = weights.channel_block * weights.channel_step, filter_block * weights.filter_step
 
     with schedule.tasks((conv.filters, size.filters), *zip(totals, sides), (conv.groups, size.groups)) as task:
@@ -192,7 +247,9 @@ def write_direct(schedule: Schedule, conv: Conv, weights: PackedWeights) -> None
             filters = filters._replace(start=filters.start + task_filters.start)
             block = [*box, groups, filters]
             with schedule.loop(whole(conv.channels), weights.channel_block) as channels:
-                a = View(first_input + channels.start * itemsize, (image.group_step, 0, itemsize), arithmetic.a)
+                a = View(
+                    first_input + channels.start * image.channel_step, (image.group_step, 0, itemsize), arithmetic.a
+                )
                 b = Panels(
                     address=weights.at(groups, channels, filters),
                     panel_step=weights.filter_step * panel,

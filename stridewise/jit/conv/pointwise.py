@@ -4,12 +4,12 @@ M is the pixels, N the filters and K the channels. `matmul` does the rest, and t
 """
 
 from ...primitives.problem import Problem
-from ..contraction.factors import factors_of
 from ..isa import Isa
 from ..matmul import gemm
 from ..matmul.plan import write_product
 from ..matmul.product import product_of
 from ..schedule import Plan, Schedule
+from . import choosing
 from .geometry import conv_of, cycles_of
 
 
@@ -27,9 +27,17 @@ def defer(problem: Problem, isa: Isa) -> str | None:
     return "with a stride the pixels are no single matrix" if max(problem.window.stride[:-1], default=1) > 1 else None
 
 
-def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
+def decline_rounded(problem: Problem, isa: Isa, rounds_to: str) -> str | None:
+    return gemm.decline_rounded(problem, isa, rounds_to) or decline(problem, isa)
+
+
+def defer_rounded(problem: Problem, isa: Isa, rounds_to: str) -> str | None:
+    return defer(problem, isa) or choosing.defer_direct(problem, isa, rounds_to)
+
+
+def plan(problem: Problem, isa: Isa, threads: int, rounds_to: str | None = None) -> Plan:
     schedule = Schedule(isa, threads, cycles_of(problem))
-    factors = factors_of(schedule, problem, dot_instructions=True)
+    factors = gemm.factors_for(schedule, problem, rounds_to)
     conv = conv_of(problem, factors)
     pixel_axes = range(len(conv.axes))
     order = [-2, *pixel_axes, -1]  # (group, pixel axes..., channel); `product_of` merges the pixel axes

@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
+from ...primitives.dtypes import UINT8
 from ..contraction.packing import pack
+from ..contraction.rounding import step_for_blocks, write_rounded_panels
 from ..schedule import LINE, Block, Expr, Schedule, even_step, round_up, whole
 from ..views import View, dense_view
 from .geometry import Conv
@@ -26,6 +28,11 @@ class PackedWeights(NamedTuple):
     tap_step: int
     size: int
 
+    @property
+    def gains(self) -> Expr:
+        """For scaled integers, they follow the weights as [group][channel]."""
+        return self.address + self.size
+
     def at(self, groups: Block, channels: Block, filters: Block) -> Expr:
         offsets = groups.start * self.group_step, channels.start * self.channel_step, filters.start * self.filter_step
         return sum(offsets, self.address)
@@ -33,9 +40,9 @@ class PackedWeights(NamedTuple):
 
 def weights_layout(conv: Conv, panel: int, channel_block: int) -> PackedWeights:
     """At address 0."""
-    itemsize = conv.arithmetic.b.itemsize
     channel_block = round_up(channel_block, conv.arithmetic.per_lane)
-    channel_step = round_up(conv.filters, panel) * conv.taps * itemsize
+    column_bytes = conv.arithmetic.stored(channel_block) * conv.arithmetic.b.itemsize
+    channel_step = step_for_blocks(round_up(conv.filters, panel) * conv.taps * column_bytes, channel_block)
     group_step = round_up(conv.channels, channel_block) * channel_step
     return PackedWeights(
         address=0,
@@ -43,10 +50,22 @@ def weights_layout(conv: Conv, panel: int, channel_block: int) -> PackedWeights:
         channel_block=channel_block,
         group_step=group_step,
         channel_step=channel_step,
-        filter_step=conv.taps * channel_block * itemsize,
-        tap_step=channel_block * panel * itemsize,
+        filter_step=conv.taps * column_bytes,
+        tap_step=panel * column_bytes,
         size=round_up(conv.groups * group_step, LINE),
     )
+
+
+def round_weights(schedule: Schedule, conv: Conv, packed: PackedWeights) -> None:
+    """As `pack_weights`, for scaled integers."""
+    taps = [axis.kernel for axis in conv.axes]
+    tap_steps = [step * packed.tap_step for step in dense_view(0, taps, UINT8).steps]
+    steps = packed.group_step, *tap_steps, packed.channel_step, packed.filter_step
+    write_rounded_panels(
+        schedule, conv.arithmetic, conv.w.pick([-3, *range(len(taps)), -2, -1]), batch=[conv.groups], taps=taps,
+        depth=conv.channels, depth_block=packed.channel_block, columns=conv.filters, panel=packed.panel,
+        target=View(packed.address, steps, conv.arithmetic.b), gains=packed.gains,
+    )  # fmt: skip
 
 
 def pack_weights(schedule: Schedule, conv: Conv, packed: PackedWeights) -> None:

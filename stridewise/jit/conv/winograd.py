@@ -26,8 +26,12 @@ from ...primitives.dtypes import FLOAT32
 from ...primitives.problem import Problem
 from .. import isa as machine
 from ..boxes import run_of, run_size, run_sizes, share_out
+from ..contraction import costs
+from ..contraction.arithmetic import Arithmetic
 from ..contraction.factors import factors_of
 from ..contraction.output import Output
+from ..contraction.rounding import round_rows, rounded_pitch, step_for_blocks
+from ..contraction.rounding_kernels import PanelArguments, RoundPanels
 from ..contraction.tiling import (
     NO_PREFETCH,
     Panels,
@@ -56,9 +60,10 @@ from ..schedule import (
     scaled,
     whole,
 )
-from ..views import View, copy_to, dense_view
+from ..views import View, copy_to, dense_view, number_view
 from ..windows.axis import Axis
 from ..windows.staging import Staging, gathering
+from . import choosing
 from . import winograd_guards as guards
 from . import winograd_kernels as kernels
 from .geometry import Conv, conv_of, cycles_of
@@ -70,16 +75,8 @@ TOLERANCE = 1e-6
 _SIZE = FLOAT32.itemsize
 _DEPTH = {2: 512, 4: 128}
 """KC for each m, set by accuracy: F(4x4)'s output transform magnifies a chain's error, and 512 would reach 7e-6."""
-_DIRECT = 1
-"""Stands for `jit:direct` among the values of m."""
-_TRANSFORM_COST = {_DIRECT: 0, 2: 5, 4: 7}
-"""For each vector at each point, in multiply-adds."""
-_STORE_COST = 6
-"""Storing a product and loading it again is taken to cost as much as this many more channels."""
-_FILTER_TRANSFORM_COST = 3
-"""For each vector of weights that are not constant, in multiply-adds."""
-_MARGIN = 0.9
-"""The estimates are rough and `jit:direct` is more accurate, so it is preferred unless this is a tenth faster."""
+_ROUNDED_DEPTH = 256
+"""KC for int16. It is a multiple of each of `choosing.SEGMENTS`, which set the accuracy."""
 _FILTERS_AT_ONCE = 32
 """NC, unless a panel is wider. It is small so that the products, at 36 points, leave L2 to the inputs."""
 _MOST_TILES, _TILE_MULTIPLE = 96, 6
@@ -97,49 +94,11 @@ of many cores."""
 
 
 def decline(problem: Problem, isa: Isa) -> str | None:
-    window, w = problem.window, problem.inputs[1]
-    assert window is not None
-    if w.shape[2:] != (3, 3):
-        return "the kernel is not 3x3"
-    if window.stride != (1, 1) or window.dilation != (1, 1) or window.groups != 1:
-        return "stride or dilation or groups is not 1"
-    if problem.accumulator != FLOAT32:
-        return "the accumulator is not float32"
-    return gemm.decline(problem, isa) if w.shape[1] else "no input channels"
+    return choosing.unfit_for_winograd(problem) or gemm.decline(problem, isa)
 
 
-def _fetch_time(size: int, isa: Isa) -> float:
-    """The time to fetch one vector of weights that take `size` bytes in all, in multiply-adds of half a cycle."""
-    caches, bandwidth = machine.host_caches(), machine.host_bandwidth()
-    if size <= caches.l2:
-        return 1
-    return 2 * max(isa.vector_bytes, 32) / (bandwidth.l3 if size <= caches.l3 // 2 else bandwidth.memory)
-
-
-def _costs(problem: Problem, isa: Isa) -> dict[int, float]:
-    """Estimated times for each m, in vector multiply-adds."""
-    images, filters, height, width = problem.dst.shape
-    channels, lanes = problem.inputs[1].shape[1], isa.lanes(FLOAT32)
-    input_vectors, output_vectors = ceil_div(channels, lanes), ceil_div(filters, lanes)
-    costs = {}
-    for m, transform in _TRANSFORM_COST.items():
-        points = 9 if m == _DIRECT else (m + 2) ** 2
-        tiles = images * ceil_div(height, m) * ceil_div(width, m)
-        weights = points * channels * output_vectors
-        # A vector of weights takes a multiply-add for each tile, which hide two thirds of the time to fetch it.
-        fetch = _fetch_time(weights * isa.vector_bytes, isa)
-        costs[m] = weights * maximum(tiles + fetch / 3, fetch) * (1 if m == _DIRECT else 1 + _STORE_COST / channels)
-        costs[m] += tiles * points * (input_vectors + output_vectors) * transform
-        if not problem.constants[1]:
-            costs[m] += weights * (fetch + _FILTER_TRANSFORM_COST)
-    return costs
-
-
-def defer(problem: Problem, isa: Isa) -> str | None:
-    costs = _costs(problem, isa)
-    if minimum(costs[2], costs[4]) < _MARGIN * costs[_DIRECT]:
-        return None
-    return "too few channels or pixels to repay the transforms"
+def decline_rounded(problem: Problem, isa: Isa, rounds_to: str) -> str | None:
+    return decline(problem, isa) or gemm.decline_rounded(problem, isa, rounds_to)
 
 
 class _Weights(NamedTuple):
@@ -153,36 +112,61 @@ class _Weights(NamedTuple):
     gains: Expr
     floors: Expr
     """As `guards.Gains` leaves them."""
+    arithmetic: Arithmetic
 
 
-def _transform_weights(schedule: Schedule, conv: Conv, m: int) -> _Weights:
-    isa = schedule.isa
-    panel, channel_block = panel_width(isa, FLOAT32, conv.filters), even_step(conv.channels, _DEPTH[m])
+def _transform_weights(schedule: Schedule, conv: Conv, m: int, arithmetic: Arithmetic) -> _Weights:
+    isa, segment, point_count = schedule.isa, arithmetic.segment, (m + 2) ** 2
+    panel = panel_width(isa, FLOAT32, conv.filters)
+    channel_block = minimum(conv.channels, _ROUNDED_DEPTH) if segment else even_step(conv.channels, _DEPTH[m])
     taps, padded_filters = weights_layout(conv, panel, conv.channels), round_up(conv.filters, panel)
-    point_step = odd_lines(padded_filters * round_up(conv.channels, channel_block) * _SIZE)
-    gains_at = taps.size + (m + 2) ** 2 * point_step
+    filter_step = arithmetic.stored(channel_block) * arithmetic.b.itemsize
+    channel_step = step_for_blocks(padded_filters * filter_step, channel_block)
+    point_step = odd_lines(round_up(conv.channels, channel_block) * channel_step)
+    gains_at = taps.size + point_count * point_step
     floors_at = gains_at + round_up(conv.channels * _SIZE, LINE)
-    with schedule.deriving(conv.constant_w, ("winograd", m, panel), floors_at + padded_filters * _SIZE) as address:
+    layout = "winograd", m, panel, segment
+    with schedule.deriving(conv.constant_w, layout, floors_at + padded_filters * _SIZE) as address:
         taps, gains, floors = taps._replace(address=address), address + gains_at, address + floors_at
-        points = View(address + taps.size, (point_step, padded_filters * _SIZE, channel_block * _SIZE), FLOAT32)
+        points = View(address + taps.size, (point_step, channel_step, filter_step), arithmetic.b)
         norms = schedule.shared(padded_filters * conv.channels * _SIZE)
-        pack_weights(schedule, conv, taps)
-        with schedule.tasks((conv.channels, channel_block), (conv.filters, panel)) as (channels, filters):
+        # Points that are to be rounded pass through scratch memory. They are made twice, since the gains come first.
+        float_step = odd_lines(channel_block * panel * _SIZE)
+        floats = View(schedule.scratch(point_count * float_step), (float_step, 0, 0), FLOAT32) if segment else points
+        cuts = (conv.channels, channel_block), (conv.filters, panel)
+
+        def transform(channels: Block, filters: Block) -> None:
             arguments = kernels.FilterArguments(
                 vectors=channels.size * (panel // isa.lanes(FLOAT32)),
                 taps=taps.address + filters.start * taps.filter_step + channels.start * (panel * _SIZE),
                 tap_step=taps.tap_step,
-                points=points.pick((1, 2)).at([channels, filters]).address,
-                point_step=point_step,
+                points=floats.pick((1, 2)).at([channels, filters]).address,
+                point_step=floats.steps[0],
                 norms=norms + (filters.start * conv.channels + channels.start * panel) * _SIZE,
             )
             schedule.call(kernels.FilterTransform(isa, m), arguments)
+
+        pack_weights(schedule, conv, taps)
+        with schedule.tasks(*cuts) as block:
+            transform(*block)
         with schedule.tasks():
             gain_arguments = guards.GainArguments(
                 channels=conv.channels, filters=conv.filters, panel=panel, norms=norms, gains=gains, floors=floors
             )
             schedule.call(guards.Gains(isa), gain_arguments)
-    return _Weights(m=m, taps=taps, points=points, channel_block=channel_block, gains=gains, floors=floors)
+            if segment:  # a loud channel coarsens the rounding for every filter, so the deaf ones get no check
+                no_floors = copy_to(View(floors, (_SIZE,), FLOAT32))
+                emit(schedule, [whole(padded_filters)], number_view(0, FLOAT32, 1), no_floors)
+        if segment:
+            with schedule.tasks(*cuts) as (channels, filters):
+                transform(channels, filters)
+                with schedule.loop(whole(point_count), 1) as point:
+                    arguments = PanelArguments(
+                        channels.size, filters.size, source=floats.at([point]).address, source_step=0,
+                        gains=gains + channels.start * _SIZE, target=points.at([point, channels, filters]).address,
+                    )  # fmt: skip
+                    schedule.call(RoundPanels(isa, segment, panel), arguments)
+    return _Weights(m, taps, points, channel_block=channel_block, gains=gains, floors=floors, arithmetic=arithmetic)
 
 
 def _tile_counts(conv: Conv, m: int) -> list[int]:
@@ -197,8 +181,8 @@ def _task_size(schedule: Schedule, conv: Conv, weights: _Weights) -> tuple[list[
     # A box's points and pixels, in and out, take three quarters of L2. Pixels count 1.5 times, for the overlap.
     # With 512 KiB, F(4x4) and 64 channels, a tile takes 60 * 96 * 4 bytes, so 17 fit.
     tile_bytes = (points + 1.5 * m * m) * (conv.channels + minimum(at_once, conv.filters)) * _SIZE
-    weight_bytes = points * conv.channels * conv.filters * _SIZE
-    fetch = _fetch_time(weight_bytes, schedule.isa)
+    weight_bytes = points * conv.channels * conv.filters * weights.arithmetic.b.itemsize
+    fetch = costs.fetch_time(weight_bytes, schedule.isa)
     distance = 0 if weight_bytes <= l2 else 1 if weight_bytes <= 8 * l2 else 2
     fewest = maximum(_FEWEST_TILES_IN_A_BOX[distance], 2 * fetch)  # twice what hides the fetch; set on Ice Lake
     most = math.floor(maximum(minimum(0.75 * l2 / tile_bytes, _MOST_TILES), fewest))
@@ -210,7 +194,10 @@ def _task_size(schedule: Schedule, conv: Conv, weights: _Weights) -> tuple[list[
 
 
 class _Points(NamedTuple):
-    """Consecutive tiles between the two transforms. The views are [point][tile][channel or filter]."""
+    """Consecutive tiles between the two transforms. The views have steps for (point, tile, channel or filter).
+
+    For rounded inputs the last holds only for the start of a block of KC.
+    """
 
     inputs: View
     products: View
@@ -240,7 +227,7 @@ class _BoxWriter:
     def __init__(self, schedule: Schedule, conv: Conv, weights: _Weights, *, sides: list[int], filters: int) -> None:
         m, lanes = weights.m, schedule.isa.lanes(FLOAT32)
         self._schedule, self._conv, self._weights, self._m = schedule, conv, weights, m
-        self._scales = 1, m, m
+        self._scales, self._sides = (1, m, m), sides
         self._channels, self._filters = round_up(conv.channels, lanes), round_up(filters, lanes)
         pixels = list(map(operator.mul, sides, self._scales))
         gatherings = list(map(gathering, conv.axes, pixels))
@@ -257,7 +244,16 @@ class _BoxWriter:
             point_step = odd_lines(tiles * width * _SIZE)
             return View(allocate((self._m + 2) ** 2 * point_step), (point_step, width * _SIZE, _SIZE), FLOAT32)
 
-        return _Points(view(self._channels), view(self._filters), allocate(tiles * WORD))
+        def rounded() -> View:
+            """[point][block of KC channels][tile][channels and their scales]"""
+            block, pitch = self._weights.channel_block, rounded_pitch(arithmetic, self._weights.channel_block)
+            channel_step = step_for_blocks(tiles * pitch, block)
+            point_step = odd_lines(round_up(self._conv.channels, block) * channel_step)
+            return View(allocate((self._m + 2) ** 2 * point_step), (point_step, pitch, channel_step), arithmetic.a)
+
+        arithmetic = self._weights.arithmetic
+        inputs = rounded() if arithmetic.segment else view(self._channels)
+        return _Points(inputs, view(self._filters), allocate(tiles * WORD))
 
     def _remaining(self, box: Sequence[Block]) -> list[Expr]:
         """The rows and the columns of outputs from the box's corner to the image's ends."""
@@ -276,17 +272,37 @@ class _BoxWriter:
         rows, columns = self._remaining(box)
         screen = guards.ScreenArguments(rows, columns, self._weights.gains)
         schedule.call(guards.Screen(schedule.isa, self._m), tiles._replace(points=self._screen_room), screen)
-        schedule.call(kernels.InputTransform(schedule.isa, self._m), tiles)
+        if self._weights.arithmetic.segment:
+            self._to_rounded_points(box, points.inputs)
+        else:
+            schedule.call(kernels.InputTransform(schedule.isa, self._m), tiles)
+
+    def _to_rounded_points(self, box: Sequence[Block], inputs: View) -> None:
+        """A tile and a block of channels at a time, so that their floats never leave L1."""
+        schedule, weights, points, staged = self._schedule, self._weights, whole((self._m + 2) ** 2), self._staged
+        pitch = odd_lines(round_up(weights.channel_block, schedule.isa.lanes(FLOAT32)) * _SIZE)
+        floats = View(schedule.scratch(points.size * pitch), (pitch, _SIZE), FLOAT32)
+        cuts = *[(side, 1) for side in box], (whole(self._conv.channels), weights.channel_block)
+        with schedule.loops(*cuts) as (image, row, column, channels):
+            corner = staged.at(list(map(scaled, (image, row, column), self._scales))).address + channels.start * _SIZE
+            arguments = _transform_arguments(
+                [whole(1)] * 3, channels=channels.size, pixels=staged._replace(address=corner), points=floats, flags=0
+            )
+            schedule.call(kernels.InputTransform(schedule.isa, self._m), arguments)
+            number = (image.start * self._sides[1] + row.start) * self._sides[2] + column.start
+            target = inputs.at([whole(1), whole(1)._replace(start=number), channels])
+            gains = weights.gains + channels.start * _SIZE
+            round_rows(schedule, weights.arithmetic, floats, rows=points, depth=channels, gains=gains, target=target)
 
     def multiply(self, points: _Points, *, at: Block, tiles: Expr, tile_counts: list[int], filters: Block) -> None:
         """`at` is a block of the points. `tiles` is one of `tile_counts`, of which the first is the largest."""
         schedule, conv, weights, panel = self._schedule, self._conv, self._weights.points, self._weights.taps.panel
-        point_step, row_bytes = weights.steps[0], panel * _SIZE
-        rows = tile_height(schedule.isa, conv.arithmetic, panel=panel, rows=tile_counts[0])
+        point_step, row_bytes, arithmetic = weights.steps[0], panel * _SIZE, self._weights.arithmetic
+        rows = tile_height(schedule.isa, arithmetic, panel=panel, rows=tile_counts[0])
         # Weights from beyond L2 are prefetched a point ahead, and in full: there are too few tiles to hide a wait.
         far = (self._m + 2) ** 2 * point_step > machine.host_caches().l2
         prefetch = prefetch_for(row_bytes, ceil_div(tile_counts[0], rows), fewest_passes=1) if far else NO_PREFETCH
-        model = panel_tile(schedule.isa, conv.arithmetic, rows=rows, panel=panel)._replace(prefetches=prefetch.lines)
+        model = panel_tile(schedule.isa, arithmetic, rows=rows, panel=panel)._replace(prefetches=prefetch.lines)
         tiling = outer_tiling(model, tile_counts, conv.filters)
         output = Output(schedule, copy_to(points.products.at([at])), shape=[at.limit, tile_counts[0], self._filters])
         with schedule.loop(whole(conv.channels), self._weights.channel_block) as channels:
@@ -316,12 +332,12 @@ class _BoxWriter:
         emit(schedule, block, self._results, conv.epilogue.map(_without_groups).at(block))
 
 
-def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
+def plan(problem: Problem, isa: Isa, threads: int, rounds_to: str | None = None) -> Plan:
     schedule = Schedule(isa, threads, cycles_of(problem) / 2)
-    costs = _costs(problem, isa)
-    m = 4 if costs[4] <= costs[2] else 2
+    small, large = [choosing.winograd_time(problem, isa, m, rounds_to) for m in (2, 4)]
+    m = 4 if large <= small else 2
     conv = conv_of(problem, factors_of(schedule, problem))
-    weights = _transform_weights(schedule, conv, m)
+    weights = _transform_weights(schedule, conv, m, choosing.winograd_arithmetic(m, isa, rounds_to))
     if threads > 2 and math.prod(_tile_counts(conv, m)) < _FEWEST_TILES_FOR_A_THREAD * (schedule.threads - 2):
         _write_by_points(schedule, conv, weights)
     else:

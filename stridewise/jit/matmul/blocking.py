@@ -55,7 +55,7 @@ class Reading(Enum):
 
     IN_PLACE = "where it lies"
     PACKED = "packed by each task, a block at a time"
-    PREPACKED = "packed once, since it is a constant"
+    PREPACKED = "packed beforehand, and only once if it is a constant"
     COLUMNS_IN_PLACE = "by inner products, where it lies"
     COLUMNS_COPIED = "by inner products, from a copy that is dense along K"
 
@@ -86,7 +86,7 @@ def _reading(product: Product, isa: Isa, tile_rows: int) -> Reading:
     rows, columns, depth, b = product.rows, product.columns, product.depth, product.b
     constant = product.constant_b is not None
     if product.arithmetic.dot:  # which needs B interleaved
-        return Reading.PREPACKED if constant else Reading.PACKED
+        return Reading.PREPACKED if constant or product.arithmetic.segment else Reading.PACKED
     lanes, same_type = isa.lanes(product.arithmetic.sums), b.dtype == product.arithmetic.sums
     narrow = order.is_narrow(columns, lanes) and depth >= _FEWEST_INNER_VECTORS * lanes
     few_rows = 1 if constant and same_type else order.INNER_ROWS  # packing a constant costs nothing
@@ -117,7 +117,8 @@ def choose_method(product: Product, isa: Isa) -> Method:
     panel = panel_width(isa, dtype, columns)
     tile_rows = tile_height(isa, arithmetic, panel=panel, rows=rows)
     reading = _reading(product, isa, tile_rows)
-    if reading is Reading.PREPACKED and rows <= tile_rows and dtypes.widened(b.dtype) == dtype != b.dtype:
+    widens = not arithmetic.dot and dtypes.widened(b.dtype) == dtype != b.dtype
+    if reading is Reading.PREPACKED and rows <= tile_rows and widens:
         # One row of tiles uses each weight once, so memory is the limit. 16-bit weights are widened in registers.
         arithmetic = arithmetic._replace(b=b.dtype)
 
@@ -142,7 +143,7 @@ def choose_method(product: Product, isa: Isa) -> Method:
         copy_a=copy_a,
         tile_rows=tile_rows,
         panel=panel,
-        depth_block=even_step(ceil_div(depth, parts), depth_limit, DEPTH_MULTIPLE),
+        depth_block=even_step(ceil_div(depth, parts), depth_limit, arithmetic.segment or DEPTH_MULTIPLE),
         depth_parts=parts,
     )
 

@@ -6,12 +6,15 @@ A constant B is packed once and whole, in the order in which a task reads it:
 """
 
 import math
+from typing import Any
 
 from ..._symbolic import minimum
+from ...primitives.dtypes import FLOAT32, UINT8
 from .. import isa as machine
 from ..contraction.packing import dense_copy, pack
+from ..contraction.rounding import step_for_blocks, write_rounded_panels
 from ..contraction.tiling import FEW_ROWS, NO_PREFETCH, Panels, prefetch_for
-from ..schedule import Block, Expr, Schedule, ceil_div, even_step, round_up
+from ..schedule import LINE, Block, Expr, Schedule, ceil_div, even_step, round_up
 from ..views import View, broadcast_view
 from .blocking import Method, Reading, Split
 from .product import Product
@@ -27,8 +30,10 @@ class PanelSource:
         self.depth_block = round_up(minimum(method.depth_block, product.depth), self.per_lane)
         self.row_bytes = method.panel * self.per_lane * self.dtype.itemsize
         self.view, self.prefetch = product.b, NO_PREFETCH
+        self.gains: View | None = None
+        """For scaled integers. It has steps for the batch axes and the depth."""
         if method.reading is Reading.PREPACKED:
-            self.view = self._prepack()
+            self.view = self._preround() if method.arithmetic.segment else self._prepack()
             beyond_l2 = product.depth * product.columns * self.dtype.itemsize > machine.host_caches().l2 // 2
             if beyond_l2 and method.tile_rows > FEW_ROWS:  # with fewer, the hardware's own prefetching keeps up
                 passes = minimum(product.rows, split.rows) // method.tile_rows
@@ -74,14 +79,38 @@ class PanelSource:
             self.schedule, b.pick((-2, -1)), target, depth=[depth], columns=columns, panel=panel, per_lane=self.per_lane
         )
 
+    def _whole(self) -> tuple[list[int], tuple[Any, ...]]:
+        """The batch of B's own matrices, and the name of their packed layout."""
+        product = self.product
+        batch = [size if batch_step else 1 for size, batch_step in zip(product.batch, product.b.steps)]
+        sizes = [*batch, product.depth, product.columns]
+        source = [(size, step) for size, step in zip(sizes, product.b.steps) if size > 1]
+        tiles = self.depth_block, self.method.panel, self.dtype.char, self.per_lane
+        return batch, ("panels", source, product.depth, *tiles)
+
+    def _preround(self) -> View:
+        """As `_prepack`, with room for the scales in each panel, and with the gains after the last."""
+        schedule, product, panel, depth_block = self.schedule, self.product, self.method.panel, self.depth_block
+        (batch, layout), depth, columns = self._whole(), product.depth, product.columns
+        column_step = self.method.arithmetic.stored(depth_block) * self.dtype.itemsize
+        depth_step = step_for_blocks(round_up(columns, panel) * column_step, depth_block)
+        item_bytes = round_up(round_up(depth, depth_block) * depth_step, LINE)
+        size = math.prod(batch) * item_bytes
+        with schedule.deriving(product.constant_b, layout, size + math.prod(batch) * depth * FLOAT32.itemsize) as at:
+            batch_steps = [step * item_bytes for step in broadcast_view(0, batch, UINT8).steps]
+            packed = View(at, (*batch_steps, depth_step, column_step), self.dtype)
+            self.gains = broadcast_view(at + size, [*batch, depth], FLOAT32)
+            write_rounded_panels(
+                schedule, self.method.arithmetic, product.b, batch=batch, depth=depth, depth_block=depth_block,
+                columns=columns, panel=panel, target=packed, gains=self.gains.address,
+            )  # fmt: skip
+        return packed
+
     def _prepack(self) -> View:
         """The steps of the view that it returns hold only for the starts of blocks and of panels."""
         schedule, product, panel, depth_block = self.schedule, self.product, self.method.panel, self.depth_block
-        b, depth, columns = product.b, product.depth, product.columns
-        batch = [size if batch_step else 1 for size, batch_step in zip(product.batch, b.steps)]
+        (batch, layout), b, depth, columns = self._whole(), product.b, product.depth, product.columns
         shape = [*batch, round_up(depth, depth_block), round_up(columns, panel)]
-        source = [(size, step) for size, step in zip([*batch, depth, columns], b.steps) if size > 1]
-        layout = "panels", source, depth, depth_block, panel, self.dtype.char, self.per_lane
         with schedule.deriving(product.constant_b, layout, math.prod(shape) * self.dtype.itemsize) as address:
             steps = broadcast_view(0, shape, self.dtype).steps
             packed = View(address, (*steps[:-1], depth_block * self.dtype.itemsize), self.dtype)

@@ -15,6 +15,7 @@ from ..._symbolic import minimum, possibly
 from ..contraction.inner_tile import InnerTile
 from ..contraction.output import Output
 from ..contraction.packing import dense_copy
+from ..contraction.rounding import round_rows
 from ..contraction.tiling import Tiling, inner_tiling, multiply, outer_tiling, panel_tile
 from ..isa import Isa
 from ..schedule import Schedule, block_sizes, ceil_div, even_step, part_of, round_up, whole
@@ -36,7 +37,7 @@ _BATCHES_AT_ONCE = 16
 
 
 def write_product(schedule: Schedule, product: Product) -> None:
-    if tiny := tiny_kernel_for(product, schedule.isa):
+    if not product.arithmetic.dot and (tiny := tiny_kernel_for(product, schedule.isa)):
         return write_tiny(schedule, *tiny)
     method = choose_method(product, schedule.isa)
     if method.depth_parts == 1:
@@ -98,7 +99,11 @@ def _write_loops(schedule: Schedule, product: Product, method: Method, *, whole_
             with schedule.loop(row_block, strip_rows) as strip:
                 a = product.a.at([*items, row_block, depth])
                 a = View(a.address + strip.start * a.steps[-2], a.steps[-3:], a.dtype)
-                if method.copy_a:
+                if source.gains:
+                    gains = source.gains.at([*items, depth]).address
+                    copy = round_rows(schedule, method.arithmetic, a.pick((1, 2)), rows=strip, depth=depth, gains=gains)
+                    a = copy.pick((None, 0, 1))
+                elif method.copy_a:
                     copy = dense_copy(schedule, a.pick((1, 2)), rows=strip, depth=depth, dtype=method.arithmetic.a)
                     a = copy.pick((None, 0, 1))
                 part = [*[item._replace(start=0) for item in items], strip, column_block._replace(start=0)]

@@ -82,7 +82,8 @@ def product_of(factors: Factors, isa: Isa, *, shape: Sequence[int], depth: int, 
         constant_b=1 if factors.constants[1] else None,
     )
     # Bytes never change places: an instruction may take one side unsigned, and `factors` has corrected for that.
-    may_transpose = may_transpose and rows > 1 and factors.arithmetic.a.itemsize > 1
+    # Nor do scaled factors, whose rounding depends on the side.
+    may_transpose = may_transpose and rows > 1 and factors.arithmetic.a.itemsize > 1 and not factors.arithmetic.segment
     if may_transpose and _better_transposed(product, isa.lanes(factors.arithmetic.sums)):
         return _transposed(product, constant_a=factors.constants[0])
     return product
