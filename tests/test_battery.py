@@ -39,6 +39,8 @@ def is_varied(target):
 def share(target, vector, others):
     """How many problems a target gets. Most of a problem's cost is compiling its kernels."""
     count = vector if is_vector(target) and not target.emulated else others
+    if count > 2 and {*niche(target)[0]} <= {*QUANTIZED}:  # one family is all that it has to cover
+        return (count + 3) // 4
     return count if is_varied(target) else (count + 1) // 2
 
 
@@ -46,7 +48,7 @@ def accepted(target, count, generate, seed="", families=None):
     """The first `count` cases from `generate(random, family)` that the target takes, going round its families."""
     random, families = Random(f"{target}{seed}"), itertools.cycle(families or niche(target)[0])
     for family in itertools.islice(families, count):
-        candidates = (generate(random, family) for _ in range(200))
+        candidates = (generate(random, family) for _ in range(1000))
         case = next((case for case in candidates if takes(target, case)), None)
         assert case, f"{target} declines nearly all of {family.__name__}"
         yield case

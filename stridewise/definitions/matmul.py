@@ -29,6 +29,7 @@ from ..primitives.layout import broadcast
 from ..primitives.memory import Dims, MemoryDesc, transposed, with_dim, with_rank
 from ..primitives.primitive import BenchdnnDriver, GraphLayout, LogFields, Primitive
 from ..primitives.problem import Problem, Step
+from ..primitives.quantization import unpacked
 from ..primitives.tensors import MAX_RANK
 from ..verbose.reading.draft import Draft
 from ..verbose.reading.sizes import IMAGE, Sizes
@@ -116,7 +117,8 @@ def _product(
 
 
 def _log(problem: Problem) -> LogFields:
-    (a, b), own = problem.inputs[:2], problem.steps[: problem.first_post_op]
+    a, b = [unpacked(desc, each and each.packed) for desc, each in zip(problem.inputs, problem.quantization)]
+    own = problem.steps[: problem.first_post_op]
     bias = [words.masked("bia", problem.inputs[2])] if "bia" in problem.roles else []
     unread_c = bool(bias) and all(step.operand != 2 for step in own)
     attributes = {

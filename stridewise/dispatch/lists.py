@@ -12,6 +12,8 @@ from .implementation import Implementation
 
 
 def _is_listed(algorithm: Algorithm, isa: Isa) -> bool:
+    if algorithm.listed_on:
+        return algorithm.listed_on(isa)
     if algorithm.rounds_to:
         return rounding.has_own_dot(algorithm.rounds_to, isa)
     return algorithm.dot_instructions or not isa.extends
@@ -32,7 +34,9 @@ def _list(*vector: Algorithm, loops: Algorithm | None = None) -> tuple[Implement
 
 LISTS = {
     "binary": _list(elementwise.UNI, loops=portable.ELEMENTWISE),
-    "matmul": _list(matmul.DEQUANT, matmul.GEMM_INT16, matmul.GEMM_BFLOAT16, matmul.GEMM, loops=portable.MATMUL),
+    "matmul": _list(
+        matmul.DEQUANT_INT8, matmul.DEQUANT, matmul.GEMM_INT16, matmul.GEMM_BFLOAT16, matmul.GEMM, loops=portable.MATMUL
+    ),
     "conv": _list(
         conv.DEPTHWISE, conv.PLANAR, *conv.ROUNDING, conv.POINTWISE, conv.WINOGRAD, conv.DIRECT, loops=portable.CONV
     ),

@@ -1,6 +1,7 @@
 """Checks the arrays that a run is given against what the graph declares."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +16,12 @@ from .model import blaming
 Shape = tuple[int | str | None, ...]
 
 
-def _admits(declared: int | str | None, size: int) -> bool:
-    return declared == size or not isinstance(declared, int)
+@lru_cache(maxsize=256)
+def _fits(declared: Shape | None, shape: Shape) -> bool:
+    """Cached, since a decoder is fed dozens of caches with one shape."""
+    if declared is None:
+        return True
+    return len(declared) == len(shape) and all(a == b or not isinstance(a, int) for a, b in zip(declared, shape))
 
 
 class Declared(NamedTuple):
@@ -28,11 +33,16 @@ class Declared(NamedTuple):
     shape: Shape | None
     """A name or None stands for any size."""
 
+    def plainly_admits(self, given: Any) -> bool:
+        """A quick test for the usual input, which `check` would return as it is."""
+        is_typed = type(given) is np.ndarray and given.dtype is self.dtype and self.dtype.kind != "O"
+        return is_typed and _fits(self.shape, given.shape) and 0 not in given.strides
+
     def check(self, given: Any) -> np.ndarray:
         """Lists and Python numbers take the declared type, if they are of its kind. Arrays must have it."""
-        if type(given) is np.ndarray and given.dtype is self.dtype and self.dtype.kind != "O":
-            array = given
-        elif self.dtype.kind == "O":
+        if self.plainly_admits(given):
+            return given
+        if self.dtype.kind == "O":
             array = np.asarray(given, object)
             if not all(isinstance(each, str | bytes) for each in array.flat):
                 raise ArgumentTypeError(f"{self.label} must hold strings")
@@ -50,9 +60,8 @@ class Declared(NamedTuple):
             array = array if array.dtype.isnative else array.astype(dtypes.canonical(array.dtype))
         if array.dtype != self.dtype:
             raise ArgumentTypeError(f"{self.label} must have dtype {self.dtype}, not {array.dtype}")
-        shape = array.shape if self.shape is None else self.shape
-        if array.shape != shape and (len(shape) != array.ndim or False in map(_admits, shape, array.shape)):
-            raise ArgumentError(f"{self.label} must have shape {shape}, not {array.shape}")
+        if not _fits(self.shape, array.shape):
+            raise ArgumentError(f"{self.label} must have shape {self.shape}, not {array.shape}")
         if 0 in array.strides:  # a broadcast view will be copied, and its copy may not fit in memory
             with blaming(self.label):
                 check_allocatable(memory.dense(array.shape, array.dtype))

@@ -31,6 +31,8 @@ class Algorithm:
     """Why the rival would be faster."""
     dot_instructions: bool = False
     """Whether it can use them, and so is also listed for the ISAs that add one."""
+    listed_on: Callable[[Isa], bool] | None = None
+    """Says that in place of `dot_instructions`, for an algorithm that can use only some."""
     summed_input: int | None = None
     """The slot of an input that is empty only if the result is, or if its sums have no terms. `plan` is never asked
     about such a problem: the dispatcher runs the steps on zeros."""

@@ -20,6 +20,7 @@ from ..primitives import memory
 from ..primitives.errors import ArgumentTypeError
 from . import wire
 from .errors import InvalidProtobuf, NoSuchFile, also
+from .nibbles import PAIR_TYPES, Nibbles, can_pair
 
 MOST_BYTES = 2**31 - 1
 """Of a protobuf message. Larger models keep their weights as external data."""
@@ -29,7 +30,8 @@ class Stored(NamedTuple):
     """A model with its weights taken out, so that they are held only once."""
 
     skeleton: bytes
-    weights: dict[str, np.ndarray]
+    weights: dict[str, Any]
+    """Arrays, and `Nibbles`."""
 
 
 class Opened(dict[Path, tuple[int, ...]]):
@@ -239,6 +241,16 @@ def array_of(tensor: Any, elsewhere: Elsewhere = _NOWHERE) -> np.ndarray:
     return spilled(array)
 
 
+def _weight_of(tensor: Any, elsewhere: Elsewhere) -> Any:
+    """As `array_of`, but 4-bit integers stay as the file has them."""
+    if isinstance(tensor, onnx.TensorProto) and can_pair(dtype := dtype_of(tensor.data_type), tuple(tensor.dims)):
+        is_external = tensor.data_location == onnx.TensorProto.EXTERNAL
+        data = _external_bytes(tensor, elsewhere) if is_external else np.frombuffer(tensor.raw_data, np.uint8)
+        if 2 * data.size == math.prod(tensor.dims):
+            return Nibbles(data.view(PAIR_TYPES[dtype.name]).reshape(*tensor.dims[:-1], -1), dtype)
+    return array_of(tensor, elsewhere)
+
+
 def nodes_within(nodes: Sequence[Any]) -> Iterator[Any]:
     """With those of their subgraphs."""
     for node in nodes:
@@ -287,7 +299,7 @@ def _taken_apart(model: Any, elsewhere: Elsewhere) -> Stored:
             if name in weights:
                 raise GraphError("it is defined twice")
             given = elsewhere.tensors.get(name)
-            weights[name] = array_of(tensor, elsewhere) if given is None else _replacement(given, tensor)
+            weights[name] = _weight_of(tensor, elsewhere) if given is None else _replacement(given, tensor)
     for node in nodes_within([*nodes, *[node for function in model.functions for node in function.node]]):
         for tensor in [each for attribute in node.attribute for each in (attribute.t, *attribute.g.initializer)]:
             if tensor.data_location == onnx.TensorProto.EXTERNAL:

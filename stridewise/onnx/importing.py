@@ -20,6 +20,7 @@ from . import precision
 from .adapting import adapted
 from .files import array_of, named_initializers
 from .functions import definition_of
+from .nibbles import with_pairs
 from .types import (
     Types,
     declared_results,
@@ -121,7 +122,7 @@ class _Importer:
         self.types = types
         outputs = tuple([each.name for each in graph.output])
         ordered = precision.with_round_trips(list(nodes.values()))
-        return Model(tuple(inputs), outputs, ordered, constants, partial(hint_of, types))
+        return with_pairs(Model(tuple(inputs), outputs, ordered, constants, partial(hint_of, types)))
 
     def _attribute(self, attribute: Any, types: Types) -> Any:
         value = onnx.helper.get_attribute_value(attribute)

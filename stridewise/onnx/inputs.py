@@ -41,6 +41,8 @@ class FedInput:
             self._map_types = [np.dtype(files.dtype_of(each)) for each in elements]
 
     def check(self, given: Any) -> Any:
+        if self._kind == "tensor_type" and self._tensor.plainly_admits(given):
+            return given
         given = content_of(given)
         if given is None and not self.optional:
             raise ArgumentTypeError(f"{self._label} is not optional, so it cannot be None")

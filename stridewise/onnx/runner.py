@@ -21,6 +21,7 @@ from . import environment, files, functions, logs, metadata, saving
 from .errors import FAILED_NODE, Fail, InvalidArgument, also
 from .importing import imported
 from .inputs import FedInput
+from .nibbles import as_arrays
 from .options import GraphOptimizationLevel, SessionOptions, as_plain, from_plain
 from .profiling import Profiler
 
@@ -174,7 +175,14 @@ class Runner:
         options = as_plain(self.options)
         threads = options.pop("intra_op_num_threads", 0)
         level = options.pop("graph_optimization_level", GraphOptimizationLevel.ORT_ENABLE_ALL.value)
-        return *self.stored, threads, level, self._fallback, *filter(None, [options])
+        return (
+            self.stored.skeleton,
+            as_arrays(self.stored.weights),
+            threads,
+            level,
+            self._fallback,
+            *filter(None, [options]),
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return pickles.reduced("session's runner", *self.plain())

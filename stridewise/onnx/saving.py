@@ -21,7 +21,8 @@ def whole(skeleton: Any, weights: Mapping[str, np.ndarray]) -> Any:
     model = onnx.ModelProto()
     model.CopyFrom(skeleton)
     model.ir_version = max(model.ir_version, 4)  # before which each initializer had to be an input too
-    for name, array in weights.items():
+    for name, weight in weights.items():
+        array = np.asarray(weight)
         model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
         drop_pages(array)
     return model

@@ -59,6 +59,11 @@ class Quantization(NamedTuple):
     axis: int | None
     group_size: int | None
     bits: int
+    packed: int | None = None
+    """The axis along which each byte holds two 4-bit values, the lower half first, so that the tensor is half as long.
+    The zero points are packed alike, and have an entry for every group and column, unless they are a single byte."""
+    allows_int8: bool = False
+    """Whether the model lets the other operand be rounded to int8, whatever the setting `fpmath` is."""
 
 
 class Problem(NamedTuple):
@@ -99,6 +104,10 @@ class Problem(NamedTuple):
     def result(self) -> DType:
         """The type of the running value after the last step."""
         return self.steps[-1].result if self.steps else self.accumulator
+
+    @property
+    def allows_int8(self) -> bool:
+        return any([each.allows_int8 for each in self.quantization if each])
 
     @property
     def requantization(self) -> tuple[Step, ...]:

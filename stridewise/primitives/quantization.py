@@ -12,11 +12,22 @@ from . import dtypes
 from .definition import Operand, Outline
 from .dtypes import FLOAT32, DType
 from .errors import ArgumentError, ArgumentTypeError
-from .memory import MemoryDesc, placed, retyped
+from .memory import MemoryDesc, describe, placed, retyped
 from .problem import Quantization, Step
 from .quantized import Schemes
 
 Pair = tuple[Quantization | None, Quantization | None]
+ROUNDED_GROUP = 32
+"""Where activations are rounded to int8, at most this many share a scale. No group crosses a multiple of it along K."""
+
+
+def unpacked(desc: MemoryDesc, axis: int | None) -> MemoryDesc:
+    """The descriptor of the 4-bit values that bytes hold in pairs along `axis`. With None, `desc` itself."""
+    if axis is None:
+        return desc
+    shape = tuple([size * (1 + (dim == axis)) for dim, size in enumerate(desc.shape)])
+    strides = tuple([1 if dim == axis else 2 * stride for dim, stride in enumerate(desc.strides)])
+    return describe(shape, desc.dtype, strides)
 
 
 def as_real(operands: Sequence[Operand], schemes: Schemes) -> list[Operand]:
@@ -27,7 +38,8 @@ def as_real(operands: Sequence[Operand], schemes: Schemes) -> list[Operand]:
             raise ArgumentTypeError(f"a Quantized cannot be multiplied with a {operand.desc.dtype} operand")
         if scheme is None and dtypes.kind(operand.desc.dtype) == "f":
             dtype = operand.desc.dtype
-    return [Operand(retyped(operand.desc, dtype)) for operand in operands[:2]]
+    descs = [unpacked(operand.desc, scheme and scheme.packed) for operand, scheme in zip(operands, schemes)]
+    return [Operand(retyped(desc, dtype)) for desc in descs]
 
 
 def attach(outline: Outline, operands: Sequence[Operand], schemes: Schemes) -> tuple[Outline, Pair]:
@@ -40,7 +52,11 @@ def attach(outline: Outline, operands: Sequence[Operand], schemes: Schemes) -> t
             inputs += [placed(part.desc, places, rank) for part in operands[slot : slot + 1 + scheme.has_zero_point]]
             axis = None if scheme.axis is None else places[scheme.axis]
             zero_point = slot + 1 if scheme.has_zero_point else None
-            found[side] = Quantization(slot, zero_point, axis, scheme.group_size, scheme.bits)
+            each = Quantization(slot, zero_point, axis, scheme.group_size, scheme.bits)
+            if scheme.packed is not None:
+                inputs[side] = placed(operands[side].desc, places, rank)
+                each = each._replace(packed=places[scheme.packed])
+            found[side] = each._replace(allows_int8=scheme.allows_int8)
     a, b = found
     if a is None or b is None or not _sums_integers(inputs, a, b, outline.window is not None):
         return outline._replace(inputs=inputs), (a, b)

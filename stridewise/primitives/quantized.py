@@ -20,6 +20,9 @@ class Scheme(NamedTuple):
     group_size: int | None
     bits: int
     has_zero_point: bool
+    packed: int | None = None
+    """Only in graphs, as is the next. See `Quantization`."""
+    allows_int8: bool = False
 
 
 Schemes = tuple[Scheme | None, ...]

@@ -55,6 +55,14 @@ class _Dequantized:
         return values if self.scale is None else values * self._spread(self.scale)
 
 
+def _halves(packed: np.ndarray, axis: int | None) -> np.ndarray:
+    """A byte for each 4-bit value, if they are in pairs along `axis`. The shifts keep a sign."""
+    if axis is None:
+        return packed
+    pairs = np.stack([packed << 4 >> 4, packed >> 4], axis + 1)
+    return pairs.reshape(*packed.shape[:axis], -1, *packed.shape[axis + 1 :])
+
+
 def main_operands(problem: Problem, inputs: Sequence[np.ndarray], magnitudes: bool = False) -> list[Any]:
     """The first two inputs, for reading in pieces.
 
@@ -63,11 +71,13 @@ def main_operands(problem: Problem, inputs: Sequence[np.ndarray], magnitudes: bo
     operands: list[Any] = list(inputs[:2])
     for side, each in enumerate(problem.quantization):
         if each is not None:
-            values = inputs[side]
+            values = _halves(inputs[side], each.packed)
             index: list[np.ndarray] = list(np.indices(values.shape, sparse=True))
             if each.group_size and each.axis is not None:
                 index[each.axis] = index[each.axis] // each.group_size
             scale, zero_point = (None if slot is None else inputs[slot] for slot in (each.scale, each.zero_point))
+            if zero_point is not None and zero_point.size > 1:
+                zero_point = _halves(zero_point, each.packed)
             index = [np.broadcast_to(along, values.shape) for along in index]
             operands[side] = _Dequantized(values, index, scale=scale, zero_point=zero_point, magnitudes=magnitudes)
     return operands

@@ -1,4 +1,4 @@
-"""What rounding a product's factors to 16 bits may add to its error. docs/numerics.md derives the bounds."""
+"""What rounding a product's factors to 16 bits or 8 may add to its error. docs/numerics.md derives the bounds."""
 
 import math
 from typing import NamedTuple
@@ -7,8 +7,9 @@ import numpy as np
 
 from ..primitives.dtypes import FLOAT32
 from ..primitives.problem import Problem
+from ..primitives.quantization import ROUNDED_GROUP
 from . import bounds, contractions
-from .pieces import PIECE, Box, finite_magnitude, magnitude
+from .pieces import PIECE, Box, finite_magnitude, magnitude, part
 
 _SEGMENT, _SEGMENT_IN_WINDOWS = 512, 256
 """The elements along K that share a scale. The second is for a convolution with more than one tap."""
@@ -93,3 +94,16 @@ def of_bfloat16(problem: Problem, a: np.ndarray, b: np.ndarray, box: Box) -> np.
 
     total = contractions.product(problem, a, b, box, read)
     return unless_overflowing(total, ((1 + 2.0**-8) ** 2 - 1) * total) + bounds.of_flushing(problem, a, b, box)
+
+
+def of_int8(problem: Problem, a: np.ndarray, b: np.ndarray, *, box: Box, value: np.ndarray) -> np.ndarray:
+    """For a matrix product that rounds A to 255 levels between plus and minus the largest magnitude in each group.
+
+    An element is then off by half a step of its own group. An infinite sum may become NaN.
+    """
+    starts, whole_rows = np.arange(0, a.shape[-1], ROUNDED_GROUP), (*box[:-1], slice(None))
+    peaks = np.maximum.reduceat(finite_magnitude(part(a, whole_rows)), starts, axis=-1)
+    half_steps = np.maximum(peaks, 128 * bounds.tiny(problem.accumulator)) * (1.001 / 254)
+    errors = np.repeat(half_steps, ROUNDED_GROUP, axis=-1)[..., : a.shape[-1]]
+    rows = tuple([slice(0, span.stop - span.start) for span in box[:-1]])
+    return np.where(np.isinf(value), np.inf, contractions.matmul(errors, b, (*rows, box[-1]), magnitude))

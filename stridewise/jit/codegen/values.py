@@ -200,6 +200,11 @@ class Value:
     def bits_as(self, dtype: DType) -> Value:
         return self._new(self.code.bitcast(self.raw, ir_type(dtype, self.lanes)), dtype)
 
+    def recast(self, dtype: DType) -> Value:
+        """The same bits as lanes of another width."""
+        lanes = self.lanes * self.dtype.itemsize // dtype.itemsize
+        return self._new(self.code.bitcast(self.raw, ir_type(dtype, lanes)), dtype)
+
     def cast(self, instruction: str, dtype: DType) -> Value:
         return self._new(getattr(self.code, instruction)(self.raw, ir_type(dtype, self.lanes)), dtype)
 

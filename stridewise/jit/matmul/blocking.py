@@ -85,6 +85,8 @@ class Method(NamedTuple):
 def _reading(product: Product, isa: Isa, tile_rows: int) -> Reading:
     rows, columns, depth, b = product.rows, product.columns, product.depth, product.b
     constant = product.constant_b is not None
+    if product.expand_b:
+        return Reading.PACKED
     if product.arithmetic.dot:  # which needs B interleaved
         return Reading.PREPACKED if constant or product.arithmetic.segment else Reading.PACKED
     lanes, same_type = isa.lanes(product.arithmetic.sums), b.dtype == product.arithmetic.sums
@@ -106,6 +108,8 @@ def _reading(product: Product, isa: Isa, tile_rows: int) -> Reading:
 
 def _depth_parts(product: Product, reading: Reading) -> int:
     rows, columns, side = product.rows, product.columns, order.SMALL_SIDE
+    if product.expand_b:
+        return 1
     long = math.prod(product.batch) == 1 and product.depth >= order.LONG_DEPTH * maximum(rows, columns, side)
     return order.DEPTH_PARTS if long and rows * columns <= side * side and reading is not Reading.PREPACKED else 1
 

@@ -28,6 +28,8 @@ def decline(problem: Problem, isa: Isa) -> str | None:
     """Why the contraction kernels cannot take a problem's types."""
     if problem.accumulator.itemsize < 4:
         return f"no vector multiply-add in {problem.accumulator}"
+    if any([each and each.packed is not None for each in problem.quantization]):
+        return "two values in a byte"
     return elementwise.decline(problem, isa)
 
 

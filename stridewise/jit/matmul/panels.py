@@ -56,7 +56,11 @@ class PanelSource:
         # A panel has room for an odd number of rows, so that the panels start in different cache sets.
         column_bytes = (self.depth_block | self.per_lane) * itemsize
         address = self.schedule.scratch(round_up(columns.limit, panel) * column_bytes)
-        self._pack(b, View(address, (column_bytes,), self.dtype), depth=depth, columns=columns)
+        packed = View(address, (column_bytes,), self.dtype)
+        if self.product.expand_b:
+            self.product.expand_b(self.schedule, packed, depth=depth, columns=columns, panel=panel)
+        else:
+            self._pack(b, packed, depth=depth, columns=columns)
         return Panels(address, panel_step=panel * column_bytes, depth_step=self.row_bytes)
 
     def ahead(self, panels: Panels, depth: Block, strip: Block) -> Expr:

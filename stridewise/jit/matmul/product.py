@@ -1,6 +1,6 @@
 """A batch of products C = A B with as few batch axes as possible, transposed to C' = B' A' if that suits the tiles."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..contraction.arithmetic import Arithmetic
@@ -28,6 +28,8 @@ class Product(NamedTuple):
     arithmetic: Arithmetic
     constant_b: int | None
     """B's slot, if it is a constant."""
+    expand_b: Callable[..., None] | None = None
+    """For a B that is stored in another form: fills a task's panels in place of `pack`, and `b` is then not read."""
 
 
 def is_dense(view: View, axis: int) -> bool:

@@ -147,6 +147,8 @@ def quantization(draft: Draft, side: int) -> tuple[Scheme | None, list[Operand]]
     parts, packed = [], not draft.record.ours and draft.operand(role, values).constant
     for part, mask in masks.items():
         shape, dtype = spelling.unmasked(mask, tuple(full)), dtypes.FLOAT32 if part == "scale" else values.dtype
+        if part == "scale" and draft.record.ours and texts[part][1:2] in (["f16"], ["bf16"]):
+            dtype = spelling.dtype(texts[part][1])
         given = draft.keyed("quantization-strides").get(f"{role}_{part}")
         strides = spelling.dims(given[0]) if given else None
         desc = _fitted(MemoryDesc(shape, dtype, strides), full, axis=axis, group_size=group_size)

@@ -16,6 +16,7 @@ def fields(problem: Problem, implementation: str, fpmath: str, copied: tuple[str
     own = primitive.log(problem)
     descriptors = " ".join([*own.inputs, descriptor("dst", problem.dst)])
     propagation = "forward_inference" if primitive.propagates else "undef"
+    fpmath = "bf16" if problem.allows_int8 else fpmath  # so that a replay has the same candidates
     mode = [f"attr-fpmath:{fpmath}"] * bool(primitive.multiply_adds and fpmath != "strict")
     extras = " ".join(mode + attributes(problem, own.attributes) + [f"attr-copy:{'+'.join(copied)}"] * bool(copied))
     head = ["cpu", primitive.logged_name, implementation, propagation]
