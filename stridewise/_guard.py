@@ -13,8 +13,10 @@ import pkgutil
 import signal
 import sys
 import threading
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
 
 FORK_GUARD = threading.RLock()
 _SIGNALS = sorted(map(int, signal.valid_signals()))
@@ -84,6 +86,18 @@ def undisturbed() -> Iterator[None]:
 def importing(module: str) -> contextlib.AbstractContextManager[Any]:
     """For a block that imports `module`, and that runs too often to look at the signal handlers each time."""
     return FORK_GUARD if module in sys.modules else undisturbed()
+
+
+class lazy(Generic[T]):
+    """As `functools.cached_property`, which in Python 3.11 has a lock that a forked child could inherit held."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: Any, owner: type | None = None) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        return vars(instance).setdefault(self._compute.__name__, self._compute(instance))
 
 
 def import_modules_of(package: str) -> None:

@@ -75,7 +75,10 @@ def is_mapped(array: np.ndarray) -> bool:
 
 def bytes_of(dense: np.ndarray) -> np.ndarray:
     """In the order of its memory."""
-    return dense.ravel("K").view(np.uint8)
+    flat = dense.ravel("K")
+    if flat.size and flat.ctypes.data != dense.ctypes.data:
+        raise ValueError(f"an array of shape {dense.shape} with strides {dense.strides} is not dense")
+    return flat.view(np.uint8)
 
 
 def drop_pages(array: np.ndarray) -> None:

@@ -10,7 +10,7 @@ from llvmlite import binding
 from .._version import VERSION
 from ..dispatch.settings import current
 from ..jit.isa import ISAS, host_caches, host_runs
-from ..jit.runtime import store
+from ..jit.runtime import model_store, store
 from .console import PASSED, Console
 
 
@@ -21,6 +21,18 @@ def _kernel_cache() -> dict[str, object]:
     except OSError as error:
         return {"folder": None, "unusable": str(error)}
     return {"folder": str(folder), "kernels": len(sizes), "bytes": sum(sizes)}
+
+
+def _model_cache() -> dict[str, object]:
+    try:
+        if not store.model_bytes:
+            return {"folder": None, "unusable": "turned off by STRIDEWISE_MODEL_CACHE"}
+        folder, entries = model_store.folder(), model_store.entries()
+    except OSError as error:
+        return {"folder": None, "unusable": str(error)}
+    models = sum([any(path.suffix == ".data" for path in files) for files in entries])
+    size = sum([status.st_size for files in entries for status in files.values()])
+    return {"folder": str(folder), "models": models, "bytes": size, "limit": store.model_bytes}
 
 
 def main(options: Namespace, console: Console) -> int:
@@ -36,6 +48,8 @@ def main(options: Namespace, console: Console) -> int:
         for primitive, reasons in settings.excluded.items()
     }
     stored = "{folder} ({kernels} kernels, {bytes:,} bytes)" if kernels["folder"] else "in memory only: {unusable}"
+    models = _model_cache()
+    planned = "{folder} ({models} models, {bytes:,} of {limit:,} bytes)" if models["folder"] else "none: {unusable}"
     facts = {
         "Versions": ", ".join(f"{name} {number}" for name, number in versions.items()),
         "CPU": cpu,
@@ -44,6 +58,7 @@ def main(options: Namespace, console: Console) -> int:
         "fpmath": settings.fpmath,
         "CPU caches": ", ".join(f"{level.upper()} {size >> 10:,} KiB" for level, size in caches.items()),
         "Kernel cache": stored.format_map(kernels),
+        "Model cache": planned.format_map(models),
         "Environment": " ".join(f"{name}={value}" for name, value in variables.items()) or "no STRIDEWISE_ variables",
     }
     console.say(*[f"{name:13} {value}" for name, value in facts.items()], "")
@@ -64,6 +79,7 @@ def main(options: Namespace, console: Console) -> int:
             "fpmath": settings.fpmath,
             "cpu_caches": caches,
             "kernel_cache": kernels,
+            "model_cache": models,
             "environment": variables,
             "implementations": lists,
             "turned_off": {primitive: reasons for primitive, reasons in turned_off.items() if reasons},

@@ -1,17 +1,19 @@
 """Turns environment variables and `config` arguments into checked option values."""
 
 import os
+import re
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from .._guard import importing
 from ..jit.algorithm import FPMATH_MODES
 from ..jit.isa import ISAS
+from ..jit.runtime.store import USUAL_MODEL_BYTES
 from ..primitives.errors import ConfigError, unknown
 from ..verbose.writing.log import Verbosity, parse_verbosity
 from . import thread_count
-from .lists import primitive_named
 from .patterns import parse_patterns
 
 Options = dict[str, Any]
@@ -51,6 +53,22 @@ def _dump_folder(value: str, source: str) -> Path:
     return Path(value).absolute()
 
 
+def _cache_limit(value: str, source: str) -> int:
+    """In bytes."""
+    word = value.strip().lower()
+    if word in _SWITCH:
+        return USUAL_MODEL_BYTES * _SWITCH[word]
+    if not (size := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) *([kmgt])(?:i?b)?", word)):
+        raise ConfigError(f"{source} must be on, off, or a size such as 500M or 20G, not {value!r}")
+    return int(float(size[1]) * 1024 ** " kmgt".index(size[2]))
+
+
+def _primitive(word: object, source: str) -> str:
+    with importing("stridewise.dispatch.lists"):
+        from .lists import primitive_named
+    return primitive_named(word, source)
+
+
 _PARSERS: dict[str, Callable[[Any, str], Any]] = {
     "max_isa": partial(_one_of, "ISA", ISAS),
     "num_threads": thread_count.parse,
@@ -61,6 +79,7 @@ _PARSERS: dict[str, Callable[[Any, str], Any]] = {
 _ENVIRONMENT_ONLY = {
     "verbose_timestamp": _switch,
     "cache_dir": lambda value, _: Path(os.path.expanduser(value)).absolute(),
+    "model_cache": _cache_limit,
     "verbose_file": _log_file,
     "jit_dump": _dump_folder,
     "perf_map": _switch,
@@ -81,7 +100,7 @@ def from_arguments(impls: Any, **others: Any) -> Options:
     if isinstance(impls, Mapping):
         for word, value in impls.items():
             source = f"impls[{word!r}]"
-            options |= parse_patterns(_patterns(value, source), source, primitive_named(word, "impls"))
+            options |= parse_patterns(_patterns(value, source), source, _primitive(word, "impls"))
     elif impls is not None:
         options |= parse_patterns(_patterns(impls, "impls"), "impls")
     return options
@@ -93,7 +112,7 @@ def from_environment() -> Options:
     options: Options = parse_patterns(variables.get("STRIDEWISE_IMPLS", ""), "STRIDEWISE_IMPLS", early=True)
     for name in sorted(variables):
         if name.startswith("STRIDEWISE_IMPLS_"):
-            primitive = primitive_named(name.removeprefix("STRIDEWISE_IMPLS_"), name)
+            primitive = _primitive(name.removeprefix("STRIDEWISE_IMPLS_"), name)
             options |= parse_patterns(variables[name], name, primitive, early=True)
     foreign_verbosity = variables.get("ONEDNN_VERBOSE") or variables.get("DNNL_VERBOSE", "")
     options |= dict.fromkeys(_ENVIRONMENT_ONLY) | {

@@ -1,14 +1,18 @@
 """The patterns that narrow and reorder the lists of implementations."""
 
+from __future__ import annotations
+
 import difflib
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..primitives.errors import ConfigError, unknown
-from .implementation import Implementation
-from .lists import LISTS
+from ..primitives.primitive import PRIMITIVES
 from .settings import list_of
+
+if TYPE_CHECKING:
+    from .implementation import Implementation
 
 OUR_OWNERS = "jit", "ref"
 """What comes before the first colon in the names of our implementations."""
@@ -44,8 +48,8 @@ def parse_patterns(text: str, source: str, primitive: str | None = None, early: 
 
     If it is read `early`, it may name what a user has yet to register, unless that would pass unnoticed if misspelt.
     """
-    primitives = [primitive] if primitive else LISTS
-    everything = [each for name in primitives for each in list_of(name)]
+    primitives = [primitive] if primitive else PRIMITIVES
+    everything = [each for name in primitives for each in list_of(name)] if text else []
     allowed: list[str] = []
     removed: list[str] = []
     for word in filter(None, map(str.strip, text.lower().split(","))):

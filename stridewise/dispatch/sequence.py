@@ -3,6 +3,7 @@
 Importing this loads LLVM.
 """
 
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,9 +11,10 @@ import numpy as np
 
 from .._symbolic import Trace
 from ..jit.runtime import sequence as native
-from ..jit.runtime.launcher import as_words, bound, python_words
+from ..jit.runtime.launcher import bound, python_words, unfitted_copy
 from ..jit.runtime.layouts import ALIGNED, C_CONTIGUOUS
 from ..jit.runtime.tape import Assembler
+from ..jit.runtime.words import Words, as_words, to_data, to_object
 from ..jit.schedule import DST, FIRST_INPUT, WORD
 from ..primitives.dtypes import DType
 from ..primitives.memory import MemoryDesc
@@ -48,7 +50,7 @@ class Script:
 
     def __init__(self, trace: Trace, inputs: Sequence[Input], outputs: Sequence[MemoryDesc]) -> None:
         self._words = [0] * len(native.FrameHead._fields)
-        self._assembler, self._items, self._tables = Assembler(self._words), list[list[int]](), list[np.ndarray]()
+        self._assembler, self._items = Assembler(self._words), list[list[int]]()
         first_input, self.addresses = len(self._words), list[int]()
         """The words with the address of each input, and then of each output."""
         brought: list[tuple[int, int]] = []
@@ -57,7 +59,7 @@ class Script:
             size = len(elements) * width // dtype.itemsize
             self._add_head(
                 native.InputHead(
-                    dtype=id(dtype),
+                    dtype=to_object(dtype),
                     rank=len(shape),
                     flags=flags,
                     size=size,
@@ -69,7 +71,7 @@ class Script:
             brought += [(self.reserve(), each) for each in (*shape, *elements)]
         first_output, computed = len(self._words), list[tuple[int, int]]()
         for desc in outputs:
-            self._add_head(native.OutputHead(id(desc.dtype), len(desc.shape)))
+            self._add_head(native.OutputHead(to_object(desc.dtype), len(desc.shape)))
             computed += [(self.reserve(), each) for each in words_of_tensors([desc])]
         self._first_input, self._first_output = first_input * WORD, first_output * WORD
         self._inputs, self._outputs = len(inputs), len(outputs)
@@ -90,6 +92,10 @@ class Script:
         """The word that holds a formula's value in each run."""
         return self._assembler.offset_of(number) // WORD
 
+    def address(self, array: np.ndarray) -> int:
+        """The word that holds the address of an array's first element."""
+        return self._assembler.reserve(1, to_data(array)) // WORD
+
     def row(self, numbers: Sequence[Any]) -> int:
         """The first of consecutive words with those values."""
         first = self._assembler.reserve(len(numbers))
@@ -99,8 +105,7 @@ class Script:
 
     def table(self, numbers: Iterable[Any]) -> np.ndarray:
         """The offsets of their words, for `add_call`."""
-        self._tables.append(np.array([self._assembler.offset_of(each) for each in numbers], np.int64))
-        return self._tables[-1]
+        return np.array([self._assembler.offset_of(each) for each in numbers], np.int64)
 
     def add_call(self, variables: np.ndarray, tensors: Sequence[Location], repeats: tuple[int, Any] | None) -> int:
         """`tensors` are the result and then the operands. With (first call, turns), the calls up to this one repeat.
@@ -111,7 +116,7 @@ class Script:
         head = native.Item(
             first_choice=choices * WORD,
             variables=len(variables),
-            variable_table=variables.ctypes.data,
+            variable_table=to_data(variables),
             repeats_from=first,
             turns=self.word(turns) * WORD,
             bindings=len(tensors),
@@ -123,28 +128,28 @@ class Script:
         self._items.append(item)
         return choices
 
-    def finish(self) -> np.ndarray:
+    def finish(self) -> Words:
         """The words for `Frame`."""
         assert len(self._guards) == self._guards_checked, "a size was branched on after the guards were written"
         tape = np.array(self._assembler.instructions, np.int64)
-        items = np.array([word for item in self._items for word in item], np.int64)
-        table = items.ctypes.data + WORD * np.cumsum([0, *map(len, self._items)], dtype=np.int64)
+        items = as_words([word for item in self._items for word in item])
+        table = as_words([to_data(items, WORD * at) for at in itertools.accumulate(map(len, self._items), initial=0)])
         none, array_type, new_array = python_words()
         head = native.FrameHead(
             none=none,
             array_type=array_type,
             new_array=new_array,
-            tape_start=tape.ctypes.data,
-            tape_stop=tape.ctypes.data + tape.nbytes,
+            tape_start=to_data(tape),
+            tape_stop=to_data(tape, tape.nbytes),
             inputs=self._inputs,
             first_input=self._first_input,
             outputs=self._outputs,
             first_output=self._first_output,
             items=len(self._items),
-            item_table=table.ctypes.data,
+            item_table=to_data(table),
         )
         self._words[: len(head)] = head
-        return as_words(self._words, (tape, items, table, self._tables))
+        return as_words(self._words)
 
 
 def can_join(executable: Executable) -> bool:
@@ -152,15 +157,23 @@ def can_join(executable: Executable) -> bool:
     return executable.entry is not None
 
 
+class _Offer(NamedTuple):
+    program: Words
+    is_template: bool
+    calls: list[tuple[int, list[tuple[int, np.ndarray]]]]
+    """The word of each, and its packed constants with their registers."""
+
+
 class Frame:
     """The state of one run at a time. It keeps the programs that its calls have needed, fitted to the last sizes."""
 
-    def __init__(self, script: np.ndarray) -> None:
-        self.array = as_words(script, script)
+    def __init__(self, script: Words) -> None:
+        self._script, self.array = script, script.duplicate()
         self.words, self._address = self.array.data, self.array.ctypes.data
         self.enter, self._run = bound(native.Enter(), self.array), native.runner()
         """`enter(*inputs)` starts a run and returns its outputs, yet to be filled, or None if the guards fail."""
-        self._choices: dict[int, list[np.ndarray]] = {}
+        self._choices: dict[int, list[Words]] = {}
+        self.offers: dict[int, list[_Offer]] = {}
 
     def run(self, request: int) -> int:
         status = self._run(self._address, request)
@@ -176,13 +189,27 @@ class Frame:
         """
         launcher = executable.template.launcher if executable.template else executable.launcher
         assert launcher is not None
-        program = launcher.copied_program() if executable.template else launcher.program
-        for word, operands in calls:
-            derived, earlier = launcher.derive(operands), self._choices.setdefault(word, [])
+        packed = [(word, launcher.derive(operands)) for word, operands in calls]
+        self._take(_Offer(launcher.program, is_template=executable.template is not None, calls=packed))
+
+    def _take(self, offer: _Offer) -> None:
+        program = to_data(unfitted_copy(offer.program) if offer.is_template else offer.program)
+        for word, derived in offer.calls:
+            earlier = self._choices.setdefault(word, [])
             if len(earlier) >= TEMPLATES_KEPT:
                 self.words[word] = 0
                 earlier.clear()
-            choice = list(native.OfferedProgram(self.words[word], program.ctypes.data, len(derived)))
-            choice += [each for register, array in derived for each in (register, array.ctypes.data)]
-            earlier.append(as_words(choice, program))
+            choice = list(native.OfferedProgram(self.words[word], program, len(derived)))
+            choice += [each for register, array in derived for each in (register, to_data(array))]
+            earlier.append(as_words(choice))
             self.words[word] = earlier[-1].ctypes.data
+        # All the calls of a kind get each offer, so the first tells which offers are still in use.
+        kept = self.offers.setdefault(offer.calls[0][0], [])
+        kept[:] = [*kept, offer][-len(self._choices[offer.calls[0][0]]) :]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Frame, (self._script,), [offer for kept in self.offers.values() for offer in kept]
+
+    def __setstate__(self, offers: list[_Offer]) -> None:
+        for offer in offers:
+            self._take(offer)

@@ -1,7 +1,7 @@
 """The settings in force: the environment, then `set_config`, then each enclosing `config` block.
 
 The implementation lists bring in every planner, which takes as long as the rest of the library's import. So they and
-the options that refer to them are imported at first use, where a fork cannot interrupt it.
+the options are imported at first use, where a fork cannot interrupt it.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from contextvars import ContextVar
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from .._guard import FORK_GUARD, importing
+from .._guard import FORK_GUARD, importing, lazy
 from ..jit.isa import ISAS, host_runs
 from ..jit.runtime import perf_map, store
 from ..jit.schedule import MAX_THREADS
@@ -33,41 +33,62 @@ Registry = tuple[tuple[str, "Implementation"], ...]
 """Users' implementations, the latest first, each after the name of its primitive."""
 
 
+_ONLY_OBSERVING = "verbose", "verbose_timestamp", "verbose_file", "verify", "perf_map", "cache_dir", "model_cache"
+"""The options that never change a plan."""
+
+
 class Settings:
     """One combination of options. Equal combinations share an object, so caches can key on its identity."""
 
     def __init__(self, values: Options) -> None:
-        from .lists import LISTS
-
+        self._values = values
         self.threads: int = values["num_threads"]
         self.verify: bool = values["verify"]
         self.fpmath: str = values["fpmath"]
         ceiling = ISAS[values["max_isa"]]
-        usable = [isa for isa in ISAS.values() if isa.level <= ceiling.level and host_runs(isa)]
+        usable = self._usable = [isa for isa in ISAS.values() if isa.level <= ceiling.level and host_runs(isa)]
         widest = next(isa.name for isa in usable if not isa.extends_for)
         self.log = Log(
             values["verbose"], bool(values["verbose_timestamp"]), values["verbose_file"], self.threads, widest
         )
         self.quiet = not self.verify and not self.log.verbosity.kinds - {"error", "check"}
         """Whether a call that succeeds has nothing to do but run."""
-        self.candidates: dict[str, tuple[Implementation, ...]] = {}
-        self.excluded: dict[str, dict[str, str]] = {}
-        """Why each of the other implementations is not a candidate."""
+        deciding = sorted((name, value) for name, value in values.items() if name not in _ONLY_OBSERVING)
+        self.fingerprint = None if values["registered"] else repr(deciding)
+        """Equal in two processes if they plan alike. None if a user's implementation has a say."""
+
+    def _listed(self) -> Iterator[tuple[str, tuple[Implementation, ...], list[Implementation]]]:
+        """Each primitive, with its whole list and those of them that the patterns allow."""
+        with importing("stridewise.dispatch.lists"):
+            from .lists import LISTS
+
         for primitive in LISTS:
-            everything = list_of(primitive, values["registered"])
-            allowed = values[primitive].apply(everything)
-            permitted = [each.under(self.fpmath) for each in allowed if each.isa in usable]
-            self.candidates[primitive] = tuple(filter(None, permitted))
-            self.excluded[primitive] = {}
+            everything = list_of(primitive, self._values["registered"])
+            yield primitive, everything, self._values[primitive].apply(everything)
+
+    @lazy
+    def candidates(self) -> dict[str, tuple[Implementation, ...]]:
+        return {
+            primitive: tuple(filter(None, [each.under(self.fpmath) for each in allowed if each.isa in self._usable]))
+            for primitive, _, allowed in self._listed()
+        }
+
+    @lazy
+    def excluded(self) -> dict[str, dict[str, str]]:
+        """Why each of the other implementations is not a candidate."""
+        excluded: dict[str, dict[str, str]] = {}
+        above = f"above the ISA ceiling {self._values['max_isa']}"
+        for primitive, everything, allowed in self._listed():
+            reasons = excluded[primitive] = {}
             for each in everything:
                 if each not in allowed:
-                    if each.isa in usable and each.under(self.fpmath):
-                        self.excluded[primitive][each.name] = f"turned off by {values[primitive].setting}"
-                elif each.isa not in usable:
-                    cause = f"above the ISA ceiling {ceiling.name}" if host_runs(each.isa) else "not on this CPU"
-                    self.excluded[primitive][each.name] = f"{each.isa.name} is {cause}"
+                    if each.isa in self._usable and each.under(self.fpmath):
+                        reasons[each.name] = f"turned off by {self._values[primitive].setting}"
+                elif each.isa not in self._usable:
+                    reasons[each.name] = f"{each.isa.name} is {above if host_runs(each.isa) else 'not on this CPU'}"
                 elif not each.under(self.fpmath):
-                    self.excluded[primitive][each.name] = f"needs fpmath={each.fpmath}"
+                    reasons[each.name] = f"needs fpmath={each.fpmath}"
+        return excluded
 
 
 @lru_cache(maxsize=256)
@@ -98,7 +119,8 @@ _registry: Registry = ()
 
 def list_of(primitive: str, registry: Registry | None = None) -> tuple[Implementation, ...]:
     """A primitive's whole list, with users' implementations first."""
-    from .lists import LISTS
+    with importing("stridewise.dispatch.lists"):
+        from .lists import LISTS
 
     users = [each for name, each in (_registry if registry is None else registry) if name == primitive]
     return *users, *LISTS[primitive]
@@ -130,7 +152,7 @@ def _process_options() -> Options:
             from . import options
 
         values = options.from_environment()
-        store.configure(values["cache_dir"], values["jit_dump"])
+        store.configure(values["cache_dir"], values["jit_dump"], values["model_cache"])
         perf_map.enabled = bool(values["perf_map"]) and sys.platform == "linux"
         _process.update(values | _process)
     return _process
@@ -241,6 +263,7 @@ threadpools.expose(_threads, _limit_threads)
 def implementations(primitive: str) -> list[str]:
     """The names of the implementations that this CPU and the current settings leave for a primitive, best first."""
     settings = current()
-    from .lists import primitive_named
+    with importing("stridewise.dispatch.lists"):
+        from .lists import primitive_named
 
     return [each.name for each in settings.candidates[primitive_named(primitive, "implementations")]]

@@ -3,9 +3,9 @@
 The names below are the public interface. docs/onnxruntime.md describes it.
 """
 
-from ..graph.fallback import onnx_package as _onnx_package
+from .package import identity as _onnx_identity
 
-_onnx_package()  # which says how to install it
+_onnx_identity()  # which says how to install it, if it is missing
 
 # ruff: noqa: E402
 from . import backend, capi

@@ -1,13 +1,14 @@
 """The `onnx.backend` interface, as this module's functions. `prepare` takes `InferenceSession`'s keywords."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
-import onnx
-from onnx.backend import base
 
+from .._guard import undisturbed
 from ..primitives.errors import ArgumentError
+from .package import onnx
 from .session import InferenceSession
 
 __all__ = ["is_compatible", "prepare", "run", "run_model", "run_node", "supports_device"]
@@ -22,15 +23,32 @@ def _by_name(names: list[str], inputs: Any) -> Mapping[str, Any]:
     return dict(zip(names, inputs))
 
 
-class _Prepared(base.BackendRep):
-    def __init__(self, session: InferenceSession) -> None:
-        self._session = session
+@cache
+def _prepared_class() -> type:
+    """Made when it is needed, since its base comes with the `onnx` package."""
+    with undisturbed():
+        from onnx.backend import base
 
-    def run(self, inputs: Any, **_: Any) -> tuple[Any, ...]:
-        """`inputs` are by name or in order. The results can be read by index or by name."""
-        inputs = _by_name([each.name for each in self._session.get_inputs()], inputs)
-        results = base.namedtupledict("Outputs", [each.name for each in self._session.get_outputs()])
-        return results(*self._session.run(None, inputs))
+    class _Prepared(base.BackendRep):
+        def __init__(self, session: InferenceSession) -> None:
+            self._session = session
+
+        def run(self, inputs: Any, **_: Any) -> tuple[Any, ...]:
+            """`inputs` are by name or in order. The results can be read by index or by name."""
+            inputs = _by_name([each.name for each in self._session.get_inputs()], inputs)
+            results = base.namedtupledict("Outputs", [each.name for each in self._session.get_outputs()])
+            return results(*self._session.run(None, inputs))
+
+        def __reduce__(self) -> tuple[Any, ...]:
+            return prepare, (self._session,)
+
+    return _Prepared
+
+
+def __getattr__(name: str) -> type:
+    if name != "_Prepared":  # as the first release's pickles name it
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _prepared_class()
 
 
 def supports_device(device: str | None) -> bool:
@@ -41,12 +59,12 @@ def is_compatible(model: Any, device: str = "CPU", **_: Any) -> bool:
     return supports_device(device)
 
 
-def prepare(model: Any, device: str = "CPU", **options: Any) -> base.BackendRep:
+def prepare(model: Any, device: str = "CPU", **options: Any) -> Any:
     if not supports_device(device):
         raise ArgumentError(f"device must be 'CPU', not {device!r}")
     # ONNX's test runner also passes tolerances and the like.
     ours = {name: options[name] for name in ("sess_options", "providers", "fallback") if name in options}
-    return _Prepared(model if isinstance(model, InferenceSession) else InferenceSession(model, **ours))
+    return _prepared_class()(model if isinstance(model, InferenceSession) else InferenceSession(model, **ours))
 
 
 def run_model(model: Any, inputs: Any, device: str = "CPU", **options: Any) -> tuple[Any, ...]:

@@ -7,12 +7,11 @@ from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-import onnx
-
 from .._version import VERSION
 from ..primitives.errors import ArgumentError
 from .errors import also
 from .files import nodes_within
+from .package import onnx
 
 INTERFACE_VERSION = "1.32.0"
 """The release of ONNX Runtime whose interface this is. Clients compare it with the oldest that they support."""
@@ -106,14 +105,18 @@ def set_seed(seed: int, /) -> None:
     _seed = operator.index(seed)
 
 
-def seed_draws(graph: Any) -> None:
-    if _seed is None:
+def current_seed() -> int | None:
+    return _seed
+
+
+def seed_draws(graph: Any, seed: int | None) -> None:
+    if seed is None:
         return
     unseeded = [
         x for x in nodes_within(graph.node) if x.op_type in _DRAWING and "seed" not in [y.name for y in x.attribute]
     ]
     for index, node in enumerate(unseeded):
-        own = random.Random(f"{_seed} {index}").getrandbits(24)  # which the attribute's float32 holds exactly
+        own = random.Random(f"{seed} {index}").getrandbits(24)  # which the attribute's float32 holds exactly
         node.attribute.append(onnx.helper.make_attribute("seed", float(own)))
 
 

@@ -9,8 +9,6 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
-import onnx
-from google.protobuf.message import DecodeError
 
 from .._mapped import HUGE_PAGE, spilled, spilled_bytes
 from ..dispatch.executable import check_allocatable
@@ -21,6 +19,7 @@ from ..primitives.errors import ArgumentTypeError
 from . import wire
 from .errors import InvalidProtobuf, NoSuchFile, also
 from .nibbles import PAIR_TYPES, Nibbles, can_pair
+from .package import onnx
 
 MOST_BYTES = 2**31 - 1
 """Of a protobuf message. Larger models keep their weights as external data."""
@@ -36,6 +35,10 @@ class Stored(NamedTuple):
 
 class Opened(dict[Path, tuple[int, ...]]):
     """The files that a model has been read from, each with its state at the first look."""
+
+    def __init__(self) -> None:
+        self.locations: set[str] = set()
+        """Those of the external data, as the model writes them."""
 
     @contextlib.contextmanager
     def open(self, path: Path) -> Iterator[IO[bytes]]:
@@ -109,8 +112,11 @@ def _encoding(source: Any, path: Path | None, opened: Opened) -> Iterator[IO[byt
 def _parse(content: bytes, name: str) -> Any:
     if content[4:8] == b"ORTM":
         raise GraphError(f"{name} is in ONNX Runtime's own format; open the ONNX model that it was made from")
+    parse = onnx.ModelProto.FromString
+    from google.protobuf.message import DecodeError  # which that has imported
+
     try:
-        model = onnx.ModelProto.FromString(content)
+        model = parse(content)
     except DecodeError as error:
         kind = _mistaken_for(content)
         cause = f"not an ONNX model, but {kind}" if kind else f"truncated, or is not an ONNX model: {error}"
@@ -203,6 +209,7 @@ def _external_bytes(tensor: Any, elsewhere: Elsewhere) -> np.ndarray:
     if not isinstance(source, Path):
         return _copied(io.BytesIO(source[offset : offset + length].tobytes()), 0, length)
     assert elsewhere.opened is not None
+    elsewhere.opened.locations.add(location)
     with elsewhere.opened.open(source) as file:
         return _copied(file, offset, length)
 

@@ -5,7 +5,6 @@ import logging
 from collections import ChainMap
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,11 +21,11 @@ from .files import array_of, named_initializers
 from .functions import definition_of
 from .nibbles import with_pairs
 from .types import (
+    Hints,
     Types,
     declared_results,
     declared_shape,
     element_of,
-    hint_of,
     inferred_results,
     is_plain,
     type_name,
@@ -122,7 +121,7 @@ class _Importer:
         self.types = types
         outputs = tuple([each.name for each in graph.output])
         ordered = precision.with_round_trips(list(nodes.values()))
-        return with_pairs(Model(tuple(inputs), outputs, ordered, constants, partial(hint_of, types)))
+        return with_pairs(Model(tuple(inputs), outputs, ordered, constants, Hints(types)))
 
     def _attribute(self, attribute: Any, types: Types) -> Any:
         value = onnx.helper.get_attribute_value(attribute)

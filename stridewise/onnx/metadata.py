@@ -5,11 +5,10 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnx
 
 from ..graph.feeds import Shape
 from ..graph.model import GraphError
-from .options import SessionOptions
+from .package import onnx
 from .saving import whole
 from .types import declared_shape, type_name, type_of
 
@@ -53,11 +52,11 @@ def as_declared(value: Any) -> NodeArg:
     return NodeArg(value.name, type_name(value.type), list(declared_shape(value.type) or ()))
 
 
-def fix_free_dims(graph: Any, options: SessionOptions) -> None:
+def fix_free_dims(graph: Any, by_name: Mapping[str, int], by_denotation: Mapping[str, int]) -> None:
     """Gives the inputs and outputs the sizes that the options override."""
     for value in (*graph.input, *graph.output):
         for dim in value.type.tensor_type.shape.dim:
-            keys = (options._dims_by_name, dim.dim_param), (options._dims_by_denotation, dim.denotation.lower())
+            keys = (by_name, dim.dim_param), (by_denotation, dim.denotation.lower())
             for size in [sizes[key] for sizes, key in keys if key and key in sizes]:
                 if dim.HasField("dim_value") and dim.dim_value >= 0 and dim.dim_value != size:
                     raise GraphError(f"a dim of {value.name!r} is overridden with {size}, but is {dim.dim_value}")

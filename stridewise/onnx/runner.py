@@ -1,58 +1,33 @@
 """The working part of a session: an open model, with the engines that run it."""
 
 import functools
+import itertools
 import time
 from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
-import onnx
 
 from .._mapped import spilled
 from ..dispatch.executable import BoundedCache
-from ..dispatch.settings import OwnThreads
-from ..graph.model import GraphError, Terminated, blaming, printable
+from ..dispatch.settings import OwnThreads, Settings, current
+from ..graph.model import Terminated, printable
 from ..graph.report import Partition, Report
 from ..graph.running.engine import Engine, own_copy, stop_requested
 from ..primitives import pickles
 from ..primitives.errors import ArgumentError, ArgumentTypeError, Error, unknown
-from . import environment, files, functions, logs, metadata, saving
+from . import environment, files, logs, metadata
 from .errors import FAILED_NODE, Fail, InvalidArgument, also
-from .importing import imported
-from .inputs import FedInput
 from .nibbles import as_arrays
+from .opening import open_model
 from .options import GraphOptimizationLevel, SessionOptions, as_plain, from_plain
 from .profiling import Profiler
 
 Feeds = Mapping[str, Any]
-_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
-
-
-def read(source: Any, options: SessionOptions) -> tuple[files.Stored, set[Path]]:
-    """With the files that its external data came from."""
-    folder, opened = options._entries.get(_DATA_FOLDER), files.Opened()
-    elsewhere = files.Elsewhere(
-        model=Path(folder, "model.onnx") if folder else None,
-        files={name.removeprefix("./"): content for name, content in options._external_files.items()},
-        tensors=options._external_initializers | options._initializers,
-        opened=opened,
-    )
-    stored = files.read(source, elsewhere)
-    if strange := [name for name in options._external_initializers if name not in stored.weights]:
-        raise ArgumentError(f"the options give the external initializer {strange[0]!r}, which the model lacks")
-    return stored, {path.resolve() for path in opened}
-
-
-def _parsed(stored: files.Stored, options: SessionOptions) -> Any:
-    """The model without its weights and functions, and with the inputs that a run can be fed."""
-    model = functions.inlined(onnx.ModelProto.FromString(stored.skeleton))
-    if model.ir_version < 4:  # where every weight had to be listed as an input
-        fed = [each for each in model.graph.input if each.name not in stored.weights]
-        model.graph.ClearField("input")
-        model.graph.input.extend(fed)
-    metadata.fix_free_dims(model.graph, options)
-    return model
+_SAVED_AFTER = frozenset([1, 2, *[16**power for power in range(1, 8)]])
+"""The runs after which the model cache is brought up to date. The first two plan a decoder's prompt and its tokens.
+Saving takes about as long as planning, so later it is rare."""
 
 
 def output_list(names: Iterable[str]) -> list[str]:
@@ -74,35 +49,42 @@ def _unknown(kind: str, name: Any, names: Iterable[str]) -> Exception:
 
 
 class Runner:
-    def __init__(self, stored: files.Stored, options: SessionOptions, *, fallback: bool, opened: float) -> None:
-        self.stored, self.options, self._fallback = stored, options, fallback
+    def __init__(self, source: Any, options: SessionOptions, *, fallback: bool, opened: float) -> None:
+        """`source` is what a session is given, or a `files.Stored`."""
+        self.options, self._fallback = options, fallback
         threads = options.intra_op_num_threads if options.use_per_session_threads else environment.shared_threads
         self._own_threads = OwnThreads(threads) if threads > 0 else None
-        self.model = _parsed(stored, options)
-        graph = self.model.graph
-        environment.seed_draws(graph)
-        self.inputs: dict[str, FedInput] = {}
-        for each in graph.input:
-            if each.name in self.inputs:
-                raise GraphError(f"input {each.name!r} is declared twice")
-            with blaming(f"the type of input {each.name!r}"):
-                self.inputs[each.name] = FedInput(f"input {each.name!r}", each.type)
-        self._required = [name for name in self.inputs if name not in stored.weights]
-        self._outputs = {each.name: index for index, each in enumerate(graph.output)}
-        self._engine, self._overriding = self._new_engine(frozenset()), BoundedCache[Engine](4)
+        with self._logging():
+            self.model, self._entry, self.files = open_model(
+                source, options, fallback=fallback, settings=self._settings
+            )
+        self.inputs, self._engine = self.model.inputs, self.model.engine
+        self._required = [name for name in self.inputs if name not in self.model.stored.weights]
+        self._outputs = {name: index for index, name in enumerate(self.model.output_names)}
+        self._overriding = BoundedCache[Engine](4)
+        self._runs, self._saved = itertools.count(1), self._planned()
         self.profiler = Profiler(options.profile_file_prefix, opened) if options.enable_profiling else None
 
-    def _new_engine(self, overridden: frozenset[str]) -> Engine:
-        with logs.for_session(self.options.log_severity_level, self.options.logid):
-            model = imported(self.model, self.stored.weights, overridden, self._fallback)
-        return Engine(model, rewrite=self.options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL)
+    def _logging(self) -> AbstractContextManager[None]:
+        return logs.for_session(self.options.log_severity_level, self.options.logid)
+
+    def _settings(self) -> Settings:
+        return self._own_threads.run(current) if self._own_threads else current()
+
+    def _planned(self) -> list[tuple[int, int]]:
+        """Changes whenever the engine has made something that is worth saving."""
+        return [(id(plan), plan.programs()) for plan in self._engine.plans()]
+
+    def _save(self) -> None:
+        entry, self._entry = self._entry, None  # so that no other thread saves meanwhile
+        if entry and (planned := self._planned()) != self._saved:
+            with self._logging():
+                entry, self._saved = entry if entry.save(self.model) else None, planned
+        self._entry = self._entry or entry
 
     def declared_inputs(self, *, with_default: bool) -> list[metadata.NodeArg]:
-        chosen = [each for each in self.model.graph.input if (each.name in self.stored.weights) == with_default]
-        return list(map(metadata.as_declared, chosen))
-
-    def whole(self) -> Any:
-        return saving.whole(_parsed(self.stored, self.options), self.stored.weights)
+        chosen = [x for x in self.model.declared_inputs if (x.name in self.model.stored.weights) == with_default]
+        return [each._replace(shape=list(each.shape)) for each in chosen]
 
     def _on_own_threads(self, function: Callable[[Feeds], Any], feeds: Feeds) -> Any:
         return self._own_threads.run(function, feeds) if self._own_threads else function(feeds)
@@ -123,7 +105,8 @@ class Runner:
         if len(checked) == len(self._required):
             return self._engine, checked
         overridden = frozenset(checked).difference(self._required)
-        engine = self._overriding.get(overridden) or self._new_engine(overridden)
+        with self._logging():
+            engine = self._overriding.get(overridden) or self.model.new_engine(overridden)
         self._overriding.put(overridden, engine)
         return engine, checked
 
@@ -161,6 +144,8 @@ class Runner:
             results = self._on_own_threads(run, feeds)
         except Error as error:
             raise also(error, *((Fail,) if isinstance(error, Terminated) else FAILED_NODE)) from error.__cause__
+        if self._entry and next(self._runs) in _SAVED_AFTER:
+            self._save()
         if not names:
             return results
         chosen = [results[self._outputs[name]] for name in names]
@@ -175,14 +160,8 @@ class Runner:
         options = as_plain(self.options)
         threads = options.pop("intra_op_num_threads", 0)
         level = options.pop("graph_optimization_level", GraphOptimizationLevel.ORT_ENABLE_ALL.value)
-        return (
-            self.stored.skeleton,
-            as_arrays(self.stored.weights),
-            threads,
-            level,
-            self._fallback,
-            *filter(None, [options]),
-        )
+        skeleton, weights = self.model.stored
+        return skeleton, as_arrays(weights), threads, level, self._fallback, *filter(None, [options])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return pickles.reduced("session's runner", *self.plain())

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 
 from .._mapped import drop_pages
 from ..primitives.errors import ArgumentError
 from .files import MOST_BYTES
 from .options import SessionOptions
+from .package import onnx
 
 _DATA_NAME = "session.optimized_model_external_initializers_file_name"
 _LEAST_EXTERNAL = "session.optimized_model_external_initializers_min_size_in_bytes"

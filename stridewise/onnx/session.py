@@ -11,7 +11,7 @@ from typing import Any
 from ..graph.report import Report
 from ..primitives import pickles
 from ..primitives.errors import ArgumentTypeError
-from . import environment, logs, metadata, runner, saving
+from . import environment, logs, runner, saving
 from .binding import IOBinding
 from .errors import BAD_MODEL, raising_also
 from .metadata import ModelMetadata, NodeArg
@@ -50,12 +50,11 @@ class InferenceSession(OnTheCpu):
         check_not_cancelled(sess_options)
         self._model_path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
         with raising_also(*BAD_MODEL):
-            stored, data_files = runner.read(path_or_bytes, options)
             # Subclasses have private names of their own, so a session has none but those of ONNX Runtime's.
-            self._sess = Runner(stored, options, fallback=fallback, opened=opened)
+            self._sess = Runner(path_or_bytes, options, fallback=fallback, opened=opened)
             check_not_cancelled(sess_options)
             if options.optimized_model_filepath:
-                saving.save(self._sess.whole(), options, self._model_path, data_files)
+                saving.save(self._sess.model.whole(), options, self._model_path, self._sess.files)
 
     # Running
 
@@ -133,13 +132,14 @@ class InferenceSession(OnTheCpu):
 
     @functools.cached_property
     def _outputs_meta(self) -> list[NodeArg]:
-        return metadata.of_outputs(self._sess.model, self._sess.stored.weights)
+        return self._sess.model.declared_outputs
 
     def get_outputs(self) -> list[NodeArg]:
         return [each._replace(shape=list(each.shape)) for each in self._outputs_meta]
 
     def get_modelmeta(self) -> ModelMetadata:
-        return metadata.of_model(self._sess.model)
+        metadata = self._sess.model.metadata
+        return metadata._replace(custom_metadata_map=dict(metadata.custom_metadata_map))
 
     def get_session_options(self) -> SessionOptions:
         return snapshot(self._sess.options)
@@ -154,7 +154,7 @@ class InferenceSession(OnTheCpu):
     @property
     def _model_bytes(self) -> bytes | None:
         """Made when asked for, so that the weights are not held once more."""
-        return None if self._model_path else self._sess.whole().SerializeToString()
+        return None if self._model_path else self._sess.model.whole().SerializeToString()
 
     def __reduce__(self) -> tuple[Any, ...]:
         if type(self) is InferenceSession:

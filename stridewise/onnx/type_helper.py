@@ -6,9 +6,8 @@ These two conversions are all that optimum needs of that package's tools to run 
 import importlib
 from typing import Any
 
-import onnx
-
 from .files import dtype_of
+from .package import onnx
 
 
 class TypeHelper:

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import onnx
 
 from ..graph.lowering.arithmetic import ELEMENT_TYPES
 from ..graph.lowering.registry import ResultType
 from ..graph.model import Hint
+from .package import onnx
 
 Types = ChainMap[str, Any]
 """Every value in scope, with an empty TypeProto where its type is unknown."""
@@ -45,11 +45,22 @@ def declared_shape(described: Any) -> tuple[int | str | None, ...] | None:
     return tuple([x.dim_value if x.HasField("dim_value") and x.dim_value >= 0 else x.dim_param or None for x in dims])
 
 
-def hint_of(types: Types, name: str) -> Hint | None:
-    if name not in types:
-        return None
-    element = ELEMENT_TYPES.get(types[name].tensor_type.elem_type, "")
-    return Hint(element.startswith(("int", "bool")), declared_shape(types[name]))
+class Hints:
+    """For `Model.hint`."""
+
+    def __init__(self, types: Types) -> None:
+        self._types = types
+
+    def __call__(self, name: str) -> Hint | None:
+        if name not in self._types:
+            return None
+        element = ELEMENT_TYPES.get(self._types[name].tensor_type.elem_type, "")
+        return Hint(element.startswith(("int", "bool")), declared_shape(self._types[name]))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As a dict's `get`, which needs no protobuf."""
+        shared: dict[Hint | None, Hint | None] = {}
+        return getattr, ({name: shared.setdefault(hint := self(name), hint) for name in self._types}, "get")
 
 
 def type_of(array: np.ndarray) -> Any:

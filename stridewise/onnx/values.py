@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import onnx
 
 from ..dispatch.executable import check_allocatable
 from ..primitives import memory
@@ -18,6 +17,7 @@ from ..primitives.tensors import view_of
 from .environment import OrtMemoryInfo, check_device
 from .errors import also, raising_also
 from .files import dtype_of
+from .package import onnx
 
 _PACKED = ("INT4", "INT2", "FLOAT4", "FLOAT6")
 """ONNX Runtime keeps several of these in a byte, where NumPy gives each its own."""

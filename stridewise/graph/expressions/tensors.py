@@ -52,6 +52,7 @@ class Tensor:
         "nodes",
         "note",
         "op",
+        "origin",
         "params",
         "shape",
         "value",
@@ -66,6 +67,8 @@ class Tensor:
         """The graph's nodes that it computes, for reports and errors. None until they have been assigned."""
         self.note = ""
         """For reports: why it was not fused or recognised."""
+        self.origin: Hashable = None
+        """For a folded constant, its key in `_folded`."""
         self._constant: Constant | None = None
 
     @property
@@ -169,6 +172,12 @@ def set_aside(result: np.ndarray, sources: Sequence[np.ndarray]) -> np.ndarray:
     return result if is_view else spilled(result)
 
 
+def folded_from(origin: Hashable, tensor: Tensor) -> Tensor:
+    """Makes a known tensor the result of that operation for later plans."""
+    tensor.origin, _folded[origin] = origin, tensor
+    return tensor
+
+
 def make(
     op: str, inputs: Sequence[Tensor], *, params: Hashable, shape: Dims, dtype: DType, fold: Callable[..., Any]
 ) -> Tensor:
@@ -188,7 +197,7 @@ def make(
         desc = memory.dense(shape, dtype)
         if op != "expand":
             check_allocatable(desc)
-        result = _folded[key] = known(set_aside(np.asarray(fold(*arrays), dtype), arrays))
+        result = folded_from(key, known(set_aside(np.asarray(fold(*arrays), dtype), arrays)))
     return result
 
 

@@ -16,19 +16,35 @@ from .arithmetic import element_type
 from .registry import lowers, only
 
 _DOUBLE = 11
-_streams: weakref.WeakKeyDictionary[Node, np.random.RandomState] = weakref.WeakKeyDictionary()
 
 
-def _draw(shape: np.ndarray, method: Callable[..., np.ndarray], stream: np.random.RandomState) -> np.ndarray:
-    return method(stream, shape.tolist())
+class _Stream:
+    """A node's generator. One that is restored from the model cache starts afresh, as in any new session."""
+
+    def __init__(self, node: Node, seed: float | None) -> None:
+        self._node, self._seed = weakref.ref(node), seed
+        self.state = np.random.RandomState(None if seed is None else int(seed) % 2**32)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _stream_of, (self._node(), self._seed)
+
+
+_streams: weakref.WeakKeyDictionary[Node, _Stream] = weakref.WeakKeyDictionary()
+
+
+def _stream_of(node: Node, seed: float | None) -> _Stream:
+    return _streams.setdefault(node, _Stream(node, seed))
+
+
+def _draw(shape: np.ndarray, method: Callable[..., np.ndarray], stream: _Stream) -> np.ndarray:
+    return method(stream.state, shape.tolist())
 
 
 def _drawn(method: Callable[..., np.ndarray], shape: Sequence[int], seed: float | None, node: Node) -> Tensor:
     """In float64. It is not made by `by_numpy`, which would draw once for all runs if the shape is known."""
     if any(size < 0 for size in shape):
         raise GraphError(f"the shape {list(shape)} has a negative dim")
-    stream = _streams.setdefault(node, np.random.RandomState(None if seed is None else int(seed) % 2**32))
-    return Tensor("numpy", (of_sizes(shape),), Routine(_draw, (method, stream)), tuple(shape), FLOAT64)
+    return Tensor("numpy", (of_sizes(shape),), Routine(_draw, (method, _stream_of(node, seed))), tuple(shape), FLOAT64)
 
 
 _uniform = partial(_drawn, np.random.RandomState.random_sample)

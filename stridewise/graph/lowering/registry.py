@@ -22,7 +22,7 @@ from ..model import GraphError, Node
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _SURELY_FITS = 2**24
-_IMPLIED = frozenset(["opset", "outputs", "node"])
+IMPLIED = frozenset(["opset", "outputs", "node"])
 Objection = Callable[[Node], object]
 ResultType = str | int | tuple[int, ...] | Callable[[dict[str, Any]], str]
 """A dtype; the input that has it, or the first present of several (else float32); or a function of attributes."""
@@ -63,7 +63,7 @@ class Lowering(NamedTuple):
 
     def check(self, node: Node) -> None:
         """For a node that no schema has checked: whether it has the inputs and attributes that are needed."""
-        implied = dict.fromkeys(self.parameters & _IMPLIED)
+        implied = dict.fromkeys(self.parameters & IMPLIED)
         signature = inspect.signature(self.function)
         for slot, (name, parameter) in enumerate(zip(node.inputs, signature.parameters.values())):
             may_be_none = parameter.annotation is Any or type(None) in get_args(parameter.annotation)
@@ -86,7 +86,7 @@ class Lowering(NamedTuple):
             if slot < len(inputs) and inputs[slot] is not None:
                 inputs[slot] = listed(inputs[slot])
         implied = {"opset": node.opset, "outputs": len(node.outputs), "node": node}
-        attributes |= {name: implied[name] for name in self.parameters & _IMPLIED}
+        attributes |= {name: implied[name] for name in self.parameters & IMPLIED}
         results = self.function(*inputs, **attributes)
         results = results if isinstance(results, list | tuple) else (results,)  # so a sequence comes within a list
         if any(node.outputs[len(results) :]):
@@ -150,14 +150,3 @@ def unless_among(**allowed: Sequence[Any]) -> Objection:
         return f"{wrong[0]}={node.attributes[wrong[0]]!r} is not lowered" if wrong else None
 
     return objection
-
-
-def why_not_lowered(node: Node) -> str | None:
-    """An attribute that a lowering has never heard of is never ignored: it sends the node to `onnx.reference`."""
-    if node.obstacle or node.op not in LOWERINGS:
-        return node.obstacle or f"{node.op} is not lowered"
-    lowering = LOWERINGS[node.op]
-    if strange := [name for name in node.attributes if name not in lowering.parameters - _IMPLIED]:
-        return f"the attribute {strange[0]!r} is not lowered"
-    reason = lowering.unless and lowering.unless(node)
-    return str(reason) if reason else None

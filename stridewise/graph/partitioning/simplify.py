@@ -7,7 +7,7 @@ import numpy as np
 
 from ...primitives import dtypes
 from .. import fallback
-from ..expressions.tensors import Tensor, known
+from ..expressions.tensors import Tensor, known, set_aside
 from ..lowering import LOWERINGS, why_not_lowered
 from ..model import Model, Node, blaming
 from .quantized import DEQUANTIZING, join_casts, join_dequantizing
@@ -50,7 +50,9 @@ def fold(nodes: Sequence[Node], constants: dict[str, Any], but: Collection[str] 
             continue
         with blaming(node), np.errstate(all="ignore"):
             if lowering and lowering.on_arrays:
-                results = list(lowering(node, [value_of(constants.get(name)) for name in node.inputs]))
+                values = [value_of(constants.get(name)) for name in node.inputs]
+                arrays = [each for each in values if type(each) is np.ndarray]
+                results = [set_aside(x, arrays) if type(x) is np.ndarray else x for x in lowering(node, values)]
             elif lowering:
                 results = [
                     each and each.value for each in lowering(node, [constants.get(name) for name in node.inputs])

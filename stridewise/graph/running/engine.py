@@ -76,6 +76,15 @@ class _Partition:
     def limits(self) -> list[str]:
         return [kept.limits for kept in self._kept[:1]]
 
+    def plans(self) -> list[PartitionPlan]:
+        return [kept.plan for kept in self._kept]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_counted": list(self._counted)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _counted=weakref.WeakSet(state["_counted"]))
+
     def run(self, values: dict[str, Any], settings: Settings, record: report.Recording | None) -> Sequence[Any]:
         arrays = [values[name] for name in self._group.inputs]
         outputs = self._run_kept(self._kept, arrays, orders=None, settings=settings, record=record)
@@ -144,6 +153,9 @@ class _Subgraph:
     def limits(self) -> list[str]:
         return self._engine.limits() if "_engine" in vars(self) else []
 
+    def plans(self) -> list[PartitionPlan]:
+        return self._engine.plans() if "_engine" in vars(self) else []
+
     def run(self, outer: dict[str, Any], *inputs: Any) -> list[Any]:
         if len(inputs) != len(self._model.inputs):
             raise GraphError(f"its subgraph takes {len(self._model.inputs)} inputs, not {len(inputs)}")
@@ -169,6 +181,9 @@ class _LoneNode:
 
     def limits(self) -> list[str]:
         return [limit for each in self._subgraphs.values() for limit in each.limits()]
+
+    def plans(self) -> list[PartitionPlan]:
+        return [plan for each in self._subgraphs.values() for plan in each.plans()]
 
     def run(self, values: dict[str, Any], settings: Settings, record: report.Recording | None) -> Sequence[Any]:
         node, clock = self._node, time.perf_counter()
@@ -267,6 +282,11 @@ class Engine:
     def limits(self) -> list[str]:
         """`Lowered.limits` of each partition's latest plan."""
         return [limit for _, stage, _ in self._stages for limit in stage.limits()]
+
+    def plans(self) -> list[PartitionPlan]:
+        """All that it holds now."""
+        holders: list[Any] = [*[stage for _, stage, _ in self._stages], *self._in_place.values()]
+        return [plan for each in holders for plan in each.plans()]
 
     def profile(self, feeds: Mapping[str, Any]) -> report.Report:
         partitions: list[report.Partition] = []

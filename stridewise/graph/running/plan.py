@@ -60,6 +60,9 @@ class Arenas:
     def give_back(self, arena: Arena) -> None:
         self._idle.append(arena)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Arenas, ()
+
 
 class _Kind(NamedTuple):
     """Steps that differ only in their addresses, as in repeated layers. They share one dispatch and program."""
@@ -106,13 +109,13 @@ class _Writer:
     def _location(self, tensor: Place | Constant) -> Location:
         script = self._script
         if isinstance(tensor, Constant):
-            return Location(script.word(tensor._array.ctypes.data), script.word(0), script.word(0))
+            return Location(script.address(tensor._array), script.word(0), script.word(0))
         buffer, offset = tensor.buffer, tensor.buffer.offset + tensor.offset
         if buffer.base == FRAME:
             row = script.row([words_of(each, tensor.desc.dtype)[0] for each in buffer.content])
             base, offset = self.frame, offset + row * WORD
         elif buffer.base == WEIGHT:
-            base = script.word(buffer.content.ctypes.data)
+            base = script.address(buffer.content)
         else:
             base = self.arena if buffer.base == ARENA else script.addresses[buffer.base - FIRST_ARRAY]
         return Location(base, script.word(offset), script.word(tensor.turn_step))
@@ -129,6 +132,23 @@ class PartitionPlan:
         self._arena_size_word = script.word(placement.arena_size)
         self._words = script.finish()
         self._idle: BoundedCache[list[Frame]] = BoundedCache(_SETTINGS_KEPT)
+        self._restored: dict[str | None, Frame] = {}
+        """The frames from a snapshot that no run has taken yet, by their settings' fingerprint."""
+
+    def _frames(self) -> dict[str | None, Frame]:
+        """One for each of the settings that another process can have too, and under which it runs programs."""
+        frames = dict(self._restored)
+        for settings, idle in list(self._idle.items()):
+            if settings.quiet and settings.fingerprint and (last := idle[-1:]):
+                frames[settings.fingerprint] = last[0]
+        return frames
+
+    def programs(self) -> int:
+        """How many a snapshot would have."""
+        return sum([len(kept) for frame in self._frames().values() for kept in list(frame.offers.values())])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_idle": BoundedCache(_SETTINGS_KEPT), "_restored": self._frames()}
 
     def run(
         self, inputs: Sequence[Any], arenas: Arenas, settings: Settings, record: report.Recording | None
@@ -140,7 +160,7 @@ class PartitionPlan:
         try:
             frame = idle.pop()
         except IndexError:
-            frame = Frame(self._words)
+            frame = (settings.quiet and self._restored.pop(settings.fingerprint, None)) or Frame(self._words)
             frame.words[self._frame_word] = frame.array.ctypes.data
         try:
             try:

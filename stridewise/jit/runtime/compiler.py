@@ -3,7 +3,9 @@
 import hashlib
 import importlib.util
 import os
+import sys
 import weakref
+from collections.abc import Iterator
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -13,9 +15,10 @@ from llvmlite import binding as llvm
 
 from ..._guard import undisturbed
 from ..codegen.builder import SYMBOL
-from ..isa import Isa
+from ..isa import ISAS, Isa, host_caches, host_name, host_runs
 from ..schedule import Kernel
 from . import layouts, perf_map, store
+from .words import Pointer
 
 _KERNELS_KEPT = 512
 """Loaded at once, besides those that plans hold. Each costs some memory, and one that was dropped is read from disk."""
@@ -24,11 +27,28 @@ _KERNELS_KEPT = 512
 class Code:
     """A loaded kernel. Its memory is freed with this object, so whatever holds the address must hold this too."""
 
-    def __init__(self, machine_code: bytes) -> None:
+    def __init__(self, name: str, machine_code: bytes) -> None:
+        layouts.check()
+        self._name, self._machine_code = name, machine_code
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target().create_target_machine())
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(machine_code))
         self._engine.finalize_object()
         self.address: int = self._engine.get_function_address(SYMBOL)
+        if perf_map.enabled:
+            perf_map.add(self, self.address, machine_code, name)
+
+    def pointer(self) -> Pointer:
+        return Pointer(getattr, self, "address")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _loaded, (self._name, self._machine_code)
+
+
+_in_memory: weakref.WeakValueDictionary[str, Code] = weakref.WeakValueDictionary()
+
+
+def _loaded(name: str, machine_code: bytes) -> Code:
+    return _in_memory.get(name) or _in_memory.setdefault(name, Code(name, machine_code))
 
 
 @cache
@@ -44,19 +64,35 @@ def _machine(isa: Isa) -> Any:
     return _target().create_target_machine(isa.tuning, features, opt=2, jit=True)
 
 
+def _sources(folder: Path) -> Iterator[bytes]:
+    """Those of the folder's modules, in a fixed order. An application may have been frozen with bytecode alone."""
+    for inner, folders, names in os.walk(folder):
+        folders[:] = sorted(set(folders) - {"__pycache__"})
+        for name in sorted(name for name in names if name.endswith((".py", ".pyc"))):
+            with open(os.path.join(inner, name), "rb", buffering=0) as file:
+                yield file.read()
+
+
 @cache
 def _toolchain() -> bytes:
     """A digest of all that generated code depends on besides the kernel's description, which names the CPU features."""
-    package = Path(__file__).parents[2]
-    sources = sorted(path for folder in ("jit", "primitives", "_numba") for path in package.glob(f"{folder}/**/*.py*"))
     digest = hashlib.sha256(f"{llvm.llvm_version_info} {llvm.get_process_triple()} {np.__version__}".encode())
+    for folder in ("jit", "primitives", "_numba"):
+        digest.update(b"".join(_sources(Path(__file__).parents[2] / folder)))
     # Importing Numba to ask for its version would take longer than the rest of a warm start.
     for library in map(importlib.util.find_spec, ("numba", "llvmlite")):
-        sources += Path(library.origin).parent.glob("_version.py") if library and library.origin else []
-    for source in sources:
-        if source.parent.name != "__pycache__":
+        for source in Path(library.origin).parent.glob("_version.py") if library and library.origin else []:
             digest.update(source.read_bytes())
     return digest.digest()
+
+
+@cache
+def software_and_cpu() -> str:
+    """A digest of all that a plan depends on besides its model and the settings."""
+    features = host_name(), [name for name, each in ISAS.items() if host_runs(each)]
+    digest = hashlib.sha256(_toolchain() + f"{sys.version} {features} {host_caches()}".encode())
+    digest.update(b"".join(_sources(Path(__file__).parents[2])))
+    return digest.hexdigest()
 
 
 def optimized(text: str, machine: Any) -> Any:
@@ -109,7 +145,4 @@ def load(kernel: Kernel) -> Code:
         if machine_code is None:
             machine_code = _compile(kernel, name)
             store.write(f"{name}.kernel", machine_code)
-        code = Code(machine_code)
-        if perf_map.enabled:
-            perf_map.add(code, code.address, machine_code, name)
-        return code
+        return _loaded(name, machine_code)

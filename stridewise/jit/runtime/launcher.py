@@ -24,6 +24,7 @@ from .driver import DRIVER
 from .entry import STALE, DerivedEntry, EntryFunction, Expected, Fit, FittingEntry, Program, StageEntry
 from .linker import Linker
 from .tape import Assembler, word_of
+from .words import Pointer, Words, as_words, to_object
 
 _METH_FASTCALL = 0x80
 _SIZE, _VARIABLES, _FIT = map(Program._fields.index, ("size", "variables_offset", "fit"))
@@ -32,18 +33,6 @@ _ARRAY, _DERIVED = sys.intern("_array"), sys.intern("_derived")
 
 class _MethodDef(ctypes.Structure):
     _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
-
-
-class Words(np.ndarray):
-    """What compiled code reads, with the objects whose addresses are in it."""
-
-    referents: object
-
-
-def as_words(words: Sequence[int] | np.ndarray, referents: object) -> Words:
-    array = np.array(words, np.int64).view(Words)
-    array.referents = referents
-    return array
 
 
 def _immortal(thing: Any) -> Any:
@@ -73,14 +62,14 @@ def bound(kernel: Kernel, words: Words) -> Callable[..., Any]:
 def python_words() -> tuple[int, int, int]:
     """The addresses of None, of the array type, and of the function that makes arrays."""
     layouts.check()
-    return id(None), id(np.ndarray), layouts.new_array_function()
+    return to_object(None), to_object(np.ndarray), Pointer(layouts.new_array_function)
 
 
 def _expected(operand: Operand, *, register: int, in_place: bool, varies: bool) -> tuple[int, ...]:
     desc, (low, high) = operand.desc, memory.extent(operand.desc)
     head = Expected(
         register=register,
-        dtype=id(desc.dtype),
+        dtype=to_object(desc.dtype),
         rank=len(desc.shape),
         low=low,
         high=high,
@@ -106,28 +95,28 @@ def _link(
     the tables of derivations and of stages, and for a template the tape's variables, values and instructions.
     """
     linker = Linker(reserved=len(Program._fields))
-    linker.place([resident(EntryFunction()).address])
+    linker.place([resident(EntryFunction()).pointer()])
     result_varies = bool(variables and variables.describes_out)
     expected_offset = linker.place(_expected(Operand(result), register=register, in_place=False, varies=result_varies))
     for slot, each in operands.items():
         linker.place(_expected(each, register=FIRST_INPUT + slot, in_place=slot in in_place, varies=not each.constant))
     strides_offset = linker.place([s * result.dtype.itemsize for s in result.strides]) if is_dense(result) else 0
-    derived = [DerivedEntry(each.slot, id(each.key), each.register) for each in plan.derivations]
+    derived = [DerivedEntry(each.slot, to_object(each.key), each.register) for each in plan.derivations]
     stages = [StageEntry(stage.tasks, linker.place_body(stage.body), len(stage.body)) for stage in plan.stages]
     derivations_offset = linker.place([word for entry in derived for word in entry])
     stages_offset = linker.place([word for entry in stages for word in entry])
     threads = minimum(plan.threads, maximum(1, *[stage.tasks for stage in stages]))
     none, array_type, new_array = python_words()
     head = Program(
-        pool=pool.address(),
-        driver=resident(DRIVER).address,
+        pool=Pointer(pool.address),
+        driver=resident(DRIVER).pointer(),
         none=none,
         array_type=array_type,
         new_array=new_array,
-        float_type=id(float),
-        constant_type=id(Constant),
-        array_name=id(_ARRAY),
-        derived_name=id(_DERIVED),
+        float_type=to_object(float),
+        constant_type=to_object(Constant),
+        array_name=to_object(_ARRAY),
+        derived_name=to_object(_DERIVED),
         operands=len(operands),
         expected_offset=expected_offset,
         new_strides_offset=strides_offset,
@@ -144,7 +133,7 @@ def _link(
     linker.write(0, head)
     if variables:
         _add_tape(linker, variables)
-    return as_words(linker.words, (linker.code, [each.key for each in plan.derivations]))
+    return as_words(linker.words)
 
 
 def _add_tape(linker: Linker, variables: Variables) -> None:
@@ -168,6 +157,13 @@ def _fit() -> Callable[[int], int]:
     return ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(resident(Fit()).address)
 
 
+def unfitted_copy(template: Words) -> Words:
+    """A private copy of a template's program, to be fitted. Another thread may be fitting the original."""
+    words = template.duplicate()
+    words[_FIT] = STALE
+    return words
+
+
 class Launcher:
     """With `variables`, it is a template, whose entry takes any call that passes their guards."""
 
@@ -187,20 +183,14 @@ class Launcher:
         """Kept for its derivations. A constant is packed alike for all sizes, so they need no formulas."""
         self._operands = {each.slot: operands[each.slot] for each in plan.derivations}
 
-    def copied_program(self) -> Words:
-        """A private copy of a template's program, to be fitted. Another thread may be fitting the original."""
-        words = as_words(self.program, self.program.referents)
-        words[_FIT] = STALE
-        return words
-
     def fitted(self, inputs: Sequence[float]) -> "Launcher | None":
         """A plain launcher for the call with these variables, or None if the template's guards fail for them."""
-        words = self.copied_program()
+        words = unfitted_copy(self.program)
         words[words[_VARIABLES] // WORD :][: len(inputs)] = list(map(word_of, inputs))
         if not _fit()(words.ctypes.data):
             return None
         launcher = copy.copy(self)
-        launcher.program = as_words(words[: words[_SIZE] // WORD], self.program.referents)
+        launcher.program = words.duplicate(words[_SIZE] // WORD)
         launcher.entry = bound(EntryFunction(), launcher.program)
         return launcher
 

@@ -12,6 +12,7 @@ from ..schedule import MAX_ARGUMENTS, PROGRAM, WORD, Affine, Kernel, KernelCall,
 from .compiler import Code, load
 from .driver import DRIVER, LoopArguments
 from .tape import word_of
+from .words import Pointer
 
 
 class Linker:
@@ -19,14 +20,13 @@ class Linker:
 
     def __init__(self, reserved: int) -> None:
         self.words = [0] * reserved
-        self.code: set[Code] = set()
+        self._kernels: dict[Code, Pointer] = {}
         self.formulas: list[tuple[int, Formula]] = []
         """The words that a tape must rewrite, by offset. For now they hold their values in the traced call."""
 
     def address_of(self, kernel: Kernel) -> int:
         code = load(pinned(kernel))
-        self.code.add(code)
-        return code.address
+        return self._kernels.get(code) or self._kernels.setdefault(code, code.pointer())
 
     def place(self, words: Sequence[Any]) -> int:
         """Appends words, and returns their offset in bytes."""
@@ -37,7 +37,7 @@ class Linker:
 
     def write(self, offset: int, words: Sequence[Any]) -> None:
         for index, word in enumerate(words, offset // WORD):
-            if type(word) is not int:
+            if type(word) is not int and type(word) is not Pointer:
                 if isinstance(word := settled(word), Formula):
                     self.formulas.append((index * WORD, word))
                 word = word_of(traced_values(word))

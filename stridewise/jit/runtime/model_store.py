@@ -1,0 +1,173 @@
+"""Planned and packed models on disk. Like compiled code they are disposable: whatever goes wrong means planning again.
+
+An entry is the files whose names start with its key:
+
+    KEY.record        A pickle, sealed as a kernel is. It lists the data files, each with its size and checksums
+    KEY.RANDOM.data   The bytes of the pickle's arrays, which are mapped. Such a file is never changed
+
+An entry grows by a new record, which refers to the old data files and to new ones.
+"""
+
+import contextlib
+import os
+import pickle
+import shutil
+import time
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from ..._mapped import HUGE_PAGE, bytes_of, drop_pages, mapped
+from ..schedule import LINE
+from . import store
+
+T = TypeVar("T")
+
+FORMAT_VERSION = 1
+PIECE = HUGE_PAGE
+"""Files are checked in pieces of this size, which bounds the memory that it takes and lets threads share the work."""
+_MOST_READERS = 8
+_WRITING_SECONDS = 60
+"""A data file that no record lists is taken for abandoned at this age. Until then its writer may still be at work."""
+
+
+def folder() -> Path:
+    return store.private_folder("models")
+
+
+def for_each_piece(function: Callable[[int], T], size: int, threads: int) -> list[T]:
+    """`function` gets each piece's offset, and should release the GIL."""
+    with ThreadPoolExecutor(min(threads, _MOST_READERS)) as readers:
+        return list(readers.map(function, range(0, size, PIECE)))
+
+
+class DataFile(NamedTuple):
+    name: str
+    size: int
+    checksums: list[int]
+
+    @classmethod
+    def of(cls, name: str, content: np.ndarray, threads: int) -> "DataFile":
+        def checksum(start: int) -> int:
+            found = zlib.crc32((piece := content[start : start + PIECE]).data)
+            drop_pages(piece)
+            return found
+
+        return cls(name, content.size, for_each_piece(checksum, content.size, threads))
+
+
+class NewData:
+    """The arrays for one new data file."""
+
+    def __init__(self, key: str) -> None:
+        self.name, self.size = f"{key}.{os.urandom(8).hex()}.data", 0
+        self._parts: list[tuple[int, np.ndarray]] = []
+
+    def add(self, dense: np.ndarray) -> int:
+        """Its offset in the file, where it has the same place in a cache line as it has now."""
+        start = self.size + (dense.ctypes.data - self.size) % LINE
+        self._parts.append((start, dense))
+        self.size = start + max(dense.nbytes, 1)
+        return start
+
+    def _pieces(self) -> Iterable[np.ndarray]:
+        """Whole pieces, as Linux can then cache each in one huge page, and map it as such."""
+        piece, at = np.zeros(PIECE, np.uint8), 0
+        for start, dense in [*self._parts, (self.size, np.empty(0, np.uint8))]:
+            for rest in (np.zeros(start - at, np.uint8), bytes_of(dense)):
+                while rest.size:
+                    part, rest = np.split(rest, [PIECE - at % PIECE])
+                    piece[at % PIECE :][: part.size] = part
+                    drop_pages(part)
+                    if (at := at + part.size) % PIECE == 0:
+                        yield piece
+        if at % PIECE:
+            yield piece[: at % PIECE]
+
+    def write(self, into: Path) -> DataFile:
+        checksums = []
+        with open(into / self.name, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            for piece in self._pieces():
+                file.write(piece.data)
+                checksums.append(zlib.crc32(piece.data))
+        return DataFile(self.name, self.size, checksums)
+
+
+def has(key: str) -> bool:
+    return (folder() / f"{key}.record").exists()
+
+
+def _content(listed: DataFile, threads: int) -> np.ndarray:
+    with (folder() / listed.name).open("rb") as file:
+        if os.fstat(file.fileno()).st_size != listed.size:
+            raise OSError(f"{listed.name} has another size than was written")
+        content = mapped(file, 0, listed.size)
+    if DataFile.of(listed.name, content, threads) != listed:
+        raise OSError(f"{listed.name} is damaged")
+    return content
+
+
+def read(key: str, threads: int) -> tuple[Any, list[tuple[DataFile, np.ndarray]]] | None:
+    """An entry's record, and its data files with their contents. Raises OSError if one is missing or damaged."""
+    if (sealed := store.read(f"{key}.record", folder)) is None:
+        return None
+    record, files = pickle.loads(sealed)
+    try:
+        contents = [(each, _content(each, threads)) for each in files]
+    except OSError:
+        _delete([folder() / f"{key}.record", *[folder() / each.name for each in files]])
+        raise
+    with contextlib.suppress(OSError):
+        os.utime(folder() / f"{key}.record")  # so that it is evicted last
+    return record, contents
+
+
+def write(key: str, record: Any, old: Sequence[DataFile] = (), new: Sequence[NewData] = ()) -> list[DataFile]:
+    """Returns the new files. Raises OSError, and leaves none of them, if there is no room."""
+    into, added = folder(), sum([each.size for each in new])
+    size = added + sum([each.size for each in old]) + len(record)
+    if size > store.model_bytes:
+        raise OSError(f"its {size:,} bytes are more than the cache may hold")
+    _make_room(store.model_bytes - size, key, [each.name for each in old])
+    if 2 * added > shutil.disk_usage(into).free:
+        raise OSError("it would take more than half of the disk's free space")
+    try:
+        written = [each.write(into) for each in new]
+        store.replace(into / f"{key}.record", pickle.dumps((record, [*old, *written])))
+    except BaseException:
+        _delete([into / each.name for each in new])
+        raise
+    return written
+
+
+def entries() -> list[dict[Path, os.stat_result]]:
+    """The files of each entry, with the most recently used first. What a killed writer has left counts as one too."""
+    by_key = defaultdict[str, dict[Path, os.stat_result]](dict)
+    for path in folder().iterdir():
+        with contextlib.suppress(OSError):
+            if path.suffix in (".record", ".data") or path.name.startswith("partial-"):
+                by_key[path.name.partition(".")[0]][path] = path.stat()
+    return sorted(by_key.values(), key=lambda files: -max([each.st_mtime_ns for each in files.values()], default=0))
+
+
+def _make_room(room: int, key: str, kept: Sequence[str]) -> None:
+    """Evicts other entries until they fit in `room`, and the data that the entry of `key` is going to stop listing."""
+    for files in entries():
+        if not any(path.name.startswith(f"{key}.") for path in files):
+            room -= sum([each.st_size for each in files.values()])
+            _delete(files if room < 0 else ())
+            continue
+        unlisted = [path for path in files if path.suffix == ".data" and path.name not in kept]
+        _delete([path for path in unlisted if time.time() - files[path].st_mtime > _WRITING_SECONDS])
+
+
+def _delete(paths: Iterable[Path]) -> None:
+    """A process that has mapped one goes on using it. Windows refuses to delete such a file."""
+    for path in paths:
+        with contextlib.suppress(OSError):
+            path.unlink()

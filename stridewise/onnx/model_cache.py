@@ -1,0 +1,119 @@
+"""Lets a session start from what an earlier one has planned and packed.
+
+The key is a digest of all that this depends on: each byte of the model and of its external data, the session's options,
+the settings, the CPU and the software. Names, sizes and times of files play no part.
+"""
+
+import hashlib
+import os
+import weakref
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .._guard import undisturbed
+from .._mapped import is_mapped
+from ..dispatch.settings import Settings
+from ..graph.running import snapshots
+from ..jit.runtime import compiler, model_store, store
+from ..jit.runtime.model_store import DataFile, NewData
+from . import files, package
+from .logs import LOGGER
+
+LEAST_BYTES = 128 << 10
+"""A smaller model is planned in about the time that storing it takes."""
+
+
+def _digest(*parts: Any) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+class CacheEntry:
+    """One model's place in the cache. Whatever goes wrong with it is logged, and costs only time."""
+
+    def __init__(self, path: Path, options: Any, *, settings: Settings, opened: files.Opened) -> None:
+        """`options` are those that bear on the model, as plain values. The model must be read through `opened`."""
+        self._path, self._opened, self._threads = path, opened, settings.threads
+        software = model_store.FORMAT_VERSION, compiler.software_and_cpu(), package.identity()
+        self._key = self._own_key = _digest(software, settings.fingerprint, options, self._digest_of(path))
+        """The two differ if there is external data. The entry of `_own_key` then only lists its locations."""
+        self._locations: list[str] = []
+        self._files: dict[str, DataFile] = {}
+        self._places: dict[int, tuple[weakref.ref[np.ndarray], str, int]] = {}
+        """For the `id` of each array that is stored: the array, its file and its offset."""
+
+    def _digest_of(self, path: Path) -> str:
+        def of_piece(start: int) -> bytes:
+            with self._opened.open(path) as file:
+                file.seek(start)
+                return hashlib.sha256(file.read(model_store.PIECE)).digest()
+
+        with self._opened.open(path) as file:
+            size = file.seek(0, os.SEEK_END)
+        return _digest(*model_store.for_each_piece(of_piece, size, self._threads))
+
+    def _include(self, locations: Iterable[str]) -> None:
+        """Makes the key depend on the model's external data."""
+        if (locations := sorted(locations)) != self._locations:
+            digests = [self._digest_of(files.external_file(each, self._path)) for each in locations]
+            self._key, self._locations = _digest(self._own_key, locations, digests), locations
+
+    def load(self) -> Any:
+        """What `save` was last given, or None."""
+        try:
+            found = model_store.read(self._key, self._threads)
+            if found and isinstance(found[0], list):
+                self._include(found[0])
+                found = model_store.read(self._key, self._threads)
+            if not found:
+                return None
+            with undisturbed():  # it imports modules and loads kernels
+                restored = snapshots.restored(found[0], {each.name: content for each, content in found[1]})
+        except (OSError, ValueError, ImportError, RuntimeError) as error:
+            LOGGER.info("%s is not taken from the model cache: %s", self._path, error)
+            return None
+        for each, content in found[1]:
+            self._files[each.name], self._places[id(content)] = each, (weakref.ref(content), each.name, 0)
+        LOGGER.info("%s is taken from the model cache", self._path)
+        return restored
+
+    def accepts_model(self) -> bool:
+        """For when the model has been read after all: whether it is of a size to be stored."""
+        try:
+            if not LEAST_BYTES <= sum([size for _, size, _ in self._opened.values()]) <= store.model_bytes:
+                return False
+            self._include(self._opened.locations)
+        except (OSError, ValueError, RuntimeError):
+            return False
+        return True
+
+    def save(self, holder: Any) -> bool:
+        """Returns whether another try would be of use. Arrays that are stored already are not written again."""
+        # What runs read is kept apart from the sources of packed weights, which would else be mapped along with it.
+        in_use, sources = NewData(self._key), NewData(self._key)
+        places: dict[int, tuple[weakref.ref[np.ndarray], str, int]] = {}
+
+        def storing(array: np.ndarray) -> tuple[str, int]:
+            if id(array) not in places:
+                place = self._places.get(id(array))
+                if not place or place[0]() is not array:
+                    data = sources if is_mapped(array) else in_use
+                    place = weakref.ref(array), data.name, data.add(array)
+                places[id(array)] = place
+            return places[id(array)][1:]
+
+        try:
+            if not self._files and model_store.has(self._key):  # another session was quicker
+                return False
+            snapshot = snapshots.taken(holder, storing)
+            old = [self._files[name] for name in self._files.keys() & {name for _, name, _ in places.values()}]
+            written = model_store.write(self._key, snapshot, old, [each for each in (in_use, sources) if each.size])
+            if self._locations:
+                model_store.write(self._own_key, self._locations)
+        except Exception as error:
+            LOGGER.info("%s is not put in the model cache: %s", self._path, error)
+            return False
+        self._files, self._places = {each.name: each for each in (*old, *written)}, places
+        return True
