@@ -46,6 +46,7 @@ class Cpu(NamedTuple):
 
 
 _NEON_DOT = "generic", "neon", "neon_dot"
+_NEON_I8MM = *_NEON_DOT, "neon_i8mm", "neon_bf16"
 _A53 = "fp", "asimd", "crc32"
 _N1 = *_A53, "atomics", "fphp", "asimdhp", "asimdrdm", "asimddp"
 _V1 = *_N1, "sve", "i8mm", "bf16"
@@ -53,9 +54,9 @@ _SVE = "max,pauth-impdef=on,sve-default-vector-length="
 """QEMU 7.2 has no model of either Neoverse with SVE. Arm's own pointer authentication is slow to emulate."""
 
 CPUS = {
-    "neoverse-n1": Cpu("aarch64", "neoverse-n1", _NEON_DOT, part=0xD0C, features=_N1),
-    "neoverse-v1": Cpu("aarch64", f"{_SVE}32", _NEON_DOT, part=0xD40, features=_V1),
-    "neoverse-n2": Cpu("aarch64", f"{_SVE}16", _NEON_DOT, part=0xD49, features=(*_V1, "sve2")),
+    "neoverse-n1": Cpu("aarch64", "neoverse-n1", _NEON_DOT, "neon_i8mm", part=0xD0C, features=_N1),
+    "neoverse-v1": Cpu("aarch64", f"{_SVE}32", _NEON_I8MM, part=0xD40, features=_V1),
+    "neoverse-n2": Cpu("aarch64", f"{_SVE}16", _NEON_I8MM, part=0xD49, features=(*_V1, "sve2")),
     "cortex-a53": Cpu("aarch64", "cortex-a53", ("generic", "neon"), "neon_dot", part=0xD03, features=_A53),
     # The features taken off are the operating system's, which QEMU would warn that it lacks.
     "haswell": Cpu("x86_64", "Haswell-noTSX,-pcid,-x2apic,-tsc-deadline,-invpcid", ("generic", "avx2"), "avx2_vnni"),

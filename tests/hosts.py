@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from llvmlite import binding as llvm
 
+from stridewise.jit import isa
+
 
 class Host(NamedTuple):
     triple: str
@@ -31,8 +33,8 @@ HOSTS = {
     "avx512-bf16": Host(_X86, "znver4", f"{_AVX512} avx512vnni avx512bf16", "avx512_bf16 avx512_vnni avx512 avx2"),
     "cortex-a53": Host(_ARM, "cortex-a53", "neon fp-armv8 crc", "neon"),
     "neoverse-n1": Host(_ARM, "neoverse-n1", _DOT, "neon_dot neon"),
-    "neoverse-v1": Host(_ARM, "neoverse-v1", f"{_DOT} sve", "neon_dot neon"),
-    "neoverse-n2": Host(_ARM, "neoverse-n2", f"{_DOT} sve sve2", "neon_dot neon"),
+    "neoverse-v1": Host(_ARM, "neoverse-v1", f"{_DOT} sve i8mm bf16", "neon_bf16 neon_i8mm neon_dot neon"),
+    "neoverse-n2": Host(_ARM, "neoverse-n2", f"{_DOT} sve sve2 i8mm bf16", "neon_bf16 neon_i8mm neon_dot neon"),
     "apple": Host("arm64-apple-darwin24.1.0", "apple-m1", _DOT, "neon_dot neon", "darwin"),
     # llvmlite adds "-elf" on Windows, since its JIT cannot load COFF.
     "windows": Host("x86_64-pc-windows-msvc-elf", "haswell", _AVX2, "avx2", "win32"),
@@ -48,6 +50,7 @@ def pretend(host):
     llvm.get_host_cpu_name = lambda: host.cpu
     llvm.get_host_cpu_features = lambda: llvm.FeatureMap(features)
     np._core._multiarray_umath.__cpu_features__["ASIMDDP"] = "dotprod" in features
+    isa._linux_capabilities = lambda: sum([1 << bit for name, bit in isa._CAPABILITY_BITS.items() if name in features])
     if host.system == "darwin":  # Numba links its helpers, and Mach-O prefixes names
         add_symbol = llvm.add_symbol
         llvm.add_symbol = lambda name, address: [add_symbol(each, address) for each in (name, f"_{name}")]

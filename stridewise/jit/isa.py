@@ -1,5 +1,7 @@
 """Instruction sets and caches, described as data. Kernel generators and planners read nothing else of the machine."""
 
+import ctypes
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
@@ -73,6 +75,8 @@ VECTOR_ISAS = (
     AVX512,
     _extended(AVX2, "vnni", rank=1, feature="avxvnni", dtypes=("int8", "uint8")),
     AVX2,
+    _extended(NEON, "bf16", rank=3, feature="bf16", dtypes=("bfloat16",)),
+    _extended(NEON, "i8mm", rank=2, feature="i8mm", dtypes=("int8", "uint8")),
     _extended(NEON, "dot", rank=1, feature="dotprod", dtypes=("int8", "uint8")),
     NEON,
 )
@@ -93,10 +97,19 @@ def host_architecture() -> str:
     return "aarch64" if architecture == "arm64" else architecture
 
 
+_AT_HWCAP2, _CAPABILITY_BITS = 26, {"i8mm": 13, "bf16": 14}
+
+
+def _linux_capabilities() -> int:
+    """Linux's second word of them. Other systems are not asked: on Apple's cores these instructions gain nothing."""
+    return ctypes.CDLL(None).getauxval(ctypes.c_ulong(_AT_HWCAP2)) if sys.platform == "linux" else 0
+
+
 @cache
 def _host_features() -> Mapping[str, bool]:
     if host_architecture() == "aarch64":  # LLVM reports few of Arm's features, and on Linux only from /proc/cpuinfo
-        return {"dotprod": np._core._multiarray_umath.__cpu_features__["ASIMDDP"]}  # type: ignore[attr-defined]
+        found = {name: bool(_linux_capabilities() >> bit & 1) for name, bit in _CAPABILITY_BITS.items()}
+        return found | {"dotprod": np._core._multiarray_umath.__cpu_features__["ASIMDDP"]}  # type: ignore[attr-defined]
     return _ask_llvm("get_host_cpu_features")
 
 

@@ -23,7 +23,11 @@ def test_lists_run_from_vector_kernels_to_the_reference(primitive):
     assert names[-len(portable) :] == portable
     assert len(set(names)) == len(names)
     assert all(is_vector_kernel(name) and name.count(":") == 2 for name in names[: -len(portable)])
-    extensions = {"avx512_bf16", "avx512_vnni", "avx2_vnni", "neon_dot"} if primitive in ("matmul", "conv") else set()
+    extensions = (
+        {"avx512_bf16", "avx512_vnni", "avx2_vnni", "neon_bf16", "neon_i8mm", "neon_dot"}
+        if primitive in ("matmul", "conv")
+        else set()
+    )
     assert {each.isa.name for each in LISTS[primitive]} == {"avx512", "avx2", "neon", "generic"} | extensions
 
 

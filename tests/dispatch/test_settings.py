@@ -85,7 +85,7 @@ def test_kernels_that_cannot_run_say_why():
         ("impls", "jit:winogard", "jit:winograd:avx2"),
         ("impls", "-jit:dir", "jit:direct:neon"),
         ("impls", "-", "ref:any"),
-        ("max_isa", "sse9", "avx512, avx2_vnni, avx2, neon_dot, neon, generic"),
+        ("max_isa", "sse9", "avx512, avx2_vnni, avx2, neon_bf16, neon_i8mm, neon_dot, neon, generic"),
         ("num_threads", "0", "from 1 to"),
         ("num_threads", "two", "from 1 to"),
         ("num_threads", 1.5, "from 1 to"),

@@ -29,6 +29,9 @@ CALLS = {
         ("avx512_vnni", ("int8", "int8"), {"vpdpbusd"}),
         ("avx2_vnni", ("uint8", "int8"), {"vpdpbusd"}),
         ("avx512_bf16", (BFLOAT16, BFLOAT16), {"vdpbf16ps"}),
+        ("neon_i8mm", ("uint8", "int8"), {"usmmla"}),
+        ("neon_i8mm", ("int8", "uint8"), {"smmla"}),
+        ("neon_bf16", (BFLOAT16, BFLOAT16), {"bfmmla"}),
         ("neon_dot", ("uint8", "int8"), {"sdot"}),
         ("neon", ("uint8", "int8"), set()),
         ("avx512", ("uint8", "int8"), set()),
@@ -44,7 +47,7 @@ def test_tiles_have_the_dot_instruction_of_their_isa_and_no_other(algorithm, isa
     kernels = planned_kernels(implementation, function, *map(sw.MemoryDesc, shapes, dtypes))
     tile = max((each for each in kernels if isinstance(each, Tile)), key=lambda each: each.rows * each.vectors)
     assembly = assembly_for(tile, f"{tile.isa.architecture}-unknown-linux-gnu")
-    assert {name for name in ("vpdpbusd", "vdpbf16ps", "vpmaddubsw", "sdot") if name in assembly} == expected
+    assert set(re.findall(r"\b(vpdpbusd|vdpbf16ps|vpmaddubsw|sdot|\w+mmla)\b", assembly)) == expected
     if isa == "avx2_vnni":  # the other encoding needs AVX-512
         assert assembly.count("{vex}") == assembly.count("vpdpbusd")
 
@@ -57,7 +60,12 @@ def innermost_loops(assembly):
 @pytest.mark.parametrize("rows", [1, 2, 3, 384])
 @pytest.mark.parametrize(
     ("isa", "dtype", "product"),
-    [("neon", "float32", r"fmla\t.*\]\n"), ("neon_dot", "int8", r"sdot\t.*\]\n"), ("neon", "int8", "sadalp")],
+    [
+        ("neon", "float32", r"fmla\t.*\]\n"),
+        ("neon_dot", "int8", r"sdot\t.*\]\n"),
+        ("neon_i8mm", "int8", "smmla"),
+        ("neon", "int8", "sadalp"),
+    ],
 )
 def test_arms_tiles_multiply_by_lane_and_spill_nothing(isa, dtype, product, rows):
     (implementation,) = (each for each in LISTS["matmul"] if each.name == f"jit:gemm:{isa}")
@@ -67,7 +75,8 @@ def test_arms_tiles_multiply_by_lane_and_spill_nothing(isa, dtype, product, rows
     for tile in {each for each in kernels if isinstance(each, Tile) and each.panel_vectors}:
         loops = innermost_loops(assembly_for(tile, "aarch64-unknown-linux-gnu"))
         main = max(loops, key=lambda loop: len(re.findall(product, loop)))
-        assert len(re.findall(product, main)) == tile.rows * tile.vectors * (2 if product == "sadalp" else 4)
+        height = tile.rows + tile.rows % 2 * tile.arithmetic.pairs_rows
+        assert len(re.findall(product, main)) == height * tile.vectors * (2 if product == "sadalp" else 4)
         assert "[sp" not in main and "[x29" not in main, tile
 
 
@@ -89,6 +98,6 @@ def test_a_new_instruction_takes_one_entry(monkeypatch):
         np.testing.assert_array_equal(sw.matmul(a, b), a @ b)
 
 
-def test_an_instruction_that_takes_several_rows_is_refused():
+def test_an_instruction_of_another_shape_is_refused():
     with pytest.raises(NotImplementedError, match="one row of A"):
-        dataclasses.replace(DOT_INSTRUCTIONS[0], shape=DotShape(m=2, n=2, k=8))
+        dataclasses.replace(DOT_INSTRUCTIONS[0], shape=DotShape(m=4, n=1, k=8))

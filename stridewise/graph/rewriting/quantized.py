@@ -138,15 +138,17 @@ def _bytes_in_floats(values: Tensor, readers: Readers) -> _Chain:
     """If a product stores them for this one reader, it goes on from its registers instead."""
     if _is_stored_product(values, readers):
         limits = np.iinfo(values.dtype)
-        return _Chain(values.params.changed(out_dtype=None), tuple(values.inputs)).clipped(limits.min, limits.max)
+        chain = _Chain(values.params.changed(out_dtype=None), tuple(values.inputs))
+        rounded = any(form.op == "round" for form in chain.recipe.post_ops)
+        return (chain if rounded else chain.then("round")).clipped(limits.min, limits.max)
     return _Chain(_COPY, (values,))
 
 
 def _is_stored_product(values: Tensor, readers: Readers) -> bool:
-    """Whether `_requantized` has made it from a product, with nothing added. It is then whole, and never NaN."""
+    """Whether `_requantized` has made it from a product, with nothing added. It is then never NaN."""
     if readers[values] != 1 or not _sums_integers(values):
         return False
-    return [form.op for form in values.params.post_ops if form.op != "clip"] in (["round"], ["round", "add"])
+    return [form.op for form in values.params.post_ops if form.op != "clip"] in ([], ["round", "add"])
 
 
 def _sum_in_steps(total: Tensor, grid: _Grid, readers: Readers) -> _Chain | None:
@@ -219,7 +221,8 @@ def _requantized(real: Tensor, grid: _Grid, readers: Readers) -> Tensor | None:
         return found[0]
     if (chain := _in_steps(inner, grid, readers)) is None:
         return None
-    chain = (chain.clipped(low, high) if clips else chain).then("round").then("add", grid.zero)
+    chain = chain.clipped(low, high) if clips else chain
+    chain = chain.then("round").then("add", grid.zero) if grid.zero else chain  # the store rounds too
     if chain.recipe.definition is REORDER:
         return apply(chain.recipe.changed(dtype=grid.dtype), chain.inputs)
     if chain.recipe.definition.takes_quantized:

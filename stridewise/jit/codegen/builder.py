@@ -130,6 +130,12 @@ class Builder:
         """Stops LLVM from moving loads and stores across this point. It takes no instruction."""
         self.code.fence("seq_cst", "singlethread")
 
+    def settled(self, vector: Value) -> Value:
+        """Has a register's worth computed by this point, where LLVM might put that off. It takes no instruction."""
+        type_, register = vector.raw.type, "w" if self.isa.architecture == "aarch64" else "v"
+        raw = self.code.asm(ir.FunctionType(type_, [type_]), "", f"={register},0", [vector.raw], side_effect=True)
+        return Value(self.code, raw, vector.dtype)
+
     def call(self, callee: str | Builder | Value, *arguments: Value | int, returns: DType | None = None) -> Any:
         """Calls a function of the process by name, one of this module, or one by its address."""
         raw = [self.integer(argument).raw for argument in arguments]

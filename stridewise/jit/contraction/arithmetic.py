@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...primitives import dtypes
-from ...primitives.dtypes import INT32, UINT8, DType
+from ...primitives.dtypes import INT32, INT64, UINT8, DType
 from ...primitives.problem import Problem
 from ..codegen.conversion import convert
 from ..codegen.values import Value
@@ -23,6 +23,8 @@ class Arithmetic(NamedTuple):
     segment: int = 0
     """Not 0 for integers that stand for floats. K is then cut into segments of this length, and one more lane after
     each holds the float32 scale of that part of a row of A or a column of B. `rounding.py` makes such factors."""
+    tries_small: bool = False
+    """Whether a tile also has the loop for `dot.if_small`, and takes that if the range of B allows."""
 
     def stored(self, depth: int) -> int:
         """The elements that a row of A or a column of B takes in memory, for that much of K."""
@@ -34,6 +36,11 @@ class Arithmetic(NamedTuple):
         return self.dot.shape.k if self.dot else 1
 
     @property
+    def pairs_rows(self) -> bool:
+        """Whether an instruction takes two rows of A. A lane of either factor then has 64 bits."""
+        return self.dot is not None and self.dot.shape.m == 2
+
+    @property
     def emulated(self) -> bool:
         return self.dot is not None and self.dot.emulated
 
@@ -43,7 +50,7 @@ class Arithmetic(NamedTuple):
 
     def loaded_as(self, dtype: DType) -> DType:
         """The type of a lane of A or B, whose elements have `dtype`."""
-        return INT32 if self.dot else dtype
+        return INT64 if self.pairs_rows else INT32 if self.dot else dtype
 
     def widened(self, loaded: Value) -> Value:
         """A plain multiply-add takes its factors in the type of the sums."""
@@ -80,10 +87,15 @@ def _can_become(dtype: DType, name: str) -> bool:
 def dot_arithmetic(problem: Problem, isa: Isa) -> Arithmetic | None:
     """With the best dot instruction for the problem's factors, if there is one."""
     a, b, sums = problem.inputs[0].dtype, problem.inputs[1].dtype, problem.accumulator
-    for dot in DOT_INSTRUCTIONS:
-        if dot.sums == dtypes.name(sums) and _can_become(a, dot.a) and _can_become(b, dot.b) and dot.runs_on(isa):
-            return Arithmetic(sums=sums, a=np.dtype(dot.a), b=np.dtype(dot.b), dot=dot)
-    return None
+    found = [
+        dot
+        for dot in DOT_INSTRUCTIONS
+        if dot.sums == dtypes.name(sums) and _can_become(a, dot.a) and _can_become(b, dot.b) and dot.runs_on(isa)
+    ]
+    if not found:
+        return None
+    dot = next((each for each in found if each.needs == found[0].needs and each.a == dtypes.name(a)), found[0])
+    return Arithmetic(sums=sums, a=np.dtype(dot.a), b=np.dtype(dot.b), dot=dot)
 
 
 def uses_extension(problem: Problem, isa: Isa) -> bool:

@@ -13,6 +13,7 @@ from .. import isa as machine
 from ..isa import Isa
 from ..schedule import ceil_div
 from .arithmetic import Arithmetic
+from .rounding import rounded_arithmetic
 
 MARGIN = 0.9
 """The estimates are rough, so the more accurate way is preferred unless the other is a tenth faster."""
@@ -79,11 +80,12 @@ def not_faster(time: float, rival: float) -> str | None:
     return None if time < MARGIN * rival else "rounding would save too little on these sizes and this CPU"
 
 
-def cannot_round(problem: Problem, rounds_to: str, depth: int) -> str | None:
+def cannot_round(problem: Problem, rounds_to: str, *, depth: int, isa: Isa) -> str | None:
     """Why a product's factors cannot be rounded to that type."""
     a, b = problem.inputs[0].dtype, problem.inputs[1].dtype
     if problem.accumulator != FLOAT32 or a != FLOAT32 or dtypes.kind(b) != "f" or any(problem.quantization):
         return "not a product of float32"
     if rounds_to == "bfloat16" and not find_spec("ml_dtypes"):
         return "bfloat16 needs the package ml_dtypes"
-    return "the depth is odd" if rounds_to == "bfloat16" and depth % 2 else None
+    per_lane = rounded_arithmetic(rounds_to, isa).per_lane if rounds_to == "bfloat16" else 1
+    return f"the depth is no multiple of {per_lane}" if depth % per_lane else None

@@ -6,6 +6,7 @@ entry. If it needs a new feature, also list an ISA with that feature in `isa.VEC
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +14,12 @@ from llvmlite import ir
 
 from ...primitives.dtypes import FLOAT32, INT32, DType
 from ..codegen.conversion import convert
-from ..codegen.values import Value, call_external, ir_type, joined
+from ..codegen.values import Value, call_external, constant, ir_type, joined
 from ..isa import Isa
 
 INT8, _INT16, _UINT16 = np.dtype("int8"), np.dtype("int16"), np.dtype("uint16")
+SMALL_WEIGHT = 64
+"""Two products of this by a byte add up to at most 32,640, which 16 bits hold. `reduce_range` keeps to it."""
 
 
 class DotShape(NamedTuple):
@@ -49,7 +52,7 @@ class DotInstruction:
     needs: tuple[str, ...]
     """Features or architectures, of which an ISA must have one. If there are none, any ISA will do."""
     emit: Callable[[Value, Value, Value], Value]
-    """Takes vectors of A, of B and of sums, and returns the new sums. A and B come as int32 lanes of k elements."""
+    """Takes vectors of A, of B and of sums, and returns the new sums. A and B come as integer lanes of k elements."""
     flushes_subnormals: bool = False
     emulated: bool = False
     """Whether it takes several machine instructions. Its tiles are then not unrolled, and span fewer panels."""
@@ -61,10 +64,12 @@ class DotInstruction:
     stand_in: bool = False
     """Whether it is only for an ISA that claims to have an instruction for its types, and yet has none. The tests make
     such ISAs, to run the planners and the packing on any CPU."""
+    if_small: "DotInstruction | None" = None
+    """A faster one with the same shape, which is exact if no element of B is beyond `SMALL_WEIGHT` in size."""
 
     def __post_init__(self) -> None:
-        if (self.shape.m, self.shape.n) != (1, 4):
-            raise NotImplementedError(f"{self.name}: tiles broadcast one row of A, and give each column a 32-bit lane")
+        if (self.shape.m, self.shape.n) not in ((1, 4), (2, 2)):
+            raise NotImplementedError(f"{self.name}: tiles take one row of A by four columns, or two by two")
 
     def __repr__(self) -> str:
         """Part of a kernel's name in the disk cache."""
@@ -88,12 +93,6 @@ class _BrainFloat(ir.HalfType):
 
 def _bits(vector: Value) -> int:
     return 8 * vector.lanes * vector.dtype.itemsize
-
-
-def _recast(vector: Value, dtype: DType) -> Value:
-    """The same bits as lanes of another width."""
-    lanes = vector.lanes * vector.dtype.itemsize // dtype.itemsize
-    return Value(vector.code, vector.code.bitcast(vector.raw, ir_type(dtype, lanes)), dtype)
 
 
 def _intrinsic(name: str, sums: Value, factors: tuple[Value, Value], *, factor_type: ir.Type) -> Value:
@@ -121,13 +120,31 @@ def _sdot(a: Value, b: Value, sums: Value) -> Value:
     return _intrinsic("llvm.aarch64.neon.sdot.v4i32.v16i8", sums, (b, a), factor_type=ir_type(INT8, 16))
 
 
+def _matrix_product(name: str, element: ir.Type, a: Value, b: Value, sums: Value) -> Value:
+    """Arm's 2 x 2 products. Each 64 bits of `a` are part of a row, and each 64 bits of `b` part of a column."""
+    factors = ir.VectorType(element, 16 if element == ir_type(INT8) else 8)
+    return _intrinsic(f"llvm.aarch64.neon.{name}", sums, (a, b), factor_type=factors)
+
+
+def _vpmaddubsw(a: Value, b: Value, sums: Value) -> Value:
+    """Adds neighbouring products in 16 bits, with saturation, and then neighbouring pairs in 32.
+
+    It subtracts their negative, since LLVM would regroup a chain of additions, and run out of registers.
+    """
+    code, wide = a.code, _bits(sums) == 512
+    names = ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512") if wide else ("avx2.pmadd.ub.sw", "avx2.pmadd.wd")
+    minus_one = constant(code, -1, _INT16, 2 * sums.lanes).raw
+    pairs = call_external(code, f"llvm.x86.{names[0]}", minus_one.type, a.recast(INT8).raw, b.recast(INT8).raw)
+    return sums - Value(code, call_external(code, f"llvm.x86.{names[1]}", sums.raw.type, pairs, minus_one), INT32)
+
+
 def _add_neighbours(vector: Value) -> Value:
     return vector.shuffle(list(range(0, vector.lanes, 2))) + vector.shuffle(list(range(1, vector.lanes, 2)))
 
 
 def _smull_sadalp(a: Value, b: Value, sums: Value) -> Value:
     """Multiplies bytes to 16 bits, and adds neighbouring products to 32. That leaves two sums for each column."""
-    a, b = _recast(a, INT8), _recast(b, INT8)
+    a, b = a.recast(INT8), b.recast(INT8)
     halves = (convert(a, _INT16) * convert(b, _INT16)).split(8)
     name, type_ = "llvm.aarch64.neon.saddlp.v4i32.v8i16", ir_type(INT32, 4)
     return sums + joined([Value(a.code, call_external(a.code, name, type_, half.raw), INT32) for half in halves])
@@ -135,8 +152,8 @@ def _smull_sadalp(a: Value, b: Value, sums: Value) -> Value:
 
 def _even_and_odd_bytes(lanes: Value, dtype: DType) -> list[Value]:
     """Each widened to 16 bits. `vpmaddubsw` would take the bytes as they are, but its sums saturate."""
-    halves = _recast(lanes, _INT16 if dtype == INT8 else _UINT16)
-    return [_recast(part, _INT16) for part in ((halves << 8) >> 8, halves >> 8)]
+    halves = lanes.recast(_INT16 if dtype == INT8 else _UINT16)
+    return [part.recast(_INT16) for part in ((halves << 8) >> 8, halves >> 8)]
 
 
 def _pmaddwd(a: Value, b: Value, sums: Value) -> Value:
@@ -166,12 +183,24 @@ DOT_INSTRUCTIONS = (
     ),
     DotInstruction(
         name="pmaddwd", shape=DotShape(m=1, n=4, k=2), a="int16", b="int16", sums="int32",
-        needs=(), split=lambda lanes, dtype: [_recast(lanes, dtype)], emit=_less_pmaddwd, finish=Value.__neg__,
+        needs=(), split=lambda lanes, dtype: [lanes.recast(dtype)], emit=_less_pmaddwd, finish=Value.__neg__,
         registers=RegisterUse(others=2),
     ),
     DotInstruction(
         name="vdpbf16ps", shape=DotShape(m=1, n=4, k=2), a="bfloat16", b="bfloat16", sums="float32",
         needs=("avx512bf16",), emit=_vdpbf16ps, flushes_subnormals=True,
+    ),
+    DotInstruction(
+        name="smmla", shape=DotShape(m=2, n=2, k=8), a="int8", b="int8", sums="int32",
+        needs=("i8mm",), emit=partial(_matrix_product, "smmla.v4i32.v16i8", ir_type(INT8)),
+    ),
+    DotInstruction(
+        name="usmmla", shape=DotShape(m=2, n=2, k=8), a="uint8", b="int8", sums="int32",
+        needs=("i8mm",), emit=partial(_matrix_product, "usmmla.v4i32.v16i8", ir_type(INT8)),
+    ),
+    DotInstruction(
+        name="bfmmla", shape=DotShape(m=2, n=2, k=4), a="bfloat16", b="bfloat16", sums="float32",
+        needs=("bf16",), emit=partial(_matrix_product, "bfmmla", _BrainFloat()), flushes_subnormals=True,
     ),
     DotInstruction(
         name="sdot", shape=DotShape(m=1, n=4, k=4), a="int8", b="int8", sums="int32",
@@ -186,6 +215,10 @@ DOT_INSTRUCTIONS = (
         name="pmaddwd_of_bytes", shape=DotShape(m=1, n=4, k=4), a="uint8", b="int8", sums="int32",
         needs=(), split=_even_and_odd_bytes, emit=_pmaddwd,
         emulated=True, registers=RegisterUse(b=2, others=3),
+        if_small=DotInstruction(
+            name="vpmaddubsw", shape=DotShape(m=1, n=4, k=4), a="uint8", b="int8", sums="int32",
+            needs=("avx2",), emit=_vpmaddubsw,
+        ),
     ),
     DotInstruction(
         name="fma_of_bfloat16", shape=DotShape(m=1, n=4, k=2), a="bfloat16", b="bfloat16", sums="float32",
@@ -193,5 +226,5 @@ DOT_INSTRUCTIONS = (
         emulated=True, registers=RegisterUse(b=2, others=3),
     ),
 )
-"""Best first. A product gets the first that runs on its ISA and takes its types."""
+"""Best first. A product gets the first that runs on its ISA and takes its types, or a sibling that suits A better."""
 # fmt: on

@@ -1,7 +1,8 @@
 """How sums leave the registers.
 
 A tile can add tensors to its sums and clamp them, as its arguments say, so a bias, a residual and relu need no kernel
-of their own. The element-wise kernel does the rest of an epilogue, while the block is still in the cache.
+of their own. The element-wise kernel does the rest of an epilogue, while the block is still in the cache. Sums of bytes
+take too little time to hide that pass, so `finishing.py` compiles their epilogue into the tile.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,6 +18,7 @@ from ..elementwise.emit import emit
 from ..elementwise.kernel import OperandWords
 from ..schedule import LINE, Address, Block, Expr, Schedule, round_up, whole
 from ..views import Epilogue, View, dense_view, words_of
+from .finishing import Finishing, Flatten, RowOffsets, finishing_for, finishing_words
 
 _ONLY_PASS = whole(1)
 
@@ -36,14 +38,13 @@ class Destination(NamedTuple):
     high: int
 
 
-RowOffsets = Callable[[Value], list[Value]]
-"""Takes a tensor's row step, and gives the offset of each row of a tile."""
-
-
 def prefetch_destination(
     k: Builder, destination: Value, *, batch: Value, row_offsets: RowOffsets, start: Value, width: int
 ) -> None:
-    """Prefetches `width` bytes of each row of C from byte `start` on, so that they arrive during the loop over K."""
+    """Prefetches `width` bytes of each row of C from byte `start` on, so that they arrive during the loop over K.
+
+    `destination` is a `Destination` or an `OperandWords`, which start alike.
+    """
     target = k.record(Destination, destination)
     first = target.address + target.batch_step * batch + start
     for offset in row_offsets(target.row_step):
@@ -110,11 +111,14 @@ def store_sums(
     column: Value,
     count: Value | None = None,
     own_offsets: list[Value] | None = None,
+    finishing: Finishing | None = None,
 ) -> None:
-    """Adds to a tile, clamps it and stores it, as the `Destination` at that address says.
+    """Adds to a tile, clamps it and stores it, as the `Destination` at that address says, or else runs `finishing`.
 
     `own_offsets` are the destination's row offsets, if the caller has worked them out in an outer loop.
     """
+    if finishing:
+        return finishing.emit(k, destination, sums, batch=batch, row_offsets=row_offsets, column=column, count=count)
     target, tile = k.record(Destination, destination), FinishedTile(k, sums, count)
     with k.loop(target.first_addend, target.addends_stop) as index:
         addend = k.record(OperandWords, target.tail)[index]
@@ -146,6 +150,8 @@ class Output:
     Kernels see a block as (batch, row, column), with dense columns. `flatten` gives a view's steps on those three axes,
     or None if it cannot be seen that way. The sums go straight to the destination if they can, and else to a buffer in
     scratch memory. A kernel that `overruns`, by writing all of `shape` even for a smaller block, gets the buffer.
+
+    With `may_finish`, each call sums over all of K, and the planner compiles `finishing` into its kernels.
     """
 
     def __init__(
@@ -154,10 +160,11 @@ class Output:
         epilogue: Epilogue,
         *,
         shape: Sequence[int],
-        flatten: Callable[[View], tuple[int, ...] | None] = lambda view: view.steps[-3:],
+        flatten: Flatten = lambda view: view.steps[-3:],
         overruns: bool = False,
+        may_finish: bool = False,
     ) -> None:
-        self._schedule, self._flatten = schedule, flatten
+        self._schedule, self._flatten, self._epilogue = schedule, flatten, epilogue
         dtype, steps, views = epilogue.accumulator, epilogue.steps, epilogue.views[1:]
 
         def fits(view: View, column_steps: tuple[int, ...]) -> bool:
@@ -174,12 +181,14 @@ class Output:
         self._addends = views[:added]
         self._bounds = [words_of(bound, dtype)[0] for bound in bounds or ()]
         self._rest = epilogue._replace(steps=steps[added + bool(bounds) :], views=[epilogue.dst, *views[added:]])
-        self._buffer = None
-        if not fits(epilogue.dst, (dtype.itemsize,)):
+        self._buffer, self.finishing, buffered = None, None, not fits(epilogue.dst, (dtype.itemsize,))
+        if may_finish and not overruns and (buffered or self._rest.steps):
+            self.finishing = finishing_for(epilogue, flatten)
+        if buffered and not self.finishing:
             padded = [*shape[:-1], round_up(shape[-1], LINE // dtype.itemsize)]
             size = dense_view(0, padded, dtype).steps[0] * padded[0]
             self._buffer = dense_view(schedule.scratch(size), padded, dtype)
-        self.has_finish = bool(self._rest.steps or self._buffer)
+        self.has_finish = bool(self._rest.steps or self._buffer) and not self.finishing
 
     def _sums(self, block: Sequence[Block], part: Sequence[Block]) -> View:
         return (self._buffer or self._rest.dst.at(block)).at(part)
@@ -189,6 +198,9 @@ class Output:
 
         Each block of K but the first adds the sums so far. Only the last adds the other tensors, and clamps.
         """
+        if self.finishing:
+            moved = self._epilogue.at(block).at(part)
+            return finishing_words(moved, self._flatten)
         views = [self._sums(block, part), *[view.at(block).at(part) for view in self._addends]]
         addends = [OperandWords(view.address, *(self._flatten(view) or ())) for view in views]
         low, high = [*self._bounds, 0, 0][:2]

@@ -5,7 +5,7 @@ B goes into panels of NR columns, so that a tile reads one unbroken stream. The 
     panel 0: b[0, 0:NR]    b[1, 0:NR]    ... b[KC-1, 0:NR]
     panel 1: b[0, NR:2NR]  b[1, NR:2NR]  ...
 
-For a dot instruction, each 32-bit lane holds consecutive elements along K of one column. With bytes:
+For a dot instruction, each lane holds consecutive elements along K of one column. With bytes:
 
     panel 0: b[0:4, 0] b[0:4, 1] ... b[0:4, NR-1]    b[4:8, 0] b[4:8, 1] ...
 
@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...primitives.dtypes import INT32, DType
+from ...primitives.dtypes import INT32, INT64, DType
 from ...primitives.problem import Step
 from ..codegen import access
 from ..codegen.builder import Builder, Record
@@ -51,17 +51,18 @@ class Pack(NamedTuple):
     target: DType
     panel: int
     per_lane: int = 1
-    """Elements along K that share a 32-bit lane. K is padded with zeros to a multiple of this."""
+    """Elements along K that share a lane of 32 or 64 bits. K is padded with zeros to a multiple of this."""
     shift: int = 0
     """Added to each such element."""
     dense: bool = True
     """Whether the source's rows are dense."""
+    lane: DType = INT32
 
     def generate(self) -> str:
         k = Builder(self.isa)
-        args, stored = k.arguments(PackArguments), self.target if self.per_lane == 1 else INT32
+        args, stored = k.arguments(PackArguments), self.target if self.per_lane == 1 else self.lane
         # `panel & -panel` is the largest power of two that divides the panel.
-        lanes = min(self.panel & -self.panel, lanes_for(self.isa, [stored, INT32]))
+        lanes = min(self.panel & -self.panel, lanes_for(self.isa, [self.target, INT32]))
         rows, columns = (args.depth + self.per_lane - 1) // self.per_lane, args.columns
         panels = columns // self.panel
 
@@ -92,20 +93,20 @@ class Pack(NamedTuple):
 
         if self.per_lane == 1:
             return convert(read(row), self.target)
-        word, bits, depth = k.constant(0, INT32, lanes), 32 // self.per_lane, args.depth
+        word, bits, depth = k.constant(0, self.lane, lanes), 8 * self.lane.itemsize // self.per_lane, args.depth
         for index in range(self.per_lane):
             step = row * self.per_lane + index
             element = read(step.at_most(depth - 1))
             if self.source.kind not in "iu":
                 element = convert(element, self.target).bits_as(np.dtype("uint16"))
-            field = ((convert(element, INT32) + self.shift) & ((1 << bits) - 1)) << (bits * index)
+            field = ((convert(element, word.dtype) + self.shift) & ((1 << bits) - 1)) << (bits * index)
             word |= (step < depth).choose(field, 0)
         return word
 
 
 def pack(
     schedule: Schedule, source: View, target: View, *, depth: Sequence[Block], columns: Block, panel: int,
-    per_lane: int = 1, shift: int | None = None,
+    per_lane: int = 1,
 ) -> None:  # fmt: skip
     """Packs a block of B, whose K may be several axes, such as a convolution's taps and channels.
 
@@ -120,8 +121,9 @@ def pack(
             target=target.dtype,
             panel=panel,
             per_lane=per_lane,
-            shift=shift_between(source.dtype, target.dtype) if shift is None else shift,
+            shift=shift_between(source.dtype, target.dtype),
             dense=dense,
+            lane=INT64 if per_lane * target.dtype.itemsize == INT64.itemsize else INT32,
         )
         with schedule.loops(*[(block, 1) for block in depth[:-1]]) as outer:
             arguments = PackArguments(

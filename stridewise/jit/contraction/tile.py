@@ -19,16 +19,18 @@ A call covers a whole block:
 import contextlib
 import itertools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ...primitives.dtypes import FLOAT32, INT32, DType
+from ...primitives.dtypes import FLOAT32, INT32, INT64, DType
 from ..codegen import access
 from ..codegen.builder import Builder, Record, Variable
 from ..codegen.conversion import convert
-from ..codegen.values import Value
+from ..codegen.values import Value, joined
 from ..isa import BASELINE, Isa
 from ..schedule import LINE, WORD, Address, Expr, ceil_div
 from .arithmetic import Arithmetic
+from .finishing import Finishing
+from .instructions import SMALL_WEIGHT
 from .output import prefetch_destination, store_sums
 
 UNROLL = 4
@@ -63,6 +65,8 @@ class TileArguments(NamedTuple):
     b_tap_step: int
     b_depth_step: int
     b_panel_step: int
+    b_range: Address
+    """For `Arithmetic.tries_small`: the least and the greatest element of B as it is packed, each an int32."""
     prefetch: Address
     """The part of B that is needed next. Each turn of the inner loop fetches `prefetch_step` more bytes into L2."""
     prefetch_step: int
@@ -139,6 +143,7 @@ class Tile(NamedTuple):
     """Whether there are taps, and a table of the rows' offsets."""
     spare_rows: bool = False
     """Whether the last rows may be outside the block. They then repeat its last row."""
+    finishing: Finishing | None = None
 
     @property
     def dtype(self) -> DType:
@@ -147,7 +152,8 @@ class Tile(NamedTuple):
     def generate(self) -> str:
         k = Builder(self.isa)
         args, lanes = k.arguments(TileArguments), self.isa.lanes(self.dtype)
-        width, itemsize = self.vectors * self.isa.vector_bytes, self.dtype.itemsize
+        itemsize = (self.finishing.stored if self.finishing else self.dtype).itemsize
+        width = self.vectors * lanes * itemsize
         panels = ceil_div(self.vectors, self.panel_vectors) if self.panel_vectors else 1
         first_panel = args.b + args.first_column // (self.panel_vectors * lanes or args.narrow) * args.b_panel_step
         with k.loop(args.first_batch, args.batches) as batch:
@@ -168,11 +174,30 @@ class Tile(NamedTuple):
                         prefetch_destination(
                             k, args.tail, batch=batch, row_offsets=offsets, start=column * itemsize, width=width
                         )
-                    b_count = None if self.b_packed else count
-                    sums = self._sum(k, args, a_rows=a_rows, panel=panel.value, count=b_count, ahead=ahead)
+                    b_count = None if self.b_packed or self.arithmetic.pairs_rows else count
+                    sums = self._best_sum(k, args, a_rows=a_rows, panel=panel.value, count=b_count, ahead=ahead)
                     panel.value += args.b_panel_step * panels
-                    store_sums(k, args.tail, sums, batch=batch, row_offsets=offsets, column=column, count=count)
+                    store_sums(
+                        k, args.tail, sums, batch=batch, row_offsets=offsets, column=column, count=count,
+                        finishing=self.finishing,
+                    )  # fmt: skip
         return k.finish()
+
+    def _best_sum(self, k: Builder, args: Record, **tile: Any) -> list[list[Value]]:
+        """As `_sum`, by the saturating instruction if B is so small that it never saturates."""
+        dot = self.arithmetic.dot
+        if not self.arithmetic.tries_small or dot is None:
+            return self._sum(k, args, **tile)
+        least, greatest = (k.load(args.b_range + at, INT32) for at in (0, INT32.itemsize))
+        zero = k.constant(0, self.dtype, self.isa.lanes(self.dtype))
+        cells = [[k.variable(zero) for _ in range(self.vectors)] for _ in range(self.rows)]
+        with k.either((least >= -SMALL_WEIGHT) & (greatest <= SMALL_WEIGHT)) as branches:
+            for branch, instruction in zip(branches, (dot.if_small, dot)):
+                with branch:
+                    sums = self._replace(arithmetic=self.arithmetic._replace(dot=instruction))._sum(k, args, **tile)
+                    for cell, total in zip(itertools.chain(*cells), itertools.chain(*sums)):
+                        cell.value = total
+        return [[cell.value for cell in row] for row in cells]
 
     def _sum(
         self, k: Builder, args: Record, *, a_rows: list[Value], panel: Value, count: Value | None, ahead: Variable
@@ -182,7 +207,7 @@ class Tile(NamedTuple):
         b_type = arithmetic.loaded_as(arithmetic.b)
         panel_vectors, vector_bytes = self.panel_vectors or self.vectors, lanes * b_type.itemsize
         row_bytes = panel_vectors * vector_bytes
-        a_step = self.dtype.itemsize if self.a_dense else args.a_depth_step
+        a_step = arithmetic.loaded_as(arithmetic.a).itemsize if self.a_dense else args.a_depth_step
         b_step = row_bytes if self.b_packed else args.b_depth_step
         panel_step = args.b_panel_step if self.b_packed else row_bytes
         panel_offsets = [0, *[panel_step * i for i in range(1, ceil_div(self.vectors, panel_vectors))]]
@@ -193,7 +218,7 @@ class Tile(NamedTuple):
             address = b_row + panel_offsets[which] + within * vector_bytes
             return access.load(k, address, b_type, lanes, count if index == self.vectors - 1 else None)
 
-        tile = OuterProducts(
+        tile = (PairedProducts if arithmetic.pairs_rows else OuterProducts)(
             k, arithmetic, a_rows=a_rows, a_step=a_step, b_row=panel, b_step=b_step, vectors=self.vectors, load_b=load_b
         )
 
@@ -325,6 +350,43 @@ class OuterProducts:
             cell.value = self._zero
         self.a_offset.value, self.b_row.value = a_offset + self._a_step, b_row + self._b_step
         return floats
+
+
+class PairedProducts(OuterProducts):
+    """For an instruction that multiplies two rows by two columns. Each register of sums holds those four results.
+
+    A vector of columns takes two registers for each pair of rows, so the cells are as many as ever:
+
+        row 0   c0 c1 | c2 c3        the cell of row 0   the left half of both rows
+        row 1   c0 c1 | c2 c3        the cell of row 1   the right half
+
+    An odd last row is paired with itself.
+    """
+
+    def __init__(self, k: Builder, arithmetic: Arithmetic, *, a_rows: list[Value], **others: Any) -> None:
+        self._rows = len(a_rows)
+        super().__init__(k, arithmetic, a_rows=a_rows + a_rows[-1:] * (self._rows % 2), **others)
+
+    def advance(self, steps: int = 1, by_lane: bool = False) -> None:
+        k, a_offset, b_row = self._k, self.a_offset.value, self.b_row.value
+        for _ in range(steps):
+            rows = [k.load(start + a_offset, INT64, 1) for start in self._a_rows]
+            pairs = [joined(rows[first : first + 2]) for first in range(0, len(rows), 2)]
+            for index in range(self._vectors):
+                for half, b in enumerate(self._load_b(b_row, index).split(2)):
+                    for a, cells in zip(pairs, self._cells[half::2]):
+                        cells[index].value = k.settled(self._arithmetic.multiply_add([a], [b], cells[index].value))
+                k.keep_order()  # LLVM would load all of B first, and spill the sums
+            a_offset, b_row = a_offset + self._a_step, b_row + self._b_step
+        self.a_offset.value, self.b_row.value = a_offset, b_row
+
+    def sums(self) -> list[list[Value]]:
+        rows = [
+            [left.value.shuffle(lanes, right.value) for left, right in zip(*self._cells[first : first + 2])]
+            for first in range(0, len(self._cells), 2)
+            for lanes in ([0, 1, 4, 5], [2, 3, 6, 7])
+        ]
+        return rows[: self._rows]
 
 
 def consecutive(row: Value, count: int, stop: Value | None = None) -> Callable[[Value], list[Value]]:

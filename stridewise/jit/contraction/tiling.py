@@ -33,6 +33,8 @@ _LOWEST_TILE = 4
 """The least height of the tiles for leftover rows. A lower one would wait on its sums, and so be no faster."""
 _LOW_TILE_RESERVE = 4
 """Registers that a tile of `FEW_ROWS` leaves for A and B."""
+_PAIRED_RESERVE = 4
+"""Registers that a tile of paired rows leaves for B, and for the halves of A that it joins."""
 _COVER = Cover()
 
 
@@ -58,6 +60,8 @@ def panel_width(isa: Isa, dtype: DType, columns: int) -> int:
 def _most_rows(isa: Isa, arithmetic: Arithmetic, vectors: int) -> int:
     """The MR that the registers allow for a tile of that many vectors."""
     use = arithmetic.registers
+    if arithmetic.pairs_rows:  # two rows share a vector of A, and B passes through a few registers
+        return min(_MOST_ROWS, 2 * ((isa.registers - _PAIRED_RESERVE) // (2 * vectors + 1)))
     for_each_row = use.sums * vectors
     if isa.by_lane and not arithmetic.emulated:
         for_each_row += 1  # each row keeps a vector of A. `use.others` then stays free, without which LLVM spills
@@ -123,7 +127,8 @@ def _panels_spanned(model: Tile) -> int:
     """By a wide tile. A low tile needs several, to have enough independent sums and enough streams from memory."""
     if model.rows > FEW_ROWS:
         return 1
-    vectors = min(_ENOUGH_SUMS, (model.isa.registers - _LOW_TILE_RESERVE) // (model.rows + model.isa.by_lane))
+    rows = round_up(model.rows, 2) if model.arithmetic.pairs_rows else model.rows + model.isa.by_lane
+    vectors = min(_ENOUGH_SUMS, (model.isa.registers - _LOW_TILE_RESERVE) // rows)
     panels = max(1, vectors // model.vectors)
     return ceil_div(panels, 2) if model.arithmetic.emulated else panels
 
@@ -213,6 +218,7 @@ def multiply(
     prefetch: Expr = 0,
     prefetch_step: int = 0,
     batches_at_once: int = 1,
+    b_range: Expr = 0,
 ) -> None:
     """Schedules the product of two blocks. `a` has steps for (batch, row, depth); the rest is as in `TileArguments`."""
     a_batch_step, a_row_step, a_depth_step = a.steps
@@ -221,7 +227,7 @@ def multiply(
         taps=len(tap_offsets or ()), tap_offsets=tap_offsets or 0, row_offsets=row_offsets,
         a=a.address, a_batch_step=a_batch_step, a_row_step=a_row_step, a_depth_step=a_depth_step,
         b=b.address, b_batch_step=b.batch_step, b_tap_step=b.tap_step, b_depth_step=b.depth_step,
-        b_panel_step=b.panel_step, prefetch=prefetch, prefetch_step=prefetch_step,
+        b_panel_step=b.panel_step, b_range=b_range, prefetch=prefetch, prefetch_step=prefetch_step,
         kernels=tiling.kernels, edge_kernels=tiling.edge_kernels, lanes=tiling.lanes, tile_rows=tiling.rows,
         wide=tiling.wide, narrow=tiling.narrow, batches_at_once=batches_at_once,
     )  # fmt: skip

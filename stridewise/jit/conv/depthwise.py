@@ -19,13 +19,13 @@ from ..._symbolic import choose, minimum
 from ...primitives.problem import Problem
 from .. import isa as machine
 from ..boxes import share_out
-from ..contraction.factors import factors_of
+from ..contraction.factors import subtracting_factors
 from ..contraction.output import Output
 from ..elementwise.emit import emit
 from ..elementwise.kernel import Stores
 from ..isa import Isa
 from ..matmul import gemm
-from ..schedule import LINE, WORD, Plan, Schedule, ceil_div, even_step, round_up, whole
+from ..schedule import LINE, WORD, Expr, Plan, Schedule, ceil_div, even_step, round_up, whole
 from ..views import View, copy_to, dense_view
 from ..windows.axis import Axis
 from .geometry import Conv, conv_of, cycles_of
@@ -67,9 +67,22 @@ def _pack(schedule: Schedule, conv: Conv) -> View:
     return packed
 
 
+def _zero_points(schedule: Schedule, conv: Conv) -> Expr:
+    """The address of the weights' zero point for each output channel, with room for whole vectors. Null if it is 0."""
+    if conv.w_zero is None:
+        return 0
+    dtype, channels = conv.epilogue.accumulator, conv.groups * conv.filters
+    spread = dense_view(
+        schedule.shared(round_up(channels, schedule.isa.lanes(dtype)) * dtype.itemsize), [channels], dtype
+    )
+    with schedule.tasks():
+        emit(schedule, [whole(channels)], conv.w_zero.pick([-1]), copy_to(spread), Stores.PADDED)
+    return spread.address
+
+
 def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     schedule = Schedule(isa, threads, cycles_of(problem))
-    write_depthwise(schedule, conv_of(problem, factors_of(schedule, problem, subtracts_zero=True)))
+    write_depthwise(schedule, conv_of(problem, subtracting_factors(schedule, problem)))
     return schedule.plan()
 
 
@@ -127,10 +140,12 @@ def write_depthwise(schedule: Schedule, conv: Conv) -> None:
         dilation=along.dilation if run > 1 else 1,
         group=conv.channels,
         ragged=channels % lanes > 0,
-        subtracts_zero=conv.x_zero != 0,
+        zero_points=(conv.x_zero != 0, conv.w_zero is not None),
     )
     rows, columns, channel_block = _task_sides(schedule, axes, kernel=kernel, channels=channels)
-    output = Output(schedule, epilogue, shape=[1, 1, rows, columns, minimum(channels, channel_block)])
+    shape = [1, 1, rows, columns, minimum(channels, channel_block)]
+    output = Output(schedule, epilogue, shape=shape, may_finish=x.dtype.itemsize == 1)
+    kernel, w_zero = kernel._replace(finishing=output.finishing), _zero_points(schedule, conv)
 
     cuts = (
         (batch.outputs, 1),
@@ -150,7 +165,8 @@ def write_depthwise(schedule: Schedule, conv: Conv) -> None:
             taps=len(taps), tap_table=[word for tap in taps for word in tap],
             depth=1, x_depth_step=0, w_depth_step=w.steps[4],
             origin_z=origins[1], origin_y=origins[2], origin_x=origins[3], batch_stride=down.stride,
-            size_z=deep.inputs, size_y=down.inputs, size_x=along.inputs, x_zero=conv.x_zero,
+            size_z=deep.inputs, size_y=down.inputs, size_x=along.inputs,
+            x_zero=conv.x_zero, w_zero=w_zero + some_channels.start * dtype.itemsize,
             live_taps=schedule.scratch(len(taps) * len(LiveTap._fields) * WORD),
         )  # fmt: skip
         schedule.call(kernel, arguments, output.words(block))

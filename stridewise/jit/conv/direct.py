@@ -42,6 +42,7 @@ from ..views import View
 from ..windows.staging import Staging, gathering
 from .geometry import Conv, conv_of, cycles_of, grid_offsets
 from .weights import PackedWeights, pack_weights, round_weights, weights_layout
+from .zero_points import corrected
 
 _DEPTH_BYTES = 4608
 """The limit on KC, in bytes: 128 float32 channels of a 3x3 kernel. That is over twice matmul's, and six separate rows
@@ -88,9 +89,9 @@ def layout_for(conv: Conv, isa: Isa) -> PackedWeights:
 
 def plan(problem: Problem, isa: Isa, threads: int, rounds_to: str | None = None) -> Plan:
     schedule = Schedule(isa, threads, cycles_of(problem))
-    conv = conv_of(problem, gemm.factors_for(schedule, problem, rounds_to))
+    conv = corrected(schedule, conv_of(problem, gemm.factors_for(schedule, problem, rounds_to)))
     weights = layout_for(conv, isa)
-    layout = "direct", conv.groups, weights.panel, weights.channel_block, conv.arithmetic.b.char
+    layout = "direct", conv.groups, weights.panel, weights.channel_block, conv.arithmetic.dot, conv.arithmetic.b.char
     gain_bytes = conv.groups * conv.channels * FLOAT32.itemsize if conv.arithmetic.segment else 0
     with schedule.deriving(conv.constant_w, layout, weights.size + gain_bytes) as address:
         weights = weights._replace(address=address)
@@ -146,6 +147,8 @@ class _Image:
         self._conv, self._staging, self.channel_step = conv, None, dtype.itemsize
         whole_lanes = conv.channels % conv.arithmetic.per_lane == 0
         readable = x.dtype == dtype and x.steps[-1] in (0, dtype.itemsize) and whole_lanes
+        # With one group, a staged pixel is padded to whole lanes, as the weights are, so that taps can be joined.
+        channels = round_up(conv.channels, conv.arithmetic.per_lane) if conv.groups == 1 else conv.channels
         if readable and not any([axis.padded for axis in axes]):
             self._steps = [axis.stride * step for axis, step in zip(axes, x.steps)]
             self.group_step = x.steps[-2]
@@ -153,14 +156,16 @@ class _Image:
         else:
             self._staging = Staging(
                 schedule, axes, list(map(gathering, axes, sides)),
-                sides=sides, dtype=dtype, outer=1, inner=size.groups * conv.channels, filler=conv.x_zero,
+                sides=sides, dtype=dtype, outer=1, inner=size.groups * channels, filler=conv.x_zero,
             )  # fmt: skip
             self._steps, self.group_step = self._staging.pixel_steps, conv.channels * dtype.itemsize
             taps = self._staging.tap_offsets
-        adjacent = [taps[-1][0] + tap * conv.channels * dtype.itemsize for tap in range(len(taps[-1]))]
-        self.joined = len(adjacent) if taps[-1] == adjacent and weights.channel_block == conv.channels else 1
+        adjacent = [taps[-1][0] + tap * channels * dtype.itemsize for tap in range(len(taps[-1]))]
+        self.joined = len(adjacent) if taps[-1] == adjacent and weights.channel_block == channels else 1
         """How many taps count as one. If those along a row follow each other in memory, they make one longer loop over
         K: for a 7x7 kernel on 3 channels, 7 loops of 21 in place of 49 loops of 3."""
+        self.further_depth = (self.joined - 1) * channels
+        """What joining adds to the length of that loop."""
         self.tap_offsets = grid_offsets([*taps[:-1], taps[-1][:: self.joined]])
         self.row_offsets = _write_grid(schedule, sides, self._steps)
 
@@ -186,7 +191,7 @@ class _RoundedImage:
     The staged floats are rounded to [group][block of channels][staged pixel][channels and their scales].
     """
 
-    joined = 1
+    joined, further_depth = 1, 0
 
     def __init__(self, schedule: Schedule, conv: Conv, size: _TaskSize, *, weights: PackedWeights) -> None:
         self._schedule, self._conv, self._weights = schedule, conv, weights
@@ -225,18 +230,23 @@ def write_direct(schedule: Schedule, conv: Conv, weights: PackedWeights) -> None
     # KC x NC of the weights takes a third of L2, as in matmul.
     filter_block = minimum(size.filters, even_step(size.filters, l2 // (3 * weights.filter_step), panel))
     tile_rows = tile_height(isa, arithmetic, panel=panel, rows=math.prod(sides))
-    row_bytes, itemsize = panel * arithmetic.sums.itemsize, arithmetic.a.itemsize
+    row_bytes, itemsize = panel * arithmetic.per_lane * arithmetic.b.itemsize, arithmetic.a.itemsize
     streamed = weights.size > l2 // 2 and size.groups == 1
     prefetch = prefetch_for(row_bytes, math.prod(sides) // tile_rows) if streamed else NO_PREFETCH
-    model = panel_tile(isa, arithmetic, rows=tile_rows, panel=panel)._replace(prefetches=prefetch.lines, indirect=True)
-    tiling = outer_tiling(model, run_sizes(totals, sides), conv.filters)
 
     def flatten(view: View) -> tuple[int, ...] | None:
         """To (group, pixel, filter)."""
         step = run_step(view.steps, sides)
         return None if step is None else (view.steps[-2], step, view.steps[-1])
 
-    output = Output(schedule, conv.epilogue, shape=[*sides, size.groups, filter_block], flatten=flatten)
+    output = Output(
+        schedule, conv.epilogue, shape=[*sides, size.groups, filter_block], flatten=flatten,
+        may_finish=itemsize == 1 and weights.channel_block >= conv.channels,
+    )  # fmt: skip
+    model = panel_tile(isa, arithmetic, rows=tile_rows, panel=panel)._replace(
+        prefetches=prefetch.lines, indirect=True, finishing=output.finishing
+    )
+    tiling = outer_tiling(model, run_sizes(totals, sides), conv.filters)
     image = (_RoundedImage if arithmetic.segment else _Image)(schedule, conv, size, weights=weights)
     next_channels, next_filters = weights.channel_block * weights.channel_step, filter_block * weights.filter_step
 
@@ -261,8 +271,9 @@ def write_direct(schedule: Schedule, conv: Conv, weights: PackedWeights) -> None
                 ahead = b.address + next_channels + channels.last * (next_filters - weights.group_step)
                 multiply(
                     schedule, tiling, a=a, b=b, destination=output.words(block, depth=channels),
-                    batches=groups.size, rows=run_size(box), columns=filters.size, depth=channels.size * image.joined,
+                    batches=groups.size, rows=run_size(box), columns=filters.size,
+                    depth=channels.size + image.further_depth,
                     tap_offsets=image.tap_offsets, row_offsets=image.row_offsets,
-                    prefetch=ahead, prefetch_step=prefetch.step,
+                    prefetch=ahead, prefetch_step=prefetch.step, b_range=conv.w_range,
                 )  # fmt: skip
             output.finish(block)

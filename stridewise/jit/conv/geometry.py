@@ -31,7 +31,9 @@ class Conv(NamedTuple):
     """The weights' slot, if they are a constant."""
     arithmetic: Arithmetic
     x_zero: Address
-    """As `Factors.a_zero`."""
+    w_zero: View | None = None
+    w_range: Address = 0
+    """As `a_zero`, `b_zero` and `b_range` in `Factors`. `w_zero` has the steps of the epilogue's views."""
 
     @property
     def taps(self) -> int:
@@ -80,6 +82,8 @@ def conv_of(problem: Problem, factors: Factors) -> Conv:
         constant_w=1 if factors.constants[1] else None,
         arithmetic=factors.arithmetic,
         x_zero=factors.a_zero,
+        w_zero=factors.b_zero and by_group(factors.b_zero, filters),
+        w_range=factors.b_range,
     )
 
 

@@ -17,7 +17,7 @@ import math
 from ..._symbolic import maximum, minimum
 from ...primitives.problem import Problem
 from .. import isa as machine
-from ..contraction.factors import factors_of
+from ..contraction.factors import factors_of, sums_bytes
 from ..contraction.output import Output
 from ..elementwise.plan import write_elementwise
 from ..isa import Isa
@@ -29,6 +29,8 @@ from .sliding import LONGEST_RUN, Sliding, SlidingArguments, Tap, tile_positions
 
 _EFFICIENCY = 0.6
 """Against `jit:direct` when both fill their lanes. This kernel loads more for each multiply-add."""
+_BYTES_IN_A_LANE = 4
+"""Channels that `jit:direct` multiplies at once, by a dot instruction."""
 _MOST_COLUMNS = 4096
 """In a task, so that one long row still makes several."""
 _LINE_CHANNELS = 16
@@ -43,7 +45,8 @@ def beats_direct(filters: int, width: int, lanes: int) -> bool:
 def defer(problem: Problem, isa: Isa) -> str | None:
     assert problem.window is not None
     filters, width = problem.dst.shape[1] // problem.window.groups, problem.dst.shape[-1]
-    if beats_direct(filters, width, isa.lanes(problem.accumulator)):
+    at_once = minimum(problem.inputs[1].shape[1], _BYTES_IN_A_LANE) if sums_bytes(problem) else 1
+    if beats_direct(filters * maximum(at_once, 1), width, isa.lanes(problem.accumulator)):
         return None
     return f"{filters} filters in a group fill the lanes better than a row of {width} pixels"
 

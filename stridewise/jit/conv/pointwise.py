@@ -11,6 +11,7 @@ from ..matmul.product import product_of
 from ..schedule import Plan, Schedule
 from . import choosing
 from .geometry import conv_of, cycles_of
+from .zero_points import corrected
 
 
 def decline(problem: Problem, isa: Isa) -> str | None:
@@ -38,7 +39,7 @@ def defer_rounded(problem: Problem, isa: Isa, rounds_to: str) -> str | None:
 def plan(problem: Problem, isa: Isa, threads: int, rounds_to: str | None = None) -> Plan:
     schedule = Schedule(isa, threads, cycles_of(problem))
     factors = gemm.factors_for(schedule, problem, rounds_to)
-    conv = conv_of(problem, factors)
+    conv = corrected(schedule, conv_of(problem, factors))
     pixel_axes = range(len(conv.axes))
     order = [-2, *pixel_axes, -1]  # (group, pixel axes..., channel); `product_of` merges the pixel axes
     strided = [axis.stride * step for axis, step in zip(conv.axes, conv.x.steps)]

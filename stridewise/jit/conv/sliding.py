@@ -20,6 +20,7 @@ from ..codegen import access
 from ..codegen.builder import Builder, Record, Variable
 from ..codegen.conversion import convert
 from ..codegen.values import Value
+from ..contraction.finishing import Finishing
 from ..contraction.output import Destination, store_sums
 from ..isa import Isa
 from ..schedule import WORD, Address, Expr, ceil_div
@@ -64,6 +65,7 @@ class SlidingArguments(NamedTuple):
     size_y: int = 0
     size_x: int = 0
     x_zero: Address = 0
+    w_zero: Address = 0
     live_taps: Address = 0
     """Room for a `LiveTap` for each tap."""
 
@@ -111,8 +113,9 @@ class Sliding(NamedTuple):
     """Channels in a group, of which a vector holds a whole number; 0 if the lanes are pixels and share each weight."""
     ragged: bool = False
     """Whether the last vector may be partly outside the block."""
-    subtracts_zero: bool = False
-    """Whether to subtract the number at `x_zero` from the inputs."""
+    zero_points: tuple[bool, bool] = False, False
+    """Whether to subtract the number at `x_zero` from the inputs, and each column's at `w_zero` from the weights."""
+    finishing: Finishing | None = None
 
     def generate(self) -> str:
         k = Builder(self.isa)
@@ -139,6 +142,7 @@ class Sliding(NamedTuple):
                 store_sums(
                     k, args.tail, vectors, batch=batch, column=column, count=count,
                     row_offsets=lambda step: [row * step for row in rows], own_offsets=offsets,
+                    finishing=self.finishing,
                 )  # fmt: skip
         return k.finish()
 
@@ -182,23 +186,26 @@ class Sliding(NamedTuple):
     ) -> None:
         """Adds one run. Reads the image where it lies, and skips what is off it."""
         x, w = tap.x + column * self.source.itemsize, tap.w + column * self.dtype.itemsize
+        lanes = self.isa.lanes(self.dtype)
+        w_zero = k.load(args.w_zero + column * self.dtype.itemsize, self.dtype, lanes) if self.zero_points[1] else None
         with k.either(tap.inside.differs(0)) as (inside, at_edge):
             with inside:
-                self._slide(k, args, sums, x=x, w=w, count=count)
+                self._slide(k, args, sums, x=x, w=w, w_zero=w_zero, count=count)
             with at_edge:
-                self._slide(k, args, sums, x=x, w=w, count=count, edge=(tap.first, args.size_x))
+                self._slide(k, args, sums, x=x, w=w, w_zero=w_zero, count=count, edge=(tap.first, args.size_x))
 
     def _slide(
-        self, k: Builder, args: Record, sums: list[Variable], *, x: Value, w: Value, count: Value | None,
-        edge: tuple[Value, Value] | None = None,
+        self, k: Builder, args: Record, sums: list[Variable], *, x: Value, w: Value, w_zero: Value | None,
+        count: Value | None, edge: tuple[Value, Value] | None = None,
     ) -> None:  # fmt: skip
         """With `edge`, which is the first input's place and the row's length, each input is checked."""
         dtype, lanes, x_step, w_step = self.dtype, self.isa.lanes(self.dtype), args.x_step, args.w_step
-        zero = k.load(args.x_zero, dtype).splat(lanes) if self.subtracts_zero else None
+        zero = k.load(args.x_zero, dtype).splat(lanes) if self.zero_points[0] else None
 
         def add_channel(channel: Value | int) -> None:
             """Adds the terms of one input channel of each group, which is broadcast to that group's lanes."""
             weights = [k.load(w + args.w_depth_step * channel + w_step * tap, dtype, lanes) for tap in range(self.run)]
+            weights = weights if w_zero is None else [each - w_zero for each in weights]
             address, previous = x, 0
             for offset, uses in self._uses().items():
                 address, previous = address + x_step * (offset - previous), offset

@@ -19,6 +19,7 @@ from ...primitives.problem import Step
 from ..codegen import access, operations
 from ..codegen.builder import Builder
 from ..codegen.conversion import convert
+from ..codegen.narrowing import narrowed
 from ..codegen.values import Value, joined
 from ..isa import Isa
 from ..schedule import LINE, WORD, Address, Expr
@@ -126,7 +127,7 @@ class _Generator:
                 held = [convert(operand, step.dtype)]
             else:
                 value, held = operations.apply(self.k, step, value, operand, [*map(value.like, parameters), *held]), []
-        return convert(value, self.dtypes[0], self.kernel.saturate)
+        return narrowed(self.kernel.isa, value, self.dtypes[0], self.kernel.saturate)
 
     def reader(self, index: int, start: Value) -> Callable[[Value, Value | None], Value]:
         """Returns `read(column, count)` for the row at `start`. A `count` of None loads a whole vector."""
@@ -149,7 +150,8 @@ class _Generator:
             # Join them into one long vector. LLVM splits that into registers and interleaves their instructions, which
             # hides the latency of a long polynomial.
             inputs = [joined([read(offset, count) for offset in offsets]) for read in readers]
-            results = self.compute(inputs).split(lanes)
+            joint = self.compute(inputs)
+            results = [joint] if joint.lanes * itemsize <= kernel.isa.vector_bytes else joint.split(lanes)
             for offset, result in zip(offsets, results):
                 if kernel.operands[0][1] is Access.STRIDED:
                     step = self.places[0].column_step

@@ -48,7 +48,7 @@ def schedule_for(problem: Problem, isa: Isa, threads: int) -> Schedule:
 
 def decline_rounded(problem: Problem, isa: Isa, rounds_to: str) -> str | None:
     depth = problem.inputs[0].shape[-1] if problem.window is None else problem.inputs[1].shape[1]
-    return costs.cannot_round(problem, rounds_to, depth) or decline(problem, isa)
+    return costs.cannot_round(problem, rounds_to, depth=depth, isa=isa) or decline(problem, isa)
 
 
 def defer_rounded(problem: Problem, isa: Isa, rounds_to: str) -> str | None:

@@ -12,6 +12,7 @@
 """
 
 from ..._symbolic import minimum, possibly
+from ..contraction.finishing import Finishing
 from ..contraction.inner_tile import InnerTile
 from ..contraction.output import Output
 from ..contraction.packing import dense_copy
@@ -57,13 +58,16 @@ def write_product(schedule: Schedule, product: Product) -> None:
     write_reduce(schedule, "sum", shape, [0], partial, product.epilogue)
 
 
-def _tiling(isa: Isa, product: Product, method: Method, *, row_counts: list[int], prefetches: int) -> Tiling:
+def _tiling(
+    isa: Isa, product: Product, method: Method, *, row_counts: list[int], prefetches: int, finishing: Finishing | None
+) -> Tiling:
     if method.reading.by_inner_products:
         return inner_tiling(InnerTile(isa, method.arithmetic.sums, rows=method.tile_rows, columns=method.panel))
     model = panel_tile(isa, method.arithmetic, rows=method.tile_rows, panel=method.panel)._replace(
         a_dense=method.copy_a or is_dense(product.a, -1) or product.depth == 1,
         b_packed=method.reading is not Reading.IN_PLACE,
         prefetches=prefetches,
+        finishing=finishing,
     )
     return outer_tiling(model, row_counts, product.columns)
 
@@ -76,7 +80,9 @@ def _write_loops(schedule: Schedule, product: Product, method: Method, *, whole_
     source = PanelSource(schedule, product, method=method, split=split)
     batch_cuts = [(size, 1) for size in batch[:-1]] + [(batch[-1], split.batches)]
     task_rows, task_columns = minimum(rows, split.rows), minimum(columns, split.columns)
-    output = Output(schedule, product.epilogue, shape=[*[step for _, step in batch_cuts], task_rows, task_columns])
+    shape = [*[step for _, step in batch_cuts], task_rows, task_columns]
+    may_finish = method.arithmetic.a.itemsize == 1 and product.depth <= method.depth_block
+    output = Output(schedule, product.epilogue, shape=shape, may_finish=may_finish)
 
     # Strips are needed only if several kernels go over the same rows: a copy, an edge tile, or the epilogue.
     strip_rows, outer_products = rows, not method.reading.by_inner_products
@@ -85,7 +91,14 @@ def _write_loops(schedule: Schedule, product: Product, method: Method, *, whole_
         tiles = _TILES_IN_A_STRIP * ceil_div(_LEAST_BLOCK_OF_B, source.depth_block * task_columns)
         strip_rows = even_step(task_rows, method.tile_rows * tiles, method.tile_rows)
     row_counts = block_sizes(rows, split.rows, strip_rows)
-    tiling = _tiling(schedule.isa, product, method, row_counts=row_counts, prefetches=source.prefetch.lines)
+    tiling = _tiling(
+        schedule.isa,
+        product,
+        method,
+        row_counts=row_counts,
+        prefetches=source.prefetch.lines,
+        finishing=output.finishing,
+    )
 
     # A thread takes consecutive tasks. With the longer side of C outermost, it keeps to its part of the larger operand.
     cuts, direction = [(rows, split.rows), (columns, split.columns)], 1 if rows > columns else -1
@@ -111,7 +124,7 @@ def _write_loops(schedule: Schedule, product: Product, method: Method, *, whole_
                     schedule, tiling, a=a, b=b, destination=output.words(block, part, depth),
                     batches=items[-1].size, rows=strip.size, columns=column_block.size, depth=depth.size,
                     prefetch=source.ahead(b, depth, strip), prefetch_step=source.prefetch.step,
-                    batches_at_once=_BATCHES_AT_ONCE,
+                    batches_at_once=_BATCHES_AT_ONCE, b_range=product.b_range,
                 )  # fmt: skip
                 if output.has_finish:
                     with schedule.when(depth.last):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ..contraction.arithmetic import Arithmetic
 from ..contraction.factors import Factors
 from ..isa import Isa
-from ..schedule import round_up, whole
+from ..schedule import Address, round_up, whole
 from ..views import Epilogue, View, merge_axes
 from . import order
 
@@ -30,6 +30,8 @@ class Product(NamedTuple):
     """B's slot, if it is a constant."""
     expand_b: Callable[..., None] | None = None
     """For a B that is stored in another form: fills a task's panels in place of `pack`, and `b` is then not read."""
+    b_range: Address = 0
+    """As in `Factors`."""
 
 
 def is_dense(view: View, axis: int) -> bool:
@@ -82,6 +84,7 @@ def product_of(factors: Factors, isa: Isa, *, shape: Sequence[int], depth: int, 
         epilogue=epilogue.map(lambda view: view.pick(a_axes)),
         arithmetic=factors.arithmetic,
         constant_b=1 if factors.constants[1] else None,
+        b_range=factors.b_range,
     )
     # Bytes never change places: an instruction may take one side unsigned, and `factors` has corrected for that.
     # Nor do scaled factors, whose rounding depends on the side.

@@ -1,0 +1,142 @@
+"""A whole epilogue on a tile's registers: for sums of integers, which are scaled and often stored as bytes.
+
+Unlike the additions and the clamp of `output.py`, these steps are compiled into the tile. Each goes over several rows
+before the next starts, so they share the loads of its operand.
+"""
+
+from collections.abc import Callable
+from enum import Enum
+from typing import Any, NamedTuple
+
+from ..._symbolic import same
+from ...primitives.dtypes import DType
+from ...primitives.problem import Step
+from ..codegen import access, operations
+from ..codegen.builder import Builder, Record
+from ..codegen.conversion import convert
+from ..codegen.narrowing import PACKED_AT_ONCE, narrowed
+from ..codegen.values import Value, joined
+from ..elementwise.kernel import OperandWords, is_cheap
+from ..schedule import WORD
+from ..views import Epilogue, View, blank, words_of
+
+_VECTORS_AT_ONCE = 12
+"""Enough to hide each step's latency. With all of a tile's, LLVM spills. On Zen 4 that costs 6% where K is 64."""
+
+RowOffsets = Callable[[Value], list[Value]]
+"""Takes a tensor's row step, and gives the offset of each row of a tile."""
+Flatten = Callable[[View], tuple[int, ...] | None]
+"""Gives a view's steps for (batch, row, column), or None if it cannot be seen that way."""
+
+
+class Spread(Enum):
+    """What a step's operand varies with, as (rows, columns)."""
+
+    SCALAR = False, False
+    BY_COLUMN = False, True
+    BY_ROW = True, False
+    BY_ELEMENT = True, True
+
+
+class Finishing(NamedTuple):
+    """Its arguments are an `OperandWords` for the destination and each operand, and then the steps' parameters."""
+
+    steps: tuple[Step, ...]
+    """With the parameters' values blanked out."""
+    operands: tuple[tuple[DType, Spread], ...]
+    stored: DType
+    saturate: bool
+
+    def emit(
+        self, k: Builder, arguments: Value, sums: list[list[Value]], *, batch: Value, row_offsets: RowOffsets,
+        column: Value, count: Value | None,
+    ) -> None:  # fmt: skip
+        """Runs the steps on a tile and stores it. Only `count` lanes of each row's last vector exist.
+
+        The last rows go first, as spare rows have the offset of the last real one.
+        """
+        height = max(1, _VECTORS_AT_ONCE // len(sums[0]))
+        for first in reversed(range(0, len(sums), height)):
+            some = slice(first, first + height)
+            self._emit_rows(
+                k, arguments, sums[some], batch=batch, row_offsets=lambda step, some=some: row_offsets(step)[some],
+                column=column, count=count,
+            )  # fmt: skip
+
+    def _emit_rows(
+        self, k: Builder, arguments: Value, sums: list[list[Value]], *, batch: Value, row_offsets: RowOffsets,
+        column: Value, count: Value | None,
+    ) -> None:  # fmt: skip
+        places, lanes = k.record(OperandWords, arguments), sums[0][0].lanes
+        counts = [*[None] * (len(sums[0]) - 1), count]
+
+        def rows_of(place: Record, dtype: DType, spread: Spread) -> list[Value]:
+            by_row, by_column = spread.value
+            start = place.address + place.plane_step * batch + (column * dtype.itemsize if by_column else 0)
+            return [start + offset for offset in row_offsets(place.row_step)] if by_row else [start]
+
+        def reader(slot: int) -> Callable[[int], list[Value]]:
+            """From a row's number to the operand's vectors there."""
+            dtype, spread = self.operands[slot]
+            starts = rows_of(places[1 + slot], dtype, spread)
+
+            def read(row: int) -> list[Value]:
+                if not spread.value[1]:
+                    return [k.load(starts[row], dtype).splat(lanes)] * len(counts)
+                size = lanes * dtype.itemsize
+                return [access.load(k, starts[row] + i * size, dtype, lanes, kept) for i, kept in enumerate(counts)]
+
+            if spread.value[0]:
+                return read
+            shared = read(0)
+            return lambda row: shared
+
+        readers, parameter = map(reader, range(len(self.operands))), places[1 + len(self.operands)].address_
+        held: list[Callable[[int], list[Value]]] = []
+        for step in self.steps:
+            given = [k.load(parameter + i * WORD, step.dtype).splat(lanes) for i in range(len(step.parameters))]
+            parameter += len(given) * WORD
+            read = None if step.operand is None else next(readers)
+            if step.op == "hold" and read:  # a further operand for the next step
+                held = [read]
+                continue
+            for number, row in enumerate(sums):
+                operands = read(number) if read else [None] * len(row)
+                further = [each(number) for each in held]
+                row[:] = [
+                    operations.apply(k, step, value, operand, given + [convert(x, step.dtype) for x in more])
+                    for value, operand, *more in zip(row, operands, *further)
+                ]
+            held = []
+        self._store(k, rows_of(places[0], self.stored, Spread.BY_ELEMENT), sums, count)
+
+    def _store(self, k: Builder, starts: list[Value], rows: list[list[Value]], count: Value | None) -> None:
+        whole_vectors, done = len(rows[0]) - (count is not None), 0
+        while done < len(rows[0]):
+            left = whole_vectors - done
+            group = min(PACKED_AT_ONCE, 1 << left.bit_length() - 1) if left > 0 else 1
+            offset = done * rows[0][0].lanes * self.stored.itemsize
+            stores = [
+                (start + offset, narrowed(k.isa, joined(row[done : done + group]), self.stored, self.saturate))
+                for start, row in zip(starts, rows)
+            ]
+            access.store(k, stores[::-1], None if left > 0 else count)
+            done += group
+
+
+def finishing_for(epilogue: Epilogue, flatten: Flatten) -> Finishing | None:
+    """None if a step would take too many registers, or a tile cannot address some tensor."""
+    if not is_cheap(tuple([step for step in epilogue.steps if step.op not in ("divide", "divide_by")])):
+        return None
+    spreads: list[tuple[DType, Spread]] = []
+    for view in epilogue.views:
+        steps = flatten(view)
+        if steps is None or not (steps[2] == view.dtype.itemsize or (spreads and steps[2] == 0)):
+            return None
+        spreads.append((view.dtype, Spread((not same(steps[1], 0), not same(steps[2], 0)))))
+    return Finishing(tuple(map(blank, epilogue.steps)), tuple(spreads[1:]), epilogue.dst.dtype, epilogue.saturate)
+
+
+def finishing_words(epilogue: Epilogue, flatten: Flatten) -> list[Any]:
+    places = [word for view in epilogue.views for word in OperandWords(view.address, *(flatten(view) or ()))]
+    return places + [word for step in epilogue.steps for each in step.parameters for word in words_of(each, step.dtype)]
