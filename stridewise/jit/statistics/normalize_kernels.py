@@ -254,6 +254,8 @@ class Normalize(NamedTuple):
         def normalize(spot: Spot) -> None:
             deviation = read(spot).times_plus(found.zoom, -found.mean)
             vector = (deviation - found.residue if self.centred else deviation) * factor
+            if self.scaled and self.shifted:
+                return write(spot, vector.times_plus(element(scale, spot), element(bias, spot)))
             vector = vector * element(scale, spot) if self.scaled else vector
             write(spot, vector + element(bias, spot) if self.shifted else vector)
 
