@@ -50,7 +50,7 @@ LISTS = {
     "pooling": _list(pooling.UNI),
     "reduce": _list(statistics.REDUCE),
     "conv_transpose": _list(conv.TRANSPOSED),
-    "attention": _list(attention.FLASH),
+    "attention": _list(attention.FLASH_INT16, attention.FLASH),
 }
 """For every CPU. An implementation joins the test battery by being here."""
 

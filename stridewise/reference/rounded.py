@@ -61,6 +61,12 @@ def errors_of(a: np.ndarray, b: np.ndarray, segment: int = _SEGMENT) -> Errors:
     return Errors(np.stack(of_a, axis=-1), np.stack(of_b, axis=-1))
 
 
+def of_rows(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """For `a @ b.T` in int16."""
+    errors = errors_of(a, b)
+    return errors.a @ errors.b.T
+
+
 def errors_in(problem: Problem, a: np.ndarray, b: np.ndarray) -> Errors:
     """For the operands of a matmul or a convolution, and in their layouts."""
     if problem.window is None:

@@ -1,6 +1,7 @@
 """Attention, fused so that no more than a block of scores ever exists."""
 
-from ..algorithm import Algorithm
-from .plan import decline, plan
+from ..algorithm import Algorithm, rounding
+from .plan import decline, decline_rounded, defer_rounded, plan
 
 FLASH = Algorithm("flash", decline, plan, summed_input=2)
+FLASH_INT16 = rounding(FLASH, "int16", decline=decline_rounded, defer=defer_rounded)

@@ -22,11 +22,14 @@ from typing import NamedTuple
 
 from ..._symbolic import maximum, minimum
 from ...definitions.attention import AttentionDetails
-from ...primitives.dtypes import DType
+from ...primitives.dtypes import FLOAT32, DType
 from ...primitives.problem import Problem
-from ..contraction.arithmetic import plain
+from ..contraction import costs
+from ..contraction.arithmetic import Arithmetic, plain
 from ..contraction.output import Output
 from ..contraction.packing import dense_copy, pack
+from ..contraction.rounding import round_panels, round_rows, rounded_arithmetic, step_for_blocks
+from ..contraction.rounding_kernels import LONGEST_SEGMENT
 from ..contraction.tiling import (
     Panels,
     inner_tile,
@@ -112,6 +115,9 @@ class _Strips(NamedTuple):
     """The sizes that a strip can have."""
     few: bool
     """Whether there are too few queries to repay packing."""
+    rounds_scores: bool = False
+    rounds_values: bool = False
+    """Whether each of the two products is of int16."""
 
 
 class _Inputs(NamedTuple):
@@ -145,32 +151,56 @@ class _Product:
 
     def __init__(
         self, schedule: Schedule, strips: _Strips, *, b: View, depth: Block, columns: Block, result: View,
-        fixed_columns: int | None,
+        fixed_columns: int | None, rounded_depth: int = 0,
     ) -> None:  # fmt: skip
-        """Packs all of B, unless there are few rows. `fixed_columns` is N, or None if each call may have another."""
+        """Packs all of B, unless there are few rows. `fixed_columns` is N, or None if each call may have another.
+
+        With `rounded_depth` the factors are rounded to int16, and `multiply` takes whole blocks of that depth.
+        """
         isa, dtype, itemsize = schedule.isa, result.dtype, result.dtype.itemsize
         self._schedule, self._b = schedule, b
+        self._arithmetic = arithmetic = rounded_arithmetic("int16", isa) if rounded_depth > 0 else plain(dtype)
         self._output = Output(schedule, copy_to(result.pick((None, 0, 1))), shape=[1, 1, 1])
         panel = usual_panel(isa, dtype) if fixed_columns is None else panel_width(isa, dtype, fixed_columns)
-        if strips.few and _reads_in_place(b.pick((1, 0)), dtype):
+        few = strips.few and not arithmetic.segment
+        if few and _reads_in_place(b.pick((1, 0)), dtype):
             self._panels = Panels(0, panel_step=b.steps[1])
             width = panel if fixed_columns is None else fixed_columns
             self._tiling = inner_tiling(inner_tile(isa, dtype, rows=strips.queries, columns=width))
             return
-        in_place = strips.few and _reads_in_place(b, dtype)
+        in_place = few and _reads_in_place(b, dtype)
         if in_place:
             self._panels = Panels(0, panel_step=panel * itemsize, depth_step=b.steps[0])
+        elif arithmetic.segment:
+            self._round(depth=depth, depth_block=rounded_depth, columns=columns, panel=panel)
         else:
             column_bytes = (depth.limit | 1) * itemsize  # odd, so that the panels start in different cache sets
             address = schedule.scratch(round_up(columns.limit, panel) * column_bytes)
             self._b = View(address, (panel * itemsize, column_bytes), dtype)
             self._panels = Panels(0, panel_step=panel * column_bytes, depth_step=panel * itemsize)
             pack(schedule, b, self._b, depth=[depth], columns=columns, panel=panel)
-        height = tile_height(isa, plain(dtype), panel=panel, rows=strips.queries)
-        model = panel_tile(isa, plain(dtype), rows=height, panel=panel)._replace(b_packed=not in_place)
+        height = tile_height(isa, arithmetic, panel=panel, rows=strips.queries)
+        model = panel_tile(isa, arithmetic, rows=height, panel=panel)._replace(b_packed=not in_place)
         self._tiling = outer_tiling(model, strips.query_counts, fixed_columns)
 
+    def _round(self, *, depth: Block, depth_block: int, columns: Block, panel: int) -> None:
+        schedule, arithmetic, b = self._schedule, self._arithmetic, self._b
+        column_bytes = arithmetic.stored(depth_block) * arithmetic.b.itemsize
+        depth_step = step_for_blocks(round_up(columns.limit, panel) * column_bytes, depth_block)
+        address = schedule.scratch(round_up(depth.limit, depth_block) * depth_step)
+        self._b = View(address, (depth_step, column_bytes), arithmetic.b)
+        self._panels = Panels(0, panel_step=panel * column_bytes, depth_step=panel * FLOAT32.itemsize)
+        self._gains = dense_view(schedule.scratch(depth.limit * FLOAT32.itemsize), [depth.limit], FLOAT32)
+        with schedule.loop(depth, depth_block) as block:
+            round_panels(
+                schedule, arithmetic, b.at([block]), depth=block, columns=columns, panel=panel,
+                target=self._b.at([block]), gains=self._gains.at([block]),
+            )  # fmt: skip
+
     def multiply(self, a: View, *, rows: Block, depth: Block, columns: Block) -> None:
+        if self._arithmetic.segment:
+            gains = self._gains.at([depth]).address
+            a = round_rows(self._schedule, self._arithmetic, a, rows=rows, depth=depth, gains=gains)
         b = self._panels._replace(address=self._b.at([depth, columns]).address)
         multiply(
             self._schedule, self._tiling, a=a.pick((None, 0, 1)), b=b, destination=self._output.words(()),
@@ -194,11 +224,11 @@ class _HeadWriter:
         self._product = _scratch_matrix(schedule, dtype, rows=strips.queries, width=self._width)
         self._by_keys = _Product(
             schedule, strips, b=head.k.pick((1, 0)), depth=self._depth, columns=keys,
-            result=self._scores, fixed_columns=None,
+            result=self._scores, fixed_columns=None, rounded_depth=self._depth.size * strips.rounds_scores,
         )  # fmt: skip
         self._by_values = _Product(
             schedule, strips, b=head.v, depth=keys, columns=whole(self._width),
-            result=self._product, fixed_columns=self._width,
+            result=self._product, fixed_columns=self._width, rounded_depth=strips.keys * strips.rounds_values,
         )  # fmt: skip
         dense_mask = mask is not None and mask.steps[-1] == mask.dtype.itemsize
         self._weigh = kernels.Weigh(isa, dtype, causal=causal, mask=mask and mask.dtype, dense_mask=dense_mask)
@@ -246,6 +276,32 @@ def decline(problem: Problem, isa: Isa) -> str | None:
     return elementwise.decline(problem, isa)
 
 
+def decline_rounded(problem: Problem, isa: Isa, rounds_to: str) -> str | None:
+    if problem.inputs[0].shape[-2] <= _FEW_QUERIES or not problem.inputs[0].shape[-1]:
+        return "too few queries or too small a head to round"
+    return costs.cannot_round(problem, rounds_to, problem.inputs[0].shape[-1]) or decline(problem, isa)
+
+
+def _sees_all_keys(problem: Problem) -> bool:
+    """Only then are the values rounded. A column of them shares one scale, which a masked outlier would coarsen."""
+    return problem.own_inputs == 3 and not problem.details_as(AttentionDetails).causal
+
+
+def defer_rounded(problem: Problem, isa: Isa, rounds_to: str) -> str | None:
+    (queries, width), (keys, depth) = problem.dst.shape[-2:], problem.inputs[1].shape[-2:]
+    rows = minimum(queries, _QUERIES_IN_A_TASK) // (1 + problem.details_as(AttentionDetails).causal)
+
+    def time(arithmetic: Arithmetic) -> float:
+        """Of a task's products that can be rounded."""
+        return sum([
+            costs.product_time(arithmetic, isa, rows=rows, columns=columns, depth=length, constant=False)
+            + costs.rounding_time(arithmetic, isa, rows=rows, depth=length)
+            for columns, length in [(keys, depth), (width, keys)][: 1 + _sees_all_keys(problem)]
+        ])  # fmt: skip
+
+    return costs.not_faster(time(rounded_arithmetic(rounds_to, isa)), time(plain(FLOAT32)))
+
+
 def _cycles(problem: Problem) -> float:
     """A rough count, which decides only how many threads are worth waking. It guesses that the softmax costs as much as
     32 more multiply-adds for each score, and reading K and V as much as two more queries."""
@@ -254,7 +310,7 @@ def _cycles(problem: Problem) -> float:
     return math.prod([*heads, queries + 2, keys]) * (depth + width + 32) * problem.accumulator.itemsize / 64
 
 
-def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
+def plan(problem: Problem, isa: Isa, threads: int, rounds_to: str | None = None) -> Plan:
     schedule = Schedule(isa, threads, _cycles(problem))
     *batch, heads, queries, _ = problem.dst.shape
     key_heads = maximum(problem.inputs[1].shape[-3], problem.inputs[2].shape[-3])
@@ -279,19 +335,21 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     if lone and problem.inputs[1].shape[-2] > _KEYS_IN_A_TASK:
         _write_by_keys(schedule, problem, work)
     else:
-        _write_by_queries(schedule, problem, work, lone=lone)
+        _write_by_queries(schedule, problem, work, lone=lone, rounds=rounds_to is not None)
     return schedule.plan()
 
 
-def _write_by_queries(schedule: Schedule, problem: Problem, heads: _Heads, *, lone: bool) -> None:
+def _write_by_queries(schedule: Schedule, problem: Problem, heads: _Heads, *, lone: bool, rounds: bool) -> None:
     queries, keys, width = heads.queries, problem.inputs[1].shape[-2], problem.dst.shape[-1]
     causal = not lone and problem.details_as(AttentionDetails).causal  # a lone query is the last, and sees every key
-    few = lone or bool(queries <= _FEW_QUERIES)
+    few, rounds_values = lone or bool(queries <= _FEW_QUERIES), rounds and _sees_all_keys(problem)
     strips = _Strips(
         queries=minimum(queries, _STRIP),
-        keys=minimum(keys, _KEYS_AT_ONCE),
+        keys=minimum(keys, LONGEST_SEGMENT if rounds_values else _KEYS_AT_ONCE),
         query_counts=block_sizes(queries, _STRIP),
         few=few,
+        rounds_scores=rounds,
+        rounds_values=rounds_values,
     )
     # Several threads get about two tasks each, since those of a causal head differ in length.
     for_threads = ceil_div(2 * schedule.threads - 1, math.prod(heads.shape))

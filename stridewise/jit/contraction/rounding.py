@@ -107,17 +107,17 @@ def _to_gains(gains: View, columns: int) -> Epilogue:
 
 
 def round_panels(
-    schedule: Schedule, arithmetic: Arithmetic, b: View, *, depth: Block, columns: Block, panel: int, target: View
-) -> Expr:
-    """Rounds a whole B within a task, and returns the address of its gains. `target` is as for `packing.pack`."""
-    isa, gains = schedule.isa, View(schedule.scratch(depth.limit * _SIZE), (_SIZE,), FLOAT32)
+    schedule: Schedule, arithmetic: Arithmetic, b: View, *, depth: Block, columns: Block, panel: int, target: View,
+    gains: View,
+) -> None:  # fmt: skip
+    """Within a task, rounds a block of B that has all its columns. `target` is as for `packing.pack`."""
+    isa = schedule.isa
     arguments = _float_panels(schedule, b, depth=depth, columns=columns, panel=panel)._replace(
         gains=gains.address, target=target.address, target_step=target.steps[-1] * panel
     )
     schedule.call(kernels.SquareShares(isa, arithmetic.segment, panel), arguments)
     emit(schedule, [depth], gains, _to_gains(gains, columns.limit))
     schedule.call(kernels.RoundPanels(isa, arithmetic.segment, panel), arguments)
-    return gains.address
 
 
 def write_rounded_panels(
