@@ -15,7 +15,7 @@ _SEGMENT, _SEGMENT_IN_WINDOWS = 512, 256
 """The elements along K that share a scale. The second is for a convolution with more than one tap."""
 _HALF_STEP = 0.51 / 32750
 """Of the Euclidean norm of a segment of A. For B it is of half the norm, or of the largest element if that is more."""
-_LEAST_GAIN = 2.0**-110
+_LEAST_GAIN = 2.0**-112
 _SUBNORMAL = 2.0**-149
 _LARGEST_BFLOAT16 = 2.0**128 * (1 - 2.0**-8)
 
@@ -39,7 +39,8 @@ def _gains(b: np.ndarray) -> np.ndarray:
         sizes = magnitude(b[..., columns, :])
         largest = sizes.max(axis=-1, keepdims=True)
         squares += (np.where(np.isfinite(largest) & (largest > 0), sizes / largest, 0) ** 2).sum(axis=-2, keepdims=True)
-    return np.maximum(np.sqrt(squares / b.shape[-2]), _LEAST_GAIN)
+    share = np.sqrt(squares / b.shape[-2])
+    return np.maximum(np.clip(share / 4, _LEAST_GAIN, 1 / 16), share**4)
 
 
 def _measures(lines: np.ndarray, weights: np.ndarray) -> np.ndarray:

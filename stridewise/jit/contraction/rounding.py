@@ -8,8 +8,8 @@ Cauchy-Schwarz inequality their int32 sum cannot overflow, and an outlier coarse
     a panel of B      256 rows of pairs, and a row of NR scales                     ...
 
 That alone would lose a quiet row of B that meets a loud column of A. So row k of B is first divided by its *gain*, and
-column k of A multiplied by it. An element's *share* is its size over the largest in its column's segment, and the gain
-is the root mean square of the row's shares. docs/numerics.md has the error bound.
+column k of A multiplied by it. An element's *share* is its size over the largest in its column's segment, and
+`SharesToGains` makes a row's gain from its shares. docs/numerics.md has the error bound.
 """
 
 import math
@@ -17,12 +17,11 @@ from collections.abc import Sequence
 
 from ...primitives import dtypes
 from ...primitives.dtypes import FLOAT32
-from ...primitives.problem import Problem, Step
-from ..elementwise.emit import emit
+from ...primitives.problem import Problem
 from ..isa import ISAS, Isa
 from ..schedule import LINE, Block, Expr, Schedule, ceil_div, odd_lines, part_of, round_up
 from ..statistics.reduce import write_reduce
-from ..views import Epilogue, View, copy_to, dense_view
+from ..views import View, copy_to, dense_view
 from . import rounding_kernels as kernels
 from .arithmetic import Arithmetic
 from .instructions import DOT_INSTRUCTIONS, DotInstruction
@@ -30,7 +29,6 @@ from .packing import dense_copy, pack
 from .rounding_kernels import INT16, LONGEST_SEGMENT, PanelArguments
 
 _SIZE = FLOAT32.itemsize
-_LEAST_GAIN = 2.0**-110
 _COLUMNS_IN_A_TASK = 128
 """When B is rounded. A multiple of every NR that cuts B into several panels, and fixed because it orders a sum."""
 
@@ -95,17 +93,6 @@ def _float_panels(schedule: Schedule, b: View, *, depth: Block, columns: Block, 
     return PanelArguments(depth.size, columns.size, source=address, source_step=panel * column_bytes, gains=0)
 
 
-def _to_gains(gains: View, columns: int) -> Epilogue:
-    """Takes the sums that `SquareShares` makes over that many columns."""
-    steps = [
-        Step("divide_by", FLOAT32, parameters=(columns,)),
-        Step("sqrt", FLOAT32),
-        Step("scale", FLOAT32, parameters=(1 / kernels.SHARE_UNIT,)),
-        Step("clip", FLOAT32, parameters=(_LEAST_GAIN, 1.0)),
-    ]
-    return copy_to(gains).after(steps)
-
-
 def round_panels(
     schedule: Schedule, arithmetic: Arithmetic, b: View, *, depth: Block, columns: Block, panel: int, target: View,
     gains: View,
@@ -116,7 +103,7 @@ def round_panels(
         gains=gains.address, target=target.address, target_step=target.steps[-1] * panel
     )
     schedule.call(kernels.SquareShares(isa, arithmetic.segment, panel), arguments)
-    emit(schedule, [depth], gains, _to_gains(gains, columns.limit))
+    schedule.call(kernels.SharesToGains(isa), kernels.ShareArguments(gains.address, depth.size, columns.size))
     schedule.call(kernels.RoundPanels(isa, arithmetic.segment, panel), arguments)
 
 
@@ -144,6 +131,9 @@ def write_rounded_panels(
 
     with schedule.tasks(*cuts) as task:
         schedule.call(kernels.SquareShares(isa, arithmetic.segment, panel), packed(task, squares))
-    write_reduce(schedule, "sum", shape, summed, squares, _to_gains(all_gains, math.prod(taps) * columns))
+    write_reduce(schedule, "sum", shape, summed, squares, copy_to(all_gains))
+    with schedule.tasks():
+        sums = kernels.ShareArguments(gains, count=math.prod(batch) * depth, columns=math.prod(taps) * columns)
+        schedule.call(kernels.SharesToGains(isa), sums)
     with schedule.tasks(*cuts) as task:
         schedule.call(kernels.RoundPanels(isa, arithmetic.segment, panel), packed(task, all_gains))

@@ -9,6 +9,7 @@ import numpy as np
 from ...primitives.dtypes import FLOAT32, INT32
 from ..codegen import access
 from ..codegen.builder import Builder, Record
+from ..codegen.conversion import convert
 from ..codegen.values import Value, folds
 from ..isa import Isa
 from ..schedule import Address, Expr
@@ -18,8 +19,8 @@ LONGEST_SEGMENT = 512
 ROW_NORM, COLUMN_NORM, LARGEST = 32750, 65500, 32760
 """The Euclidean norms that a segment is scaled to, and the limit on one element. Rounding 512 elements adds up to 12 to
 a norm, and 32,762 x 65,512 is under 2**31. A's norm is under the limit, which spares it the search for a maximum."""
-SHARE_UNIT = 2.0**50
-"""Shares are multiplied by this before they are squared, so that one of 2**-110 does not vanish."""
+_SHARE_UNIT, _LEAST_GAIN = 2.0**50, 2.0**-112
+"""Shares are multiplied by the first before they are squared, so that one of 2**-110 does not vanish."""
 _SIZE, _SUBNORMAL = FLOAT32.itemsize, float(np.finfo(FLOAT32).smallest_subnormal)
 _ROWS_AT_ONCE = 4
 """They share the loads of the gains, a square root and a division, and hide the latency of each other's sums."""
@@ -170,7 +171,7 @@ class _ColumnSegments:
 
 
 class SquareShares(NamedTuple):
-    """For each place along K, sums over the columns the square of its share, in `SHARE_UNIT`s."""
+    """For each place along K, sums over the columns the square of its share, in `_SHARE_UNIT`s."""
 
     isa: Isa
     segment: int
@@ -185,13 +186,43 @@ class SquareShares(NamedTuple):
                 k.store(sums + place * size, k.constant(0, FLOAT32, lanes))
             with k.loop(0, args.columns, lanes) as column:
                 columns = _ColumnSegments(k, args, panel=self.panel, start=start, length=length, column=column)
-                unit = _reciprocal(columns.largest) * SHARE_UNIT
+                unit = _reciprocal(columns.largest) * _SHARE_UNIT
                 with k.loop(0, length) as place:
                     share = columns.at(place) * unit
                     k.store(sums + place * size, share.times_plus(share, k.load(sums + place * size, FLOAT32, lanes)))
             with k.loop(0, length) as place:
                 total = k.load(sums + place * size, FLOAT32, lanes).fold(Value.__add__)
                 k.store(args.gains + (start + place) * _SIZE, total)
+        return k.finish()
+
+
+class ShareArguments(NamedTuple):
+    sums: Address
+    count: Expr
+    columns: Expr
+    """That each sum is over."""
+
+
+class SharesToGains(NamedTuple):
+    """Turns the sums of `SquareShares` into gains, in place. With s the root mean square of a row's shares:
+
+    under 1/4     s / 4     a quiet row is raised
+    up to 1/2     1 / 16    ordinary rows are all left alike. Evening them out doubled ResNet's error in places
+    above         s ** 4    a row that is the largest in most columns may be far louder than shares of 1 can show
+    """
+
+    isa: Isa
+
+    def generate(self) -> str:
+        k, lanes = Builder(self.isa), self.isa.lanes(FLOAT32)
+        args = k.arguments(ShareArguments)
+        columns = convert(args.columns, FLOAT32).splat(lanes)
+        with k.loop(0, args.count, lanes) as place:
+            address, count = args.sums + place * _SIZE, (args.count - place).at_most(lanes)
+            share = (access.load(k, address, FLOAT32, lanes, count) / columns).intrinsic("sqrt") * (1 / _SHARE_UNIT)
+            square = share * share
+            gains = (share * 0.25).at_most(1 / 16).at_least(square * square).at_least(_LEAST_GAIN)
+            access.store(k, [(address, gains)], count)
         return k.finish()
 
 
