@@ -279,7 +279,7 @@ def decline(problem: Problem, isa: Isa) -> str | None:
 def decline_rounded(problem: Problem, isa: Isa, rounds_to: str) -> str | None:
     if problem.inputs[0].shape[-2] <= _FEW_QUERIES or not problem.inputs[0].shape[-1]:
         return "too few queries or too small a head to round"
-    return costs.cannot_round(problem, rounds_to) or decline(problem, isa)
+    return costs.cannot_round(problem, rounds_to, depth=problem.inputs[0].shape[-1], isa=isa) or decline(problem, isa)
 
 
 def _sees_all_keys(problem: Problem) -> bool:

@@ -15,16 +15,15 @@ from ..._symbolic import minimum, possibly
 from ..contraction.finishing import Finishing
 from ..contraction.inner_tile import InnerTile
 from ..contraction.output import Output
-from ..contraction.packing import dense_copy
-from ..contraction.rounding import round_rows
 from ..contraction.tiling import Tiling, inner_tiling, multiply, outer_tiling, panel_tile
 from ..isa import Isa
 from ..schedule import Schedule, block_sizes, ceil_div, even_step, part_of, round_up, whole
 from ..statistics.reduce import write_reduce
-from ..views import View, copy_to, shared_view
+from ..views import copy_to, shared_view
 from .blocking import DEPTH_MULTIPLE, Method, Reading, choose_method, choose_split
 from .panels import PanelSource
 from .product import Product, is_dense
+from .rows import RowSource
 from .tiny import tiny_kernel_for, write_tiny
 
 # These were set on Zen 1 (AVX2), and no sweep of them is on record.
@@ -78,6 +77,7 @@ def _write_loops(schedule: Schedule, product: Product, method: Method, *, whole_
     split = choose_split(product, method, schedule.threads)
     split = split._replace(batches=1) if whole_depth else split
     source = PanelSource(schedule, product, method=method, split=split)
+    row_source = RowSource(schedule, product, method=method, split=split, gains=source.gains)
     batch_cuts = [(size, 1) for size in batch[:-1]] + [(batch[-1], split.batches)]
     task_rows, task_columns = minimum(rows, split.rows), minimum(columns, split.columns)
     shape = [*[step for _, step in batch_cuts], task_rows, task_columns]
@@ -110,15 +110,7 @@ def _write_loops(schedule: Schedule, product: Product, method: Method, *, whole_
         with schedule.loop(all_depth, method.depth_block) as depth:
             b = source.panels(items, depth, column_block)
             with schedule.loop(row_block, strip_rows) as strip:
-                a = product.a.at([*items, row_block, depth])
-                a = View(a.address + strip.start * a.steps[-2], a.steps[-3:], a.dtype)
-                if source.gains:
-                    gains = source.gains.at([*items, depth]).address
-                    copy = round_rows(schedule, method.arithmetic, a.pick((1, 2)), rows=strip, depth=depth, gains=gains)
-                    a = copy.pick((None, 0, 1))
-                elif method.copy_a:
-                    copy = dense_copy(schedule, a.pick((1, 2)), rows=strip, depth=depth, dtype=method.arithmetic.a)
-                    a = copy.pick((None, 0, 1))
+                a = row_source.strip(items, strip._replace(start=row_block.start + strip.start), depth)
                 part = [*[item._replace(start=0) for item in items], strip, column_block._replace(start=0)]
                 multiply(
                     schedule, tiling, a=a, b=b, destination=output.words(block, part, depth),
