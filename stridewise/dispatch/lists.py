@@ -35,7 +35,13 @@ def _list(*vector: Algorithm, loops: Algorithm | None = None) -> tuple[Implement
 LISTS = {
     "binary": _list(elementwise.UNI, loops=portable.ELEMENTWISE),
     "matmul": _list(
-        matmul.DEQUANT_INT8, matmul.DEQUANT, matmul.GEMM_INT16, matmul.GEMM_BFLOAT16, matmul.GEMM, loops=portable.MATMUL
+        matmul.DEQUANT_INT8,
+        matmul.DEQUANT_INT16,
+        matmul.DEQUANT,
+        matmul.GEMM_INT16,
+        matmul.GEMM_BFLOAT16,
+        matmul.GEMM,
+        loops=portable.MATMUL,
     ),
     "conv": _list(
         conv.DEPTHWISE, conv.PLANAR, *conv.ROUNDING, conv.POINTWISE, conv.WINOGRAD, conv.DIRECT, loops=portable.CONV

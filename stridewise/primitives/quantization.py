@@ -18,7 +18,7 @@ from .quantized import Schemes
 
 Pair = tuple[Quantization | None, Quantization | None]
 ROUNDED_GROUP = 32
-"""Where activations are rounded to int8, at most this many share a scale. No group crosses a multiple of it along K."""
+"""Where activations are rounded for quantized weights, at most this many share a scale. Such groups are aligned."""
 
 
 def unpacked(desc: MemoryDesc, axis: int | None) -> MemoryDesc:

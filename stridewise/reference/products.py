@@ -19,12 +19,12 @@ def products(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
 
     def allowance(box: Box, value: np.ndarray, liberties: Liberties) -> np.ndarray | float:
         tolerance = liberties.window_tolerance
+        if liberties.rounds_to and problem.quantization[1]:
+            return rounded.of_groups(a, b, box=box, value=value, rounds_to=liberties.rounds_to)
         if liberties.rounds_to == "bfloat16":
             return rounded.of_bfloat16(problem, a_size, b_size, box)
         if liberties.rounds_to == "int16" and not tolerance and a_size.size and b_size.size:
             return rounded.of_int16(problem, int16_errors(), box, value)
-        if liberties.rounds_to == "int8":
-            return rounded.of_int8(problem, a, b, box=box, value=value)
         flushed = bounds.of_flushing(problem, a_size, b_size, box) if liberties.flushes_subnormals else 0.0
         return flushed + (
             mixing.bound(problem, x=a, w=b, box=box, value=value, liberties=liberties) if tolerance else 0.0

@@ -16,6 +16,7 @@ _SEGMENT, _SEGMENT_IN_WINDOWS = 512, 256
 _HALF_STEP = 0.51 / 32750
 """Of the Euclidean norm of a segment of A. For B it is of half the norm, or of the largest element if that is more."""
 _LEAST_GAIN = 2.0**-112
+_LEAST_PEAK = 2.0**-111
 _SUBNORMAL = 2.0**-149
 _LARGEST_BFLOAT16 = 2.0**128 * (1 - 2.0**-8)
 
@@ -103,14 +104,14 @@ def of_bfloat16(problem: Problem, a: np.ndarray, b: np.ndarray, box: Box) -> np.
     return unless_overflowing(total, ((1 + 2.0**-8) ** 2 - 1) * total) + bounds.of_flushing(problem, a, b, box)
 
 
-def of_int8(problem: Problem, a: np.ndarray, b: np.ndarray, *, box: Box, value: np.ndarray) -> np.ndarray:
-    """For a matrix product that rounds A to 255 levels between plus and minus the largest magnitude in each group.
+def of_groups(a: np.ndarray, b: np.ndarray, *, box: Box, value: np.ndarray, rounds_to: str) -> np.ndarray:
+    """For a matrix product by quantized weights, which scales each group of A to fill the range of an integer type.
 
     An element is then off by half a step of its own group. An infinite sum may become NaN.
     """
     starts, whole_rows = np.arange(0, a.shape[-1], ROUNDED_GROUP), (*box[:-1], slice(None))
     peaks = np.maximum.reduceat(finite_magnitude(part(a, whole_rows)), starts, axis=-1)
-    half_steps = np.maximum(peaks, 128 * bounds.tiny(problem.accumulator)) * (1.001 / 254)
+    half_steps = np.maximum(peaks, _LEAST_PEAK) * (0.51 / np.iinfo(rounds_to).max)
     errors = np.repeat(half_steps, ROUNDED_GROUP, axis=-1)[..., : a.shape[-1]]
     rows = tuple([slice(0, span.stop - span.start) for span in box[:-1]])
     return np.where(np.isinf(value), np.inf, contractions.matmul(errors, b, (*rows, box[-1]), magnitude))

@@ -74,13 +74,13 @@ def test_each_kernel_reads_pairs_with_packed_zero_points_and_narrow_scales(targe
         x = np.random.default_rng(rows).normal(size=(rows, 136)).astype("float16")
         with target.forced(verify=True):
             assert_close(
-                session.run(None, {"x": x})[0], x @ real, 0.02 if target.implementation.fpmath != "strict" else 1e-3
+                session.run(None, {"x": x})[0], x @ real, 0.02 if target.implementation.fpmath == "bf16" else 1e-3
             )
 
 
 @needs_kernels
 @pytest.mark.parametrize(
-    ("level", "fpmath", "rounds"), [(0, "strict", False), (3, "fast", False), (4, "strict", True), (0, "bf16", True)]
+    ("level", "fpmath", "rounds"), [(0, "strict", False), (3, "strict", False), (4, "strict", True), (0, "bf16", True)]
 )
 def test_activations_are_rounded_only_by_leave(level, fpmath, rounds):
     (model, real), x = n_bits(64, 40, accuracy_level=level), np.random.default_rng(0).normal(size=(1, 64)).astype("f")

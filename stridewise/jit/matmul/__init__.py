@@ -1,13 +1,27 @@
 """The matrix product's algorithms."""
 
+from functools import partial
+from typing import Any
+
 from ..algorithm import Algorithm, rounding
-from . import dequant, dequant_int8, gemm
+from . import dequant, dequant_rounded, gemm
 
 GEMM = Algorithm("gemm", gemm.decline, gemm.plan, dot_instructions=True, summed_input=0)
 GEMM_INT16 = rounding(GEMM, "int16", decline=gemm.decline_rounded, defer=gemm.defer_rounded)
 GEMM_BFLOAT16 = rounding(GEMM, "bfloat16", decline=gemm.decline_rounded, defer=gemm.defer_rounded)
 DEQUANT = Algorithm("dequant", dequant.decline, dequant.plan)
-DEQUANT_INT8 = Algorithm(
-    "dequant_int8", dequant.decline, dequant_int8.plan, listed_on=dequant_int8.has_own_instruction,
-    rounds_to="int8", fpmath="bf16", allowed_by_call=lambda problem: problem.allows_int8,
-)  # fmt: skip
+
+
+def _dequant_rounded(rounds_to: str, **own: Any) -> Algorithm:
+    plan, defer = (partial(each, rounds_to=rounds_to) for each in (dequant_rounded.plan, dequant_rounded.defer))
+    name = f"dequant_{rounds_to}"
+    return Algorithm(name, dequant.decline, plan, rival=DEQUANT, defer=defer, rounds_to=rounds_to, **own)
+
+
+DEQUANT_INT16 = _dequant_rounded("int16", fpmath="fast")
+DEQUANT_INT8 = _dequant_rounded(
+    "int8",
+    fpmath="bf16",
+    allowed_by_call=lambda problem: problem.allows_int8,
+    listed_on=dequant_rounded.has_own_instruction,
+)

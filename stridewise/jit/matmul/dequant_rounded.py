@@ -1,13 +1,13 @@
-"""`jit:dequant_int8`: as `jit:dequant`, but A is rounded to int8 in groups, and multiplied by a dot instruction.
+"""`jit:dequant_int8` and `jit:dequant_int16`: as `jit:dequant`, but A is rounded in groups, for a dot instruction.
 
 Each group of up to 32 elements of a row gets its own scale, so an outlier costs digits only in its group. A group of A
 lies within one group of weights, and with their zero point z it adds to C
 
     scale of A * scale of B * (sum a b - z sum a)
 
-The first sum is exact in int32, and the difference in float32. A rounded row is a sequence of records:
+The sums are exact in int32. A rounded row is a sequence of records:
 
-    [the group's bytes, in the order in which a tile meets its fields][scale][-sum a, times z if there is only one]
+    [the group's integers, in the order in which a tile meets its fields][scale][-sum a, times z if there is only one]
 """
 
 import math
@@ -17,14 +17,16 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._symbolic import pinned, possibly
-from ...primitives.dtypes import FLOAT32, INT32
+from ...primitives.dtypes import FLOAT32, INT32, DType
 from ...primitives.problem import Problem
 from ...primitives.quantization import ROUNDED_GROUP
 from ..codegen.builder import Builder
 from ..codegen.conversion import convert
 from ..codegen.values import Value, call_external, folds, ir_type, joined
+from ..contraction import costs
 from ..contraction.instructions import DOT_INSTRUCTIONS, INT8, DotInstruction, DotShape, RegisterUse
 from ..contraction.output import store_sums
+from ..contraction.rounding import rounded_arithmetic
 from ..contraction.tile import consecutive
 from ..isa import Isa
 from ..schedule import Address, Block, Expr, Plan, Schedule, even_step, odd_lines, whole
@@ -36,11 +38,9 @@ from .product import Product
 
 _INT16 = np.dtype("int16")
 _RECORD_END = 2 * FLOAT32.itemsize
-_LARGEST = 127
-_LOWER_HALVES = 0x0F0F0F0F
 _ENOUGH_SUMS = 8
 """Vectors of sums that keep two units busy through a latency of four cycles."""
-_LEAST_PEAK = 2.0**-119
+_LEAST_PEAK = 2.0**-111
 """A group is scaled as if it reached this, so that its scale is a normal number and has a finite inverse."""
 _MOST_ROWS = 6
 """The limit on MR. With 32 registers, 6 x 2 vectors of integer sums and as many of float totals all stay in them."""
@@ -74,14 +74,25 @@ _SHORT_SUMS = DotInstruction(
 """Keeps two 16-bit sums in a lane. That is exact here, as each gets half a group: at most 16 * 15 * 127 = 30,480."""
 
 
-def _instruction(isa: Isa, bits: int) -> DotInstruction:
-    """The best for bytes that takes one row of A."""
-    best = next(dot for dot in DOT_INSTRUCTIONS if dot.b == "int8" and dot.shape.m == 1 and dot.runs_on(isa))
+def _instruction(isa: Isa, rounds_to: str, bits: int) -> DotInstruction:
+    """The best that takes one row of A."""
+    best = next(dot for dot in DOT_INSTRUCTIONS if dot.b == rounds_to and dot.shape.m == 1 and dot.runs_on(isa))
     return _SHORT_SUMS if best.emulated and bits == 4 and _SHORT_SUMS.runs_on(isa) else best
 
 
 def has_own_instruction(isa: Isa) -> bool:
-    return not isa.extends or ("int8" in isa.extends_for and not _instruction(isa, 8).emulated)
+    """For bytes."""
+    return not isa.extends or ("int8" in isa.extends_for and not _instruction(isa, "int8", 8).emulated)
+
+
+def defer(problem: Problem, isa: Isa, rounds_to: str) -> str | None:
+    """With many rows, `jit:dequant` runs at the float32 peak, which `vpmaddwd` does not pass on every CPU."""
+    quantization, is_x86 = problem.quantization[1], isa.architecture == "x86_64"
+    assert quantization is not None
+    if rounds_to == "int8" and (quantization.bits == 4 or isa.extends or not is_x86):
+        return None
+    is_tall = math.prod(problem.dst.shape[:-1]) > _MOST_ROWS
+    return costs.not_faster(1, costs.speedup(rounded_arithmetic("int16", isa), isa)) if is_tall else None
 
 
 class GroupRounding(NamedTuple):
@@ -92,8 +103,21 @@ class GroupRounding(NamedTuple):
     group: int
 
     @property
+    def dtype(self) -> DType:
+        return np.dtype(self.dot.b)
+
+    @property
+    def scale_offset(self) -> int:
+        return self.group * self.dtype.itemsize
+
+    @property
     def record_bytes(self) -> int:
-        return self.group + _RECORD_END
+        return self.scale_offset + _RECORD_END
+
+    @property
+    def shifts(self) -> range:
+        """Each brings other fields of a word to the bottom of its elements: 0 and 4 for nibbles in bytes."""
+        return range(0, 8 * self.dtype.itemsize, self.coding.bits)
 
     @property
     def field_shift(self) -> int:
@@ -101,7 +125,7 @@ class GroupRounding(NamedTuple):
         return 128 if self.coding.bits == 8 and self.dot.a == "int8" else 0
 
 
-class RoundRowsArguments(NamedTuple):
+class RoundGroupsArguments(NamedTuple):
     rows: Expr
     depth: int
     source: Address
@@ -111,7 +135,7 @@ class RoundRowsArguments(NamedTuple):
     zero: Address
 
 
-class RoundRows(NamedTuple):
+class RoundGroups(NamedTuple):
     """A NaN or an infinity makes its group's scale NaN, and so the results of its row."""
 
     isa: Isa
@@ -121,7 +145,7 @@ class RoundRows(NamedTuple):
 
     def generate(self) -> str:
         k, (coding, _, group) = Builder(self.isa), self.rounding
-        args = k.arguments(RoundRowsArguments)
+        args = k.arguments(RoundGroupsArguments)
         factor: Value | float = -1.0
         if not coding.zero_table:
             factor = (self.rounding.field_shift - only_zero(k, coding, args.zero)).splat(self.at_once)
@@ -135,8 +159,8 @@ class RoundRows(NamedTuple):
     def _round(self, k: Builder, source: Value, target: Value, factor: Value | float) -> None:
         (coding, _, group), lanes, size = self.rounding, self.isa.lanes(FLOAT32), FLOAT32.itemsize
         records = [target + index * self.rounding.record_bytes for index in range(self.at_once)]
-        # A tile takes the lower halves of a word's bytes first, which are its even fields.
-        order = sorted(range(group), key=lambda index: (index // 8, index % 2 if coding.bits == 4 else 0))
+        dtype, largest = self.rounding.dtype, np.iinfo(self.rounding.dtype).max
+        order = sorted(range(group), key=lambda index: (index // coding.per_word, index % len(self.rounding.shifts)))
 
         def values(index: int) -> Value:
             return k.load(source + index * group * size, FLOAT32, group)
@@ -144,15 +168,15 @@ class RoundRows(NamedTuple):
         # As integers, magnitudes keep their order, and a NaN is the largest.
         magnitudes = [abs(values(index)).bits_as(INT32).halved(Value.at_least, lanes) for index in range(self.at_once)]
         peaks = folds(magnitudes, Value.at_least).bits_as(FLOAT32).at_least(_LEAST_PEAK)
-        inverses, sums = peaks.like(_LARGEST) / peaks, []
+        inverses, sums = peaks.like(largest) / peaks, []
         for index, record in enumerate(records):
             # Adding 1.5 * 2**23 rounds to an integer, and leaves that in the lowest bits.
             steps = values(index).times_plus(inverses.shuffle([index] * group), 1.5 * 2**23).bits_as(INT32) - 0x4B400000
-            k.store(record, steps.cast("trunc", INT8).shuffle(order))
+            k.store(record, steps.cast("trunc", dtype).shuffle(order))
             sums.append(steps.halved(Value.__add__, lanes))
-        scales, terms = peaks * (1 / _LARGEST) + peaks * 0, convert(folds(sums, Value.__add__), FLOAT32) * factor
+        scales, terms = peaks * (1 / largest) + peaks * 0, convert(folds(sums, Value.__add__), FLOAT32) * factor
         for index, record in enumerate(records):
-            k.store(record + group, scales.shuffle([index, self.at_once + index], terms))
+            k.store(record + self.rounding.scale_offset, scales.shuffle([index, self.at_once + index], terms))
 
 
 class GroupTile(NamedTuple):
@@ -179,7 +203,8 @@ class GroupTile(NamedTuple):
                 sums = self._sums(k, records, panel, step)
                 scales, zeros = panel.scales(step), panel.zeros(step) - self.rounding.field_shift
                 for total, exact, start in zip(totals, sums, records):
-                    scale, term = (k.load(start + group + at, FLOAT32).splat(width) for at in (0, FLOAT32.itemsize))
+                    start += self.rounding.scale_offset
+                    scale, term = (k.load(start + at, FLOAT32).splat(width) for at in (0, FLOAT32.itemsize))
                     real = convert(exact, FLOAT32)
                     real = zeros.times_plus(term, real) if coding.zero_table else real + term
                     total.value = real.times_plus(scales * scale, total.value)
@@ -191,37 +216,42 @@ class GroupTile(NamedTuple):
     def _sums(self, k: Builder, records: list[Value], panel: PanelReader, step: Value) -> list[Value]:
         """For each row, the integer sums over one group."""
         (coding, dot, group), lanes = self.rounding, self.isa.lanes(INT32)
-        # A tile of few sums would wait on them. It sums the bytes' upper halves apart, and so need not shift them.
-        apart = coding.bits == 4 and dot.a == "uint8" and not dot.emulated and self.rows * self.vectors < _ENOUGH_SUMS
+        # A tile of few sums would wait on them. It sums every second shift apart, and 16 times too large, which also
+        # saves the instruction for that shift.
+        apart = coding.bits == 4 and dot.a != "int8" and not dot.emulated and self.rows * self.vectors < _ENOUGH_SUMS
         zero = k.constant(0, INT32, lanes * dot.registers.sums)
         chains, at = [[[zero] * self.vectors for _ in records] for _ in range(1 + apart)], 0
         for address in panel.words(step, group // coding.per_word):
-            for half, fields in enumerate(self._bytes(k.load(address, INT32, self.vectors * lanes), apart)):
+            for turn, fields in enumerate(self._elements(k.load(address, INT32, self.vectors * lanes), apart)):
                 b = [dot.split(vector, np.dtype(dot.a)) for vector in fields.split(lanes)]
-                for row, start in zip(chains[half * apart], records):
-                    a = dot.split(k.load(start + at, INT32).splat(lanes), INT8)
+                for row, start in zip(chains[turn % len(chains)], records):
+                    a = dot.split(k.load(start + at, INT32).splat(lanes), self.rounding.dtype)
                     for index, parts in enumerate(b):
                         for pair in zip(parts, a):  # the fields take the unsigned side, if there is one
                             row[index] = dot.emit(*(pair if dot.a == "uint8" else pair[::-1]), row[index])
+                        # LLVM would otherwise load all of a group first, and spill it.
+                        row[index] = joined(list(map(k.settled, row[index].split(lanes))))
                 at += WORD_BYTES
-                k.keep_order()  # LLVM would load all of the group's words first, and spill the sums
         sums = [[joined(list(map(dot.finish, row))) for row in chain] for chain in chains]
         return [lower + (upper >> 4) for lower, upper in zip(*sums)] if apart else sums[0]
 
-    def _bytes(self, words: Value, unshifted: bool) -> Iterator[Value]:
-        """The fields of each word, four at a time."""
-        if self.rounding.coding.bits == 8:
+    def _elements(self, words: Value, apart: bool) -> Iterator[Value]:
+        """For each shift, the fields that it picks, as elements of the instruction."""
+        shifts = self.rounding.shifts
+        if len(shifts) == 1:
             yield (words.recast(INT8) + -128).recast(INT32) if self.rounding.field_shift else words
-        else:
-            yield words & _LOWER_HALVES
-            yield words & ~_LOWER_HALVES if unshifted else (words >> 4) & _LOWER_HALVES
+            return
+        mask = sum([(1 << shifts.step) - 1 << start for start in range(0, 32, shifts.stop)])
+        for shift in shifts:
+            left = shift % 8 if apart else 0
+            yield (words >> shift - left if shift > left else words) & (words.like(mask) << left)
 
 
 def _round_rows(
-    schedule: Schedule, product: Product, kernel: RoundRows, *, block: list[Block], target: View, zero: Address
+    schedule: Schedule, product: Product, kernel: RoundGroups, *, block: list[Block], target: View, zero: Address
 ) -> None:
     a = float_rows(schedule, product, block)
-    arguments = RoundRowsArguments(
+    arguments = RoundGroupsArguments(
         rows=block[-1].size, depth=product.depth, source=a.address, source_step=a.steps[0],
         target=target.address, target_step=target.steps[-1], zero=zero,
     )  # fmt: skip
@@ -242,15 +272,15 @@ def _tiles(isa: Isa, rounding: GroupRounding, rows: int) -> list[GroupTile]:
     return [GroupTile(isa, rounding, rows=pinned(rows), vectors=widest if rows <= tallest(widest) else 2)]
 
 
-def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
+def plan(problem: Problem, isa: Isa, threads: int, rounds_to: str) -> Plan:
     schedule, product = gemm.schedule_for(problem, isa, threads), product_by_weights(problem, isa)
     weights, rows, depth = packed_weights(schedule, problem), product.rows, product.depth
     coding, zero = weights.coding, weights.words.zeros
     group = math.gcd(ROUNDED_GROUP, coding.group_size, pinned(depth % ROUNDED_GROUP))
-    rounding = GroupRounding(coding, _instruction(isa, coding.bits), group)
+    rounding = GroupRounding(coding, _instruction(isa, rounds_to, coding.bits), group)
     tile, *leftover = _tiles(isa, rounding, rows)
     at_once = isa.lanes(FLOAT32) // 2
-    rounder = RoundRows(isa, rounding, at_once=at_once if depth >= at_once * group else 1)
+    rounder = RoundGroups(isa, rounding, at_once=at_once if depth >= at_once * group else 1)
     row_bytes = odd_lines(depth // group * rounding.record_bytes)
     if leftover:  # many rows are rounded once, in a stage of their own
         steps = dense_view(0, [*product.batch, rows, row_bytes], INT8).steps[:-1]
