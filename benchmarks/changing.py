@@ -2,6 +2,7 @@
 
     python -m benchmarks.changing minilm.onnx --vary 0=1:12 1=8:64   # the axes of minilm.npz's arrays, and their ranges
     python -m benchmarks.changing smollm2.onnx --decode 32 48        # a prompt's tokens, and how many follow it
+    python -m benchmarks.changing smollm2_int4.onnx --decode 32 48 --bound   # with GroupQueryAttention, in place
 
 Each round is a new process that opens the model twice. The first session also pays for whatever the runtime keeps for
 a whole process. Opening, the first result and, when decoding, the first token after the prompt are not timed.
@@ -15,6 +16,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -54,16 +56,47 @@ def decode(inputs: dict[str, list[int]], prompt: int, count: int, run: Run) -> t
     return (clocks[-1] - clocks[1]) / (count - 1), logits
 
 
-def _two_sessions(runtime: str, model: Path, threads: int, job: Job) -> tuple[float, float, np.ndarray]:
-    (first, _), (second, result) = (job(open_model(runtime, model, threads)) for _ in range(2))
+def decode_in_place(
+    inputs: dict[str, list[int]], prompt: int, count: int, runtime: str, model: Path, threads: int
+) -> tuple[float, np.ndarray]:
+    """As `decode`, but one array is bound as both the past and the present of each cache."""
+    library = importlib.import_module({"stridewise": "stridewise.onnx"}.get(runtime, runtime))
+    options = library.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = library.InferenceSession(model, options)
+    binding, (logits, *presents) = session.io_binding(), [each.name for each in session.get_outputs()]
+    binding.bind_output(logits)
+    for past, present in zip([name for name in inputs if name.startswith("past")], presents, strict=True):
+        _, heads, _, width = inputs[past]
+        cache = library.OrtValue.ortvalue_from_numpy(np.zeros((1, heads, prompt + count, width), np.float32))
+        binding.bind_ortvalue_input(past, cache)
+        binding.bind_ortvalue_output(present, cache)
+
+    def run(feed: Feed) -> list[np.ndarray]:
+        for name, array in feed.items():
+            binding.bind_cpu_input(name, array)
+        binding.bind_output(logits)  # ONNX Runtime would keep the shape of the last result
+        session.run_with_iobinding(binding)
+        return [binding.get_outputs()[0].numpy()]
+
+    return decode({name: x for name, x in inputs.items() if not name.startswith("past")}, prompt, count, run)
+
+
+def _in_session(job: Job, runtime: str, model: Path, threads: int) -> tuple[float, np.ndarray]:
+    return job(open_model(runtime, model, threads))
+
+
+def _two_sessions(measure: Callable[..., tuple[float, np.ndarray]], *arguments: Any) -> tuple[float, float, np.ndarray]:
+    (first, _), (second, result) = (measure(*arguments) for _ in range(2))
     return first, second, result
 
 
-def declared_inputs(model: Path) -> dict[str, list[int]]:
+def declared_inputs(model: Path, head: int = 0) -> dict[str, list[int]]:
+    """`head` stands for each dim that has no fixed size. Of those, only a cache's last is ever read."""
     import onnx
 
     inputs = onnx.load(model, load_external_data=False).graph.input
-    return {each.name: [dim.dim_value for dim in each.type.tensor_type.shape.dim] for each in inputs}
+    return {each.name: [dim.dim_value or head for dim in each.type.tensor_type.shape.dim] for each in inputs}
 
 
 def _range(text: str) -> tuple[int, list[int]]:
@@ -77,6 +110,8 @@ def main() -> None:
     work = parser.add_mutually_exclusive_group(required=True)
     work.add_argument("--vary", nargs="+", type=_range, metavar="AXIS=LOW:HIGH")
     work.add_argument("--decode", nargs=2, type=int, metavar=("PROMPT", "TOKENS"))
+    parser.add_argument("--bound", action="store_true", help="with --decode: update the caches in place")
+    parser.add_argument("--head", type=int, default=64, help="the size of a head, if the model does not declare it")
     parser.add_argument("--count", type=int, default=40, help="of inputs, with --vary")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
@@ -84,10 +119,16 @@ def main() -> None:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     job: Job = partial(stream, args.model, dict(args.vary or ()), args.count)
     if args.decode:
-        job = partial(decode, declared_inputs(args.model), args.decode[0], args.decode[1])
+        job = partial(decode, declared_inputs(args.model, args.head), args.decode[0], args.decode[1])
     runtimes = [name for name in RUNTIMES if importlib.util.find_spec(name)]
+    measure = partial(_in_session, job)
+    if args.bound:
+        if not args.decode:
+            parser.error("--bound needs --decode")
+        measure = partial(decode_in_place, declared_inputs(args.model, args.head), *args.decode)
+        runtimes = [name for name in runtimes if name != "openvino"]  # which has no IOBinding
     rounds = [
-        [in_new_process(_two_sessions, name, args.model, args.threads, job) for name in runtimes]
+        [in_new_process(_two_sessions, measure, name, args.model, args.threads) for name in runtimes]
         for _ in range(args.rounds)
     ]
     print(f"{'ms a call':14}{'first session':>15}{'second':>10}{'difference':>12}")
