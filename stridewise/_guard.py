@@ -100,10 +100,27 @@ class lazy(Generic[T]):
         return vars(instance).setdefault(self._compute.__name__, self._compute(instance))
 
 
+class Deferred:
+    """Stands for a module, which is imported when the first of its attributes is read."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    @lazy
+    def _module(self) -> Any:
+        with importing(self._name):
+            return importlib.import_module(self._name)
+
+    def __getattr__(self, attribute: str) -> Any:
+        return getattr(self._module, attribute)
+
+
 def import_modules_of(package: str) -> None:
     """For a package whose modules register what they define, so that a new one needs no line elsewhere."""
     for module in pkgutil.iter_modules(sys.modules[package].__path__):
         importlib.import_module(f"{package}.{module.name}")
+        if module.ispkg:
+            import_modules_of(f"{package}.{module.name}")
 
 
 if hasattr(os, "register_at_fork"):

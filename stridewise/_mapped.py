@@ -29,11 +29,13 @@ _MOST_MAPPINGS = 16_000
 
 
 @cache
-def _libc() -> Any:
-    libc, address, size, number = ctypes.CDLL(None, use_errno=True), ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
-    libc.mmap.restype, libc.mmap.argtypes = ctypes.c_ssize_t, (address, size, number, number, number, ctypes.c_int64)
-    libc.munmap.argtypes, libc.madvise.argtypes = (address, size), (address, size, number)
-    return libc
+def libc() -> Any:
+    """On POSIX systems."""
+    c, address, size, number = ctypes.CDLL(None, use_errno=True), ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+    c.mmap.restype, c.mmap.argtypes = ctypes.c_ssize_t, (address, size, number, number, number, ctypes.c_int64)
+    c.munmap.argtypes = address, size
+    c.madvise.argtypes = c.mprotect.argtypes = address, size, number
+    return c
 
 
 class _Mapping:
@@ -44,10 +46,10 @@ class _Mapping:
             self._view = np.frombuffer(mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ, offset=start), np.uint8)
             address = self._view.ctypes.data
         else:
-            address = _libc().mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, file.fileno(), start)
+            address = libc().mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, file.fileno(), start)
             if address == -1:
                 raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-            weakref.finalize(self, _libc().munmap, address, size).atexit = False  # a daemon thread may still read it
+            weakref.finalize(self, libc().munmap, address, size).atexit = False  # a daemon thread may still read it
         self.address, self.size = address, size
         self.__array_interface__ = {"version": 3, "shape": (size,), "typestr": "|u1", "data": (address, True)}
         _live.add(self)
@@ -95,7 +97,7 @@ def drop_pages(array: np.ndarray) -> None:
     if sys.platform == "win32":  # unlocking pages that are not locked takes them out of the working set
         ctypes.windll.kernel32.VirtualUnlock(ctypes.c_void_p(start), ctypes.c_size_t(size))
     else:
-        _libc().madvise(start, size, mmap.MADV_DONTNEED)
+        libc().madvise(start, size, mmap.MADV_DONTNEED)
 
 
 class _Scratch:

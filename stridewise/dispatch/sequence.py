@@ -1,7 +1,4 @@
-"""Several calls that run back to back with no Python between them, at any sizes that pass a trace's guards.
-
-Importing this loads LLVM.
-"""
+"""Several calls that run back to back with no Python between them, at any sizes that pass a trace's guards."""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -11,6 +8,7 @@ import numpy as np
 
 from .._symbolic import Trace
 from ..jit.runtime import sequence as native
+from ..jit.runtime.compiler import Code
 from ..jit.runtime.launcher import bound, python_words, unfitted_copy
 from ..jit.runtime.layouts import ALIGNED, C_CONTIGUOUS
 from ..jit.runtime.tape import Assembler
@@ -167,10 +165,12 @@ class _Offer(NamedTuple):
 class Frame:
     """The state of one run at a time. It keeps the programs that its calls have needed, fitted to the last sizes."""
 
-    def __init__(self, script: Words) -> None:
+    def __init__(self, script: Words, kernels: tuple[Code, Code] | None = None) -> None:
+        """A pickle brings its `kernels` along, so that nothing needs LLVM."""
+        self._kernels = enter, run = kernels or native.kernels()
         self._script, self.array = script, script.duplicate()
         self.words, self._address = self.array.data, self.array.ctypes.data
-        self.enter, self._run = bound(native.Enter(), self.array), native.runner()
+        self.enter, self._run = bound(enter, self.array), native.runner(run)
         """`enter(*inputs)` starts a run and returns its outputs, yet to be filled, or None if the guards fail."""
         self._choices: dict[int, list[Words]] = {}
         self.offers: dict[int, list[_Offer]] = {}
@@ -208,7 +208,7 @@ class Frame:
         kept[:] = [*kept, offer][-len(self._choices[offer.calls[0][0]]) :]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Frame, (self._script,), [offer for kept in self.offers.values() for offer in kept]
+        return Frame, (self._script, self._kernels), [offer for kept in self.offers.values() for offer in kept]
 
     def __setstate__(self, offers: list[_Offer]) -> None:
         for offer in offers:

@@ -15,7 +15,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._guard import FORK_GUARD, importing, lazy
-from ..jit.isa import ISAS, host_runs
+from ..jit.isa import ISAS, Isa, host_runs
 from ..jit.runtime import perf_map, store
 from ..jit.schedule import MAX_THREADS
 from ..verbose.writing.log import Log
@@ -45,17 +45,21 @@ class Settings:
         self.threads: int = values["num_threads"]
         self.verify: bool = values["verify"]
         self.fpmath: str = values["fpmath"]
-        ceiling = ISAS[values["max_isa"]]
-        usable = self._usable = [isa for isa in ISAS.values() if isa.level <= ceiling.level and host_runs(isa)]
-        widest = next(isa.name for isa in usable if not isa.extends_for)
-        self.log = Log(
-            values["verbose"], bool(values["verbose_timestamp"]), values["verbose_file"], self.threads, widest
-        )
-        self.quiet = not self.verify and not self.log.verbosity.kinds - {"error", "check"}
+        self.quiet = not self.verify and not values["verbose"].kinds - {"error", "check"}
         """Whether a call that succeeds has nothing to do but run."""
         deciding = sorted((name, value) for name, value in values.items() if name not in _ONLY_OBSERVING)
         self.fingerprint = None if values["registered"] else repr(deciding)
         """Equal in two processes if they plan alike. None if a user's implementation has a say."""
+
+    @lazy
+    def _usable(self) -> list[Isa]:
+        """Asking the CPU loads LLVM."""
+        return [isa for isa in ISAS.values() if isa.level <= ISAS[self._values["max_isa"]].level and host_runs(isa)]
+
+    @lazy
+    def log(self) -> Log:
+        values, widest = self._values, next(isa.name for isa in self._usable if not isa.extends_for)
+        return Log(values["verbose"], bool(values["verbose_timestamp"]), values["verbose_file"], self.threads, widest)
 
     def _listed(self) -> Iterator[tuple[str, tuple[Implementation, ...], list[Implementation]]]:
         """Each primitive, with its whole list and those of them that the patterns allow."""

@@ -103,7 +103,7 @@ def of_step(tensor: Tensor, work: Executable | Routine, seconds: float) -> Repor
 
 def log(step: ReportedStep, results: Sequence[Any], settings: Settings) -> None:
     """Logs a step that NumPy or `onnx.reference` ran, in the format of a primitive's line."""
-    if settings.log.verbosity.primitives or "profile_exec" not in settings.log.verbosity.kinds:
+    if settings.quiet or settings.log.verbosity.primitives or "profile_exec" not in settings.log.verbosity.kinds:
         return
     shapes = ":".join("x".join(map(str, getattr(each, "shape", ()))) for each in results)
     names = " ".join(f"node:{quote(name)}" for name in step.nodes)

@@ -17,7 +17,7 @@ from .._guard import undisturbed
 from .._mapped import is_mapped
 from ..dispatch.settings import Settings
 from ..graph.running import snapshots
-from ..jit.runtime import compiler, model_store, store
+from ..jit.runtime import identity, model_store, store
 from ..jit.runtime.model_store import DataFile, NewData
 from . import files, package
 from .logs import LOGGER
@@ -36,7 +36,7 @@ class CacheEntry:
     def __init__(self, path: Path, options: Any, *, settings: Settings, opened: files.Opened) -> None:
         """`options` are those that bear on the model, as plain values. The model must be read through `opened`."""
         self._path, self._opened, self._threads = path, opened, settings.threads
-        software = model_store.FORMAT_VERSION, compiler.software_and_cpu(), package.identity()
+        software = model_store.FORMAT_VERSION, identity.of_planning(), package.identity()
         self._key = self._own_key = _digest(software, settings.fingerprint, options, self._digest_of(path))
         """The two differ if there is external data. The entry of `_own_key` then only lists its locations."""
         self._locations: list[str] = []

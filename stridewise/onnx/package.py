@@ -5,15 +5,10 @@ import os
 from functools import cache
 from typing import Any
 
+from .._guard import Deferred
 from ..graph.fallback import onnx_package
 
-
-class _Deferred:
-    def __getattr__(self, name: str) -> Any:
-        return vars(self).setdefault(name, getattr(onnx_package(), name))
-
-
-onnx: Any = _Deferred()
+onnx: Any = Deferred("onnx")
 
 
 @cache

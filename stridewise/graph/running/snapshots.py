@@ -3,6 +3,7 @@
 These are not the pickles that users make, which hold only the model and stay valid. Arrays are left out, to be mapped.
 """
 
+import gc
 import io
 import pickle
 from collections.abc import Callable, Mapping
@@ -108,4 +109,10 @@ def taken(holder: Any, storing: Storing) -> bytes:
 
 
 def restored(snapshot: bytes, files: Mapping[str, np.ndarray]) -> Any:
-    return _Unpickler(snapshot, files).load()
+    collecting = gc.isenabled()
+    gc.disable()  # the new objects would set off a search of the whole process, which takes as long as making them
+    try:
+        return _Unpickler(snapshot, files).load()
+    finally:
+        if collecting:
+            gc.enable()

@@ -1,24 +1,22 @@
 """From a kernel's description to machine code in memory, by way of the disk cache."""
 
 import hashlib
-import importlib.util
 import os
-import sys
 import weakref
-from collections.abc import Iterator
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from llvmlite import binding as llvm
 
-from ..._guard import undisturbed
+from ..._guard import Deferred, undisturbed
 from ..codegen.builder import SYMBOL
-from ..isa import ISAS, Isa, host_caches, host_name, host_runs
+from ..isa import Isa
 from ..schedule import Kernel
-from . import layouts, perf_map, store
+from . import elf, identity, layouts, perf_map, store
 from .words import Pointer
+
+llvm: Any = Deferred("llvmlite.binding")
 
 _KERNELS_KEPT = 512
 """Loaded at once, besides those that plans hold. Each costs some memory, and one that was dropped is read from disk."""
@@ -30,10 +28,15 @@ class Code:
     def __init__(self, name: str, machine_code: bytes) -> None:
         layouts.check()
         self._name, self._machine_code = name, machine_code
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target().create_target_machine())
-        self._engine.add_object_file(llvm.ObjectFileRef.from_data(machine_code))
-        self._engine.finalize_object()
-        self.address: int = self._engine.get_function_address(SYMBOL)
+        self._memory: Any
+        try:
+            self._memory = elf.Image(machine_code)
+            self.address: int = self._memory.address_of(SYMBOL)
+        except (LookupError, OSError):
+            self._memory = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target().create_target_machine())
+            self._memory.add_object_file(llvm.ObjectFileRef.from_data(machine_code))
+            self._memory.finalize_object()
+            self.address = self._memory.get_function_address(SYMBOL)
         if perf_map.enabled:
             perf_map.add(self, self.address, machine_code, name)
 
@@ -64,35 +67,14 @@ def _machine(isa: Isa) -> Any:
     return _target().create_target_machine(isa.tuning, features, opt=2, jit=True)
 
 
-def _sources(folder: Path) -> Iterator[bytes]:
-    """Those of the folder's modules, in a fixed order. An application may have been frozen with bytecode alone."""
-    for inner, folders, names in os.walk(folder):
-        folders[:] = sorted(set(folders) - {"__pycache__"})
-        for name in sorted(name for name in names if name.endswith((".py", ".pyc"))):
-            with open(os.path.join(inner, name), "rb", buffering=0) as file:
-                yield file.read()
-
-
 @cache
 def _toolchain() -> bytes:
     """A digest of all that generated code depends on besides the kernel's description, which names the CPU features."""
     digest = hashlib.sha256(f"{llvm.llvm_version_info} {llvm.get_process_triple()} {np.__version__}".encode())
     for folder in ("jit", "primitives", "_numba"):
-        digest.update(b"".join(_sources(Path(__file__).parents[2] / folder)))
-    # Importing Numba to ask for its version would take longer than the rest of a warm start.
-    for library in map(importlib.util.find_spec, ("numba", "llvmlite")):
-        for source in Path(library.origin).parent.glob("_version.py") if library and library.origin else []:
-            digest.update(source.read_bytes())
+        digest.update(b"".join(identity.sources(Path(__file__).parents[2] / folder)))
+    digest.update(b"".join(identity.compilers()))
     return digest.digest()
-
-
-@cache
-def software_and_cpu() -> str:
-    """A digest of all that a plan depends on besides its model and the settings."""
-    features = host_name(), [name for name, each in ISAS.items() if host_runs(each)]
-    digest = hashlib.sha256(_toolchain() + f"{sys.version} {features} {host_caches()}".encode())
-    digest.update(b"".join(_sources(Path(__file__).parents[2])))
-    return digest.hexdigest()
 
 
 def optimized(text: str, machine: Any) -> Any:

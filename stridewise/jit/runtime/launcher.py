@@ -35,7 +35,7 @@ class _MethodDef(ctypes.Structure):
     _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
 
 
-def _immortal(thing: Any) -> Any:
+def immortal(thing: Any) -> Any:
     """Keeps it from ever being freed. Workers and daemon threads may still run our code while Python shuts down."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
     return thing
@@ -43,19 +43,19 @@ def _immortal(thing: Any) -> Any:
 
 @lru_cache(maxsize=None, typed=True)
 def resident(kernel: Kernel) -> Code:
-    return _immortal(load(kernel))
+    return immortal(load(kernel))
 
 
-@lru_cache(maxsize=None, typed=True)
-def _method(kernel: Kernel) -> Callable[[Words], Any]:
-    method = _immortal(_MethodDef(b"entry", resident(kernel).address, _METH_FASTCALL, None))
+@cache
+def _method(code: Code) -> Callable[[Words], Any]:
+    method = immortal(_MethodDef(b"entry", immortal(code).address, _METH_FASTCALL, None))
     new_function = layouts.python_function("PyCFunction_NewEx", ctypes.py_object, *[ctypes.c_void_p] * 3)
     return lambda words: new_function(ctypes.addressof(method), id(words), None)
 
 
-def bound(kernel: Kernel, words: Words) -> Callable[..., Any]:
+def bound(code: Code, words: Words) -> Callable[..., Any]:
     """A METH_FASTCALL kernel as a Python function whose `self` is `words`."""
-    return _method(kernel)(words)
+    return _method(code)(words)
 
 
 @cache
@@ -178,7 +178,7 @@ class Launcher:
     ) -> None:
         self.program = _link(plan, dict(enumerate(operands)), result, in_place=in_place, variables=variables)
         """What `run_stages` takes. It keeps the kernels that it calls loaded."""
-        self.entry = bound(FittingEntry() if variables else EntryFunction(), self.program)
+        self.entry = bound(resident(FittingEntry() if variables else EntryFunction()), self.program)
         self._plan = traced_values(plan._replace(stages=[]))
         """Kept for its derivations. A constant is packed alike for all sizes, so they need no formulas."""
         self._operands = {each.slot: operands[each.slot] for each in plan.derivations}
@@ -191,7 +191,7 @@ class Launcher:
             return None
         launcher = copy.copy(self)
         launcher.program = words.duplicate(words[_SIZE] // WORD)
-        launcher.entry = bound(EntryFunction(), launcher.program)
+        launcher.entry = bound(resident(EntryFunction()), launcher.program)
         return launcher
 
     def derive(self, operands: Sequence[Any]) -> list[tuple[int, np.ndarray]]:
@@ -202,7 +202,7 @@ class Launcher:
                 derived = space[-space.ctypes.data % LINE :][:size]
                 plan = self._plan._replace(stages=stages, derivations=[], brief=False)
                 program = _link(plan, {slot: self._operands[slot]}, memory.dense((size,), UINT8), register=register)
-                bound(EntryFunction(), program)(derived, operands[slot])
+                bound(resident(EntryFunction()), program)(derived, operands[slot])
                 operands[slot]._derived.setdefault(key, derived)  # never replace one that another thread is reading
                 drop_pages(operands[slot]._array)
         return [(each.register, operands[each.slot]._derived[each.key]) for each in self._plan.derivations]

@@ -23,7 +23,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from ..._mapped import HUGE_PAGE, bytes_of, drop_pages, mapped
-from ..schedule import LINE
+from ..schedule import LINE, WORD, round_up
 from . import store
 
 T = TypeVar("T")
@@ -31,6 +31,8 @@ T = TypeVar("T")
 FORMAT_VERSION = 1
 PIECE = HUGE_PAGE
 """Files are checked in pieces of this size, which bounds the memory that it takes and lets threads share the work."""
+_ROW_BYTES = 4096
+"""A data file is a whole number of these."""
 _MOST_READERS = 8
 _WRITING_SECONDS = 60
 """A data file that no record lists is taken for abandoned at this age. Until then its writer may still be at work."""
@@ -46,6 +48,13 @@ def for_each_piece(function: Callable[[int], T], size: int, threads: int) -> lis
         return list(readers.map(function, range(0, size, PIECE)))
 
 
+def _checksum(piece: np.ndarray) -> int:
+    """The CRC of the sums along the rows and the columns, with a page in each row. NumPy adds at the memory's speed,
+    which is several times zlib's. Damage would have to cancel out both ways, which within one page it cannot."""
+    words = piece.view(np.uint64).reshape(-1, _ROW_BYTES // WORD)
+    return zlib.crc32(np.concatenate([words.sum(axis=0), words.sum(axis=1)]).data)
+
+
 class DataFile(NamedTuple):
     name: str
     size: int
@@ -54,7 +63,7 @@ class DataFile(NamedTuple):
     @classmethod
     def of(cls, name: str, content: np.ndarray, threads: int) -> "DataFile":
         def checksum(start: int) -> int:
-            found = zlib.crc32((piece := content[start : start + PIECE]).data)
+            found = _checksum(piece := content[start : start + PIECE])
             drop_pages(piece)
             return found
 
@@ -65,14 +74,18 @@ class NewData:
     """The arrays for one new data file."""
 
     def __init__(self, key: str) -> None:
-        self.name, self.size = f"{key}.{os.urandom(8).hex()}.data", 0
+        self.name, self._end = f"{key}.{os.urandom(8).hex()}.data", 0
         self._parts: list[tuple[int, np.ndarray]] = []
+
+    @property
+    def size(self) -> int:
+        return round_up(self._end, _ROW_BYTES)
 
     def add(self, dense: np.ndarray) -> int:
         """Its offset in the file, where it has the same place in a cache line as it has now."""
-        start = self.size + (dense.ctypes.data - self.size) % LINE
+        start = self._end + (dense.ctypes.data - self._end) % LINE
         self._parts.append((start, dense))
-        self.size = start + max(dense.nbytes, 1)
+        self._end = start + max(dense.nbytes, 1)
         return start
 
     def _pieces(self) -> Iterable[np.ndarray]:
@@ -94,7 +107,7 @@ class NewData:
         with open(into / self.name, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
             for piece in self._pieces():
                 file.write(piece.data)
-                checksums.append(zlib.crc32(piece.data))
+                checksums.append(_checksum(piece))
         return DataFile(self.name, self.size, checksums)
 
 

@@ -17,8 +17,9 @@ from ..codegen.values import ADDRESS, Value
 from ..isa import BASELINE, Isa
 from ..schedule import FIRST_LOCAL, WORD, Address
 from . import pool, tape
+from .compiler import Code
 from .entry import Program, array_of, decline_if, fitter, new_array, rank_of, set_variable, stage_runner, type_of_object
-from .launcher import resident
+from .launcher import immortal, resident
 from .system import nanoseconds
 
 _TICK_BITS = 26
@@ -228,7 +229,12 @@ class _Runner(NamedTuple):
         return k.finish((frame.position < frame.items).choose(k.integer(PAUSED), FINISHED))
 
 
+def kernels() -> tuple[Code, Code]:
+    """The entry and the runner."""
+    return resident(Enter()), resident(_Runner())
+
+
 @cache
-def runner() -> Any:
+def runner(code: Code) -> Any:
     """It releases the GIL."""
-    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)(resident(_Runner()).address)
+    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)(immortal(code).address)
