@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 _OPS = {op: (op, 0) for op in ("sum", "mean", "max", "min")}
 _OPS |= {"prod": ("mul", 0), "l1": ("norm_lp_sum", 1), "l2": ("norm_lp_sum", 2)}
 """Each with oneDNN's algorithm and its p."""
+EXTENT = "extent"
+"""For dynamic quantization: -min and max of all of a float32 tensor, along the result's first dim. It is private."""
 
 
 class ReduceDetails(NamedTuple):
@@ -39,10 +41,20 @@ def _result(op: str, dtype: DType) -> DType:
     return dtypes.FLOAT64
 
 
+def _extent(x: Operand, axis: Dims | None, keepdims: bool) -> Outline:
+    dims, dtype = tuple(range(len(x.desc.shape))), x.desc.dtype
+    if not dims or dtype != dtypes.FLOAT32 or axis is not None or not keepdims:
+        raise ArgumentError(f"op {EXTENT!r} takes a float32 x that has dims, with keepdims and without axis")
+    shape, details = (2, *[1 for _ in dims[1:]]), ReduceDetails(EXTENT, dims)
+    return Outline([x.desc], shape, order=None, dtype=dtype, accumulator=dtype, steps=[], details=details)
+
+
 def _rule(x: Operand, op: str, axis: Dims | None, keepdims: bool) -> Outline:
     if op not in ("sum", "mean", "prod"):
         check_kind("x", x, dtypes.REAL)
     sizes = x.desc.shape
+    if op == EXTENT:
+        return _extent(x, axis, keepdims)
     axes = tuple(range(len(sizes)) if axis is None else sorted([dim_of(each, sizes) for each in axis]))
     if len(set(axes)) != len(axes):
         raise ArgumentError(f"axis {axis} names a dim of x of shape {sizes} twice")
@@ -65,7 +77,7 @@ def _rule(x: Operand, op: str, axis: Dims | None, keepdims: bool) -> Outline:
 
 def _log(problem: Problem) -> LogFields:
     (op, axes), x = problem.details_as(ReduceDetails), problem.inputs[0]
-    word, p = _OPS[op]
+    word, p = _OPS.get(op, (op, 0))
     # The shapes tell the axes, unless one of those has size 1.
     attributes = {"axes": [*map(str, axes)] if any(x.shape[axis] == 1 for axis in axes) else []}
     auxiliary = f"alg:reduction_{word} p:{p} eps:0"
@@ -75,6 +87,10 @@ def _log(problem: Problem) -> LogFields:
 def _read(draft: Draft) -> None:
     (shape, result), by_word = draft.shapes(2), {f"reduction_{word}": op for op, (word, _) in _OPS.items()}
     by_word |= {f"reduction_norm_lp_{word}": "l2" for word in ("max", "power_p_max", "power_p_sum")}
+    draft.definition, draft.tensors, draft.out = REDUCE, {"x": draft.desc("src", shape)}, draft.desc("dst", result)
+    if draft.word("alg") == f"reduction_{EXTENT}":
+        draft.values |= {"op": EXTENT, "keepdims": True}
+        return
     op = spelling.lookup("algorithm", draft.word("alg"), by_word)
     if _OPS[op][1]:
         # The "max" and "sum" forms differ only in how they apply eps. The "power_p" forms take no root.
@@ -84,7 +100,6 @@ def _read(draft: Draft) -> None:
         op = "l1" if p == 1 else "l2"
     axes = tuple([dim for dim, (size, left) in enumerate(zip(shape, result)) if size != left])
     draft.values |= {"op": op, "axis": [*map(spelling.integer, draft.entries("axes"))] or axes, "keepdims": True}
-    draft.definition, draft.tensors, draft.out = REDUCE, {"x": draft.desc("src", shape)}, draft.desc("dst", result)
 
 
 def _complete(case: "BenchdnnCase") -> None:
@@ -106,7 +121,11 @@ REDUCE = Definition(
     ),
     doc='The "sum", "mean", "max", "min", "prod", "l1" or "l2" over the given axes, or over all.',
     tensors=(TensorParameter("x", "src"),),
-    attributes=(Attribute("op", OneOf(_OPS)), Attribute("axis", Nullable(Axes())), Attribute("keepdims", FLAG, False)),
+    attributes=(
+        Attribute("op", OneOf(_OPS, private=[EXTENT])),
+        Attribute("axis", Nullable(Axes())),
+        Attribute("keepdims", FLAG, False),
+    ),
     rule=_rule,
     positional="op x axis",
 )

@@ -56,6 +56,8 @@ def _keywords(target: Target, signature: Signature, tensors: Sequence[Any]) -> K
     called, wanted, given = signature.definition, target.definition, iter(tensors)
     keywords = {each.name: next(given) if present else None for each, present in zip(called.tensors, signature.present)}
     for each, value in zip(called.attributes, signature.attributes):
+        if value in getattr(each.type, "private", ()):
+            return f"{each.name} {value!r} is the library's own"
         keywords[each.name] = each.default if each in STORAGE else unparsed(each, value)  # we do the storing
     if wanted is None:
         return {"op": called.name} | keywords

@@ -142,14 +142,15 @@ class OneOf:
 
     name = "choice"
 
-    def __init__(self, words: Iterable[str]) -> None:
-        self.words = tuple(words)
+    def __init__(self, words: Iterable[str], private: Iterable[str] = ()) -> None:
+        """`private` words are for graphs, and for reading their logs. They are never shown as choices."""
+        self.words, self.private = tuple(words), tuple(private)
 
     def parse(self, value: Any, argument: str) -> str:
         if not isinstance(value, str):
             raise AttributeTypeError(unknown(argument, value, self.words))
         word = value.strip().lower()
-        if word not in self.words:
+        if word not in self.words + self.private:
             raise ArgumentError(unknown(argument, value, self.words))
         return word
 

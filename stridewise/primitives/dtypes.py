@@ -74,6 +74,11 @@ def bfloat16(argument: str) -> DType:
     return canonical(np.dtype(ml_dtypes.bfloat16))
 
 
+def is_byte(dtype: DType) -> bool:
+    """Whether it is int8 or uint8."""
+    return dtype.kind in "iu" and dtype.itemsize == 1
+
+
 def widened(dtype: DType) -> DType:
     """The type that arithmetic on `dtype` runs in: float32 for the 16-bit floats."""
     return FLOAT32 if dtype.itemsize == 2 and kind(dtype) == "f" else dtype

@@ -98,6 +98,8 @@ UNARY_OPERATIONS = _table(
         parameters=(Attribute("approximate", OneOf(["none", "tanh"]), "none"),),
     ),
     Operation("gelu_tanh", "eltwise_gelu_tanh"),  # a form of gelu, with no function of its own
+    # For graphs alone. Without it, a post-op's float would promote bytes to float64, as a Python float does.
+    Operation("to_float32", "eltwise_to_f32", cheap=True),
     Operation("silu", "eltwise_swish", "`x * sigmoid(x)`.", logged_parameters=(1,)),
     Operation(
         "hardsigmoid",

@@ -35,6 +35,9 @@ class PostOpForm(NamedTuple):
         return self.op, self.reverse, self.parameters
 
 
+TO_FLOAT32 = PostOpForm("to_float32")
+
+
 @dataclass(frozen=True, eq=False, slots=True, repr=False)
 class PostOp:
     """An operation fused into a primitive; made by the functions in `stridewise.post`."""
@@ -98,6 +101,8 @@ def unary_step(form: PostOpForm, running: DType) -> tuple[Step, DType]:
     operation = OPERATIONS[form.op]
     if dtypes.kind(running) not in operation.kinds:
         raise ArgumentTypeError(f"{form.op} is not defined for {running}")
+    if form.op == TO_FLOAT32.op:
+        return Step(form.op, dtypes.FLOAT32), dtypes.FLOAT32
     if form.op == "round" and running.kind in "iu":
         return Step(form.op, running), running
     operand, result = dtypes.resolve(operation.typed_like, running)

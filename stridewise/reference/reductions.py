@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..definitions.pooling import PoolDetails
-from ..definitions.reduce import ReduceDetails
+from ..definitions.reduce import EXTENT, ReduceDetails
 from ..primitives.problem import Problem
 from .bounds import epsilon, of_sum, tiny
 from .contractions import taps
@@ -24,6 +24,10 @@ _TERMS: dict[str, Term] = {"l1": np.abs, "l2": np.square}
 def reduce(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
     assert isinstance(problem.details, ReduceDetails)
     x, dtype, (op, axes) = inputs[0], problem.accumulator, problem.details
+    if op == EXTENT:
+        extent = [-x.min(initial=np.inf), x.max(initial=-np.inf)]
+        yield Piece(tuple([slice(0, size) for size in problem.dst.shape]), np.reshape(extent, problem.dst.shape), None)
+        return
     count, term = math.prod([x.shape[axis] for axis in axes]), _TERMS.get(op, np.asarray)
     exact = op in ("max", "min")
     identity = extreme(wide(dtype), op == "min") if exact else np.array(op == "prod", wide(dtype))

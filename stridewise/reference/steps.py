@@ -65,6 +65,7 @@ _EXACT: dict[str, Callable[..., np.ndarray]] = {
     "divide_by": np.divide,
     "shift": np.add,
     "convert": lambda x: x,
+    "to_float32": lambda x: x,
 }
 """Worked out in the step's type, where kernels round alike. Those not here are NumPy's functions of the same name."""
 

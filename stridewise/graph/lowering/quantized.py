@@ -7,6 +7,7 @@ import numpy as np
 
 from ...definitions.conv import CONV
 from ...definitions.matmul import MATMUL
+from ...definitions.reduce import EXTENT, REDUCE
 from ...primitives import dtypes
 from ...primitives.definition import Definition
 from ...primitives.dtypes import FLOAT32, INT32, UINT8, DType
@@ -28,7 +29,7 @@ from ..expressions.calls import (
     where,
 )
 from ..expressions.tensors import Tensor, axis_of, known, positions
-from ..expressions.views import along, reshape, swap_last_two, take, with_rank
+from ..expressions.views import Span, along, concat, reshape, sliced, swap_last_two, take, with_rank
 from ..model import GraphError
 from .arithmetic import ELEMENT_TYPES, element_type
 from .network import MOST_CONV_RANK, conv_arguments, convolved
@@ -101,14 +102,21 @@ def _dequantize_linear(
     return cast(real, element_type(output_dtype) if output_dtype else scale.dtype)
 
 
+def _extent(x: Tensor) -> Tensor:
+    """-min and max, along the first dim."""
+    if x.dtype == FLOAT32:
+        return call(REDUCE, x, op=EXTENT, keepdims=True)
+    return concat([unary("negative", reduce("min", x, range(x.rank))), reduce("max", x, range(x.rank))], 0)
+
+
 @lowers("DynamicQuantizeLinear")
 def _dynamic_quantize_linear(x: Tensor) -> list[Tensor]:
-    low, high = (reshape(reduce(op, x, range(x.rank)), ()) for op in ("min", "max"))
-    low = binary("minimum", low, 0)
-    span = subtract(binary("maximum", high, 0), low)
+    extent = binary("maximum", _extent(x if x.rank else reshape(x, (1,))), 0)
+    below, above = (reshape(sliced(extent, {0: Span(index, 1)}), ()) for index in (0, 1))
+    span = add(above, below)
     scale = where(binary("equal", span, 0), known(1, x.dtype), divide(span, 255))
-    zero_point = saturate(unary("negative", divide(low, scale)), UINT8)
-    return [stored(divide(x, scale), zero_point, UINT8), scale, zero_point]
+    zero = unary("round", binary("minimum", divide(below, scale), 255))
+    return [stored(divide(x, scale), zero, UINT8), scale, saturate(zero, UINT8)]
 
 
 Factor = tuple[Tensor, Tensor | None, Tensor | None]
@@ -215,20 +223,18 @@ def _joined_factors(inputs: Sequence[Tensor | None], axes: Sequence[int]) -> tup
     return a, b, padded[6]
 
 
-def _runs_on_bytes(a: Factor, b: Factor, summed: Sequence[Collection[int]]) -> bool:
-    """Whether kernels take the factors as they are. `summed` has the dims of each that a sum runs along."""
-    for (values, *parts), dims in zip((a, b), summed):
-        if parts[0] is None:  # floats, which `jit:dequant` multiplies by a matrix of bytes, four at a time
-            if values.dtype != FLOAT32 or b[0].rank != 2 or b[0].shape[0] % 4:
-                return False
-        elif (
-            values.dtype.kind not in "iu"
-            or values.dtype.itemsize > 1
-            or any(part and part.rank and part.shape[dim] != 1 for part in parts for dim in dims)
-            or (parts[1] and parts[1].dtype != values.dtype)
-        ):
-            return False
-    return True
+def _is_summable(factor: Factor, summed: Collection[int]) -> bool:
+    """Whether it is bytes, with a scale and a zero point that stay the same along the dims `summed`."""
+    values, scale, zero_point = factor
+    if not dtypes.is_byte(values.dtype) or scale is None or (zero_point and zero_point.dtype != values.dtype):
+        return False
+    return all([part.shape[dim] == 1 for part in (scale, zero_point) if part and part.rank for dim in summed])
+
+
+def _multiplies_bytes(a: Factor, b: Factor) -> bool:
+    """Whether kernels take two matrices as they are. `jit:dequant` takes floats by bytes, four at a time."""
+    by_floats = a[1] is None and a[0].dtype == FLOAT32 and b[0].rank == 2 and b[0].shape[0] % 4 == 0
+    return (by_floats or _is_summable(a, [-1])) and _is_summable(b, [-min(b[0].rank, 2)])
 
 
 def _in_floats(op: str, a: Factor, b: Factor, *bias: Tensor | None, **attributes: Any) -> Tensor:
@@ -241,7 +247,7 @@ def _in_floats(op: str, a: Factor, b: Factor, *bias: Tensor | None, **attributes
 @lowers(QUANTIZED_PRODUCTS["MatMul"])
 def _quantized_matmul(*inputs: Tensor | None, axes: list[int]) -> Tensor:
     a, b, _ = _joined_factors(inputs, axes)
-    if not _runs_on_bytes(a, b, ([-1], [-min(b[0].rank, 2)])):
+    if not _multiplies_bytes(a, b):
         return _in_floats("MatMul", a, b)
     return real_product(MATMUL, a, b, None)
 
@@ -259,7 +265,7 @@ def _quantized_gemm(
     a, b, c = _joined_factors(inputs, axes)
     if a[0].rank == b[0].rank == 2 and (c is None or c.dtype == FLOAT32):
         left, right = (_transposed(each) if transposes else each for each, transposes in ((a, transA), (b, transB)))
-        if _runs_on_bytes(left, right, ([-1], [-2])):
+        if _multiplies_bytes(left, right):
             values, scale, zero_point = right
             bias = None if c is None or not beta else c if beta == 1 else multiply(c, beta)
             return real_product(MATMUL, left, (values, scale and multiply(scale, alpha), zero_point), bias)
@@ -269,6 +275,6 @@ def _quantized_gemm(
 @lowers(QUANTIZED_PRODUCTS["Conv"], passes_on=conv_arguments)
 def _quantized_conv(*inputs: Tensor | None, axes: list[int], **geometry: Any) -> Tensor:
     x, w, bias = _joined_factors(inputs, axes)
-    if not _runs_on_bytes(x, w, (range(x[0].rank), range(1, w[0].rank))):
+    if not _is_summable(x, range(x[0].rank)) or not _is_summable(w, range(1, w[0].rank)):
         return _in_floats("Conv", x, w, bias, **geometry)
     return real_product(CONV, x, w, bias, **conv_arguments(x[0], w[0], **geometry))

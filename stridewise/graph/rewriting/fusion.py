@@ -9,7 +9,7 @@ from ...definitions.eltwise import ELTWISE
 from ...definitions.normalization import LAYER_NORM, RMS_NORM
 from ...primitives import dtypes
 from ...primitives.operations import BINARY_OPERATIONS, COMPARISONS
-from ...primitives.post_ops import PostOpForm, form_of
+from ...primitives.post_ops import TO_FLOAT32, PostOpForm, form_of
 from ..expressions.calls import Recipe, add, apply, asked_layout, cast, divide, multiply, subtract, unary
 from ..expressions.tensors import Tensor, known
 from ..expressions.views import along, reshape, with_rank
@@ -140,27 +140,36 @@ def _fuse(tensor: Tensor, readers: Readers) -> Tensor | None:
     return None
 
 
-def _into_store(tensor: Tensor, readers: Readers) -> Tensor | None:
-    """Has floats converted to bytes as they are stored, by a product or by one pass with the element-wise work."""
-    (x,), dtype = tensor.inputs, tensor.dtype
-    recipe, inputs = x.params, list(x.inputs)
-    if dtype.kind not in "iu" or dtype.itemsize > 1 or x.dtype not in _TYPES or asked_layout(tensor):
+def as_post_op(tensor: Tensor, side: int) -> PostOpForm | None:
+    """The first operation of `tensor` as a post-op on its input `side`, if it is element-wise and keeps that shape."""
+    recipe = tensor.params
+    if type(recipe) is not Recipe or not same(tensor.inputs[side].shape, tensor.shape):
         return None
-    if type(recipe) is not Recipe or readers[x] > 1 or recipe.converts or asked_layout(x):
+    if recipe.definition is BINARY:
+        return PostOpForm(recipe.name, side == 1) if recipe.name not in COMPARISONS else None
+    return form_of(recipe.name, recipe.attributes) if recipe.name in ELTWISE and len(recipe.present) == 1 else None
+
+
+def _into_store(tensor: Tensor, readers: Readers) -> Tensor | None:
+    """Has float32 converted to bytes as it is stored, by a product or by one pass with the element-wise work."""
+    (x,), dtype = tensor.inputs, tensor.dtype
+    recipe = x.params
+    if not dtypes.is_byte(dtype) or x.dtype != dtypes.FLOAT32 or asked_layout(tensor):
+        return None
+    if type(recipe) is not Recipe or readers[x] > 1 or recipe.converts:
         return None
     if recipe.definition.takes_quantized:
-        return apply(recipe.changed(out_dtype=dtype), inputs)
+        return apply(recipe.changed(out_dtype=dtype), x.inputs)
     # Of the element-wise primitives only reorder converts, so the first operation becomes a post-op of that.
-    if recipe.definition is BINARY and x.dtype in (inputs[0].dtype, inputs[1].dtype):
-        reverse = not same(inputs[0].shape, x.shape)
-        inputs[:2] = inputs[1::-1] if reverse else inputs[:2]
-        first = PostOpForm(recipe.name, reverse)
-    elif recipe.name in ELTWISE and len(recipe.present) == 1 and inputs[0].dtype == x.dtype:
-        first = form_of(recipe.name, recipe.attributes)
-    else:
+    operands, others = x.inputs[: len(recipe.present)], x.inputs[len(recipe.present) :]
+    if x.dtype not in [each.dtype for each in operands]:
         return None
-    fits = same(inputs[0].shape, x.shape)
-    return apply(tensor.params._replace(post_ops=(first, *recipe.post_ops)), inputs) if fits else None
+    for side, running in enumerate(operands):
+        if first := as_post_op(x, side):
+            post_ops = *[TO_FLOAT32] * (running.dtype != x.dtype), first, *recipe.post_ops
+            inputs = [running, *operands[:side], *operands[side + 1 :], *others]
+            return apply(tensor.params._replace(post_ops=post_ops), inputs)
+    return None
 
 
 PREPARATIONS: dict[str, Rule] = {"batch_norm": _spelled_batch_norm, "conv": _conv_of_padding, "fused": _conv_of_padding}

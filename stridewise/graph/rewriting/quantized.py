@@ -5,8 +5,8 @@ Each rule starts from a quantization by one constant scale, and looks at what is
 | That is | It becomes |
 |---|---|
 | A product of integers | That product, with the scale folded into its own, and stored as bytes |
-| Dequantized bytes | Those bytes if nothing changes, and else one pass over them |
-| A sum of two such | One pass, or post-ops of the product that makes one of them |
+| Dequantized bytes, unchanged | Those bytes |
+| Element-wise work on such, or a sum of two | One pass over them, or post-ops of the product that makes them |
 | A mean or an average pool of such | The same of the bytes |
 | A reshape or a concatenation | The same of quantized parts |
 
@@ -15,25 +15,31 @@ half a step may be stored as its neighbour.
 """
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from ..._symbolic import same
+from ..._symbolic import has_formulas, same
 from ...definitions.pooling import AVG_POOL
 from ...definitions.reorder import REORDER
-from ...primitives.dtypes import FLOAT32, DType
-from ...primitives.post_ops import PostOpForm, form_of
-from ..expressions.calls import Recipe, apply, call, divide, saturate
+from ...primitives.dtypes import FLOAT32, DType, is_byte
+from ...primitives.post_ops import TO_FLOAT32, PostOpForm, form_of
+from ..expressions.calls import Recipe, apply, describe, divide, saturate
 from ..expressions.tensors import Tensor, known
 from ..expressions.views import concat, reshape
 from ..lowering.quantized import stored
+from .fusion import as_post_op
 from .rules import Readers, Rule
 
 _COPY = Recipe(REORDER, (None, None), (True,))
 _SCALES = 2.0**-40, 2.0**40
 """Between these, no ratio of scales overflows or underflows."""
-_LARGEST_BIAS = 2.0**80
+_LARGEST_CONSTANT = 2.0**40
+_ROUND, _ADD, _MULTIPLY = map(PostOpForm, ("round", "add", "multiply"))
+_KEEPING_FINITE = frozenset(["round", "add", "subtract", "multiply", "clip", "relu"])
+_MOST_OPERATIONS, _MOST_EARLIER_POST_OPS = 4, 16
+"""Between bytes and bytes, and on a product that goes on in its registers. Together they stay under `MAX_POST_OPS`."""
 
 
 class _Grid(NamedTuple):
@@ -50,22 +56,21 @@ class _Chain(NamedTuple):
     recipe: Recipe
     inputs: tuple[Tensor, ...]
 
-    def then(self, op: str, operand: Tensor | float | None = None) -> "_Chain":
-        """An operation with a number is left out if it would change nothing."""
-        if operand == (1 if op == "multiply" else 0):
-            return self
-        tensors = [] if operand is None else [operand if isinstance(operand, Tensor) else known(operand, FLOAT32)]
-        return self._with(PostOpForm(op), *tensors)
-
-    def clipped(self, low: float, high: float) -> "_Chain":
-        return self._with(form_of("clip", ((float(low), float), (float(high), float))))
-
-    def _with(self, form: PostOpForm, *tensors: Tensor) -> "_Chain":
+    def followed_by(self, form: PostOpForm, *tensors: Tensor) -> "_Chain":
         return _Chain(self.recipe._replace(post_ops=(*self.recipe.post_ops, form)), (*self.inputs, *tensors))
 
+    def plus(self, number: float) -> "_Chain":
+        return self.followed_by(_ADD, known(number, FLOAT32)) if number else self
 
-def _is_bytes(tensor: Tensor) -> bool:
-    return tensor.dtype.kind in "iu" and tensor.dtype.itemsize == 1
+    def times(self, number: float) -> "_Chain":
+        """It joins a multiplication by a number that comes just before."""
+        if self.recipe.post_ops[-1:] == (_MULTIPLY,) and (earlier := self.inputs[-1].scalar) is not None:
+            before = _Chain(self.recipe._replace(post_ops=self.recipe.post_ops[:-1]), self.inputs[:-1])
+            return before.times(earlier * number)
+        return self if number == 1 else self.followed_by(_MULTIPLY, known(number, FLOAT32))
+
+    def clipped(self, low: float, high: float) -> "_Chain":
+        return self.followed_by(form_of("clip", ((float(low), float), (float(high), float))))
 
 
 def _without(op: str, tensor: Tensor, neutral: float) -> tuple[Tensor, float]:
@@ -85,14 +90,14 @@ def _dequantized(tensor: Tensor) -> tuple[Tensor, _Grid] | None:
     """The bytes that `tensor` is made from, as DequantizeLinear is lowered."""
     steps, scale = _without("multiply", tensor, math.nan)
     values, zero = _without("subtract", steps, 0)
-    grid = _grid(scale, zero, values.dtype) if _is_bytes(values) else None
+    grid = _grid(scale, zero, values.dtype) if is_byte(values.dtype) else None
     return (values, grid) if grid else None
 
 
 def _quantized(tensor: Tensor) -> tuple[Tensor, _Grid] | None:
     """The floats that the conversion `tensor` is made from, as QuantizeLinear is lowered."""
     steps, zero = _without("add", tensor.inputs[0], 0)
-    if not _is_bytes(tensor) or tensor.params.get("layout") or (zero and steps.op != "round"):
+    if not is_byte(tensor.dtype) or tensor.params.get("layout") or (zero and steps.op != "round"):
         return None
     real, scale = _without("divide", steps.inputs[0] if zero else steps, math.nan)
     grid = _grid(scale, zero, tensor.dtype) if real.dtype == FLOAT32 else None
@@ -115,62 +120,67 @@ def _unclipped(real: Tensor, grid: _Grid) -> tuple[Tensor, tuple[float, float]]:
     )
 
 
-def _sums_integers(tensor: Tensor) -> bool:
-    """Whether it is a product of two quantized operands, whose scales and bias are constants of a moderate size."""
+def _is_finite_product(tensor: Tensor) -> bool:
+    """Whether it is a product of quantized operands that cannot be NaN, as all its floats are moderate constants."""
     recipe = tensor.params
     if type(recipe) is not Recipe or not recipe.schemes or not all(recipe.schemes):
         return False
-    parts = tensor.inputs[2 : sum(recipe.present) + 2 + sum([each.has_zero_point for each in recipe.schemes if each])]
-    if any(each.value is None for each in parts):
+    if not _KEEPING_FINITE.issuperset([form.op for form in recipe.post_ops]):
         return False
-    return all([(abs(each.value) < _LARGEST_BIAS).all() for each in parts if each.dtype == FLOAT32])
+    floats = [each.value for each in tensor.inputs if not is_byte(each.dtype)]
+    return all([each is not None and (abs(each) < _LARGEST_CONSTANT).all() for each in floats])
 
 
 def _product_in_steps(product: Tensor, grid: _Grid) -> _Chain:
-    """The product over the grid's scale, which goes into the first operand's scale and the bias."""
+    """The product over the grid's scale, which goes into the bias and the first operand's scale."""
     inputs, recipe = list(product.inputs), product.params
     for slot in range(2, sum(recipe.present) + 1):
         inputs[slot] = divide(inputs[slot], grid.scale)
     return _Chain(recipe, tuple(inputs))
 
 
-def _bytes_in_floats(values: Tensor, readers: Readers) -> _Chain:
-    """If a product stores them for this one reader, it goes on from its registers instead."""
-    if _is_stored_product(values, readers):
-        limits = np.iinfo(values.dtype)
-        chain = _Chain(values.params.changed(out_dtype=None), tuple(values.inputs))
-        rounded = any(form.op == "round" for form in chain.recipe.post_ops)
-        return (chain if rounded else chain.then("round")).clipped(limits.min, limits.max)
-    return _Chain(_COPY, (values,))
+def _bytes_in_floats(real: Tensor, values: Tensor, readers: Readers) -> _Chain:
+    """The `values` that `real` is made from. A product that would store them just for that goes on in its registers."""
+    alone = readers[real] == readers[real.inputs[0]] == readers[values] == 1
+    if not alone or not _is_finite_product(values) or len(values.params.post_ops) > _MOST_EARLIER_POST_OPS:
+        return _Chain(_COPY, (values,)).followed_by(TO_FLOAT32)
+    chain, limits = _Chain(values.params.changed(out_dtype=None), tuple(values.inputs)), np.iinfo(values.dtype)
+    shifted = chain.recipe.post_ops[-2:] == (_ROUND, _ADD)
+    is_whole = shifted and chain.inputs[-1].scalar in range(limits.min, limits.max + 1)
+    return (chain if is_whole else chain.followed_by(_ROUND)).clipped(limits.min, limits.max)
 
 
-def _is_stored_product(values: Tensor, readers: Readers) -> bool:
-    """Whether `_requantized` has made it from a product, with nothing added. It is then never NaN."""
-    if readers[values] != 1 or not _sums_integers(values):
-        return False
-    return [form.op for form in values.params.post_ops if form.op != "clip"] in ([], ["round", "add"])
+def _best(chains: Iterable[_Chain]) -> _Chain | None:
+    """One that goes on from a product, if there is any."""
+    return max(chains, key=lambda chain: chain.recipe.definition is not REORDER, default=None)
+
+
+def _from_bytes(real: Tensor, readers: Readers, operations: int = _MOST_OPERATIONS) -> _Chain | None:
+    """`real` as post-ops, if it is made from dequantized bytes by at most so many element-wise operations."""
+    if found := _dequantized(real):
+        values, grid = found
+        return _bytes_in_floats(real, values, readers).plus(-grid.zero).times(grid.scale)
+    if not operations or readers[real] > 1 or real.op == "fused" or any(x.dtype != FLOAT32 for x in real.inputs):
+        return None
+    return _best(
+        chain.followed_by(form, *real.inputs[:side], *real.inputs[side + 1 :])
+        for side, running in enumerate(real.inputs)
+        if (form := as_post_op(real, side)) and (chain := _from_bytes(running, readers, operations - 1))
+    )
 
 
 def _sum_in_steps(total: Tensor, grid: _Grid, readers: Readers) -> _Chain | None:
     """As (a * (a's scale / b's) + b) * (b's scale / the grid's) + a constant, which reads b as it is."""
-    terms = [found for each in total.inputs if (found := _dequantized(each))]
-    whole = [term for term in terms if same(term[0].shape, total.shape)]
-    if len(terms) < 2 or not whole:
+    terms = [(real, *found) for real in total.inputs if (found := _dequantized(real))]
+    if len(terms) < 2:
         return None
-    only_here = {term[0] for term, real in zip(terms, total.inputs) if readers[real] == 1}
-    fusing = Readers({each: readers[each] for each in only_here})
-    first = max(whole, key=lambda term: _is_stored_product(term[0], fusing))
-    (a, a_grid), (b, b_grid) = terms if first is terms[0] else terms[::-1]
-    chain = _bytes_in_floats(a, fusing)._with(PostOpForm("multiply"), known(a_grid.scale / b_grid.scale, FLOAT32))
-    offset = -(a_grid.zero * a_grid.scale + b_grid.zero * b_grid.scale) / grid.scale
-    return chain.then("add", b).then("multiply", b_grid.scale / grid.scale).then("add", offset)
-
-
-def _rescaled(chain: _Chain, source: _Grid, target: _Grid) -> _Chain:
-    """The multiplication is always there, since it makes the result float32."""
-    return chain.then("subtract", source.zero)._with(
-        PostOpForm("multiply"), known(source.scale / target.scale, FLOAT32)
-    )
+    offset = -sum([source.zero * source.scale for *_, source in terms]) / grid.scale
+    return _best(
+        _bytes_in_floats(real, a, readers).times(a_grid.scale / b_grid.scale)
+        .followed_by(_ADD, b).times(b_grid.scale / grid.scale).plus(offset)
+        for (real, a, a_grid), (_, b, b_grid) in (terms, terms[::-1])
+        if same(a.shape, total.shape)
+    )  # fmt: skip
 
 
 def _mean_in_steps(mean: Tensor, grid: _Grid) -> _Chain | None:
@@ -179,50 +189,47 @@ def _mean_in_steps(mean: Tensor, grid: _Grid) -> _Chain | None:
         return None
     (values, source), recipe = found, mean.params
     if mean.op == "reduce":
-        spatial = tuple(range(2, values.rank))
-        is_global = recipe.get("op") == "mean" and recipe.get("axis") == spatial and mean.rank == values.rank
-        if (
-            not is_global
-            or not 0 < len(spatial) <= 3
-            or not all(type(size) is int and size for size in values.shape[2:])
-        ):
+        image = values.shape[2:]
+        is_global = recipe.get("op") == "mean" and recipe.get("axis") == tuple(range(2, values.rank))
+        if not is_global or mean.rank != values.rank or not 0 < len(image) <= 3 or has_formulas(image) or 0 in image:
             return None
-        recipe = call(AVG_POOL, values, kernel=values.shape[2:]).params
+        recipe = describe(AVG_POOL, [values], {"kernel": image})
     elif source.zero and recipe.get("count_include_pad"):  # the padding would have to hold the zero point
         return None
-    return _rescaled(_Chain(recipe, (values,)), source, grid)
+    return _Chain(recipe, (values,)).followed_by(TO_FLOAT32).plus(-source.zero).times(source.scale / grid.scale)
 
 
 def _in_steps(real: Tensor, grid: _Grid, readers: Readers) -> _Chain | None:
     """`real` over the grid's scale, computed from bytes."""
-    if found := _dequantized(real):
-        return _rescaled(_Chain(_COPY, found[:1]), found[1], grid)
-    if readers[real] > 1:
-        return None
-    if _sums_integers(real) and not real.params.post_ops and not real.params.converts:
-        return _product_in_steps(real, grid)
-    if real.op == "add":
-        return _sum_in_steps(real, grid, readers)
-    return _mean_in_steps(real, grid) if real.op in ("reduce", "avg_pool") else None
+    if readers[real] <= 1:
+        if _is_finite_product(real) and not real.params.post_ops and not real.params.converts:
+            return _product_in_steps(real, grid)
+        if real.op in ("reduce", "avg_pool"):
+            return _mean_in_steps(real, grid)
+        if real.op == "add" and (total := _sum_in_steps(real, grid, readers)):
+            return total
+    chain = _from_bytes(real, readers)
+    return chain and chain.times(1 / grid.scale)
 
 
 def _requantized(real: Tensor, grid: _Grid, readers: Readers) -> Tensor | None:
     """`real` as bytes on the grid, if there is a better way than the plain one."""
-    if real.op == "reshape" and readers[real] == 1:
+    alone = readers[real] == 1
+    if real.op == "reshape" and alone:
         before = _requantized(real.inputs[0], grid, readers)
         return before and reshape(before, real.shape)
-    if real.op == "concat" and readers[real] == 1:
+    if real.op == "concat" and alone:
         parts = [_requantized(part, grid, readers) for part in real.inputs]
         plain = [stored(divide(part, grid.scale), known(grid.zero, grid.dtype), grid.dtype) for part in real.inputs]
         return concat([new or old for new, old in zip(parts, plain)], real.params) if any(parts) else None
-    inner, (low, high) = _unclipped(real, grid) if readers[real] == 1 else (real, (-math.inf, math.inf))
+    inner, (low, high) = _unclipped(real, grid) if alone else (real, (-math.inf, math.inf))
     clips = low > -math.inf or high < math.inf
     if not clips and (found := _dequantized(inner)) and found[1] == grid:
         return found[0]
     if (chain := _in_steps(inner, grid, readers)) is None:
         return None
     chain = chain.clipped(low, high) if clips else chain
-    chain = chain.then("round").then("add", grid.zero) if grid.zero else chain  # the store rounds too
+    chain = chain.followed_by(_ROUND).plus(grid.zero) if grid.zero else chain  # the store rounds too
     if chain.recipe.definition is REORDER:
         return apply(chain.recipe.changed(dtype=grid.dtype), chain.inputs)
     if chain.recipe.definition.takes_quantized:

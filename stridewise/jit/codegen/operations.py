@@ -58,6 +58,7 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "scale": operator.mul,
     "add_scaled": lambda x, addend, factor: x + addend * factor,
     "convert": lambda x: x,
+    "to_float32": lambda x: x,
 }
 
 

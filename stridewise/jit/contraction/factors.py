@@ -4,7 +4,7 @@ A dot instruction multiplies bytes as they are. The epilogue then corrects for t
 
     sum (a - za)(b - zb) = sum a b - za (sum b - K zb) - zb sum a
 
-A depthwise kernel subtracts them as it goes. Any other quantized operand is first expanded, whole, into memory that the
+The sliding kernel subtracts them as it goes. Any other quantized operand is first expanded, whole, into memory that the
 threads share.
 """
 

@@ -17,7 +17,7 @@ import math
 from ..._symbolic import maximum, minimum
 from ...primitives.problem import Problem
 from .. import isa as machine
-from ..contraction.factors import factors_of, sums_bytes
+from ..contraction.factors import subtracting_factors, sums_bytes
 from ..contraction.output import Output
 from ..elementwise.plan import write_elementwise
 from ..isa import Isa
@@ -86,7 +86,7 @@ def _task_sides(schedule: Schedule, conv: Conv, positions: int) -> tuple[int, in
 
 def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     schedule = Schedule(isa, threads, cycles_of(problem))
-    write_planar(schedule, conv_of(problem, factors_of(schedule, problem)))
+    write_planar(schedule, conv_of(problem, subtracting_factors(schedule, problem)))
     return schedule.plan()
 
 
@@ -109,7 +109,10 @@ def write_planar(schedule: Schedule, conv: Conv) -> None:
     staging = Staging(schedule, axes, gatherings, sides=sides, dtype=dtype, outer=group_block * conv.channels, inner=1)
     x_taps = staging.tap_offsets
     w_taps = [[tap * step for tap in range(axis.kernel)] for axis, step in zip(axes, w.steps)]
-    kernel = Sliding(isa, dtype, source=dtype, positions=positions, ragged=not one_row)
+    kernel = Sliding(
+        isa, dtype, source=dtype, positions=positions, ragged=not one_row, zero_points=(False, conv.w_zero is not None)
+    )
+    w_zero = conv.w_zero.pick([-2, -1]) if conv.w_zero else View(0, (0, 0), dtype)
     if one_row:
         x_step = isa.vector_bytes
     elif gatherings[-2].runs == gatherings[-2].step == 1 and 1 < down.kernel <= LONGEST_RUN:
@@ -135,7 +138,9 @@ def write_planar(schedule: Schedule, conv: Conv) -> None:
     with schedule.tasks(*cuts[:-2], (conv.groups, group_block), *cuts[-2:]) as task:
         *outer, groups, band, span = task
         image = View(x.address + groups.start * x.steps[-2], (*x.steps[:-2], x.steps[-1]), x.dtype)
-        staging.fill(image, [part.start for part in (*outer, band, span)], scaled(groups, conv.channels))
+        staging.fill(
+            image, [part.start for part in (*outer, band, span)], scaled(groups, conv.channels), zero=conv.x_zero
+        )
         with schedule.loop(whole(conv.filters), 1) as which:
             height, width = (ceil_div(columns, lanes), lanes) if one_row else (band.size, span.size)
             arguments = SlidingArguments(
@@ -145,6 +150,7 @@ def write_planar(schedule: Schedule, conv: Conv) -> None:
                 w_batch_step=w_group_step, w_step=w.steps[len(outer_axes)],
                 taps=len(taps), tap_table=[word for tap in taps for word in tap],
                 depth=conv.channels, x_depth_step=staging.outer_step, w_depth_step=w_channel_step,
+                w_zero=w_zero.at([groups, which]).address, w_zero_batch_step=w_zero.steps[0],
             )  # fmt: skip
             schedule.call(kernel, arguments, output.words([which, *task]))
             output.finish([which, *task])

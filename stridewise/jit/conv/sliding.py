@@ -66,6 +66,8 @@ class SlidingArguments(NamedTuple):
     size_x: int = 0
     x_zero: Address = 0
     w_zero: Address = 0
+    """The weights' zero point: for each column if the lanes are channels, and else for each batch."""
+    w_zero_batch_step: int = 0
     live_taps: Address = 0
     """Room for a `LiveTap` for each tap."""
 
@@ -114,7 +116,7 @@ class Sliding(NamedTuple):
     ragged: bool = False
     """Whether the last vector may be partly outside the block."""
     zero_points: tuple[bool, bool] = False, False
-    """Whether to subtract the number at `x_zero` from the inputs, and each column's at `w_zero` from the weights."""
+    """Whether to subtract the number at `x_zero` from the inputs, and that at `w_zero` from the weights."""
     finishing: Finishing | None = None
 
     def generate(self) -> str:
@@ -133,7 +135,7 @@ class Sliding(NamedTuple):
                     with k.loop(0, args.taps) as index:
                         tap = k.record(Tap, args.tap_table)[index]
                         inputs = x + column * self.source.itemsize + tap.x_offset
-                        self._add_planar(k, args, sums, x=inputs, w=w + tap.w_offset)
+                        self._add_planar(k, args, sums, x=inputs, w=w + tap.w_offset, batch=batch)
                 else:
                     with k.loop(0, live_taps, len(LiveTap._fields) * WORD) as at:
                         tap = k.record(LiveTap, args.live_taps + at)
@@ -154,13 +156,15 @@ class Sliding(NamedTuple):
                 uses.setdefault(output * self.stride + tap * self.dilation, []).append((output, tap))
         return dict(sorted(uses.items()))
 
-    def _add_planar(self, k: Builder, args: Record, sums: list[Variable], *, x: Value, w: Value) -> None:
+    def _add_planar(self, k: Builder, args: Record, sums: list[Variable], *, x: Value, w: Value, batch: Value) -> None:
         """Adds one run for each channel. Reads a staged image, which has room for whole tiles."""
         lanes, x_step, w_step = sums[0].value.lanes, args.x_step, args.w_step
+        zero = k.load(args.w_zero + args.w_zero_batch_step * batch, self.dtype) if self.zero_points[1] else None
         with k.loop(0, args.depth) as channel:
             address, previous = x + channel * args.x_depth_step, 0
             first = w + channel * args.w_depth_step
-            weights = [k.load(first + w_step * tap, self.dtype).splat(lanes) for tap in range(self.run)]
+            weights = [k.load(first + w_step * tap, self.dtype) for tap in range(self.run)]
+            weights = [(each if zero is None else each - zero).splat(lanes) for each in weights]
             for offset, uses in self._uses().items():
                 address, previous = address + x_step * (offset - previous), offset
                 vector = k.load(address, self.dtype, lanes)

@@ -15,7 +15,7 @@ from ..elementwise.emit import emit
 from ..elementwise.kernel import Stores
 from ..isa import BASELINE, Isa
 from ..schedule import WORD, Address, Block, Expr, Schedule, register, whole
-from ..views import View
+from ..views import View, with_operand
 from .axis import Axis
 
 
@@ -132,8 +132,13 @@ class Staging:
         steps = zip(self._gatherings, self._run_steps, self.place_steps)
         return [[run * run_step + place * step for run, place in each.taps] for each, run_step, step in steps]
 
-    def fill(self, x: View, starts: Sequence[Expr], channels: Block, stores: Stores = Stores.PLAIN) -> None:
-        """For the box of outputs at `starts`. `x` has steps for the pixel axes and then for the block's channels."""
+    def fill(
+        self, x: View, starts: Sequence[Expr], channels: Block, stores: Stores = Stores.PLAIN, *, zero: Address = 0
+    ) -> None:
+        """For the box of outputs at `starts`. `x` has steps for the pixel axes and then for the block's channels.
+
+        `zero` is the address of a number in the buffer's type, to subtract from each input.
+        """
         schedule, itemsize = self._schedule, self._dtype.itemsize
         with schedule.loops(*[(whole(each.runs), 1) for each in self._gatherings]) as runs:
             base = View(self.address, tuple(self._run_steps), self._dtype).at(runs).address
@@ -149,7 +154,12 @@ class Staging:
             channel_step = self.outer_step if same(self._shape[-1], 1) else itemsize
             copy = View(target, (*self.place_steps, channel_step), self._dtype)
             inputs = View(source, (*source_steps, x.steps[-1]), x.dtype)
-            emit(schedule, [*blocks, channels], inputs, as_factor(inputs, copy), stores)
+            epilogue, dtype = as_factor(inputs, copy), self._dtype
+            if zero:
+                epilogue = epilogue.after(
+                    [with_operand("subtract", dtype)], [View(zero, (0,) * len(copy.steps), dtype)]
+                )
+            emit(schedule, [*blocks, channels], inputs, epilogue, stores)
 
     @staticmethod
     def _may_leave(axis: Axis, each: Gathering, side: int) -> bool:

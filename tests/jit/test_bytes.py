@@ -1,0 +1,39 @@
+"""Products of bytes are exact on every path, and their zero points never expand a weight."""
+
+import re
+
+import numpy as np
+import pytest
+from helpers import assert_everywhere, channels_last, on_reference, vector_targets
+
+import stridewise as sw
+
+
+@pytest.mark.parametrize("weight", [64, -64, 65, -65])
+def test_the_saturating_instruction_is_used_only_where_it_is_exact(weight):
+    """Two products of 255 and 65 are beyond 16 bits."""
+    a, b = np.full((1, 8), 255, np.uint8), np.ones((8, 16), np.int8)
+    b[2:4, 5] = weight
+    assert_everywhere(a.astype(np.int32) @ b, sw.matmul, a, sw.constant(b))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_packing_rounds_and_saturates_each_lane_in_its_place(dtype):
+    x = np.arange(-300, 300, 0.5, dtype=np.float32)
+    x[5:1200:97] = np.resize([np.nan, np.inf, -np.inf, 3e9, -3e9], 13)
+    assert_everywhere(on_reference(sw.reorder, x, dtype=dtype), sw.reorder, x, dtype=dtype)
+
+
+@pytest.mark.parametrize(
+    "target",
+    [each for each in vector_targets("conv") if not {"winograd", "bf16"} & {*re.split("[:_-]", str(each))}],
+    ids=str,
+)
+def test_zero_points_take_no_memory_the_size_of_the_weights(target):
+    size, groups = 1 if "pointwise" in str(target) else 9, 64 if "depthwise" in str(target) else 1
+    x = sw.Quantized(channels_last(np.ones((1, 64, size, size), np.uint8)), 0.5, 3)
+    values = np.ones((64, 64 // groups, size, size), np.uint8)
+    w = sw.constant(sw.Quantized(values, np.ones(64), np.arange(64), axis=0))
+    problem = on_reference(sw.prepare, sw.conv, x, w, groups=groups)._executable.problem
+    assert target.implementation.decline(problem) is None
+    assert target.implementation.plan(problem, 1).shared_bytes < values.size // 2
