@@ -147,6 +147,16 @@ class Target(NamedTuple):
     emulated: bool
     """Whether its kernels, which keep the shape of their own ISA, are compiled for the host's."""
 
+    @property
+    def sampled(self):
+        """Whether it gets fewer problems, since the planner that it shares with others is tested through those."""
+        return self.emulated or self.rounds_floats
+
+    @property
+    def rounds_floats(self):
+        """Whether it is a strict algorithm's form for `fpmath`."""
+        return bool(self.implementation.liberties.rounds_to) and "dequant" not in self.implementation.name
+
     def __str__(self):
         return f"{self.primitive}-{self.implementation.name}" + "-emulated" * self.emulated
 

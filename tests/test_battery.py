@@ -38,7 +38,7 @@ def is_varied(target):
 
 def share(target, vector, others):
     """How many problems a target gets. Most of a problem's cost is compiling its kernels."""
-    count = vector if is_vector(target) and not target.emulated else others
+    count = vector if is_vector(target) and not target.sampled else others
     if count > 2 and {*niche(target)[0]} <= {*QUANTIZED}:  # one family is all that it has to cover
         return (count + 3) // 4
     return count if is_varied(target) else (count + 1) // 2
@@ -62,9 +62,9 @@ def test_every_primitive_has_families():
     assert set(FAMILIES) == set(LISTS)
 
 
-@pytest.mark.parametrize("target", [target for target in TARGETS if not target.emulated], ids=str)
+@pytest.mark.parametrize("target", [target for target in TARGETS if not target.sampled], ids=str)
 def test_generated_problems(target, effort):
-    """Emulated targets get theirs, from the same generator, in the next test."""
+    """Sampled targets get theirs, from the same generator, in the next test."""
     families, dtypes = niche(target)
     count, checked = effort * share(target, 20, 6), []
 
@@ -105,6 +105,7 @@ def test_every_dtype(target, effort):
         for target in TARGETS
         if target.primitive in ("matmul", "conv")
         and target.implementation.name != "jit:numba"
+        and not target.rounds_floats
         and "bfloat16" not in target.implementation.isa.extends_for
     ],
     ids=str,
@@ -121,7 +122,7 @@ def test_quantized_problems(target, effort):
 
 
 @pytest.mark.parametrize(
-    "target", [t for t in TARGETS if not (t.emulated and t.primitive in ("matmul", "conv"))], ids=str
+    "target", [t for t in TARGETS if not (t.sampled and t.primitive in ("matmul", "conv"))], ids=str
 )
 def test_the_result_may_replace_the_first_input(target, effort):
     """They start at one address, which is exactly in place wherever they are laid out alike.
@@ -154,13 +155,13 @@ def test_every_tail(target, effort):
     passes = [(*kind, turned) for kind in kinds for turned in (False, True) if suits(target, *kind, turned)]
     passes = [each for each in passes if each[0] not in QUANTIZED or each[2]]  # one layout will do for those
     random = Random(0)
-    for family, dtype, turned in passes[:effort] if target.emulated else passes * effort:
+    for family, dtype, turned in passes[:effort] if target.sampled else passes * effort:
         limit, checked = 4 * target.implementation.isa.lanes(np.promote_types(dtype, "float32")) + 3, 0
         # Few geometries, since each may need a kernel.
         drawn = (random.random() for _ in range(200))
         usable = (n for n in drawn if takes(target, plain_case(Random(n), family, Sizes(9, 20, 24), dtype, turned)))
-        seeds = list(itertools.islice(usable, 1 if family in QUANTIZED or target.emulated else share(target, 5, 3)))
-        count = min(limit, 10 * effort) if target.emulated else limit
+        seeds = list(itertools.islice(usable, 1 if family in QUANTIZED or target.sampled else share(target, 5, 3)))
+        count = min(limit, 10 * effort) if target.sampled else limit
         for rows, columns, depth in zip(*(random.sample(range(1, limit + 1), count) for _ in range(3))):
             sizes, constant = Sizes(rows, columns, depth, random.randint(1, 5)), one_in(random, 2)
             attempts = (plain_case(Random(random.choice(seeds)), family, sizes, dtype, turned) for _ in range(8))

@@ -26,6 +26,8 @@ def test_lists_run_from_vector_kernels_to_the_reference(primitive):
     extensions = (
         {"avx512_bf16", "avx512_vnni", "avx2_vnni", "neon_bf16", "neon_i8mm", "neon_dot"}
         if primitive in ("matmul", "conv")
+        else {"avx512_vnni", "avx2_vnni"}
+        if primitive == "attention"
         else set()
     )
     assert {each.isa.name for each in LISTS[primitive]} == {"avx512", "avx2", "neon", "generic"} | extensions

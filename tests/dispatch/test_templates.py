@@ -37,7 +37,7 @@ def test_a_template_gives_the_bits_of_a_plan_for_the_size(target, fine, effort):
     random, checked = Random(str(target)), 0
     with finely_cut() if fine else sw.config():
         for make in SIZED_CALLS[target.primitive]:
-            for turn in range(24 * effort):
+            for turn in range((12 if target.sampled else 24) * effort):
                 sizes = [random.choice([0, 1, 2, 3, *[random.randint(4, 70) for _ in range(16)]]) for _ in "mn"]
                 function, args, kwargs = make(*sizes)
                 args = [fenced(each, at_end=turn % 4 > 0) for each in args]

@@ -16,7 +16,9 @@ from stridewise.dispatch.settings import current
 from stridewise.jit import isa
 from stridewise.jit.contraction.tile import Tile
 
-INT16 = [each for each in TARGETS if each.implementation.liberties.rounds_to == "int16" and not each.emulated]
+_NATIVE = [each for each in TARGETS if re.search("(?<!dequant)_int16:", str(each)) and not each.emulated]
+INT16 = [each for each in _NATIVE if each.implementation.isa is _NATIVE[0].implementation.isa]
+"""On the best ISA. The battery holds the others to the same bounds."""
 PRODUCTS = [each for each in INT16 if each.primitive != "attention"]
 ATTENTION = [each for each in INT16 if each.primitive == "attention"]
 needs_int16 = pytest.mark.skipif(not INT16, reason="this CPU has no int16 kernels")
@@ -89,13 +91,14 @@ def test_an_outlier_spoils_only_what_depends_on_it(target, side):
         assert (np.isnan(got) | (got == expected))[infinite].all()
 
 
-@pytest.mark.parametrize("target", [each for each in PRODUCTS if each.primitive == "matmul"], ids=str)
+@pytest.mark.parametrize("target", [each for each in _NATIVE if each.primitive == "matmul"], ids=str)
 def test_parallel_factors_do_not_overflow_the_integer_sum(target):
     rows = np.abs(reals((64, 512))) ** np.linspace(0, 12, 64, dtype=np.float32)[:, None]
     rows[1], rows[2, 2:] = 1, 0
+    others = reals((512, 40))  # these keep the gains alike, so the factors stay parallel
     for sign in (1, -1):
         with target.forced(verify=True):
-            got = [sw.matmul(row[None], sign * np.tile(row[:, None], 9))[0, 0] for row in rows]
+            got = [sw.matmul(row[None], np.c_[sign * row, others])[0, 0] for row in rows]
         np.testing.assert_allclose(got, sign * np.square(rows, dtype=np.float64).sum(axis=1), rtol=1e-3)
 
 
@@ -155,12 +158,11 @@ def test_the_mode_is_logged_and_replayed(capsys):
 @needs_int16
 def test_a_graph_follows_the_mode_of_each_run():
     g, a = sw.Graph(), reals((64, 256))
-    g.output(g.matmul(g.input("a", a.shape, "float32"), reals((256, 256), seed=1)), "c")
-    compiled = g.compile()
-    strict = compiled.run({"a": a})["c"]
+    compiled = g.compile(sw.matmul(g.input(0, "float32", a.shape), reals((256, 256), seed=1)))
+    strict = compiled(a)
     with sw.config(fpmath="fast", impls={"matmul": "jit:gemm_int16"}):
-        assert 1e-5 < spread(compiled.run({"a": a})["c"] - strict) / spread(strict) < 5e-4
-    np.testing.assert_array_equal(compiled.run({"a": a})["c"], strict)
+        assert 1e-5 < spread(compiled(a) - strict) / spread(strict) < 5e-4
+    np.testing.assert_array_equal(compiled(a), strict)
 
 
 @needs_vector_isa

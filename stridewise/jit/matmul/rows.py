@@ -1,7 +1,7 @@
 """Makes strips of A ready for the tiles: where they lie, copied, or rounded to scaled integers.
 
 A task rounds a strip just before it multiplies it. But if many tasks would each round the same rows for their own
-columns, a stage of its own rounds all of A once, to
+columns, and the result stays in L3, a stage of its own rounds all of A once, to
 
     [batch][block of KC][row][KC and its scales]
 """
@@ -10,6 +10,7 @@ import math
 
 from ..._symbolic import minimum, possibly
 from ...primitives.dtypes import UINT8
+from .. import isa as machine
 from ..contraction.packing import dense_copy
 from ..contraction.rounding import round_rows, rounded_pitch, step_for_blocks
 from ..schedule import LINE, Block, Schedule, ceil_div, round_up
@@ -30,7 +31,13 @@ class RowSource:
         """`gains` are B's, if the factors are scaled integers."""
         self._schedule, self._a, self._method, self._gains = schedule, product.a, method, gains
         self._copies = method.copy_a
-        if gains and possibly(product.columns > _MOST_REPEATS * split.columns):  # either way gives the same bits
+        size = math.prod(product.batch) * product.rows * product.depth * method.arithmetic.a.itemsize
+        # Both ways give the same bits.
+        if (
+            gains
+            and possibly(product.columns > _MOST_REPEATS * split.columns)
+            and size <= machine.host_caches().l3 // 4
+        ):
             self._a, self._copies = self._round_all(product, gains), False
 
     def strip(self, items: list[Block], rows: Block, depth: Block) -> View:
