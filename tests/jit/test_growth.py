@@ -58,13 +58,23 @@ def plans(function, args, options):
 @pytest.mark.parametrize("name", CALLS)
 def test_working_memory_does_not_grow_with_the_batch_or_the_image(name):
     def memory(*size):
-        return {key: plan.scratch_bytes + plan.shared_bytes for key, plan in plans(*CALLS[name](*size)).items()}
+        found = plans(*CALLS[name](*size))
+        return {key: x.scratch_bytes + x.shared_bytes for key, x in found.items() if "gemm_int16" not in key}
 
     # Blocks take their shape from the problem's, so the limit is the most that any shape needs.
     large = [memory(*size) for size in [(4, 4096, 4096), (4, 100, 4096), (4, 4096, 100), (256, 28, 28)]]
     for size in [(4000, 4096, 4096), (4, 400_000, 4096), (4, 4096, 400_000), (256_000, 28, 28)]:
         for key, needed in memory(*size).items():
             assert needed <= min(MOST_BYTES, 1.5 * max(each[key] for each in large)), (key, size)
+
+
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"), [(400_000, 4096, 4096), (4096, 400_000, 4096), (4096, 1100, 400_000)]
+)
+def test_rounding_to_int16_takes_less_memory_than_the_second_operand(rows, depth, columns):
+    """It is rounded whole, since its gains depend on all its columns."""
+    for key, plan in plans(sw.matmul, (desc(rows, depth), desc(depth, columns)), {}).items():
+        assert plan.scratch_bytes + plan.shared_bytes <= MOST_BYTES + 4 * depth * columns * ("gemm_int16" in key), key
 
 
 def test_planning_and_explaining_compile_nothing():
