@@ -11,7 +11,10 @@ from helpers import TARGETS
 from onnx import helper, numpy_helper
 
 import stridewise as sw
+from stridewise.cli.replay import Replay
 from stridewise.onnx import InferenceSession
+from stridewise.verbose.reading.rebuild import signature_of
+from stridewise.verbose.reading.records import record_of
 
 DEQUANT = [each for each in TARGETS if "dequant" in each.implementation.name and not each.emulated]
 needs_kernels = pytest.mark.skipif(not DEQUANT, reason="this CPU has no vector kernels")
@@ -167,3 +170,16 @@ def test_scales_are_narrowed_only_if_none_changes(last, logged, capfd):
     with sw.config(verbose=1):
         assert np.array_equal(session.run(None, {"x": np.ones((1, 32), "f")})[0], [32 * scales])
     assert re.search(rf"attr-scales:wei:\d:{logged}", "".join(capfd.readouterr()))
+
+
+@needs_kernels
+@pytest.mark.parametrize("depth", [64, 96])
+def test_a_line_of_the_log_replays_on_the_same_implementation(depth, capfd):
+    session = InferenceSession(n_bits(depth, 40, zero_points=True, accuracy_level=4)[0])
+    with sw.config(verbose=1):
+        session.run(None, {"x": np.ones((1, depth), "f")})
+    (line,) = [each for each in "".join(capfd.readouterr()).splitlines() if ",exec," in each]
+    record = record_of(line)
+    assert "jit:dequant_int8" in line
+    replayed = Replay(signature_of(record), 0, record.fpmath).line
+    assert replayed.partition("attr-quantization-strides")[0] in line  # a replay's constants are dense

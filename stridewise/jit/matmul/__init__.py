@@ -13,7 +13,10 @@ DEQUANT = Algorithm("dequant", dequant.decline, dequant.plan)
 
 
 def _dequant_rounded(rounds_to: str, **own: Any) -> Algorithm:
-    plan, defer = (partial(each, rounds_to=rounds_to) for each in (dequant_rounded.plan, dequant_rounded.defer))
+    plan, defer = (
+        partial(dequant_rounded.plan, rounds_to=rounds_to),
+        partial(dequant_rounded.defer, rounds_to=rounds_to),
+    )
     name = f"dequant_{rounds_to}"
     return Algorithm(name, dequant.decline, plan, rival=DEQUANT, defer=defer, rounds_to=rounds_to, **own)
 

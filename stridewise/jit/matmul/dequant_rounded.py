@@ -221,17 +221,20 @@ class GroupTile(NamedTuple):
         apart = coding.bits == 4 and dot.a != "int8" and not dot.emulated and self.rows * self.vectors < _ENOUGH_SUMS
         zero = k.constant(0, INT32, lanes * dot.registers.sums)
         chains, at = [[[zero] * self.vectors for _ in records] for _ in range(1 + apart)], 0
+        a_lanes = lanes if self.isa.by_lane and self.rounding.scale_offset % self.isa.vector_bytes == 0 else 1
         for address in panel.words(step, group // coding.per_word):
             for turn, fields in enumerate(self._elements(k.load(address, INT32, self.vectors * lanes), apart)):
                 b = [dot.split(vector, np.dtype(dot.a)) for vector in fields.split(lanes)]
-                for row, start in zip(chains[turn % len(chains)], records):
-                    a = dot.split(k.load(start + at, INT32).splat(lanes), self.rounding.dtype)
+                if at % a_lanes == 0:
+                    a_words = [k.load(start + at * WORD_BYTES, INT32, a_lanes) for start in records]
+                for row, words in zip(chains[turn % len(chains)], a_words):
+                    a = dot.split(words.shuffle([at % a_lanes] * lanes), self.rounding.dtype)
                     for index, parts in enumerate(b):
                         for pair in zip(parts, a):  # the fields take the unsigned side, if there is one
                             row[index] = dot.emit(*(pair if dot.a == "uint8" else pair[::-1]), row[index])
                         # LLVM would otherwise load all of a group first, and spill it.
                         row[index] = joined(list(map(k.settled, row[index].split(lanes))))
-                at += WORD_BYTES
+                at += 1
         sums = [[joined(list(map(dot.finish, row))) for row in chain] for chain in chains]
         return [lower + (upper >> 4) for lower, upper in zip(*sums)] if apart else sums[0]
 

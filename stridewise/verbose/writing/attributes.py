@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 
 from ...primitives.layout import memory_order
-from ...primitives.memory import MemoryDesc, placed
+from ...primitives.memory import MemoryDesc, describe, placed
 from ...primitives.operations import OPERATIONS, UNARY_OPERATIONS
 from ...primitives.problem import Problem, Quantization, Step
+from ...primitives.quantization import unpacked
 from . import words
 
 
@@ -32,6 +33,11 @@ def _parts(problem: Problem) -> dict[str, MemoryDesc]:
     if problem.window and (weights := problem.quantization[1]) and weights.scale is None:
         scale = parts["wei_scale"]  # it scales the result, so it has the channels on dim 1, not on dim 0
         parts["wei_scale"] = placed(scale, (1, 0), len(scale.shape))
+    weights, zeros = problem.quantization[1], parts.get("wei_zero_point")
+    if weights and weights.packed is not None and zeros and words.mask(zeros):  # the line counts values, not bytes
+        parts["wei_zero_point"] = describe(
+            parts["wei_scale"].shape, zeros.dtype, unpacked(zeros, weights.packed).strides
+        )
     return parts
 
 
