@@ -23,7 +23,7 @@ _DEAF_SHARE = 1 / 16
 _TRANSFORM_TERMS = 20
 """The transforms round as much as a sum of this many terms."""
 _INT16_TOLERANCE, _INT16_SUBNORMALS = 2e-3, 2.0**-140
-"""For points that are rounded to int16. The worst tiles that a search found reach a third of it."""
+"""For points that are rounded to int16. The worst tiles that a search found reach under half of it."""
 _LONGEST_CHAIN = 512
 """The most channels that a kernel adds one after another."""
 
@@ -42,15 +42,15 @@ def bound(
         np.maximum,
         ((inside * gains[span]).max(axis=1, keepdims=True) for span, inside, _ in _peaks(problem, x, box)),
     )
-    screened, own, near = 0.0, 0.0, np.zeros_like(loudest)
+    screened, own, squares = 0.0, 0.0, 0.0
     for span, inside, around in _peaks(problem, x, box):
-        near = np.maximum(near, (around * gains[span]).max(axis=1, keepdims=True))
+        squares += (np.minimum(around * gains[span], _RANGE * loudest) ** 2).sum(axis=1, keepdims=True)
         screened += norms[:, span] @ np.fmin(around, _RANGE * loudest / gains[span])
         own += norms[:, span] @ np.minimum(around, _RANGE * inside)
     rounding = liberties.window_tolerance * (_TRANSFORM_TERMS + min(w.shape[1], _LONGEST_CHAIN))
     if liberties.rounds_to:  # every channel is rounded as coarsely as the loudest
         reach = np.where(gains.T > 0, norms / gains.T, 0).sum(axis=1, keepdims=True)
-        coarsest = _INT16_TOLERANCE * np.minimum(near, _RANGE * loudest) + _INT16_SUBNORMALS
+        coarsest = _INT16_TOLERANCE * np.sqrt(squares) + _INT16_SUBNORMALS
         return (rounding * screened + reach * coarsest).reshape(value.shape)
     checked = rounding * own + _DEAF_SHARE * finite_magnitude(value).reshape(np.shape(own))
     return np.minimum(rounding * screened, np.where(deaf[:, None], checked, np.inf)).reshape(value.shape)

@@ -20,7 +20,7 @@ MARGIN = 0.9
 _ONE_MULTIPLIER = "znver1", "znver2", "bdver", "haswell", "broadwell"
 """They have one unit for `vpmaddwd`, beside two for multiply-adds."""
 # Measured on Zen 4:
-_SCALING, _ROUNDING_A, _ROW_SEGMENT, _ROUNDING_B = 4, 6, 10, 40
+_SCALING, _ROUNDING_A, _ROW_SEGMENT, _ROUNDING_B = 6, 6, 10, 40
 """For int16: for each vector of a segment's sums, each vector of A, each segment of A, and each vector of B."""
 _CONVERTING_A, _CONVERTING_B = 5, 8
 """For bfloat16: for each vector."""
