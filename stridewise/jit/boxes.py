@@ -12,6 +12,9 @@ from .._symbolic import choose, gcd, highest, maximum, minimum, possibly
 from ..primitives.memory import Dims
 from .schedule import Block, Expr, ceil_div, even_step, round_up
 
+_ROUNDING_SHARE = 32
+"""A run may grow by one part in this many, to hold whole tiles."""
+
 
 def run_of(totals: Sequence[int], most: int, parts: int = 1, multiple: int = 1) -> list[int]:
     """The sides of a run of at most `most` positions in a grid of `totals`.
@@ -28,7 +31,9 @@ def run_of(totals: Sequence[int], most: int, parts: int = 1, multiple: int = 1) 
             count = ceil_div(totals[axis], even_step(totals[axis], maximum(1, most // inner), unit))
             outer = math.prod(totals[:axis])
             count = round_up(count * outer, parts) // outer
-            sides[axis] = minimum(totals[axis], round_up(ceil_div(totals[axis], count), unit))
+            side = ceil_div(totals[axis], count)
+            rounded = round_up(side, unit)  # which must not unbalance the threads: 28 as 9 + 9 + 9 + 1
+            sides[axis] = minimum(totals[axis], choose(_ROUNDING_SHARE * (rounded - side) <= side, rounded, side))
             break
         sides[axis] = totals[axis]
         inner *= totals[axis]

@@ -233,7 +233,8 @@ def _is_summable(factor: Factor, summed: Collection[int]) -> bool:
 
 def _multiplies_bytes(a: Factor, b: Factor) -> bool:
     """Whether kernels take two matrices as they are. `jit:dequant` takes floats by bytes, four at a time."""
-    by_floats = a[1] is None and a[0].dtype == FLOAT32 and b[0].rank == 2 and b[0].shape[0] % 4 == 0
+    is_weight = b[0].value is not None and b[0].rank == 2
+    by_floats = a[1] is None and a[0].dtype == FLOAT32 and is_weight and b[0].shape[0] % 4 == 0
     return (by_floats or _is_summable(a, [-1])) and _is_summable(b, [-min(b[0].rank, 2)])
 
 

@@ -52,7 +52,7 @@ def join_dequantizing(nodes: Sequence[Node], constants: Mapping[str, Any]) -> li
         replacement = None
         if not sources.keys().isdisjoint(node.inputs[:2]) and not why_not_lowered(node):
             if node.op in QUANTIZED_PRODUCTS:
-                replacement = _product(node, sources, known)
+                replacement = _product(node, sources)
             elif node.op in _SELECTING and node.inputs[0] in sources:
                 replacement = _selected_first(node, sources[node.inputs[0]], known=known, names=names)
         for each in replacement or [node]:
@@ -70,9 +70,9 @@ def _gives_float32(node: Node, known: Mapping[str, Tensor]) -> bool:
     return plain and len(node.reads) > 1 and known[node.reads[1]].dtype == FLOAT32
 
 
-def _product(node: Node, sources: Mapping[str, Node], known: Mapping[str, Tensor]) -> list[Node] | None:
+def _product(node: Node, sources: Mapping[str, Node]) -> list[Node] | None:
     a, b = map(sources.get, node.inputs[:2])
-    if b is None or (a is None and (node.op == "Conv" or b.inputs[0] not in known)):
+    if b is None or (a is None and node.op == "Conv"):
         return None
     a_inputs, b_inputs = (a.inputs if a else node.inputs[:1]), b.inputs
     inputs = *(*a_inputs, "", "")[:3], *(*b_inputs, "")[:3], *node.inputs[2:]

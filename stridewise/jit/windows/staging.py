@@ -8,14 +8,16 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..._symbolic import possibly, same
-from ...primitives.dtypes import INT32, DType
+from ...primitives.dtypes import INT32, UINT8, DType
+from ...primitives.problem import Step
 from ..codegen.builder import Builder
+from ..contraction.instructions import INT8
 from ..contraction.packing import as_factor
 from ..elementwise.emit import emit
 from ..elementwise.kernel import Stores
 from ..isa import BASELINE, Isa
 from ..schedule import WORD, Address, Block, Expr, Schedule, register, whole
-from ..views import View, with_operand
+from ..views import Epilogue, View, copy_to, with_operand
 from .axis import Axis
 
 
@@ -97,6 +99,21 @@ class Pad(NamedTuple):
 _PAD = Pad()
 
 
+def _as_words(planes: View, copy: View, channels: int) -> tuple[View, Epilogue]:
+    """Interleaves up to four planes of bytes, such as a photo's colours, by adding them up to a word for each pixel.
+
+    That is several times as fast as a transposing copy of so few. The views' last axis is the channels.
+    """
+    shift = 128 if planes.dtype != copy.dtype else 0
+    first, *others = [
+        View(planes.address + channel * planes.steps[-1], planes.steps[:-1], INT8 if shift else UINT8)
+        for channel in range(channels)
+    ]
+    steps = [with_operand("add_scaled", INT32)._replace(parameters=(256**place,)) for place in range(1, channels)]
+    shifts = Step("shift", INT32, parameters=(shift * sum([256**place for place in range(channels)]),))
+    return first, copy_to(View(copy.address, copy.steps[:-1], INT32)).after([*steps, shifts], others)
+
+
 class Staging:
     """A buffer of [runs of each axis][outer channels][places on each axis][inner channels]."""
 
@@ -154,6 +171,9 @@ class Staging:
             channel_step = self.outer_step if same(self._shape[-1], 1) else itemsize
             copy = View(target, (*self.place_steps, channel_step), self._dtype)
             inputs = View(source, (*source_steps, x.steps[-1]), x.dtype)
+            planes_to_words = same((itemsize, source_steps[-1], self.place_steps[-1]), (1, 1, INT32.itemsize))
+            if planes_to_words and x.dtype.itemsize == 1 and type(channels.size) is int:
+                return emit(schedule, blocks, *_as_words(inputs, copy, channels.size))
             epilogue, dtype = as_factor(inputs, copy), self._dtype
             if zero:
                 epilogue = epilogue.after(
