@@ -59,14 +59,24 @@ class _Chain(NamedTuple):
     def followed_by(self, form: PostOpForm, *tensors: Tensor) -> "_Chain":
         return _Chain(self.recipe._replace(post_ops=(*self.recipe.post_ops, form)), (*self.inputs, *tensors))
 
+    def last_number(self, form: PostOpForm) -> float | None:
+        """The operand of the last post-op, if that is `form` with a number."""
+        return self.inputs[-1].scalar if self.recipe.post_ops[-1:] == (form,) else None
+
+    def shortened(self) -> "_Chain":
+        """Without the last post-op, which has an operand."""
+        return _Chain(self.recipe._replace(post_ops=self.recipe.post_ops[:-1]), self.inputs[:-1])
+
     def plus(self, number: float) -> "_Chain":
+        """It cancels the addition of its negative, if that comes just before."""
+        if number and self.last_number(_ADD) == -number:
+            return self.shortened()
         return self.followed_by(_ADD, known(number, FLOAT32)) if number else self
 
     def times(self, number: float) -> "_Chain":
         """It joins a multiplication by a number that comes just before."""
-        if self.recipe.post_ops[-1:] == (_MULTIPLY,) and (earlier := self.inputs[-1].scalar) is not None:
-            before = _Chain(self.recipe._replace(post_ops=self.recipe.post_ops[:-1]), self.inputs[:-1])
-            return before.times(earlier * number)
+        if (earlier := self.last_number(_MULTIPLY)) is not None:
+            return self.shortened().times(earlier * number)
         return self if number == 1 else self.followed_by(_MULTIPLY, known(number, FLOAT32))
 
     def clipped(self, low: float, high: float) -> "_Chain":
@@ -145,9 +155,11 @@ def _bytes_in_floats(real: Tensor, values: Tensor, readers: Readers) -> _Chain:
     if not alone or not _is_finite_product(values) or len(values.params.post_ops) > _MOST_EARLIER_POST_OPS:
         return _Chain(_COPY, (values,)).followed_by(TO_FLOAT32)
     chain, limits = _Chain(values.params.changed(out_dtype=None), tuple(values.inputs)), np.iinfo(values.dtype)
-    shifted = chain.recipe.post_ops[-2:] == (_ROUND, _ADD)
-    is_whole = shifted and chain.inputs[-1].scalar in range(limits.min, limits.max + 1)
-    return (chain if is_whole else chain.followed_by(_ROUND)).clipped(limits.min, limits.max)
+    zero = chain.last_number(_ADD)
+    if chain.recipe.post_ops[-2:-1] != (_ROUND,) or zero is None or zero not in range(limits.min, limits.max + 1):
+        return chain.followed_by(_ROUND).clipped(limits.min, limits.max)
+    # The zero point is added last, where dequantizing cancels it.
+    return chain.shortened().clipped(limits.min - zero, limits.max - zero).plus(zero)
 
 
 def _best(chains: Iterable[_Chain]) -> _Chain | None:
@@ -170,14 +182,13 @@ def _from_bytes(real: Tensor, readers: Readers, operations: int = _MOST_OPERATIO
 
 
 def _sum_in_steps(total: Tensor, grid: _Grid, readers: Readers) -> _Chain | None:
-    """As (a * (a's scale / b's) + b) * (b's scale / the grid's) + a constant, which reads b as it is."""
+    """The first is brought to the steps of the second, whose bytes are then added as they are."""
     terms = [(real, *found) for real in total.inputs if (found := _dequantized(real))]
     if len(terms) < 2:
         return None
-    offset = -sum([source.zero * source.scale for *_, source in terms]) / grid.scale
     return _best(
-        _bytes_in_floats(real, a, readers).times(a_grid.scale / b_grid.scale)
-        .followed_by(_ADD, b).times(b_grid.scale / grid.scale).plus(offset)
+        _bytes_in_floats(real, a, readers).plus(-a_grid.zero).times(a_grid.scale / b_grid.scale)
+        .followed_by(_ADD, b).plus(-b_grid.zero).times(b_grid.scale / grid.scale)
         for (real, a, a_grid), (_, b, b_grid) in (terms, terms[::-1])
         if same(a.shape, total.shape)
     )  # fmt: skip

@@ -17,7 +17,7 @@ from ..codegen.conversion import convert
 from ..codegen.narrowing import PACKED_AT_ONCE, narrowed
 from ..codegen.values import Value, joined
 from ..elementwise.kernel import OperandWords, is_cheap
-from ..schedule import WORD
+from ..schedule import LINE, WORD
 from ..views import Epilogue, View, blank, words_of
 
 _VECTORS_AT_ONCE = 12
@@ -38,6 +38,18 @@ class Spread(Enum):
     BY_ELEMENT = True, True
 
 
+def prefetch_rows(k: Builder, words: Value, *, batch: Value, row_offsets: RowOffsets, start: Value, width: int) -> None:
+    """Prefetches `width` bytes of each row from byte `start` on, so that they arrive during the loop over K.
+
+    `words` is the address of a tensor's `OperandWords`, or of a `Destination`, which starts alike.
+    """
+    place = k.record(OperandWords, words)
+    first = place.address + place.plane_step * batch + start
+    for offset in row_offsets(place.row_step):
+        for end in range(width, 0, -LINE):  # where rows are not aligned, the tile before has asked for the first line
+            k.prefetch(first + offset + (end - 1))
+
+
 class Finishing(NamedTuple):
     """Its arguments are an `OperandWords` for the destination and each operand, and then the steps' parameters."""
 
@@ -46,6 +58,18 @@ class Finishing(NamedTuple):
     operands: tuple[tuple[DType, Spread], ...]
     stored: DType
     saturate: bool
+
+    def prefetch(
+        self, k: Builder, arguments: Value, *, batch: Value, row_offsets: RowOffsets, column: Value, columns: int
+    ) -> None:
+        """Asks for a tile's part of the destination and of each operand that is as large, such as a residual."""
+        places = k.record(OperandWords, arguments)
+        for slot, (dtype, spread) in enumerate([(self.stored, Spread.BY_ELEMENT), *self.operands]):
+            if spread is Spread.BY_ELEMENT:
+                prefetch_rows(
+                    k, places[slot].address_, batch=batch, row_offsets=row_offsets,
+                    start=column * dtype.itemsize, width=columns * dtype.itemsize,
+                )  # fmt: skip
 
     def emit(
         self, k: Builder, arguments: Value, sums: list[list[Value]], *, batch: Value, row_offsets: RowOffsets,

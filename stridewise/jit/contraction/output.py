@@ -38,20 +38,6 @@ class Destination(NamedTuple):
     high: int
 
 
-def prefetch_destination(
-    k: Builder, destination: Value, *, batch: Value, row_offsets: RowOffsets, start: Value, width: int
-) -> None:
-    """Prefetches `width` bytes of each row of C from byte `start` on, so that they arrive during the loop over K.
-
-    `destination` is a `Destination` or an `OperandWords`, which start alike.
-    """
-    target = k.record(Destination, destination)
-    first = target.address + target.batch_step * batch + start
-    for offset in row_offsets(target.row_step):
-        for end in range(width, 0, -LINE):  # where rows are not aligned, the tile before has asked for the first line
-            k.prefetch(first + offset + (end - 1))
-
-
 class FinishedTile:
     """Rows of vectors of sums, on their way to memory. Only `count` lanes of each row's last vector exist."""
 

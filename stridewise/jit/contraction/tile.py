@@ -29,9 +29,9 @@ from ..codegen.values import Value, joined
 from ..isa import BASELINE, Isa
 from ..schedule import LINE, WORD, Address, Expr, ceil_div
 from .arithmetic import Arithmetic
-from .finishing import Finishing
+from .finishing import Finishing, prefetch_rows
 from .instructions import SMALL_WEIGHT
-from .output import prefetch_destination, store_sums
+from .output import store_sums
 
 UNROLL = 4
 """Steps along K in one turn of the inner loop. Four spread the loop's own instructions over 48 multiply-adds with AVX2,
@@ -152,8 +152,7 @@ class Tile(NamedTuple):
     def generate(self) -> str:
         k = Builder(self.isa)
         args, lanes = k.arguments(TileArguments), self.isa.lanes(self.dtype)
-        itemsize = (self.finishing.stored if self.finishing else self.dtype).itemsize
-        width = self.vectors * lanes * itemsize
+        width, itemsize = self.vectors * self.isa.vector_bytes, self.dtype.itemsize
         panels = ceil_div(self.vectors, self.panel_vectors) if self.panel_vectors else 1
         first_panel = args.b + args.first_column // (self.panel_vectors * lanes or args.narrow) * args.b_panel_step
         with k.loop(args.first_batch, args.batches) as batch:
@@ -170,8 +169,12 @@ class Tile(NamedTuple):
                 with k.loop(args.first_column, args.columns, self.vectors * lanes) as column:
                     in_last_vector = args.columns - column - (self.vectors - 1) * lanes
                     count = in_last_vector.at_least(0).at_most(lanes) if self.ragged else None
-                    if self.b_packed:  # otherwise the product is small, or bound by reading B
-                        prefetch_destination(
+                    if self.finishing:
+                        self.finishing.prefetch(
+                            k, args.tail, batch=batch, row_offsets=offsets, column=column, columns=self.vectors * lanes
+                        )
+                    elif self.b_packed:  # otherwise the product is small, or bound by reading B
+                        prefetch_rows(
                             k, args.tail, batch=batch, row_offsets=offsets, start=column * itemsize, width=width
                         )
                     b_count = None if self.b_packed or self.arithmetic.pairs_rows else count
