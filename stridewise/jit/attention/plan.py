@@ -26,19 +26,10 @@ from ...primitives.dtypes import FLOAT32, DType
 from ...primitives.problem import Problem
 from ..contraction import costs
 from ..contraction.arithmetic import Arithmetic, plain
-from ..contraction.output import Output
-from ..contraction.packing import dense_copy, pack
-from ..contraction.rounding import round_panels, round_rows, rounded_arithmetic, step_for_blocks
+from ..contraction.packing import dense_copy
+from ..contraction.rounding import rounded_arithmetic
 from ..contraction.rounding_kernels import LONGEST_SEGMENT
 from ..contraction.tiling import (
-    Panels,
-    inner_tile,
-    inner_tiling,
-    multiply,
-    outer_tiling,
-    panel_tile,
-    panel_width,
-    tile_height,
     usual_panel,
 )
 from ..elementwise import plan as elementwise
@@ -57,6 +48,7 @@ from ..views import (
     words_of,
 )
 from . import kernels
+from .products import StripProduct, Strips, reads_in_place
 
 _STRIP = 48
 """Queries whose scores are in scratch memory at once: eight tiles of six rows."""
@@ -81,10 +73,6 @@ def _scratch_matrix(schedule: Schedule, dtype: DType, *, rows: int, width: int) 
     return dense_view(schedule.scratch(math.prod(shape) * dtype.itemsize), shape, dtype)
 
 
-def _reads_in_place(view: View, dtype: DType) -> bool:
-    return view.dtype == dtype and view.steps[-1] in (0, dtype.itemsize)
-
-
 def _matrix_at(view: View, blocks: Sequence[Block]) -> View:
     """Moved to the blocks, and with only its last two axes."""
     return view.at(blocks).pick((-2, -1))
@@ -103,21 +91,6 @@ class _Sums(NamedTuple):
 def _sums_in(allocate: Callable[[int], Expr], queries: list[int], *, width: int, dtype: DType) -> _Sums:
     shapes = [[*queries, size] for size in (_pitch(width, dtype), len(kernels.STATISTICS_AT_START))]
     return _Sums(*[dense_view(allocate(math.prod(shape) * dtype.itemsize), shape, dtype) for shape in shapes])
-
-
-class _Strips(NamedTuple):
-    """How a task cuts its queries and keys."""
-
-    queries: int
-    keys: int
-    """The most at a time."""
-    query_counts: list[int]
-    """The sizes that a strip can have."""
-    few: bool
-    """Whether there are too few queries to repay packing."""
-    rounds_scores: bool = False
-    rounds_values: bool = False
-    """Whether each of the two products is of int16."""
 
 
 class _Inputs(NamedTuple):
@@ -146,73 +119,11 @@ class _Heads(NamedTuple):
     epilogue: Epilogue
 
 
-class _Product:
-    """One of the two products: strips of an A by blocks of one head's B, into scratch memory."""
-
-    def __init__(
-        self, schedule: Schedule, strips: _Strips, *, b: View, depth: Block, columns: Block, result: View,
-        fixed_columns: int | None, rounded_depth: int = 0,
-    ) -> None:  # fmt: skip
-        """Packs all of B, unless there are few rows. `fixed_columns` is N, or None if each call may have another.
-
-        With `rounded_depth` the factors are rounded to int16, and `multiply` takes whole blocks of that depth.
-        """
-        isa, dtype, itemsize = schedule.isa, result.dtype, result.dtype.itemsize
-        self._schedule, self._b = schedule, b
-        self._arithmetic = arithmetic = rounded_arithmetic("int16", isa) if rounded_depth > 0 else plain(dtype)
-        self._output = Output(schedule, copy_to(result.pick((None, 0, 1))), shape=[1, 1, 1])
-        panel = usual_panel(isa, dtype) if fixed_columns is None else panel_width(isa, dtype, fixed_columns)
-        few = strips.few and not arithmetic.segment
-        if few and _reads_in_place(b.pick((1, 0)), dtype):
-            self._panels = Panels(0, panel_step=b.steps[1])
-            width = panel if fixed_columns is None else fixed_columns
-            self._tiling = inner_tiling(inner_tile(isa, dtype, rows=strips.queries, columns=width))
-            return
-        in_place = few and _reads_in_place(b, dtype)
-        if in_place:
-            self._panels = Panels(0, panel_step=panel * itemsize, depth_step=b.steps[0])
-        elif arithmetic.segment:
-            self._round(depth=depth, depth_block=rounded_depth, columns=columns, panel=panel)
-        else:
-            column_bytes = (depth.limit | 1) * itemsize  # odd, so that the panels start in different cache sets
-            address = schedule.scratch(round_up(columns.limit, panel) * column_bytes)
-            self._b = View(address, (panel * itemsize, column_bytes), dtype)
-            self._panels = Panels(0, panel_step=panel * column_bytes, depth_step=panel * itemsize)
-            pack(schedule, b, self._b, depth=[depth], columns=columns, panel=panel)
-        height = tile_height(isa, arithmetic, panel=panel, rows=strips.queries)
-        model = panel_tile(isa, arithmetic, rows=height, panel=panel)._replace(b_packed=not in_place)
-        self._tiling = outer_tiling(model, strips.query_counts, fixed_columns)
-
-    def _round(self, *, depth: Block, depth_block: int, columns: Block, panel: int) -> None:
-        schedule, arithmetic, b = self._schedule, self._arithmetic, self._b
-        column_bytes = arithmetic.stored(depth_block) * arithmetic.b.itemsize
-        depth_step = step_for_blocks(round_up(columns.limit, panel) * column_bytes, depth_block)
-        address = schedule.scratch(round_up(depth.limit, depth_block) * depth_step)
-        self._b = View(address, (depth_step, column_bytes), arithmetic.b)
-        self._panels = Panels(0, panel_step=panel * column_bytes, depth_step=panel * FLOAT32.itemsize)
-        self._gains = dense_view(schedule.scratch(depth.limit * FLOAT32.itemsize), [depth.limit], FLOAT32)
-        with schedule.loop(depth, depth_block) as block:
-            round_panels(
-                schedule, arithmetic, b.at([block]), depth=block, columns=columns, panel=panel,
-                target=self._b.at([block]), gains=self._gains.at([block]),
-            )  # fmt: skip
-
-    def multiply(self, a: View, *, rows: Block, depth: Block, columns: Block) -> None:
-        if self._arithmetic.segment:
-            gains = self._gains.at([depth]).address
-            a = round_rows(self._schedule, self._arithmetic, a, rows=rows, depth=depth, gains=gains)
-        b = self._panels._replace(address=self._b.at([depth, columns]).address)
-        multiply(
-            self._schedule, self._tiling, a=a.pick((None, 0, 1)), b=b, destination=self._output.words(()),
-            rows=rows.size, columns=columns.size, depth=depth.size,
-        )  # fmt: skip
-
-
 class _HeadWriter:
     """Writes the work on one head's strips of queries."""
 
     def __init__(
-        self, schedule: Schedule, problem: Problem, head: _Inputs, *, strips: _Strips, keys: Block, causal: bool
+        self, schedule: Schedule, problem: Problem, head: _Inputs, *, strips: Strips, keys: Block, causal: bool
     ) -> None:
         """The head's views start at the first of `keys`."""
         isa, dtype, mask = schedule.isa, problem.accumulator, head.mask
@@ -222,11 +133,11 @@ class _HeadWriter:
         padded_keys = round_up(strips.keys, usual_panel(isa, dtype))
         self._scores = _scratch_matrix(schedule, dtype, rows=strips.queries, width=padded_keys)
         self._product = _scratch_matrix(schedule, dtype, rows=strips.queries, width=self._width)
-        self._by_keys = _Product(
+        self._by_keys = StripProduct(
             schedule, strips, b=head.k.pick((1, 0)), depth=self._depth, columns=keys,
             result=self._scores, fixed_columns=None, rounded_depth=self._depth.size * strips.rounds_scores,
         )  # fmt: skip
-        self._by_values = _Product(
+        self._by_values = StripProduct(
             schedule, strips, b=head.v, depth=keys, columns=whole(self._width),
             result=self._product, fixed_columns=self._width, rounded_depth=strips.keys * strips.rounds_values,
         )  # fmt: skip
@@ -245,7 +156,7 @@ class _HeadWriter:
         """Averages the values of the `seen` keys into `sums`. A causal strip's first query sees `visible` of them."""
         schedule, head, scores = self._schedule, self._head, self._scores
         q = head.q.at([strip])
-        if not _reads_in_place(q, scores.dtype):
+        if not reads_in_place(q, scores.dtype):
             q = dense_copy(schedule, q, rows=strip, depth=self._depth, dtype=scores.dtype)
         self._clear(strip, sums)
         with schedule.loop(seen, self._strips.keys) as keys, schedule.when(keys.size):
@@ -343,7 +254,7 @@ def _write_by_queries(schedule: Schedule, problem: Problem, heads: _Heads, *, lo
     queries, keys, width = heads.queries, problem.inputs[1].shape[-2], problem.dst.shape[-1]
     causal = not lone and problem.details_as(AttentionDetails).causal  # a lone query is the last, and sees every key
     few, rounds_values = lone or bool(queries <= _FEW_QUERIES), rounds and _sees_all_keys(problem)
-    strips = _Strips(
+    strips = Strips(
         queries=minimum(queries, _STRIP),
         keys=minimum(keys, LONGEST_SEGMENT if rounds_values else _KEYS_AT_ONCE),
         query_counts=block_sizes(queries, _STRIP),
@@ -371,7 +282,7 @@ def _write_by_queries(schedule: Schedule, problem: Problem, heads: _Heads, *, lo
 def _write_by_keys(schedule: Schedule, problem: Problem, heads: _Heads) -> None:
     queries, keys, width = heads.queries, problem.inputs[1].shape[-2], problem.dst.shape[-1]
     parts, cuts = ceil_div(keys, _KEYS_IN_A_TASK), [(size, 1) for size in heads.shape]
-    strips = _Strips(queries=queries, keys=_KEYS_IN_A_TASK, query_counts=[queries], few=True)
+    strips = Strips(queries=queries, keys=_KEYS_IN_A_TASK, query_counts=[queries], few=True)
     partial = _sums_in(schedule.shared, [*heads.shape, parts, queries], width=width, dtype=problem.accumulator)
     with schedule.tasks(*cuts, (parts, 1)) as (*place, part):
         task_keys = part_of(part, keys, _KEYS_IN_A_TASK)

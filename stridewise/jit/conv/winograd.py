@@ -27,18 +27,15 @@ from ...primitives.problem import Problem
 from .. import isa as machine
 from ..boxes import run_of, run_size, run_sizes, share_out
 from ..contraction import costs
-from ..contraction.arithmetic import Arithmetic
 from ..contraction.factors import factors_of
 from ..contraction.output import Output
 from ..contraction.rounding import round_rows, rounded_pitch, step_for_blocks
-from ..contraction.rounding_kernels import PanelArguments, RoundPanels
 from ..contraction.tiling import (
     NO_PREFETCH,
     Panels,
     multiply,
     outer_tiling,
     panel_tile,
-    panel_width,
     prefetch_for,
     tile_height,
 )
@@ -47,7 +44,6 @@ from ..elementwise.kernel import Stores
 from ..isa import Isa
 from ..matmul import gemm
 from ..schedule import (
-    LINE,
     WORD,
     Block,
     Expr,
@@ -60,23 +56,19 @@ from ..schedule import (
     scaled,
     whole,
 )
-from ..views import View, copy_to, dense_view, number_view
+from ..views import View, copy_to, dense_view
 from ..windows.axis import Axis
 from ..windows.staging import Staging, gathering
 from . import choosing
 from . import winograd_guards as guards
 from . import winograd_kernels as kernels
 from .geometry import Conv, conv_of, cycles_of
-from .weights import PackedWeights, pack_weights, weights_layout
 from .winograd_kernels import TransformArguments
+from .winograd_weights import TransformedWeights, transform_weights
 
 TOLERANCE = 1e-6
 """See `Algorithm.window_tolerance`. The worst tiles that a search found to pass the screen reach under 4e-7."""
 _SIZE = FLOAT32.itemsize
-_DEPTH = {2: 512, 4: 128}
-"""KC for each m, set by accuracy: F(4x4)'s output transform magnifies a chain's error, and 512 would reach 7e-6."""
-_ROUNDED_DEPTH = 256
-"""KC for int16. It is a multiple of each of `choosing.SEGMENTS`, which set the accuracy."""
 _FILTERS_AT_ONCE = 32
 """NC, unless a panel is wider. It is small so that the products, at 36 points, leave L2 to the inputs."""
 _MOST_TILES, _TILE_MULTIPLE = 96, 6
@@ -101,80 +93,12 @@ def decline_rounded(problem: Problem, isa: Isa, rounds_to: str) -> str | None:
     return decline(problem, isa) or gemm.decline_rounded(problem, isa, rounds_to)
 
 
-class _Weights(NamedTuple):
-    m: int
-    taps: PackedWeights
-    """Not transformed, for repairs."""
-    points: View
-    """It has steps for (point, channel, filter). The last two hold only for the starts of blocks and of panels."""
-    channel_block: int
-    """KC."""
-    gains: Expr
-    floors: Expr
-    """As `guards.Gains` leaves them."""
-    arithmetic: Arithmetic
-
-
-def _transform_weights(schedule: Schedule, conv: Conv, m: int, arithmetic: Arithmetic) -> _Weights:
-    isa, segment, point_count = schedule.isa, arithmetic.segment, (m + 2) ** 2
-    panel = panel_width(isa, FLOAT32, conv.filters)
-    channel_block = minimum(conv.channels, _ROUNDED_DEPTH) if segment else even_step(conv.channels, _DEPTH[m])
-    taps, padded_filters = weights_layout(conv, panel, conv.channels), round_up(conv.filters, panel)
-    filter_step = arithmetic.stored(channel_block) * arithmetic.b.itemsize
-    channel_step = step_for_blocks(padded_filters * filter_step, channel_block)
-    point_step = odd_lines(round_up(conv.channels, channel_block) * channel_step)
-    gains_at = taps.size + point_count * point_step
-    floors_at = gains_at + round_up(conv.channels * _SIZE, LINE)
-    layout = "winograd", m, panel, segment
-    with schedule.deriving(conv.constant_w, layout, floors_at + padded_filters * _SIZE) as address:
-        taps, gains, floors = taps._replace(address=address), address + gains_at, address + floors_at
-        points = View(address + taps.size, (point_step, channel_step, filter_step), arithmetic.b)
-        norms = schedule.shared(padded_filters * conv.channels * _SIZE)
-        # Points that are to be rounded pass through scratch memory. They are made twice, since the gains come first.
-        float_step = odd_lines(channel_block * panel * _SIZE)
-        floats = View(schedule.scratch(point_count * float_step), (float_step, 0, 0), FLOAT32) if segment else points
-        cuts = (conv.channels, channel_block), (conv.filters, panel)
-
-        def transform(channels: Block, filters: Block) -> None:
-            arguments = kernels.FilterArguments(
-                vectors=channels.size * (panel // isa.lanes(FLOAT32)),
-                taps=taps.address + filters.start * taps.filter_step + channels.start * (panel * _SIZE),
-                tap_step=taps.tap_step,
-                points=floats.pick((1, 2)).at([channels, filters]).address,
-                point_step=floats.steps[0],
-                norms=norms + (filters.start * conv.channels + channels.start * panel) * _SIZE,
-            )
-            schedule.call(kernels.FilterTransform(isa, m), arguments)
-
-        pack_weights(schedule, conv, taps)
-        with schedule.tasks(*cuts) as block:
-            transform(*block)
-        with schedule.tasks():
-            gain_arguments = guards.GainArguments(
-                channels=conv.channels, filters=conv.filters, panel=panel, norms=norms, gains=gains, floors=floors
-            )
-            schedule.call(guards.Gains(isa), gain_arguments)
-            if segment:  # a loud channel coarsens the rounding for every filter, so the deaf ones get no check
-                no_floors = copy_to(View(floors, (_SIZE,), FLOAT32))
-                emit(schedule, [whole(padded_filters)], number_view(0, FLOAT32, 1), no_floors)
-        if segment:
-            with schedule.tasks(*cuts) as (channels, filters):
-                transform(channels, filters)
-                with schedule.loop(whole(point_count), 1) as point:
-                    arguments = PanelArguments(
-                        channels.size, filters.size, source=floats.at([point]).address, source_step=0,
-                        gains=gains + channels.start * _SIZE, target=points.at([point, channels, filters]).address,
-                    )  # fmt: skip
-                    schedule.call(RoundPanels(isa, segment, panel), arguments)
-    return _Weights(m, taps, points, channel_block=channel_block, gains=gains, floors=floors, arithmetic=arithmetic)
-
-
 def _tile_counts(conv: Conv, m: int) -> list[int]:
     """Along the batch, the height and the width."""
     return [ceil_div(axis.outputs, scale) for axis, scale in zip(conv.axes, (1, m, m))]
 
 
-def _task_size(schedule: Schedule, conv: Conv, weights: _Weights) -> tuple[list[int], int, int]:
+def _task_size(schedule: Schedule, conv: Conv, weights: TransformedWeights) -> tuple[list[int], int, int]:
     """A task's box of tiles, its filters, and NC."""
     m, panel, l2 = weights.m, weights.taps.panel, machine.host_caches().l2
     points, tiles, at_once = (m + 2) ** 2, _tile_counts(conv, m), maximum(panel, _FILTERS_AT_ONCE)
@@ -224,7 +148,9 @@ def _transform_arguments(
 class _BoxWriter:
     """Writes the work on boxes of tiles with the given `sides`, for up to `filters` at a time."""
 
-    def __init__(self, schedule: Schedule, conv: Conv, weights: _Weights, *, sides: list[int], filters: int) -> None:
+    def __init__(
+        self, schedule: Schedule, conv: Conv, weights: TransformedWeights, *, sides: list[int], filters: int
+    ) -> None:
         m, lanes = weights.m, schedule.isa.lanes(FLOAT32)
         self._schedule, self._conv, self._weights, self._m = schedule, conv, weights, m
         self._scales, self._sides = (1, m, m), sides
@@ -337,7 +263,7 @@ def plan(problem: Problem, isa: Isa, threads: int, rounds_to: str | None = None)
     small, large = [choosing.winograd_time(problem, isa, m, rounds_to) for m in (2, 4)]
     m = 4 if large <= small else 2
     conv = conv_of(problem, factors_of(schedule, problem))
-    weights = _transform_weights(schedule, conv, m, choosing.winograd_arithmetic(m, isa, rounds_to))
+    weights = transform_weights(schedule, conv, m, choosing.winograd_arithmetic(m, isa, rounds_to))
     if threads > 2 and math.prod(_tile_counts(conv, m)) < _FEWEST_TILES_FOR_A_THREAD * (schedule.threads - 2):
         _write_by_points(schedule, conv, weights)
     else:
@@ -345,7 +271,7 @@ def plan(problem: Problem, isa: Isa, threads: int, rounds_to: str | None = None)
     return schedule.plan()
 
 
-def _write_by_boxes(schedule: Schedule, conv: Conv, weights: _Weights) -> None:
+def _write_by_boxes(schedule: Schedule, conv: Conv, weights: TransformedWeights) -> None:
     tiles, all_points = _tile_counts(conv, weights.m), whole((weights.m + 2) ** 2)
     sides, filters_in_a_task, filter_block = _task_size(schedule, conv, weights)
     writer = _BoxWriter(schedule, conv, weights, sides=sides, filters=filter_block)
@@ -361,7 +287,7 @@ def _write_by_boxes(schedule: Schedule, conv: Conv, weights: _Weights) -> None:
             writer.to_pixels(box, points, filters)
 
 
-def _write_by_points(schedule: Schedule, conv: Conv, weights: _Weights) -> None:
+def _write_by_points(schedule: Schedule, conv: Conv, weights: TransformedWeights) -> None:
     """Three stages, so that the products can be shared out by point. No transform or weight is then repeated."""
     tiles, point_count, threads = _tile_counts(conv, weights.m), (weights.m + 2) ** 2, schedule.threads
     count = math.prod(tiles)
