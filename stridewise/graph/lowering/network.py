@@ -180,9 +180,9 @@ def convolved(x: Tensor, w: Tensor, bias: Tensor | None = None, **arguments: Any
     return transpose(reshape(functools.reduce(add, terms), (x.shape[0], count, *terms[0].shape[1:])), swapped)
 
 
-@lowers("Conv", alike=0, passes_on=conv_arguments)
+@lowers("Conv", alike=0, narrow=["w"], passes_on=conv_arguments)
 def _conv(x: Tensor, w: Tensor, bias: Tensor | None = None, **geometry: Any) -> Tensor:
-    return convolved(x, w, bias, **conv_arguments(x, w, **geometry))
+    return convolved(x, as_weights(w, x), bias, **conv_arguments(x, w, **geometry))
 
 
 @lowers("ConvTranspose", alike=0, unless=beyond_three_dims, passes_on=conv_arguments)

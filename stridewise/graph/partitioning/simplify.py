@@ -1,6 +1,7 @@
 """Removes unused nodes and folds constants, before any shape is known."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from ...primitives import dtypes
 from .. import fallback
 from ..expressions.tensors import Tensor, known, set_aside
 from ..lowering import LOWERINGS, why_not_lowered
+from ..lowering.arithmetic import ELEMENT_TYPES
 from ..model import Model, Node, blaming
 from .quantized import DEQUANTIZING, join_casts, join_dequantizing
 
@@ -63,11 +65,29 @@ def fold(nodes: Sequence[Node], constants: dict[str, Any], but: Collection[str] 
     return rest
 
 
+def skip_widening(nodes: Sequence[Node], constants: Mapping[str, Any]) -> list[Node]:
+    """Has products read 16-bit weights themselves, where a model casts those to float32. The casts stay in the list."""
+    narrow = {
+        node.outputs[0]: node.inputs[0]
+        for node in nodes
+        if node.op == "Cast" and ELEMENT_TYPES.get(node.attributes.get("to", 0)) == "float32"
+        if type(weight := constants.get(node.inputs[0])) is Tensor and dtypes.widened(weight.dtype) != weight.dtype
+    }
+
+    def direct(node: Node) -> Node:
+        if node.op not in ("MatMul", "Gemm", "Conv") or not node.wide or node.inputs[1] not in narrow:
+            return node
+        return replace(node, inputs=(node.inputs[0], narrow[node.inputs[1]], *node.inputs[2:]))
+
+    return list(map(direct, nodes))
+
+
 def simplified(model: Model, outer_constants: Mapping[str, Any], rewrite: bool) -> Model:
     """The model with its constants folded, and only the nodes and constants that are still needed."""
     constants = {**outer_constants, **{name: as_constant(value) for name, value in model.constants.items()}}
     nodes = needed(model.nodes, model.outputs)
     if rewrite:
+        nodes = needed(skip_widening(nodes, constants), model.outputs)
         nodes = fold(nodes, constants, but=DEQUANTIZING)
         nodes = needed(join_dequantizing(join_casts(nodes, model.outputs), constants), model.outputs)
     nodes = fold(nodes, constants)

@@ -53,7 +53,11 @@ def _conv_of_padding(tensor: Tensor, _: Readers) -> Tensor | None:
 def _into_weights(conv: Tensor, op: str, other: Tensor) -> Tensor | None:
     """Folds `conv op other` into the weights and the bias, if `other` is one constant for each channel."""
     x, w, *biases = conv.inputs
-    if other.value is None or any(each.value is None or each.dtype != conv.dtype for each in (w, *biases)):
+    if other.value is None or any(each.value is None for each in (w, *biases)):
+        return None
+    # Scaled 16-bit weights would need 32 bits.
+    weight_type = w.dtype if op == "multiply" else dtypes.widened(w.dtype)
+    if weight_type != conv.dtype or any(each.dtype != conv.dtype for each in biases):
         return None
     channels = with_rank(other, conv.rank).shape[1]
     if other.size != channels or any(each.rank > 1 for each in biases) or not np.isfinite(other.value).all():

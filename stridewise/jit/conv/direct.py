@@ -18,6 +18,7 @@ import math
 from typing import NamedTuple
 
 from ..._symbolic import gcd, maximum, minimum
+from ...primitives import dtypes
 from ...primitives.dtypes import FLOAT32
 from ...primitives.problem import Problem
 from .. import isa as machine
@@ -87,9 +88,18 @@ def layout_for(conv: Conv, isa: Isa) -> PackedWeights:
     return weights_layout(conv, panel, minimum(conv.channels, channel_block))
 
 
+def _with_narrow_weights(conv: Conv, isa: Isa) -> Conv:
+    """Constant 16-bit weights stay so, and the tiles widen them, unless they are too few for their memory to matter."""
+    widens = not conv.arithmetic.dot and dtypes.widened(conv.w.dtype) == conv.arithmetic.b != conv.w.dtype
+    if conv.constant_w is None or not widens or layout_for(conv, isa).size <= machine.host_caches().l2 // 2:
+        return conv
+    return conv._replace(arithmetic=conv.arithmetic._replace(b=conv.w.dtype))
+
+
 def plan(problem: Problem, isa: Isa, threads: int, rounds_to: str | None = None) -> Plan:
     schedule = Schedule(isa, threads, cycles_of(problem))
     conv = corrected(schedule, conv_of(problem, gemm.factors_for(schedule, problem, rounds_to)))
+    conv = _with_narrow_weights(conv, isa)
     weights = layout_for(conv, isa)
     layout = "direct", conv.groups, weights.panel, weights.channel_block, conv.arithmetic.dot, conv.arithmetic.b.char
     gain_bytes = conv.groups * conv.channels * FLOAT32.itemsize if conv.arithmetic.segment else 0

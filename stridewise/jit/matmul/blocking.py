@@ -71,6 +71,8 @@ class Reading(Enum):
 class Method(NamedTuple):
     reading: Reading
     arithmetic: Arithmetic
+    stored_b: dtypes.DType
+    """The type of B's panels. 16-bit weights keep theirs, so that one small packed copy serves every M."""
     copy_a: bool
     tile_rows: int
     """MR."""
@@ -91,7 +93,7 @@ def _reading(product: Product, isa: Isa, tile_rows: int) -> Reading:
         return Reading.PREPACKED if constant or product.arithmetic.segment else Reading.PACKED
     lanes, same_type = isa.lanes(product.arithmetic.sums), b.dtype == product.arithmetic.sums
     narrow = order.is_narrow(columns, lanes) and depth >= _FEWEST_INNER_VECTORS * lanes
-    few_rows = 1 if constant and same_type else order.INNER_ROWS  # packing a constant costs nothing
+    few_rows = 0 if constant else order.INNER_ROWS  # a constant is packed once, and that copy serves every M
     if is_dense(b, -2) and depth >= lanes and (narrow or rows <= few_rows):
         if same_type:
             return Reading.COLUMNS_IN_PLACE
@@ -114,6 +116,16 @@ def _depth_parts(product: Product, reading: Reading) -> int:
     return order.DEPTH_PARTS if long and rows * columns <= side * side and reading is not Reading.PREPACKED else 1
 
 
+def _rows_to_widen_first() -> int:
+    """From this M on, a task widens its block of 16-bit weights beforehand, at the cost of `_PACKING_ROWS`.
+
+    With fewer, the tiles widen them in registers, by one or two instructions for each six multiply-adds. Zen 3 and
+    later have other ports for those, and Zen 4 was measured to lose under a twentieth. Others lose a seventh or more.
+    """
+    has_spare_ports = machine.host_name().startswith("znver") and machine.host_name() not in ("znver1", "znver2")
+    return _MOST_ROWS if has_spare_ports else 7 * _PACKING_ROWS
+
+
 def choose_method(product: Product, isa: Isa) -> Method:
     rows, columns, depth = product.rows, product.columns, product.depth
     a, b, arithmetic = product.a, product.b, product.arithmetic
@@ -122,9 +134,9 @@ def choose_method(product: Product, isa: Isa) -> Method:
     tile_rows = tile_height(isa, arithmetic, panel=panel, rows=rows)
     reading = _reading(product, isa, tile_rows)
     widens = not arithmetic.dot and dtypes.widened(b.dtype) == dtype != b.dtype
-    if reading is Reading.PREPACKED and rows <= tile_rows and widens:
-        # One row of tiles uses each weight once, so memory is the limit. 16-bit weights are widened in registers.
-        arithmetic = arithmetic._replace(b=b.dtype)
+    stored_b = b.dtype if reading is Reading.PREPACKED and widens else arithmetic.b
+    if stored_b != arithmetic.b and rows < _rows_to_widen_first():
+        arithmetic = arithmetic._replace(b=stored_b)
 
     copy_a = a.dtype != arithmetic.a
     if arithmetic.dot:  # which loads whole lanes of A
@@ -144,6 +156,7 @@ def choose_method(product: Product, isa: Isa) -> Method:
     return Method(
         reading=reading,
         arithmetic=arithmetic,
+        stored_b=stored_b,
         copy_a=copy_a,
         tile_rows=tile_rows,
         panel=panel,

@@ -14,8 +14,9 @@ from .. import isa as machine
 from ..contraction.packing import dense_copy, pack
 from ..contraction.rounding import step_for_blocks, write_rounded_panels
 from ..contraction.tiling import FEW_ROWS, NO_PREFETCH, Panels, prefetch_for
-from ..schedule import LINE, Block, Expr, Schedule, ceil_div, even_step, round_up
-from ..views import View, broadcast_view
+from ..elementwise.emit import emit
+from ..schedule import LINE, Block, Expr, Schedule, ceil_div, even_step, round_up, whole
+from ..views import View, broadcast_view, copy_to
 from .blocking import Method, Reading, Split
 from .product import Product
 
@@ -26,7 +27,7 @@ _PREPACKED_COLUMNS = 512
 class PanelSource:
     def __init__(self, schedule: Schedule, product: Product, *, method: Method, split: Split) -> None:
         self.schedule, self.product, self.method, self.split = schedule, product, method, split
-        self.dtype, self.per_lane = method.arithmetic.b, method.arithmetic.per_lane
+        self.dtype, self.per_lane = method.stored_b, method.arithmetic.per_lane
         self.depth_block = round_up(minimum(method.depth_block, product.depth), self.per_lane)
         self.row_bytes = method.panel * self.per_lane * self.dtype.itemsize
         self.view, self.prefetch = product.b, NO_PREFETCH
@@ -46,6 +47,8 @@ class PanelSource:
         batch_step, depth_step, column_step = b.steps[-3:]
         if reading is Reading.IN_PLACE:
             return Panels(b.address, panel_step=panel * itemsize, depth_step=depth_step, batch_step=batch_step)
+        if reading is Reading.PREPACKED and self.dtype != self.method.arithmetic.b:
+            return self._widened(b, columns)
         if reading is Reading.PREPACKED:
             return Panels(b.address, panel_step=panel * column_step, depth_step=self.row_bytes, batch_step=batch_step)
         if reading is Reading.COLUMNS_IN_PLACE:
@@ -63,7 +66,18 @@ class PanelSource:
             self._pack(b, packed, depth=depth, columns=columns)
         return Panels(address, panel_step=panel * column_bytes, depth_step=self.row_bytes)
 
-    def ahead(self, panels: Panels, depth: Block, strip: Block) -> Expr:
+    def _widened(self, b: View, columns: Block) -> Panels:
+        """A copy of a block of prepacked panels, in the type that the tiles take."""
+        panel, dtype = self.method.panel, self.method.arithmetic.b
+        column_bytes = (self.depth_block | 1) * dtype.itemsize
+        address = self.schedule.scratch(round_up(columns.limit, panel) * column_bytes)
+        with self.schedule.loop(columns, panel) as part:
+            source = View(b.address + part.start * b.steps[-1], (self.dtype.itemsize,), self.dtype)
+            target = View(address + part.start * column_bytes, (dtype.itemsize,), dtype)
+            emit(self.schedule, [whole(self.depth_block * panel)], source, copy_to(target))
+        return Panels(address, panel_step=panel * column_bytes, depth_step=panel * dtype.itemsize)
+
+    def ahead(self, items: list[Block], depth: Block, columns: Block, *, strip: Block) -> Expr:
         """Where a strip of rows starts to prefetch its share of the next block.
 
         That block is the next along K or, after the last, the first of the next NC columns.
@@ -72,7 +86,7 @@ class PanelSource:
             return 0
         next_depth, block_bytes = self.depth_block * self.view.steps[-2], self.split.columns * self.view.steps[-1]
         all_depths = ceil_div(self.product.depth, self.depth_block) * next_depth
-        start = panels.address + next_depth + depth.last * (block_bytes - all_depths)
+        start = self.view.at([*items, depth, columns]).address + next_depth + depth.last * (block_bytes - all_depths)
         return start + strip.start * (block_bytes // minimum(self.product.rows, self.split.rows))
 
     def _pack(self, b: View, packed: View, *, depth: Block, columns: Block) -> None:

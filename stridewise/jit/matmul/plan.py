@@ -115,7 +115,7 @@ def _write_loops(schedule: Schedule, product: Product, method: Method, *, whole_
                 multiply(
                     schedule, tiling, a=a, b=b, destination=output.words(block, part, depth),
                     batches=items[-1].size, rows=strip.size, columns=column_block.size, depth=depth.size,
-                    prefetch=source.ahead(b, depth, strip), prefetch_step=source.prefetch.step,
+                    prefetch=source.ahead(items, depth, column_block, strip=strip), prefetch_step=source.prefetch.step,
                     batches_at_once=_BATCHES_AT_ONCE, b_range=product.b_range,
                 )  # fmt: skip
                 if output.has_finish:
