@@ -33,7 +33,19 @@ class Stored(NamedTuple):
     """Arrays, and `Nibbles`."""
 
 
-class Opened(dict[Path, tuple[int, ...]]):
+class FileState(NamedTuple):
+    inode: int
+    size: int
+    written: int
+    touched: int
+    """When anything about it last changed, if only its name. Unlike `written`, this cannot be set back."""
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> "FileState":
+        return cls(status.st_ino, status.st_size, written=status.st_mtime_ns, touched=status.st_ctime_ns)
+
+
+class Opened(dict[Path, FileState]):
     """The files that a model has been read from, each with its state at the first look."""
 
     def __init__(self) -> None:
@@ -54,9 +66,8 @@ class Opened(dict[Path, tuple[int, ...]]):
                 self._check(path, file)
 
     def _check(self, path: Path, file: IO[bytes]) -> None:
-        status = os.fstat(file.fileno())
-        state = status.st_ino, status.st_size, status.st_mtime_ns
-        if self.setdefault(path, state) != state:
+        state = FileState.of(os.fstat(file.fileno()))
+        if self.setdefault(path, state)._replace(touched=state.touched) != state:
             raise GraphError(f"{str(path)!r} was changed while it was being read")
 
 
@@ -254,7 +265,7 @@ def _weight_of(tensor: Any, elsewhere: Elsewhere) -> Any:
         is_external = tensor.data_location == onnx.TensorProto.EXTERNAL
         data = _external_bytes(tensor, elsewhere) if is_external else np.frombuffer(tensor.raw_data, np.uint8)
         if 2 * data.size == math.prod(tensor.dims):
-            return Nibbles(data.view(PAIR_TYPES[dtype.name]).reshape(*tensor.dims[:-1], -1), dtype)
+            return Nibbles(data.view(PAIR_TYPES[dtype.name]).reshape(*tensor.dims[:-1], -1))
     return array_of(tensor, elsewhere)
 
 

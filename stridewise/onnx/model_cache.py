@@ -33,9 +33,9 @@ def _digest(*parts: Any) -> str:
 class CacheEntry:
     """One model's place in the cache. Whatever goes wrong with it is logged, and costs only time."""
 
-    def __init__(self, path: Path, options: Any, *, settings: Settings, opened: files.Opened) -> None:
-        """`options` are those that bear on the model, as plain values. The model must be read through `opened`."""
-        self._path, self._opened, self._threads = path, opened, settings.threads
+    def __init__(self, path: Path, options: Any, settings: Settings) -> None:
+        """`options` are those that bear on the model, as plain values."""
+        self._path, self.opened, self._threads = path, files.Opened(), settings.threads
         software = model_store.FORMAT_VERSION, identity.of_planning(), package.identity()
         self._key = self._own_key = _digest(software, settings.fingerprint, options, self._digest_of(path))
         """The two differ if there is external data. The entry of `_own_key` then only lists its locations."""
@@ -46,11 +46,11 @@ class CacheEntry:
 
     def _digest_of(self, path: Path) -> str:
         def of_piece(start: int) -> bytes:
-            with self._opened.open(path) as file:
+            with self.opened.open(path) as file:
                 file.seek(start)
                 return hashlib.sha256(file.read(model_store.PIECE)).digest()
 
-        with self._opened.open(path) as file:
+        with self.opened.open(path) as file:
             size = file.seek(0, os.SEEK_END)
         return _digest(*model_store.for_each_piece(of_piece, size, self._threads))
 
@@ -71,7 +71,7 @@ class CacheEntry:
                 return None
             with undisturbed():  # it imports modules and loads kernels
                 restored = snapshots.restored(found[0], {each.name: content for each, content in found[1]})
-        except (OSError, ValueError, ImportError, RuntimeError) as error:
+        except Exception as error:
             LOGGER.info("%s is not taken from the model cache: %s", self._path, error)
             return None
         for each, content in found[1]:
@@ -79,15 +79,19 @@ class CacheEntry:
         LOGGER.info("%s is taken from the model cache", self._path)
         return restored
 
-    def accepts_model(self) -> bool:
-        """For when the model has been read after all: whether it is of a size to be stored."""
+    def accepts(self, read: files.Opened) -> bool:
+        """For a model that had to be read after all: whether it is of a size to be stored, and is what the key says."""
         try:
-            if not LEAST_BYTES <= sum([size for _, size, _ in self._opened.values()]) <= store.model_bytes:
+            if not LEAST_BYTES <= sum([each.size for each in read.values()]) <= store.model_bytes:
                 return False
-            self._include(self._opened.locations)
+            self._include(read.locations)
+            now = files.Opened()
+            for path in read:
+                with now.open(path):
+                    pass
         except (OSError, ValueError, RuntimeError):
             return False
-        return True
+        return self.opened == read == now
 
     def save(self, holder: Any) -> bool:
         """Returns whether another try would be of use. Arrays that are stored already are not written again."""
@@ -105,6 +109,8 @@ class CacheEntry:
             return places[id(array)][1:]
 
         try:
+            if not all((model_store.folder() / name).exists() for name in self._files):  # evicted or deleted
+                self._files, self._places = {}, {}
             if not self._files and model_store.has(self._key):  # another session was quicker
                 return False
             snapshot = snapshots.taken(holder, storing)

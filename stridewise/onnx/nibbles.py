@@ -17,6 +17,7 @@ from ..graph.lowering.microsoft.blocks import GATHER_OF_PAIRS, PRODUCT_BY_PAIRS,
 from ..graph.model import Model, Node
 from ..graph.partitioning.simplify import needed
 from ..primitives import dtypes
+from .package import onnx
 
 PAIR_TYPES = {"int4": np.dtype("int8"), "uint4": np.dtype("uint8")}
 _GATHER_OF_BLOCKS, _PRODUCT_OF_BLOCKS = "com.microsoft.GatherBlockQuantized", "com.microsoft.MatMulNBits"
@@ -30,7 +31,12 @@ class Nibbles:
 
     pairs: np.ndarray
     """Each byte has two neighbours along the last dim, the lower half first."""
-    dtype: dtypes.DType
+
+    @property
+    def dtype(self) -> dtypes.DType:
+        """Not kept, or unpickling it would import ml_dtypes."""
+        signed = self.pairs.dtype == PAIR_TYPES["int4"]
+        return onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.INT4 if signed else onnx.TensorProto.UINT4)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -87,7 +87,7 @@ def _read(source: Any, options: SessionOptions, opened: files.Opened) -> files.S
 
 
 def _entry_of(
-    source: Any, options: SessionOptions, *, fallback: bool, settings: Callable[[], Settings], opened: files.Opened
+    source: Any, options: SessionOptions, *, fallback: bool, settings: Callable[[], Settings]
 ) -> CacheEntry | None:
     """Only a model that is in files already is stored: one that is given as bytes may be a secret."""
     from_memory = options._external_files or options._external_initializers or options._initializers
@@ -95,13 +95,11 @@ def _entry_of(
         return None
     bearing = options.graph_optimization_level, options._dims_by_name, options._dims_by_denotation
     # Reading the model tells of a bad file, and the first run of bad settings. A RuntimeError is a lack of threads.
-    with contextlib.suppress(OSError, ConfigError, RuntimeError):
+    with contextlib.suppress(OSError, GraphError, ConfigError, RuntimeError):
         now = settings()
         fits = os.path.getsize(source) < min(files.MOST_BYTES, store.model_bytes)
         if fits and now.fingerprint and not store.dump_folder:
-            return CacheEntry(
-                Path(source), (*bearing, fallback, environment.current_seed()), settings=now, opened=opened
-            )
+            return CacheEntry(Path(source), (*bearing, fallback, environment.current_seed()), now)
     return None
 
 
@@ -109,12 +107,10 @@ def open_model(
     source: Any, options: SessionOptions, *, fallback: bool, settings: Callable[[], Settings]
 ) -> tuple[OpenModel, CacheEntry | None, set[Path]]:
     """With the entry that it is to be saved in, and the files that it came from."""
+    entry = _entry_of(source, options, fallback=fallback, settings=settings)
+    if entry and (model := entry.load()):
+        return model, entry, {path.resolve() for path in entry.opened}
     opened = files.Opened()
-    entry = _entry_of(source, options, fallback=fallback, settings=settings, opened=opened)
-    model = entry.load() if entry else None
-    if model is None:
-        stored = source if isinstance(source, files.Stored) else _read(source, options, opened)
-        model = OpenModel(stored, options, fallback=fallback)
-        if entry and not entry.accepts_model():
-            entry = None
-    return model, entry, {path.resolve() for path in opened}
+    stored = source if isinstance(source, files.Stored) else _read(source, options, opened)
+    model = OpenModel(stored, options, fallback=fallback)
+    return model, entry if entry and entry.accepts(opened) else None, {path.resolve() for path in opened}

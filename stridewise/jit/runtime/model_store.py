@@ -44,6 +44,8 @@ def folder() -> Path:
 
 def for_each_piece(function: Callable[[int], T], size: int, threads: int) -> list[T]:
     """`function` gets each piece's offset, and should release the GIL."""
+    if threads == 1 or size <= PIECE:
+        return list(map(function, range(0, size, PIECE)))
     with ThreadPoolExecutor(min(threads, _MOST_READERS)) as readers:
         return list(readers.map(function, range(0, size, PIECE)))
 
@@ -112,7 +114,7 @@ class NewData:
 
 
 def has(key: str) -> bool:
-    return (folder() / f"{key}.record").exists()
+    return store.read(f"{key}.record", folder) is not None
 
 
 def _content(listed: DataFile, threads: int) -> np.ndarray:
@@ -169,14 +171,14 @@ def entries() -> list[dict[Path, os.stat_result]]:
 
 
 def _make_room(room: int, key: str, kept: Sequence[str]) -> None:
-    """Evicts other entries until they fit in `room`, and the data that the entry of `key` is going to stop listing."""
+    """Deletes files until the rest fit in `room`. That does not count the record of `key` and the data that it keeps."""
     for files in entries():
-        if not any(path.name.startswith(f"{key}.") for path in files):
-            room -= sum([each.st_size for each in files.values()])
-            _delete(files if room < 0 else ())
-            continue
-        unlisted = [path for path in files if path.suffix == ".data" and path.name not in kept]
-        _delete([path for path in unlisted if time.time() - files[path].st_mtime > _WRITING_SECONDS])
+        if any(path.name.startswith(f"{key}.") for path in files):
+            unlisted = {path: each for path, each in files.items() if path.suffix == ".data" and path.name not in kept}
+            files = {path: each for path, each in unlisted.items() if time.time() - each.st_mtime < _WRITING_SECONDS}
+            _delete(unlisted.keys() - files.keys())
+        room -= sum([each.st_size for each in files.values()])
+        _delete(files if room < 0 else ())
 
 
 def _delete(paths: Iterable[Path]) -> None:
