@@ -90,7 +90,7 @@ def _tensor(file: IO[bytes], start: int, stop: int) -> bytes:
 def _message(kind: str, file: IO[bytes], start: int, stop: int) -> bytes:
     if kind == "tensor":
         return _tensor(file, start, stop)
-    pieces = []
+    pieces: list[bytes] = []
     for field in _fields(file, start, stop):
         if field.is_large and (inner := _LEADS_TO[kind].get(field.number)):
             content = _message(inner, file, field.content, field.stop)

@@ -16,7 +16,7 @@ class _AllLowerings(UserDict[str, registry.Lowering]):
         """Leaves `data` unset."""
 
     @lazy
-    def data(self) -> dict[str, registry.Lowering]:  # type: ignore[override]
+    def data(self) -> dict[str, registry.Lowering]:
         with undisturbed():
             import_modules_of(__name__)
         return registry.LOWERINGS

@@ -160,7 +160,8 @@ class PartitionPlan:
         try:
             frame = idle.pop()
         except IndexError:
-            frame = (settings.quiet and self._restored.pop(settings.fingerprint, None)) or Frame(self._words)
+            restored = self._restored.pop(settings.fingerprint, None) if settings.quiet else None
+            frame = restored or Frame(self._words)
             frame.words[self._frame_word] = frame.array.ctypes.data
         try:
             try:

@@ -135,7 +135,7 @@ class _HeadWriter:
         self._product = _scratch_matrix(schedule, dtype, rows=strips.queries, width=self._width)
         self._by_keys = StripProduct(
             schedule, strips, b=head.k.pick((1, 0)), depth=self._depth, columns=keys,
-            result=self._scores, fixed_columns=None, rounded_depth=self._depth.size * strips.rounds_scores,
+            result=self._scores, fixed_columns=None, rounded_depth=self._depth.limit * strips.rounds_scores,
         )  # fmt: skip
         self._by_values = StripProduct(
             schedule, strips, b=head.v, depth=keys, columns=whole(self._width),

@@ -12,13 +12,15 @@ from .values import Value, call_external, ir_type, joined
 PACKED_AT_ONCE = 4
 """Vectors of float32 that make one of bytes."""
 _INT16 = np.dtype("int16")
+_PACKING_FEATURES = {8: "avx2", 16: "avx512bw"}
+"""By the lanes of float32."""
 
 
 def narrowed(isa: Isa, value: Value, dtype: DType, saturate: bool) -> Value:
     """As `convert`."""
     lanes = isa.lanes(FLOAT32)
-    packs = isa.architecture == "x86_64" and value.dtype == FLOAT32 and dtype.kind in "iu" and dtype.itemsize == 1
-    if not packs or not value.lanes or value.lanes % lanes:
+    to_bytes = value.dtype == FLOAT32 and dtype.kind in "iu" and dtype.itemsize == 1
+    if not to_bytes or _PACKING_FEATURES.get(lanes) not in isa.features or not value.lanes or value.lanes % lanes:
         return convert(value, dtype, saturate)
     vectors = [_nearest_int32(vector, dtype) for vector in value.split(lanes)]
     groups = range(0, len(vectors), PACKED_AT_ONCE)

@@ -29,7 +29,7 @@ Flatten = Callable[[View], tuple[int, ...] | None]
 """Gives a view's steps for (batch, row, column), or None if it cannot be seen that way."""
 
 
-class Spread(Enum):
+class Variation(Enum):
     """What a step's operand varies with, as (rows, columns)."""
 
     SCALAR = False, False
@@ -55,7 +55,7 @@ class Finishing(NamedTuple):
 
     steps: tuple[Step, ...]
     """With the parameters' values blanked out."""
-    operands: tuple[tuple[DType, Spread], ...]
+    operands: tuple[tuple[DType, Variation], ...]
     stored: DType
     saturate: bool
 
@@ -64,8 +64,8 @@ class Finishing(NamedTuple):
     ) -> None:
         """Asks for a tile's part of the destination and of each operand that is as large, such as a residual."""
         places = k.record(OperandWords, arguments)
-        for slot, (dtype, spread) in enumerate([(self.stored, Spread.BY_ELEMENT), *self.operands]):
-            if spread is Spread.BY_ELEMENT:
+        for slot, (dtype, variation) in enumerate([(self.stored, Variation.BY_ELEMENT), *self.operands]):
+            if variation is Variation.BY_ELEMENT:
                 prefetch_rows(
                     k, places[slot].address_, batch=batch, row_offsets=row_offsets,
                     start=column * dtype.itemsize, width=columns * dtype.itemsize,
@@ -82,10 +82,11 @@ class Finishing(NamedTuple):
         height = max(1, _VECTORS_AT_ONCE // len(sums[0]))
         for first in reversed(range(0, len(sums), height)):
             some = slice(first, first + height)
-            self._emit_rows(
-                k, arguments, sums[some], batch=batch, row_offsets=lambda step, some=some: row_offsets(step)[some],
-                column=column, count=count,
-            )  # fmt: skip
+
+            def some_offsets(step: Value, some: slice = some) -> list[Value]:
+                return row_offsets(step)[some]
+
+            self._emit_rows(k, arguments, sums[some], batch=batch, row_offsets=some_offsets, column=column, count=count)
 
     def _emit_rows(
         self, k: Builder, arguments: Value, sums: list[list[Value]], *, batch: Value, row_offsets: RowOffsets,
@@ -94,23 +95,23 @@ class Finishing(NamedTuple):
         places, lanes = k.record(OperandWords, arguments), sums[0][0].lanes
         counts = [*[None] * (len(sums[0]) - 1), count]
 
-        def rows_of(place: Record, dtype: DType, spread: Spread) -> list[Value]:
-            by_row, by_column = spread.value
+        def rows_of(place: Record, dtype: DType, variation: Variation) -> list[Value]:
+            by_row, by_column = variation.value
             start = place.address + place.plane_step * batch + (column * dtype.itemsize if by_column else 0)
             return [start + offset for offset in row_offsets(place.row_step)] if by_row else [start]
 
         def reader(slot: int) -> Callable[[int], list[Value]]:
             """From a row's number to the operand's vectors there."""
-            dtype, spread = self.operands[slot]
-            starts = rows_of(places[1 + slot], dtype, spread)
+            dtype, variation = self.operands[slot]
+            starts = rows_of(places[1 + slot], dtype, variation)
 
             def read(row: int) -> list[Value]:
-                if not spread.value[1]:
+                if not variation.value[1]:
                     return [k.load(starts[row], dtype).splat(lanes)] * len(counts)
                 size = lanes * dtype.itemsize
                 return [access.load(k, starts[row] + i * size, dtype, lanes, kept) for i, kept in enumerate(counts)]
 
-            if spread.value[0]:
+            if variation.value[0]:
                 return read
             shared = read(0)
             return lambda row: shared
@@ -132,7 +133,7 @@ class Finishing(NamedTuple):
                     for value, operand, *more in zip(row, operands, *further)
                 ]
             held = []
-        self._store(k, rows_of(places[0], self.stored, Spread.BY_ELEMENT), sums, count)
+        self._store(k, rows_of(places[0], self.stored, Variation.BY_ELEMENT), sums, count)
 
     def _store(self, k: Builder, starts: list[Value], rows: list[list[Value]], count: Value | None) -> None:
         whole_vectors, done = len(rows[0]) - (count is not None), 0
@@ -152,13 +153,13 @@ def finishing_for(epilogue: Epilogue, flatten: Flatten) -> Finishing | None:
     """None if a step would take too many registers, or a tile cannot address some tensor."""
     if not is_cheap(tuple([step for step in epilogue.steps if step.op not in ("divide", "divide_by")])):
         return None
-    spreads: list[tuple[DType, Spread]] = []
+    variations: list[tuple[DType, Variation]] = []
     for view in epilogue.views:
         steps = flatten(view)
-        if steps is None or not (steps[2] == view.dtype.itemsize or (spreads and steps[2] == 0)):
+        if steps is None or not (steps[2] == view.dtype.itemsize or (variations and steps[2] == 0)):
             return None
-        spreads.append((view.dtype, Spread((not same(steps[1], 0), not same(steps[2], 0)))))
-    return Finishing(tuple(map(blank, epilogue.steps)), tuple(spreads[1:]), epilogue.dst.dtype, epilogue.saturate)
+        variations.append((view.dtype, Variation((not same(steps[1], 0), not same(steps[2], 0)))))
+    return Finishing(tuple(map(blank, epilogue.steps)), tuple(variations[1:]), epilogue.dst.dtype, epilogue.saturate)
 
 
 def finishing_words(epilogue: Epilogue, flatten: Flatten) -> list[Any]:

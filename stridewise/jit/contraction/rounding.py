@@ -133,7 +133,7 @@ def write_rounded_panels(
         schedule.call(kernels.SquareShares(isa, arithmetic.segment, panel), packed(task, squares))
     write_reduce(schedule, "sum", shape, summed, squares, copy_to(all_gains))
     with schedule.tasks():
-        sums = kernels.ShareArguments(gains, count=math.prod(batch) * depth, columns=math.prod(taps) * columns)
+        sums = kernels.ShareArguments(gains, places=math.prod(batch) * depth, columns=math.prod(taps) * columns)
         schedule.call(kernels.SharesToGains(isa), sums)
     with schedule.tasks(*cuts) as task:
         schedule.call(kernels.RoundPanels(isa, arithmetic.segment, panel), packed(task, all_gains))

@@ -198,7 +198,7 @@ class SquareShares(NamedTuple):
 
 class ShareArguments(NamedTuple):
     sums: Address
-    count: Expr
+    places: Expr
     columns: Expr
     """That each sum is over."""
 
@@ -217,8 +217,8 @@ class SharesToGains(NamedTuple):
         k, lanes = Builder(self.isa), self.isa.lanes(FLOAT32)
         args = k.arguments(ShareArguments)
         columns = convert(args.columns, FLOAT32).splat(lanes)
-        with k.loop(0, args.count, lanes) as place:
-            address, count = args.sums + place * _SIZE, (args.count - place).at_most(lanes)
+        with k.loop(0, args.places, lanes) as place:
+            address, count = args.sums + place * _SIZE, (args.places - place).at_most(lanes)
             share = (access.load(k, address, FLOAT32, lanes, count) / columns).intrinsic("sqrt") * (1 / _SHARE_UNIT)
             square = share * share
             gains = (share * 0.25).at_most(1 / 16).at_least(square * square).at_least(_LEAST_GAIN)

@@ -207,7 +207,7 @@ class _BoxWriter:
         """A tile and a block of channels at a time, so that their floats never leave L1."""
         schedule, weights, points, staged = self._schedule, self._weights, whole((self._m + 2) ** 2), self._staged
         pitch = odd_lines(round_up(weights.channel_block, schedule.isa.lanes(FLOAT32)) * _SIZE)
-        floats = View(schedule.scratch(points.size * pitch), (pitch, _SIZE), FLOAT32)
+        floats = View(schedule.scratch(points.limit * pitch), (pitch, _SIZE), FLOAT32)
         cuts = *[(side, 1) for side in box], (whole(self._conv.channels), weights.channel_block)
         with schedule.loops(*cuts) as (image, row, column, channels):
             corner = staged.at(list(map(scaled, (image, row, column), self._scales))).address + channels.start * _SIZE

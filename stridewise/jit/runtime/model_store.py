@@ -171,7 +171,7 @@ def entries() -> list[dict[Path, os.stat_result]]:
 
 
 def _make_room(room: int, key: str, kept: Sequence[str]) -> None:
-    """Deletes files until the rest fit in `room`. That does not count the record of `key` and the data that it keeps."""
+    """Deletes files until the rest fit in `room`, not counting the record of `key` and the data that it keeps."""
     for files in entries():
         if any(path.name.startswith(f"{key}.") for path in files):
             unlisted = {path: each for path, each in files.items() if path.suffix == ".data" and path.name not in kept}
