@@ -212,8 +212,6 @@ class Normalize(NamedTuple):
             variance.value, *drift = [total / length for total in line.fold(SUM, moments, count=1 + self.centred)]
             if drift:  # the mean of the deviations, which would be 0 but for the rounding of the mean
                 residue.value, variance.value = drift[0], (variance.value - drift[0] * drift[0]).at_least(0)
-                # It matters only where the mean is large beside the deviations. Elsewhere it would add a rounding.
-                residue.value = (mean.value * mean.value > variance.value).choose(residue.value, 0)
             zoomed_eps = (eps > 0).choose((eps * zoom.value * zoom.value).at_least(float(np.finfo(dtype).tiny)), 0)
             spread.value = variance.value + zoomed_eps
             wanted = self._zoom_for(spread.value)
