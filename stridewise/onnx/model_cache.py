@@ -5,11 +5,12 @@ the settings, the CPU and the software. Names, sizes and times of files play no 
 """
 
 import hashlib
+import itertools
 import os
 import weakref
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,10 +25,24 @@ from .logs import LOGGER
 
 LEAST_BYTES = 128 << 10
 """A smaller model is planned in about the time that storing it takes."""
+_SAVED_AFTER = frozenset([1, 2, *[16**power for power in range(1, 8)]])
+"""The runs after which an entry is brought up to date. The first two plan a decoder's prompt and its tokens. Saving
+takes about as long as planning, so later it is rare."""
 
 
 def _digest(*parts: Any) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+def _planned(model: Any) -> list[tuple[int, int]]:
+    """Changes whenever an `OpenModel` has made something that is worth saving."""
+    return [(id(plan), plan.programs()) for plan in model.engine.plans()]
+
+
+class _StoredArray(NamedTuple):
+    array: weakref.ref[np.ndarray]
+    file: str
+    offset: int
 
 
 class CacheEntry:
@@ -41,8 +56,10 @@ class CacheEntry:
         """The two differ if there is external data. The entry of `_own_key` then only lists its locations."""
         self._locations: list[str] = []
         self._files: dict[str, DataFile] = {}
-        self._places: dict[int, tuple[weakref.ref[np.ndarray], str, int]] = {}
-        """For the `id` of each array that is stored: the array, its file and its offset."""
+        self._arrays: dict[int, _StoredArray] = {}
+        """By `id`."""
+        self._runs, self._given_up = itertools.count(1), False
+        self._saved: list[tuple[int, int]] = []
 
     def _digest_of(self, path: Path) -> str:
         def of_piece(start: int) -> bytes:
@@ -61,7 +78,7 @@ class CacheEntry:
             self._key, self._locations = _digest(self._own_key, locations, digests), locations
 
     def load(self) -> Any:
-        """What `save` was last given, or None."""
+        """The `OpenModel` that was last saved, or None."""
         try:
             found = model_store.read(self._key, self._threads)
             if found and isinstance(found[0], list):
@@ -75,7 +92,9 @@ class CacheEntry:
             LOGGER.info("%s is not taken from the model cache: %s", self._path, error)
             return None
         for each, content in found[1]:
-            self._files[each.name], self._places[id(content)] = each, (weakref.ref(content), each.name, 0)
+            self._files[each.name] = each
+            self._arrays[id(content)] = _StoredArray(weakref.ref(content), each.name, 0)
+        self._saved = _planned(restored)
         LOGGER.info("%s is taken from the model cache", self._path)
         return restored
 
@@ -93,33 +112,49 @@ class CacheEntry:
             return False
         return self.opened == read == now
 
-    def save(self, holder: Any) -> bool:
-        """Returns whether another try would be of use. Arrays that are stored already are not written again."""
-        # What runs read is kept apart from the sources of packed weights, which would else be mapped along with it.
-        in_use, sources = NewData(self._key), NewData(self._key)
-        places: dict[int, tuple[weakref.ref[np.ndarray], str, int]] = {}
+    def is_due(self) -> bool:
+        """Counts a run, and says whether to save after it."""
+        return next(self._runs) in _SAVED_AFTER and not self._given_up
 
-        def storing(array: np.ndarray) -> tuple[str, int]:
-            if id(array) not in places:
-                place = self._places.get(id(array))
-                if not place or place[0]() is not array:
-                    data = sources if is_mapped(array) else in_use
-                    place = weakref.ref(array), data.name, data.add(array)
-                places[id(array)] = place
-            return places[id(array)][1:]
-
+    def save(self, model: Any) -> None:
+        """Of an `OpenModel`, if it has planned something new. Other threads may be running it."""
+        if (planned := _planned(model)) == self._saved:
+            return
         try:
-            if not all((model_store.folder() / name).exists() for name in self._files):  # evicted or deleted
-                self._files, self._places = {}, {}
-            if not self._files and model_store.has(self._key):  # another session was quicker
-                return False
-            snapshot = snapshots.taken(holder, storing)
-            old = [self._files[name] for name in self._files.keys() & {name for _, name, _ in places.values()}]
-            written = model_store.write(self._key, snapshot, old, [each for each in (in_use, sources) if each.size])
-            if self._locations:
-                model_store.write(self._own_key, self._locations)
+            with model_store.only_writer():
+                self._write(model)
+                self._saved = planned
+        except BlockingIOError:
+            LOGGER.info("%s is not put in the model cache now, since another session is writing there", self._path)
         except Exception as error:
             LOGGER.info("%s is not put in the model cache: %s", self._path, error)
-            return False
-        self._files, self._places = {each.name: each for each in (*old, *written)}, places
-        return True
+            self._given_up = True
+
+    def _write(self, model: Any) -> None:
+        if not all((model_store.folder() / name).exists() for name in self._files):  # evicted or deleted
+            self._files, self._arrays = {}, {}
+        if self._files or not model_store.has(self._key):
+            self._write_snapshot(model)
+        else:  # another session was quicker, and adding to its entry would store every weight again
+            self._given_up = True
+        if self._locations:
+            model_store.write(self._own_key, self._locations)
+
+    def _write_snapshot(self, model: Any) -> None:
+        """Arrays that are stored already are not written again."""
+        # What runs read is kept apart from the sources of packed weights, which would else be mapped along with it.
+        in_use, sources = NewData(self._key), NewData(self._key)
+        arrays: dict[int, _StoredArray] = {}
+
+        def storing(array: np.ndarray) -> tuple[str, int]:
+            stored = arrays.get(id(array)) or self._arrays.get(id(array))
+            if not stored or stored.array() is not array:
+                data = sources if is_mapped(array) else in_use
+                stored = _StoredArray(weakref.ref(array), data.name, data.add(array))
+            arrays[id(array)] = stored
+            return stored.file, stored.offset
+
+        snapshot = snapshots.taken(model, storing)
+        old = [self._files[name] for name in self._files.keys() & {each.file for each in arrays.values()}]
+        written = model_store.write(self._key, snapshot, old, [each for each in (in_use, sources) if each.size])
+        self._files, self._arrays = {each.name: each for each in (*old, *written)}, arrays

@@ -1,7 +1,6 @@
 """The working part of a session: an open model, with the engines that run it."""
 
 import functools
-import itertools
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
@@ -25,9 +24,6 @@ from .options import GraphOptimizationLevel, SessionOptions, as_plain, from_plai
 from .profiling import Profiler
 
 Feeds = Mapping[str, Any]
-_SAVED_AFTER = frozenset([1, 2, *[16**power for power in range(1, 8)]])
-"""The runs after which the model cache is brought up to date. The first two plan a decoder's prompt and its tokens.
-Saving takes about as long as planning, so later it is rare."""
 
 
 def output_list(names: Iterable[str]) -> list[str]:
@@ -62,7 +58,6 @@ class Runner:
         self._required = [name for name in self.inputs if name not in self.model.stored.weights]
         self._outputs = {name: index for index, name in enumerate(self.model.output_names)}
         self._overriding = BoundedCache[Engine](4)
-        self._runs, self._saved = itertools.count(1), self._planned()
         self.profiler = Profiler(options.profile_file_prefix, opened) if options.enable_profiling else None
 
     def _logging(self) -> AbstractContextManager[None]:
@@ -70,17 +65,6 @@ class Runner:
 
     def _settings(self) -> Settings:
         return self._own_threads.run(current) if self._own_threads else current()
-
-    def _planned(self) -> list[tuple[int, int]]:
-        """Changes whenever the engine has made something that is worth saving."""
-        return [(id(plan), plan.programs()) for plan in self._engine.plans()]
-
-    def _save(self) -> None:
-        entry, self._entry = self._entry, None  # so that no other thread saves meanwhile
-        if entry and (planned := self._planned()) != self._saved:
-            with self._logging():
-                entry, self._saved = entry if entry.save(self.model) else None, planned
-        self._entry = self._entry or entry
 
     def declared_inputs(self, *, with_default: bool) -> list[metadata.NodeArg]:
         chosen = [x for x in self.model.declared_inputs if (x.name in self.model.stored.weights) == with_default]
@@ -144,8 +128,9 @@ class Runner:
             results = self._on_own_threads(run, feeds)
         except Error as error:
             raise also(error, *((Fail,) if isinstance(error, Terminated) else FAILED_NODE)) from error.__cause__
-        if self._entry and next(self._runs) in _SAVED_AFTER:
-            self._save()
+        if self._entry and self._entry.is_due():
+            with self._logging():
+                self._entry.save(self.model)
         if not names:
             return results
         chosen = [results[self._outputs[name]] for name in names]

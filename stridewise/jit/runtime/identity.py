@@ -6,6 +6,7 @@ import hashlib
 import importlib.util
 import os
 import sys
+import time
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -14,6 +15,7 @@ import numpy as np
 
 from ..._mapped import libc
 from ..isa import ISAS, host_caches, host_name, host_runs
+from . import store
 
 _CPU_FACTS = b"vendor_id", b"cpu family", b"model", b"flags", b"Features", b"CPU "
 _CAPABILITIES = 16, 26
@@ -21,12 +23,19 @@ _CAPABILITIES = 16, 26
 
 
 def sources(folder: Path) -> Iterator[bytes]:
-    """Those of the folder's modules, in a fixed order. An application may have been frozen with bytecode alone."""
+    """Those of the folder's modules, in a fixed order. An application may have been frozen with bytecode alone.
+
+    If the library has been upgraded or edited since its import, this process may be running the older code. What it
+    stores then gets keys that no other process has.
+    """
     for inner, folders, names in os.walk(folder):
         folders[:] = sorted(set(folders) - {"__pycache__"})
         for name in sorted(name for name in names if name.endswith((".py", ".pyc"))):
             with open(os.path.join(inner, name), "rb", buffering=0) as file:
                 yield file.read()
+                status = os.fstat(file.fileno())
+            if any(store.IMPORTED < changed <= time.time() for changed in (status.st_mtime, status.st_ctime)):
+                yield repr(store.IMPORTED).encode()
 
 
 def compilers() -> Iterator[bytes]:

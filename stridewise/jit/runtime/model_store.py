@@ -5,17 +5,18 @@ An entry is the files whose names start with its key:
     KEY.record        A pickle, sealed as a kernel is. It lists the data files, each with its size and checksums
     KEY.RANDOM.data   The bytes of the pickle's arrays, which are mapped. Such a file is never changed
 
-An entry grows by a new record, which refers to the old data files and to new ones.
+An entry grows by a new record, which refers to the old data files and to new ones. Readers take no lock. A writer holds
+the file `lock`, so processes that start together store one copy, and the folder's size is known while it writes.
 """
 
 import contextlib
 import os
 import pickle
 import shutil
-import time
+import sys
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -34,12 +35,34 @@ PIECE = HUGE_PAGE
 _ROW_BYTES = 4096
 """A data file is a whole number of these."""
 _MOST_READERS = 8
-_WRITING_SECONDS = 60
-"""A data file that no record lists is taken for abandoned at this age. Until then its writer may still be at work."""
 
 
 def folder() -> Path:
     return store.private_folder("models")
+
+
+def _set_lock(descriptor: int, *, held: bool) -> None:
+    if sys.platform == "win32":
+        import msvcrt
+
+        try:
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK if held else msvcrt.LK_UNLCK, 1)
+        except PermissionError as error:
+            raise BlockingIOError(*error.args) from None
+    else:
+        import fcntl
+
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB if held else fcntl.LOCK_UN)
+
+
+@contextlib.contextmanager
+def only_writer() -> Iterator[None]:
+    """Raises BlockingIOError if another thread or process is writing. The system frees a killed writer's lock."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(os.close, descriptor := os.open(folder() / "lock", os.O_RDWR | os.O_CREAT, 0o600))
+        _set_lock(descriptor, held=True)
+        stack.callback(_set_lock, descriptor, held=False)  # closing would leave it to a child that was forked meanwhile
+        yield
 
 
 def for_each_piece(function: Callable[[int], T], size: int, threads: int) -> list[T]:
@@ -91,7 +114,10 @@ class NewData:
         return start
 
     def _pieces(self) -> Iterable[np.ndarray]:
-        """Whole pieces, as Linux can then cache each in one huge page, and map it as such."""
+        """The file's content in pieces of `PIECE` bytes, each valid until the next is taken.
+
+        Linux can cache a piece that is written at once in one huge page, and map it as such.
+        """
         piece, at = np.zeros(PIECE, np.uint8), 0
         for start, dense in [*self._parts, (self.size, np.empty(0, np.uint8))]:
             for rest in (np.zeros(start - at, np.uint8), bytes_of(dense)):
@@ -135,7 +161,7 @@ def read(key: str, threads: int) -> tuple[Any, list[tuple[DataFile, np.ndarray]]
     try:
         contents = [(each, _content(each, threads)) for each in files]
     except OSError:
-        _delete([folder() / f"{key}.record", *[folder() / each.name for each in files]])
+        _delete([folder() / f"{key}.record"])  # the next writer deletes the data
         raise
     with contextlib.suppress(OSError):
         os.utime(folder() / f"{key}.record")  # so that it is evicted last
@@ -143,12 +169,12 @@ def read(key: str, threads: int) -> tuple[Any, list[tuple[DataFile, np.ndarray]]
 
 
 def write(key: str, record: Any, old: Sequence[DataFile] = (), new: Sequence[NewData] = ()) -> list[DataFile]:
-    """Returns the new files. Raises OSError, and leaves none of them, if there is no room."""
+    """For the `only_writer`. Returns the new files. Raises OSError, and leaves none of them, if there is no room."""
     into, added = folder(), sum([each.size for each in new])
     size = added + sum([each.size for each in old]) + len(record)
     if size > store.model_bytes:
         raise OSError(f"its {size:,} bytes are more than the cache may hold")
-    _make_room(store.model_bytes - size, key, [each.name for each in old])
+    _make_room(size, key, [each.name for each in old])
     if 2 * added > shutil.disk_usage(into).free:
         raise OSError("it would take more than half of the disk's free space")
     try:
@@ -170,19 +196,35 @@ def entries() -> list[dict[Path, os.stat_result]]:
     return sorted(by_key.values(), key=lambda files: -max([each.st_mtime_ns for each in files.values()], default=0))
 
 
-def _make_room(room: int, key: str, kept: Sequence[str]) -> None:
-    """Deletes files until the rest fit in `room`, not counting the record of `key` and the data that it keeps."""
+def _make_room(size: int, key: str, kept: Sequence[str]) -> None:
+    """For the entry of `key`, whose `size` includes the data files that it keeps.
+
+    Whatever no record needs is deleted, and then the entries that were used longest ago.
+    """
+    others = []
     for files in entries():
         if any(path.name.startswith(f"{key}.") for path in files):
-            unlisted = {path: each for path, each in files.items() if path.suffix == ".data" and path.name not in kept}
-            files = {path: each for path, each in unlisted.items() if time.time() - each.st_mtime < _WRITING_SECONDS}
-            _delete(unlisted.keys() - files.keys())
-        room -= sum([each.st_size for each in files.values()])
-        _delete(files if room < 0 else ())
+            unneeded = [path for path in files if path.suffix == ".data" and path.name not in kept]
+        elif any(path.suffix == ".record" for path in files):
+            others.append(files)
+            continue
+        else:
+            unneeded = list(files)
+        size += sum([files[path].st_size for path in _delete(unneeded)])
+    size += sum([each.st_size for files in others for each in files.values()])
+    while size > store.model_bytes:
+        if not others:
+            raise OSError("the cache is full of files that cannot be deleted")
+        files = others.pop()
+        size -= sum([files[path].st_size for path in files.keys() - _delete(files)])
 
 
-def _delete(paths: Iterable[Path]) -> None:
-    """A process that has mapped one goes on using it. Windows refuses to delete such a file."""
+def _delete(paths: Iterable[Path]) -> set[Path]:
+    """Returns those that stay. Windows refuses to delete a mapped file; elsewhere its mapping outlives it."""
+    left = set()
     for path in paths:
-        with contextlib.suppress(OSError):
-            path.unlink()
+        try:
+            path.unlink(missing_ok=True)
+        except OSError:
+            left.add(path)
+    return left

@@ -6,6 +6,7 @@ import itertools
 import os
 import stat
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -14,6 +15,8 @@ _WRITES_BETWEEN_PRUNINGS = 128
 """Pruning lists the whole folder, so it is rare. It leaves a quarter of `MAX_BYTES` free for the writes in between."""
 _DIGEST_BYTES = 32
 USUAL_MODEL_BYTES = 8 << 30
+IMPORTED = time.time()
+"""When this process imported the library."""
 
 _root: Path | None = None
 model_bytes = USUAL_MODEL_BYTES
