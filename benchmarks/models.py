@@ -4,6 +4,10 @@
 
 Each model's inputs are read from the .npz file of the same name. Every measurement is a process of its own, so that no
 runtime's idle threads disturb another's, and the rounds alternate between the runtimes.
+
+The second table has the time from before the import to the first result, and the peak of resident memory. That counts
+the pages of mapped files and libraries too. Ours is given with both caches empty (cold), with the kernels on disk but
+the model cache off (uncached), and with both filled (warm).
 """
 
 import argparse
@@ -13,6 +17,7 @@ import os
 import statistics
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -22,6 +27,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 RUNTIMES = "stridewise", "onnxruntime", "openvino"
+STARTS = "cold", "uncached", "warm"
 Feed = dict[str, np.ndarray]
 Run = Callable[[Feed], Sequence[np.ndarray]]
 T = TypeVar("T")
@@ -72,23 +78,46 @@ def in_new_process(function: Callable[..., T], *arguments: Any) -> T:
         return pool.submit(function, *arguments).result()
 
 
-def _row(model: Path, runtimes: list[str], threads: int, rounds: int) -> list[str]:
+def _measure_all(model: Path, peers: list[str], threads: int, rounds: int) -> dict[str, list[Measurement]]:
+    """By the names in `STARTS`, and the peers'."""
+
+    def measured(start: str) -> Measurement:
+        os.environ["STRIDEWISE_MODEL_CACHE"] = "off" if start == "uncached" else "on"
+        return in_new_process(_measure, start if start in peers else "stridewise", model, threads)
+
+    found = defaultdict[str, list[Measurement]](list)
     with tempfile.TemporaryDirectory() as cache:
         os.environ["STRIDEWISE_CACHE_DIR"] = cache
-        cold = in_new_process(_measure, "stridewise", model, threads)
-        measured = list(
-            zip(*[[in_new_process(_measure, each, model, threads) for each in runtimes] for _ in range(rounds)])
-        )
-    seconds = [min(each.seconds for each in own) for own in measured]
-    cells = [model.stem, *[f"{each * 1e3:.1f}" for each in seconds]]
-    if runtimes[1:]:
-        peer = measured[1][0].result
-        cells += [
-            f"{min(seconds[1:]) / seconds[0]:.2f}",
-            f"{np.abs(cold.result - peer).max() / np.abs(peer).max():.0e}",
-        ]
-    cells.append(f"{cold.first_seconds:.1f}, {min(each.first_seconds for each in measured[0]):.1f}")
-    return [*cells, ", ".join(f"{each.megabytes:.0f}" for each in (cold, *[own[0] for own in measured]))]
+        for start in ["cold", "uncached", *["warm", *peers] * rounds]:
+            found[start].append(measured(start))
+    return found
+
+
+def _speed_row(found: dict[str, list[Measurement]], peers: list[str]) -> list[str]:
+    seconds = [min(each.seconds for each in found[name]) for name in ("warm", *peers)]
+    cells = [f"{each * 1e3:.1f}" for each in seconds]
+    if peers:
+        ours, theirs = found["warm"][0].result, found[peers[0]][0].result
+        cells += f"{min(seconds[1:]) / seconds[0]:.2f}", f"{np.abs(ours - theirs).max() / np.abs(theirs).max():.0e}"
+    return cells
+
+
+def _start_row(found: dict[str, list[Measurement]], peers: list[str]) -> list[str]:
+    first = {name: min(each.first_seconds for each in own) for name, own in found.items()}
+    peak = {name: max(each.megabytes for each in own) for name, own in found.items()}
+    cells = []
+    for figures, digits in ((first, 2), (peak, 0)):
+        cells += [", ".join(f"{figures[name]:.{digits}f}" for name in names) for names in (STARTS, peers) if names]
+        cells += [f"{figures['warm'] / figures[name]:.2f}" for name in peers[:1]]
+    return cells
+
+
+def _line(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _head(titles: Sequence[str]) -> str:
+    return f"{_line(['model', *titles])}\n{_line(['---'] * (len(titles) + 1))}"
 
 
 def main() -> None:
@@ -98,12 +127,15 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    runtimes = [name for name in RUNTIMES if importlib.util.find_spec(name)]
-    heads = ["model", *[f"{name}, ms" for name in runtimes], *["ratio", "difference"] * bool(runtimes[1:])]
-    heads += ["first result, s: cold, warm", f"peak MB: cold, warm{''.join(', ' + name for name in runtimes[1:])}"]
-    print(f"| {' | '.join(heads)} |\n|{' --- |' * len(heads)}")
+    peers = [name for name in RUNTIMES[1:] if importlib.util.find_spec(name)]
+    print(_head([*[f"{name}, ms" for name in ("stridewise", *peers)], *["ratio", "difference"] * bool(peers)]))
+    beside, ours = [", ".join(peers), f"warm over {peers[0]}"] if peers else [], ", ".join(STARTS)
+    starts = [_head([f"first result, s: {ours}", *beside, f"peak MB: {ours}", *beside])]
     for model in args.models:
-        print(f"| {' | '.join(_row(model, runtimes, args.threads, args.rounds))} |", flush=True)
+        found = _measure_all(model, peers, args.threads, args.rounds)
+        print(_line([model.stem, *_speed_row(found, peers)]), flush=True)
+        starts.append(_line([model.stem, *_start_row(found, peers)]))
+    print("", *starts, sep="\n")
 
 
 if __name__ == "__main__":
