@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import reference
+from .._guard import Deferred
 from ..jit.algorithm import FPMATH_MODES
 from ..primitives.errors import ArgumentError, ArgumentTypeError, Error, VerificationError
 from ..primitives.formulate import Signature, formulate
@@ -21,7 +21,10 @@ from .templates import Family, Template
 from .variables import fits_in_words, numbers_of, skeleton_of
 
 if TYPE_CHECKING:
+    from .. import reference
     from ..jit.runtime.launcher import Launcher
+else:
+    reference = Deferred("stridewise.reference")
 
 PLAN_CACHE_SIZE, PLAN_CACHE_BYTES = 1024, 64 << 20
 """Limits on the entries of each cache, and on the programs in all of them, so that new shapes cannot fill memory."""

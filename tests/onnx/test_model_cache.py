@@ -5,7 +5,9 @@ import os
 import shutil
 import stat
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -26,6 +28,10 @@ def write_model(path, w=W, external=False):
     (path.parent / "data").unlink(missing_ok=True)
     onnx.save(m.model(y), path, save_as_external_data=external, location="data")
     return path
+
+
+def stored(folder):
+    return [each for each in folder.iterdir() if each.name != "lock"]
 
 
 @pytest.fixture
@@ -68,12 +74,14 @@ def test_another_process_needs_no_onnx_and_no_planner_until_it_meets_something_n
         x, w = np.load({str(tmp_path / "arrays.npz")!r}).values()
         session = InferenceSession({str(path)!r})
         assert (session.run(None, {{"x": x}})[0] == x @ w).all() and session.get_outputs()[0].shape == ["rows", 256]
-        print(*sorted(sys.modules.keys() & {{"onnx", "stridewise.dispatch.lists", "llvmlite.binding"}}))
+        slow = {{"onnx", "llvmlite.ir", "stridewise.dispatch.lists", "stridewise.reference", "llvmlite.binding"}}
+        print(*sorted(sys.modules.keys() & slow))
         with sw.config(verify=True):
             assert (session.run(None, {{"x": x}})[0] == x @ w).all()
     """
     needs_llvm = sys.platform != "linux" or os.uname().machine != "x86_64"
-    assert run_python(code, STRIDEWISE_CACHE_DIR=tmp_path).split() == ["llvmlite.binding"] * needs_llvm
+    imported = set(run_python(code, STRIDEWISE_CACHE_DIR=tmp_path).split())
+    assert imported <= ({"llvmlite.binding", "llvmlite.ir"} if needs_llvm else set())
     if hasattr(os, "geteuid"):
         private = [tmp_path / "models", *(tmp_path / "models").iterdir()]
         assert not any(each.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO) for each in private)
@@ -158,13 +166,14 @@ def flipped(content):
 
 
 @pytest.mark.parametrize("damage", [flipped, lambda x: x[:-4096], lambda x: x[8:] + x[:8], lambda x: b"", None])
-def test_a_damaged_entry_is_made_again(path, folder, is_warm, damage):
-    is_warm(path)
-    for which in range(len(list(folder.iterdir()))):
-        file = sorted(folder.iterdir(), key=lambda each: each.stat().st_size)[which]
+@pytest.mark.parametrize("external", [False, True])
+def test_a_damaged_entry_is_made_again(path, folder, is_warm, damage, external):
+    is_warm(write_model(path, external=external))
+    for which in range(count := len(stored(folder))):
+        file = sorted(stored(folder), key=lambda each: each.stat().st_size)[which]
         file.write_bytes(damage(file.read_bytes())) if damage else file.unlink()
         assert [is_warm(path), is_warm(path)] == [False, True]
-        shutil.rmtree(folder), folder.mkdir(), is_warm(path)
+        assert len(stored(folder)) == count
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="cannot delete a mapped file")
@@ -201,14 +210,70 @@ def test_nothing_is_left_where_a_model_is_not_stored(path, folder, is_warm, monk
     if obstacle == "full disk":
         monkeypatch.setattr(store, "replace", fail)
     source = path.read_bytes() if obstacle == "bytes" else path
-    assert not is_warm(source) and not is_warm(source) and not list(folder.iterdir())
+    assert not is_warm(source) and not is_warm(source) and not stored(folder)
 
 
-def test_sessions_can_fill_one_entry_at_once(path, is_warm):
+def test_sessions_that_start_together_store_one_copy(path, folder, is_warm):
     with ThreadPoolExecutor(4) as pool:
         for result in pool.map(lambda _: InferenceSession(path).run(None, {"x": X})[0], range(8)):
             assert_same(result, X @ W)
+    assert is_warm(path) and len(stored(folder)) <= 3
+
+
+def test_a_session_waits_for_no_other_writer_and_saves_after_a_later_run(path, folder, is_warm):
+    session = InferenceSession(path)
+    with model_store.only_writer():
+        session.run(None, {"x": X})
+    assert not stored(folder)
+    session.run(None, {"x": X})
     assert is_warm(path)
+
+
+def test_what_a_killed_writer_left_is_deleted(path, folder, is_warm):
+    for name in (left := ["0123.4567.data", "partial-89"]):
+        (folder / name).write_bytes(b"half")
+    is_warm(path)
+    assert not any((folder / name).exists() for name in left)
+
+
+def test_files_that_cannot_be_deleted_count_towards_the_limit(path, folder, is_warm, monkeypatch):
+    """As on Windows, while a process has them mapped."""
+
+    def refusing(path, **keywords):
+        if path.name in mapped:
+            raise PermissionError
+        unlink(path, **keywords)
+
+    is_warm(path)
+    mapped, unlink = {each.name for each in folder.glob("*.data")}, Path.unlink
+    monkeypatch.setattr(store, "model_bytes", sum(each.stat().st_size for each in stored(folder)) * 3 // 2)
+    monkeypatch.setattr(Path, "unlink", refusing)
+    is_warm(write_model(path, W + 1), W + 1)
+    assert {each.name for each in folder.glob("*.data")} == mapped
+
+
+def test_a_library_that_was_upgraded_after_its_import_shares_no_key_with_the_new_one(tmp_path, monkeypatch):
+    (tmp_path / "module.py").write_text("new")
+    now = time.time()
+    monkeypatch.setattr(time, "time", lambda: now + 20)
+    for imported, is_current in ((now - 10, False), (now + 10, True)):
+        monkeypatch.setattr(store, "IMPORTED", imported)
+        assert (list(identity.sources(tmp_path)) == [b"new"]) == is_current
+
+
+@needs_vector_isa
+def test_a_warm_session_logs_explains_and_obeys_settings_as_a_cold_one_does(path, is_warm, capsys):
+    def observed(session):
+        seen = [session.run(None, {"x": X})[0].tobytes(), str(session.explain({"x": X}))]
+        for settings in ({}, {"impls": "ref"}, {"num_threads": 3}):
+            with sw.config(verbose="profile_exec", verify=True, **settings):
+                seen.append(session.run(None, {"x": integers((5, 256))})[0].tobytes())
+            seen += [line.rpartition(",")[0] for line in capsys.readouterr().out.splitlines() if ",exec," in line]
+        return seen
+
+    cold = observed(InferenceSession(path))
+    assert is_warm(path) and observed(InferenceSession(path)) == cold
+    assert ["ref:any" in each for each in cold if ",exec," in str(each)] == [False, True, False]
 
 
 @pytest.mark.parametrize("seed", [{}, {"seed": 1.0}])
@@ -217,7 +282,7 @@ def test_random_numbers_start_afresh(tmp_path, folder, seed):
     onnx.save(m.model(m.RandomUniformLike(m.MatMul(m.input(X, name="x"), W), **seed)), tmp_path / "m.onnx")
     with sw.config(impls="ref"):
         draws = {InferenceSession(tmp_path / "m.onnx").run(None, {"x": X})[0].tobytes() for _ in range(3)}
-    assert list(folder.iterdir()) and len(draws) == (1 if seed else 3)
+    assert stored(folder) and len(draws) == (1 if seed else 3)
 
 
 @pytest.mark.parametrize(("text", "size"), [("off", 0), ("1", 8 << 30), (" 1.5 GiB", 3 << 29), ("500m", 500 << 20)])

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ... import reference
+from ..._guard import importing
 from ..._symbolic import Formula
 from ...definitions.binary import BINARY
 from ...definitions.eltwise import ELTWISE
@@ -111,6 +111,8 @@ def apply(recipe: Recipe, inputs: Sequence[Tensor]) -> Tensor:
             return BINARY_OPERATIONS[op].typed_like(*arrays)
         problem, desc = formulate(recipe.signature([Operand(memory.of_expressible(each)) for each in arrays]))
         out = allocate(desc)
+        with importing("stridewise.reference"):
+            from ... import reference
         reference.run(problem, list(arrays), out)
         return out
 

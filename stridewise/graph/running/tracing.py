@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._guard import importing
 from ..._symbolic import Trace
 from ...dispatch.sequence import Input
 from ...dispatch.variables import LARGEST, signed_variable
@@ -17,8 +18,6 @@ from ..lowering import LOWERINGS
 from ..model import GraphError, Hint, Model, Node, blame, printable
 from ..partitioning import simplify
 from ..partitioning.partition import BRANCHES, Group
-from ..rewriting import attention, bands, fusion, patterns, quantized
-from ..rewriting.rules import rewritten, without_repeats
 
 
 class Lowered(NamedTuple):
@@ -32,6 +31,16 @@ class Lowered(NamedTuple):
         """For reports: the nodes that make it serve only these sizes or values. Empty if there are none."""
         culprits = [printable(str(each)) for each in dict.fromkeys(self.trace.pinned_by)]
         return f"planned for each size or value at {', '.join(culprits)}" if culprits else ""
+
+
+def _rewritten(results: list[Tensor], threads: int) -> list[Tensor]:
+    with importing("stridewise.graph.rewriting.quantized"):  # a model that comes from the model cache needs no rules
+        from ..rewriting import attention, bands, fusion, patterns, quantized
+        from ..rewriting.rules import rewritten, without_repeats
+
+    rules = patterns.RULES | attention.RULES | fusion.PREPARATIONS | quantized.RULES
+    results = rewritten(without_repeats(results), rules)
+    return bands.in_bands(rewritten(without_repeats(results), fusion.RULES), threads)
 
 
 def _shape(trace: Trace, sizes: Dims, declared: Sequence[Any] | None, named: dict[str, Any]) -> Dims:
@@ -101,9 +110,7 @@ class Lowerer:
         self._lower_nodes(self._group.nodes, tensors, self._model.constants, trace)
         results, trace.culprit = [tensors[name] for name in self._group.outputs], "a rewrite"
         if self._rewrite:
-            rules = patterns.RULES | attention.RULES | fusion.PREPARATIONS | quantized.RULES
-            results = rewritten(without_repeats(results), rules)
-            results = bands.in_bands(rewritten(without_repeats(results), fusion.RULES), threads)
+            results = _rewritten(results, threads)
         return Lowered(trace, inputs=inputs, descs=descs, results=results)
 
     def _lower_nodes(

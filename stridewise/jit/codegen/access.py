@@ -6,7 +6,7 @@ from llvmlite import ir
 
 from ...primitives.dtypes import BOOL, INT32, UINT8, DType
 from .builder import Builder, in_memory
-from .values import POINTER, Value, call_external, intrinsic_name
+from .values import ADDRESS, Value, call_external, intrinsic_name, ir_type
 
 _UNALIGNED = ir.IntType(32)(1)
 _MOST_BRANCHED_LANES = 4
@@ -30,7 +30,7 @@ def load(k: Builder, address: Value, dtype: DType, lanes: int, count: Value | No
     if not has_masked_load and lanes > _MOST_BRANCHED_LANES:
         return gather(k, address, k.integer(dtype.itemsize), dtype, lanes, count)
     zeros, mask = k.constant(0, dtype, lanes).raw, first_lanes(k, count, lanes).raw
-    name = intrinsic_name("masked.load", zeros.type, POINTER)
+    name = intrinsic_name("masked.load", zeros.type, ir_type(ADDRESS))
     return Value(k.code, call_external(k.code, name, zeros.type, address.raw, _UNALIGNED, mask, zeros), dtype)
 
 
@@ -44,7 +44,7 @@ def store(k: Builder, stores: Sequence[tuple[Value, Value]], count: Value | None
     elif k.isa.masked_stores:
         mask = first_lanes(k, count, lanes).raw
         for address, vector in stores:
-            name = intrinsic_name("masked.store", vector.raw.type, POINTER)
+            name = intrinsic_name("masked.store", vector.raw.type, ir_type(ADDRESS))
             call_external(k.code, name, ir.VoidType(), vector.raw, address.raw, _UNALIGNED, mask)
     else:
         with k.either(count >= lanes) as (whole, partial):

@@ -2,12 +2,10 @@
 
 from typing import Any
 
-from llvmlite import ir
-
 from ...primitives.dtypes import BOOL, INT64
 from ..schedule import WORD
 from .builder import Builder
-from .values import Value
+from .values import Value, ir
 
 
 def _typed(k: Builder, address: Value) -> Any:

@@ -6,12 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from llvmlite import ir
-
 from ...primitives.dtypes import BOOL, INT64, UINT8, DType
 from ..isa import Isa
 from ..schedule import WORD, Address
-from .values import ADDRESS, POINTER, Value, call_external, constant, ir_type
+from .values import ADDRESS, Value, call_external, constant, ir, ir_type
 
 SYMBOL = "kernel"
 """The one function that a module exports."""
@@ -105,7 +103,7 @@ class Builder:
     def stack(self, size: int) -> Value:
         """`size` bytes that start on a cache line."""
         space = self.entry.alloca(ir.ArrayType(ir.IntType(8), size))
-        space.align, space.type = 64, POINTER
+        space.align, space.type = 64, ir_type(ADDRESS)
         return Value(self.code, space, ADDRESS)
 
     def opaque(self, address: Value) -> Value:

@@ -7,32 +7,32 @@ from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 
+from ..._guard import Deferred
 from ...primitives import dtypes
-from ...primitives.dtypes import BOOL, INT32, DType
+from ...primitives.dtypes import BOOL, INT32, UINT8, DType
 
-POINTER = ir.PointerType()
+ir: Any = Deferred("llvmlite.ir")
+"""A model that comes from the model cache generates no code."""
+
 ADDRESS = np.dtype(object)
 """The dtype of a pointer. Adding an integer to one moves it by that many bytes."""
-
-_BYTE = ir.IntType(8)
-_FLOATS = {"float16": ir.HalfType(), "float32": ir.FloatType(), "float64": ir.DoubleType()}
 
 
 @cache
 def ir_type(dtype: DType, lanes: int = 0) -> Any:
     """The type in registers; 0 lanes is a scalar. A bfloat16 is held as a 16-bit integer, and only ever converted."""
     if dtype is ADDRESS:
-        return POINTER
-    element = _FLOATS.get(dtypes.name(dtype)) or ir.IntType(1 if dtype == BOOL else 8 * dtype.itemsize)
+        return ir.PointerType()
+    floats = {"float16": ir.HalfType(), "float32": ir.FloatType(), "float64": ir.DoubleType()}
+    element = floats.get(dtypes.name(dtype)) or ir.IntType(1 if dtype == BOOL else 8 * dtype.itemsize)
     return ir.VectorType(element, lanes) if lanes else element
 
 
 def _mangled(type_: Any) -> str:
     if isinstance(type_, ir.VectorType):
         return f"v{type_.count}{_mangled(type_.element)}"
-    return "p0" if type_ == POINTER else type_.intrinsic_name
+    return "p0" if type_ == ir_type(ADDRESS) else type_.intrinsic_name
 
 
 def call_external(code: Any, name: str, returns: Any, *arguments: Any) -> Any:
@@ -96,7 +96,7 @@ class Value:
             if other == 0:
                 return self
             other = constant(self.code, other, dtypes.INT64)
-        return self._new(self.code.gep(self.raw, [other.raw], source_etype=_BYTE))
+        return self._new(self.code.gep(self.raw, [other.raw], source_etype=ir_type(UINT8)))
 
     def __sub__(self, other: Any) -> Value:
         return self._apply(other, "sub", floating="fsub")

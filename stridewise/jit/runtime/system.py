@@ -2,11 +2,9 @@
 
 import sys
 
-from llvmlite import ir
-
 from ...primitives.dtypes import INT32, INT64
 from ..codegen.builder import Builder
-from ..codegen.values import Value, call_external
+from ..codegen.values import Value, call_external, ir
 from ..isa import host_architecture
 from ..schedule import WORD
 

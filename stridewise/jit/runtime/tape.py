@@ -8,12 +8,10 @@ import struct
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from llvmlite import ir
-
 from ..._symbolic.formulas import OPERATIONS, Formula
 from ...primitives.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64
 from ..codegen.builder import Builder
-from ..codegen.values import ADDRESS, Value
+from ..codegen.values import ADDRESS, Value, ir
 from ..schedule import WORD
 
 _OPCODES = {name: number for number, name in enumerate([*OPERATIONS, "copy", "require"])}
