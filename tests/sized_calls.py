@@ -34,6 +34,7 @@ BYTES1, HALVES, HALVES1 = (
     weights(40, 20, dtype=BFLOAT16),
     weights(24, 32, 1, 1, dtype=BFLOAT16),
 )
+BYTES3 = sw.constant(sw.Quantized(np.asarray(weights(32, 32, 3, 3, dtype="int8")), 0.5))
 RELU = [post.relu()]
 
 SIZED_CALLS = {
@@ -63,6 +64,7 @@ SIZED_CALLS = {
         lambda m, n: (sw.conv, (image(1, 32, m + 1, n + 1), DEPTHWISE), {"padding": 1, "groups": 32}),
         lambda m, n: (sw.conv, (reals((1, 1, m, n + 1)), FILTER), {"padding": 2}),
         lambda m, n: (sw.conv, (image(1, 32, m + 1, n + 1, dtype="uint8"), BYTES1), {}),
+        lambda m, n: (sw.conv, (sw.Quantized(image(1, 32, m + 3, n + 3, dtype="uint8"), 0.5, 3), BYTES3), {}),
         lambda m, n: (sw.conv, (image(1, 32, m + 1, n + 1, dtype=BFLOAT16), HALVES1), {}),
     ],
     "conv_transpose": [lambda m, n: (sw.conv_transpose, (image(1, 32, m + 1, n + 1), WT), {"stride": 2})],

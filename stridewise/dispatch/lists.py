@@ -19,14 +19,18 @@ def _is_listed(algorithm: Algorithm, isa: Isa) -> bool:
     return algorithm.dot_instructions or not isa.extends
 
 
-def _list(*vector: Algorithm, loops: Algorithm | None = None) -> tuple[Implementation, ...]:
-    """By ISA and then by algorithm. One that can use an ISA's extensions tries those first."""
+def _list(*vector: Algorithm | tuple[Algorithm, ...], loops: Algorithm | None = None) -> tuple[Implementation, ...]:
+    """By ISA and then by algorithm. One that can use an ISA's extensions tries those first.
+
+    Algorithms in a tuple take turns, so the extensions of a later one go before the base ISA of an earlier one.
+    """
     kernels = [
         Implementation(f"jit:{algorithm.name}:{isa.name}", algorithm, isa)
         for base in VECTOR_ISAS
         if not base.extends
-        for algorithm in vector
+        for entry in vector
         for isa in VECTOR_ISAS
+        for algorithm in (entry if isinstance(entry, tuple) else (entry,))
         if base.name in (isa.name, isa.extends) and _is_listed(algorithm, isa)
     ]
     return (*kernels, *[Implementation("jit:numba", loops)] * bool(loops), Implementation("ref:any"))
@@ -44,7 +48,13 @@ LISTS = {
         loops=portable.MATMUL,
     ),
     "conv": _list(
-        conv.DEPTHWISE, conv.PLANAR, *conv.ROUNDING, conv.POINTWISE, conv.WINOGRAD, conv.DIRECT, loops=portable.CONV
+        conv.DEPTHWISE,
+        conv.PLANAR,
+        *conv.ROUNDING,
+        conv.POINTWISE,
+        conv.WINOGRAD,
+        (conv.WINOGRAD_BYTES, conv.DIRECT),
+        loops=portable.CONV,
     ),
     "eltwise": _list(elementwise.UNI, loops=portable.ELEMENTWISE),
     "where": _list(elementwise.WHERE),

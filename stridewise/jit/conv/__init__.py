@@ -2,7 +2,7 @@
 
 from ..algorithm import Algorithm, rounding
 from ..matmul import gemm
-from . import choosing, depthwise, direct, planar, pointwise, transposed, winograd
+from . import choosing, depthwise, direct, planar, pointwise, transposed, winograd, winograd_bytes
 
 # fmt: off
 DIRECT = Algorithm("direct", gemm.decline, direct.plan, dot_instructions=True, summed_input=1)
@@ -15,6 +15,10 @@ POINTWISE = Algorithm(
 WINOGRAD = Algorithm(
     "winograd", winograd.decline, winograd.plan,
     rival=DIRECT, defer=choosing.defer_winograd, window_tolerance=winograd.TOLERANCE,
+)
+WINOGRAD_BYTES = Algorithm(
+    "winograd_bytes", winograd_bytes.decline, winograd_bytes.plan,
+    rival=DIRECT, defer=winograd_bytes.defer, listed_on=winograd_bytes.is_listed_on,
 )
 TRANSPOSED = Algorithm("phases", transposed.decline, transposed.plan, summed_input=0)
 

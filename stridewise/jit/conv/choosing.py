@@ -28,16 +28,19 @@ _TRANSPOSING_COST = 12
 """For each vector of a planar image, which the strict `jit:pointwise` need not transpose. Measured on Zen 4."""
 
 
-def unfit_for_winograd(problem: Problem) -> str | None:
+def unfit_window(problem: Problem) -> str | None:
+    """For either form of Winograd."""
     window, w = problem.window, problem.inputs[1]
     assert window is not None
     if w.shape[2:] != (3, 3):
         return "the kernel is not 3x3"
     if window.stride != (1, 1) or window.dilation != (1, 1) or window.groups != 1:
         return "stride or dilation or groups is not 1"
-    if problem.accumulator != FLOAT32:
-        return "the accumulator is not float32"
     return None if w.shape[1] else "no input channels"
+
+
+def unfit_for_winograd(problem: Problem) -> str | None:
+    return unfit_window(problem) or (None if problem.accumulator == FLOAT32 else "the accumulator is not float32")
 
 
 def winograd_arithmetic(m: int, isa: Isa, rounds_to: str | None) -> Arithmetic:

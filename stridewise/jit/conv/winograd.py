@@ -57,13 +57,12 @@ from ..schedule import (
     whole,
 )
 from ..views import View, copy_to, dense_view
-from ..windows.axis import Axis
 from ..windows.staging import Staging, gathering
 from . import choosing
 from . import winograd_guards as guards
 from . import winograd_kernels as kernels
 from .geometry import Conv, conv_of, cycles_of
-from .winograd_kernels import TransformArguments
+from .winograd_tiles import count_tiles, pixels_in, transform_arguments, without_groups
 from .winograd_weights import TransformedWeights, transform_weights
 
 TOLERANCE = 1e-6
@@ -93,15 +92,10 @@ def decline_rounded(problem: Problem, isa: Isa, rounds_to: str) -> str | None:
     return decline(problem, isa) or gemm.decline_rounded(problem, isa, rounds_to)
 
 
-def _tile_counts(conv: Conv, m: int) -> list[int]:
-    """Along the batch, the height and the width."""
-    return [ceil_div(axis.outputs, scale) for axis, scale in zip(conv.axes, (1, m, m))]
-
-
 def _task_size(schedule: Schedule, conv: Conv, weights: TransformedWeights) -> tuple[list[int], int, int]:
     """A task's box of tiles, its filters, and NC."""
     m, panel, l2 = weights.m, weights.taps.panel, machine.host_caches().l2
-    points, tiles, at_once = (m + 2) ** 2, _tile_counts(conv, m), maximum(panel, _FILTERS_AT_ONCE)
+    points, tiles, at_once = (m + 2) ** 2, count_tiles(conv, m), maximum(panel, _FILTERS_AT_ONCE)
     # A box's points and pixels, in and out, take three quarters of L2. Pixels count 1.5 times, for the overlap.
     # With 512 KiB, F(4x4) and 64 channels, a tile takes 60 * 96 * 4 bytes, so 17 fit.
     tile_bytes = (points + 1.5 * m * m) * (conv.channels + minimum(at_once, conv.filters)) * _SIZE
@@ -132,17 +126,6 @@ class _Points(NamedTuple):
             return view._replace(address=view.address + tile * view.steps[1])
 
         return _Points(moved(self.inputs), moved(self.products), self.flags + tile * WORD)
-
-
-def _transform_arguments(
-    box: Sequence[Block], *, channels: Expr, pixels: View, points: View, flags: Expr
-) -> TransformArguments:
-    images, rows, columns = box
-    return TransformArguments(
-        images=images.size, rows=rows.size, columns=columns.size, channels=channels,
-        pixels=pixels.address, image_step=pixels.steps[0], row_step=pixels.steps[1], pixel_step=pixels.steps[2],
-        points=points.address, point_step=points.steps[0], tile_step=points.steps[1], flags=flags,
-    )  # fmt: skip
 
 
 class _BoxWriter:
@@ -188,11 +171,11 @@ class _BoxWriter:
     def copy_inputs(self, box: Sequence[Block]) -> None:
         """To where the transform and the repairs read them."""
         starts = [part.start * scale for part, scale in zip(box, self._scales)]
-        self._staging.fill(_without_groups(self._conv.x), starts, whole(self._conv.channels), Stores.PADDED)
+        self._staging.fill(without_groups(self._conv.x), starts, whole(self._conv.channels), Stores.PADDED)
 
     def to_points(self, box: Sequence[Block], points: _Points) -> None:
         schedule = self._schedule
-        tiles = _transform_arguments(
+        tiles = transform_arguments(
             box, channels=self._channels, pixels=self._staged, points=points.inputs, flags=points.flags
         )
         rows, columns = self._remaining(box)
@@ -211,7 +194,7 @@ class _BoxWriter:
         cuts = *[(side, 1) for side in box], (whole(self._conv.channels), weights.channel_block)
         with schedule.loops(*cuts) as (image, row, column, channels):
             corner = staged.at(list(map(scaled, (image, row, column), self._scales))).address + channels.start * _SIZE
-            arguments = _transform_arguments(
+            arguments = transform_arguments(
                 [whole(1)] * 3, channels=channels.size, pixels=staged._replace(address=corner), points=floats, flags=0
             )
             schedule.call(kernels.InputTransform(schedule.isa, self._m), arguments)
@@ -242,7 +225,7 @@ class _BoxWriter:
 
     def to_pixels(self, box: Sequence[Block], points: _Points, filters: Block) -> None:
         schedule, conv, staged, taps = self._schedule, self._conv, self._staged, self._weights.taps
-        tiles = _transform_arguments(
+        tiles = transform_arguments(
             box, channels=filters.size, pixels=self._results, points=points.products, flags=points.flags
         )
         schedule.call(kernels.OutputTransform(schedule.isa, self._m), tiles)
@@ -254,8 +237,8 @@ class _BoxWriter:
             floors=self._weights.floors + filters.start * _SIZE,
         )  # fmt: skip
         schedule.call(guards.Repair(schedule.isa, self._m), tiles, repair)
-        block = [*map(_pixels, box, self._scales, conv.axes), filters]
-        emit(schedule, block, self._results, conv.epilogue.map(_without_groups).at(block))
+        block = [*map(pixels_in, box, self._scales, conv.axes), filters]
+        emit(schedule, block, self._results, conv.epilogue.map(without_groups).at(block))
 
 
 def plan(problem: Problem, isa: Isa, threads: int, rounds_to: str | None = None) -> Plan:
@@ -264,7 +247,7 @@ def plan(problem: Problem, isa: Isa, threads: int, rounds_to: str | None = None)
     m = 4 if large <= small else 2
     conv = conv_of(problem, factors_of(schedule, problem))
     weights = transform_weights(schedule, conv, m, choosing.winograd_arithmetic(m, isa, rounds_to))
-    if threads > 2 and math.prod(_tile_counts(conv, m)) < _FEWEST_TILES_FOR_A_THREAD * (schedule.threads - 2):
+    if threads > 2 and math.prod(count_tiles(conv, m)) < _FEWEST_TILES_FOR_A_THREAD * (schedule.threads - 2):
         _write_by_points(schedule, conv, weights)
     else:
         _write_by_boxes(schedule, conv, weights)
@@ -272,7 +255,7 @@ def plan(problem: Problem, isa: Isa, threads: int, rounds_to: str | None = None)
 
 
 def _write_by_boxes(schedule: Schedule, conv: Conv, weights: TransformedWeights) -> None:
-    tiles, all_points = _tile_counts(conv, weights.m), whole((weights.m + 2) ** 2)
+    tiles, all_points = count_tiles(conv, weights.m), whole((weights.m + 2) ** 2)
     sides, filters_in_a_task, filter_block = _task_size(schedule, conv, weights)
     writer = _BoxWriter(schedule, conv, weights, sides=sides, filters=filter_block)
     points = writer.points_in(schedule.scratch, math.prod(sides))
@@ -289,7 +272,7 @@ def _write_by_boxes(schedule: Schedule, conv: Conv, weights: TransformedWeights)
 
 def _write_by_points(schedule: Schedule, conv: Conv, weights: TransformedWeights) -> None:
     """Three stages, so that the products can be shared out by point. No transform or weight is then repeated."""
-    tiles, point_count, threads = _tile_counts(conv, weights.m), (weights.m + 2) ** 2, schedule.threads
+    tiles, point_count, threads = count_tiles(conv, weights.m), (weights.m + 2) ** 2, schedule.threads
     count = math.prod(tiles)
     sides = run_of(tiles, count, parts=threads)
     writer = _BoxWriter(schedule, conv, weights, sides=sides, filters=conv.filters)
@@ -309,13 +292,3 @@ def _write_by_points(schedule: Schedule, conv: Conv, weights: TransformedWeights
     with schedule.tasks(*zip(tiles, sides)) as box:
         writer.copy_inputs(box)  # again, for the repairs
         writer.to_pixels(box, in_box(box), whole(conv.filters))
-
-
-def _without_groups(image: View) -> View:
-    return image.pick((0, 1, 2, 4))
-
-
-def _pixels(tiles: Block, scale: int, axis: Axis) -> Block:
-    """The outputs in a block of tiles, of which the image's last may be partly outside it."""
-    block = scaled(tiles, scale)
-    return block._replace(size=block.size - tiles.last * (-axis.outputs % scale))
