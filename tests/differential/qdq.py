@@ -67,7 +67,8 @@ class Network:
         m, counts = self.m, self.random.choice([0, 1])
         if self.random.random() < 0.5:
             return m.MaxPool(x, kernel_shape=[3, 3], pads=[1] * 4)
-        return m.AveragePool(x, kernel_shape=[2, 2], pads=[0, 0, 1, 1], count_include_pad=counts)
+        pads = self.random.choice([[0, 0, 1, 1], [1, 0, 0, 1]])
+        return m.AveragePool(x, kernel_shape=[2, 2], pads=pads, count_include_pad=counts)
 
     def concat(self, x):
         joined = self.rounded(self.m.Concat(x, self.any(), axis=1))

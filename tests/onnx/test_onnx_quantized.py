@@ -30,6 +30,16 @@ def test_a_residual_block_has_no_float_tensor(reference_only):
     assert_same(m.run(y), m.run(y, options=AS_WRITTEN))
 
 
+@pytest.mark.parametrize("pads", [0, 1])
+def test_a_pool_that_counts_its_padding_and_a_gate_read_bytes(pads, reference_only):
+    m = Sketch()
+    x = rounded(m, m.input(4 * reals((1, 8, 4, 4))), zero_point=131)
+    pooled = rounded(m, m.AveragePool(x, kernel_shape=[2, 2], pads=[pads] * 4, count_include_pad=1), zero_point=99)
+    y = m.QuantizeLinear(m.Mul(pooled, rounded(m, m.Sigmoid(pooled), 2.0**-8, 0)), 0.125, np.uint8(7))
+    assert not [op for op in ops_of(m.session(y).explain(m.feeds)) if op.startswith(("subtract", "multiply"))]
+    assert_same(m.run(y), m.run(y, options=AS_WRITTEN))
+
+
 @needs_vector_isa
 def test_weights_alone_stay_bytes():
     m = Sketch()

@@ -6,7 +6,7 @@ Each rule starts from a quantization by one constant scale, and looks at what is
 |---|---|
 | A product of integers | That product, with the scale folded into its own, and stored as bytes |
 | Dequantized bytes, unchanged | Those bytes |
-| Element-wise work on such, or a sum of two | One pass over them, or post-ops of the product that makes them |
+| Element-wise work on one such, or on two | One pass over them, or post-ops of the product that makes them |
 | A mean or an average pool of such | The same of the bytes |
 | A reshape or a concatenation | The same of quantized parts |
 
@@ -27,7 +27,7 @@ from ...primitives.dtypes import FLOAT32, DType, is_byte
 from ...primitives.post_ops import TO_FLOAT32, PostOpForm, form_of
 from ..expressions.calls import Recipe, apply, describe, divide, saturate
 from ..expressions.tensors import Tensor, known
-from ..expressions.views import concat, reshape
+from ..expressions.views import concat, pad, reshape
 from ..lowering.quantized import stored
 from .fusion import as_post_op
 from .rules import Readers, Rule
@@ -39,7 +39,8 @@ _LARGEST_CONSTANT = 2.0**40
 _ROUND, _ADD, _MULTIPLY = map(PostOpForm, ("round", "add", "multiply"))
 _KEEPING_FINITE = frozenset(["round", "add", "subtract", "multiply", "clip", "relu"])
 _MOST_OPERATIONS, _MOST_EARLIER_POST_OPS = 4, 16
-"""Between bytes and bytes, and on a product that goes on in its registers. Together they stay under `MAX_POST_OPS`."""
+"""The most operations between a dequantization and a quantization that are joined, and the most post-ops that a product
+may have before it takes those on. Together they stay under `MAX_POST_OPS`."""
 
 
 class _Grid(NamedTuple):
@@ -150,7 +151,10 @@ def _product_in_steps(product: Tensor, grid: _Grid) -> _Chain:
 
 
 def _bytes_in_floats(real: Tensor, values: Tensor, readers: Readers) -> _Chain:
-    """The `values` that `real` is made from. A product that would store them just for that goes on in its registers."""
+    """A chain that gives, as float32, the bytes `values` from which `real` is dequantized.
+
+    If a product makes them for `real` alone, the chain is that product, which rounds and clips in place of storing.
+    """
     alone = readers[real] == readers[real.inputs[0]] == readers[values] == 1
     if not alone or not _is_finite_product(values) or len(values.params.post_ops) > _MOST_EARLIER_POST_OPS:
         return _Chain(_COPY, (values,)).followed_by(TO_FLOAT32)
@@ -163,7 +167,7 @@ def _bytes_in_floats(real: Tensor, values: Tensor, readers: Readers) -> _Chain:
 
 
 def _best(chains: Iterable[_Chain]) -> _Chain | None:
-    """One that goes on from a product, if there is any."""
+    """Prefers a chain that starts with a product, since that saves a pass over memory."""
     return max(chains, key=lambda chain: chain.recipe.definition is not REORDER, default=None)
 
 
@@ -182,7 +186,7 @@ def _from_bytes(real: Tensor, readers: Readers, operations: int = _MOST_OPERATIO
 
 
 def _sum_in_steps(total: Tensor, grid: _Grid, readers: Readers) -> _Chain | None:
-    """The first is brought to the steps of the second, whose bytes are then added as they are."""
+    """A sum of two dequantized tensors. One is brought to the scale of the other, whose bytes are added as they are."""
     terms = [(real, *found) for real in total.inputs if (found := _dequantized(real))]
     if len(terms) < 2:
         return None
@@ -192,6 +196,16 @@ def _sum_in_steps(total: Tensor, grid: _Grid, readers: Readers) -> _Chain | None
         for (real, a, a_grid), (_, b, b_grid) in (terms, terms[::-1])
         if same(a.shape, total.shape)
     )  # fmt: skip
+
+
+def _gated_in_steps(product: Tensor, grid: _Grid, readers: Readers) -> _Chain | None:
+    """Bytes whose zero point is 0, as a sigmoid's is, multiply the other factor as they are."""
+    return _best(
+        chain.followed_by(_MULTIPLY, gate[0]).times(gate[1].scale / grid.scale)
+        for real, other in (product.inputs, product.inputs[::-1])
+        if (gate := _dequantized(other)) and not gate[1].zero and same(real.shape, product.shape)
+        if (chain := _from_bytes(real, readers, operations=0))
+    )
 
 
 def _mean_in_steps(mean: Tensor, grid: _Grid) -> _Chain | None:
@@ -205,8 +219,12 @@ def _mean_in_steps(mean: Tensor, grid: _Grid) -> _Chain | None:
         if not is_global or mean.rank != values.rank or not 0 < len(image) <= 3 or has_formulas(image) or 0 in image:
             return None
         recipe = describe(AVG_POOL, [values], {"kernel": image})
-    elif source.zero and recipe.get("count_include_pad"):  # the padding would have to hold the zero point
-        return None
+    elif source.zero and recipe.get("count_include_pad"):  # the padding has to hold the zero point
+        pairs = recipe.get("padding")
+        if not isinstance(pairs, tuple) or has_formulas(pairs) or (recipe.get("ceil_mode") and any(map(any, pairs))):
+            return None
+        values = pad(values, [(0, 0), (0, 0), *pairs], known(source.zero, source.dtype))
+        recipe = recipe.changed(padding=((0, 0),) * len(pairs))
     return _Chain(recipe, (values,)).followed_by(TO_FLOAT32).plus(-source.zero).times(source.scale / grid.scale)
 
 
@@ -219,6 +237,8 @@ def _in_steps(real: Tensor, grid: _Grid, readers: Readers) -> _Chain | None:
             return _mean_in_steps(real, grid)
         if real.op == "add" and (total := _sum_in_steps(real, grid, readers)):
             return total
+        if real.op == "multiply" and (gated := _gated_in_steps(real, grid, readers)):
+            return gated
     chain = _from_bytes(real, readers)
     return chain and chain.times(1 / grid.scale)
 
