@@ -85,12 +85,24 @@ def test_each_kernel_reads_pairs_with_packed_zero_points_and_narrow_scales(targe
 @pytest.mark.parametrize(
     ("level", "fpmath", "rounds"), [(0, "strict", False), (3, "strict", False), (4, "strict", True), (0, "bf16", True)]
 )
-def test_activations_are_rounded_only_by_leave(level, fpmath, rounds):
+def test_activations_are_rounded_only_where_allowed(level, fpmath, rounds):
     (model, real), x = n_bits(64, 40, accuracy_level=level), np.random.default_rng(0).normal(size=(1, 64)).astype("f")
     with sw.config(fpmath=fpmath):
         session = InferenceSession(model)
         assert [name.split(":")[1] for name in implementations(session, x)] == ["dequant_int8" if rounds else "dequant"]
         assert_close(session.run(None, {"x": x})[0], x @ real, 0.02 if rounds else 1e-5)
+
+
+@pytest.mark.parametrize("target", [each for each in DEQUANT if each.implementation.liberties.rounds_to], ids=str)
+def test_rounded_groups_keep_their_digits_at_any_magnitude(target):
+    random = np.random.default_rng(0)
+    values, plain = random.integers(-8, 8, (64, 40), np.int8), random.normal(size=(5, 64))
+    for size, scale in ((1e37, 1e-30), (1e-37, 1e30), (1e-40, 1e30)):
+        x = (plain * size).astype("f")
+        weights = sw.Quantized(values, np.full((2, 40), scale, "f"), axis=0, group_size=32, bits=4)
+        with target.forced(verify=True):
+            tolerance = 0.02 if target.implementation.fpmath == "bf16" else 1e-4
+            assert_close(sw.matmul(x, weights), x.astype(float) @ values * scale, tolerance)
 
 
 @needs_kernels

@@ -40,8 +40,8 @@ _INT16 = np.dtype("int16")
 _RECORD_END = 2 * FLOAT32.itemsize
 _ENOUGH_SUMS = 8
 """Vectors of sums that keep two units busy through a latency of four cycles."""
-_LEAST_PEAK = 2.0**-111
-"""A group is scaled as if it reached this, so that its scale is a normal number and has a finite inverse."""
+_LIFT, _SUBNORMAL = 2.0**64, 2.0**-149
+"""A group whose peak is under 1 / `_LIFT` is multiplied by that first, since its scale may have no finite inverse."""
 _MOST_ROWS = 6
 """The limit on MR. With 32 registers, 6 x 2 vectors of integer sums and as many of float totals all stay in them."""
 _LEFTOVER_ROWS = 2
@@ -167,14 +167,19 @@ class RoundGroups(NamedTuple):
 
         # As integers, magnitudes keep their order, and a NaN is the largest.
         magnitudes = [abs(values(index)).bits_as(INT32).halved(Value.at_least, lanes) for index in range(self.at_once)]
-        peaks = folds(magnitudes, Value.at_least).bits_as(FLOAT32).at_least(_LEAST_PEAK)
-        inverses, sums = peaks.like(largest) / peaks, []
+        bits = folds(magnitudes, Value.at_least)
+        peaks = (bits > 0).choose(bits.bits_as(FLOAT32), 1)  # any scale serves zeros
+        # The first term makes NaN of an infinity. The last rounds a subnormal scale up, so that the integers fit.
+        scales = peaks * 0 + peaks * (1 / largest) + _SUBNORMAL
+        lifts = (peaks < 1 / _LIFT).choose(peaks.like(_LIFT), 1)
+        inverses, sums = peaks.like(1) / (scales * lifts), []
         for index, record in enumerate(records):
+            lifted = values(index) * lifts.shuffle([index] * group)
             # Adding 1.5 * 2**23 rounds to an integer, and leaves that in the lowest bits.
-            steps = values(index).times_plus(inverses.shuffle([index] * group), 1.5 * 2**23).bits_as(INT32) - 0x4B400000
+            steps = lifted.times_plus(inverses.shuffle([index] * group), 1.5 * 2**23).bits_as(INT32) - 0x4B400000
             k.store(record, steps.cast("trunc", dtype).shuffle(order))
             sums.append(steps.halved(Value.__add__, lanes))
-        scales, terms = peaks * (1 / largest) + peaks * 0, convert(folds(sums, Value.__add__), FLOAT32) * factor
+        terms = convert(folds(sums, Value.__add__), FLOAT32) * factor
         for index, record in enumerate(records):
             k.store(record + self.rounding.scale_offset, scales.shuffle([index, self.at_once + index], terms))
 
