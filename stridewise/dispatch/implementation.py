@@ -16,6 +16,7 @@ from ..primitives.formulate import Signature
 from ..primitives.layout import zero_stride_dim
 from ..primitives.memory import MemoryDesc
 from ..primitives.problem import Problem
+from ..reference.pieces import RoundedTiles
 
 Runner = Callable[[Sequence[np.ndarray], np.ndarray], None]
 """Takes the operands, and writes the result to the other array."""
@@ -27,21 +28,21 @@ class Implementation:
     algorithm: Algorithm | None = None
     """None for one that runs in Python: the reference, or a user's."""
     isa: Isa = BASELINE
-    needs_leave: bool = False
+    only_if_call_allows: bool = False
     """Whether the `fpmath` setting forbids its rounding, so that it takes only the calls that allow that themselves."""
 
     @property
     def fpmath(self) -> str:
         """The strictest mode in which it is a candidate."""
-        return self.algorithm.fpmath if self.algorithm and not self.needs_leave else "strict"
+        return self.algorithm.fpmath if self.algorithm and not self.only_if_call_allows else "strict"
 
     def under(self, fpmath: str) -> "Implementation | None":
         """The candidate that it is in that mode, if any. Always the same object, since caches key on candidates."""
-        return self if FPMATH_MODES.index(self.fpmath) <= FPMATH_MODES.index(fpmath) else self._by_leave
+        return self if FPMATH_MODES.index(self.fpmath) <= FPMATH_MODES.index(fpmath) else self._restricted
 
     @cached_property
-    def _by_leave(self) -> "Implementation | None":
-        return replace(self, needs_leave=True) if self.algorithm and self.algorithm.allowed_by_call else None
+    def _restricted(self) -> "Implementation | None":
+        return replace(self, only_if_call_allows=True) if self.algorithm and self.algorithm.allowed_by_call else None
 
     @property
     def is_reference(self) -> bool:
@@ -59,6 +60,7 @@ class Implementation:
             flushes_subnormals=flushes_subnormals(self.isa),
             rounds_to_16_bits=self.is_registered,
             rounds_to=self.algorithm.rounds_to if self.algorithm else None,
+            rounded_tiles=tuple(map(RoundedTiles._make, self.algorithm.rounded_tiles if self.algorithm else ())),
         )
 
     def decline(self, problem: Problem) -> str | None:
@@ -68,11 +70,12 @@ class Implementation:
         for role, desc in zip(problem.roles, problem.inputs):
             if (dim := zero_stride_dim(desc)) is not None:
                 return f"zero stride on dim {dim} of {role}"
-        if self.needs_leave and self.algorithm.allowed_by_call and not self.algorithm.allowed_by_call(problem):
-            return f"rounding to {self.algorithm.rounds_to} needs fpmath={self.algorithm.fpmath}"
         if self.isa.extends_for and not self.algorithm.rounds_to and not uses_extension(problem, self.isa):
             return f"not a product of {' or '.join(self.isa.extends_for)}"
-        return self.algorithm.decline(problem, self.isa)
+        reason, allowed = self.algorithm.decline(problem, self.isa), self.algorithm.allowed_by_call
+        if not reason and self.only_if_call_allows and allowed and not allowed(problem):
+            return f"rounding to {self.algorithm.rounds_to} needs fpmath={self.algorithm.fpmath}"
+        return reason
 
     def decline_call(self, signature: Signature, problem: Problem) -> str | None:
         """As `decline`, which is all that ours need. A user's looks at the call as it was written."""

@@ -41,6 +41,8 @@ class Algorithm:
     small integers then give inexact results. It is the constant factor of the bound in `reference/mixing.py`."""
     rounds_to: str | None = None
     """The narrower type, by name, to which it rounds float factors. Verification has a bound for each."""
+    rounded_tiles: tuple[tuple[int, Any], ...] = ()
+    """If it rounds Winograd's points: for each size of tile, the fields of `reference.pieces.RoundedTiles`."""
     fpmath: str = "strict"
     """The first of `FPMATH_MODES` under which it is a candidate."""
     allowed_by_call: Callable[[Problem], bool] | None = None

@@ -8,9 +8,11 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from ..primitives.problem import Problem
-from .pieces import PIECE, Box, Liberties, finite_magnitude, shape_of
+from . import rounded
+from .pieces import PIECE, Box, Liberties, RoundedTiles, finite_magnitude, shape_of
 
 _REACH = 3
 """How many pixels beyond an output's window its tile may extend."""
@@ -50,10 +52,46 @@ def bound(
     rounding = liberties.window_tolerance * (_TRANSFORM_TERMS + min(w.shape[1], _LONGEST_CHAIN))
     if liberties.rounds_to:  # every channel is rounded as coarsely as the loudest
         reach = np.where(gains.T > 0, norms / gains.T, 0).sum(axis=1, keepdims=True)
-        coarsest = _INT16_TOLERANCE * np.sqrt(squares) + _INT16_SUBNORMALS
-        return (rounding * screened + reach * coarsest).reshape(value.shape)
+        forms = [_of_points(problem, x, w, box=box, gains=gains.T, form=form) for form in liberties.rounded_tiles]
+        of_points = np.max(forms, axis=0).reshape(*value.shape[:2], -1)
+        if_screened = reach * _INT16_TOLERANCE * np.sqrt(squares)  # the smaller only in a tile with an outlier
+        return (rounding * screened + np.fmin(of_points, if_screened) + reach * _INT16_SUBNORMALS).reshape(value.shape)
     checked = rounding * own + _DEAF_SHARE * finite_magnitude(value).reshape(np.shape(own))
     return np.minimum(rounding * screened, np.where(deaf[:, None], checked, np.inf)).reshape(value.shape)
+
+
+def _of_points(
+    problem: Problem, x: np.ndarray, w: np.ndarray, *, box: Box, gains: np.ndarray, form: RoundedTiles
+) -> np.ndarray:
+    """Bounds the int16 product at each point of each tile, and carries that through the output transform."""
+    assert problem.window is not None
+    of_inputs, of_filters, of_outputs = [np.array(matrix, np.float64) for matrix in form.transforms]
+    m, side = of_outputs.shape
+    # For the rows and the columns: the inputs under the box's tiles. Those in the padding are clipped, and then zeroed.
+    rows, columns = [
+        np.arange(span.start // m * m, -(-span.stop // m) * m + side - m) - before
+        for span, before in zip(box[2:], problem.window.before)
+    ]
+    exist = np.outer((rows >= 0) & (rows < x.shape[2]), (columns >= 0) & (columns < x.shape[3]))
+    image_count, filter_count = shape_of(box[:2])
+    errors = np.zeros((side, side, image_count, *[(size - side) // m + 1 for size in exist.shape], filter_count))
+    for start in range(0, x.shape[1] if exist.any() else 0, form.segment):
+        span = slice(start, start + form.segment)
+        filters = rounded.errors_of_columns(_transformed(of_filters, w[box[1], span]), gains[:, span])
+        for index, image in enumerate(x[box[0], span]):
+            pixels = np.where(exist, image.take(rows, 1, mode="clip").take(columns, 2, mode="clip"), 0)
+            tiles = np.moveaxis(sliding_window_view(pixels, (side, side), (1, 2))[:, ::m, ::m], 0, 2)
+            for row, some in enumerate(tiles):
+                points = rounded.errors_of_rows(_transformed(of_inputs, some), gains[:, span])
+                errors[:, :, index, row] += points @ filters.swapaxes(-1, -2)
+    outputs = np.einsum("ia,jb,abnyxf->nfyixj", abs(of_outputs), abs(of_outputs), errors, optimize=True)
+    outputs = outputs.reshape(*outputs.shape[:2], outputs.shape[2] * m, -1)
+    return outputs[(..., *[slice(span.start % m, span.start % m + span.stop - span.start) for span in box[2:]])]
+
+
+def _transformed(matrix: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    """Along the last two axes, which become the first. What is not finite is repaired, and so counts as zero."""
+    return np.einsum("ia,jb,...ab->ij...", matrix, matrix, np.where(np.isfinite(squares), squares, 0), optimize=True)
 
 
 def _peaks(problem: Problem, x: np.ndarray, box: Box) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:

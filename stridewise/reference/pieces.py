@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, SupportsFloat
 
 import numpy as np
 
@@ -13,6 +13,15 @@ from ..primitives.problem import Problem
 Box = tuple[slice, ...]
 PIECE = 1 << 18
 """The most elements in a box: 2 MiB of float64, which is enough to hide the cost of a NumPy call."""
+
+
+class RoundedTiles(NamedTuple):
+    """A form of Winograd's convolution that rounds its transformed tiles. The first tile starts at the first output."""
+
+    segment: int
+    """The channels that share a scale."""
+    transforms: Sequence[Sequence[Sequence[SupportsFloat]]]
+    """The matrices for the inputs, the filters and the outputs."""
 
 
 class Liberties(NamedTuple):
@@ -26,6 +35,8 @@ class Liberties(NamedTuple):
     """Whether, given 16-bit floats, it may round its result to their type before the post-ops."""
     rounds_to: str | None = None
     """The narrower type, by name, to which it rounds float factors."""
+    rounded_tiles: tuple[RoundedTiles, ...] = ()
+    """With both `window_tolerance` and `rounds_to`: the forms that it may have used."""
 
 
 class Piece(NamedTuple):

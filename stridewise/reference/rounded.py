@@ -16,7 +16,6 @@ _SEGMENT, _SEGMENT_IN_WINDOWS = 512, 256
 _HALF_STEP = 0.51 / 32750
 """Of the Euclidean norm of a segment of A. For B it is of half the norm, or of the largest element if that is more."""
 _LEAST_GAIN = 2.0**-112
-_LEAST_PEAK = 2.0**-111
 _SUBNORMAL = 2.0**-149
 _LARGEST_BFLOAT16 = 2.0**128 * (1 - 2.0**-8)
 
@@ -50,17 +49,28 @@ def _measures(lines: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return np.concatenate([[x.sum(axis=-1), np.linalg.norm(x, axis=-1), x.max(axis=-1)] for x in sizes], axis=-1)
 
 
+def errors_of_rows(rows: np.ndarray, gains: np.ndarray) -> np.ndarray:
+    """`Errors.a` for one segment."""
+    total, norm, _ = _measures(rows, gains)
+    return np.stack([_HALF_STEP * norm + 2 * _SUBNORMAL, total], axis=-1)
+
+
+def errors_of_columns(columns: np.ndarray, gains: np.ndarray) -> np.ndarray:
+    """`Errors.b` for one segment. Only a row of zeros has a gain of 0."""
+    total, norm, largest = _measures(columns, np.where(gains > 0, 1 / gains, 0))
+    error = _HALF_STEP * np.maximum(norm / 2, largest) + 2 * _SUBNORMAL
+    return np.stack([total + columns.shape[-1] * error, error], axis=-1)
+
+
 def errors_of(a: np.ndarray, b: np.ndarray, segment: int = _SEGMENT) -> Errors:
     """Both are (..., row or column, K), as are the results. Neither is empty."""
     of_a, of_b = [], []
     for start in range(0, a.shape[-1], segment):
         rows, columns = a[..., start : start + segment], b[..., start : start + segment]
         gains = _gains(columns)
-        (a_sum, a_norm, _), (b_sum, b_norm, b_largest) = _measures(rows, gains), _measures(columns, 1 / gains)
-        a_error, b_error = [_HALF_STEP * size + 2 * _SUBNORMAL for size in (a_norm, np.maximum(b_norm / 2, b_largest))]
-        of_a += [a_error, a_sum]
-        of_b += [b_sum + rows.shape[-1] * b_error, b_error]
-    return Errors(np.stack(of_a, axis=-1), np.stack(of_b, axis=-1))
+        of_a.append(errors_of_rows(rows, gains))
+        of_b.append(errors_of_columns(columns, gains))
+    return Errors(np.concatenate(of_a, axis=-1), np.concatenate(of_b, axis=-1))
 
 
 def of_rows(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -111,7 +121,7 @@ def of_groups(a: np.ndarray, b: np.ndarray, *, box: Box, value: np.ndarray, roun
     """
     starts, whole_rows = np.arange(0, a.shape[-1], ROUNDED_GROUP), (*box[:-1], slice(None))
     peaks = np.maximum.reduceat(finite_magnitude(part(a, whole_rows)), starts, axis=-1)
-    half_steps = np.maximum(peaks, _LEAST_PEAK) * (0.51 / np.iinfo(rounds_to).max)
+    half_steps = peaks * (0.51 / np.iinfo(rounds_to).max) + _SUBNORMAL
     errors = np.repeat(half_steps, ROUNDED_GROUP, axis=-1)[..., : a.shape[-1]]
     rows = tuple([slice(0, span.stop - span.start) for span in box[:-1]])
     return np.where(np.isinf(value), np.inf, contractions.matmul(errors, b, (*rows, box[-1]), magnitude))

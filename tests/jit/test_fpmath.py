@@ -47,7 +47,7 @@ def spread(values):
     return np.sqrt(np.mean(np.square(values, dtype=np.float64)))
 
 
-_WIDE = 10 ** np.random.default_rng(0).uniform(-12, 12, DEPTH)
+_WIDE = 10 ** np.random.default_rng(0).uniform(-15, 15, DEPTH)
 _ONE = np.where(np.arange(DEPTH) == 7, 1e6, 1)
 SCALES = {
     "ordinary": (1, 1),
@@ -126,6 +126,23 @@ def test_the_bound_refuses_a_coarser_result(target):
     problem = on_reference(sw.prepare, function, *tensors)._executable.problem
     coarse = on_reference(function, *[np.round(each * 16) / 16 for each in tensors])
     assert reference.compare(problem, tensors, coarse, target.implementation.liberties)
+
+
+@pytest.mark.parametrize("target", PRODUCTS, ids=str)
+def test_the_bound_of_a_long_sum_refuses_a_quarter_of_the_spread(target):
+    *tensors, multiply = operands_for(target)
+    function, kwargs = (
+        (sw.conv, {"padding": tensors[1].shape[-1] // 2}) if target.primitive == "conv" else (sw.matmul, {})
+    )
+    exact = on_reference(multiply, *tensors)
+    tensors[1] = tensors[1] if kwargs else tensors[1].T
+    problem = on_reference(sw.prepare, function, *tensors, **kwargs)._executable.problem
+    assert not reference.compare(problem, tensors, exact, target.implementation.liberties)
+    assert reference.compare(problem, tensors, exact + np.float32(spread(exact) / 4), target.implementation.liberties)
+
+
+def test_a_product_of_floats_is_not_told_to_allow_int8():
+    assert "fpmath" not in str(sw.explain(sw.matmul, reals((8, 8)), reals((8, 8))))
 
 
 def test_the_default_is_strict_and_a_mode_only_adds_candidates():

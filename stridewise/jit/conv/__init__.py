@@ -1,8 +1,10 @@
 """The algorithms for convolution and its transpose."""
 
+from dataclasses import replace
+
 from ..algorithm import Algorithm, rounding
 from ..matmul import gemm
-from . import choosing, depthwise, direct, planar, pointwise, transposed, winograd, winograd_bytes
+from . import choosing, depthwise, direct, planar, pointwise, transposed, winograd, winograd_bytes, winograd_math
 
 # fmt: off
 DIRECT = Algorithm("direct", gemm.decline, direct.plan, dot_instructions=True, summed_input=1)
@@ -29,7 +31,10 @@ POINTWISE_INT16, POINTWISE_BFLOAT16 = [
 DIRECT_INT16, DIRECT_BFLOAT16 = [
     rounding(DIRECT, each, decline=gemm.decline_rounded, defer=choosing.defer_direct) for each in ("int16", "bfloat16")
 ]
-WINOGRAD_INT16 = rounding(WINOGRAD, "int16", decline=winograd.decline_rounded, defer=choosing.defer_winograd)
+WINOGRAD_INT16 = replace(
+    rounding(WINOGRAD, "int16", decline=winograd.decline_rounded, defer=choosing.defer_winograd),
+    rounded_tiles=tuple([(segment, winograd_math.transforms(m)) for m, segment in choosing.SEGMENTS.items()]),
+)
 ROUNDING = POINTWISE_INT16, WINOGRAD_INT16, DIRECT_INT16, POINTWISE_BFLOAT16, DIRECT_BFLOAT16
 """The more accurate first."""
 # fmt: on
