@@ -93,6 +93,14 @@ def test_one_packed_copy_of_16_bits_serves_any_number_of_rows(constants, dtype):
 
 
 @needs_vector_isa
+def test_each_matrix_of_a_batch_of_16_bit_weights_is_widened(monkeypatch):
+    monkeypatch.setattr(blocking, "_rows_to_widen_first", lambda: 9)  # it depends on the CPU
+    x, w = integers((64, 9, 4), seed=3), integers((64, 4, 16), seed=4)
+    with sw.config(impls="jit:gemm"):
+        assert_same(sw.matmul(x, sw.constant(w.astype(np.float16))), x @ w)
+
+
+@needs_vector_isa
 def test_a_large_convolution_keeps_its_weights_in_16_bits(constants):
     m, w, x = Sketch(), integers((512, 256, 5), "float16") % 2, integers((1, 256, 9), "float16") % 2
     session = m.session(m.Mul(m.Conv(m.input(x, name="x"), w), np.full((512, 1), 0.5, np.float16)))

@@ -83,6 +83,11 @@ class Method(NamedTuple):
     depth_parts: int
     """Parts of a long sum that threads can work on side by side, and that a last stage adds up."""
 
+    @property
+    def widens_b(self) -> bool:
+        """Whether a task copies its block of prepacked 16-bit weights to the type that the tiles take."""
+        return self.stored_b != self.arithmetic.b
+
 
 def _reading(product: Product, isa: Isa, tile_rows: int) -> Reading:
     rows, columns, depth, b = product.rows, product.columns, product.depth, product.b
@@ -206,7 +211,7 @@ def choose_split(product: Product, method: Method, threads: int) -> Split:
     column_parts = ceil_div(columns, maximum(unit, most_columns // unit * unit))
     row_parts = ceil_div(rows, maximum(most_rows, method.tile_rows))
 
-    products, packs = math.prod(product.batch) * method.depth_parts, method.reading.copies_in_task
+    products, packs = math.prod(product.batch) * method.depth_parts, method.reading.copies_in_task or method.widens_b
     enough_tasks = _TASKS_FOR_A_THREAD * threads
     if not packs and not method.copy_a and products >= enough_tasks and row_parts * column_parts == 1:
         # A task takes several whole products, up to half of L2.

@@ -47,7 +47,7 @@ class PanelSource:
         batch_step, depth_step, column_step = b.steps[-3:]
         if reading is Reading.IN_PLACE:
             return Panels(b.address, panel_step=panel * itemsize, depth_step=depth_step, batch_step=batch_step)
-        if reading is Reading.PREPACKED and self.dtype != self.method.arithmetic.b:
+        if self.method.widens_b:
             return self._widened(b, columns)
         if reading is Reading.PREPACKED:
             return Panels(b.address, panel_step=panel * column_step, depth_step=self.row_bytes, batch_step=batch_step)
