@@ -8,16 +8,18 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from random import Random
 
 import numpy as np
 import onnx
 import pytest
+from differential.judging import FAMILIES, difference
 from helpers import assert_same, integers, needs_vector_isa, run_python
 from sketches import Sketch
 
 import stridewise as sw
 from stridewise.jit.runtime import identity, model_store, store
-from stridewise.onnx import GraphOptimizationLevel, InferenceSession, SessionOptions, files
+from stridewise.onnx import GraphOptimizationLevel, InferenceSession, SessionOptions, files, model_cache
 
 W, X = integers((256, 256), seed=1), integers((1, 256), seed=2)
 
@@ -293,3 +295,29 @@ def test_the_variable_takes_a_switch_or_a_size(environment, text, size):
     environment(STRIDEWISE_MODEL_CACHE="500")
     with pytest.raises(sw.ConfigError, match="STRIDEWISE_MODEL_CACHE must be on, off, or a size"):
         sw.implementations("matmul")
+
+
+SOME_FAMILIES = [name for name, each in FAMILIES.items() if each.needs == "onnxruntime" and "random" not in name][::4]
+
+
+@pytest.mark.parametrize("name", SOME_FAMILIES)
+def test_operators_can_be_stored_and_then_give_the_same_results(name, tmp_path, folder, caplog, monkeypatch):
+    """A lowering that keeps a closure in its plan would keep every model that has it out of the cache."""
+
+    def results():
+        session = InferenceSession(tmp_path / "m.onnx")
+        return [session.run(None, feed) for feed in trial.feeds]
+
+    pytest.importorskip("onnxruntime")  # by which some families draw
+    monkeypatch.setattr(model_cache, "LEAST_BYTES", 0)
+    with np.errstate(all="ignore"), sw.config(impls="ref"), caplog.at_level(logging.INFO, "stridewise.onnx"):
+        trial = FAMILIES[name].draw(Random(f"{name} 0"))
+        onnx.save(trial.model, tmp_path / "m.onnx")
+        try:
+            cold = results()
+        except sw.Error:
+            pytest.skip("refused, which test_differential.py judges")
+        warm = results()
+    assert [each for each in caplog.messages if " is not " in each and "onnx.reference" not in each] == []
+    pairs = [list(map(trial.compared, each, trial.feeds)) for each in (warm, cold)]
+    assert difference(*pairs, trial._replace(tolerance=0, steps=0)) is None
