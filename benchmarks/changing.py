@@ -117,6 +117,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    os.environ["STRIDEWISE_MODEL_CACHE"] = "off"  # or the plans of an earlier round would make new shapes look free
     job: Job = partial(stream, args.model, dict(args.vary or ()), args.count)
     if args.decode:
         job = partial(decode, declared_inputs(args.model, args.head), args.decode[0], args.decode[1])

@@ -15,6 +15,7 @@ import argparse
 import ctypes
 import heapq
 import math
+import os
 import time
 import timeit
 from collections.abc import Callable, Sequence
@@ -167,6 +168,7 @@ def main() -> None:
     parser.add_argument("models", nargs="+", type=Path)
     parser.add_argument("--cached", type=int, default=0, metavar="TOKENS", help="the models are decoders")
     args = parser.parse_args()
+    os.environ["STRIDEWISE_MODEL_CACHE"] = "off"  # programs are linked with a stopwatch, which no stored one may have
     cost = in_new_process(_stage_cost)
     print(f"A stage on two threads costs {cost * 1e6:.2f} us.\n")
     print(f"| Model | 1 thread, ms | 2, measured | {' | '.join(f'{each}, modelled' for each in THREADS)} |")
