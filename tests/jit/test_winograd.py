@@ -11,7 +11,7 @@ import stridewise as sw
 from stridewise import reference
 from stridewise.dispatch.executable import Executable
 from stridewise.jit import isa
-from stridewise.jit.conv import winograd
+from stridewise.jit.conv import choosing, winograd
 from stridewise.jit.conv.winograd_guards import RANGE
 
 pytestmark = needs_vector_isa
@@ -20,7 +20,7 @@ pytestmark = needs_vector_isa
 @pytest.fixture(params=[2, 4], ids="F{}".format)
 def tile(request, monkeypatch):
     """The size of the output tile, which `by_winograd` then uses."""
-    monkeypatch.setattr(winograd, "_costs", lambda *_: {1: 9, 2: 2, 4: 2} | {request.param: 1})
+    monkeypatch.setattr(choosing, "winograd_time", lambda problem, isa, m, rounds_to: 1 + (m != request.param))
     return request.param
 
 
@@ -269,7 +269,7 @@ def test_small_caches_need_more_pixels(monkeypatch):
 
 def test_it_can_be_turned_off():
     assert chooses_winograd(64, 56, constant=True)
-    with sw.config(impls={"conv": "-jit:winograd"}):
+    with sw.config(impls={"conv": "-jit:winograd*"}):
         assert not chooses_winograd(64, 56, constant=True)
-    names = run_python("print(sw.implementations('conv'))", STRIDEWISE_IMPLS="-jit:winograd")
+    names = run_python("print(sw.implementations('conv'))", STRIDEWISE_IMPLS="-jit:winograd*")
     assert "jit:direct" in names and "winograd" not in names
