@@ -12,7 +12,7 @@ import stridewise as sw
 
 APPROXIMATED = {
     *("sigmoid", "tanh", "gelu", "power", "silu", "hardsigmoid", "hardswish", "softplus", "mish", "elu"),
-    *("exp", "log", "erf", "reciprocal", "mean", "prod", "l2", "avg_pool", "attention"),
+    *("exp", "log", "erf", "reciprocal", "mean", "prod", "l2", "var", "std", "logsumexp", "avg_pool", "attention"),
     *("softmax", "log_softmax", "layer_norm", "rms_norm", "group_norm", "batch_norm"),
 }
 PRODUCTS = (sw.matmul, sw.gemm, sw.conv)

@@ -292,7 +292,8 @@ def batch_norms(random, sizes):
 def _reduction(random, shape, axes):
     keepdims, gone = one_in(random, 2), range(len(shape)) if axes is None else axes
     result = tuple(1 if dim in gone else size for dim, size in enumerate(shape) if keepdims or dim not in gone)
-    return Outline(sw.reduce, [shape], result, {"op": random.choice(REDUCTIONS), "axis": axes, "keepdims": keepdims})
+    op = random.choice([op for op in REDUCTIONS if 0 not in shape or not op.startswith("arg")])
+    return Outline(sw.reduce, [shape], result, {"op": op, "axis": axes, "keepdims": keepdims})
 
 
 def reductions(random, sizes):

@@ -27,6 +27,7 @@ from stridewise.dispatch.lists import LISTS
 from stridewise.dispatch.options import from_arguments
 from stridewise.jit.isa import VECTOR_ISAS, host_runs
 from stridewise.jit.runtime import compiler
+from stridewise.primitives.primitive import PRIMITIVES
 
 ROOT = Path(__file__).resolve().parents[1]
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
@@ -36,7 +37,22 @@ DTYPES = (*NUMPY_DTYPES, "bfloat16")
 ARITHMETIC = ("add", "subtract", "multiply", "divide", "maximum", "minimum", "power")
 COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 OPERATIONS = ARITHMETIC + COMPARISONS
-REDUCTIONS = ("sum", "mean", "max", "min", "prod", "l1", "l2")
+REDUCTIONS = (
+    "sum",
+    "mean",
+    "max",
+    "min",
+    "prod",
+    "l1",
+    "l2",
+    "var",
+    "std",
+    "logsumexp",
+    "any",
+    "all",
+    "argmax",
+    "argmin",
+)
 
 C_LIBRARY = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
 
@@ -194,7 +210,10 @@ def _targets():
                 yield Target(primitive, dataclasses.replace(each, isa=emulations[each.isa]), emulated=True)
 
 
-TARGETS = tuple(_targets())
+ALL_TARGETS = tuple(_targets())
+PUBLIC_PRIMITIVES = [name for name in LISTS if PRIMITIVES[name].public]
+TARGETS = tuple([each for each in ALL_TARGETS if each.primitive in PUBLIC_PRIMITIVES])
+"""Those that a public function can reach. jit/test_fused.py has a battery for the others."""
 STRICT_TARGETS = tuple([each for each in TARGETS if each.implementation.fpmath == "strict"])
 
 

@@ -78,6 +78,7 @@ SIZED_CALLS = {
     "batch_norm": [lambda m, n: (sw.batch_norm, (reals((m, 4, n)), reals((4,)), np.ones(4, "f")), {})],
     "reduce": [
         lambda m, n: (sw.reduce, ("mean", image(1, 24, m, n), (2, 3)), {}),
+        lambda m, n: (sw.reduce, ("var", reals((m * 20, n)), 1), {}),
         lambda m, n: (sw.reduce, ("sum", reals((3, m * n * 20)), 1), {}),
     ],
     "attention": [

@@ -15,12 +15,11 @@ import pytest
 from battery import check, described, finely_cut, placed, run, takes, values_for
 from cases import any_case, plain_case
 from families import FAMILIES, QUANTIZED, Sizes, long_reductions, one_in, quantized_anyhow, quantized_conv_anyhow
-from helpers import TARGETS
+from helpers import PUBLIC_PRIMITIVES, TARGETS
 from hypothesis import strategies as st
 from niches import fitting, large_sizes, niche, quantized_families, small_sizes, suits, usual_dtype
 
 import stridewise as sw
-from stridewise.dispatch.lists import LISTS
 from stridewise.jit import isa
 
 every_target = pytest.mark.parametrize("target", TARGETS, ids=str)
@@ -59,7 +58,7 @@ def with_constant_weights(case, constant):
 
 
 def test_every_primitive_has_families():
-    assert set(FAMILIES) == set(LISTS)
+    assert set(FAMILIES) == set(PUBLIC_PRIMITIVES)
 
 
 @pytest.mark.parametrize("target", [target for target in TARGETS if not target.sampled], ids=str)

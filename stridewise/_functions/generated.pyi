@@ -174,7 +174,7 @@ def reciprocal(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.
 
 @public
 def reduce(op: str, x: TensorLike, axis: PerDim | None = None, *, keepdims: bool = False, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
-    """The "sum", "mean", "max", "min", "prod", "l1" or "l2" over the given axes, or over all."""
+    """The "sum", "mean", "max", "min", "prod", "l1", "l2", "var", "std", "logsumexp", "any", "all", "argmax" or "argmin" over the given axes, or over all."""
 
 @public
 def relu(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:

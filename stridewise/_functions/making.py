@@ -15,7 +15,7 @@ from ..dispatch.arguments import Call
 from ..dispatch.eager import run, run_pair
 from ..primitives import post_ops
 from ..primitives.attributes import Attribute, Bound, Nullable
-from ..primitives.definition import DEFINITIONS, STORAGE, Definition
+from ..primitives.definition import DEFINITIONS, STORAGE, Definition, public_definitions
 from ..primitives.operations import BINARY_OPERATIONS, OPERATIONS, Operation
 
 _ANNOTATIONS = {
@@ -78,7 +78,7 @@ def _body(definition: Definition, fixed: dict[str, str]) -> str:
 
 
 def function_sources() -> Iterator[tuple[Source, Meaning]]:
-    for definition in DEFINITIONS.values():
+    for definition in public_definitions():
         for name, doc in {definition.name: definition.doc, **definition.shorthands}.items():
             fixed = {} if name == definition.name else {definition.attributes[0].name: name}
             yield (

@@ -4,7 +4,8 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from ..jit.codegen.values import ADDRESS
-from ..jit.elementwise.kernel import Access, Elementwise, Extents, OperandWords
+from ..jit.elementwise.kernel import Elementwise, Extents
+from ..jit.elementwise.operands import Access, OperandWords
 from ..jit.isa import BASELINE, Isa
 from ..jit.schedule import WORD
 from ..jit.views import blank

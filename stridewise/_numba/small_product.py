@@ -20,7 +20,7 @@ from ..jit.contraction.inner_tile import InnerTile
 from ..jit.contraction.output import Destination
 from ..jit.contraction.tile import TileArguments
 from ..jit.contraction.tiling import inner_tile
-from ..jit.elementwise.kernel import OperandWords
+from ..jit.elementwise.operands import OperandWords
 from ..jit.isa import Isa
 from ..jit.matmul import order
 from ..jit.schedule import WORD

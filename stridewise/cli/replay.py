@@ -23,7 +23,7 @@ from ..primitives.attributes import unparsed
 from ..primitives.dtypes import DType
 from ..primitives.formulate import Signature, formulate
 from ..primitives.memory import Dims, MemoryDesc, extent, nbytes
-from ..primitives.operations import OPERATIONS, WITH_TENSOR
+from ..primitives.operations import OPERATIONS
 from ..primitives.post_ops import PostOp
 from ..primitives.primitive import PRIMITIVES
 from ..primitives.problem import Problem
@@ -133,7 +133,7 @@ class Replay:
                 self._tensors[slot] = reassembled(
                     values[slot], parts, axis=scheme.axis, group_size=scheme.group_size, bits=scheme.bits
                 )
-        self._post_ops = [PostOp(form, next(rest) if form.op in WITH_TENSOR else None) for form in signature.post_ops]
+        self._post_ops = [PostOp(form, next(rest) if form.takes_tensor else None) for form in signature.post_ops]
 
     @property
     def line(self) -> str:

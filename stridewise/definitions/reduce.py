@@ -2,15 +2,14 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-
 from ..primitives import dtypes
 from ..primitives.attributes import FLAG, Attribute, Axes, Nullable, OneOf
 from ..primitives.definition import Definition, Operand, Outline, TensorParameter, check_kind, dim_of
-from ..primitives.dtypes import DType
 from ..primitives.errors import ArgumentError
+from ..primitives.fusion import fold_types
 from ..primitives.layout import memory_order
 from ..primitives.memory import Dims
+from ..primitives.operations import POSITION_FOLDS
 from ..primitives.primitive import BenchdnnDriver, LogFields, Primitive
 from ..primitives.problem import Problem
 from ..verbose.reading import spelling
@@ -22,7 +21,8 @@ if TYPE_CHECKING:
 
 _OPS = {op: (op, 0) for op in ("sum", "mean", "max", "min")}
 _OPS |= {"prod": ("mul", 0), "l1": ("norm_lp_sum", 1), "l2": ("norm_lp_sum", 2)}
-"""Each with oneDNN's algorithm and its p."""
+_OPS |= {op: (op, 0) for op in ("var", "std", "logsumexp", "any", "all", *POSITION_FOLDS)}
+"""Each with its algorithm in logs, which is oneDNN's if that has one, and its p."""
 EXTENT = "extent"
 """For dynamic quantization: -min and max of all of a float32 tensor, along the result's first dim. It is private."""
 
@@ -30,15 +30,6 @@ EXTENT = "extent"
 class ReduceDetails(NamedTuple):
     op: str
     axes: Dims
-
-
-def _result(op: str, dtype: DType) -> DType:
-    """That of NumPy's function of the same name, or of `numpy.linalg.norm`."""
-    if op in ("max", "min") or dtypes.kind(dtype) in "fc":
-        return dtype
-    if op in ("sum", "prod"):
-        return np.dtype("uint64") if dtype.kind == "u" else dtypes.INT64
-    return dtypes.FLOAT64
 
 
 def _extent(x: Operand, axis: Dims | None, keepdims: bool) -> Outline:
@@ -62,7 +53,9 @@ def _rule(x: Operand, op: str, axis: Dims | None, keepdims: bool) -> Outline:
     shown = [dim for dim in range(len(sizes)) if dim not in hidden]
     shape = tuple([1 if dim in axes else sizes[dim] for dim in shown])
     order = tuple([shown.index(dim) for dim in memory_order(x.desc) if dim in shown])
-    result = _result(op, x.desc.dtype)
+    if op in POSITION_FOLDS and any([sizes[axis] == 0 for axis in axes]):
+        raise ArgumentError(f"{op} has no result, as x of shape {sizes} is empty along axis {axis}")
+    result, _ = fold_types(op, x.desc.dtype)
     return Outline(
         [x.desc],
         shape,
@@ -119,7 +112,8 @@ REDUCE = Definition(
         log_attributes=("axes",),
         propagates=False,
     ),
-    doc='The "sum", "mean", "max", "min", "prod", "l1" or "l2" over the given axes, or over all.',
+    doc='The "sum", "mean", "max", "min", "prod", "l1", "l2", "var", "std", "logsumexp", "any", "all", "argmax" or '
+    '"argmin" over the given axes, or over all.',
     tensors=(TensorParameter("x", "src"),),
     attributes=(
         Attribute("op", OneOf(_OPS, private=[EXTENT])),

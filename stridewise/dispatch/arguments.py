@@ -66,7 +66,7 @@ def split(call: Call) -> tuple[tuple[Any, ...], tuple[bool, ...], tuple[PostOpFo
     post_ops = () if call.post_ops is None else call.post_ops
     if not isinstance(post_ops, _SEQUENCES):
         raise ArgumentTypeError(f"post_ops must be a list such as [sw.post.relu()], not {post_ops!r}")
-    if len(post_ops) > MAX_POST_OPS:
+    if len(post_ops) > MAX_POST_OPS and not (type(post_ops[-1]) is PostOp and not post_ops[-1]._form.is_chained):
         raise ArgumentError(f"post_ops has {len(post_ops)} entries; the limit is {MAX_POST_OPS}")
     for index, post_op in enumerate(post_ops):
         if type(post_op) is not PostOp:

@@ -1,7 +1,7 @@
 """The implementations of each primitive, best first."""
 
 from ..definitions.eltwise import ELTWISE
-from ..jit import attention, conv, elementwise, matmul, pooling, portable, statistics
+from ..jit import attention, conv, elementwise, fused, matmul, pooling, portable, statistics
 from ..jit.algorithm import Algorithm
 from ..jit.contraction import rounding
 from ..jit.isa import VECTOR_ISAS, Isa
@@ -64,7 +64,8 @@ LISTS = {
     "group_norm": _list(statistics.GROUP_NORM),
     "batch_norm": _list(elementwise.BATCH_NORM),
     "pooling": _list(pooling.UNI),
-    "reduce": _list(statistics.REDUCE),
+    "reduce": _list(fused.REDUCE),
+    "fused": _list(fused.FUSED),
     "conv_transpose": _list(conv.TRANSPOSED),
     "attention": _list(attention.FLASH_INT16, attention.FLASH),
 }

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..primitives.attributes import unparsed
-from ..primitives.definition import DEFINITIONS, STORAGE, Definition, Keywords
+from ..primitives.definition import DEFINITIONS, STORAGE, Definition, Keywords, public_definitions
 from ..primitives.errors import ArgumentError, ArgumentTypeError, unknown
 from ..primitives.formulate import Signature
 from ..primitives.memory import MemoryDesc
@@ -35,8 +35,8 @@ class Target(NamedTuple):
 
 
 def _targets() -> dict[str, Target]:
-    targets = {name: Target(name, name, None) for name in PRIMITIVES}
-    for definition in DEFINITIONS.values():
+    targets = {name: Target(name, name, None) for name, each in PRIMITIVES.items() if each.public}
+    for definition in public_definitions():
         for name in (definition.name, *definition.shorthands):
             targets[name] = Target(name, definition.primitive.name, definition)
     return targets

@@ -31,7 +31,7 @@ def without_numbers(
             blanked[slot] = type(number)
             numbers.append(number)
     for form in post_ops:
-        blanked.append((form.op, form.reverse, *map(type, form.parameters)) if form.parameters else form)
+        blanked.append((form.op, form.reverse, form.reads, *map(type, form.parameters)) if form.parameters else form)
         for number in form.parameters:
             if number is not None:
                 numbers.append(number)

@@ -94,7 +94,8 @@ def of_step(tensor: Tensor, work: Executable | Routine, seconds: float) -> Repor
     if type(tensor.params) is not Recipe or tensor.params.definition is not definition:
         op, notes = "reorder", [f"a copy for {tensor.op}" if tensor.op in ("concat", "pad", "reshape") else "a copy"]
     else:
-        op = " + ".join([tensor.params.name, *[form.op for form in work.signature.post_ops]])
+        steps = [form.op for form in work.signature.post_ops if form.op not in ("load", "number", "store")]
+        op = " + ".join([tensor.params.name, *steps]) if definition.primitive.public else f"fused: {' + '.join(steps)}"
     if work.implementation.name in ("jit:numba", "ref:any"):
         notes += dict.fromkeys(work.declined.values())
     note = "; ".join(filter(None, notes))

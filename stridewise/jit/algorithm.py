@@ -66,7 +66,7 @@ def rounding(exact: Algorithm, rounds_to: str, *, decline: Callable[..., Any], d
 def unsupported_steps(problem: Problem) -> str | None:
     """The steps that only the reference runs."""
     for step in problem.steps:
-        if step.operand is not None and step.operand_dtype != step.dtype:
+        if step.operand_dtype is not None and step.operand_dtype != step.dtype:
             return f"compares {step.dtype} with {step.operand_dtype}"
         if step.op == "power" and step.reverse and step.dtype.kind == "i":
             return "the running value is an integer exponent and could be negative"

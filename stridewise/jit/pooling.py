@@ -29,12 +29,14 @@ from .codegen.builder import Builder, Record
 from .codegen.conversion import convert
 from .codegen.values import Value
 from .elementwise.emit import emit
-from .elementwise.kernel import Stores, lanes_for
+from .elementwise.kernel import Stores
+from .elementwise.operands import lanes_for
 from .elementwise.plan import decline
+from .fused.plan import plan_reduction
 from .isa import Isa
 from .schedule import LINE, Address, Expr, Plan, Schedule, ceil_div, even_step, round_up
 from .statistics.line import CHAINS, fold_for
-from .statistics.reduce import BYTES_PER_CYCLE, plan_reduction
+from .statistics.reduce import BYTES_PER_CYCLE
 from .views import dense_view, epilogue_of, input_view
 from .windows.axis import Axis
 from .windows.staging import Gathering, Staging

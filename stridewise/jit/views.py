@@ -27,12 +27,18 @@ class View(NamedTuple):
         for block, step in zip(blocks, self.steps):
             if step and possibly(block.start != 0):
                 address = address + block.start * step
-        return View(address, self.steps, self.dtype)
+        return type(self)(address, self.steps, self.dtype)
 
     def pick(self, axes: Sequence[int | None]) -> View:
         """With the given axes in the given order; None adds an axis with a step of 0."""
         steps = self.steps
-        return View(self.address, tuple([0 if axis is None else steps[axis] for axis in axes]), self.dtype)
+        return type(self)(self.address, tuple([0 if axis is None else steps[axis] for axis in axes]), self.dtype)
+
+
+class Positions(View):
+    """A tensor of integers that takes no memory: each element's value is what would be its address."""
+
+    __slots__ = ()
 
 
 def dense_view(address: Expr, shape: Sequence[int], dtype: DType) -> View:
@@ -99,9 +105,9 @@ def epilogue_of(problem: Problem) -> Epilogue:
     return Epilogue(problem.accumulator, problem.steps, [dst, *operands], problem.saturate)
 
 
-def with_operand(op: str, dtype: DType) -> Step:
+def with_operand(op: str, dtype: DType, reads: Dims = (1,)) -> Step:
     """A step that a planner adds. Its operand is not an input of the problem, but the next of the epilogue's views."""
-    return Step(op, dtype, operand=0, operand_dtype=dtype)
+    return Step(op, dtype, operand=0, operand_dtype=dtype, reads=reads)
 
 
 def copy_to(dst: View) -> Epilogue:
@@ -109,12 +115,14 @@ def copy_to(dst: View) -> Epilogue:
 
 
 def merge_axes(
-    blocks: Sequence[Block], views: Sequence[View], order: Sequence[int], equal: Callable[..., bool] = operator.eq
-) -> tuple[list[Block], list[int]]:
+    blocks: Sequence[Block], views: Sequence[View], order: Sequence[int], equal: Callable[..., bool] = operator.eq,
+    *, kinds: Callable[[int], object] = lambda axis: None,
+) -> tuple[list[Block], list[int]]:  # fmt: skip
     """Drops the axes of size 1, and joins neighbours in `order` (outermost first) that every view could flatten.
 
     Returns the blocks that are left, and for each the original axis whose step it has. A caller whose results do not
-    depend on what is joined can pass `same` for `equal`, which adds no guard to a template.
+    depend on what is joined can pass `same` for `equal`, which adds no guard to a template. Axes for which `kinds`
+    gives different answers are never joined.
     """
     merged: list[Block] = []
     axes: list[int] = []
@@ -123,7 +131,8 @@ def merge_axes(
         size = None if isinstance(block.size, Affine) else block.size
         if size is not None and equal(block.limit, 1):
             continue
-        if axes and size is not None and all([equal(x.steps[axes[-1]], x.steps[axis] * size) for x in views]):
+        alike = axes and size is not None and kinds(axes[-1]) == kinds(axis)
+        if alike and size is not None and all([equal(x.steps[axes[-1]], x.steps[axis] * size) for x in views]):
             merged[-1], axes[-1] = (
                 Block(start=0, size=merged[-1].size * size, first=1, last=1, limit=merged[-1].limit * size),
                 axis,
@@ -134,8 +143,17 @@ def merge_axes(
     return merged, axes
 
 
-def outermost_first(view: View) -> list[int]:
-    return sorted(range(len(view.steps)), key=lambda axis: -abs(view.steps[axis]))
+def outermost_first(*views: View) -> list[int]:
+    """The axes by their steps. Of several views, those that vary along the most axes decide, wherever they can."""
+    if len(views) == 1:
+        return sorted(range(len(views[0].steps)), key=lambda axis: -abs(views[0].steps[axis]))
+    stored = [view.steps for view in views if not isinstance(view, Positions)] or [views[0].steps]
+    varying = [len(list(filter(None, steps))) for steps in stored]
+    fullest = [steps for steps, count in zip(stored, varying) if count == max(varying)]
+    weights = [
+        sum([abs(x[axis]) for x in fullest]) or sum([abs(x[axis]) for x in stored]) for axis in range(len(stored[0]))
+    ]
+    return sorted(range(len(weights)), key=lambda axis: -weights[axis])
 
 
 def words_of(number: Any, dtype: DType) -> list[Any]:

@@ -97,6 +97,8 @@ class Definition:
     """The docs of further public functions. Each is named for the value that it gives to the first attribute."""
     restates: Mapping[str, Callable[..., Keywords | str]] = field(default_factory=dict)
     """For other functions of its primitive, by name: turns their keywords into its own, or says why it cannot."""
+    reshaped: Callable[[Outline, MemoryDesc | None], Outline] | None = None
+    """If its post-ops may change the shape: takes an outline with their steps and tensors, and `out`, and fits it."""
 
     def __post_init__(self) -> None:
         DEFINITIONS[self.name] = self
@@ -111,6 +113,10 @@ class Definition:
         """The attributes that kernels take as arguments, and that have no say in a shape."""
         types = [getattr(each.type, "inner", each.type) for each in self.attributes]
         return [slot for slot, each in enumerate(types) if isinstance(each, Scalar | Finite)]
+
+
+def public_definitions() -> list[Definition]:
+    return [each for each in DEFINITIONS.values() if each.primitive.public]
 
 
 AXIS = Attribute("axis", Integer(name="axis"), -1)

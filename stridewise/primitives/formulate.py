@@ -7,10 +7,10 @@ from . import dtypes, quantization
 from .definition import STORAGE, Definition, Operand, Outline, check_kind, spread
 from .dtypes import DType
 from .errors import ArgumentError, ArgumentTypeError
+from .fusion import FOLDS, MAX_STEPS, step_of
 from .layout import overlaps_itself
 from .memory import MemoryDesc, dense, with_dim
-from .operations import WITH_TENSOR
-from .post_ops import PostOpForm, binary_step, unary_step
+from .post_ops import MAX_INPUTS, PostOpForm
 from .primitive import InPlace
 from .problem import Problem, Step
 from .quantized import Schemes, part_names
@@ -37,7 +37,7 @@ def argument_names(
     """What the caller calls each operand."""
     names = [tensor.name for tensor, given in zip(definition.tensors, present) if given]
     names += [f"the {part} of {name}" for name, part in part_names(names, schemes)]
-    return names + [f"the tensor of post_ops[{i}]" for i, form in enumerate(post_ops) if form.op in WITH_TENSOR]
+    return names + [f"the tensor of post_ops[{i}]" for i, form in enumerate(post_ops) if form.takes_tensor]
 
 
 def formulate(signature: Signature) -> tuple[Problem, MemoryDesc]:
@@ -60,17 +60,22 @@ def formulate(signature: Signature) -> tuple[Problem, MemoryDesc]:
             desc = with_dim(desc, dim)
         return desc
 
-    inputs, steps, dtype = list(outline.inputs), list(outline.steps), outline.dtype
+    inputs, steps, types = list(outline.inputs), list(outline.steps), [outline.dtype]
+    own_inputs, first_post_op = len(inputs), len(steps)
+    if unchained := [form for form in post_ops if not form.is_chained]:
+        _check_unchained(signature, unchained)
     for index, form in enumerate(post_ops):
-        if form.op in WITH_TENSOR:
-            tensor = operands[len(inputs)]
-            step, dtype = binary_step(form, dtype, tensor, len(inputs))
-            desc = tensor.used_as(step.operand_dtype or step.dtype)
-            inputs.append(unhide(spread(f"the tensor of post_ops[{index}]", desc, outline.shape)))
+        tensor = operands[len(inputs)] if form.takes_tensor else None
+        step, dtype = step_of(form, types, tensor, len(inputs))
+        if tensor:
+            desc, name = tensor.used_as(step.operand_dtype or step.dtype), f"the tensor of post_ops[{index}]"
+            inputs.append(desc if definition.reshaped else unhide(spread(name, desc, outline.shape)))
             roles.append(f"post_op{index}")
-        else:
-            step, dtype = unary_step(form, dtype)
         steps.append(step)
+        types.append(dtype)
+    dtype = types[-1]
+    if definition.reshaped:
+        outline = definition.reshaped(outline._replace(inputs=inputs, steps=steps), out)
 
     if out_scale is not None or out_zero_point:
         out_dtype = out.dtype if out_dtype is None and out is not None else out_dtype
@@ -81,7 +86,6 @@ def formulate(signature: Signature) -> tuple[Problem, MemoryDesc]:
         out = dense(outline.shape, out_dtype or dtype, outline.order)
     else:
         _check_out(out, outline, dtype, out_dtype)
-    first_post_op = len(outline.steps)
     if outline.is_ufunc and not post_ops and out.dtype != dtype != steps[-1].result:
         steps.append(Step("convert", dtype))
         first_post_op += 1
@@ -89,7 +93,7 @@ def formulate(signature: Signature) -> tuple[Problem, MemoryDesc]:
     problem = Problem(
         primitive=definition.primitive.name,
         inputs=tuple(inputs),
-        own_inputs=len(outline.inputs),
+        own_inputs=own_inputs,
         overwritable=len(inputs) if in_place is InPlace.ANY else int(in_place is InPlace.FIRST),
         roles=tuple(roles),
         constants=tuple([operand.constant for operand in operands]),
@@ -101,8 +105,22 @@ def formulate(signature: Signature) -> tuple[Problem, MemoryDesc]:
         window=outline.window,
         details=outline.details,
         quantization=quantized,
+        unchained=len(unchained),
     )
     return problem, out
+
+
+def _check_unchained(signature: Signature, forms: list[PostOpForm]) -> None:
+    """Graphs keep to these rules, but a line of a log may not."""
+    steps = sum([max(1, len(form.parameters)) for form in signature.post_ops])
+    if steps > MAX_STEPS or len(signature.operands) > MAX_INPUTS:
+        raise ArgumentError(f"a call can have at most {MAX_STEPS} steps and {MAX_INPUTS} tensors")
+    for form in forms:
+        if form.op in ("store", *FOLDS) and not signature.definition.reshaped:
+            raise ArgumentError(f"{signature.definition.name} cannot have the step {form.op}")
+    tensors = [form for form in signature.post_ops if form.takes_tensor]
+    if any([each.constant and form.op == "store" for form, each in zip(tensors[::-1], signature.operands[::-1])]):
+        raise ArgumentError("a step cannot store to a constant")
 
 
 def _main_operands(signature: Signature) -> tuple[list[Operand | None], list[str]]:

@@ -134,6 +134,8 @@ UNARY_OPERATIONS = _table(
 """Those whose type depends on the running value alone. One of them, prelu, also reads a tensor."""
 
 OPERATIONS = BINARY_OPERATIONS | UNARY_OPERATIONS
+POSITION_FOLDS = "argmax", "argmin"
+"""The reductions whose result is an index."""
 WITH_TENSOR = frozenset([*BINARY_OPERATIONS, "prelu"])
 
 IRREGULAR_ALGORITHMS: dict[str, Callable[..., tuple[Any, ...] | None]] = {

@@ -12,7 +12,7 @@ from .attributes import FLAG
 from .definition import Operand, check_kind
 from .dtypes import DType
 from .errors import ArgumentTypeError
-from .operations import COMPARISONS, OPERATIONS
+from .operations import COMPARISONS, OPERATIONS, WITH_TENSOR
 from .problem import Step
 
 MAX_POST_OPS = 32
@@ -28,6 +28,16 @@ class PostOpForm(NamedTuple):
     parameters: tuple[Any, ...] = ()
     parameter_types: tuple[type, ...] = ()
     """Part of the cache key: 6 equals 6.0, but only one of them turns integers into floats."""
+    is_chained: bool = True
+    """False for those that only graphs make. The remaining fields are theirs, and `fusion.py` explains them."""
+    reads: tuple[int, ...] = (1,)
+    dtype: DType | None = None
+    axes: tuple[int, ...] = ()
+    number: bytes = b""
+
+    @property
+    def takes_tensor(self) -> bool:
+        return self.op in (WITH_TENSOR if self.is_chained else ("load", "store"))
 
     @property
     def stored(self) -> tuple[str, bool, tuple[Any, ...]]:
@@ -58,7 +68,7 @@ def form_of(op: str, parameters: tuple[Any, ...]) -> PostOpForm:
     """From a unary function's name and its parsed attributes."""
     if op == "gelu":
         return PostOpForm("gelu" if parameters == ("none",) else "gelu_tanh")
-    return PostOpForm(op, False, *zip(*parameters)) if op == "clip" else PostOpForm(op, False, parameters)
+    return restored_form(op, False, tuple([bound for bound, _ in parameters]) if op == "clip" else parameters)
 
 
 def post_op(op: str, *parameters: Any) -> PostOp:

@@ -86,6 +86,8 @@ class Primitive:
     """Whether it is element-wise, and any of its inputs may be smaller than the result."""
     multiply_adds: Callable[[Problem], int] | None = None
     """For a sum of products: those of the plain algorithm, padding and masked terms included."""
+    public: bool = True
+    """Whether users call it themselves. Otherwise it has no function, no benchdnn form and no user's implementation."""
 
     def __post_init__(self) -> None:
         PRIMITIVES[self.name] = self

@@ -1,5 +1,6 @@
 """A problem: everything about a call but the values, validated and in one normal form."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -7,33 +8,53 @@ import numpy as np
 from . import dtypes
 from .dtypes import DType
 from .memory import Dims, MemoryDesc
-from .operations import COMPARISONS
+from .operations import COMPARISONS, POSITION_FOLDS
 
 _Details = TypeVar("_Details")
 
 
 class Step(NamedTuple):
-    """One element-wise operation on the running value, which is first converted to `dtype`.
+    """One operation, which makes a new value. Its arguments are the values that it `reads`, and then its `operand`.
 
-    Besides the names in `operations`, `op` can be "scale" (times `parameters[0]`), "add_scaled" (plus the operand times
-    `parameters[0]`), "divide_by" or "shift" (over, or plus, `parameters[0]`), or "convert" (nothing more).
+    They are first converted to `dtype`. Most steps form a chain, in which each reads the *running value* that the one
+    before it has made.
+
+    Besides the names in `operations.py` and `fusion.py`, `op` can be "scale" (times `parameters[0]`), "add_scaled"
+    (plus the operand times `parameters[0]`), "divide_by" or "shift" (over, or plus, `parameters[0]`), or "convert"
+    (nothing more).
     """
 
     op: str
     dtype: DType
     operand: int | None = None
-    """The index of the other operand among the problem's inputs."""
+    """The index of a tensor among the problem's inputs."""
     operand_dtype: DType | None = None
-    """What that operand is converted to: `dtype`, except where int64 is compared with uint64."""
+    """What the second argument is converted to: `dtype`, except where int64 is compared with uint64."""
     reverse: bool = False
     """Whether the running value is the right operand."""
     parameters: tuple[Any, ...] = ()
+    reads: Dims = (1,)
+    """For each value, how many steps back it was made. The value before the first step is the primitive's own."""
+    axes: Dims = ()
+    """Those that a reduction folds."""
 
     @property
     def result(self) -> DType:
+        if self.op in POSITION_FOLDS:
+            return dtypes.INT64
         if self.op == "abs" and self.dtype.kind == "c":
             return dtypes.resolve(np.absolute, self.dtype)[-1]
         return dtypes.BOOL if self.op in COMPARISONS else self.dtype
+
+
+def chain_length(steps: Sequence[Step]) -> int:
+    """How many of the first steps form a chain whose values no later step reads, but for the last."""
+    return min(
+        [
+            len(steps),
+            *[index + 1 - max(step.reads, default=1) for index, step in enumerate(steps) if step.reads != (1,)],
+        ]
+    )
 
 
 class Window(NamedTuple):
@@ -70,13 +91,14 @@ class Problem(NamedTuple):
     """The primitive makes a value of type `accumulator`; `steps` run on it in order; the outcome is stored in `dst`.
 
     All descriptors have `dst`'s rank, and a size-1 dim broadcasts. Matmul's are at least matrices, and already
-    transposed if gemm asked for that. The value of binary, eltwise and reorder is the first input, and any operation
-    is the first step. That of a normalisation is the normalised input; its scale and bias are steps.
+    transposed if gemm asked for that. The value of binary, eltwise, reorder and fused is the first input, and any
+    operation is the first step. That of a normalisation is the normalised input; its scale and bias are steps.
     """
 
     primitive: str
     inputs: tuple[MemoryDesc, ...]
-    """The tensors that are present, in the definition's order, then scales and zero points, then the post-ops'."""
+    """The tensors that are present, in the definition's order, then scales and zero points, then the post-ops'.
+    That of a step "store" is written, not read."""
     own_inputs: int
     """How many of those come before the post-ops'."""
     overwritable: int
@@ -95,6 +117,8 @@ class Problem(NamedTuple):
     details: Any = None
     """A named tuple of the primitive's own, with what else it needs."""
     quantization: tuple[Quantization | None, Quantization | None] = None, None
+    unchained: int = 0
+    """How many of the post-ops, at their end, are a graph's and not a user's. See `fusion.py`."""
 
     def details_as(self, kind: type[_Details]) -> _Details:
         assert isinstance(self.details, kind)

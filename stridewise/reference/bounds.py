@@ -4,7 +4,9 @@ A sum may be off by a multiple of the magnitudes that went into it. Each later s
 into that of its output. A bound of 0 asks for equality; an infinite one means that nothing can be said.
 """
 
+import itertools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from ..primitives.dtypes import DType
 from ..primitives.operations import COMPARISONS
 from ..primitives.problem import Problem, Step
 from . import contractions, steps
-from .pieces import Box, finite_magnitude, magnitude, shape_of, wide
+from .pieces import Box, Estimate, finite_magnitude, magnitude, shape_of, wide
 
 APPROXIMATION_ULPS = 8
 """What a vector approximation or a complex operation may be off by, in units of the result's epsilon."""
@@ -121,46 +123,76 @@ def distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def _neighbours(value: np.ndarray, bound: np.ndarray) -> list[np.ndarray]:
     """The ends of the interval that `value` is known to lie in."""
+    if not bound.any():
+        return [value]
     if value.dtype.kind == "b":
-        return [value ^ (bound > 0)]
-    if value.dtype.kind in "iu":  # uncertain only after an uncertain comparison
-        return [value + np.minimum(bound, 1).astype(value.dtype), value - np.minimum(bound, 1).astype(value.dtype)]
+        return [value, np.asarray(value ^ (bound > 0))]
+    if value.dtype.kind in "iu":
+        limits, reach = np.iinfo(value.dtype), np.ceil(bound)
+        reach = np.minimum(reach, limits.max // 2).astype(value.dtype)
+        return [
+            np.asarray(np.minimum(value, limits.max - reach) + reach),
+            np.asarray(np.maximum(value, limits.min + reach) - reach),
+        ]
     exact = value.astype(wide(dtypes.widened(value.dtype)))
     directions = (1, -1, 1j, -1j) if value.dtype.kind == "c" else (1, -1)
     reach = np.where(bound > 0, bound + epsilon(value.dtype) * finite_magnitude(value), 0)
     return [np.where(bound > 0, exact + direction * reach, exact).astype(value.dtype) for direction in directions]
 
 
-def after_step(
-    step: Step, value: np.ndarray, bound: np.ndarray, operand: np.ndarray | None, result: np.ndarray
-) -> np.ndarray:
-    """The bound of a step's `result`: how far it moves as `value` moves within `bound`, plus the step's own error."""
-    moved = np.zeros(np.broadcast_shapes(bound.shape, result.shape))
-    if bound.any():
-        if step.dtype.kind in "iu":
-            return np.where(bound > 0, np.inf, moved)
-        for neighbour in _neighbours(value, bound):
-            moved = np.maximum(moved, distance(steps.apply(step, neighbour, operand), result))
-        if step.op in COMPARISONS and operand is not None and step.dtype.kind in "fc":
-            near = distance(value.astype(step.dtype), operand.astype(step.dtype)) <= bound
-            moved = np.maximum(moved, near & (bound > 0))
-        # Trying only the ends misses a pole or a turning point at 0 between them.
-        if step.op in ("power", "reciprocal") or (step.op == "divide" and step.reverse):
-            moved = np.where((bound > 0) & (magnitude(value) <= bound), np.inf, moved)
-        if step.op == "power" and step.reverse and operand is not None and step.dtype.kind == "f":
-            # A negative base gives NaN at both ends, but not for a whole exponent between them.
-            exponent = value.astype(step.dtype)
-            whole = (bound > 0) & (np.abs(exponent - np.rint(exponent)) <= bound)
-            moved = np.where(whole & (operand < 0), np.inf, moved)
-        moved = np.where(np.isinf(bound), np.inf, moved * (2 if step.dtype.kind == "c" else 1))
-    if dtypes.kind(result.dtype) not in "fc":
+def _between_ends(step: Step, values: list[np.ndarray], bounds: list[np.ndarray]) -> np.ndarray | float:
+    """What trying only the ends of the arguments' intervals may miss: a jump, a pole or a turning point within them."""
+
+    def reaches(argument: int, point: np.ndarray | float) -> np.ndarray:
+        return (bounds[argument] > 0) & (magnitude(np.asarray(values[argument] - point)) <= bounds[argument])
+
+    if step.op in COMPARISONS and step.dtype.kind != "b":
+        reach = bounds[0] + bounds[1]
+        return (reach > 0) & (distance(*[each.astype(step.dtype) for each in values]) <= reach)
+    if step.op in ("reciprocal", "divide"):
+        return np.where(reaches(-1, 0), np.inf, 0)
+    if step.op == "power":  # a negative base gives NaN at both ends, but not for a whole exponent between them
+        negative = step.dtype.kind == "f" and (values[0] < 0) & reaches(1, np.rint(values[1]))
+        return np.where(reaches(0, 0) | reaches(1, 0) | negative, np.inf, 0)
+    return 0.0
+
+
+def _moved(step: Step, given: Sequence[Estimate], result: np.ndarray) -> np.ndarray:
+    """How far `result` moves as the arguments move within their bounds."""
+    bounds, moved = [each.bound for each in given], np.zeros(result.shape)
+    if step.op == "select":
+        (condition, doubt), a, b = _as_type(given[0], dtypes.BOOL), *[_as_type(each, step.dtype) for each in given[1:]]
+        return np.where(
+            doubt > 0, distance(a.value, b.value) + a.bound + b.bound, np.where(condition, a.bound, b.bound)
+        )
+    if step.dtype.kind in "iu" and step.op not in (*COMPARISONS, "cast", "saturate", "store"):  # it may wrap anywhere
+        return np.where(sum(bounds) > 0, np.inf, moved)
+    if step.dtype.kind == "b":
+        given = [_as_type(each, step.dtype) for each in given]
+    for corner in itertools.product(*[_neighbours(*each) for each in given]):
+        moved = np.maximum(moved, distance(steps.apply(step, corner), result))
+    values = steps.arguments_of(step, [each.value for each in given])
+    moved = np.maximum(moved, _between_ends(step, values, bounds[:: -1 if step.reverse else 1]))
+    return np.where(np.isinf(sum(bounds)), np.inf, moved * (2 if step.dtype.kind == "c" else 1))
+
+
+def _as_type(estimate: Estimate, dtype: DType) -> Estimate:
+    result = steps.stored(estimate.value, dtype, saturate=False)
+    return Estimate(result, after_store(*estimate, result=result, saturate=False))
+
+
+def after_step(step: Step, given: Sequence[Estimate], result: np.ndarray) -> np.ndarray:
+    """The bound of a step's `result`: how far its arguments' errors can move it, plus the step's own error."""
+    uncertain = np.asarray(sum([each.bound for each in given]) > 0)
+    moved = _moved(step, given, result) if uncertain.any() else np.zeros(())
+    if dtypes.kind(result.dtype) not in "fc" or step.op in ("select", "load", "number", "store"):
         return moved
     rounding = epsilon(result.dtype) * finite_magnitude(result)
     if step.op in steps.APPROXIMATED or step.op == "power" or (step.dtype.kind == "c" and step.op != "convert"):
-        slack = APPROXIMATION_ULPS * _conditioning(step, value, operand, result) * rounding
-        return moved + slack + _absolute_slack(step, value)
+        slack = APPROXIMATION_ULPS * _conditioning(step, given[0].value, result) * rounding
+        return moved + slack + _absolute_slack(step, given[0].value)
     # Even a result of 0 stays uncertain, since its sign is.
-    return np.where(bound > 0, moved + rounding + epsilon(result.dtype) * tiny(result.dtype), 0)
+    return np.where(uncertain, moved + rounding + epsilon(result.dtype) * tiny(result.dtype), 0)
 
 
 def _absolute_slack(step: Step, value: np.ndarray) -> np.ndarray | float:
@@ -175,11 +207,11 @@ def _absolute_slack(step: Step, value: np.ndarray) -> np.ndarray | float:
     return flushed + np.where(np.abs(alpha * x + beta - 0.5) <= 0.5 + cancelled, slack, 0)
 
 
-def _conditioning(step: Step, value: np.ndarray, operand: np.ndarray | None, result: np.ndarray) -> np.ndarray | float:
+def _conditioning(step: Step, value: np.ndarray, result: np.ndarray) -> np.ndarray | float:
     """How many times the operation magnifies a rounding of its own intermediate values."""
     if step.op in ("gelu", "gelu_tanh") or (step.op == "power" and step.dtype.kind == "c"):
         return 1 + np.abs(np.log(np.clip(finite_magnitude(result), 1e-300, 1e300))) / 2  # both are an exp of something
-    if step.op == "add_scaled" and operand is not None:
+    if step.op == "add_scaled":
         return 1 + finite_magnitude(value) / np.maximum(finite_magnitude(result), 1e-300)
     return 1.0
 

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..primitives.memory import MemoryDesc
-from ..primitives.problem import Problem, Step
+from ..primitives.problem import Problem
 from . import bounds, steps
-from .pieces import MAKERS, Box, Liberties, Piece, part, within
+from .pieces import MAKERS, Box, Estimate, Liberties, Piece, boxes, within
+from .values import StepValues
 
 _NO_LIBERTIES = Liberties()
 
@@ -26,26 +27,20 @@ class Mismatch(NamedTuple):
 
 def run(problem: Problem, arrays: Sequence[np.ndarray], out: np.ndarray) -> None:
     """Writes the result to `out`, which overlaps no input unless it is that input, element for element."""
-    inputs, dst = list(map(_as_described, arrays, problem.inputs)), out.reshape(problem.dst.shape)
     with np.errstate(all="ignore"):
-        for piece in _pieces(problem, inputs):
-            box, value = piece.box, piece.value
-            for step, operand in _steps(problem, inputs, box):
-                value = steps.apply(step, value, operand)
-            within(dst, box)[...] = steps.stored(value, dst.dtype, problem.saturate)
+        for target, box, (value, _) in _outcomes(problem, arrays, out, liberties=None):
+            within(target, box)[...] = value
 
 
 def compare(
     problem: Problem, arrays: Sequence[np.ndarray], out: np.ndarray, liberties: Liberties = _NO_LIBERTIES
 ) -> Mismatch | None:
-    """Checks that each element of `out` is within its error bound of the reference's."""
-    inputs, dst = list(map(_as_described, arrays, problem.inputs)), out.reshape(problem.dst.shape)
+    """Checks that each element of `out`, and of what the steps store, is within its error bound of the reference's."""
     worst, worst_excess, total = None, (0.0, 0.0), 0
     with np.errstate(all="ignore"):
-        for piece in _pieces(problem, inputs):
-            box = piece.box
-            got = within(dst, box)
-            expected, bound, _ = np.broadcast_arrays(*_expect(problem, inputs, piece, liberties), got)
+        for target, box, estimate in _outcomes(problem, arrays, out, liberties):
+            got = within(target, box)
+            expected, bound, _ = np.broadcast_arrays(*estimate, got)
             error = bounds.distance(got, expected)
             wrong = error > bound
             if not wrong.any():
@@ -55,8 +50,8 @@ def compare(
             local = np.unravel_index(np.argmax(np.where(ratio == ratio.max(), error, 0)), got.shape)
             if (excess := (float(ratio[local]), float(error[local]))) > worst_excess:
                 position = [span.start + int(index) for span, index in zip(box, local)]
-                flat = np.ravel_multi_index(position, dst.shape) if position else 0
-                index = tuple(map(int, np.unravel_index(flat, out.shape)))
+                flat = np.ravel_multi_index(position, target.shape) if position else 0
+                index = tuple(map(int, np.unravel_index(flat, out.shape if out.size == target.size else target.shape)))
                 worst = Mismatch(
                     position=index, got=got[local], expected=expected[local], bound=float(bound[local]), total=0
                 )
@@ -64,21 +59,37 @@ def compare(
     return worst and worst._replace(total=total)
 
 
-def _expect(
-    problem: Problem, inputs: list[np.ndarray], piece: Piece, liberties: Liberties
-) -> tuple[np.ndarray, np.ndarray]:
-    value, bound = piece.value, np.zeros(piece.value.shape)
-    if piece.bound and problem.accumulator.kind in "fc":
-        bound = piece.bound() + (piece.allowance(liberties) if piece.allowance else 0)
-    for index, (step, operand) in enumerate(_steps(problem, inputs, piece.box)):
-        if liberties.rounds_to_16_bits and index == problem.first_post_op:
-            bound = bound + bounds.of_16_bits(problem, value)
-        result = steps.apply(step, value, operand)
-        value, bound = result, bounds.after_step(step, value=value, bound=bound, operand=operand, result=result)
-    if liberties.rounds_to_16_bits and len(problem.steps) == problem.first_post_op and problem.dst.dtype.itemsize != 2:
+def _outcomes(
+    problem: Problem, arrays: Sequence[np.ndarray], out: np.ndarray, liberties: Liberties | None
+) -> Iterator[tuple[np.ndarray, Box, Estimate]]:
+    """Each array that is written, a box of it, and what belongs there. Without `liberties`, there are no bounds."""
+    inputs, dst = list(map(_as_described, arrays, problem.inputs)), out.reshape(problem.dst.shape)
+    if 0 in dst.shape:
+        return
+    values = StepValues(problem, inputs, bounded=liberties is not None)
+    if problem.primitive in MAKERS:
+        results = ((each.box, _after_steps(problem, values, each, liberties)) for each in _pieces(problem, inputs))
+    else:
+        values.fold()
+        for number, step in enumerate(problem.steps, 1):
+            if step.op == "store" and step.operand is not None:
+                target = inputs[step.operand]
+                yield from ((target, box, values.at(box, number)) for box in boxes(target.shape, values.box_limit))
+        results = ((box, values.at(box, len(problem.steps))) for box in boxes(dst.shape, values.box_limit))
+    for box, (value, bound) in results:
+        result = steps.stored(value, dst.dtype, problem.saturate)
+        yield dst, box, Estimate(result, bounds.after_store(value, bound, result=result, saturate=problem.saturate))
+
+
+def _after_steps(problem: Problem, values: StepValues, piece: Piece, liberties: Liberties | None) -> Estimate:
+    own = Estimate(piece.value)
+    if liberties is not None and piece.bound and problem.accumulator.kind in "fc":
+        own = Estimate(piece.value, piece.bound() + (piece.allowance(liberties) if piece.allowance else 0))
+    first, last = problem.first_post_op, len(problem.steps)
+    value, bound = values.at(piece.box, first, known={0: own})
+    if liberties and liberties.rounds_to_16_bits and (last > first or problem.dst.dtype.itemsize != 2):
         bound = bound + bounds.of_16_bits(problem, value)
-    result = steps.stored(value, problem.dst.dtype, problem.saturate)
-    return result, bounds.after_store(value, bound=bound, result=result, saturate=problem.saturate)
+    return values.at(piece.box, last, known={first: Estimate(value, bound)})
 
 
 def _as_described(array: np.ndarray, desc: MemoryDesc) -> np.ndarray:
@@ -91,12 +102,5 @@ def _as_described(array: np.ndarray, desc: MemoryDesc) -> np.ndarray:
 
 def _pieces(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
     """The primitive's own value: worked out wide, then rounded once to the accumulator."""
-    if 0 in problem.dst.shape:
-        return
     for piece in MAKERS[problem.primitive](problem, inputs[: problem.own_inputs]):
         yield piece._replace(value=np.asarray(piece.value).astype(problem.accumulator, copy=False))
-
-
-def _steps(problem: Problem, inputs: list[np.ndarray], box: Box) -> Iterator[tuple[Step, np.ndarray | None]]:
-    for step in problem.steps:
-        yield step, None if step.operand is None else part(inputs[step.operand], box)

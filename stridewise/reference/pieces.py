@@ -39,6 +39,13 @@ class Liberties(NamedTuple):
     """With both `window_tolerance` and `rounds_to`: the forms that it may have used."""
 
 
+class Estimate(NamedTuple):
+    """A step's value on a box, and how far from it an honest one can be."""
+
+    value: np.ndarray
+    bound: np.ndarray = np.zeros(())
+
+
 class Piece(NamedTuple):
     """The primitive's own value on a box of the result, before it is rounded to the accumulator."""
 
@@ -77,15 +84,15 @@ def boxes(shape: Sequence[int], limit: int = PIECE) -> Iterator[Box]:
     return itertools.product(*spans)
 
 
-def slabs(shape: Sequence[int], axes: Sequence[int]) -> Iterator[tuple[Box, list[Box]]]:
+def slabs(shape: Sequence[int], axes: Sequence[int], limit: int = PIECE) -> Iterator[tuple[Box, list[Box]]]:
     """Cuts `shape` for a reduction over `axes`. Yields a box of the results, and the boxes of the input that it needs.
 
     If that is more than one box of the input, the box of results has one element.
     """
     inner = [size if dim in axes else 1 for dim, size in enumerate(shape)]
-    cuts = list(boxes(inner))
+    cuts = list(boxes(inner, limit))
     outer = [1 if dim in axes else size for dim, size in enumerate(shape)]
-    for slab in boxes(outer, max(1, PIECE // max(1, math.prod(inner))) if len(cuts) < 2 else 1):
+    for slab in boxes(outer, max(1, limit // max(1, math.prod(inner))) if len(cuts) < 2 else 1):
         yield slab, [tuple([cut[dim] if dim in axes else span for dim, span in enumerate(slab)]) for cut in cuts]
 
 

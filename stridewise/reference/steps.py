@@ -1,7 +1,7 @@
 """Element-wise operations and the final conversion."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -64,8 +64,8 @@ _EXACT: dict[str, Callable[..., np.ndarray]] = {
     "add_scaled": lambda x, addend, factor: x + addend * factor,
     "divide_by": np.divide,
     "shift": np.add,
-    "convert": lambda x: x,
-    "to_float32": lambda x: x,
+    "select": np.where,
+    **dict.fromkeys(["convert", "to_float32", "load", "number", "store"], lambda x: x),
 }
 """Worked out in the step's type, where kernels round alike. Those not here are NumPy's functions of the same name."""
 
@@ -81,16 +81,39 @@ def _converted(value: np.ndarray, dtype: DType) -> np.ndarray:
     return np.asarray(np.ldexp(np.rint(np.ldexp(value, -last_place)), last_place)).astype(dtype)
 
 
-def apply(step: Step, value: np.ndarray, operand: np.ndarray | None) -> np.ndarray:
-    value = _converted(value, step.dtype)
+def _cast(value: np.ndarray, dtype: DType) -> np.ndarray:
+    """`astype` as it is on x86, where C leaves open what becomes of a float that the integer type cannot hold."""
+    if dtypes.kind(value.dtype) != "f" or dtype.kind not in "iu":
+        return _converted(value, dtype)
+    through = np.iinfo(np.int32 if np.can_cast(dtype, np.int32) else np.int64)
+    whole = np.trunc(value.astype(np.float64))
+    if dtype == np.uint64:
+        whole = np.where(whole >= 2.0**63, whole - 2.0**64, whole)
+    fits = (whole >= float(through.min)) & (whole < -float(through.min))
+    return np.where(fits, whole, through.min).astype(through.dtype).astype(dtype)
+
+
+def arguments_of(step: Step, given: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """The values that a step reads and then its operand, in the types and the order in which it works on them."""
+    types = [step.dtype] * len(given)
+    if len(given) == 2:
+        types[1] = step.operand_dtype or step.dtype
+    if step.op == "select":
+        types[0] = dtypes.BOOL
+    return list(map(_converted, given, types))[:: -1 if step.reverse else 1]
+
+
+def apply(step: Step, given: Sequence[np.ndarray]) -> np.ndarray:
+    """For any step but a reduction."""
+    if step.op in ("cast", "saturate"):
+        return _cast(given[0], step.dtype) if step.op == "cast" else stored(given[0], step.dtype, saturate=True)
+    arguments = arguments_of(step, given)
     parameters = [np.array(parameter).astype(step.dtype) for parameter in step.parameters]
     if step.op in APPROXIMATED:
-        return np.asarray(APPROXIMATED[step.op](value.astype(wide(step.dtype)), *parameters)).astype(step.dtype)
-    operands = [value]
-    if operand is not None:
-        operands.insert(0 if step.reverse else 1, operand.astype(step.operand_dtype, copy=False))
+        widened = [each.astype(wide(step.dtype)) for each in arguments]
+        return np.asarray(APPROXIMATED[step.op](*widened, *parameters)).astype(step.dtype)
     function = _power if step.op == "power" else _EXACT.get(step.op) or getattr(np, step.op)
-    return np.asarray(function(*operands, *parameters))
+    return np.asarray(function(*arguments, *parameters))
 
 
 def _power(base: np.ndarray, exponent: np.ndarray) -> np.ndarray:

@@ -7,13 +7,22 @@ from random import Random
 import numpy as np
 import pytest
 from battery import bits_of, finely_cut
-from helpers import TARGETS, Fenced, assert_same, channels_last, integers, needs_vector_isa, on_reference, reals
+from helpers import (
+    PUBLIC_PRIMITIVES,
+    TARGETS,
+    Fenced,
+    assert_same,
+    channels_last,
+    integers,
+    needs_vector_isa,
+    on_reference,
+    reals,
+)
 from sized_calls import SIZED_CALLS, counting_plans, retained
 
 import stridewise as sw
 from stridewise import post
 from stridewise.dispatch import execution
-from stridewise.dispatch.lists import LISTS
 
 NATIVE = [each for each in TARGETS if each.implementation.algorithm and not each.emulated]
 pytestmark = needs_vector_isa
@@ -28,7 +37,7 @@ def fenced(argument, at_end):
 
 
 def test_every_primitive_has_calls():
-    assert set(SIZED_CALLS) == set(LISTS)
+    assert set(SIZED_CALLS) == set(PUBLIC_PRIMITIVES)
 
 
 @pytest.mark.parametrize("target", NATIVE, ids=str)
@@ -53,7 +62,7 @@ def test_a_template_gives_the_bits_of_a_plan_for_the_size(target, fine, effort):
     assert checked
 
 
-@pytest.mark.parametrize("primitive", LISTS)
+@pytest.mark.parametrize("primitive", PUBLIC_PRIMITIVES)
 def test_a_new_size_seldom_needs_a_plan(primitive):
     random = Random(primitive)
     for make in SIZED_CALLS[primitive]:

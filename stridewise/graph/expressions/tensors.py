@@ -39,6 +39,7 @@ class Tensor:
     "known"                          None. A constant, whose array is `value`
     "sizes"                          The elements, as a small array of formulas
     a primitive's name, or "fused"   A `Recipe`; see `calls.py`
+    "further"                        Its index among the tensors that its input's steps "store"
     "numpy"                          A `Routine`
     any other                        See `views.py` and `turns.py`
     """

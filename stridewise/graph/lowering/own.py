@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...primitives import dtypes, memory
-from ...primitives.definition import DEFINITIONS, Definition, Operand
+from ...primitives.definition import Definition, Operand, public_definitions
 from ...primitives.errors import ScalarRangeError
 from ...primitives.formulate import formulate
 from ...primitives.post_ops import restored_form
@@ -62,5 +62,5 @@ def _primitive(
     return (element_wise if definition.primitive.broadcasts and not post_ops else apply)(recipe, tensors)
 
 
-for _definition in DEFINITIONS.values():
+for _definition in public_definitions():
     lowers(f"sw.{_definition.name}")(partial(_primitive, _definition))

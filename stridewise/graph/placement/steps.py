@@ -1,18 +1,20 @@
 """Turns expressions into steps on memory: chooses layouts, describes the calls, and adds copies."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ..._symbolic import possibly, same, typical
+from ...definitions.fused import FUSED
 from ...definitions.reorder import REORDER
 from ...dispatch.executable import check_allocatable
 from ...jit.schedule import WORD
 from ...primitives import memory
 from ...primitives.definition import Operand
 from ...primitives.formulate import Signature
-from ...primitives.layout import zero_stride_dim
+from ...primitives.layout import order_like, zero_stride_dim
 from ...primitives.memory import MemoryDesc
 from ...primitives.primitive import GraphLayout
 from ...primitives.tensors import Constant
@@ -26,8 +28,8 @@ from .places import ARENA, FIRST_ARRAY, FRAME, Buffer, Place, new_place, pack, p
 _COPY = Recipe(REORDER, (None, None), (True,))
 _JOINS = "concat", "history", *REPEATING
 """The operations whose result is assembled from parts."""
-_BROADCAST = Routine(np.asarray, ())
-"""A copy by NumPy, for a source with zero strides, which kernels decline."""
+_BROADCAST = Recipe(FUSED, (), (True,))
+"""A copy of a source that is smaller than its target."""
 _SHORTEST_RUN = 16
 """A part of a concatenation is computed straight into its slice if that has this many contiguous elements."""
 
@@ -73,8 +75,12 @@ class Placement:
         self._channels_last: set[Tensor] = set()
         hoist(results)
         ordered = in_order(results)
+        self._further: dict[Tensor, list[Tensor]] = defaultdict(list)
+        """The further results of each call that has several."""
         for tensor in ordered:
             self._follow_convs(tensor)
+            if tensor.op == "further":
+                self._further[tensor.inputs[0]].append(tensor)
         first = FIRST_ARRAY + len(inputs)
         self.outputs = [
             new_place(asked_layout(x) or memory.dense(x.shape, x.dtype), first + index)
@@ -175,13 +181,14 @@ class Placement:
             whole, new = self._place(tensor.inputs[0]), tensor.inputs[1]
             self._copy(new, whole.sliced(tensor.params), tensor)
             return whole
+        if tensor.op == "further":
+            return self._places[tensor]
         out = self._wanted.get(tensor)
         if type(tensor.params) is Recipe:
             if out is None and _prefers(tensor, GraphLayout.CHANNELS_LAST):
                 out = self._usual_place(tensor)
-            return self._dispatch(
-                tensor.params, [self._readable(each) for each in tensor.inputs], out=out, tensor=tensor
-            )
+            operands = [self._readable(each) for each in tensor.inputs]
+            return self._dispatch(tensor.params, operands + self._stores(tensor, operands), out=out, tensor=tensor)
         out = out or self._usual_place(tensor)
         if tensor.op in _JOINS:
             for part, place in self._parts(tensor, out):
@@ -192,13 +199,21 @@ class Placement:
             self._add(PlacedStep(tensor.params, [self._source(each) for each in tensor.inputs], out=out, tensor=tensor))
         return out
 
+    def _stores(self, tensor: Tensor, operands: list[Place | Constant]) -> list[Place]:
+        """Places the further results of a call. Unless a reader wants it elsewhere, each is laid out like an input."""
+        further = sorted(self._further.get(tensor, ()), key=lambda each: each.params)
+        for each in further:
+            order = order_like(each.shape, *[x.desc for x in operands if isinstance(x, Place)])
+            self._places[each] = self._wanted.get(each) or new_place(memory.dense(each.shape, each.dtype, order))
+        return [self._places[each] for each in further]
+
     def _pad(self, tensor: Tensor, out: Place) -> None:
         """Fills the two borders of each dim in turn, and then copies the input into the middle."""
         (x, fill), spans = tensor.inputs, whole_spans(tensor.shape)
         for dim, (before, after) in enumerate(tensor.params):
             size = tensor.shape[dim]
             for spans[dim] in (Span(0, before), Span(size - after, after)):
-                self._add(PlacedStep(_BROADCAST, [self._source(fill)], out=out.sliced(spans), tensor=tensor))
+                self._fill(out.sliced(spans), self._place(fill).expanded(tensor.shape), tensor)
             spans[dim] = Span(before, x.shape[dim])
         self._copy(x, out.sliced(spans), tensor)
 
@@ -231,9 +246,14 @@ class Placement:
         if isinstance(source, Place) and source.buffer is out.buffer and _is_at(source, out):
             return
         if isinstance(source, Place) and zero_stride_dim(source.desc) is not None:
-            self._add(PlacedStep(_BROADCAST, [source], out=out, tensor=purpose))
+            self._fill(out, source, purpose)
         else:
             self._dispatch(_COPY, [source], out=out, tensor=purpose)
+
+    def _fill(self, out: Place, source: Place, purpose: Tensor) -> None:
+        """Copies a source with zero strides. Kernels decline those, so it is given dims of size 1 in their place."""
+        shape = tuple([1 if same(stride, 0) else size for size, stride in zip(source.desc.shape, source.desc.strides)])
+        self._dispatch(_BROADCAST, [source.with_strides(shape, source.desc.strides)], out=out, tensor=purpose)
 
     def _dispatch(self, recipe: Recipe, operands: list[Place | Constant], out: Place | None, tensor: Tensor) -> Place:
         """Adds a call of a primitive. Without `out`, the result gets a new buffer in the primitive's own layout."""

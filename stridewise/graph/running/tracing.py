@@ -35,12 +35,13 @@ class Lowered(NamedTuple):
 
 def _rewritten(results: list[Tensor], threads: int) -> list[Tensor]:
     with importing("stridewise.graph.rewriting.quantized"):  # a model that comes from the model cache needs no rules
-        from ..rewriting import attention, bands, fusion, patterns, quantized
+        from ..rewriting import attention, bands, fusion, joining, patterns, quantized
         from ..rewriting.rules import rewritten, without_repeats
 
     rules = patterns.RULES | attention.RULES | fusion.PREPARATIONS | quantized.RULES
     results = rewritten(without_repeats(results), rules)
-    return bands.in_bands(rewritten(without_repeats(results), fusion.RULES), threads)
+    results = joining.joined(rewritten(without_repeats(results), fusion.RULES))
+    return bands.in_bands(results, threads)
 
 
 def _shape(trace: Trace, sizes: Dims, declared: Sequence[Any] | None, named: dict[str, Any]) -> Dims:

@@ -6,7 +6,7 @@ from llvmlite import ir
 
 from ...primitives.dtypes import BOOL, INT32, UINT8, DType
 from .builder import Builder, in_memory
-from .values import ADDRESS, Value, call_external, intrinsic_name, ir_type
+from .values import ADDRESS, Value, call_external, intrinsic_name, ir_type, joined
 
 _UNALIGNED = ir.IntType(32)(1)
 _MOST_BRANCHED_LANES = 4
@@ -89,6 +89,19 @@ def gather(k: Builder, address: Value, step: Value, dtype: DType, lanes: int, co
     with k.loop(0, lanes if count is None else count) as index:
         k.store(buffer + index * dtype.itemsize, k.load(address + index * step, dtype))
     return k.load(buffer, dtype, lanes)
+
+
+def load_spaced(k: Builder, address: Value, spacing: int, dtype: DType, lanes: int) -> Value:
+    """Like `gather`, for lanes that are a few elements apart, or -1. It also reads the elements between them."""
+    if dtype == BOOL:
+        return load_spaced(k, address, spacing, UINT8, lanes).differs(0)
+    if spacing < 0:
+        return k.load(address + (1 - lanes) * dtype.itemsize, dtype, lanes).shuffle(list(range(lanes))[::-1])
+    last = (spacing - 1) * (lanes - 1)  # where the last load starts, so that it ends with the last lane
+    parts = [k.load(address + min(part * lanes, last) * dtype.itemsize, dtype, lanes) for part in range(spacing)]
+    places = [lane * spacing for lane in range(lanes)]
+    picks = [place if place < last else place - last + (spacing - 1) * lanes for place in places]
+    return joined(parts + parts[-1:] * (spacing == 3)).shuffle(picks)
 
 
 def scatter(k: Builder, address: Value, step: Value, vector: Value, count: Value | None = None) -> None:

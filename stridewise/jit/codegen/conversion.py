@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...primitives import dtypes
-from ...primitives.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, DType
+from ...primitives.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, DType
 from .values import Value, call_external, intrinsic_name, ir_type
 
 _UINT32 = np.dtype("uint32")
@@ -32,6 +32,17 @@ def convert(value: Value, dtype: DType, saturate: bool = False) -> Value:
     if source == BOOL or dtype.itemsize > source.itemsize:
         return value.cast("sext" if source.kind == "i" else "zext", dtype)
     return value.cast("trunc", dtype)
+
+
+def cast(value: Value, dtype: DType) -> Value:
+    """As `astype` on x86. A float is truncated to 32 or 64 bits, or is the least such integer if it does not fit."""
+    if dtypes.kind(value.dtype) != "f" or dtype.kind not in "iu":
+        return convert(value, dtype)
+    value, through = convert(value, dtypes.widened(value.dtype)), INT32 if np.can_cast(dtype, INT32) else INT64
+    if dtype == np.uint64:
+        value = (value >= 2.0**63).choose(value - 2.0**64, value)
+    least = int(np.iinfo(through).min)
+    return (abs(value) < -least).choose(value.cast("fptosi", through), least).cast("trunc", dtype)
 
 
 def _to_float32(value: Value) -> Value:

@@ -7,7 +7,8 @@ from ...primitives.dtypes import BOOL
 from ...primitives.problem import Step
 from . import approximations
 from .builder import Builder
-from .conversion import convert
+from .conversion import cast, convert
+from .narrowing import narrowed
 from .values import Value
 
 _COMPARISONS = {
@@ -53,12 +54,11 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     **approximations.FUNCTIONS,
     "shift": operator.add,
     "divide_by": operator.truediv,
-    "select": lambda a, b, condition: condition.choose(a, b),
+    "select": Value.choose,
     "add_product": lambda x, first, second: x + first * second,
     "scale": operator.mul,
     "add_scaled": lambda x, addend, factor: x + addend * factor,
-    "convert": lambda x: x,
-    "to_float32": lambda x: x,
+    **dict.fromkeys(["convert", "to_float32", "load", "number", "store"], lambda x: x),
 }
 
 
@@ -79,12 +79,16 @@ def _float_power(k: Builder, base: Value, exponent: Value) -> Value:
     return result.value
 
 
-def apply(k: Builder, step: Step, value: Value, operand: Value | None, parameters: Sequence[Value]) -> Value:
-    operands = [convert(value, step.dtype)]
-    if operand is not None:
-        operands.insert(0 if step.reverse else 1, convert(operand, step.dtype))
+def apply(k: Builder, step: Step, given: Sequence[Value], parameters: Sequence[Value]) -> Value:
+    """`given` are the values that the step reads, and then its operand."""
+    if step.op == "cast":
+        return cast(given[0], step.dtype)
+    if step.op == "saturate":
+        return narrowed(k.isa, given[0], step.dtype, saturate=True)
+    types = [BOOL if step.op == "select" and not index else step.dtype for index in range(len(given))]
+    arguments = list(map(convert, given, types))[:: -1 if step.reverse else 1]
     if step.op in _COMPARISONS:
-        return operands[0].compare(_COMPARISONS[step.op], operands[1])
+        return arguments[0].compare(_COMPARISONS[step.op], arguments[1])
     if step.op == "power":
-        return (_float_power if step.dtype.kind == "f" else _integer_power)(k, *operands)
-    return _FUNCTIONS[step.op](*operands, *parameters)
+        return (_float_power if step.dtype.kind == "f" else _integer_power)(k, *arguments)
+    return _FUNCTIONS[step.op](*arguments, *parameters)

@@ -168,7 +168,8 @@ def _shifted_zero_point(
 
 def with_term(epilogue: Epilogue, first: View, second: View) -> Epilogue:
     """The epilogue that starts by adding the product of two int32 tensors."""
-    return epilogue.after([with_operand("hold", INT32), with_operand("add_product", INT32)], [first, second])
+    steps = with_operand("load", INT32, reads=()), with_operand("add_product", INT32, reads=(2, 1))
+    return epilogue.after(steps, [first, second])
 
 
 def _with_corrections(schedule: Schedule, problem: Problem, factors: Factors) -> Factors:

@@ -13,12 +13,11 @@ from ...primitives.dtypes import DType
 from ...primitives.problem import Step
 from ..codegen import access, operations
 from ..codegen.builder import Builder, Record
-from ..codegen.conversion import convert
 from ..codegen.narrowing import PACKED_AT_ONCE, narrowed
 from ..codegen.values import Value, joined
-from ..elementwise.kernel import OperandWords, is_cheap
+from ..elementwise.operands import OperandWords, is_cheap, operand_words
 from ..schedule import LINE, WORD
-from ..views import Epilogue, View, blank, words_of
+from ..views import Epilogue, View, blank
 
 _VECTORS_AT_ONCE = 12
 """Enough to hide each step's latency. With all of a tile's, LLVM spills. On Zen 4 that costs 6% where K is 64."""
@@ -117,23 +116,18 @@ class Finishing(NamedTuple):
             return lambda row: shared
 
         readers, parameter = map(reader, range(len(self.operands))), places[1 + len(self.operands)].address_
-        held: list[Callable[[int], list[Value]]] = []
+        made = [sums]
         for step in self.steps:
             given = [k.load(parameter + i * WORD, step.dtype).splat(lanes) for i in range(len(step.parameters))]
             parameter += len(given) * WORD
-            read = None if step.operand is None else next(readers)
-            if step.op == "hold" and read:  # a further operand for the next step
-                held = [read]
-                continue
-            for number, row in enumerate(sums):
-                operands = read(number) if read else [None] * len(row)
-                further = [each(number) for each in held]
-                row[:] = [
-                    operations.apply(k, step, value, operand, given + [convert(x, step.dtype) for x in more])
-                    for value, operand, *more in zip(row, operands, *further)
-                ]
-            held = []
-        self._store(k, rows_of(places[0], self.stored, Variation.BY_ELEMENT), sums, count)
+            read, results = None if step.operand is None else next(readers), []
+            for row in range(len(sums)):
+                arguments = [made[-back][row] for back in step.reads] + ([read(row)] if read else [])
+                results.append(
+                    [operations.apply(k, step, [x[i] for x in arguments], given) for i in range(len(counts))]
+                )
+            made.append(results)
+        self._store(k, rows_of(places[0], self.stored, Variation.BY_ELEMENT), made[-1], count)
 
     def _store(self, k: Builder, starts: list[Value], rows: list[list[Value]], count: Value | None) -> None:
         whole_vectors, done = len(rows[0]) - (count is not None), 0
@@ -163,5 +157,5 @@ def finishing_for(epilogue: Epilogue, flatten: Flatten) -> Finishing | None:
 
 
 def finishing_words(epilogue: Epilogue, flatten: Flatten) -> list[Any]:
-    places = [word for view in epilogue.views for word in OperandWords(view.address, *(flatten(view) or ()))]
-    return places + [word for step in epilogue.steps for each in step.parameters for word in words_of(each, step.dtype)]
+    flat = [view._replace(steps=flatten(view) or ()) for view in epilogue.views]
+    return operand_words(flat, epilogue.steps)

@@ -9,13 +9,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ...primitives.dtypes import DType
-from ...primitives.problem import Step
+from ...primitives.problem import Step, chain_length
 from ..codegen import access
 from ..codegen.builder import Builder
 from ..codegen.conversion import convert
 from ..codegen.values import Value
 from ..elementwise.emit import emit
-from ..elementwise.kernel import OperandWords
+from ..elementwise.operands import OperandWords
 from ..schedule import LINE, Address, Block, Expr, Schedule, round_up, whole
 from ..views import Epilogue, View, dense_view, words_of
 from .finishing import Finishing, Flatten, RowOffsets, finishing_for, finishing_words
@@ -158,12 +158,12 @@ class Output:
             return bool(flat and (flat[2] in column_steps or shape[-1] == 1))
 
         # The kernel takes the leading additions, and a clamp that follows them.
-        added = 0
-        for step, view in zip(steps, views):
+        added, chained = 0, chain_length(steps)
+        for step, view in zip(steps[:chained], views):
             if step.op != "add" or step.dtype != dtype or not fits(view, (0, dtype.itemsize)):
                 break
             added += 1
-        bounds = _clamp_bounds(steps[added], dtype) if added < len(steps) else None
+        bounds = _clamp_bounds(steps[added], dtype) if added < chained else None
         self._addends = views[:added]
         self._bounds = [words_of(bound, dtype)[0] for bound in bounds or ()]
         self._rest = epilogue._replace(steps=steps[added + bool(bounds) :], views=[epilogue.dst, *views[added:]])

@@ -24,7 +24,8 @@ from ..codegen.builder import Builder, Record
 from ..codegen.conversion import convert
 from ..codegen.values import Value
 from ..elementwise.emit import emit
-from ..elementwise.kernel import Stores, lanes_for
+from ..elementwise.kernel import Stores
+from ..elementwise.operands import lanes_for
 from ..isa import Isa
 from ..schedule import Address, Block, Expr, Schedule, odd_lines
 from ..views import Epilogue, View, copy_to

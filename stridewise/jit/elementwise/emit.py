@@ -18,8 +18,9 @@ from collections.abc import Sequence
 
 from ..._symbolic import minimum, pinned, possibly, same, surely
 from ..schedule import LINE, SCRATCH, Affine, Block, Schedule, even_step, odd_lines, whole
-from ..views import Epilogue, View, blank, merge_axes, outermost_first, words_of
-from .kernel import SHORTEST_ALIGNED_ROW, Access, Elementwise, Extents, Stores, is_cheap, lanes_for
+from ..views import Epilogue, View, blank, merge_axes, outermost_first
+from .kernel import SHORTEST_ALIGNED_ROW, Elementwise, Extents, Stores, is_long
+from .operands import Access, access_to, is_cheap, lanes_for, operand_words
 from .transpose import Transpose, TransposeArguments, tile_rows
 
 _ONE = whole(1)
@@ -64,6 +65,11 @@ def emit(
     with schedule.loops(*[(block, 1) for block in merged[:-_KERNEL_AXES]]) as outer:
         inner = [View(view.at(outer).address, view.steps[-_KERNEL_AXES:], view.dtype) for view in views]
         _emit_planes(schedule, merged[-_KERNEL_AXES:], inner, epilogue=epilogue, stores=stores)
+
+
+def _written(epilogue: Epilogue) -> list[bool]:
+    """For the destination, the source and each step's operand."""
+    return [True, False, *[step.op == "store" for step in epilogue.steps if step.operand is not None]]
 
 
 def _axis_to_transpose(blocks: list[Block], axes: list[int | None], views: list[View]) -> int | None:
@@ -112,7 +118,8 @@ def _emit_planes(
 ) -> None:
     """`views` are the destination, the source and the steps' operands, each as (planes, rows, columns)."""
     planes, rows, columns = blocks
-    transposed = [index for index in range(1, len(views)) if _needs_transposing(views[index], rows)]
+    written = _written(epilogue)
+    transposed = [index for index, view in enumerate(views) if not written[index] and _needs_transposing(view, rows)]
     if not transposed:
         return _call(schedule, blocks, views, epilogue=epilogue, stores=stores)
     dst, source = views[:2]
@@ -133,11 +140,6 @@ def _emit_planes(
         _call(schedule, piece, views, epilogue=epilogue, stores=stores if stores is Stores.PADDED else Stores.PLAIN)
 
 
-def _access(view: View) -> Access:
-    step = view.steps[2]
-    return Access.DENSE if step == view.dtype.itemsize else Access.STRIDED if step else Access.BROADCAST
-
-
 def _short_row_access(view: View, length: int) -> Access | None:
     """How the kernel for short rows can read an operand, if it can."""
     itemsize, (_, row_step, column_step) = view.dtype.itemsize, view.steps
@@ -152,9 +154,12 @@ def _call(
     schedule: Schedule, blocks: Sequence[Block], views: list[View], *, epilogue: Epilogue, stores: Stores
 ) -> None:
     _, rows, columns = blocks
-    accesses, short_row = list(map(_access, views)), 0
+    accesses, short_row, written = [access_to(view, 2) for view in views], 0, _written(epilogue)
+    accesses = [Access.STRIDED if x and how is not Access.DENSE else how for how, x in zip(accesses, written)]
     if same(columns.limit, 1):
         accesses = [Access.DENSE] * len(views)
+    if stores is not Stores.PADDED and is_long(epilogue.steps):
+        stores = Stores.PLAIN
     if accesses[0] is not Access.DENSE or (
         stores is not Stores.PADDED and surely(columns.limit * views[0].dtype.itemsize < SHORTEST_ALIGNED_ROW)
     ):
@@ -165,25 +170,18 @@ def _call(
         lanes = lanes_for(schedule.isa, [view.dtype for view in views])
         longest = _LONGEST_SHORT_ROW if is_cheap(epilogue.steps) else _LONGEST_COSTLY_SHORT_ROW
         # With `and`, each condition on a run-time size would be a guard of the template. Their product is just one.
-        many_short = len(short) == len(views) and (length <= longest) * (rows.limit >= _FEWEST_SHORT_ROWS) * (
-            length % lanes
-        )
+        suits = len(short) == len(views) and all([how is Access.DENSE for how, x in zip(short, written) if x])
+        many_short = suits and (length <= longest) * (rows.limit >= _FEWEST_SHORT_ROWS) * (length % lanes)
         if many_short:
             accesses, short_row, stores = short, pinned(length), Stores.PLAIN
-    tail = [word for view in views for word in (view.address, *view.steps)]
-    steps = []
-    for step in epilogue.steps:
-        for parameter in step.parameters:
-            tail += words_of(parameter, step.dtype)
-        steps.append(blank(step))
     operands = tuple([(view.dtype, how) for view, how in zip(views, accesses)])
     kernel = Elementwise(
         isa=schedule.isa,
         operands=operands,
         accumulator=epilogue.accumulator,
-        steps=tuple(steps),
+        steps=tuple(map(blank, epilogue.steps)),
         saturate=epilogue.saturate,
         stores=stores,
         short_row=short_row,
     )
-    schedule.call(kernel, Extents(*[block.size for block in blocks]), tail)
+    schedule.call(kernel, Extents(*[block.size for block in blocks]), operand_words(views, epilogue.steps))

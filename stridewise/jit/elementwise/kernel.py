@@ -9,37 +9,29 @@
 For rows of a few elements, `_Generator.short_rows` runs vectors across the ends of the rows instead.
 """
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from enum import Enum
 from typing import NamedTuple
 
 from ...primitives.dtypes import INT64, DType
-from ...primitives.operations import OPERATIONS
 from ...primitives.problem import Step
-from ..codegen import access, operations
+from ..codegen import access
 from ..codegen.builder import Builder
 from ..codegen.conversion import convert
 from ..codegen.narrowing import narrowed
 from ..codegen.values import Value, joined
 from ..isa import Isa
-from ..schedule import LINE, WORD, Address, Expr
+from ..schedule import LINE, Expr
+from .operands import Access, OperandKind, Operands, cycles_of, is_cheap, lanes_for
 
-_CHEAP = {name for name, operation in OPERATIONS.items() if operation.cheap}
-_CHEAP |= {"scale", "shift", "add_scaled", "convert", "hold", "select", "add_product"}  # the planners' own steps
 SHORTEST_ALIGNED_ROW = 2048
 """In bytes. Aligning a row's stores costs one more partial vector, which a short row does not repay. An estimate."""
 _CHEAP_UNROLL, _COSTLY_UNROLL = 4, 2
 """Vectors in one turn of the main loop. More hide more latency, but a polynomial needs registers of its own."""
-
-
-class Access(Enum):
-    """How an operand is read along a row. The last two are only for kernels with `short_row`."""
-
-    DENSE = "dense"
-    BROADCAST = "one element for the row"
-    STRIDED = "any step"
-    SAME_ROW = "short rows that are all the same"
-    SCALAR = "one element for all the short rows"
+_MOST_CHEAP_CYCLES, _MOST_SHORT_CYCLES = 12, 40
+"""Cheap steps that take longer than the first have values enough to fill the registers, and count as costly. Steps that
+take longer than the second are *long*: they gain nothing from aligned stores or a loop for single vectors, and each
+copy of them takes tens of milliseconds to compile."""
 
 
 class Stores(Enum):
@@ -52,32 +44,20 @@ class Stores(Enum):
 
 
 class Extents(NamedTuple):
-    """Followed by an `OperandWords` for each operand, and then a word for each parameter of the steps."""
+    """Followed by the `operand_words`."""
 
     planes: Expr
     rows: Expr
     columns: Expr
 
 
-class OperandWords(NamedTuple):
-    address: Address
-    plane_step: int
-    row_step: int
-    column_step: int
-
-
-def is_cheap(steps: tuple[Step, ...]) -> bool:
-    return all([step.op in _CHEAP for step in steps])
-
-
-def lanes_for(isa: Isa, dtypes: list[DType]) -> int:
-    """As many as fill one register with the widest of the types."""
-    return isa.vector_bytes // max([dtype.itemsize for dtype in dtypes])
+def is_long(steps: Sequence[Step]) -> bool:
+    return cycles_of(steps) > _MOST_SHORT_CYCLES
 
 
 class Elementwise(NamedTuple):
     isa: Isa
-    operands: tuple[tuple[DType, Access], ...]
+    operands: tuple[OperandKind, ...]
     """The destination, the source, then the operand of each step that has one."""
     accumulator: DType
     steps: tuple[Step, ...]
@@ -97,14 +77,14 @@ class _Generator:
         k, self.dtypes = self.k, [dtype for dtype, _ in kernel.operands]
         self.lanes = lanes_for(kernel.isa, [*self.dtypes, kernel.accumulator, *[step.dtype for step in kernel.steps]])
         self.extents = k.arguments(Extents)
-        places = k.record(OperandWords, self.extents.tail)
-        self.places = [places[index] for index in range(len(kernel.operands))]
-        self.parameters, at = [], places[len(kernel.operands)].address_
-        for step in kernel.steps:
-            self.parameters.append(
-                [k.load(at + i * WORD, step.dtype).splat(self.lanes) for i in range(len(step.parameters))]
-            )
-            at += len(step.parameters) * WORD
+        self.operands = Operands(k, self.extents.tail, kernel.operands, steps=kernel.steps, lanes=self.lanes)
+        self.places = self.operands.places
+        numbers = [number for number, step in enumerate(kernel.steps, 1) if step.operand is not None]
+        self.stored = {
+            index: number for index, number in enumerate(numbers, 2) if kernel.steps[number - 1].op == "store"
+        }
+        """The operands that steps write, each with the number of its value."""
+        self.read = [index for index in range(1, len(kernel.operands)) if index not in self.stored]
 
     def generate(self) -> str:
         k, rows, columns = self.k, self.extents.rows, self.extents.columns
@@ -118,31 +98,15 @@ class _Generator:
             k.code.fence("seq_cst")
         return k.finish()
 
-    def compute(self, inputs: list[Value]) -> Value:
-        value, operands = convert(inputs[0], self.kernel.accumulator), iter(inputs[1:])
-        held: list[Value] = []
-        for step, parameters in zip(self.kernel.steps, self.parameters):
-            operand = None if step.operand is None else next(operands)
-            if step.op == "hold" and operand is not None:  # a further operand for the next step
-                held = [convert(operand, step.dtype)]
-            else:
-                value, held = operations.apply(self.k, step, value, operand, [*map(value.like, parameters), *held]), []
-        return narrowed(self.kernel.isa, value, self.dtypes[0], self.kernel.saturate)
-
-    def reader(self, index: int, start: Value) -> Callable[[Value, Value | None], Value]:
-        """Returns `read(column, count)` for the row at `start`. A `count` of None loads a whole vector."""
-        k, lanes, (dtype, how), place = self.k, self.lanes, self.kernel.operands[index], self.places[index]
-        if how is Access.DENSE:
-            return lambda column, count: access.load(k, start + column * dtype.itemsize, dtype, lanes, count)
-        if how in (Access.BROADCAST, Access.SCALAR):
-            vector = k.load(start, dtype).splat(lanes)
-            return lambda column, count: vector
-        step = place.column_step
-        return lambda column, count: access.gather(k, start + column * step, step, dtype, lanes, count)
+    def compute(self, inputs: list[Value]) -> dict[int, Value]:
+        """From the operands that are read, to those that are written, by index."""
+        values = self.operands.compute(convert(inputs[0], self.kernel.accumulator), inputs[1:])
+        result = narrowed(self.kernel.isa, values[-1], self.dtypes[0], self.kernel.saturate)
+        return {0: result} | {index: values[number] for index, number in self.stored.items()}
 
     def row(self, starts: list[Value], columns: Value) -> None:
         k, kernel, lanes, itemsize = self.k, self.kernel, self.lanes, self.dtypes[0].itemsize
-        readers = [self.reader(index, starts[index]) for index in range(1, len(starts))]
+        readers = [self.operands.reader(index, starts[index]) for index in self.read]
 
         def vectors(column: Value, unroll: int = 1, count: Value | None = None, streamed: bool = False) -> None:
             # Loads come before stores, which LLVM must assume could change what they read.
@@ -150,17 +114,19 @@ class _Generator:
             # Join them into one long vector. LLVM splits that into registers and interleaves their instructions, which
             # hides the latency of a long polynomial.
             inputs = [joined([read(offset, count) for offset in offsets]) for read in readers]
-            joint = self.compute(inputs)
-            results = [joint] if joint.lanes * itemsize <= kernel.isa.vector_bytes else joint.split(lanes)
-            for offset, result in zip(offsets, results):
-                if kernel.operands[0][1] is Access.STRIDED:
-                    step = self.places[0].column_step
-                    access.scatter(k, starts[0] + offset * step, step, result, count)
-                elif streamed:
-                    access.stream(k, starts[0] + offset * itemsize, result)
-                else:
-                    stored = None if kernel.stores is Stores.PADDED else count
-                    access.store(k, [(starts[0] + offset * itemsize, result)], stored)
+            for index, joint in self.compute(inputs).items():
+                size, start = joint.dtype.itemsize, starts[index]
+                is_strided = kernel.operands[index][1] is Access.STRIDED
+                results = [joint] if joint.lanes * size <= kernel.isa.vector_bytes else joint.split(lanes)
+                for offset, result in zip(offsets, results):
+                    if is_strided:
+                        step = self.places[index].column_step
+                        access.scatter(k, start + offset * step, step, result, count)
+                    elif streamed and not index:
+                        access.stream(k, start + offset * size, result)
+                    else:
+                        stored = None if kernel.stores is Stores.PADDED else count
+                        access.store(k, [(start + offset * size, result)], stored)
 
         def partial(start: Value, stop: Value) -> None:
             with k.loop(start, stop, lanes) as column:
@@ -177,11 +143,14 @@ class _Generator:
             partial(k.integer(0), done)
             stop = (to_line % itemsize).equals(0).choose(columns, done)  # a misaligned array never reaches a line
         if all(how is not Access.STRIDED for _, how in kernel.operands):
-            unroll = _CHEAP_UNROLL if is_cheap(kernel.steps) else _COSTLY_UNROLL
+            cheap = is_cheap(kernel.steps) and cycles_of(kernel.steps) <= _MOST_CHEAP_CYCLES
+            unroll = _CHEAP_UNROLL if cheap else _COSTLY_UNROLL
             end = done + ((stop - done) & (-unroll * lanes))
             with k.loop(done, end, unroll * lanes) as column:
                 vectors(column, unroll, streamed=kernel.stores is Stores.STREAMED)
             done = end
+            if is_long(kernel.steps):
+                return partial(done, columns)
         end = done + ((columns - done) & -lanes)
         with k.loop(done, end, lanes) as column:
             vectors(column)
@@ -217,6 +186,6 @@ class _Generator:
         covered = rows & -lanes
         with k.loop(0, covered, lanes) as first_row:
             for vector in range(length):
-                result = self.compute([read(index, first_row, vector) for index in range(1, len(starts))])
-                k.store(starts[0] + (first_row * length + vector * lanes) * self.dtypes[0].itemsize, result)
+                for index, result in self.compute([read(index, first_row, vector) for index in self.read]).items():
+                    k.store(starts[index] + (first_row * length + vector * lanes) * result.dtype.itemsize, result)
         return covered

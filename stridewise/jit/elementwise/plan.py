@@ -30,7 +30,8 @@ from ..views import (
     with_operand,
 )
 from .emit import emit
-from .kernel import SHORTEST_ALIGNED_ROW, Stores, is_cheap
+from .kernel import SHORTEST_ALIGNED_ROW, Stores
+from .operands import cycles_of
 
 _TASK_BYTES = 256 << 10
 """Of the destination: small enough to balance the threads, large enough that starting a task costs nothing."""
@@ -38,9 +39,9 @@ _MOST_BYTES_IN_ONE_TASK = 8 << 10
 """A result of up to this size is never split among threads, however costly its steps are."""
 _DENSE_CUT_MULTIPLE = LINE
 """Elements. A cut across a dense axis falls on a multiple of this, which is whole cache lines for every dtype."""
-_MODEL_VECTOR_BYTES, _CYCLES_PER_COSTLY_STEP = 32, 12
-"""The cost model, which only decides how many threads to use. For each AVX2 vector, cheap steps cost a cycle for each
-load and store. A chain with a costly step, such as `exp`, counts as this many cycles for each of its steps."""
+MODEL_VECTOR_BYTES = 32
+"""The cost model, which only decides how many threads to use, counts AVX2's vectors. One costs a cycle for each load
+and store, or what its steps take if that is more."""
 
 
 def decline(problem: Problem, isa: Isa) -> str | None:
@@ -53,10 +54,8 @@ def decline(problem: Problem, isa: Isa) -> str | None:
 
 def schedule_for(shape: Sequence[int], epilogue: Epilogue, *, isa: Isa, threads: int) -> Schedule:
     itemsize = max(epilogue.dst.dtype.itemsize, epilogue.accumulator.itemsize)
-    cycles_per_vector = (
-        len(epilogue.views) + 1 if is_cheap(epilogue.steps) else _CYCLES_PER_COSTLY_STEP * len(epilogue.steps)
-    )
-    return Schedule(isa, threads, math.prod(shape) * itemsize / _MODEL_VECTOR_BYTES * cycles_per_vector)
+    cycles_per_vector = max(len(epilogue.views) + 1, cycles_of(epilogue.steps))
+    return Schedule(isa, threads, math.prod(shape) * itemsize / MODEL_VECTOR_BYTES * cycles_per_vector)
 
 
 def write_elementwise(schedule: Schedule, shape: Sequence[int], source: View, epilogue: Epilogue) -> None:
@@ -110,8 +109,7 @@ def plan_steps(problem: Problem, isa: Isa, threads: int) -> Plan:
 
 def plan_where(problem: Problem, isa: Isa, threads: int) -> Plan:
     condition, a, b = [input_view(problem, slot) for slot in range(3)]
-    # A step takes one operand, so "hold" keeps the condition for the "select" that follows it.
-    steps = with_operand("hold", dtypes.BOOL), with_operand("select", problem.accumulator)
+    steps = with_operand("load", dtypes.BOOL, reads=()), with_operand("select", problem.accumulator, reads=(1, 2))
     return plan_elementwise(problem, a, epilogue_of(problem).after(steps, [condition, b]), isa=isa, threads=threads)
 
 

@@ -38,6 +38,8 @@ def decline(problem: Problem, isa: Isa) -> str | None:
             return f"{role} is {dtypes.name(desc.dtype)} which Numba lacks"
     if any(problem.quantization):
         return "quantized operands"
+    if problem.unchained:
+        return "the post-ops do not form a chain"
     for step in problem.steps:
         if dtypes.widened(step.dtype) != step.dtype:
             return f"rounds to {dtypes.name(step.dtype)} which Numba lacks"

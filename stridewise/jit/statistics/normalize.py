@@ -29,7 +29,7 @@ from ..._symbolic import maximum, minimum
 from ...definitions.normalization import NormDetails
 from ...definitions.softmax import SoftmaxDetails
 from ...primitives.dtypes import FLOAT32, UINT8
-from ...primitives.problem import Problem
+from ...primitives.problem import Problem, chain_length
 from ..boxes import run_of, run_size
 from ..elementwise.emit import emit
 from ..isa import Isa
@@ -112,7 +112,7 @@ def plan_lines(
     if isinstance(kernel, Normalize):
         # It takes over a leading multiply and add whose operands are dense, and the same for every line.
         for field, op in (("scale", "multiply"), ("bias", "add")):
-            if epilogue.steps and (epilogue.steps[0].op, epilogue.steps[0].dtype) == (op, dtype):
+            if chain_length(epilogue.steps) and (epilogue.steps[0].op, epilogue.steps[0].dtype) == (op, dtype):
                 operand = epilogue.views[1]
                 if line_step(operand) == dtype.itemsize and not any(operand.steps[:rank]):
                     affine = affine._replace(**{field: operand.address})

@@ -17,7 +17,7 @@ from .spelling import Memory
 _COMMON_ATTRIBUTES = (
     "scales", "oscale", "zero-points", "post-ops", "post-op-slope", "post-op-strides", "post-op-reverse",
     "quantization-axis", "quantization-strides", "padding-after", "rank", "out-dtype", "out-scale", "out-zero-point",
-    "constant",
+    "constant", "steps",
     # These change how a problem is run, but not what it is.
     "copy", "scratchpad", "scratchpad-mode", "fpmath", "fpmath-mode", "acc", "acc-mode", "deterministic",
 )  # fmt: skip

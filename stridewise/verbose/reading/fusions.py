@@ -72,6 +72,11 @@ def _own_word(word: str) -> str:
     return next((name for name in names if name in IRREGULAR_ALGORITHMS), word)
 
 
+def unary_form(draft: Draft, word: str, texts: list[str]) -> PostOpForm:
+    op, parameters = unary(_own_word(word) if draft.record.ours and texts else word, texts)
+    return post_op(op, *parameters)._form
+
+
 def post_ops(draft: Draft) -> PostOps:
     entries, shape = draft.entries("post-ops"), draft.out.shape
     if len(entries) > MAX_POST_OPS:
@@ -92,8 +97,7 @@ def post_ops(draft: Draft) -> PostOps:
                 raise ArgumentError("stridewise has no post-op with a 4-bit tensor")
             yield form, draft.operand(f"post_op{index}", memory.broadcast_to(shape))
         else:
-            op, parameters = unary(_own_word(word) if draft.record.ours and texts else word, texts)
-            yield post_op(op, *parameters)._form, None
+            yield unary_form(draft, word, texts), None
 
 
 def storage(draft: Draft) -> PostOps:

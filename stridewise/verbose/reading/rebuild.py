@@ -12,6 +12,7 @@ from ...primitives.problem import Problem
 from . import fusions, spelling
 from .draft import Draft
 from .records import LogRecord
+from .steps import steps
 
 _NOT_OURS = ("concat", "lrn", "resampling", "rnn", "shuffle", "gemm_api", "zero_pad")
 
@@ -34,7 +35,8 @@ def signature_of(record: LogRecord) -> Signature:
         raise ArgumentError("stridewise takes 4-bit integers only as the operands of a quantized product")
     operands = [draft.operand(each.role, given[each.name]) for each in definition.tensors if each.name in given]
     sides = [fusions.quantization(draft, side) for side in (0, 1)] if definition.takes_quantized else []
-    schemes, post_ops = tuple([scheme for scheme, _ in sides]), [*fusions.post_ops(draft), *fusions.storage(draft)]
+    schemes = tuple([scheme for scheme, _ in sides])
+    post_ops = [*fusions.post_ops(draft), *steps(draft), *fusions.storage(draft)]
     operands += [part for _, parts in sides for part in parts] + [tensor for _, tensor in post_ops if tensor]
     return Signature(
         definition,

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from ...primitives.fusion import FOLDS
 from ...primitives.layout import memory_order
 from ...primitives.memory import MemoryDesc, describe, placed
 from ...primitives.operations import OPERATIONS, UNARY_OPERATIONS
@@ -19,10 +20,27 @@ def _post_op(problem: Problem, index: int) -> str:
     step = problem.steps[index]
     operation = OPERATIONS[step.op]
     if step.operand is None:
-        running = problem.steps[index - 1].result if index else problem.accumulator
+        maker = index - step.reads[0]
+        running = problem.steps[maker].result if maker >= 0 else problem.accumulator
         return ":".join([operation.logged, *words.parameters(step, running)])
     desc = problem.inputs[step.operand]
     return f"{operation.logged}:{words.mask(desc) if _has_slope(step) else words.brief(desc)}"
+
+
+def _unchained(problem: Problem, index: int) -> str:
+    """The values that a step reads, its operation, and that operation's fields. v0 is the value before the post-ops."""
+    step = problem.steps[index]
+    fields = [f"v{index - problem.first_post_op + 1 - back}" for back in step.reads]
+    fields.append(_post_op(problem, index) if step.op in OPERATIONS else step.op)
+    if step.op in FOLDS:
+        fields.append("x".join(map(str, step.axes)))
+    elif step.op not in (*OPERATIONS, "select"):
+        fields.append(words.dtype(step.dtype))
+    if step.op == "number":
+        fields.append(str(step.parameters[0] * 1 if step.dtype.kind == "b" else step.parameters[0]).replace("e+", "e"))
+    if step.operand is not None:
+        fields += map(words.dims, (problem.inputs[step.operand].shape, problem.inputs[step.operand].strides))
+    return ":".join(fields)
 
 
 def _parts(problem: Problem) -> dict[str, MemoryDesc]:
@@ -65,7 +83,8 @@ def _shows_axis(problem: Problem, role: str, each: Quantization) -> bool:
 def attributes(problem: Problem, own: Mapping[str, list[str]]) -> list[str]:
     """`own` are those that only this primitive has."""
     window, stored = problem.window, problem.requantization
-    post_ops = problem.steps[problem.first_post_op : len(problem.steps) - len(stored)]
+    end = len(problem.steps) - len(stored)
+    post_ops = problem.steps[problem.first_post_op : end - problem.unchained]
     tensors = [(index, problem.inputs[step.operand]) for index, step in enumerate(post_ops) if step.operand is not None]
     values = {
         "scales": _quantization(problem, "scale") + ["dst:0:f32"] * bool(stored),
@@ -74,6 +93,7 @@ def attributes(problem: Problem, own: Mapping[str, list[str]]) -> list[str]:
         "post-op-slope": [f"{index}:{words.brief(desc)}" for index, desc in tensors if _has_slope(post_ops[index])],
         "post-op-strides": [f"{index}:{words.strides(desc)}" for index, desc in tensors if words.strides(desc)],
         "post-op-reverse": [str(index) for index, step in enumerate(post_ops) if step.reverse],
+        "steps": [_unchained(problem, index) for index in range(end - problem.unchained, end)],
         "quantization-axis": [
             f"{role}:{each.axis}" + f":{each.group_size}" * bool(each.group_size)
             for role, each in zip(("src", "wei"), problem.quantization)

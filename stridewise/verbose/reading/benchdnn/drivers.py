@@ -26,7 +26,7 @@ def _default(primitive: Primitive) -> BenchdnnDriver:
 
 def _names() -> Iterator[tuple[str, BenchdnnDriver]]:
     """A later entry wins over an earlier one of the same name."""
-    for primitive in PRIMITIVES.values():
+    for primitive in [each for each in PRIMITIVES.values() if each.public]:
         drivers = primitive.benchdnn or (_default(primitive),)
         yield primitive.name, drivers[0]
         for driver in drivers:

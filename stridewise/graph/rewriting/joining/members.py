@@ -1,0 +1,146 @@
+"""The tensors that can be members of a cluster, and the steps that compute each."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...._symbolic import same
+from ....definitions.binary import BINARY
+from ....definitions.eltwise import ELTWISE
+from ....definitions.reduce import REDUCE
+from ....definitions.reorder import REORDER
+from ....definitions.where import WHERE
+from ....primitives import dtypes
+from ....primitives.dtypes import DType
+from ....primitives.fusion import FOLDS
+from ....primitives.memory import Dims
+from ....primitives.operations import OPERATIONS, POSITION_FOLDS
+from ....primitives.post_ops import PostOpForm, form_of
+from ...expressions.calls import Recipe
+from ...expressions.tensors import Routine, Tensor
+
+COSTLY = 12
+"""What an operation such as `exp` costs, where an addition costs 1. Storing a value and loading it is about as much."""
+_AS_FOLDS = {"any": "max", "all": "min"}
+
+
+@dataclass(eq=False)
+class Term:
+    """A step of a cluster, with the terms that it reads."""
+
+    form: PostOpForm
+    arguments: Sequence["Term"] = ()
+    tensor: Tensor | None = None
+    """For a "load"."""
+
+
+def _is_astype(tensor: Tensor) -> bool:
+    return type(tensor.params) is Routine and tensor.params.function is np.ndarray.astype
+
+
+def _kernels_take(tensor: Tensor, first_operand: int) -> bool:
+    """Otherwise one member would send its whole cluster to the reference."""
+    types = [each.dtype for each in (tensor, *tensor.inputs[first_operand:])]
+    if any([each.kind == "c" or each.itemsize > 8 for each in types]):
+        return False
+    if any([0 in each.shape for each in (tensor, *tensor.inputs)]):
+        return False
+    may_compare_signs = np.dtype("uint64") in types and any([each.kind == "i" for each in types])
+    has_integers = any([dtypes.kind(each) != "f" for each in types])
+    return not may_compare_signs and not (has_integers and "power" in _operations(tensor))
+
+
+def _operations(tensor: Tensor) -> Iterator[str]:
+    if type(recipe := tensor.params) is Recipe:
+        yield from [recipe.name, *[form.op for form in recipe.post_ops]]
+
+
+def is_member(tensor: Tensor) -> bool:
+    recipe = tensor.params
+    if type(recipe) is not Recipe:
+        return _is_astype(tensor) and _kernels_take(tensor, 0)
+    if recipe.definition is REDUCE:
+        op, x = recipe.get("op"), tensor.inputs[0]
+        # An index over several dims depends on their order, which a cluster may change.
+        long_dims = [dim for dim in folded_dims(tensor) or () if not same(x.shape[dim], 1)]
+        fits = op in (*FOLDS, *_AS_FOLDS) and (op not in POSITION_FOLDS or len(long_dims) < 2)
+    elif recipe.definition is REORDER:
+        fits = recipe.get("layout") is None
+    else:
+        fits = recipe.definition in (BINARY, WHERE, ELTWISE.get(recipe.name))
+    return fits and _kernels_take(tensor, 0)
+
+
+def is_product(tensor: Tensor) -> bool:
+    """Whether it is a sum of products that can take any cluster's steps as post-ops."""
+    recipe = tensor.params
+    if type(recipe) is not Recipe or not recipe.definition.primitive.multiply_adds or recipe.schemes or recipe.converts:
+        return False
+    return _kernels_take(tensor, own_inputs(tensor))
+
+
+def needs_group(tensor: Tensor) -> bool:
+    """Whether a cluster of it alone is faster than it is."""
+    return _is_astype(tensor)
+
+
+def own_inputs(tensor: Tensor) -> int:
+    """How many come before those of the post-ops."""
+    return sum(tensor.params.present) if type(tensor.params) is Recipe else 1
+
+
+def folded_dims(tensor: Tensor) -> Dims | None:
+    """Of its first input, if it is a reduction."""
+    if type(tensor.params) is not Recipe or tensor.params.definition is not REDUCE:
+        return None
+    axes, rank = tensor.params.get("axis"), tensor.inputs[0].rank
+    return tuple(range(rank) if axes is None else sorted([axis % rank for axis in axes]))
+
+
+def cost_of(tensor: Tensor) -> int:
+    return sum([COSTLY if op in OPERATIONS and not OPERATIONS[op].cheap else 1 for op in _operations(tensor)]) or 1
+
+
+def most_steps(tensor: Tensor) -> int:
+    """That `term_of` can make of it, with each of a step's numbers counted as one."""
+    if type(recipe := tensor.params) is not Recipe:
+        return 1
+    own = len(recipe.attributes) if recipe.name in ELTWISE else 1 + (recipe.definition is REDUCE)
+    return max(1, own) + sum([max(1, len(form.parameters)) for form in recipe.post_ops]) + (tensor.dtype.itemsize < 4)
+
+
+def converted(op: str, term: Term, dtype: DType) -> Term:
+    return Term(PostOpForm(op, dtype=dtype), [term])
+
+
+def term_of(tensor: Tensor, inputs: Sequence[Term], axes: Dims) -> Term:
+    """For a member, given terms for its inputs. `axes` are those of the cluster that a reduction folds."""
+    if type(recipe := tensor.params) is not Recipe:
+        return converted("cast", inputs[0], tensor.dtype)
+    own = inputs[: own_inputs(tensor)]
+    if recipe.definition is REORDER:
+        value = after_post_ops(own[0], recipe.post_ops, inputs[len(own) :])
+        return converted("saturate", value, tensor.dtype)
+    if recipe.definition is REDUCE:
+        op = recipe.get("op")
+        terms = converted("cast", own[0], dtypes.BOOL) if op in _AS_FOLDS else own[0]
+        value = Term(PostOpForm(_AS_FOLDS.get(op, op), axes=axes), [terms])
+    elif recipe.definition in (BINARY, WHERE):
+        value = Term(PostOpForm(recipe.name if recipe.definition is BINARY else "select"), own)
+    else:
+        value = Term(form_of(recipe.name, recipe.attributes), own)
+    return as_stored(after_post_ops(value, recipe.post_ops, inputs[len(own) :]), tensor.dtype)
+
+
+def after_post_ops(value: Term, forms: Sequence[PostOpForm], operands: Sequence[Term]) -> Term:
+    given = iter(operands)
+    for form in forms:
+        arguments = [value, next(given)] if form.takes_tensor else [value]
+        value = Term(form._replace(reverse=False), arguments[:: -1 if form.reverse else 1])
+    return value
+
+
+def as_stored(value: Term, dtype: DType) -> Term:
+    """Steps work on 16-bit floats in float32. Rounding where a tensor would be stored keeps the result as it was."""
+    return value if dtypes.widened(dtype) == dtype else converted("cast", value, dtype)
