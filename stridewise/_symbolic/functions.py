@@ -88,7 +88,7 @@ def same(a: Any, b: Any) -> bool:
     """Whether two numbers, or two sequences of them, are surely equal."""
     if isinstance(a, tuple | list):
         return len(a) == len(b) and all(map(same, a, b))
-    return a is b or surely(a == b)
+    return a is b or surely(settled(a) == settled(b))  # `==` alone remembers its answer from before any later guard
 
 
 def typical(size: Any) -> Any:

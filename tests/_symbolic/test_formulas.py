@@ -80,3 +80,10 @@ def test_an_overflow_fails_the_tape_and_is_pinned_in_a_trace():
         square = size * size
         assert symbolic.traced_values(square) == value**2
         assert tape_of(trace, [size], [square % 2**40])([other]) == expected
+
+
+def test_same_knows_what_a_later_guard_has_settled():
+    size = symbolic.Trace(exact=False).variable(1, 1, 1000)
+    assert not symbolic.same(size, 1)
+    assert not size != 1  # noqa: SIM202
+    assert symbolic.same(size, 1)

@@ -12,11 +12,11 @@ from ...definitions.conv import CONV, CONV_TRANSPOSE
 from ...definitions.matmul import GEMM, MATMUL
 from ...definitions.normalization import BATCH_NORM, GROUP_NORM, LAYER_NORM, RMS_NORM
 from ...primitives import dtypes
-from ...primitives.layout import broadcast
 from ...primitives.memory import Dims
 from ...primitives.window import padding_pairs, reach_of
 from ..expressions.calls import add, binary, call, cast, divide, multiply, reduce, subtract, unary, widened
-from ..expressions.tensors import Tensor, axis_of, by_numpy, known, of_sizes, positions
+from ..expressions.einsum import einsum
+from ..expressions.tensors import Tensor, axis_of, by_numpy, known
 from ..expressions.views import Span, along, expand, pad, reshape, sliced, take, transpose
 from ..model import GraphError, Node
 from .arithmetic import element_type
@@ -57,56 +57,9 @@ def _gemm(
     return call(GEMM, a, as_weights(b, a), c, alpha=alpha, beta=beta, trans_a=bool(transA), trans_b=bool(transB))
 
 
-def _labels(equation: str) -> tuple[list[str], str]:
-    terms, arrow, result = equation.replace(" ", "").replace("...", ".").partition("->")
-    single = sorted(label for label in terms if label.isalpha() and terms.count(label) == 1)
-    return terms.split(","), result if arrow else "." * ("." in terms) + "".join(single)
-
-
-def _diagonals(x: Tensor, labels: list[Any]) -> tuple[Tensor, list[Any]]:
-    """With each label once."""
-    for second, label in enumerate(labels):
-        if (first := labels.index(label)) < second:
-            others, size = [dim for dim in range(x.rank) if dim not in (first, second)], x.shape[first]
-            if x.shape[second] != size:
-                raise GraphError(f"dims {first} and {second} of shape {x.shape} have no diagonal")
-            rest = [x.shape[dim] for dim in others]
-            squares = reshape(transpose(x, [*others, first, second]), [*rest, size * size])
-            diagonal = take(squares, multiply(positions(size), of_sizes([size + 1], ())), len(rest))
-            return _diagonals(diagonal, [*[labels[dim] for dim in others], label])
-    return x, labels
-
-
-def _arranged(x: Tensor, labels: list[Any], *groups: list[Any]) -> Tensor:
-    """With a dim for each group of labels. Those in no group are summed."""
-    wanted = [labels.index(label) for group in groups for label in group]
-    summed = [dim for dim in range(x.rank) if dim not in wanted]
-    moved = transpose(reduce("sum", x, summed) if summed else x, wanted + summed)
-    return reshape(moved, [math.prod([x.shape[labels.index(label)] for label in group]) for group in groups])
-
-
 @lowers("Einsum")
 def _einsum(*inputs: Tensor, equation: str) -> Tensor:
-    def spelled(term: str, dots: int) -> list[Any]:
-        return [each for label in term for each in (range(-dots, 0) if label == "." else label)]
-
-    terms, result = _labels(equation)
-    dots = [x.rank - len(term) + 1 if "." in term else 0 for x, term in zip(inputs, terms, strict=True)]
-    operands = [_diagonals(x, spelled(term, count)) for x, term, count in zip(inputs, terms, dots)]
-    wanted, sizes = spelled(result, max(dots)), dict[Any, int]()
-    for x, labels in operands:
-        for label, size in zip(labels, x.shape, strict=True):
-            (sizes[label],) = broadcast((sizes.get(label, 1),), (size,)) or (sizes[label],)
-    (x, own), *rest = [(expand(x, map(sizes.__getitem__, labels)), labels) for x, labels in operands]
-    while rest:
-        (y, other), *rest = rest
-        later = wanted + [label for _, labels in rest for label in labels]
-        batch, depth = ([each for each in own if each in other and (each in later) == kept] for kept in (True, False))
-        rows, columns = ([each for each in side if each in later and each not in batch] for side in (own, other))
-        product = call(MATMUL, _arranged(x, own, batch, rows, depth), _arranged(y, other, batch, depth, columns))
-        own = batch + rows + columns
-        x = reshape(cast(product, x.dtype), map(sizes.__getitem__, own))
-    return _arranged(x, own, *[[label] for label in wanted])
+    return einsum(equation, inputs)
 
 
 @lowers("Det")
