@@ -159,6 +159,8 @@ def einsum(equation: str, operands: Sequence[Tensor]) -> Tensor:
         product, *others = [factors.pop(slot) for slot in sorted(slots, reverse=True)][::-1]
         while others:
             other = others.pop()
-            product = _product(product, other, "".join([each.labels for each in factors + others]) + wanted)
+            needed = wanted + "".join([each.labels for each in factors + others])
+            kept = "".join([label for label in product.labels + other.labels if label in needed])
+            product = _product(product, other, kept if factors or others else wanted)
         factors.append(product)
     return cast(factors[0].summed_but(wanted).arranged(*wanted), dtype)
