@@ -17,10 +17,10 @@ def test_a_reorder_keeps_the_layout_that_it_was_asked_for():
 
 def test_a_step_may_read_and_write_interleaved_parts_of_one_concatenation():
     x, graph = integers((5, 20)), sw.Graph()
-    first = sw.relu(graph.input(0, x.dtype, x.shape))
+    first = sw.matmul(graph.input(0, x.dtype, x.shape), np.eye(20, dtype=x.dtype))
     run = graph.compile(graph.op("Concat", first, sw.negative(first), axis=1))
-    expected = np.concatenate([np.maximum(x, 0), -np.maximum(x, 0)], 1)
+    expected = np.concatenate([x, -x], 1)
     np.testing.assert_array_equal(run(x), expected)
     with sw.config(verify=True):
         np.testing.assert_array_equal(run(x), expected)
-    assert [step.op for step in run.explain(x).partitions[0].steps] == ["relu", "negative"]
+    assert [step.op for step in run.explain(x).partitions[0].steps] == ["matmul", "negative"]

@@ -49,7 +49,7 @@ def test_random_graphs_agree_with_and_without_rewriting(reference_only, effort):
         reached |= features_of(graph, checked_session(graph, seed))
     assert reached >= {
         *("attention", "layer_norm", "conv +", "matmul +", "add +", "pad in conv", "batch norm in conv"),
-        *("concat in place", "a copy for concat", "a copy for pad", "a copy for reshape", "Expand", "Compress"),
+        *("concat in place", "a copy for concat", "a copy for pad", "a copy for reshape", "Compress"),
         *("not fused, as its input has other readers", "not fused, as it would enlarge the result"),
     }
 

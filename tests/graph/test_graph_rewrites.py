@@ -100,7 +100,7 @@ def test_in_float64_a_miss_by_the_rounding_of_float32_is_no_activation():
 def test_a_part_of_an_activation_can_be_an_output():
     m, x = with_input()
     gate = erf_gate(m, x)
-    assert "gelu" in ops(m, m.Mul(m.Mul(x, gate), 0.5), gate)
+    assert "gelu" in ops(m, m.Mul(m.Mul(x, gate), 0.5), gate)[0]
 
 
 # Normalisations and softmax
@@ -156,9 +156,9 @@ def test_a_near_miss_is_no_layer_norm(form):
     assert "layer_norm" not in ops(m, normalized(m, x, **form))
 
 
-def test_explain_says_why_a_norm_over_another_axis_stays_spelled_out():
+def test_a_norm_over_another_axis_is_one_fused_step():
     m, x = with_input()
-    assert "axes [1] are not the last" in str(rewritten(m, normalized(m, x, axes=(1,))))
+    assert ops(m, normalized(m, x, axes=(1,))) == ["fused: mean + subtract + multiply + mean + add + sqrt + divide"]
 
 
 def test_every_part_of_a_layer_norm_can_be_an_output():
@@ -362,10 +362,10 @@ def batch_normalized(m, x, fed=False):
         (lambda m, y: m.Sub(reals((3, 1, 1)), y), ["conv + subtract"]),
         (lambda m, y: m.Div(2.0, y), ["conv + divide"]),
         (lambda m, y: m.PRelu(y, reals((3, 1, 1))), ["conv + prelu"]),
-        (lambda m, y: m.PRelu("x0", y), ["conv", "prelu"]),
+        (lambda m, y: m.PRelu("x0", y), ["conv + prelu"]),
         (lambda m, y: m.Clip(y, None, 0.5), ["conv + clip"]),
-        (lambda m, y: m.Max(y, m.Relu(y)), ["conv", "relu + maximum"]),
-        (lambda m, y: m.Less(y, 0.0), ["conv", "less"]),
+        (lambda m, y: m.Max(y, m.Relu(y)), ["conv + relu + maximum"]),
+        (lambda m, y: m.Less(y, 0.0), ["conv + less"]),
     ],
 )
 def test_what_follows_a_conv_goes_into_its_weights_or_its_post_ops(after, expected, bias):
@@ -423,14 +423,13 @@ def test_a_post_op_passes_a_reshape_only_if_its_operand_can(shape, other, fused)
 
 
 @pytest.mark.parametrize(("dtype", "expected"), [("float16", [0, 1]), ("int32", [1, 1])])
-def test_types_that_round_or_wrap_between_nodes_are_not_fused(dtype, expected):
+def test_types_that_round_or_wrap_between_nodes_do_so_when_fused(dtype, expected):
     """In a `Graph`. A session keeps 16-bit floats in float32 between nodes."""
     graph, values = sw.Graph(), np.array([2048, 1], dtype)
     x = graph.input(0, dtype, (2,))
     run = graph.compile(sw.subtract(sw.add(x, np.ones(1, dtype)), x))
     assert run(values).tolist() == expected
-    _, second = steps_of(run.explain(values))
-    assert "not all in float32 or float64" in second.note
+    assert len(steps_of(run.explain(values))) == 1
 
 
 @pytest.mark.parametrize(("dtype", "after", "expected"), [("float32", 2.0**-40, 1 - 2.0**-40), ("uint32", 3.0, -2)])
@@ -440,24 +439,26 @@ def test_what_follows_a_product_stored_as_float64_is_done_in_float64(dtype, afte
     assert in_a_graph(lambda x: sw.negative(sw.matmul(x, ones, out_dtype="float64")), ones).item() == -1
 
 
-def test_a_long_chain_of_post_ops_is_cut():
+@pytest.mark.parametrize(("fed", "length", "steps"), [(False, 90, 1), (False, 300, 4), (True, 29, 1), (True, 100, 4)])
+def test_a_long_chain_is_cut_where_a_kernels_arguments_would_run_out(fed, length, steps):
     m, y = with_input()
-    for _ in range(12):
-        y = m.Add(y, 1.0)
-    first, second = steps_of(rewritten(m, y))
-    assert (len(first.nodes), len(second.nodes)) == (9, 3) and "8 post-ops already" in second.note
+    for turn in range(length):
+        y = m.Add(y, m.input(reals((4,), seed=turn)) if fed else float(turn))
+    assert len(steps_of(rewritten(m, y))) == steps
 
 
 def test_equal_expressions_are_computed_once_and_unequal_ones_twice():
     m = Sketch()
     x = m.input([-1.0, 2])
-    assert ops(m, m.Concat(m.Elu(x, alpha=2.0), m.Elu(x, alpha=2.0), m.Elu(x, alpha=3.0), axis=0)).count("elu") == 2
+    joined = m.Concat(m.Elu(x, alpha=2.0), m.Elu(x, alpha=2.0), m.Elu(x, alpha=3.0), axis=0)
+    assert str(ops(m, joined)).count("elu") == 2
     rewritten(m, m.Div(x, 0.0), m.Div(x, -0.0), m.Cast(x, to=6), m.Cast(x, to=7), m.Slice(x, [0], [1]))
 
 
 def test_an_expansion_is_left_to_broadcasting_and_a_transpose_to_strides():
     m, x = with_input((3, 1))
-    assert ops(m, m.Add(m.Relu(m.Expand(x, [3, 4])), m.Transpose(m.input(reals((4, 3)))))) == ["relu", "add"]
+    y = m.Add(m.Relu(m.Expand(x, [3, 4])), m.Transpose(m.input(reals((4, 3)))))
+    assert ops(m, y) == ["fused: relu + add"]
 
 
 def test_an_integer_product_that_is_only_cast_is_one_step():

@@ -238,7 +238,7 @@ def test_the_log_shows_the_real_sizes(log):
     session.run(None, {x: reals((30, 4))})
     with sw.config(verbose=1):
         session.run(None, {x: reals((31, 4))})
-    assert [line.split(",")[-2] for line in log()] == ["31", "1x31:31x1", "31x31", "31x31:31x4"]
+    assert [line.split(",")[-2] for line in log()] == ["31", "1x31:31x31", "31x31:31x4"]
 
 
 def test_an_error_at_a_later_size_names_its_node():

@@ -152,7 +152,6 @@ def _normalization(tensor: Tensor, deviation: Tensor, factor: Tensor) -> Tensor 
     if not squared and (square.op != "multiply" or list(square.inputs) != [deviation] * 2):
         return None
     if axes != tuple(range(axes[0], square.rank)) or not same(square.shape, deviation.shape):
-        tensor.note = f"not a layer norm, as axes {list(axes)} are not the last"
         return None
     if deviation.op == "subtract" and _reduced("mean", deviation.inputs[1]) == (deviation.inputs[0], axes):
         return call(LAYER_NORM, deviation.inputs[0], axis=axes[0], eps=eps.scalar)

@@ -106,8 +106,11 @@ def _as_fused(cluster: Cluster) -> list[tuple[Tensor, list[NestLoop | None]]]:
     loops += dict.fromkeys([x.loop for each in visits for x in each.walks if x.loop and x.loop not in root.loops])
     maker = _Terms(cluster, loops)
     stores = [Term(PostOpForm("store"), [maker.of(each)]) for each in further]
-    last = converted("cast", maker.of(root), root.tensor.dtype) if stores else maker.of(root)
-    terms = _in_order([maker.of(root), *[each.arguments[0] for each in stores], *stores, last])
+    # The stores' tensors are the call's last, and the root's value is that of its last step.
+    before, last = [*[each.arguments[0] for each in stores], *stores], maker.of(root)
+    if last.tensor or last in _in_order(before):
+        last = converted("cast", last, root.tensor.dtype)
+    terms = _in_order([*last.arguments, *before, last])
     first = next(each for each in terms if each.tensor)
     forms, tensors = _post_ops(first, terms, chain=[])
     recipe = Recipe(FUSED, (), (True,), tuple(forms))

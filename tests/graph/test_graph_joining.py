@@ -1,0 +1,98 @@
+"""What becomes one step. Values are compared with those of the graph as written."""
+
+import numpy as np
+import pytest
+from helpers import needs_vector_isa, reals
+from sketches import AS_WRITTEN, Sketch, ops_of
+
+import stridewise as sw
+from stridewise.graph.placement import steps
+
+pytestmark = needs_vector_isa
+
+
+def part(m, x, *spans):
+    return m.Slice(x, [each[0] for each in spans], [each[1] for each in spans])
+
+
+def shared_value(m, a, b):
+    shared = m.Exp(m.Mul(a, b))
+    return m.Add(shared, a), m.Sub(shared, b), shared
+
+
+def stencil_of_a_product(m, a, b):
+    u = m.Mul(a, b)
+    return [m.Sub(m.Add(part(m, u, (2, 99), (1, -1)), part(m, u, (0, -2), (1, -1))), part(m, u, (1, -1), (2, 99)))]
+
+
+def transposes_and_types(m, a, b):
+    mask = m.Transpose(m.Greater(a, b))
+    return [m.Where(mask, m.Cast(m.Mul(m.Transpose(a), 9.0), to=6), m.Cast(mask, to=6))]
+
+
+def distances(m, a, b):
+    difference = m.Sub(m.Unsqueeze(a, [1]), b)
+    squares = m.ReduceSum(m.Mul(difference, difference), [2], keepdims=0)
+    return [m.Sqrt(m.ReduceMin(squares, [1], keepdims=0))]
+
+
+def rows_and_their_sums(m, a, b):
+    terms = m.Exp(m.Add(a, b))
+    total = m.ReduceSum(terms, [1])
+    return m.Div(terms, m.Add(total, 1.0)), total
+
+
+def flattened(m, a, b):
+    return [m.ReduceMax(m.Reshape(m.Abs(m.Sub(a, b)), [-1]))]
+
+
+def gated_product(m, a, b):
+    product = m.MatMul(a, m.Transpose(b))
+    return [
+        m.Add(
+            m.Mul(product, m.Tanh(product)),
+            m.Sub(part(m, a, (0, 99), (0, 1)), m.Transpose(part(m, b, (0, 99), (0, 1)))),
+        )
+    ]
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        shared_value,
+        stencil_of_a_product,
+        transposes_and_types,
+        distances,
+        rows_and_their_sums,
+        flattened,
+        gated_product,
+    ],
+)
+def test_it_is_one_step_with_no_temporary_at_any_size(build, monkeypatch):
+    m, arenas, pack = Sketch(), [], steps.pack
+    outputs = build(m, m.input(reals((9, 5)), ["n", "d"]), m.input(reals((9, 5)), ["n", "d"]))
+    session, as_written = m.session(*outputs), m.session(*outputs, options=AS_WRITTEN)
+    for shape in [(9, 5), (70, 3), (4, 40), (3, 3)]:
+        feeds = {"x0": reals(shape, seed=1), "x1": reals(shape, seed=2)}
+        with monkeypatch.context() as patch, sw.config(verify=True):
+            patch.setattr(steps, "pack", lambda buffers: arenas.append(len(buffers)) or pack(buffers))
+            results = session.run(None, feeds)
+        with sw.config(impls="ref"):
+            for pair in zip(results, as_written.run(None, feeds), strict=True):
+                np.testing.assert_allclose(*pair, 1e-5, 1e-5, strict=True)
+        assert len(ops_of(session.explain(feeds))) == 1
+    assert arenas == [0]
+
+
+def test_a_costly_value_at_several_offsets_is_computed_once(reference_only):
+    m = Sketch()
+    u = m.Exp(m.Tanh(m.input(reals((9,)))))
+    session = m.session(m.Add(m.Add(part(m, u, (2, 99)), part(m, u, (0, -2))), part(m, u, (1, -1))))
+    assert ops_of(session.explain(m.feeds)) == ["tanh + exp", "add + add"]
+
+
+def test_work_on_both_sides_of_a_product_is_not_merged(reference_only):
+    m = Sketch()
+    before = m.Exp(m.Neg(m.input(reals((4, 4)))))
+    session = m.session(m.Mul(m.ReduceSum(m.MatMul(before, before), [1]), before))
+    assert ops_of(session.explain(m.feeds)) == ["negative + exp", "matmul", "fused: sum + multiply"]
