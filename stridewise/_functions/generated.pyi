@@ -4,7 +4,7 @@ import numpy as np
 
 from .._typing import DTypeLike, Factor, Out, Padding, PerDim, PostOps, TensorLike, public
 
-__all__ = ['abs', 'add', 'attention', 'avg_pool', 'batch_norm', 'binary', 'clip', 'conv', 'conv_transpose', 'divide', 'elu', 'equal', 'erf', 'exp', 'gelu', 'gemm', 'greater', 'greater_equal', 'group_norm', 'hardsigmoid', 'hardswish', 'layer_norm', 'leaky_relu', 'less', 'less_equal', 'log', 'log_softmax', 'matmul', 'max_pool', 'maximum', 'minimum', 'mish', 'multiply', 'negative', 'not_equal', 'power', 'prelu', 'reciprocal', 'reduce', 'relu', 'reorder', 'rms_norm', 'round', 'sigmoid', 'silu', 'softmax', 'softplus', 'sqrt', 'subtract', 'tanh', 'where']
+__all__ = ['abs', 'add', 'arccos', 'arccosh', 'arcsin', 'arcsinh', 'arctan', 'arctan2', 'arctanh', 'attention', 'avg_pool', 'batch_norm', 'binary', 'bitwise_and', 'bitwise_or', 'bitwise_xor', 'cbrt', 'ceil', 'clip', 'conv', 'conv_transpose', 'copysign', 'cos', 'cosh', 'divide', 'elu', 'equal', 'erf', 'exp', 'exp2', 'expm1', 'floor', 'floor_divide', 'fmax', 'fmin', 'fmod', 'gelu', 'gemm', 'greater', 'greater_equal', 'group_norm', 'hardsigmoid', 'hardswish', 'hypot', 'invert', 'isfinite', 'isinf', 'isnan', 'layer_norm', 'leaky_relu', 'left_shift', 'less', 'less_equal', 'log', 'log10', 'log1p', 'log2', 'log_softmax', 'logaddexp', 'logical_and', 'logical_not', 'logical_or', 'logical_xor', 'matmul', 'max_pool', 'maximum', 'minimum', 'mish', 'multiply', 'negative', 'not_equal', 'power', 'prelu', 'reciprocal', 'reduce', 'relu', 'remainder', 'reorder', 'right_shift', 'rms_norm', 'round', 'sigmoid', 'sign', 'signbit', 'silu', 'sin', 'sinh', 'softmax', 'softplus', 'sqrt', 'square', 'subtract', 'tan', 'tanh', 'trunc', 'where']
 
 @public
 def abs(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
@@ -13,6 +13,34 @@ def abs(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray
 @public
 def add(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
     """`numpy.add(a, b)`, followed by the post-ops."""
+
+@public
+def arccos(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.arccos(x)`."""
+
+@public
+def arccosh(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.arccosh(x)`."""
+
+@public
+def arcsin(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.arcsin(x)`."""
+
+@public
+def arcsinh(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.arcsinh(x)`."""
+
+@public
+def arctan(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.arctan(x)`."""
+
+@public
+def arctan2(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.arctan2(a, b)`, followed by the post-ops."""
+
+@public
+def arctanh(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.arctanh(x)`."""
 
 @public
 def attention(q: TensorLike, k: TensorLike, v: TensorLike, mask: TensorLike | None = None, *, scale: float | None = None, causal: bool = False, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
@@ -35,6 +63,26 @@ def binary(op: str, a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: 
     """The element-wise operation named `op`, such as "add", with NumPy's broadcasting and type promotion."""
 
 @public
+def bitwise_and(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.bitwise_and(a, b)`, followed by the post-ops."""
+
+@public
+def bitwise_or(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.bitwise_or(a, b)`, followed by the post-ops."""
+
+@public
+def bitwise_xor(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.bitwise_xor(a, b)`, followed by the post-ops."""
+
+@public
+def cbrt(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.cbrt(x)`."""
+
+@public
+def ceil(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.ceil(x)`."""
+
+@public
 def clip(x: TensorLike, low: float | None = None, high: float | None = None, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
     """`minimum(maximum(x, low), high)`. None leaves a side open."""
 
@@ -51,6 +99,18 @@ def conv_transpose(x: TensorLike, w: TensorLike, bias: TensorLike | None = None,
     """The transpose of `conv`, for `x` (N, C, spatial...) and `w` (C, OC / groups, kernel...).
 
     `padding` is cut from the result, and `output_padding` added to its end. "same" gives `stride` times x's size."""
+
+@public
+def copysign(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.copysign(a, b)`, followed by the post-ops."""
+
+@public
+def cos(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.cos(x)`."""
+
+@public
+def cosh(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.cosh(x)`."""
 
 @public
 def divide(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
@@ -71,6 +131,34 @@ def erf(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray
 @public
 def exp(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
     """The exponential."""
+
+@public
+def exp2(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.exp2(x)`."""
+
+@public
+def expm1(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.expm1(x)`."""
+
+@public
+def floor(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.floor(x)`."""
+
+@public
+def floor_divide(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.floor_divide(a, b)`, followed by the post-ops."""
+
+@public
+def fmax(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.fmax(a, b)`, followed by the post-ops."""
+
+@public
+def fmin(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.fmin(a, b)`, followed by the post-ops."""
+
+@public
+def fmod(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.fmod(a, b)`, followed by the post-ops."""
 
 @public
 def gelu(x: TensorLike, approximate: str = 'none', *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
@@ -103,12 +191,36 @@ def hardswish(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.n
     """`x * clip(x / 6 + 0.5, 0, 1)`."""
 
 @public
+def hypot(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.hypot(a, b)`, followed by the post-ops."""
+
+@public
+def invert(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.invert(x)`."""
+
+@public
+def isfinite(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.isfinite(x)`."""
+
+@public
+def isinf(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.isinf(x)`."""
+
+@public
+def isnan(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.isnan(x)`."""
+
+@public
 def layer_norm(x: TensorLike, scale: TensorLike | None = None, bias: TensorLike | None = None, *, axis: int = -1, eps: float = 1e-05, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
     """`(x - mean) / sqrt(variance + eps) * scale + bias`, with the statistics over all dims from `axis` on."""
 
 @public
 def leaky_relu(x: TensorLike, alpha: float = 0.01, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
     """`alpha * x` where x is negative, else x."""
+
+@public
+def left_shift(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.left_shift(a, b)`, followed by the post-ops."""
 
 @public
 def less(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
@@ -123,8 +235,40 @@ def log(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray
     """The natural logarithm."""
 
 @public
+def log10(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.log10(x)`."""
+
+@public
+def log1p(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.log1p(x)`."""
+
+@public
+def log2(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.log2(x)`."""
+
+@public
 def log_softmax(x: TensorLike, axis: int = -1, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
     """The logarithm of `softmax`, which stays finite where that underflows."""
+
+@public
+def logaddexp(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.logaddexp(a, b)`, followed by the post-ops."""
+
+@public
+def logical_and(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.logical_and(a, b)`, followed by the post-ops."""
+
+@public
+def logical_not(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.logical_not(x)`."""
+
+@public
+def logical_or(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.logical_or(a, b)`, followed by the post-ops."""
+
+@public
+def logical_xor(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.logical_xor(a, b)`, followed by the post-ops."""
 
 @public
 def matmul(a: Factor, b: Factor, bias: TensorLike | None = None, *, out: Out = None, post_ops: PostOps = (), out_dtype: DTypeLike | None = None, out_scale: float | None = None, out_zero_point: int = 0) -> np.ndarray:
@@ -181,11 +325,19 @@ def relu(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarra
     """`maximum(x, 0)`. NaN stays NaN."""
 
 @public
+def remainder(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.remainder(a, b)`, followed by the post-ops."""
+
+@public
 def reorder(x: TensorLike, layout: str | None = None, dtype: DTypeLike | None = None, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
     """A copy of the same shape whose dims lie in memory as `layout` says ("acdb", "nhwc"), or else like
     those of `x`.
 
     Converting to an integer `dtype` rounds half to even and saturates, and takes NaN to 0. It follows the post-ops."""
+
+@public
+def right_shift(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.right_shift(a, b)`, followed by the post-ops."""
 
 @public
 def rms_norm(x: TensorLike, scale: TensorLike | None = None, *, axis: int = -1, eps: float = 1e-05, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
@@ -200,8 +352,24 @@ def sigmoid(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.nda
     """`1 / (1 + exp(-x))`."""
 
 @public
+def sign(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.sign(x)`."""
+
+@public
+def signbit(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.signbit(x)`."""
+
+@public
 def silu(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
     """`x * sigmoid(x)`."""
+
+@public
+def sin(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.sin(x)`."""
+
+@public
+def sinh(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.sinh(x)`."""
 
 @public
 def softmax(x: TensorLike, axis: int = -1, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
@@ -216,12 +384,24 @@ def sqrt(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarra
     """The square root."""
 
 @public
+def square(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.square(x)`."""
+
+@public
 def subtract(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
     """`numpy.subtract(a, b)`, followed by the post-ops."""
 
 @public
+def tan(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.tan(x)`."""
+
+@public
 def tanh(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
     """The hyperbolic tangent."""
+
+@public
+def trunc(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.trunc(x)`."""
 
 @public
 def where(condition: TensorLike, a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:

@@ -20,8 +20,11 @@ NAMES = (
     "bfloat16", "float16", "float32", "float64", "complex64", "complex128",
 )  # fmt: skip
 
-ANY, REAL, NUMERIC, MASK = "biufc", "biuf", "iufc", "bf"
-KINDS = {ANY: "a number", REAL: "real", NUMERIC: "an integer, a float or complex", MASK: "boolean or float"}
+ANY, REAL, NUMERIC, MASK, BITS = "biufc", "biuf", "iufc", "bf", "biu"
+KINDS = {
+    ANY: "a number", REAL: "real", NUMERIC: "an integer, a float or complex", MASK: "boolean or float",
+    BITS: "boolean or an integer",
+}  # fmt: skip
 """The sets of kinds that a tensor can be held to, and what errors call them."""
 
 

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .attributes import Attribute, Bound, Finite, OneOf
-from .dtypes import ANY, NUMERIC, REAL
+from .dtypes import ANY, BITS, NUMERIC, REAL
 
 
 class Operation(NamedTuple):
     name: str
     logged: str
-    """oneDNN's word for it."""
+    """oneDNN's word for it, or one like those if oneDNN lacks it."""
     doc: str = ""
     """A binary operation needs none, as it is NumPy's function of the same name."""
     typed_like: np.ufunc = np.exp
@@ -35,8 +35,16 @@ def _table(*operations: Operation) -> dict[str, Operation]:
     return {operation.name: operation for operation in operations}
 
 
-def _binary(name: str, logged: str, cheap: bool = True, **others: Any) -> Operation:
-    return Operation(name, f"binary_{logged}", typed_like=getattr(np, name), kinds=ANY, cheap=cheap, **others)
+def _binary(name: str, logged: str = "", cheap: bool = True, **others: Any) -> Operation:
+    return Operation(name, f"binary_{logged or name}", typed_like=getattr(np, name), kinds=ANY, cheap=cheap, **others)
+
+
+def _ufuncs(names: str, kinds: str, cheap: bool = False) -> list[Operation]:
+    """Unary operations that are NumPy's functions of the same names."""
+    return [
+        Operation(name, f"eltwise_{name}", f"`numpy.{name}(x)`.", getattr(np, name), kinds, cheap=cheap)
+        for name in names.split()
+    ]
 
 
 def _number(name: str, default: float) -> Attribute:
@@ -61,6 +69,9 @@ BINARY_OPERATIONS = _table(
     _binary("minimum", "min"),
     _binary("power", "pow", cheap=False, needs_positive=True),
     *COMPARISONS.values(),
+    *[_binary(name, cheap=False) for name in ("floor_divide", "remainder", "fmod", "arctan2", "hypot", "logaddexp")],
+    *map(_binary, ("fmax", "fmin", "copysign", "logical_and", "logical_or", "logical_xor")),
+    *map(_binary, ("bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift")),
 )
 
 UNARY_OPERATIONS = _table(
@@ -130,10 +141,19 @@ UNARY_OPERATIONS = _table(
     Operation(
         "round", "eltwise_round", "To the nearest integer, half to even.", typed_like=np.rint, kinds=ANY, cheap=True
     ),
+    *_ufuncs("exp2 expm1 log2 log10 log1p sin cos tan arcsin arccos arctan sinh cosh arcsinh arccosh arctanh", ANY),
+    *_ufuncs("cbrt", REAL),
+    *_ufuncs("floor ceil trunc signbit", REAL, cheap=True),
+    *_ufuncs("square isnan isinf isfinite logical_not", ANY, cheap=True),
+    *_ufuncs("sign", NUMERIC, cheap=True),
+    *_ufuncs("invert", BITS, cheap=True),
 )
 """Those whose type depends on the running value alone. One of them, prelu, also reads a tensor."""
 
 OPERATIONS = BINARY_OPERATIONS | UNARY_OPERATIONS
+LOGICAL = "logical_and", "logical_or", "logical_xor", "logical_not"
+PREDICATES = frozenset([*COMPARISONS, *LOGICAL, "isnan", "isinf", "isfinite", "signbit"])
+"""The operations whose result is a bool."""
 POSITION_FOLDS = "argmax", "argmin"
 """The reductions whose result is an index."""
 WITH_TENSOR = frozenset([*BINARY_OPERATIONS, "prelu"])

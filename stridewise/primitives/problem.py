@@ -8,7 +8,7 @@ import numpy as np
 from . import dtypes
 from .dtypes import DType
 from .memory import Dims, MemoryDesc
-from .operations import COMPARISONS, POSITION_FOLDS
+from .operations import COMPARISONS, POSITION_FOLDS, PREDICATES
 
 _Details = TypeVar("_Details")
 
@@ -44,7 +44,7 @@ class Step(NamedTuple):
             return dtypes.INT64
         if self.op == "abs" and self.dtype.kind == "c":
             return dtypes.resolve(np.absolute, self.dtype)[-1]
-        return dtypes.BOOL if self.op in COMPARISONS else self.dtype
+        return dtypes.BOOL if self.op in PREDICATES else self.dtype
 
 
 def chain_length(steps: Sequence[Step]) -> int:

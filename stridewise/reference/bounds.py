@@ -12,7 +12,7 @@ import numpy as np
 
 from ..primitives import dtypes
 from ..primitives.dtypes import DType
-from ..primitives.operations import COMPARISONS
+from ..primitives.operations import COMPARISONS, LOGICAL
 from ..primitives.problem import Problem, Step
 from . import contractions, steps
 from .pieces import Box, Estimate, finite_magnitude, magnitude, shape_of, wide
@@ -149,12 +149,37 @@ def _between_ends(step: Step, values: list[np.ndarray], bounds: list[np.ndarray]
     if step.op in COMPARISONS and step.dtype.kind != "b":
         reach = bounds[0] + bounds[1]
         return (reach > 0) & (distance(*[each.astype(step.dtype) for each in values]) <= reach)
-    if step.op in ("reciprocal", "divide"):
+    if step.op in ("reciprocal", "divide", "floor_divide"):
         return np.where(reaches(-1, 0), np.inf, 0)
+    if step.op in LOGICAL and step.dtype.kind != "b":
+        return reaches(0, 0) | reaches(-1, 0)
+    if step.op in ("arcsin", "arccos", "arctanh"):  # both ends may be outside the domain
+        return np.where(reaches(0, 1) | reaches(0, -1), np.inf, 0)
+    if step.op == "arctan2":  # it jumps by 2 pi across the negative x axis
+        return np.where(reaches(0, 0) & (values[1] <= bounds[1]), 7, 0)
+    if step.op in ("copysign", "signbit"):  # the sign of a computed NaN is open
+        return np.where((bounds[-1] > 0) & np.isnan(values[-1]), np.inf, 0)
+    if step.op in ("sin", "cos", "tan", "remainder", "fmod") and step.dtype.kind == "f":
+        sizes = [bound + (bound > 0) * epsilon(step.dtype) * finite_magnitude(x) for x, bound in zip(values, bounds)]
+        return _within_a_period(step.op, [each.astype(np.float64) for each in values], sizes)
     if step.op == "power":  # a negative base gives NaN at both ends, but not for a whole exponent between them
         negative = step.dtype.kind == "f" and (values[0] < 0) & reaches(1, np.rint(values[1]))
         return np.where(reaches(0, 0) | reaches(1, 0) | negative, np.inf, 0)
     return 0.0
+
+
+def _within_a_period(op: str, values: list[np.ndarray], reaches: list[np.ndarray]) -> np.ndarray:
+    """`_between_ends` for the periodic operations. Each argument may be off by its reach."""
+    x, reach = values[0], reaches[0]
+    if op == "tan":
+        return np.where(np.abs(np.cos(x)) <= reach, np.inf, 0)
+    if op in ("sin", "cos"):  # near a turning point the slope is at most the reach, and the curvature is at most 1
+        slope = np.abs(np.cos(x) if op == "sin" else np.sin(x))
+        return np.where(slope <= reach, np.minimum(1.5 * reach**2, 2), 0)
+    period, rest = np.abs(values[1]), np.abs(np.fmod(*values))
+    drift = reach + np.where(reaches[1] > 0, (np.abs(x) / period + 1) * reaches[1], 0)
+    jumps = (drift > 0) & (np.minimum(rest, period - rest) <= drift)
+    return np.where((reaches[1] > 0) & (period <= reaches[1]), np.inf, np.where(jumps, 2 * (period + reaches[1]), 0))
 
 
 def _moved(step: Step, given: Sequence[Estimate], result: np.ndarray) -> np.ndarray:
@@ -190,9 +215,17 @@ def after_step(step: Step, given: Sequence[Estimate], result: np.ndarray) -> np.
     rounding = epsilon(result.dtype) * finite_magnitude(result)
     if step.op in steps.APPROXIMATED or step.op == "power" or (step.dtype.kind == "c" and step.op != "convert"):
         slack = APPROXIMATION_ULPS * _conditioning(step, given[0].value, result) * rounding
+        if step.op == "logaddexp":
+            slack = slack + _of_softening(step, *steps.arguments_of(step, [each.value for each in given]))
         return moved + slack + _absolute_slack(step, given[0].value)
     # Even a result of 0 stays uncertain, since its sign is.
     return np.where(uncertain, moved + rounding + epsilon(result.dtype) * tiny(result.dtype), 0)
+
+
+def _of_softening(step: Step, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """For the term log(1 + exp(-|a - b|)) of logaddexp, which the larger argument may cancel."""
+    gap = np.nan_to_num(np.abs(a.astype(np.float64) - b), posinf=1e4)
+    return epsilon(step.dtype) * np.exp(-gap) * (APPROXIMATION_ULPS + gap)
 
 
 def _absolute_slack(step: Step, value: np.ndarray) -> np.ndarray | float:

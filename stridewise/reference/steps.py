@@ -33,9 +33,13 @@ def _leaky(x: np.ndarray, slope: np.ndarray) -> np.ndarray:
     return np.where(x < 0, x * slope, x)
 
 
+_UFUNCS = (
+    np.exp, np.exp2, np.expm1, np.log, np.log2, np.log10, np.log1p, np.logaddexp, np.cbrt, np.hypot,
+    np.sin, np.cos, np.tan, np.arcsin, np.arccos, np.arctan, np.arctan2,
+    np.sinh, np.cosh, np.tanh, np.arcsinh, np.arccosh, np.arctanh,
+)  # fmt: skip
 APPROXIMATED: dict[str, Callable[..., np.ndarray]] = {
     "sigmoid": _sigmoid,
-    "tanh": np.tanh,
     "gelu": _gated(lambda x: _mapped(math.erfc, x / -math.sqrt(2)) / 2),
     # (1 + tanh u) / 2 would cancel for negative x.
     "gelu_tanh": _gated(lambda x: _sigmoid(2 * math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))),
@@ -45,11 +49,10 @@ APPROXIMATED: dict[str, Callable[..., np.ndarray]] = {
     "hardsigmoid": lambda x, alpha, beta: np.clip(alpha * x + beta, 0, 1),
     "elu": lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x),
     "softplus": _softplus,
-    "exp": np.exp,
-    "log": np.log,
+    **{function.__name__: function for function in _UFUNCS},
     "erf": lambda x: _mapped(math.erf, x),
 }
-"""Worked out wide and rounded once. Each takes the value, then the parameters."""
+"""Worked out wide and rounded once. Each takes the arguments, then the parameters."""
 
 _EXACT: dict[str, Callable[..., np.ndarray]] = {
     "relu": lambda x: np.maximum(x, np.zeros((), x.dtype)),

@@ -8,7 +8,7 @@ from ...definitions.conv import CONV
 from ...definitions.eltwise import ELTWISE
 from ...definitions.normalization import LAYER_NORM, RMS_NORM
 from ...primitives import dtypes
-from ...primitives.operations import BINARY_OPERATIONS, COMPARISONS
+from ...primitives.operations import BINARY_OPERATIONS, PREDICATES
 from ...primitives.post_ops import TO_FLOAT32, PostOpForm, form_of
 from ..expressions.calls import Recipe, add, apply, asked_layout, cast, divide, multiply, subtract, unary
 from ..expressions.tensors import Tensor, known
@@ -149,8 +149,10 @@ def as_post_op(tensor: Tensor, side: int) -> PostOpForm | None:
     recipe = tensor.params
     if type(recipe) is not Recipe or not same(tensor.inputs[side].shape, tensor.shape):
         return None
+    if recipe.name in PREDICATES:
+        return None
     if recipe.definition is BINARY:
-        return PostOpForm(recipe.name, side == 1) if recipe.name not in COMPARISONS else None
+        return PostOpForm(recipe.name, side == 1)
     return form_of(recipe.name, recipe.attributes) if recipe.name in ELTWISE and len(recipe.present) == 1 else None
 
 
@@ -178,5 +180,5 @@ def _into_store(tensor: Tensor, readers: Readers) -> Tensor | None:
 
 PREPARATIONS: dict[str, Rule] = {"batch_norm": _spelled_batch_norm, "conv": _conv_of_padding, "fused": _conv_of_padding}
 """These run in an earlier sweep than `RULES`, which then fuse what they leave."""
-RULES: dict[str, Rule] = dict.fromkeys([*BINARY_OPERATIONS.keys() - COMPARISONS.keys(), *ELTWISE], _fuse)
+RULES: dict[str, Rule] = dict.fromkeys({*BINARY_OPERATIONS, *ELTWISE} - PREDICATES, _fuse)
 RULES["reorder"] = _into_store

@@ -76,6 +76,7 @@ class Builder:
         self.isa = isa
         self.module: Any = beside.module if beside else ir.Module()
         self._returns = returns
+        self._helpers: dict[str, Builder] = beside._helpers if beside else {}
         type_ = ir.FunctionType(ir.VoidType() if returns is None else ir_type(returns), list(map(ir_type, parameters)))
         self.function = ir.Function(self.module, type_, self.module.get_unique_name("helper") if beside else SYMBOL)
         self.function.linkage = "internal" if beside else ""
@@ -147,6 +148,22 @@ class Builder:
             signature = ir.FunctionType(type_, [each.type for each in raw])
             result = self.code.call(self.code.inttoptr(callee.cast("ptrtoint", INT64).raw, signature.as_pointer()), raw)
         return None if returns is None else Value(self.code, result, returns)
+
+    def helper(self, name: str, parameters: Sequence[DType], write: Callable[[Builder], None]) -> Builder:
+        """A function without a result that `write` fills in, once for the module."""
+        if name not in self._helpers:
+            self._helpers[name] = helper = Builder(self.isa, parameters, beside=self)
+            write(helper)
+            helper.leave()
+        return self._helpers[name]
+
+    def patched(self, usual: Sequence[Value], rare: Value, instead: Callable[[], Sequence[Value]]) -> list[Value]:
+        """`usual`, but with the values of `instead` in the lanes that are `rare`. It runs only if there are some."""
+        variables = list(map(self.variable, usual))
+        with self.when(rare.any(), likely=False):
+            for variable, replacement in zip(variables, instead(), strict=True):
+                variable.value = rare.choose(replacement, variable.value)
+        return [each.value for each in variables]
 
     @contextmanager
     def loop(self, start: Value | int, stop: Value | int, step: Value | int = 1) -> Iterator[Value]:

@@ -1,11 +1,13 @@
 """A problem's steps, on vectors."""
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 
-from ...primitives.dtypes import BOOL
+from ...primitives.dtypes import BOOL, FLOAT32
 from ...primitives.problem import Step
-from . import approximations
+from . import approximations, division
+from .approximations.floats import bits_of, with_sign
 from .builder import Builder
 from .conversion import cast, convert
 from .narrowing import narrowed
@@ -33,6 +35,28 @@ def _leaky(x: Value, slope: Value) -> Value:
     return (x < 0).choose(x * slope, x)
 
 
+def _sign(x: Value) -> Value:
+    return (x > 0).choose(1, (x < 0).choose(-1, abs(x)))
+
+
+def _rounding(intrinsic: str) -> Callable[[Value], Value]:
+    return lambda x: x.intrinsic(intrinsic) if x.dtype.kind == "f" else x
+
+
+def _logical(combine: Callable[..., Value]) -> Callable[..., Value]:
+    return lambda *values: combine(*[convert(each, BOOL) for each in values])
+
+
+def _size_is(symbol: str) -> Callable[[Value], Value]:
+    """Compares with infinity."""
+    return lambda x: abs(x if x.dtype.kind == "f" else convert(x, FLOAT32)).compare(symbol, math.inf)
+
+
+def _is_short(count: Value) -> Value:
+    """Whether a shift leaves any bits. As in NumPy, a negative count is taken as a huge one."""
+    return count.within(count.like(8 * count.dtype.itemsize))
+
+
 _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "add": lambda a, b: a | b if a.dtype == BOOL else a + b,
     "subtract": operator.sub,
@@ -50,8 +74,27 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "reciprocal": lambda x: x.like(1) / x,
     "abs": abs,
     "negative": operator.neg,
-    "round": lambda x: x.intrinsic("rint") if x.dtype.kind == "f" else x,
-    **approximations.FUNCTIONS,
+    "square": lambda x: x * x,
+    "sign": _sign,
+    "copysign": with_sign,
+    "fmax": lambda a, b: a.differs(a).choose(b, a.at_least(b)),
+    "fmin": lambda a, b: a.differs(a).choose(b, a.at_most(b)),
+    "round": _rounding("rint"),
+    **{name: _rounding(name) for name in ("floor", "ceil", "trunc")},
+    "isnan": lambda x: x.differs(x),
+    "isinf": _size_is("=="),
+    "isfinite": _size_is("<"),
+    "signbit": lambda x: bits_of(x) < 0,
+    "logical_and": _logical(operator.and_),
+    "logical_or": _logical(operator.or_),
+    "logical_xor": _logical(operator.xor),
+    "logical_not": _logical(operator.invert),
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "invert": operator.invert,
+    "left_shift": lambda x, count: _is_short(count).choose(x << count, 0),
+    "right_shift": lambda x, count: _is_short(count).choose(x >> count, x >> (8 * x.dtype.itemsize - 1) >> 1),
     "shift": operator.add,
     "divide_by": operator.truediv,
     "select": Value.choose,
@@ -60,22 +103,19 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "add_scaled": lambda x, addend, factor: x + addend * factor,
     **dict.fromkeys(["convert", "to_float32", "load", "number", "store"], lambda x: x),
 }
+_BRANCHING: dict[str, Callable[..., Value]] = {
+    **approximations.FUNCTIONS,
+    **{function.__name__: function for function in (division.fmod, division.remainder, division.floor_divide)},
+}
+"""These take the builder first."""
 
 
 def _integer_power(k: Builder, base: Value, exponent: Value) -> Value:
     """By squaring. The exponent is not negative."""
     result, square, bits = k.variable(base.like(1)), k.variable(base), k.variable(exponent)
-    with k.repeat(lambda: (bits.value > 0).fold(operator.or_)):
+    with k.repeat(lambda: (bits.value > 0).any()):
         result.value = (bits.value & 1).differs(0).choose(result.value * square.value, result.value)
         square.value, bits.value = square.value * square.value, bits.value >> 1
-    return result.value
-
-
-def _float_power(k: Builder, base: Value, exponent: Value) -> Value:
-    """Squaring, by far the most common, skips the logarithm."""
-    result, other = k.variable(base * base), exponent.differs(2)
-    with k.when(other.fold(operator.or_)):
-        result.value = other.choose(approximations.power(base, exponent), result.value)
     return result.value
 
 
@@ -89,6 +129,8 @@ def apply(k: Builder, step: Step, given: Sequence[Value], parameters: Sequence[V
     arguments = list(map(convert, given, types))[:: -1 if step.reverse else 1]
     if step.op in _COMPARISONS:
         return arguments[0].compare(_COMPARISONS[step.op], arguments[1])
-    if step.op == "power":
-        return (_float_power if step.dtype.kind == "f" else _integer_power)(k, *arguments)
+    if step.op == "power" and step.dtype.kind != "f":
+        return _integer_power(k, *arguments)
+    if step.op in _BRANCHING:
+        return _BRANCHING[step.op](k, *arguments, *parameters)
     return _FUNCTIONS[step.op](*arguments, *parameters)

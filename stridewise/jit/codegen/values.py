@@ -132,6 +132,9 @@ class Value:
     def __or__(self, other: Any) -> Value:
         return self._apply(other, "or_")
 
+    def __xor__(self, other: Any) -> Value:
+        return self._apply(other, "xor")
+
     def __invert__(self) -> Value:
         return self._apply(-1, "xor")
 
@@ -173,6 +176,13 @@ class Value:
     def within(self, stop: Value) -> Value:
         """0 <= self < stop, in one comparison."""
         return self._new(self.code.icmp_unsigned("<", self.raw, stop.raw), BOOL)
+
+    def any(self) -> Value:
+        """Whether this condition holds in some lane."""
+        if not self.lanes:
+            return self
+        name = intrinsic_name("vector.reduce.or", self.raw.type)
+        return self._new(call_external(self.code, name, ir_type(BOOL), self.raw))
 
     def choose(self, if_true: Any, if_false: Any) -> Value:
         """Selects by this condition. At least one of the choices is a `Value`."""

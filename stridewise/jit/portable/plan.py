@@ -15,7 +15,7 @@ from typing import NamedTuple
 from ..._symbolic import choose
 from ...primitives import dtypes
 from ...primitives.dtypes import DType
-from ...primitives.operations import BINARY_OPERATIONS
+from ...primitives.operations import COMPARISONS
 from ...primitives.problem import Problem, Step
 from ..algorithm import unsupported_steps
 from ..isa import BASELINE, Isa
@@ -29,7 +29,8 @@ _BLOCK = 2048
 """Elements in a block: 8 KiB of float32, so that a pass's inputs and output are all in L1. An estimate."""
 _CYCLES_PER_STEP = 2
 """For each element. The cost model only decides how many threads to use."""
-_COMPLEX_STEPS = {*BINARY_OPERATIONS, "scale", "add_scaled", "convert", "negative", "tanh"} - {"power"}
+_COMPLEX_STEPS = {*COMPARISONS, "add", "subtract", "multiply", "divide", "maximum", "minimum"}
+_COMPLEX_STEPS |= {"scale", "add_scaled", "convert", "negative", "square", "tanh"}
 
 
 def decline(problem: Problem, isa: Isa) -> str | None:
@@ -114,7 +115,7 @@ class Passes:
 def _operation(step: Step) -> str:
     if step.op == "power" and step.dtype.kind in "iu":
         return "integer_power"
-    if step.op == "round" and step.dtype.kind != "f":
+    if step.op in ("round", "floor", "ceil", "trunc") and step.dtype.kind != "f":
         return "convert"
     return "complex_tanh" if step.op == "tanh" and step.dtype.kind == "c" else step.op
 

@@ -34,6 +34,30 @@ def _gated(x: float, gate: float) -> float:
     return 0.0 if gate == 0 else x * gate
 
 
+def _unary(function: np.ufunc) -> Scalar:
+    return lambda x, _, __: function(x)
+
+
+def _binary(function: np.ufunc) -> Scalar:
+    return lambda a, b, _: function(a, b)
+
+
+def _in_float64(function: np.ufunc) -> Scalar:
+    return lambda x, _, __: function(np.float64(x))
+
+
+# fmt: off
+_APPROXIMATED = (
+    np.exp2, np.expm1, np.log2, np.log10, np.log1p, np.sin, np.cos, np.tan, np.arcsin, np.arccos, np.arctan,
+    np.sinh, np.cosh, np.arcsinh, np.arccosh, np.arctanh,
+)
+_UNARY = np.floor, np.ceil, np.trunc, np.square, np.isnan, np.isinf, np.isfinite, np.signbit, np.logical_not, np.invert
+_BINARY = (
+    np.arctan2, np.hypot, np.copysign, np.fmax, np.fmin, np.logical_and, np.logical_or, np.logical_xor,
+    np.bitwise_and, np.bitwise_or, np.bitwise_xor,
+)
+# fmt: on
+
 HELPERS = _sigmoid, _softplus, _gated
 """What the functions below call, which Numba must be told of."""
 
@@ -80,4 +104,7 @@ SCALARS: dict[str, Scalar] = {
     "scale": lambda x, factor, _: x * factor,
     "add_scaled": lambda x, addend, factor: x + addend * factor,
     "convert": lambda x, _, __: x,
+    **{function.__name__: _in_float64(function) for function in _APPROXIMATED},
+    **{function.__name__: _unary(function) for function in _UNARY},
+    **{function.__name__: _binary(function) for function in _BINARY},
 }

@@ -120,7 +120,7 @@ class Softmax(NamedTuple):
             # log1p(excess): the second term puts back what rounding 1 + excess dropped.
             excess = rest + (ones - 1)
             total = excess + 1
-            logarithm = approximations.log(total) + (excess - (total - 1)) / total
+            logarithm = approximations.log(k, total) + (excess - (total - 1)) / total
             line.each(lambda spot: write(spot, read(spot) - largest - logarithm))
         else:
             factor = share / rest
