@@ -35,7 +35,7 @@ def by_numpy(case: Any, operands: list[Any]) -> np.ndarray | None:
     op = options.pop("op", None)
     if name in ("where", "reduce") and operands[0].dtype.kind == "c":  # refused as a condition, or to be reduced
         return None
-    if name == "binary" or (name == "eltwise" and op in ("exp", "log", "tanh", "sqrt", "abs", "negative")):
+    if name == "binary" or (name == "eltwise" and isinstance(getattr(np, op, None), np.ufunc) and op != "reciprocal"):
         return np.asarray(getattr(np, op)(*operands))
     if name == "reduce" and hasattr(np, op):
         return np.asarray(getattr(np, op)(*operands, **options))

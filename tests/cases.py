@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from families import UNARY, broadcast_from, one_in
-from helpers import ARITHMETIC, COMPARISONS, DTYPES, OPERATIONS
+from helpers import ARITHMETIC, COMPARISONS, DTYPES, OPERATIONS, RARER_OPERATIONS, SIGN_READERS
 
 import stridewise as sw
 
@@ -145,7 +145,9 @@ def any_case(random, family, sizes, dtype):
 
     scalar_slot = None
     if function is sw.binary:
-        attributes = {"op": random.choice(ARITHMETIC + OPERATIONS)}
+        attributes = {
+            "op": random.choice(RARER_OPERATIONS + SIGN_READERS if one_in(random, 3) else ARITHMETIC + OPERATIONS)
+        }
         scalar_slot = random.randrange(2) if shapes[0] == shapes[1] else None
     elif function in (*PRODUCTS, sw.conv_transpose):
         scalar_slot, bias = 2, broadcast_from(random, result)
@@ -165,7 +167,8 @@ def any_case(random, family, sizes, dtype):
     post_ops, rarely_zero = [], function in (sw.binary, *PRODUCTS)
     for _ in range(random.choice([0, 1, 1, 2, 3] if rarely_zero else [0, 0, 1, 2])):
         if one_in(random, 2):
-            name = random.choice((*COMPARISONS, "prelu", "prelu") if one_in(random, 5) else ARITHMETIC)
+            rarer = (*COMPARISONS, "prelu", "prelu") if one_in(random, 2) else RARER_OPERATIONS
+            name = random.choice(rarer if one_in(random, 3) else ARITHMETIC)
             # The sign of a zero is not promised, and these two would turn it into that of an infinity.
             reversible = name not in ("divide", "power") or (real and inexact and not post_ops and rarely_zero)
             reverse = (("reverse", True),) if reversible and name != "prelu" and one_in(random, 3) else ()

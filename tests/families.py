@@ -22,6 +22,9 @@ UNARY = (
     ("hardsigmoid", {"alpha": 0.2, "beta": 0.4}),
     *[(name, {}) for name in ("sigmoid", "tanh", "gelu", "silu", "hardswish", "softplus", "mish", "exp", "log", "erf")],
     *[(name, {}) for name in ("sqrt", "reciprocal", "abs", "negative", "round")],
+    *[(name, {}) for name in ("sin", "cos", "tan", "arcsin", "arccos", "arctan", "sinh", "cosh", "cbrt", "square")],
+    *[(name, {}) for name in ("arcsinh", "arccosh", "arctanh", "exp2", "expm1", "log2", "log10", "log1p", "sign")],
+    *[(name, {}) for name in ("floor", "ceil", "trunc", "isnan", "isinf", "isfinite", "logical_not", "invert")],
 )
 
 

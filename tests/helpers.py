@@ -37,6 +37,11 @@ DTYPES = (*NUMPY_DTYPES, "bfloat16")
 ARITHMETIC = ("add", "subtract", "multiply", "divide", "maximum", "minimum", "power")
 COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 OPERATIONS = ARITHMETIC + COMPARISONS
+BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift")
+LOGICAL = ("logical_and", "logical_or", "logical_xor")
+RARER_OPERATIONS = ("remainder", "fmod", "hypot", "logaddexp", "fmax", "fmin", *LOGICAL, *BITWISE)
+SIGN_READERS = ("floor_divide", "arctan2", "copysign")
+"""These tell the zeros apart, and the sign of a computed zero is not promised."""
 REDUCTIONS = (
     "sum",
     "mean",
@@ -66,6 +71,11 @@ needs_vector_isa = pytest.mark.skipif(HOST_ISA is None, reason="this CPU has no 
 
 def f32(values):
     return np.array(values, np.float32)
+
+
+def usual_dtype(name):
+    """One that the function or post-op of that name takes."""
+    return "int32" if name.removeprefix("post.") in (*BITWISE, "invert") else "float32"
 
 
 def integers(shape, dtype="float32", seed=0):

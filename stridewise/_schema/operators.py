@@ -29,10 +29,16 @@ def _out(definition: Definition) -> TensorParameter:
     return TensorParameter("out", "dst", definition.out_ranks or definition.tensors[0].ranks, optional=True)
 
 
+def _taken_by(name: str, *tensors: TensorParameter) -> tuple[TensorParameter, ...]:
+    """A binary operation may take fewer types than `binary` does."""
+    operation = BINARY_OPERATIONS.get(name)
+    return tuple([each._replace(kinds=operation.kinds) for each in tensors]) if operation else tensors
+
+
 OPERATORS = {
     function.__name__: Operator(
         function,
-        (*definition.tensors, _out(definition)),
+        (*_taken_by(function.__name__, *definition.tensors), _out(definition)),
         tuple([each for each in definition.attributes if each.name not in fixed]),
         definition.primitive.name,
         definition.takes_quantized,
@@ -41,7 +47,9 @@ OPERATORS = {
 }
 
 POST_OPS = {
-    name: Operator(getattr(post, name), (TensorParameter("tensor", "src1"),), (Attribute("reverse", FLAG, False),))
+    name: Operator(
+        getattr(post, name), _taken_by(name, TensorParameter("tensor", "src1")), (Attribute("reverse", FLAG, False),)
+    )
     if name in BINARY_OPERATIONS
     else Operator(getattr(post, name), ELTWISE[name].tensors[1:], ELTWISE[name].attributes)
     for name in sorted([*BINARY_OPERATIONS, *ELTWISE])

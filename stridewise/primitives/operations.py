@@ -35,8 +35,8 @@ def _table(*operations: Operation) -> dict[str, Operation]:
     return {operation.name: operation for operation in operations}
 
 
-def _binary(name: str, logged: str = "", cheap: bool = True, **others: Any) -> Operation:
-    return Operation(name, f"binary_{logged or name}", typed_like=getattr(np, name), kinds=ANY, cheap=cheap, **others)
+def _binary(name: str, logged: str = "", cheap: bool = True, kinds: str = ANY, **others: Any) -> Operation:
+    return Operation(name, f"binary_{logged or name}", typed_like=getattr(np, name), kinds=kinds, cheap=cheap, **others)
 
 
 def _ufuncs(names: str, kinds: str, cheap: bool = False) -> list[Operation]:
@@ -69,9 +69,11 @@ BINARY_OPERATIONS = _table(
     _binary("minimum", "min"),
     _binary("power", "pow", cheap=False, needs_positive=True),
     *COMPARISONS.values(),
-    *[_binary(name, cheap=False) for name in ("floor_divide", "remainder", "fmod", "arctan2", "hypot", "logaddexp")],
-    *map(_binary, ("fmax", "fmin", "copysign", "logical_and", "logical_or", "logical_xor")),
-    *map(_binary, ("bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift")),
+    *[_binary(name, cheap=False, kinds=REAL) for name in ("floor_divide", "remainder", "fmod")],
+    *[_binary(name, cheap=False, kinds=REAL) for name in ("arctan2", "hypot", "logaddexp")],
+    _binary("copysign", kinds=REAL),
+    *map(_binary, ("fmax", "fmin", "logical_and", "logical_or", "logical_xor")),
+    *[_binary(name, kinds=BITS) for name in ("bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift")],
 )
 
 UNARY_OPERATIONS = _table(

@@ -8,7 +8,7 @@ import jsonschema
 import ml_dtypes  # noqa: F401  (gives NumPy the name bfloat16)
 import numpy as np
 import pytest
-from helpers import DTYPES, ROOT
+from helpers import DTYPES, ROOT, usual_dtype
 
 import stridewise as sw
 from stridewise._schema import page, run_file
@@ -52,18 +52,20 @@ def valid_values(attribute, rank):
 def arguments(entry, rank=None, dtype="float32", optional=False):
     rank = usual_rank(entry) if rank is None else rank
     tensors = {
-        each["name"]: np.ones((1,) * rank, dtype if dtype in each["dtypes"] else "float32")
+        each["name"]: np.ones((1,) * rank, next(x for x in (dtype, "float32", "int32") if x in each["dtypes"]))
         for each in inputs(entry)
         if optional or not each["optional"]
     }
     return tensors | {each["name"]: valid_values(each, rank)[0] for each in entry["attributes"] if each["required"]}
 
 
-def call(name, keywords, dtype="float32"):
+def call(name, keywords, dtype=None):
     function, entry = ENTRIES[name]
     if "primitive" in entry:
         return function(**keywords)
-    x = np.ones((1,) * max([np.ndim(keywords[each["name"]]) for each in inputs(entry)], default=1), dtype)
+    x = np.ones(
+        (1,) * max([np.ndim(keywords[each["name"]]) for each in inputs(entry)], default=1), dtype or usual_dtype(name)
+    )
     return sw.add(x, x, post_ops=[function(**keywords)])
 
 
@@ -107,11 +109,11 @@ def test_ranks(name):
     for tensor in inputs(entry):
         least, most = tensor["ranks"]["min"], tensor["ranks"]["max"]
         for rank in {least - 1, most + 1} - {-1}:
-            wrong = arguments(entry, optional=True) | {tensor["name"]: np.ones((1,) * rank, "float32")}
+            wrong = arguments(entry, optional=True) | {tensor["name"]: np.ones((1,) * rank, usual_dtype(name))}
             with pytest.raises(sw.Error, match="rank"):
                 call(name, wrong)
         lowest = max(each["ranks"]["min"] for each in entry["tensors"])
-        assert accepts(name, arguments(entry, lowest) | {tensor["name"]: np.ones((1,) * least, "float32")})
+        assert accepts(name, arguments(entry, lowest) | {tensor["name"]: np.ones((1,) * least, usual_dtype(name))})
         assert accepts(name, arguments(entry, most, optional=True))
 
 
@@ -146,7 +148,8 @@ def test_attributes(name):
         assert attribute["required"] or validator.is_valid(attribute["default"])
         given = arguments(entry) | ({"out_dtype": "int8"} if key.startswith("out_") else {})
         for value in valid_values(attribute, usual_rank(entry)):
-            assert validator.is_valid(value) and accepts(name, given | {key: value}), (key, value)
+            typed = arguments(entry, dtype=usual_dtype(value)) if name == "binary" else given
+            assert validator.is_valid(value) and accepts(name, typed | {key: value}), (key, value)
         for value in CANDIDATES:
             same_in_python = value is True or (attribute["type"] == "boolean" and value in (0, 1))
             if not validator.is_valid(value) and not same_in_python:

@@ -10,7 +10,7 @@ import jsonschema
 import numpy as np
 import pytest
 from command_line import SAVINGS, stridewise
-from helpers import BFLOAT16, ROOT, assert_same, f32
+from helpers import BFLOAT16, ROOT, assert_same, f32, usual_dtype
 
 import stridewise as sw
 from stridewise._schema.run_file import json_schema
@@ -110,7 +110,7 @@ def test_descriptors_post_ops_and_writing(mode, run, tmp_path):
 @pytest.mark.usefixtures("reference_only")
 @pytest.mark.parametrize("mode", ["alone", "graph"])
 def test_every_operator_in_the_schema_can_be_dispatched(mode, run, tmp_path):
-    x = np.random.default_rng(0).uniform(0.5, 2, (1, 1, 1, 1)).astype("float32")
+    arrays = {"float32": f32([[[[0.75]]]]), "above_one": f32([[[[1.5]]]]), "int32": np.int32([[[[5]]]])}
     operators, commands, expected = {}, [], {}
     for name, entry in sw.schema()["operators"].items():
         attributes = {
@@ -118,10 +118,12 @@ def test_every_operator_in_the_schema_can_be_dispatched(mode, run, tmp_path):
         }
         tensors = [each["name"] for each in entry["tensors"] if not each["optional"]]
         operators[name] = {"op": name, "attributes": attributes}
-        commands += [{"command": "dispatch", "operator": name, "bindings": dict.fromkeys(tensors, "x") | {"out": "y"}}]
+        x = "above_one" if name == "arccosh" else usual_dtype(name)
+        commands += [{"command": "dispatch", "operator": name, "bindings": dict.fromkeys(tensors, x) | {"out": "y"}}]
         commands += [{"command": "print", "resource": "y"}]
-        expected[name] = getattr(sw, name)(**dict.fromkeys(tensors, x), **attributes).tolist()
-    document = {"resources": {"x": {"values": x.tolist()}}, "operators": operators, "commands": commands}
+        expected[name] = getattr(sw, name)(**dict.fromkeys(tensors, arrays[x]), **attributes).tolist()
+    resources = {key: {"values": x.tolist(), "dtype": x.dtype.name} for key, x in arrays.items()}
+    document = {"resources": resources, "operators": operators, "commands": commands}
     outcome = run(document, "--json", f"--mode={mode}")
     assert outcome.status == 0, outcome
     assert dict(zip(operators, [each["values"] for each in outcome.document["commands"][1::2]])) == expected

@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from helpers import assert_same, channels_last, f32, integers
+from helpers import assert_same, channels_last, f32, integers, usual_dtype
 
 import stridewise as sw
 from stridewise._functions.making import FUNCTIONS
@@ -43,7 +43,8 @@ CALLS = {
 @pytest.mark.parametrize("function", FUNCTIONS, ids=lambda function: function.__name__)
 def test_every_primitive(function, reference_only):
     required = [each for each in FUNCTIONS[function][0].tensors if not each.optional]
-    args, kwargs = CALLS.get(function, ((X, MATRIX)[: len(required)], {}))
+    usual = [each.astype(usual_dtype(function.__name__)) for each in (X, MATRIX)]
+    args, kwargs = CALLS.get(function, (usual[: len(required)], {}))
     tensors = [each for each in args if each is not None and type(each) is not str]
     result, expected = copied(sw.prepare(function, *args, **kwargs))(*tensors), function(*args, **kwargs)
     assert_same(result, expected)

@@ -8,7 +8,7 @@ import runpy
 import numba
 import numpy as np
 import pytest
-from helpers import BFLOAT16, ROOT, assert_same, integers, on_reference, reals
+from helpers import BFLOAT16, ROOT, assert_same, integers, on_reference, reals, usual_dtype
 
 import stridewise as sw
 from stridewise import post
@@ -150,7 +150,7 @@ def test_every_function_gets_the_keywords_of_the_schema(function):
     entry = sw.schema()["operators"][name]
     values = {"op": "add" if name == "binary" else "sum", "kernel": 2, "groups": 1}
     call = {each["name"]: values[each["name"]] for each in entry["attributes"] if each["required"]}
-    x = abs(reals((2, 2, 2, 2)))
+    x = abs(reals((2, 2, 2, 2))).astype(usual_dtype(name))
     call |= {
         each["name"]: x[0, 0, 0] if each["name"] in ("mean", "variance") else x
         for each in entry["tensors"]

@@ -5,7 +5,19 @@ import pickle
 
 import numpy as np
 import pytest
-from helpers import BFLOAT16, OPERATIONS, assert_same, channels_last, f32, integers, reals, run_python
+from helpers import (
+    BFLOAT16,
+    OPERATIONS,
+    RARER_OPERATIONS,
+    SIGN_READERS,
+    assert_same,
+    channels_last,
+    f32,
+    integers,
+    reals,
+    run_python,
+    usual_dtype,
+)
 from sketches import ops_of, steps_of
 
 import stridewise as sw
@@ -27,7 +39,7 @@ def assert_like_eager(function, *arrays):
 
 IMAGE, FILTER, MATRIX, VECTOR = (2, 4, 5, 5), (4, 2, 3, 3), (4, 4), (4,)
 CALLS = [
-    *[(getattr(sw, op), [MATRIX, VECTOR], {}) for op in OPERATIONS],
+    *[(getattr(sw, op), [MATRIX, VECTOR], {}) for op in OPERATIONS + RARER_OPERATIONS + SIGN_READERS],
     *[
         (function, [MATRIX], {})
         for function, (definition, _) in FUNCTIONS.items()
@@ -66,7 +78,7 @@ def test_the_calls_below_cover_every_primitive():
 @pytest.mark.parametrize(("function", "arguments", "keywords"), CALLS, ids=[each[0].__name__ for each in CALLS])
 def test_a_primitive_as_a_node_gives_what_it_gives_at_once(function, arguments, keywords):
     slots = [slot for slot, each in enumerate(arguments) if type(each) is tuple and -1 not in each]
-    arrays = {slot: integers(arguments[slot], seed=slot) for slot in slots}
+    arrays = {slot: integers(arguments[slot], usual_dtype(function.__name__), seed=slot) for slot in slots}
     for fed in [slots, *[[slot] for slot in slots if len(slots) > 1]]:  # the others are weights
 
         def call(*given, fed=fed):
@@ -83,7 +95,7 @@ def test_each_post_op_works_in_a_node(name):
     parameters = inspect.signature(post_op).parameters
     takes_tensor = any(each.default is each.empty for each in parameters.values())
     keywords = {"reverse": True} if "reverse" in parameters else {"high": 2} if name == "clip" else {}
-    x, y = integers(MATRIX), integers(VECTOR, seed=1)
+    x, y = integers(MATRIX, usual_dtype(name)), integers(VECTOR, usual_dtype(name), seed=1)
     assert_like_eager(lambda x, y: sw.matmul(x, x, post_ops=[post_op(*[y] * takes_tensor, **keywords)]), x, y)
 
 
@@ -302,7 +314,7 @@ def test_explain_names_what_was_fused():
         (lambda g, x: g.op("Relu", x, outputs=0), ValueError, "outputs"),
         (lambda g, x: g.op("Relu", x, opset=1000), ValueError, "opset"),
         (lambda g, x: g.op("Cast", x), ValueError, "missing.*'to'"),
-        (lambda g, x: g.compile(g.op("Sin", x, x))([1]), ValueError, "takes 1 inputs, not 2"),
+        (lambda g, x: g.compile(g.op("Sin", x, x))([1]), ValueError, "too many"),
         (lambda g, x: g.op("If", x), ValueError, "subgraphs"),
         (lambda g, x: g.op("Relu", x, x), ValueError, r"'Relu_0'.*too many"),
         (lambda g, x: g.op("Add", x), ValueError, r"'Add_0'.*missing"),

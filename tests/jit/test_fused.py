@@ -8,7 +8,7 @@ import pytest
 from battery import CANARY, bits_of, finely_cut
 from cases import any_layout, usual_layout
 from families import UNARY, one_in
-from helpers import ALL_TARGETS, DTYPES, OPERATIONS, Fenced, integers, is_vector_kernel, reals
+from helpers import ALL_TARGETS, DTYPES, OPERATIONS, RARER_OPERATIONS, Fenced, integers, is_vector_kernel, reals
 
 import stridewise as sw
 from stridewise import reference
@@ -76,6 +76,7 @@ def random_program(random, shape, *, dtype, plain, folds=True):
             ["unary", "load", "load", "number", "pair", "select", "cast", *["fold", "fold", "store"] * folds]
         )
         binary = random.choice([op for op in (*OPERATIONS, "add", "subtract", "multiply") if op not in JUMPING])
+        binary = random.choice(RARER_OPERATIONS) if one_in(random, 5) else binary
         if kind == "unary":
             name, parameters = random.choice([each for each in UNARY if each[0] not in JUMPING])
             new = [(getattr(sw.post, name)(**parameters)._form._replace(is_chained=False), None)]

@@ -6,6 +6,10 @@ from helpers import reals
 
 import stridewise as sw
 from stridewise import reference
+from stridewise.primitives.operations import BINARY_OPERATIONS, OPERATIONS
+from stridewise.primitives.problem import Step
+from stridewise.reference import bounds, steps
+from stridewise.reference.pieces import Estimate
 
 X, CHANNELS = reals((2, 6, 9, 40)), np.arange(1, 7, dtype=np.float32)
 CALLS = [
@@ -33,3 +37,23 @@ def test_an_error_of_a_thousandth_is_caught_in_every_sizeable_element(function, 
     sizeable = np.abs(result) >= np.median(np.abs(result))
     result[sizeable] *= 1.001
     assert reference.compare(problem, tensors, result).total == sizeable.sum()
+
+
+UFUNCS = [name for name, each in OPERATIONS.items() if each.typed_like.__name__ == name and "f" in each.kinds]
+
+
+@pytest.mark.parametrize("op", UFUNCS)
+def test_a_steps_bound_covers_all_that_lies_within_its_arguments_bounds(op):
+    """Jumps, poles and turning points too, which the ends of the intervals do not show."""
+    random, step = np.random.default_rng(0), Step(op, np.dtype("float32"))
+    shape = 1 + (op in BINARY_OPERATIONS), 3000
+    values = (random.integers(-40, 41, shape) / 8).astype("float32")
+    reaches = random.choice([0, 1 / 64, 1 / 4, 1, 8], shape)
+    with np.errstate(all="ignore"):
+        result = steps.apply(step, values)
+        bound = bounds.after_step(step, list(map(Estimate, values, reaches)), result)
+        for _ in range(40):
+            moved = (values + reaches * random.integers(-16, 17, shape) / 16).astype("float32")
+            missed = bounds.distance(steps.apply(step, moved), result) > bound
+            assert not missed.any(), (values[:, missed][:, 0], reaches[:, missed][:, 0])
+    assert np.median(bound[(reaches < 0.1).all(axis=0) & np.isfinite(result)]) < 0.25

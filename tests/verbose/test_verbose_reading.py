@@ -9,7 +9,7 @@ import pytest
 from battery import described
 from cases import any_case
 from families import FAMILIES, Sizes
-from helpers import DTYPES
+from helpers import DTYPES, usual_dtype
 
 import stridewise as sw
 from stridewise._functions.general import bind
@@ -343,8 +343,11 @@ def test_each_of_our_names_means_that_function():
     for name, entry in sw.schema()["operators"].items():
         if entry["primitive"] in ("binary", "eltwise") and name in DRIVERS and name != "binary":
             count = len(entry["tensors"]) - 1
-            (signature,) = signatures(f"{name} {':'.join('3' * count)}")
-            assert formulate(signature)[0].steps == problem_of(getattr(sw, name), *[tensor(3)] * count).steps
+            (signature,) = signatures(f"{name} --dt={usual_dtype(name)} {':'.join('3' * count)}")
+            assert (
+                formulate(signature)[0].steps
+                == problem_of(getattr(sw, name), *[sw.MemoryDesc(3, usual_dtype(name))] * count).steps
+            )
 
 
 def test_options_multiply_and_hold_until_reset():

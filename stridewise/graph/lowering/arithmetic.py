@@ -9,7 +9,7 @@ import numpy as np
 from ...definitions.eltwise import ELTWISE
 from ...primitives import dtypes
 from ...primitives.dtypes import DType
-from ..expressions.calls import add, binary, call, cast, divide, multiply, ufunc, unary, where
+from ..expressions.calls import add, binary, call, cast, divide, multiply, subtract, ufunc, unary, where
 from ..expressions.sizes import divide_towards_zero
 from ..expressions.tensors import Tensor, by_numpy, known
 from ..expressions.views import reshape
@@ -24,18 +24,15 @@ ELEMENT_TYPES = {
 
 _BINARY = {
     "Add": "add", "Sub": "subtract", "Mul": "multiply", "Equal": "equal", "Less": "less", "LessOrEqual": "less_equal",
-    "Greater": "greater", "GreaterOrEqual": "greater_equal", "And": "minimum", "Or": "maximum", "Xor": "not_equal",
+    "Greater": "greater", "GreaterOrEqual": "greater_equal", "And": "logical_and", "Or": "logical_or",
+    "Xor": "logical_xor", "BitwiseAnd": "bitwise_and", "BitwiseOr": "bitwise_or", "BitwiseXor": "bitwise_xor",
 }  # fmt: skip
 _UNARY = {
     "Abs": "abs", "Neg": "negative", "Relu": "relu", "Sigmoid": "sigmoid", "Tanh": "tanh", "Exp": "exp", "Log": "log",
     "Sqrt": "sqrt", "Erf": "erf", "Reciprocal": "reciprocal", "Round": "round", "Softplus": "softplus", "Mish": "mish",
-    "HardSwish": "hardswish",
-}  # fmt: skip
-_UFUNCS = {
-    "Sin": np.sin, "Cos": np.cos, "Tan": np.tan, "Asin": np.arcsin, "Acos": np.arccos, "Atan": np.arctan,
-    "Sinh": np.sinh, "Cosh": np.cosh, "Asinh": np.arcsinh, "Acosh": np.arccosh, "Atanh": np.arctanh, "Floor": np.floor,
-    "Ceil": np.ceil, "Sign": np.sign, "Log1p": np.log1p, "Expm1": np.expm1, "BitwiseAnd": np.bitwise_and,
-    "BitwiseOr": np.bitwise_or, "BitwiseXor": np.bitwise_xor, "BitwiseNot": np.invert,
+    "HardSwish": "hardswish", "Sin": "sin", "Cos": "cos", "Tan": "tan", "Asin": "arcsin", "Acos": "arccos",
+    "Atan": "arctan", "Sinh": "sinh", "Cosh": "cosh", "Asinh": "arcsinh", "Acosh": "arccosh", "Atanh": "arctanh",
+    "Floor": "floor", "Ceil": "ceil", "Sign": "sign", "Log1p": "log1p", "Expm1": "expm1", "BitwiseNot": "invert",
 }  # fmt: skip
 
 
@@ -51,36 +48,32 @@ def _chain(op: str, *inputs: Tensor) -> Tensor:
     return functools.reduce(partial(binary, op), inputs)
 
 
-def _by_numpy(function: np.ufunc, *inputs: Tensor) -> Tensor:
-    if len(inputs) != function.nin:  # NumPy would write to the next one
-        raise GraphError(f"it takes {function.nin} inputs, not {len(inputs)}")
-    return ufunc(function, *inputs)
-
-
 for _op, _name in _BINARY.items():
     lowers(_op, alike=0)(partial(binary, _name))
 for _op, _name in _UNARY.items():
     lowers(_op)(partial(_function, _name))
 for _op, _name in {"Sum": "add", "Max": "maximum", "Min": "minimum"}.items():
     lowers(_op, alike=0)(partial(_chain, _name))
-for _op, _ufunc in _UFUNCS.items():
-    lowers(_op, alike=0)(partial(_by_numpy, _ufunc))
 lowers("Where", alike=1)(where)
 
 
 @lowers("Div", alike=0)
 def _div(a: Tensor, b: Tensor) -> Tensor:
-    return ufunc(divide_towards_zero, a, b) if a.dtype.kind in "iu" else divide(a, b)
+    if a.dtype.kind not in "iu":
+        return divide(a, b)
+    if a.op == "sizes" or b.value is None or not b.value.all():  # a formula, or a divisor that may have to be refused
+        return ufunc(divide_towards_zero, a, b)
+    return binary("floor_divide", a if a.dtype.kind == "u" else subtract(a, binary("fmod", a, b)), b)
 
 
 @lowers("Mod", alike=0)
 def _mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
-    return ufunc(np.fmod if fmod else np.mod, a, b)
+    return binary("fmod" if fmod else "remainder", a, b)
 
 
 @lowers("BitShift", alike=0, unless=unless_among(direction=["LEFT", "RIGHT"]))
 def _bit_shift(x: Tensor, y: Tensor, *, direction: str) -> Tensor:
-    return ufunc(np.left_shift if direction == "LEFT" else np.right_shift, x, y)
+    return binary(f"{direction.lower()}_shift", x, y)
 
 
 def _integer_power(x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -106,18 +99,19 @@ def _mean(*inputs: Tensor) -> Tensor:
 
 @lowers("Not")
 def _not(x: Tensor) -> Tensor:
-    return binary("equal", x, False)
+    return unary("logical_not", x)
 
 
 @lowers("IsNaN")
 def _is_nan(x: Tensor) -> Tensor:
-    return binary("not_equal", x, x)
+    return unary("isnan", x)
 
 
 @lowers("IsInf")
 def _is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
-    sought = [np.inf] * detect_positive + [-np.inf] * detect_negative or [np.nan]
-    return _chain("maximum", *[binary("equal", x, each) for each in sought])
+    if detect_negative and detect_positive:
+        return unary("isinf", x)
+    return binary("equal", x, np.inf if detect_positive else -np.inf if detect_negative else np.nan)
 
 
 def _to_other_type(node: Node) -> object:
@@ -188,7 +182,7 @@ def _selu(x: Tensor, *, alpha: float = 1.67326319217681884765625, gamma: float =
 def _celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     if alpha > 0:
         return multiply(unary("elu", divide(x, alpha)), alpha)
-    return where(binary("greater", x, 0), x, multiply(ufunc(np.expm1, divide(x, alpha)), alpha))
+    return where(binary("greater", x, 0), x, multiply(unary("expm1", divide(x, alpha)), alpha))
 
 
 @lowers("HardSigmoid")

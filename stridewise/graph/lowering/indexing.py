@@ -1,12 +1,14 @@
 """Operators that gather, scatter or sort. NumPy moves their data."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from ...definitions.reduce import REDUCE
 from ...primitives.dtypes import INT64
-from ..expressions.calls import add, binary, cast, where
+from ..expressions.calls import add, binary, call, cast, subtract, where
 from ..expressions.tensors import Tensor, axis_of, by_numpy, known, of_sizes, positions
 from ..expressions.views import Span, along, filled, reshape, sliced, take
 from ..model import GraphError
@@ -136,24 +138,17 @@ def _top_k(x: Tensor, k: Any, *, axis: int = -1, largest: int = 1, sorted: int =
     return [_gather_elements(x, indices, axis=axis), indices]
 
 
-def _position(x: np.ndarray, find: Any, axis: int, last: bool) -> np.ndarray:
-    if last:
-        return x.shape[axis] - 1 - find(np.flip(x, axis), axis, keepdims=True)
-    return find(x, axis, keepdims=True)
+def _position(op: str, x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
+    axis = axis_of(axis, x.rank)
+    if not select_last_index:
+        return call(REDUCE, x, op=op, axis=axis, keepdims=bool(keepdims))
+    size = x.shape[axis]
+    backwards = sliced(x, {axis: Span(size - 1, size, -1)})
+    return subtract(of_sizes([size - 1], ()), _position(op, backwards, axis=axis, keepdims=keepdims))
 
 
-def position_of(find: Any, x: Tensor, axis: int, last: bool = False) -> Tensor:
-    """Keeps the dim."""
-    return by_numpy(_position, (x,), (*x.shape[:axis], 1, *x.shape[axis + 1 :]), INT64, find, axis, last)
-
-
-for _op, _find in {"ArgMax": np.argmax, "ArgMin": np.argmin}.items():
-
-    @lowers(_op)
-    def _arg(x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0, _find: Any = _find) -> Tensor:
-        axis = axis_of(axis, x.rank)
-        found = position_of(_find, x, axis, bool(select_last_index))
-        return found if keepdims else reshape(found, x.shape[:axis] + x.shape[axis + 1 :])
+lowers("ArgMax")(partial(_position, "argmax"))
+lowers("ArgMin")(partial(_position, "argmin"))
 
 
 @lowers("Hardmax")
@@ -162,7 +157,7 @@ def _hardmax(x: Tensor, *, axis: int | None = None, opset: int) -> Tensor:
     if not x.size:
         return x
     places = along(positions(lines.shape[dim]), dim, lines.rank)
-    return reshape(cast(binary("equal", position_of(np.argmax, lines, dim), places), x.dtype), x.shape)
+    return reshape(cast(binary("equal", _position("argmax", lines, axis=dim), places), x.dtype), x.shape)
 
 
 def lines_of(x: Tensor, axis: int | None, opset: int) -> tuple[Tensor, int]:

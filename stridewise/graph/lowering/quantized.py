@@ -3,8 +3,6 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-import numpy as np
-
 from ...definitions.conv import CONV
 from ...definitions.matmul import MATMUL
 from ...definitions.reduce import EXTENT, REDUCE
@@ -24,7 +22,6 @@ from ..expressions.calls import (
     reduce,
     saturate,
     subtract,
-    ufunc,
     unary,
     where,
 )
@@ -54,7 +51,7 @@ def _spread(part: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
         return reshape(part, ())
     axis = axis_of(axis, x.rank)
     if block_size:
-        return take(part, ufunc(np.floor_divide, positions(x.shape[axis]), known(block_size)), axis)
+        return take(part, binary("floor_divide", positions(x.shape[axis]), block_size), axis)
     if part.shape != x.shape[axis : axis + 1]:
         raise GraphError(f"a scale or zero point of shape {part.shape} does not fit axis {axis} of shape {x.shape}")
     return along(part, axis, x.rank)

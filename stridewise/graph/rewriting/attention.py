@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from ..._symbolic import same
 from ...definitions.attention import ATTENTION
-from ...primitives.dtypes import BOOL
 from ..expressions.calls import add, binary, call, multiply, reduce, where
 from ..expressions.tensors import Tensor, known
 from ..expressions.views import reshape, swap_last_two, unexpanded
@@ -81,7 +80,7 @@ def _unguarded(weights: Tensor) -> Tensor:
     """Strips the guard `where(isnan(softmax), 0, softmax)`, by which exporters zero the rows that are all masked."""
     if weights.op == "where":
         test, zero, inner = weights.inputs
-        if test.op == "not_equal" and test.dtype == BOOL and list(test.inputs) == [inner] * 2 and zero.scalar == 0:
+        if test.op in ("isnan", "not_equal") and all([each is inner for each in test.inputs]) and zero.scalar == 0:
             return inner if same(inner.shape, weights.shape) else weights
     return weights
 
@@ -104,7 +103,7 @@ def _attention(tensor: Tensor, readers: Readers) -> Tensor | None:
     guarded = softmax is not inner
     if softmax.op != "softmax" or softmax.params.get("axis") not in (-1, softmax.rank - 1):
         return None
-    alone = readers[inner] == 1 and readers[softmax] == (3 if guarded else 1)
+    alone = readers[inner] == 1 and readers[softmax] == 1 + (len(inner.inputs[0].inputs) if guarded else 0)
     found = _scores(softmax.inputs[0], readers) if alone else None
     if found is None:
         softmax.note = "not attention, as " + ("its input is not a masked product" if alone else "it has other readers")
