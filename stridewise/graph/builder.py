@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from .._guard import importing
-from ..dispatch.arguments import Call, Symbol, split
+from ..dispatch.arguments import Call, split
 from ..primitives import dtypes
 from ..primitives.errors import ArgumentError, ArgumentTypeError
 from ..primitives.tensors import Constant, check_rank
 from .feeds import Declared, Shape
-from .model import NEWEST_OPSET, NUMBER_LIKE, OLDEST_OPSET, Model, Node, blaming
+from .model import NEWEST_OPSET, NUMBER_LIKE, NUMPY_CALL, OLDEST_OPSET, Model, Node, blaming
+from .numpy_like import NumpyLike, mapped
 
 if TYPE_CHECKING:
     from .compiled import CompiledGraph
@@ -26,13 +27,41 @@ _USUAL_OUTPUTS = {"TopK": 2, "DynamicQuantizeLinear": 3}
 _NUMBERS = int, float, complex
 
 
-class GraphValue(Symbol):
-    """An input of a graph, or the result of one of its nodes."""
+class GraphValue(NumpyLike):
+    """An input of a graph, or the result of one of its nodes. NumPy's operators, methods and functions add nodes."""
 
-    __slots__ = ("_graph", "_name")
+    __slots__ = ("_graph", "_name", "_truth")
+    __hash__ = object.__hash__
+    __iter__ = None  # or Python would index it for ever
 
     def __init__(self, graph: Graph, name: str) -> None:
         self._graph, self._name = graph, name
+        self._truth: bool | None = True
+        """None for what NumPy's operators make, where a test could only be meant for the elements."""
+
+    def _apply(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> GraphValue:
+        return self._graph._add_numpy_call(function, args, kwargs)
+
+    def _compared(self, function: np.ufunc, other: Any) -> Any:
+        """Lists and dicts still find a value by its identity."""
+        if not isinstance(other, (GraphValue, np.ndarray, np.number, *_NUMBERS)):
+            return NotImplemented
+        if isinstance(other, GraphValue) and other._graph is not self._graph:
+            return NotImplemented
+        result = self._apply(function, (self, other), {})
+        result._truth = (self is other) == (function is np.equal) if isinstance(other, GraphValue) else None
+        return result
+
+    def __eq__(self, other: object) -> Any:
+        return self._compared(np.equal, other)
+
+    def __ne__(self, other: object) -> Any:
+        return self._compared(np.not_equal, other)
+
+    def __bool__(self) -> bool:
+        if self._truth is None:
+            raise ArgumentTypeError("a graph's value has no elements to branch on; choose with np.where")
+        return self._truth
 
     def _record(self, call: Call) -> GraphValue:
         return self._graph._add_call(call)
@@ -177,6 +206,26 @@ class Graph:
         self._nodes.append(node)
         values = tuple([GraphValue(self, name) for name in node.outputs])
         return values[0] if len(values) == 1 else values
+
+    def _add_numpy_call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> GraphValue:
+        with importing("stridewise.graph.numpy_rules"):
+            from .numpy_rules import RULES
+
+        name, inputs = getattr(function, "__name__", function), []
+        if function not in RULES or function is np.split or "out" in kwargs:
+            raise ArgumentTypeError(f"a graph has no node for this call of {name}; sw.compile can leave it to NumPy")
+
+        def stored(argument: Any) -> Any:
+            if not isinstance(argument, GraphValue | np.ndarray | Constant):
+                return argument
+            inputs.append(argument)
+            return np.ndarray
+
+        args, kwargs = mapped((args, kwargs), stored)
+        attributes = {"function": RULES[function].name, "args": args, "kwargs": kwargs}
+        value = self._add(replace(self._node(name, inputs, attributes), op=NUMPY_CALL))
+        value._truth = None
+        return value
 
     def _add_call(self, call: Call) -> GraphValue:
         definition = call.definition

@@ -13,6 +13,8 @@ OLDEST_OPSET, NEWEST_OPSET = 7, 29
 """The range of ONNX opsets that the lowerings cover."""
 NUMBER_LIKE = "sw.number"
 """The operator that gives a Python number the type of its input."""
+NUMPY_CALL = "sw.numpy"
+"""The operator for a NumPy function, method or operator that was applied to a graph's values."""
 
 
 class GraphError(ArgumentError):

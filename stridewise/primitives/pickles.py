@@ -17,6 +17,7 @@ _MAKERS = {
     "post-op": (".post_ops", "unpickled"),
     "prepared primitive": ("..dispatch.prepared", "unpickled"),
     "compiled graph": ("..graph.compiled", "unpickled"),
+    "compiled function": (".._tracing.compiled", "compile"),
     "session": ("..onnx.session", "unpickled"),
     "session's runner": ("..onnx.runner", "unpickled"),
 }

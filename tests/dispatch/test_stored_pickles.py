@@ -60,6 +60,16 @@ def test_a_compiled_graph(reference_only):
     assert_same(transposed, X.T)
 
 
+def test_a_compiled_function(reference_only):
+    """Of np.cumsum."""
+    assert_same(opened("compiled function")(X), f32([1, 11]))
+
+
+def test_a_graph_with_numpy_calls(reference_only):
+    """(x[:, ::-1] * [1, 2]).sum(axis=1)"""
+    assert_same(pickle.loads(base64.b64decode(GRAPH_WITH_NUMPY_CALLS))(X), f32([12]))
+
+
 def test_a_session(reference_only):
     """A MatMul with [[1, 2], [3, -4]], and a Relu."""
     assert_same(opened("session").run(["y"], {"x": X})[0], f32([[31, 0]]))
@@ -116,6 +126,10 @@ FORMAT_1 = {
         b"/////0sAdJRiiUMEAQID/JR0lGJoF2g6aDxLAIWUaD6HlFKUKEsBSwFLAoaUaAuJQwgAAIA/AAAAQJR0lGJoGGg6aDxLAIWUaD6HlFKUKEsB"
         b"SwFLAYaUaESJQwEBlHSUYnWJdJSHlFKULg=="
     ),
+    "compiled function": (
+        b"gASVXAAAAAAAAACMHXN0cmlkZXdpc2UucHJpbWl0aXZlcy5waWNrbGVzlIwHcmVzdG9yZZSTlEsBjBFjb21waWxlZCBmdW5jdGlvbpSMBW51"
+        b"bXB5lIwGY3Vtc3VtlJOUhZSHlFKULg=="
+    ),
     "session": (
         b"gASVSwEAAAAAAACMHXN0cmlkZXdpc2UucHJpbWl0aXZlcy5waWNrbGVzlIwHcmVzdG9yZZSTlEsBjAdzZXNzaW9ulChDYggIOlgKEQoBeAoB"
         b"dxIBcCIGTWF0TXVsCgwKAXASAXkiBFJlbHUSAWdSAFoXCgF4EhIKEAgBEgwKBhIEcm93cwoCCAJiFwoBeRISChAIARIMCgYSBHJvd3MKAggC"
@@ -131,3 +145,13 @@ FORMAT_1 = {
         b"AEAAAEBAAACAwJR0lGJzSwBLY4h0lIeUUpQu"
     ),
 }
+
+GRAPH_WITH_NUMPY_CALLS = (
+    b"gASVCAIAAAAAAACMHXN0cmlkZXdpc2UucHJpbWl0aXZlcy5waWNrbGVzlIwHcmVzdG9yZZSTlEsBjA5jb21waWxlZCBncmFwaJQoXZSMB2lu"
+    b"cHV0IDCUjAVudW1weZSMBWR0eXBllJOUjAJmNJSJiIeUUpQoSwOMATyUTk5OSv////9K/////0sAdJRijAFulEsChpSHlGGMBXN1bV8ylIWU"
+    b"XZQoKIwJZ2V0aXRlbV8wlIwIc3cubnVtcHmUaAWFlGgUhZR9lCiMCGZ1bmN0aW9ulIwQb3BlcmF0b3IuZ2V0aXRlbZSMBGFyZ3OUaAaMB25k"
+    b"YXJyYXmUk5SMCGJ1aWx0aW5zlIwFc2xpY2WUk5ROTk6HlFKUaCBOTkr/////h5RSlIaUhpSMBmt3YXJnc5R9lHVLHXSUKIwKbXVsdGlwbHlf"
+    b"MZRoFWgUjAh3ZWlnaHQgMJSGlGgqhZR9lChoGYwIbXVsdGlwbHmUaBtoHWgdhpRoJ32UdUsddJQoaBFoFWgqhZRoEYWUfZQoaBmMC25kYXJy"
+    b"YXkuc3VtlGgbaB2FlGgnfZSMBGF4aXOUSwFzdUsddJRlfZRoK4wWbnVtcHkuX2NvcmUubXVsdGlhcnJheZSMDF9yZWNvbnN0cnVjdJSTlGgd"
+    b"SwCFlEMBYpSHlFKUKEsBSwKFlGgLiUMIAACAPwAAAECUdJRic4h0lIeUUpQu"
+)

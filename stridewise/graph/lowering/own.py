@@ -1,38 +1,22 @@
 """The nodes that stridewise's own functions make when they are given a graph's values."""
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ...primitives import dtypes, memory
-from ...primitives.definition import Definition, Operand, public_definitions
-from ...primitives.errors import ScalarRangeError
-from ...primitives.formulate import formulate
+from ...primitives import dtypes
+from ...primitives.definition import Definition, public_definitions
 from ...primitives.post_ops import restored_form
 from ...primitives.quantized import Scheme
-from ..expressions.calls import Recipe, apply, describe, element_wise
+from ..expressions.calls import describe
 from ..expressions.tensors import Tensor, known
-from ..model import NUMBER_LIKE, GraphError
+from ..model import NUMBER_LIKE, NUMPY_CALL, GraphError
+from ..numpy_like import mapped
+from ..numpy_rules import NAMED
+from ..numpy_rules.primitives import primitive
 from .registry import lowers
-
-
-def _typed(recipe: Recipe, tensors: Sequence[Tensor], numbers: dict[int, complex]) -> dict[int, Tensor]:
-    """Python's numbers, by slot, in the types that they would take in an eager call."""
-    operands = [Operand(memory.dense(each.shape, each.dtype)) for each in tensors]
-    for slot, number in numbers.items():
-        operands.insert(slot, Operand(memory.dense((), dtypes.parse(type(number), "a number")), weak=type(number)))
-    problem, typed = formulate(recipe.signature(operands))[0], {}
-    for slot, number in numbers.items():
-        try:
-            typed[slot] = known(number, problem.inputs[slot].dtype)
-        except OverflowError:
-            if slot not in problem.compared_inputs:
-                raise ScalarRangeError(f"a Python integer is out of bounds for {problem.inputs[slot].dtype}") from None
-            return _typed(recipe, tensors, numbers | {slot: math.inf if number.real > 0 else -math.inf})
-    return typed
 
 
 @lowers(NUMBER_LIKE)
@@ -40,6 +24,14 @@ def _number_like(like: Tensor, *, number: complex) -> Tensor:
     if not dtypes.can_store(np.asarray(number).dtype, dtypes.INT64 if like.dtype.kind == "u" else like.dtype):
         raise GraphError(f"the operand {number!r} does not fit the type of the others, {like.dtype}")
     return known(number, like.dtype)
+
+
+@lowers(NUMPY_CALL)
+def _numpy_call(*inputs: Tensor, function: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Wherever the arguments have the class `numpy.ndarray`, the next of `inputs` belongs."""
+    given = iter(inputs)
+    args, kwargs = mapped((args, kwargs), lambda each: next(given) if each is np.ndarray else each)
+    return NAMED[function].rule(*args, **kwargs)
 
 
 def _primitive(
@@ -56,10 +48,9 @@ def _primitive(
     recipe = describe(definition, [given or None for given in present], arguments)
     recipe = recipe._replace(post_ops=tuple(forms), schemes=tuple([each and Scheme(*each) for each in schemes]))  # type: ignore[misc]
     tensors: list[Any] = [each for each in inputs if each is not None]
-    if numbers:
-        for slot, number in _typed(recipe, tensors, numbers).items():
-            tensors.insert(slot, number)
-    return (element_wise if definition.primitive.broadcasts and not post_ops else apply)(recipe, tensors)
+    for slot, number in numbers.items():
+        tensors.insert(slot, number)
+    return primitive(recipe, tensors)
 
 
 for _definition in public_definitions():

@@ -33,13 +33,14 @@ class Lowered(NamedTuple):
         return f"planned for each size or value at {', '.join(culprits)}" if culprits else ""
 
 
-def _rewritten(results: list[Tensor], threads: int) -> list[Tensor]:
+def fused(results: list[Tensor], threads: int, recognising: bool) -> list[Tensor]:
+    """With `recognising`, spelled-out primitives are replaced too, which changes some results for non-finite inputs."""
     with importing("stridewise.graph.rewriting.quantized"):  # a model that comes from the model cache needs no rules
         from ..rewriting import attention, bands, fusion, joining, patterns, quantized
         from ..rewriting.rules import rewritten, without_repeats
 
     rules = patterns.RULES | attention.RULES | fusion.PREPARATIONS | quantized.RULES
-    results = rewritten(without_repeats(results), rules)
+    results = rewritten(without_repeats(results), rules) if recognising else results
     results = joining.joined(rewritten(without_repeats(results), fusion.RULES))
     return bands.in_bands(results, threads)
 
@@ -111,7 +112,7 @@ class Lowerer:
         self._lower_nodes(self._group.nodes, tensors, self._model.constants, trace)
         results, trace.culprit = [tensors[name] for name in self._group.outputs], "a rewrite"
         if self._rewrite:
-            results = _rewritten(results, threads)
+            results = fused(results, threads, recognising=True)
         return Lowered(trace, inputs=inputs, descs=descs, results=results)
 
     def _lower_nodes(

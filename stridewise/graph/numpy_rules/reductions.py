@@ -1,0 +1,134 @@
+"""Reductions. Those that NumPy makes of several steps are spelled in the same steps, which fuse."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..._symbolic import maximum
+from ...definitions.reduce import REDUCE
+from ...primitives import dtypes
+from ...primitives.dtypes import FLOAT64, INT64
+from ..expressions import calls
+from ..expressions.tensors import Tensor, axes_of, of_sizes
+from ..expressions.views import reshape
+from .elementwise import apply
+from .registry import dtype_of, fixed, not_empty, real, require, size_of, tensor_of, translates
+
+
+def _axes(x: Tensor, axis: Any) -> list[int]:
+    axis = fixed(axis)
+    require(type(axis) is not list, "axis is a list")
+    return list(range(x.rank)) if axis is None else sorted(axes_of(np.atleast_1d(axis).tolist(), x.rank))
+
+
+def reduced(op: str, a: Any, axis: Any = None, *, keepdims: Any = False) -> Tensor:
+    x = tensor_of(a)
+    real(x)
+    not_empty(x)
+    axes = _axes(x, axis)
+    result = calls.call(REDUCE, x, op=op, axis=axes, keepdims=True)  # one spelling, so that repeats are found
+    return result if fixed(keepdims) else reshape(result, [size for dim, size in enumerate(x.shape) if dim not in axes])
+
+
+def _accumulated(op: str, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Tensor:
+    if dtype is None:
+        return reduced(op, a, axis, keepdims=keepdims)
+    dtype = dtype_of(dtype)
+    require(op != "mean" or dtype.kind == "f", "the mean is to be an integer")
+    return calls.cast(reduced(op, tensor_of(a, dtype), axis, keepdims=keepdims), dtype)
+
+
+def _position(op: str, a: Any, axis: Any = None, *, keepdims: Any = False) -> Tensor:
+    require(type(axis) is not tuple, "axis is a tuple")
+    return reduced(op, a, axis, keepdims=keepdims)
+
+
+for _op in ("sum", "mean", "prod"):
+    translates(f"{_op} ndarray.{_op}")(partial(_accumulated, _op))
+for _op in ("max", "min", "any", "all"):
+    translates(f"{_op} ndarray.{_op}" + f" a{_op}" * (_op in ("max", "min")))(partial(reduced, _op))
+for _op in ("argmax", "argmin"):
+    translates(f"{_op} ndarray.{_op}")(partial(_position, _op))
+
+
+def _by_ufunc(op: str, array: Any, axis: Any = 0, dtype: Any = None, *, keepdims: Any = False) -> Tensor:
+    require(dtype is None, "it is given a dtype")
+    return reduced(op, array, axis, keepdims=keepdims)
+
+
+for _name, _op in {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}.items():
+    translates(f"{_name}.reduce")(partial(_by_ufunc, _op))
+
+
+def _floats(a: Any) -> Tensor:
+    x = tensor_of(a)
+    real(x)
+    return x if dtypes.kind(x.dtype) == "f" else calls.cast(x, FLOAT64)
+
+
+@translates("var ndarray.var")
+def _var(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Tensor:
+    x, ddof = _floats(a), size_of(ddof)
+    deviations = calls.subtract(x, reduced("mean", x, axis, keepdims=True))
+    squares = calls.multiply(deviations, deviations)
+    if ddof == 0:
+        return reduced("mean", squares, axis, keepdims=keepdims)
+    count = maximum(math.prod([x.shape[dim] for dim in _axes(x, axis)]) - ddof, 0)
+    total = calls.cast(reduced("sum", squares, axis, keepdims=keepdims), FLOAT64)
+    return calls.cast(calls.divide(total, calls.cast(of_sizes([count], ()), FLOAT64)), x.dtype)
+
+
+@translates("std ndarray.std")
+def _std(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Tensor:
+    return calls.unary("sqrt", _var(a, axis, ddof=ddof, keepdims=keepdims))
+
+
+@translates("ptp")
+def _ptp(a: Any, axis: Any = None, *, keepdims: Any = False) -> Tensor:
+    return apply("subtract", *[reduced(op, a, axis, keepdims=keepdims) for op in ("max", "min")])
+
+
+@translates("count_nonzero")
+def _count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Tensor:
+    return reduced("sum", tensor_of(a, dtypes.BOOL), axis, keepdims=keepdims)
+
+
+def _without_nan(x: Tensor) -> tuple[Tensor, Tensor]:
+    """With 0 for NaN, and where it has numbers."""
+    is_number = calls.binary("equal", x, x)
+    return calls.where(is_number, x, tensor_of(0, x.dtype)), is_number
+
+
+@translates("nansum")
+def _nansum(a: Any, axis: Any = None, *, keepdims: Any = False) -> Tensor:
+    return reduced("sum", _without_nan(tensor_of(a))[0], axis, keepdims=keepdims)
+
+
+@translates("nanmean")
+def _nanmean(a: Any, axis: Any = None, *, keepdims: Any = False) -> Tensor:
+    total, count = [reduced("sum", each, axis, keepdims=keepdims) for each in _without_nan(_floats(a))]
+    assert count.dtype == INT64
+    return calls.cast(apply("divide", total, count), total.dtype)
+
+
+@translates("linalg.norm")
+def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Tensor:
+    x, ord = _floats(x), fixed(ord)
+    dims, fold = len(_axes(x, axis)), partial(reduced, axis=axis, keepdims=keepdims)
+    if (ord is None and (axis is None or dims in (1, 2))) or (ord, dims) in ((2, 1), ("fro", 2)):
+        return calls.unary("sqrt", fold("sum", calls.multiply(x, x)))
+    require(dims == 1 and ord in (1, np.inf, -np.inf), "there is no kernel for this norm")
+    return fold("sum" if ord == 1 else "max" if ord > 0 else "min", calls.unary("abs", x))
+
+
+@translates("average")
+def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: Any = False) -> Tensor:
+    require(weights is None, "weights that sum to zero must raise an error")
+    return reduced("mean", a, axis, keepdims=keepdims)
+
+
+def flat(a: Any) -> Tensor:
+    x = tensor_of(a)
+    return reshape(x, (x.size,))
