@@ -19,7 +19,7 @@ from ..codegen import access
 from ..codegen.builder import Builder
 from ..codegen.conversion import convert
 from ..codegen.narrowing import narrowed
-from ..codegen.values import Value, joined
+from ..codegen.values import Value
 from ..isa import Isa
 from ..schedule import LINE, Expr
 from .operands import Access, OperandKind, Operands, cycles_of, is_cheap, lanes_for
@@ -113,7 +113,7 @@ class _Generator:
             offsets = [column + i * lanes for i in range(unroll)]
             # Join them into one long vector. LLVM splits that into registers and interleaves their instructions, which
             # hides the latency of a long polynomial.
-            inputs = [joined([read(offset, count) for offset in offsets]) for read in readers]
+            inputs = [read(column, unroll, count) for read in readers]
             for index, joint in self.compute(inputs).items():
                 size, start = joint.dtype.itemsize, starts[index]
                 is_strided = kernel.operands[index][1] is Access.STRIDED

@@ -40,8 +40,8 @@ _SPACINGS = {Access.EVERY_SECOND: 2, Access.EVERY_THIRD: 3, Access.EVERY_FOURTH:
 """In elements. These are read as whole vectors, and shuffled."""
 
 OperandKind = tuple[DType, Access]
-Reader = Callable[[Value, Value | None], Value]
-"""Takes a column and a count of lanes, which is None for a whole vector."""
+Reader = Callable[[Value, int, Value | None], Value]
+"""Takes a column, how many vectors to join into one, and for a single partial vector the count of its lanes."""
 
 
 class OperandWords(NamedTuple):
@@ -101,23 +101,27 @@ class Operands:
     def reader(self, index: int, start: Value) -> Reader:
         """For the row at `start`."""
         k, lanes, (dtype, how) = self._k, self._lanes, self._kinds[index]
-        if how is Access.DENSE:
-            return lambda column, count: access.load(k, start + column * dtype.itemsize, dtype, lanes, count)
         if how in (Access.BROADCAST, Access.SCALAR):
             vector = k.load(start, dtype).splat(lanes)
-            return lambda column, count: vector
-        step = self.places[index].column_step
-        if how is Access.POSITIONS:
-            first = start.cast("ptrtoint", INT64)
-            ramp = k.constant(list(range(lanes)), dtype, lanes) * step.cast("trunc", dtype).splat(lanes)
-            return lambda column, count: (first + column * step).cast("trunc", dtype).splat(lanes) + ramp
+            return lambda column, vectors, count: joined([vector] * vectors)
+        step = k.integer(dtype.itemsize) if how is Access.DENSE else self.places[index].column_step
 
-        def read(column: Value, count: Value | None) -> Value:
+        def positions(column: Value, vectors: int, count: Value | None) -> Value:
+            first, apart = [each.cast("trunc", dtype) for each in (start.cast("ptrtoint", INT64) + column * step, step)]
+            ramp = k.constant(list(range(vectors * lanes)), dtype, vectors * lanes)
+            return first.splat(ramp.lanes) + ramp * apart.splat(ramp.lanes)
+
+        def one(address: Value, count: Value | None) -> Value:
+            if how is Access.DENSE:
+                return access.load(k, address, dtype, lanes, count)
             if count is None and how in _SPACINGS:
-                return access.load_spaced(k, start + column * step, _SPACINGS[how], dtype, lanes)
-            return access.gather(k, start + column * step, step, dtype, lanes, count)
+                return access.load_spaced(k, address, _SPACINGS[how], dtype, lanes)
+            return access.gather(k, address, step, dtype, lanes, count)
 
-        return read
+        def several(column: Value, vectors: int, count: Value | None) -> Value:
+            return joined([one(start + (column + each * lanes) * step, count) for each in range(vectors)])
+
+        return positions if how is Access.POSITIONS else several
 
     def compute(self, first: Value, operands: Sequence[Value]) -> list[Value]:
         """`first`, and then each step's result. `operands` are those of the steps that read one."""

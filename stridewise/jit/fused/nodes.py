@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...primitives import dtypes
-from ...primitives.dtypes import BOOL, FLOAT64, INT32, INT64, DType
+from ...primitives.dtypes import BOOL, FLOAT64, INT32, INT64, UINT8, DType
 from ...primitives.fusion import FOLDS, fold_types
 from ...primitives.operations import POSITION_FOLDS
 from ...primitives.problem import Problem, Step
@@ -98,7 +98,7 @@ class StepGraph:
         """For any of the primitive's reductions."""
         axes, dtype = x.axes & Axes(over), fold_types(op, x.dtype)[1]
         if op in POSITION_FOLDS:
-            return self._position(op.removeprefix("arg"), _converted(x, dtype), axes)
+            return self._position(op.removeprefix("arg"), _converted(x, UINT8 if dtype == BOOL else dtype), axes)
         if op in ("var", "std"):  # float32's squares overflow long before their mean's root would
             deviation = stepped("subtract", FLOAT64, x, self._mean(x, axes))
             variance = self._mean(stepped("multiply", FLOAT64, deviation, deviation), axes)
@@ -112,7 +112,10 @@ class StepGraph:
             return _converted(stepped("sqrt", FLOAT64, _folded(op, x, axes, FLOAT64)), dtype)
         if op == "mean":
             return _converted(self._mean(x, axes), dtype)
-        return _folded({"any": "max", "all": "min"}.get(op, op), x, axes, dtype)
+        op = {"any": "max", "all": "min"}.get(op, op)
+        if dtype == BOOL:  # as bytes, since LLVM shuffles the lanes of a mask one by one
+            return _converted(_folded(op, _converted(x, BOOL), axes, UINT8), BOOL)
+        return _folded(op, x, axes, dtype)
 
     def _mean(self, x: StepNode, axes: Axes) -> StepNode:
         """In float64, as float32's sum overflows long before its mean would."""
@@ -128,6 +131,6 @@ class StepGraph:
         positions = StepNode(None, [], axes=axes, dtype=dtype, view=Positions(0, tuple(steps), dtype))
         found = stepped("equal", x.dtype, x, _folded(op, x, axes, x.dtype))
         if dtypes.kind(x.dtype) == "f":
-            found = stepped("maximum", BOOL, found, stepped("not_equal", x.dtype, x, x))
+            found = stepped("add", BOOL, found, stepped("not_equal", x.dtype, x, x))
         nowhere = stepped("number", dtype, parameters=(int(np.iinfo(dtype).max),))
         return _converted(_folded("min", stepped("select", dtype, found, positions, nowhere), axes, dtype), INT64)

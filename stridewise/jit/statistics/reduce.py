@@ -52,8 +52,8 @@ _STREAMS, _NARROW_ROWS_AT_ONCE, _NARROW_VECTORS = 16, 128, 16
 """Rows that are added up in registers before they join the results. Each long row is a stream of its own, of which a
 hardware prefetcher follows only so many. Rows of at most 16 vectors lie close together, so more are taken."""
 
-_LONGEST_SHORT_ROW = 256
-"""Up to this length, rows are folded several at once."""
+_LONGEST_SHORT_ROW, _SHORT_LANES = 256, (8, 16, 32)
+"""Up to this length, rows are folded several at once. Rows of up to 8, 32 and 128 elements take only so many lanes."""
 
 _MOST_GATHERED_COLUMNS, _FEWEST_GATHERED_ROWS = 4, 64
 """Adding up many rows of so few columns would leave most lanes idle. Each column is gathered into vectors instead."""
@@ -194,8 +194,10 @@ def _write_loops(
         steps=tuple(map(blank, terms.steps)),
         dtype=dtype,
         along=along,
-        short=along and sizes[-1] <= _LONGEST_SHORT_ROW and sizes[result_axis] >= SHORT_ROWS_AT_ONCE,
     )
+    if along and sizes[-1] <= _LONGEST_SHORT_ROW and sizes[result_axis] >= SHORT_ROWS_AT_ONCE:
+        fewer = [lanes for lanes in _SHORT_LANES if lanes < kernel.lanes and sizes[-1] <= lanes * lanes // 8]
+        kernel = kernel._replace(short_lanes=min([kernel.lanes, *fewer]))
     rows_at_once = choose(sizes[-1] > _NARROW_VECTORS * kernel.lanes, _STREAMS, _NARROW_ROWS_AT_ONCE)
 
     with schedule.loops(*zip(within, sides)) if within else schedule.tasks(*zip(limits, sides)) as block:

@@ -14,7 +14,7 @@ from ...primitives.problem import Step
 from ..codegen import access
 from ..codegen.builder import Builder
 from ..codegen.conversion import convert
-from ..codegen.values import Value, folds, joined
+from ..codegen.values import Value, folds
 from ..elementwise.operands import Access, OperandKind, Operands, is_cheap, lanes_for
 from ..isa import Isa
 from ..schedule import Address, Expr
@@ -53,8 +53,9 @@ class Reduce(NamedTuple):
     dtype: DType
     along: bool
     """Whether the columns are reduced; otherwise the rows are."""
-    short: bool
-    """Whether to reduce several rows at once, which shares the work of combining each one's lanes."""
+    short_lanes: int = 0
+    """If not 0, it reduces several rows at once, in vectors of at most this many lanes. That shares and shortens the
+    work of combining each row's lanes."""
 
     @property
     def fast_dtype(self) -> DType:
@@ -69,7 +70,8 @@ class Reduce(NamedTuple):
     @property
     def lanes(self) -> int:
         types = [dtype for dtype, _ in self.operands] + [step.dtype for step in self.steps]
-        return lanes_for(self.isa, [*types, self.fast_dtype])
+        lanes = lanes_for(self.isa, [*types, self.fast_dtype])
+        return min(lanes, self.short_lanes or lanes)
 
     def generate(self) -> str:
         return _Generator(self).generate()
@@ -87,7 +89,7 @@ class _Generator:
         k, args, kernel = self.k, self.args, self.kernel
         with k.loop(0, args.planes) as plane:
             starts = [place.address + place.plane_step * plane for place in self.operands.places]
-            loops = self.short_rows if kernel.short else self.columns if kernel.along else self.rows
+            loops = self.short_rows if kernel.short_lanes else self.columns if kernel.along else self.rows
             loops(starts, args.results + args.results_step * plane)
         return k.finish()
 
@@ -95,8 +97,7 @@ class _Generator:
         readers = [self.operands.reader(i, at + step * row) for i, (at, step) in enumerate(zip(starts, self.row_steps))]
 
         def at(spot: Spot, dtype: DType) -> Value:
-            columns = [spot.place + first for first in range(0, spot.lanes, self.lanes)]
-            first, *others = [joined([read(column, spot.kept) for column in columns]) for read in readers]
+            first, *others = [read(spot.place, spot.lanes // self.lanes, spot.kept) for read in readers]
             term = convert(self.operands.compute(first, others)[-1], dtype)
             return abs(term) if self.kernel.op == "l1" else term * term if self.kernel.op == "l2" else term
 
