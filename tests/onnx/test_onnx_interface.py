@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 import onnx.parser
 import pytest
-from helpers import assert_same, f32
+from helpers import HOST_ISA, assert_same, f32
 
 import stridewise as sw
 import stridewise.onnx as ours
@@ -522,9 +522,10 @@ def test_a_profile_is_a_chrome_trace(ort, tmp_path):
     events = json.loads(Path(name).read_text())
     assert all(each["ph"] == "X" and {"pid", "tid", "ts", "dur", "args"} <= set(each) for each in events)
     runs, nodes = [x for x in events if x["name"] == "model_run"], [x for x in events if x["cat"] == "Node"]
-    assert len(runs) == 2 and [each["name"] for each in nodes] == ["Add_0_kernel_time", "Neg_1_kernel_time"] * 2
+    steps = ["Add_0_kernel_time"] if ort is ours and HOST_ISA else ["Add_0_kernel_time", "Neg_1_kernel_time"]
+    assert len(runs) == 2 and [each["name"] for each in nodes] == steps * 2
     assert all(each["args"]["op_name"] and each["args"]["provider"] == "CPUExecutionProvider" for each in nodes)
-    assert runs[1]["ts"] <= nodes[2]["ts"] <= nodes[3]["ts"] <= runs[1]["ts"] + runs[1]["dur"] + 1
+    assert runs[1]["ts"] <= nodes[len(steps)]["ts"] <= nodes[-1]["ts"] <= runs[1]["ts"] + runs[1]["dur"] + 1
     assert session.get_profiling_start_time_ns() > 0
 
 

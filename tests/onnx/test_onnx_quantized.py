@@ -56,10 +56,7 @@ def test_dynamic_quantization_reads_its_input_twice(spoilt):
     x[1, 2, 3] = spoilt
     results = m.DynamicQuantizeLinear(m.Slice(m.input(x), [1, 1], [7, 45], [1, 2]), outputs=3)
     ops = ops_of(m.session(*results).explain(m.feeds))
-    assert [op for op in ops if op.startswith(("reduce", "reorder +"))] == [
-        "reduce + maximum",
-        "reorder + divide + round + add",
-    ]
+    assert len(ops) == 2 and ops[0] == "reduce + maximum" and ops[1].endswith("round + add + saturate"), ops
     got = m.run(*results)
     assert_same(got[1], np.asarray(np.ptp(x[:, 1:, 1:]) / np.float32(255)))
     with sw.config(impls="ref"):

@@ -100,6 +100,12 @@ def numpy_reduce(op, x, **attributes):
     if op in ("l1", "l2"):
         power = int(op[1])
         return np.sum(np.abs(x.astype(np.float64)) ** power, **attributes) ** (1 / power)
+    if op == "logsumexp":
+        return np.log(np.sum(np.exp(x.astype(np.float64)), **attributes))
+    if op.startswith("arg") and isinstance(axes := attributes["axis"], tuple):  # NumPy takes one axis, or all
+        result = np.sum(x, **attributes)
+        lines = np.moveaxis(x, axes, range(-len(axes), 0)).reshape(result.size, -1)
+        return getattr(np, op)(lines, 1).reshape(result.shape)
     return getattr(np, op)(x, **attributes)
 
 

@@ -14,7 +14,7 @@ from llvmlite import ir
 
 from ...primitives.dtypes import FLOAT32, INT32, DType
 from ..codegen.conversion import convert
-from ..codegen.values import Value, call_external, constant, ir_type, joined
+from ..codegen.values import Value, call_external, ir_type, joined
 from ..isa import Isa
 
 INT8, _INT16, _UINT16 = np.dtype("int8"), np.dtype("int16"), np.dtype("uint16")
@@ -126,16 +126,29 @@ def _matrix_product(name: str, element: ir.Type, a: Value, b: Value, sums: Value
     return _intrinsic(f"llvm.aarch64.neon.{name}", sums, (a, b), factor_type=factors)
 
 
-def _vpmaddubsw(a: Value, b: Value, sums: Value) -> Value:
-    """Adds neighbouring products in 16 bits, with saturation, and then neighbouring pairs in 32.
+def byte_pairs(unsigned: Value, signed: Value) -> Value:
+    """`vpmaddubsw`: multiplies bytes, and adds neighbouring products in 16 bits, with saturation."""
+    bits = _bits(signed)
+    name = {128: "ssse3.pmadd.ub.sw.128", 256: "avx2.pmadd.ub.sw", 512: "avx512.pmaddubs.w.512"}[bits]
+    factors = [each.recast(INT8).raw for each in (unsigned, signed)]
+    return Value(
+        signed.code, call_external(signed.code, f"llvm.x86.{name}", ir_type(_INT16, bits // 16), *factors), _INT16
+    )
 
-    It subtracts their negative, since LLVM would regroup a chain of additions, and run out of registers.
-    """
-    code, wide = a.code, _bits(sums) == 512
-    names = ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512") if wide else ("avx2.pmadd.ub.sw", "avx2.pmadd.wd")
-    minus_one = constant(code, -1, _INT16, 2 * sums.lanes).raw
-    pairs = call_external(code, f"llvm.x86.{names[0]}", minus_one.type, a.recast(INT8).raw, b.recast(INT8).raw)
-    return sums - Value(code, call_external(code, f"llvm.x86.{names[1]}", sums.raw.type, pairs, minus_one), INT32)
+
+def added_halves(halves: Value, factor: int) -> Value:
+    """`vpmaddwd`: `factor` times the sum of neighbouring 16-bit lanes, in 32 bits."""
+    halves, bits = halves.recast(_INT16), _bits(halves)
+    name = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}[bits]
+    factors = halves.raw, halves.like(factor).raw
+    return Value(
+        halves.code, call_external(halves.code, f"llvm.x86.{name}", ir_type(INT32, bits // 32), *factors), INT32
+    )
+
+
+def _vpmaddubsw(a: Value, b: Value, sums: Value) -> Value:
+    """Subtracts the negative, since LLVM would regroup a chain of additions, and run out of registers."""
+    return sums - added_halves(byte_pairs(a, b), -1)
 
 
 def _add_neighbours(vector: Value) -> Value:

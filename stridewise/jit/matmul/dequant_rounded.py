@@ -22,9 +22,17 @@ from ...primitives.problem import Problem
 from ...primitives.quantization import ROUNDED_GROUP
 from ..codegen.builder import Builder
 from ..codegen.conversion import convert
-from ..codegen.values import Value, call_external, folds, ir_type, joined
+from ..codegen.values import Value, folds, joined
 from ..contraction import costs
-from ..contraction.instructions import DOT_INSTRUCTIONS, INT8, DotInstruction, DotShape, RegisterUse
+from ..contraction.instructions import (
+    DOT_INSTRUCTIONS,
+    INT8,
+    DotInstruction,
+    DotShape,
+    RegisterUse,
+    added_halves,
+    byte_pairs,
+)
 from ..contraction.output import store_sums
 from ..contraction.rounding import rounded_arithmetic
 from ..contraction.tile import consecutive
@@ -52,24 +60,14 @@ _ROUNDED_ROWS = 8
 """For each task that rounds A."""
 
 
-def _vpmaddubsw(fields: Value, a: Value, sums: Value) -> Value:
-    name = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}[sums.lanes]
-    factors = [each.recast(INT8).raw for each in (fields, a)]
-    pairs = call_external(sums.code, f"llvm.x86.{name}", ir_type(_INT16, 2 * sums.lanes), *factors)
-    return (sums.recast(_INT16) + Value(sums.code, pairs, _INT16)).recast(INT32)
-
-
-def _added_halves(sums: Value) -> Value:
-    name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[sums.lanes]
-    halves = sums.recast(_INT16)
-    return Value(
-        sums.code, call_external(sums.code, f"llvm.x86.{name}", sums.raw.type, halves.raw, halves.like(1).raw), INT32
-    )
+def _in_short_sums(fields: Value, a: Value, sums: Value) -> Value:
+    return (sums.recast(_INT16) + byte_pairs(fields, a)).recast(INT32)
 
 
 _SHORT_SUMS = DotInstruction(
     name="vpmaddubsw_of_nibbles", shape=DotShape(m=1, n=4, k=4), a="uint8", b="int8", sums="int32",
-    needs=("avx2",), emit=_vpmaddubsw, finish=_added_halves, emulated=True, registers=RegisterUse(others=2),
+    needs=("avx2",), emit=_in_short_sums, finish=lambda sums: added_halves(sums, 1), emulated=True,
+    registers=RegisterUse(others=2),
 )  # fmt: skip
 """Keeps two 16-bit sums in a lane. That is exact here, as each gets half a group: at most 16 * 15 * 127 = 30,480."""
 

@@ -74,10 +74,10 @@ class Reduce(NamedTuple):
         return min(lanes, self.short_lanes or lanes)
 
     def generate(self) -> str:
-        return _Generator(self).generate()
+        return _ReduceGenerator(self).generate()
 
 
-class _Generator:
+class _ReduceGenerator:
     def __init__(self, kernel: Reduce) -> None:
         self.kernel, self.k, self.lanes, self.dtype = kernel, Builder(kernel.isa), kernel.lanes, kernel.dtype
         self.args, self.fold = self.k.arguments(ReduceArguments), fold_for(COMBINED_BY[kernel.op], kernel.dtype)

@@ -17,7 +17,7 @@ from ....primitives.fusion import MAX_STEPS
 from ....primitives.post_ops import MAX_POST_OPS
 from ...expressions.tensors import Tensor
 from .members import COSTLY, cost_of, folded_dims, is_member, is_product, most_steps, own_inputs
-from .walks import LoopNames, NestLoop, Visit, Walk, broadcast_to, is_seen_through, source_of, through_views
+from .walks import LoopNames, NestLoop, Visit, Walk, is_seen_through, of_operand, source_of, through_views
 
 _MOST_REPEATS = 4
 """Of a value that is larger than all that it is made from. Storing that would take memory that nothing else needs."""
@@ -204,14 +204,14 @@ class Clusterer:
         tensor, walks = use.visit
         dims, first = folded_dims(tensor), 0 if tensor in self._members else own_inputs(tensor)
         if dims is None:
-            return Member(use.visit, [through_views(broadcast_to(x, walks)) for x in tensor.inputs[first:]], None)
+            return Member(use.visit, [through_views(of_operand(use.visit, x)) for x in tensor.inputs[first:]], None)
         (x, *operands), loops = tensor.inputs, list[NestLoop | None](use.visit.loops)
         kept = iter([walk for dim, walk in enumerate(walks) if tensor.rank < x.rank or dim not in dims])
         for dim in dims:
             loops.append(self._names.new(x.shape[dim], loops, preferred=use.context))
         new = dict(zip(dims, loops[len(use.visit.loops) :]))
         terms = Visit(x, tuple([Walk(new[dim]) if dim in dims else next(kept) for dim in range(x.rank)]))
-        reads = [terms, *[broadcast_to(each, walks) for each in operands]]
+        reads = [terms, *[of_operand(use.visit, each) for each in operands]]
         return Member(use.visit, list(map(through_views, reads)), frozenset(filter(None, new.values())))
 
     def _add(self, use: _Use, member: Member) -> None:

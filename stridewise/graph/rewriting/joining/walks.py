@@ -68,10 +68,11 @@ class LoopNames:
         return Visit(tensor, tuple(map(Walk, loops)))
 
 
-def broadcast_to(operand: Tensor, walks: Sequence[Walk]) -> Visit:
-    """The visit to an operand of an element-wise operation that is walked so."""
-    own = walks[len(walks) - operand.rank :]
-    return Visit(operand, tuple([Walk() if same(size, 1) else walk for size, walk in zip(operand.shape, own)]))
+def of_operand(visit: Visit, operand: Tensor) -> Visit:
+    """The visit to an operand that is broadcast to the visited tensor."""
+    missing = visit.tensor.rank - operand.rank
+    dims = zip(operand.shape, visit.tensor.shape[missing:], visit.walks[missing:])
+    return Visit(operand, tuple([Walk() if same(size, 1) or size != whole else walk for size, whole, walk in dims]))
 
 
 def _long_dims(shape: Dims) -> list[int]:
