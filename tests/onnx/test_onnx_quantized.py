@@ -56,7 +56,7 @@ def test_dynamic_quantization_reads_its_input_twice(spoilt):
     x[1, 2, 3] = spoilt
     results = m.DynamicQuantizeLinear(m.Slice(m.input(x), [1, 1], [7, 45], [1, 2]), outputs=3)
     ops = ops_of(m.session(*results).explain(m.feeds))
-    assert len(ops) == 2 and ops[0] == "reduce + maximum" and ops[1].endswith("round + add + saturate"), ops
+    assert len(ops) == 2 and ops[0] == "reduce + maximum" and ops[1].startswith("fused"), ops
     got = m.run(*results)
     assert_same(got[1], np.asarray(np.ptp(x[:, 1:, 1:]) / np.float32(255)))
     with sw.config(impls="ref"):

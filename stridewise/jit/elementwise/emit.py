@@ -33,6 +33,8 @@ _TRANSPOSED_ROW_MULTIPLE = 8
 """A multiple of every `tile_rows`, so that only the last piece has a ragged tile."""
 _FEWEST_ROWS_TO_TRANSPOSE = 4
 """A float32 tile's. A shorter axis is not worth moving inwards."""
+_FAR_APART = Access.STRIDED, Access.EVERY_FOURTH
+"""The operands that are worth transposing. Closer elements, as a photo's colours are, are shuffled when read."""
 
 _LONGEST_SHORT_ROW, _LONGEST_COSTLY_SHORT_ROW = 16, 4
 """Rows of a few elements, such as RGB pixels, would leave most lanes idle, so a special kernel runs several together.
@@ -76,7 +78,7 @@ def _axis_to_transpose(blocks: list[Block], axes: list[int | None], views: list[
     """For an input that is strided along the columns, the place in `axes` of the axis along which it is dense."""
     last = axes[-1]
     for view in views[1:]:
-        if last is not None and view.steps[last] not in (0, view.dtype.itemsize):
+        if last is not None and access_to(view, last) in _FAR_APART:
             for position, axis in enumerate(axes[:-1]):
                 if (
                     axis is not None
@@ -88,8 +90,7 @@ def _axis_to_transpose(blocks: list[Block], axes: list[int | None], views: list[
 
 
 def _needs_transposing(view: View, rows: Block) -> bool:
-    itemsize, (_, row_step, column_step) = view.dtype.itemsize, view.steps
-    is_transposed = column_step not in (0, itemsize) and row_step == itemsize
+    is_transposed = access_to(view, 2) in _FAR_APART and view.steps[1] == view.dtype.itemsize
     return is_transposed and possibly(rows.limit >= tile_rows(view.dtype))
 
 
