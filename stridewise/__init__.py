@@ -16,6 +16,7 @@ from ._functions.general import register as register
 from ._functions.generated import *  # noqa: F403
 from ._schema import schema as schema
 from ._tracing.compiled import compile as compile
+from ._tracing.einsum import einsum as einsum
 from ._version import VERSION as _VERSION
 from .dispatch.settings import config as config
 from .dispatch.settings import implementations as implementations
@@ -33,8 +34,8 @@ __version__ = _VERSION
 if not _TYPE_CHECKING:  # which cannot follow a computed list, and goes by the imports
     __all__ = [
         "ConfigError", "Error", "Graph", "MemoryDesc", "NoImplementationError", "Quantized", "VerificationError",
-        "__version__", "compile", "config", "constant", "eltwise", "explain", "implementations", "post", "prepare",
-        "register", "schema", "set_config", *_generated.__all__,
+        "__version__", "compile", "config", "constant", "einsum", "eltwise", "explain", "implementations", "post",
+        "prepare", "register", "schema", "set_config", *_generated.__all__,
     ]  # fmt: skip
 
 _numba.register_from_checkout()

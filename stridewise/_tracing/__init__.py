@@ -5,7 +5,7 @@ that would have made it go another way, and runs the graph engine's plans with N
 
 | File | Holds |
 |---|---|
-| `compiled.py` | The object that users call, and its replays. Only this file is imported with the library |
+| `compiled.py` | The object that users call, and its replays. Only it and `einsum.py` are imported with the library |
 | `recording.py` | One traced call from start to end, with its results and its changes to arguments |
 | `listing.py` | The replay's source |
 | `stages.py` | Sizes as formulas, and the plans that compute tensors when their elements are needed |

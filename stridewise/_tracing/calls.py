@@ -25,6 +25,7 @@ from ..primitives.layout import broadcast
 from ..primitives.tensors import Constant
 from . import compiled, steps
 from .arrays import TracedArray
+from .einsum import einsum
 from .listing import Local, Untraceable
 from .scalars import TracedNumber
 from .watched import Watched, watch_of
@@ -87,6 +88,7 @@ def call(recording: TracedCall, function: Any, args: Arguments, kwargs: Keywords
     args, kwargs = mapped((args, kwargs), lambda each: _opened(recording, each))
     if type(function) is Local:
         return steps.step(recording, function, args, kwargs)
+    function = np.einsum if function is einsum else function
     if _among(function, _ABOUT_MEMORY) or (function is np.errstate and {"raise", "call"} & {*kwargs.values()}):
         raise Untraceable(f"it calls {function.__name__}")
     if type(function) is np.ufunc and Watched in map(type, args):

@@ -68,3 +68,25 @@ def test_the_order_follows_the_sizes(log):
 def test_bad_subscripts_are_named(equation, shapes, cause):
     with pytest.raises(ValueError, match=cause):
         einsum(equation, *map(reals, shapes))
+
+
+def test_the_public_function_runs_on_kernels_for_arrays_constants_graphs_and_compiled_functions(log):
+    a, b, v = integers((30, 20)), integers((20, 10), seed=1), integers((10,), seed=2)
+    graph = sw.Graph()
+    in_graph = graph.compile(sw.einsum("ij,jk,k->i", graph.input(0, a.dtype, a.shape), b, v))
+    for call in (
+        lambda: sw.einsum("ij,jk,k->i", a, b, v),
+        lambda: sw.einsum("ij,jk,k->i", a, sw.constant(b), memoryview(v)),
+        lambda: in_graph(a),
+        lambda: sw.compile(lambda *operands: sw.einsum("ij,jk,k->i", *operands))(a, b, v),
+    ):
+        with sw.config(verbose="profile_exec"):
+            assert_same(call(), a @ b @ v)
+        lines = log()
+        assert lines and all(",matmul," in line and "30x20:20x10" not in line for line in lines)
+
+
+def test_the_public_functions_errors_are_ours():
+    for arguments in [("ij,jk", reals((2, 3)), reals((4, 5))), ("i$", reals((2,))), ("i",), (0, 1), ("i", ["a"])]:
+        with pytest.raises(sw.Error):
+            sw.einsum(*arguments)
