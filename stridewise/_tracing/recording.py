@@ -15,7 +15,7 @@ from ..dispatch.arguments import Symbol
 from ..dispatch.settings import Settings
 from ..graph import report
 from ..graph.expressions.tensors import Tensor, in_order, unattributed
-from ..graph.expressions.views import VIEWS, Span, overwritten, sliced, whole_spans
+from ..graph.expressions.views import VIEWS, Span, whole_spans, written_back
 from ..graph.model import Node
 from ..graph.numpy_like import leaves, mapped
 from ..graph.numpy_rules.indexing import part_of
@@ -235,16 +235,12 @@ class TracedCall:
         return None
 
     def _run_last(self, results: list[Tensor], written: Sequence[Storage]) -> list[Local]:
-        """A plan writes straight into an argument that it does not read. For any other, NumPy copies the changes."""
+        """The plan writes to an argument that it takes as it is. For any other, NumPy copies the changes."""
         changes = [(each, spans, part_of(each.tensor, spans)) for each in written for spans in _regions(each)]
-        needed = [*results, *[new for _, _, new in changes]]
-        read = {*needed, *[each for tensor in in_order(needed) for each in tensor.inputs]}
         direct, copied = [], []
         for storage, spans, new in changes:
-            is_direct = storage.first.op == "input" and storage.first.params is storage.array
-            if is_direct and storage.first not in read and new.rank:
-                done = self.attributed(overwritten(storage.first, dict(enumerate(spans)), new), "assign")
-                direct.append(sliced(done, {0: Span(0, 0)}))  # an empty result, so that nothing is copied
+            if storage.first.op == "input" and storage.first.params is storage.array and new.rank:
+                direct.append(self.attributed(written_back(storage.first, spans, new), "assign"))
             else:
                 copied.append((storage, spans, new))
         spared = [each.array for each in written if each.array and self._is_dry]

@@ -11,7 +11,7 @@ from ..primitives.errors import ArgumentError
 from ..primitives.fusion import shapes_of
 from ..primitives.layout import broadcast, order_like
 from ..primitives.memory import Dims, MemoryDesc
-from ..primitives.primitive import LogFields, Primitive
+from ..primitives.primitive import InPlace, LogFields, Primitive
 from ..primitives.problem import Problem
 from ..verbose.reading.draft import Draft
 from ..verbose.writing import parts
@@ -48,7 +48,7 @@ def _read(draft: Draft) -> None:
 
 FUSED = Definition(
     "fused",
-    Primitive("fused", log=_log, readers={"fused": _read}, propagates=False, public=False),
+    Primitive("fused", log=_log, readers={"fused": _read}, propagates=False, in_place=InPlace.ANY, public=False),
     doc="",
     tensors=(TensorParameter("x", "src"),),
     rule=_rule,

@@ -10,6 +10,7 @@ import numpy as np
 
 from .._guard import Deferred
 from ..jit.algorithm import FPMATH_MODES
+from ..primitives import memory
 from ..primitives.errors import ArgumentError, ArgumentTypeError, Error, VerificationError
 from ..primitives.formulate import Signature, formulate
 from ..verbose.writing import lines
@@ -121,6 +122,8 @@ def execute(executable: Executable, values: Values, settings: Settings) -> np.nd
     """Returns `values.out` if there is one."""
     operands, out = executable.checked_values(values.operands), values.out
     verifying = settings.verify and not executable.implementation.is_reference
+    if verifying or executable.implementation.is_reference:
+        operands = _apart_from_stores(executable, operands)
     through_temporary = out is not None and executable.needs_temporary(operands, out)
     runner, target = (executable.detour(), None) if through_temporary else (executable, out)
     before = target.copy() if verifying and target is not None else None
@@ -143,6 +146,17 @@ def execute(executable: Executable, values: Values, settings: Settings) -> np.nd
     if through_temporary:
         np.copyto(out, result)
     return out
+
+
+def _apart_from_stores(executable: Executable, operands: list[Any]) -> list[Any]:
+    """With a copy of each input that a step stores over, since the reference reads it afterwards."""
+    slots, operands = executable.problem.stored_slots, list(operands)
+    for slot, (array, desc) in enumerate(zip(arrays_of(operands), executable.problem.inputs)):
+        if slot not in slots and any([np.may_share_memory(array, operands[each]) for each in slots]):
+            low, high = memory.extent(desc)
+            copy = np.ndarray(array.shape, array.dtype, np.empty(high - low, np.uint8).data, -low, array.strides)
+            copy[...], operands[slot] = array, copy
+    return operands
 
 
 def _compare(

@@ -145,7 +145,14 @@ class Problem(NamedTuple):
         return [*slots, 0] if self.first_post_op and self.steps[0].op in COMPARISONS else slots
 
     @property
+    def stored_slots(self) -> list[int]:
+        """The inputs that steps write."""
+        return [step.operand for step in self.steps if step.op == "store" and step.operand is not None]
+
+    @property
     def in_place_inputs(self) -> list[int]:
         """The inputs that may be the very memory of `dst`: no element is read once its replacement is made."""
+        if any([self.inputs[slot].shape != self.dst.shape for slot in self.stored_slots]):
+            return []  # results of different shapes are made one after the other
         inputs, wanted = self.inputs[: self.overwritable], (self.dst.shape, self.dst.steps, self.dst.dtype.itemsize)
         return [slot for slot, desc in enumerate(inputs) if (desc.shape, desc.steps, desc.dtype.itemsize) == wanted]

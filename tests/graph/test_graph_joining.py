@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import needs_vector_isa, reals
+from helpers import HOST_ISA, integers, needs_vector_isa, reals
 from sketches import AS_WRITTEN, Sketch, ops_of
 
 import stridewise as sw
@@ -96,3 +96,56 @@ def test_work_on_both_sides_of_a_product_is_not_merged(reference_only):
     before = m.Exp(m.Neg(m.input(reals((4, 4)))))
     session = m.session(m.Mul(m.ReduceSum(m.MatMul(before, before), [1]), before))
     assert ops_of(session.explain(m.feeds)) == ["negative + exp", "matmul", "fused: sum + multiply"]
+
+
+def updates(w, g, m):
+    m *= 0.5
+    m += g
+    w -= m * g
+
+
+def swap(a, b, c):
+    a[...], b[...] = b.copy(), a.copy()
+    c[1:] += c[:-1]
+
+
+def accumulate(y, a, x):
+    y += a @ x
+    x[1:-1] *= 2
+    return x.sum(1)
+
+
+def mutual(a, b, c):
+    a[:, 0], b[...] = b.sum(1), b + a[:, :1]
+    c -= c.mean(1, keepdims=True)
+
+
+@pytest.mark.parametrize("function", [updates, swap, accumulate, mutual])
+@pytest.mark.parametrize("settings", [{}, {"verify": True}, {"impls": "ref"}], ids=str)
+def test_a_change_to_an_argument_is_made_after_its_last_reading(function, settings):
+    compiled = sw.compile(function)
+    for size in (300, 37, 300):
+        mine, numpys = ([integers((size, size), seed=seed) for seed in range(3)] for _ in range(2))
+        with sw.config(**settings):
+            results = compiled(*mine), function(*numpys)
+        for pair in (*zip(mine, numpys), *[results] * (results[1] is not None)):
+            np.testing.assert_allclose(*pair, 1e-5, 1e-5)
+
+
+def test_an_element_wise_update_takes_no_temporary():
+    (partition,) = sw.compile(updates).explain(*[reals((50,), seed=seed) for seed in range(3)]).partitions
+    assert len(partition.steps) == 1
+
+
+@pytest.mark.parametrize("channels", [2, 3, 4, 7])
+def test_photos_go_to_planes_and_back(channels):
+    photo = reals((23, 41, channels), "uint8")
+    to_planes = sw.compile(
+        lambda x: (np.exp(x.astype(np.float32) / 99 - np.float32(range(channels)))).transpose(2, 0, 1).copy()
+    )
+    to_photo = sw.compile(lambda x: (x * 9).astype(np.int16).transpose(1, 2, 0).copy())
+    for isa in (None, "avx2") if HOST_ISA.architecture == "x86_64" else (None,):
+        with sw.config(verify=True, max_isa=isa):
+            planes = to_planes(photo)
+            np.testing.assert_allclose(planes, to_planes.__wrapped__(photo), 1e-5)
+            np.testing.assert_array_equal(to_photo(planes), to_photo.__wrapped__(planes))

@@ -118,7 +118,7 @@ def _order(factors: Sequence[_Factor], wanted: str, sizes: dict[str, int]) -> li
     empty = [as_strided(np.empty(1, bool), shape, [0] * len(shape)) for shape in shapes]
     search = "optimal" if len(factors) <= _MOST_SEARCHED else "greedy"
     equation = f"{','.join([each.labels for each in factors])}->{wanted}"
-    return np.einsum_path(equation, *empty, optimize=(search, 2**62))[0][1:]  # type: ignore[no-any-return]
+    return np.einsum_path(equation, *empty, optimize=(search, 2**62))[0][1:]
 
 
 def _product(a: _Factor, b: _Factor, later: str) -> _Factor:

@@ -157,6 +157,12 @@ def overwritten(x: Tensor, kept: Mapping[int, Span], new: Tensor) -> Tensor:
     return Tensor("overwrite", (x, new), params=spans, shape=x.shape, dtype=x.dtype)
 
 
+def written_back(x: Tensor, spans: Sequence[Span], new: Tensor) -> Tensor:
+    """An empty result, for whose sake `x[spans] = new` is done. `x` is an input. Its readers see it unchanged."""
+    change = Tensor("write_back", (x, new), params=tuple(spans), shape=x.shape, dtype=x.dtype)
+    return sliced(change, {0: Span(0, 0)})
+
+
 def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     """As `numpy.take`. A single index that is known or a formula makes it a slice, which copies nothing."""
     shape, size = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), x.shape[axis]

@@ -16,7 +16,7 @@ from ...primitives.definition import Operand
 from ...primitives.formulate import Signature
 from ...primitives.layout import order_like, zero_stride_dim
 from ...primitives.memory import MemoryDesc
-from ...primitives.primitive import GraphLayout
+from ...primitives.primitive import GraphLayout, InPlace
 from ...primitives.tensors import Constant
 from ..expressions.calls import Recipe, asked_layout, result_of
 from ..expressions.tensors import Routine, Tensor, in_order
@@ -24,6 +24,7 @@ from ..expressions.turns import REPEATING, Turns, hoist
 from ..expressions.views import VIEWS, Span, whole_spans
 from ..model import blame, blaming
 from .places import ARENA, FIRST_ARRAY, FRAME, Buffer, Place, new_place, pack, place_of_weight
+from .write_backs import behind_views, direct_write_backs
 
 _COPY = Recipe(REORDER, (None, None), (True,))
 _JOINS = "concat", "history", *REPEATING
@@ -70,6 +71,7 @@ class Placement:
         """Each result gets an array of its own, in C order unless it is a reorder to a named layout."""
         self.steps: list[PlacedStep] = []
         self._places = {x: new_place(desc, FIRST_ARRAY + index) for index, (x, desc) in enumerate(inputs.items())}
+        self._inputs = {each.buffer for each in self._places.values()}
         self._wanted: dict[Tensor, Place] = {}
         """Where to compute a tensor so that its reader need not copy it, such as a slice of a concatenation."""
         self._channels_last: set[Tensor] = set()
@@ -90,6 +92,8 @@ class Placement:
             with blaming(culprit(result)):
                 check_allocatable(place.desc)
             self._want(result, place)
+        for change in direct_write_backs(ordered, results):
+            self._want(change.inputs[1], self._places[change.inputs[0]].sliced(change.params))
         for tensor in reversed(ordered):
             self._anticipate(tensor)
         first_steps: dict[Turns, int] = {}
@@ -104,7 +108,17 @@ class Placement:
                 self.steps[-1] = self.steps[-1]._replace(repeats=(start, tensor.params.count))
         for result, place in zip(results, self.outputs):
             self._copy(result, place, result)
+        self._write_back([each for each in ordered if each.op == "write_back"])
         self.arena_size = self._pack()
+
+    def _write_back(self, changes: list[Tensor]) -> None:
+        changed = {each.inputs[0] for each in changes}
+        for change in changes:
+            if behind_views(new := change.inputs[1]) in changed:  # as in a swap, it would be changed before it is read
+                self._copy(new, place := self._usual_place(new), change)
+                self._places[new] = place
+        for change in changes:
+            self._copy(change.inputs[1], self._places[change].sliced(change.params), change)
 
     def _follow_convs(self, tensor: Tensor) -> None:
         """Marks a conv's result as channels-last. Readers of the same rank inherit that, unless they reorder dims."""
@@ -181,15 +195,11 @@ class Placement:
             whole, new = self._place(tensor.inputs[0]), tensor.inputs[1]
             self._copy(new, whole.sliced(tensor.params), tensor)
             return whole
-        if tensor.op == "further":
-            return self._places[tensor]
-        out = self._wanted.get(tensor)
+        if tensor.op in ("further", "write_back"):
+            return self._places[tensor if tensor.op == "further" else tensor.inputs[0]]
         if type(tensor.params) is Recipe:
-            if out is None and _prefers(tensor, GraphLayout.CHANNELS_LAST):
-                out = self._usual_place(tensor)
-            operands = [self._readable(each) for each in tensor.inputs]
-            return self._dispatch(tensor.params, operands + self._stores(tensor, operands), out=out, tensor=tensor)
-        out = out or self._usual_place(tensor)
+            return self._call(tensor)
+        out = self._wanted.get(tensor) or self._usual_place(tensor)
         if tensor.op in _JOINS:
             for part, place in self._parts(tensor, out):
                 self._copy(part, place, tensor)
@@ -199,13 +209,25 @@ class Placement:
             self._add(PlacedStep(tensor.params, [self._source(each) for each in tensor.inputs], out=out, tensor=tensor))
         return out
 
-    def _stores(self, tensor: Tensor, operands: list[Place | Constant]) -> list[Place]:
-        """Places the further results of a call. Unless a reader wants it elsewhere, each is laid out like an input."""
+    def _call(self, tensor: Tensor) -> Place:
+        """Unless a reader wants it elsewhere, each further result is laid out like an input."""
+        operands = [self._readable(each) for each in tensor.inputs]
+        read = [each for each in operands if isinstance(each, Place)]
         further = sorted(self._further.get(tensor, ()), key=lambda each: each.params)
+        works_in_place = tensor.params.definition.primitive.in_place is InPlace.ANY
+        works_in_place = works_in_place and all([same(each.shape, tensor.shape) for each in further])
+
+        def wanted(result: Tensor) -> Place | None:
+            """Not over an input that the call is still to read."""
+            place = self._wanted.get(result)
+            under = [each for each in read if place and each.buffer is place.buffer and place.buffer in self._inputs]
+            return place if place and all([works_in_place and _is_at(each, place) for each in under]) else None
+
         for each in further:
-            order = order_like(each.shape, *[x.desc for x in operands if isinstance(x, Place)])
-            self._places[each] = self._wanted.get(each) or new_place(memory.dense(each.shape, each.dtype, order))
-        return [self._places[each] for each in further]
+            order = order_like(each.shape, *[x.desc for x in read])
+            self._places[each] = wanted(each) or new_place(memory.dense(each.shape, each.dtype, order))
+        out = wanted(tensor) or (self._usual_place(tensor) if _prefers(tensor, GraphLayout.CHANNELS_LAST) else None)
+        return self._dispatch(tensor.params, operands + [self._places[x] for x in further], out=out, tensor=tensor)
 
     def _pad(self, tensor: Tensor, out: Place) -> None:
         """Fills the two borders of each dim in turn, and then copies the input into the middle."""

@@ -121,8 +121,8 @@ class Finishing(NamedTuple):
             given = [k.load(parameter + i * WORD, step.dtype).splat(lanes) for i in range(len(step.parameters))]
             parameter += len(given) * WORD
             read, results = None if step.operand is None else next(readers), []
-            for row in range(len(sums)):
-                arguments = [made[-back][row] for back in step.reads] + ([read(row)] if read else [])
+            for number in range(len(sums)):
+                arguments = [made[-back][number] for back in step.reads] + ([read(number)] if read else [])
                 results.append(
                     [operations.apply(k, step, [x[i] for x in arguments], given) for i in range(len(counts))]
                 )

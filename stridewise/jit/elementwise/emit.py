@@ -17,10 +17,11 @@ The numbers here are estimates, not tuned for one CPU.
 from collections.abc import Sequence
 
 from ..._symbolic import minimum, pinned, possibly, same, surely
+from ..isa import Isa
 from ..schedule import LINE, SCRATCH, Affine, Block, Schedule, even_step, odd_lines, whole
 from ..views import Epilogue, View, blank, merge_axes, outermost_first
 from .kernel import SHORTEST_ALIGNED_ROW, Elementwise, Extents, Stores, is_long
-from .operands import Access, access_to, is_cheap, lanes_for, operand_words
+from .operands import Access, access_to, lanes_for, operand_words
 from .transpose import Transpose, TransposeArguments, tile_rows
 
 _ONE = whole(1)
@@ -36,9 +37,9 @@ _FEWEST_ROWS_TO_TRANSPOSE = 4
 _FAR_APART = Access.STRIDED, Access.EVERY_FOURTH
 """The operands that are worth transposing. Closer elements, as a photo's colours are, are shuffled when read."""
 
-_LONGEST_SHORT_ROW, _LONGEST_COSTLY_SHORT_ROW = 16, 4
+_LONGEST_SHORT_ROW, _MOST_PLANES = 16, 4
 """Rows of a few elements, such as RGB pixels, would leave most lanes idle, so a special kernel runs several together.
-It holds a copy of the steps for each element of a row, which is why costly steps get a lower limit."""
+It can also weave rows from a few planes. For more of those, transposing takes fewer shuffles."""
 _FEWEST_SHORT_ROWS = 256
 """That kernel is compiled for one row length, which fewer rows would not repay."""
 
@@ -120,6 +121,8 @@ def _emit_planes(
     """`views` are the destination, the source and the steps' operands, each as (planes, rows, columns)."""
     planes, rows, columns = blocks
     written = _written(epilogue)
+    if stores is not Stores.PADDED and (short := _short_rows(schedule.isa, blocks, views, written)):
+        return _call(schedule, blocks, views, epilogue=epilogue, stores=stores, short=short)
     transposed = [index for index, view in enumerate(views) if not written[index] and _needs_transposing(view, rows)]
     if not transposed:
         return _call(schedule, blocks, views, epilogue=epilogue, stores=stores)
@@ -148,14 +151,29 @@ def _short_row_access(view: View, length: int) -> Access | None:
         return Access.SAME_ROW if column_step else Access.SCALAR
     if same((row_step, column_step), (length * itemsize, itemsize)):
         return Access.DENSE
-    return Access.BROADCAST if (row_step, column_step) == (itemsize, 0) else None
+    return None if row_step != itemsize else Access.PLANAR if column_step else Access.BROADCAST
+
+
+def _short_rows(isa: Isa, blocks: Sequence[Block], views: list[View], written: list[bool]) -> list[Access] | None:
+    """How the kernel for short rows reads each view, if that kernel suits the block."""
+    _, rows, columns = blocks
+    if isinstance(length := columns.size, Affine) or not surely(length > 1):
+        return None
+    short = [how for view in views if (how := _short_row_access(view, length))]
+    if len(short) < len(views) or any([how is not Access.DENSE for how, x in zip(short, written) if x]):
+        return None
+    longest = _MOST_PLANES if Access.PLANAR in short else _LONGEST_SHORT_ROW
+    ragged = length % lanes_for(isa, [view.dtype for view in views])
+    # With `and`, each condition on a run-time size would be a guard of the template. Their product is just one.
+    return short if (length <= longest) * (rows.limit >= _FEWEST_SHORT_ROWS) * ragged else None
 
 
 def _call(
-    schedule: Schedule, blocks: Sequence[Block], views: list[View], *, epilogue: Epilogue, stores: Stores
-) -> None:
-    _, rows, columns = blocks
-    accesses, short_row, written = [access_to(view, 2) for view in views], 0, _written(epilogue)
+    schedule: Schedule, blocks: Sequence[Block], views: list[View], *, epilogue: Epilogue, stores: Stores,
+    short: list[Access] | None = None,
+) -> None:  # fmt: skip
+    """`short` is how to read the views, if the kernel for short rows is to run."""
+    columns, accesses, written = blocks[2], [access_to(view, 2) for view in views], _written(epilogue)
     accesses = [Access.STRIDED if x and how is not Access.DENSE else how for how, x in zip(accesses, written)]
     if same(columns.limit, 1):
         accesses = [Access.DENSE] * len(views)
@@ -165,16 +183,8 @@ def _call(
         stores is not Stores.PADDED and surely(columns.limit * views[0].dtype.itemsize < SHORTEST_ALIGNED_ROW)
     ):
         stores = Stores.PLAIN
-    length = columns.size
-    if stores is not Stores.PADDED and not isinstance(length, Affine) and surely(length > 1):
-        short = [how for view in views if (how := _short_row_access(view, length))]
-        lanes = lanes_for(schedule.isa, [view.dtype for view in views])
-        longest = _LONGEST_SHORT_ROW if is_cheap(epilogue.steps) else _LONGEST_COSTLY_SHORT_ROW
-        # With `and`, each condition on a run-time size would be a guard of the template. Their product is just one.
-        suits = len(short) == len(views) and all([how is Access.DENSE for how, x in zip(short, written) if x])
-        many_short = suits and (length <= longest) * (rows.limit >= _FEWEST_SHORT_ROWS) * (length % lanes)
-        if many_short:
-            accesses, short_row, stores = short, pinned(length), Stores.PLAIN
+    if short:
+        accesses, stores = short, Stores.PLAIN
     operands = tuple([(view.dtype, how) for view, how in zip(views, accesses)])
     kernel = Elementwise(
         isa=schedule.isa,
@@ -183,6 +193,6 @@ def _call(
         steps=tuple(map(blank, epilogue.steps)),
         saturate=epilogue.saturate,
         stores=stores,
-        short_row=short_row,
+        short_row=pinned(columns.size) if short else 0,
     )
     schedule.call(kernel, Extents(*[block.size for block in blocks]), operand_words(views, epilogue.steps))

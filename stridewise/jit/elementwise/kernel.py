@@ -9,9 +9,9 @@
 For rows of a few elements, `_Generator.short_rows` runs vectors across the ends of the rows instead.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...primitives.dtypes import INT64, DType
 from ...primitives.problem import Step
@@ -19,7 +19,7 @@ from ..codegen import access
 from ..codegen.builder import Builder
 from ..codegen.conversion import convert
 from ..codegen.narrowing import narrowed
-from ..codegen.values import Value
+from ..codegen.values import Value, joined
 from ..isa import Isa
 from ..schedule import LINE, Expr
 from .operands import Access, OperandKind, Operands, cycles_of, is_cheap, lanes_for
@@ -32,6 +32,10 @@ _MOST_CHEAP_CYCLES, _MOST_SHORT_CYCLES = 12, 40
 """Cheap steps that take longer than the first have values enough to fill the registers, and count as costly. Steps that
 take longer than the second are *long*: they gain nothing from aligned stores or a loop for single vectors, and each
 copy of them takes tens of milliseconds to compile."""
+
+
+_Picker = Callable[[Any], Value]
+"""Gives one of an operand's vectors by its number."""
 
 
 class Stores(Enum):
@@ -163,29 +167,57 @@ class _Generator:
         With 4 lanes and rows of 3, the rows a, b, c and d make the vectors aaab, bbcc and cddd.
         """
         k, lanes, length = self.k, self.lanes, self.kernel.short_row
-        elements = [range(vector * lanes, (vector + 1) * lanes) for vector in range(length)]
-        fixed: dict[int, list[Value]] = {}
-        for index, (dtype, how) in enumerate(self.kernel.operands):
-            if how is Access.SCALAR:
-                fixed[index] = [k.load(starts[index], dtype).splat(lanes)] * length
-            elif how is Access.SAME_ROW:
-                row = k.constant(0, dtype, length)
+        kinds = {index: self.kernel.operands[index] for index in self.read}
+        # Many copies of the steps would take long to compile. So one copy loops over vectors that wait on the stack.
+        loops = length * cycles_of(self.kernel.steps) > _MOST_SHORT_CYCLES
+
+        def woven(index: int, first_row: Value | int) -> list[Value]:
+            (dtype, how), step = kinds[index], self.places[index].column_step
+            start, elements = starts[index] + first_row * dtype.itemsize, range(length * lanes)
+            if how is Access.SAME_ROW:
+                source, picks = k.constant(0, dtype, length), [each % length for each in elements]
                 for column in range(length):
-                    row = row.with_lane(column, k.load(starts[index] + self.places[index].column_step * column, dtype))
-                fixed[index] = [row.shuffle([element % length for element in span]) for span in elements]
+                    source = source.with_lane(column, k.load(start + step * column, dtype))
+            elif how is Access.BROADCAST:
+                source, picks = k.load(start, dtype, lanes), [each // length for each in elements]
+            else:
+                planes = [k.load(start + step * column, dtype, lanes) for column in range(length)]
+                source = joined(planes + planes[-1:] * (length == 3))
+                picks = [each % length * lanes + each // length for each in elements]
+            return [source.shuffle(picks[first : first + lanes]) for first in elements[::lanes]]
 
-        def read(index: int, first_row: Value, vector: int) -> Value:
-            dtype, how = self.kernel.operands[index]
-            if how is Access.DENSE:
-                return k.load(starts[index] + (first_row * length + vector * lanes) * dtype.itemsize, dtype, lanes)
-            if how is Access.BROADCAST:
-                per_row = k.load(starts[index] + first_row * dtype.itemsize, dtype, lanes)
-                return per_row.shuffle([element // length for element in elements[vector]])
-            return fixed[index][vector]
+        def picker(vectors: list[Value]) -> _Picker:
+            if not loops:
+                return vectors.__getitem__
+            dtype, size = vectors[0].dtype, lanes * vectors[0].dtype.itemsize
+            waiting = k.stack(length * size)
+            for number, vector in enumerate(vectors):
+                k.store(waiting + number * size, vector)
+            return lambda number: k.load(waiting + number * size, dtype, lanes)
 
+        same_rows = {index: picker(woven(index, 0)) for index, (_, how) in kinds.items() if how is Access.SAME_ROW}
+        scalars = {
+            i: k.load(starts[i], dtype).splat(lanes) for i, (dtype, how) in kinds.items() if how is Access.SCALAR
+        }
         covered = rows & -lanes
         with k.loop(0, covered, lanes) as first_row:
-            for vector in range(length):
-                for index, result in self.compute([read(index, first_row, vector) for index in self.read]).items():
-                    k.store(starts[index] + (first_row * length + vector * lanes) * result.dtype.itemsize, result)
+            changing = [index for index, (_, how) in kinds.items() if how in (Access.BROADCAST, Access.PLANAR)]
+            pickers = same_rows | {index: picker(woven(index, first_row)) for index in changing}
+
+            def run(number: Value | int) -> None:
+                first, inputs = first_row * length + number * lanes, []
+                for index, (dtype, how) in kinds.items():
+                    if how is Access.DENSE:
+                        inputs.append(k.load(starts[index] + first * dtype.itemsize, dtype, lanes))
+                    else:
+                        inputs.append(scalars[index] if how is Access.SCALAR else pickers[index](number))
+                for index, result in self.compute(inputs).items():
+                    k.store(starts[index] + first * result.dtype.itemsize, result)
+
+            if loops:
+                with k.loop(0, length) as turn:
+                    run(turn)
+            else:
+                for number in range(length):
+                    run(number)
         return covered

@@ -22,7 +22,7 @@ _COSTLY_STEP_CYCLES = 12
 
 
 class Access(Enum):
-    """How an operand is read along a row. The last two are only for kernels with `short_row`."""
+    """How an operand is read along a row. The last three are only for kernels with `short_row`."""
 
     DENSE = "dense"
     BROADCAST = "one element for the row"
@@ -32,6 +32,7 @@ class Access(Enum):
     EVERY_FOURTH = "as one colour of a photo with alpha"
     STRIDED = "any step"
     POSITIONS = "not read at all; see `views.Positions`"
+    PLANAR = "short rows whose columns are each dense"
     SAME_ROW = "short rows that are all the same"
     SCALAR = "one element for all the short rows"
 
