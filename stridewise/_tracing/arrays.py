@@ -71,13 +71,14 @@ def _keeps_c_order(view: Tensor) -> bool:
 
 
 class TracedArray(NumpyLike):
-    __slots__ = ("_is_scalar", "_recording", "_storage", "_view")
+    __slots__ = ("_is_scalar", "_is_view", "_recording", "_storage", "_view")
     __hash__ = None  # type: ignore[assignment]
 
     def __init__(
         self, recording: TracedCall, storage: Storage, view: Tensor | None = None, is_scalar: bool = False
     ) -> None:
         """With `is_scalar` it stands for one of NumPy's scalars, which cannot be changed."""
+        self._is_view = view is not None
         self._recording, self._storage, self._view, self._is_scalar = (
             recording,
             storage,

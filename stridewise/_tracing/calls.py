@@ -150,7 +150,10 @@ def _translated(recording: TracedCall, function: Any, args: Arguments, kwargs: K
     in_c_order = in_c_order or name in ("ascontiguousarray", "flatten") or function is np.ndarray.copy
     if translation.gives is Gives.SAME or (name == "astype" and not kwargs.get("copy", True)):
         require(_is_array(first) or type(first) in (list, tuple), "its array is given by keyword")
-        if _is_array(first) and tensor is operands[0] and not first._is_scalar:
+        if name == "ascontiguousarray" and _is_array(first) and not first.ndim and tensor.dtype == first.dtype:
+            return first[None]
+        stays = _is_array(first) and (not first._is_scalar or name in ("real", "conj"))
+        if stays and tensor is operands[0]:
             if name != "ascontiguousarray" or first._in_c_order():
                 return first
             if first._keeps_dims_in_order() or not first._storage.in_c_order:  # it may be contiguous after all

@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..graph.numpy_like import is_named_tuple, leaves, mapped
+from ..primitives.quantized import Quantized
 from ..primitives.tensors import Constant
 from . import origins
 from .arrays import TracedArray
@@ -147,7 +148,7 @@ class Outside:
             )
         if is_users:
             return self._copy_of(local)
-        if any([hasattr(kind, each) for each in _ARRAY_PROTOCOLS]):
+        if kind is not Quantized and any([hasattr(kind, each) for each in _ARRAY_PROTOCOLS]):
             raise Untraceable(f"it is given a {kind.__name__}, which has rules of its own")
         if kind is CompiledFunction:
             made = self.read(listing.assign("{}.__wrapped__", local))

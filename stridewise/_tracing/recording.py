@@ -222,6 +222,8 @@ class TracedCall:
         locals_ = dict(zip(map(id, alone), outputs[len(shared) :]))
         for each in arrays:
             local = locals_.get(id(each)) or self.stages.viewed(at_hand[each._storage], each._views())
+            if each._is_view and local is at_hand.get(each._storage):
+                local = self.listing.assign("{}.view()", local)
             locals_[id(each)] = self.listing.assign("{}[()]", local) if each._is_scalar else local
         return mapped(result, lambda each: locals_[id(each)] if type(each) is TracedArray else each)
 

@@ -173,13 +173,14 @@ class Stages:
     def _plan(self, results: Sequence[Tensor], settings: Settings) -> tuple[PartitionPlan, list[Local]]:
         results, by_tensor = _copied(results, self._unchecked)
         unchecked = [each.params for each in self._unchecked]
-        inputs, locals_ = [Input(x.dtype, x.shape, in_c_order=True) for x in by_tensor], list(by_tensor.values())
+        inputs = [Input(x.dtype, x.shape, in_c_order=True) for x in by_tensor]
         # The plan reads a variable from the array that it came from, or from one that was checked against that.
         given = {id(size) for x, local in by_tensor.items() if local not in unchecked for size in x.shape}
         given |= {id(each) for each, local, dim in self._variables if dim is not None and local in unchecked}
         if others := [each for each, _, _ in self._variables if id(each) not in given]:
             inputs.append(Input(INT64, (len(others),), in_c_order=True, elements=others))
-            locals_.append(self._listing.assign("{}({}, {})", np.array, tuple(map(self._source, others)), INT64))
+            array = self._listing.assign("{}({}, {})", np.array, tuple(map(self._source, others)), INT64)
+            by_tensor[Tensor("input", inputs=(), params=None, shape=(len(others),), dtype=INT64)] = array
         self.trace.culprit = "a rewrite"
         with np.errstate(all="ignore"):
             descs = {each: memory.dense(each.shape, each.dtype) for each in by_tensor}
@@ -188,7 +189,7 @@ class Stages:
             )
         self._unchecked.clear()
         self.trace.guards = []
-        return plan, locals_
+        return plan, list(by_tensor.values())
 
     def _source(self, formula: Formula) -> Local:
         """As `local_of`, even if guards have left it one value."""

@@ -102,7 +102,7 @@ def run(call: Call) -> np.ndarray:
 
 def _run_checked(call: Call, keys: list[Key], tensors: Sequence[Any]) -> np.ndarray:
     """`keys` are those of the call's shortcut and of its template's, if it can have them. Those will get `tensors`."""
-    if symbol := symbol_in(call):
+    if (symbol := symbol_in(call)) is not None:
         return symbol._record(call)
     settings = current()
     with ErrorsLogged(call.definition.primitive.name, settings):

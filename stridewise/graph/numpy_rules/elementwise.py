@@ -50,7 +50,6 @@ def ufunc(function: np.ufunc, *operands: Any, dtype: Any = None) -> Tensor:
 for _name in {*BINARY_OPERATIONS, *ELTWISE, *_OWN_NAMES, "square", "positive", "conjugate"} - {"power"}:
     if isinstance(_function := getattr(np, _name, None), np.ufunc):
         translates(_name)(partial(ufunc, _function))
-translates("ndarray.conj")(partial(ufunc, np.conjugate))
 
 
 def apply(name: str, *operands: Any) -> Tensor:
@@ -136,7 +135,7 @@ def _nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = Non
     return result
 
 
-@translates("real", Gives.VIEW)
+@translates("real ndarray.conj", Gives.SAME)
 def _real(val: Tensor) -> Tensor:
     real(val)
     return val
