@@ -1,12 +1,13 @@
-"""`matmul`, `conv` and the binary functions inside `numba.njit`.
+"""The functions of `form.DEFINITIONS` inside `numba.njit`.
 
 When Numba compiles a call, it knows the call's *form* (`form`): the function, and the dtypes and ranks. At run time
 the compiled code writes the addresses, sizes and strides into a *frame* on its stack (`frame`). It passes that to the
 form's *site*, an array of words that says which code serves the form. Three things are tried in turn:
 
 1. a kernel that takes any small problem of that form (`small`), with no plan and no GIL;
-2. the `router`, which looks for the problem's plan in a `table`, also without the GIL;
-3. Python (`sites`), which checks, plans and runs the problem as for a plain call, and adds its plan to the table.
+2. the `router`, which looks for the problem's plan in a `table`, or else fits one of the site's templates
+   (`site_templates`), also without the GIL;
+3. Python (`sites`), which checks, plans and runs the problem as for a plain call, and leaves its plan and any template.
 
 Only `declarations` and `lowering` import Numba, and only Numba's compiler needs them.
 """

@@ -6,14 +6,15 @@ from functools import cache, lru_cache
 
 from ..dispatch.implementation import Implementation
 from ..dispatch.settings import Settings, current
-from ..jit import elementwise, isa, matmul
+from ..jit import elementwise, fused, isa, matmul, statistics
 from ..jit.schedule import Kernel
 from ..primitives.memory import MemoryDesc
 from ..primitives.problem import Problem
 from .form import CallForm
-from .small import Typed
-from .small_binary import SmallBinary, elementwise_helpers
+from .small import SmallForm, Typed
+from .small_elementwise import elementwise_kernels
 from .small_product import SmallProduct
+from .small_statistics import reduce_kernels, softmax_kernels
 
 
 class _AnyStrides(Implementation):
@@ -53,13 +54,18 @@ def small_kernels(form: CallForm, problem: Problem, result: MemoryDesc, settings
     listed = settings.candidates[problem.primitive]
     exact = [each for each in listed if not each.liberties.rounds_to] or listed  # rounding pays only on larger sizes
     chosen = next((each for each in exact if not each.decline(problem)), None)
-    if chosen is None or not settings.quiet:
+    if chosen is None or not settings.quiet or ("complex",) in form.attributes:
         return ()
     inputs = tuple([Typed(desc.dtype, tensor.rank) for desc, tensor in zip(problem.inputs, form.inputs)])
-    typed_result, allocates = Typed(result.dtype, len(result.shape)), form.out is None
+    small = SmallForm(Typed(result.dtype, len(result.shape)), inputs, form.attributes, allocates=form.out is None)
     if chosen.algorithm is elementwise.UNI:
-        return SmallBinary(typed_result, inputs, allocates), *elementwise_helpers(problem, inputs, chosen.isa)
+        return elementwise_kernels(small, problem, chosen.isa)
+    if chosen.algorithm is statistics.SOFTMAX:
+        return softmax_kernels(small, problem, chosen.isa)
+    if chosen.algorithm is fused.REDUCE:
+        return reduce_kernels(small, problem, chosen.isa)
     if chosen.algorithm is matmul.GEMM and result.dtype == problem.accumulator:
-        product = SmallProduct(chosen.isa, typed_result, inputs, allocates=allocates, l1_bytes=isa.host_caches().l1)
+        gemm_attributes = form.attributes[:4] if form.function == "gemm" else ()
+        product = SmallProduct(chosen.isa, small._replace(attributes=gemm_attributes), isa.host_caches().l1)
         return product, *product.helpers
     return ()

@@ -13,7 +13,9 @@ from numba.extending import lower_builtin
 from numba.np.numpy_support import as_dtype
 
 from .._functions.making import FUNCTIONS
-from ..primitives.definition import STORAGE, Attribute, Definition
+from ..primitives.attributes import Attribute, Nullable
+from ..primitives.definition import STORAGE, Definition
+from ..primitives.dtypes import FLOAT16
 from ..primitives.errors import Error
 from .form import DEFINITIONS, CallForm, Pattern, TensorType
 from .lowering import lower_call
@@ -31,20 +33,30 @@ def _tensor(name: str, type_: Any) -> TensorType:
     return TensorType(as_dtype(element).name, type_.ndim if is_array else 0, not is_array and element in _WEAK)
 
 
-def _pattern(name: str, type_: Any) -> Pattern:
-    if isinstance(type_, types.StringLiteral):
+def _pattern(attribute: Attribute, type_: Any) -> Pattern:
+    name, kind = attribute.name, attribute.type.name
+    if isinstance(type_, types.StringLiteral | types.BooleanLiteral):
         return "constant", type_.literal_value
-    if name == "op":
-        raise TypingError(f"op must be a constant string, not {type_}")
-    if isinstance(type_, types.Integer):
-        return ("integer",)
+    if kind == "choice":
+        raise TypingError(f"{name} must be a constant string, not {type_}")
+    if name == "keepdims":
+        if not isinstance(type_, types.IntegerLiteral):
+            raise TypingError(f"keepdims must be a constant, since the result's rank depends on it, not {type_}")
+        return "constant", type_.literal_value
+    if isinstance(type_, types.Integer | types.Boolean):
+        return ("unsigned",) if type_ == types.uint64 else ("integer",)
+    if kind in ("scalar", "float"):
+        if not isinstance(type_, types.Float | types.Complex):
+            raise TypingError(f"{name} must be a number, not {type_}")
+        return ("real",) if isinstance(type_, types.Float) else ("complex",)
     if isinstance(type_, types.BaseTuple):
-        return "tuple", *[_pattern(name, entry) for entry in type_]
-    if isinstance(type_, types.List) and name != "groups":
-        return "list", _pattern(name, type_.dtype)
-    if isinstance(type_, types.UnicodeType) and name == "padding":
+        return "tuple", *[_pattern(attribute, entry) for entry in type_]
+    if isinstance(type_, types.List) and kind in ("per_dim", "padding"):
+        return "list", _pattern(attribute, type_.dtype)
+    if isinstance(type_, types.UnicodeType) and kind == "padding":
         return ("padding",)
-    raise TypingError(f"{name} must be made of integers, not {type_}")
+    wanted = {"axes": "an integer or a tuple of them", "axis": "an integer", "boolean": "True or False"}
+    raise TypingError(f"{name} must be {wanted.get(kind, 'made of integers')}, not {type_}")
 
 
 def _form(definition: Definition, fixed: dict[str, Any], given: dict[str, Any]) -> CallForm:
@@ -52,27 +64,32 @@ def _form(definition: Definition, fixed: dict[str, Any], given: dict[str, Any]) 
 
     def pattern(attribute: Attribute) -> Pattern:
         name = attribute.name
-        return _pattern(name, given[name]) if name in given else ("constant", fixed.get(name, attribute.default))
+        return _pattern(attribute, given[name]) if name in given else ("constant", fixed.get(name, attribute.default))
 
     names = [tensor.name for tensor in definition.tensors if tensor.name in given or not tensor.optional]
     inputs = tuple([_tensor(name, given.get(name, types.none)) for name in names])
     out = given.get("out")
     if out is not None and not (isinstance(out, types.Array) and out.mutable):
         raise TypingError(f"out must be an array that can be written, not {out}")
+    if isinstance(axes := given.get("axis"), types.BaseTuple) and len(axes) > inputs[0].rank:
+        raise TypingError(f"axis has {len(axes)} entries, but x has rank {inputs[0].rank}")
     attributes = tuple(map(pattern, definition.attributes))
     return CallForm(definition.name, inputs, attributes, None if out is None else _tensor("out", out))
 
 
 def _result_type(form: CallForm, given: dict[str, Any]) -> Any:
     try:
-        _, result = form.sample()
+        problem, result = form.sample()
     except Error as error:
         raise TypingError(re.sub(r"shape \(([1, ]*)\)", lambda m: f"rank {m[1].count('1')}", str(error))) from None
+    if FLOAT16 in [each.dtype for each in (result, *problem.inputs)]:
+        raise TypingError("as in NumPy, bools and bytes give float16 here, which Numba lacks; convert them first")
     if form.out:
         return given["out"]
     rank = len(result.shape)
-    models = [given[name] for name in {"binary": "ab", "conv": "x", "matmul": ""}[form.function]]
-    in_c_order = rank < 2 or all(each.layout == "C" for each in models if getattr(each, "ndim", 0) == rank)
+    # The inputs whose order in memory a new result may take.
+    models = [given[name] for name in {"binary": "ab", "matmul": "", "gemm": ""}.get(form.function, "x")]
+    in_c_order = rank < 2 or all(each.layout == "C" for each in models if getattr(each, "ndim", 0) >= rank)
     return types.Array(numba.from_dtype(result.dtype), rank, "C" if in_c_order else "A")
 
 
@@ -98,6 +115,9 @@ def _declare(function: Callable[..., Any], definition: Definition, fixed: dict[s
                 raise TypingError(str(error)) from None
             if refused := sorted(_LEFT_OUT & bound.keys()):
                 raise TypingError(f"compiled code cannot pass {' or '.join(refused)}")
+            for attribute in definition.attributes:
+                if bound.get(attribute.name) == types.none and not isinstance(attribute.type, Nullable):
+                    raise TypingError(f"{attribute.name} cannot be None")
             folded_types = [bound.get(name, types.none) for name in names]
             folded_types = [each.type if isinstance(each, types.Optional) else each for each in folded_types]
             given = present(folded_types)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ..jit.schedule import Address
 
-MAX_INPUTS, MAX_HELPERS = 3, 4
+MAX_INPUTS, MAX_HELPERS = 3, 10
 SCALAR_BYTES = 16
 """A weak scalar's address has its value as the kernels take it, and this far on as the caller gave it."""
 
@@ -39,12 +39,14 @@ class Site(NamedTuple):
     python: Address
     router: Address
     table: Address
-    settings: int
-    """The identity of the settings in force; 0 until Python has looked them up."""
+    templates: Address
+    """A word with the newest `TemplateLink`, or 0. Each choice of implementations and threads has such a word, so this
+    also stands for the settings in force. It is 0 until Python has looked those up, and while they log or verify."""
     inputs: int
     allocates: int
     key_start: int
     """In bytes. The description up to here is that of a new result, and so not the caller's to give."""
+    attributes_start: int
     key_stop: int
 
 

@@ -89,12 +89,14 @@ class _Caller:
             self.context.call_conv.return_user_exc(self.builder, Pending)
 
     def connect(self, form: CallForm) -> Any:
-        """The site's address, which the first call in each process asks Python for."""
+        """The site's address, which the first call in each process asks Python for. Also fills in the allocator."""
         builder, python = self.builder, self.context.get_python_api(self.builder)
-        known = cgutils.add_global_variable(builder.module, _WORD, "stridewise.site")
-        known.linkage, known.initializer = "internal", _WORD(0)
+        known, allocator = [cgutils.add_global_variable(builder.module, _WORD, "stridewise.site") for _ in range(2)]
+        for each in (known, allocator):
+            each.linkage, each.initializer = "internal", _WORD(0)
         with cgutils.if_unlikely(builder, cgutils.is_null(builder, builder.load_atomic(known, "acquire", WORD))):
             gil = python.gil_ensure()
+            self.put_address(allocator, self.context.nrt.get_nrt_api(builder))
             module = python.import_module(self.context.insert_const_string(builder.module, f"{__package__}.sites"))
             with builder.if_then(cgutils.is_not_null(builder, module)):
                 text = python.string_from_string(self.context.insert_const_string(builder.module, form.text()))
@@ -107,6 +109,7 @@ class _Caller:
             python.gil_release(gil)
         site = builder.load_atomic(known, "acquire", WORD)
         self.fail_if_zero(site)
+        builder.store(builder.load(allocator), self.field("allocator"))
         return site
 
     def put_array(self, place: int, type_: Any, value: Any) -> None:
@@ -137,8 +140,12 @@ class _Caller:
 
     def put_attribute(self, pattern: Pattern, type_: Any, value: Any) -> None:
         context, builder, (kind, *parts) = self.context, self.builder, pattern
-        if kind == "integer":
+        if kind in ("integer", "unsigned"):
             self.append(context.cast(builder, value, type_, types.int64))
+        elif kind in ("real", "complex"):
+            number = context.cast(builder, value, type_, types.complex128)
+            for part in range(word_count(pattern)):
+                self.append(builder.bitcast(builder.extract_value(number, part), _WORD))
         elif kind == "padding":
             self.append(context.compile_internal(builder, _padding_word, types.int64(type_), [value]))
         elif kind == "tuple":
@@ -170,7 +177,6 @@ class _Caller:
     def enter(self, site: Any) -> None:
         builder = self.builder
         builder.store(site, self.field("site"))
-        self.put_address(self.field("allocator"), self.context.nrt.get_nrt_api(builder))
         entry, python = [_WORD(WORD * Site._fields.index(name)) for name in ("entry", "python")]
         offset = builder.select(cgutils.is_null(builder, builder.load(self.field("unusual"))), entry, python)
         code = builder.load_atomic(builder.inttoptr(builder.add(site, offset), _WORD.as_pointer()), "acquire", WORD)

@@ -20,9 +20,10 @@ from ..primitives.memory import MemoryDesc
 from . import failure
 from .choice import settings_for, small_kernels
 from .form import CallForm, TensorType, word_count
-from .frame import MAX_HELPERS, MAX_INPUTS, Site
+from .frame import MAX_HELPERS, Site
 from .open_frame import OpenFrame
-from .router import ByteSpan, Route, Router
+from .router import Route, Router
+from .site_templates import SiteTemplates
 from .table import Kept, Table
 
 _TAKES_FRAME = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
@@ -61,9 +62,11 @@ class _Site:
         self._form, self._sample, self._table = form, form.sample(), _table()
         self._result = TensorType(self._sample[1].dtype.name, len(self._sample[1].shape))
         ranks = sum(tensor.rank for tensor in (self._result, *form.inputs))
-        self._description_words = 2 * ranks + sum(map(word_count, form.attributes))
+        self._dims_words = 2 * ranks
+        self._description_words = self._dims_words + sum(map(word_count, form.attributes))
+        self._templates = SiteTemplates(form, self._table.publish)
         self._settings: Settings | None = None
-        self._code: dict[Kernel, Code] = {}
+        self._code: set[Code] = set()
         """All that it has ever pointed to, since a caller may be running any of it."""
         self._callback = _TAKES_FRAME(self._serve)
         router, allocates = self._address_of(Router()), form.out is None
@@ -72,32 +75,37 @@ class _Site:
             python=ctypes.cast(self._callback, ctypes.c_void_p).value,
             router=router,
             table=self._table.address,
-            settings=0,
+            templates=0,
             inputs=len(form.inputs),
             allocates=allocates,
             key_start=2 * self._result.rank * WORD * allocates,
+            attributes_start=self._dims_words * WORD,
             key_stop=self._description_words * WORD,
         )
         self._words = np.array([*self._head, *[0] * MAX_HELPERS], np.int64)
         self.address: int = self._words.ctypes.data
 
     def _address_of(self, kernel: Kernel) -> int:
-        if kernel not in self._code:
-            self._code[kernel] = load(kernel)
-        return self._code[kernel].address
+        self._code.add(code := load(kernel))
+        return code.address
 
     def _set(self, **fields: int) -> None:
         for name, word in fields.items():
             self._table.publish(self.address + WORD * Site._fields.index(name), word)
 
     def forget_settings(self) -> None:
-        self._set(entry=self._head.router, settings=0)
+        self._set(entry=self._head.router, templates=0)
         self._settings = None
+
+    def _templates_for(self, settings: Settings) -> int:
+        """A route also has the copy from its temporary, which is a reorder."""
+        listed = [settings.candidates[primitive] for primitive in (self._sample[0].primitive, "reorder")]
+        return self._templates.address_for((*listed, settings.threads)) if settings.quiet else 0
 
     def _adopt(self, settings: Settings) -> None:
         entry, *helpers = map(self._address_of, small_kernels(self._form, *self._sample, settings) or [Router()])
         self._words[len(Site._fields) :][: len(helpers)] = helpers
-        self._set(settings=id(settings), entry=entry)
+        self._set(templates=self._templates_for(settings), entry=entry)
         self._settings = settings
 
     def _serve(self, address: int) -> None:
@@ -141,22 +149,8 @@ class _Site:
             programs += _program(detour), _program(create(copy, settings))
         addresses = [program.ctypes.data for program in programs if program is not None]
         if len(addresses) == len(programs):  # and so none is the reference
-            route = np.array(self._route(executable, addresses, settings) + frame.description, np.int64)
             with FORK_GUARD:
-                self._table.add(frame.head.hash, Kept(route, (programs, settings)))
-
-    def _route(self, executable: Executable, programs: list[int], settings: Settings) -> list[int]:
-        problem = executable.problem
-        program, detour, copy = [*programs, 0, 0][:3]
-        head = Route(
-            site=self.address,
-            settings=id(settings),
-            program=program,
-            result_bytes=memory.nbytes(problem.dst),
-            detour=detour,
-            copy=copy,
-        )
-        spans = [ByteSpan(*memory.extent(problem.dst), False)]
-        spans += [ByteSpan(*memory.extent(desc), i in problem.in_place_inputs) for i, desc in enumerate(problem.inputs)]
-        spans += [ByteSpan(0, 0, False)] * (MAX_INPUTS - len(problem.inputs))
-        return [*head, *[word for span in spans for word in span]]
+                templates, description = self._templates_for(settings), frame.description
+                route = np.array([*Route(self.address, templates, *addresses), *description], np.int64)
+                self._table.add(frame.head.hash, Kept(route, programs))
+                self._templates.add(templates, executable, description[self._dims_words :])

@@ -159,6 +159,82 @@ def test_values_that_no_kernel_takes():
         inside(sw.power, base, np.array([2, 3, -1]))
 
 
+def assert_all_as_plain(calls, compiled, *arguments):
+    for index, (got, expected) in enumerate(zip(compiled(*arguments), calls(*arguments), strict=True)):
+        assert_same(got, expected, f"call {index} on shape {arguments[0].shape}")
+        assert sw.MemoryDesc.of(got) == sw.MemoryDesc.of(expected)
+
+
+@needs_vector_isa
+def test_small_gemms_of_any_shape_and_numbers(visits):
+    def calls(a, b, c, alpha, beta, swap):
+        kept = c.copy()
+        sw.gemm(a, b, kept, alpha=alpha, beta=beta, trans_b=True, out=kept)
+        return kept, sw.gemm(b, b, c[:1, :1], beta=2, trans_a=swap, trans_b=not swap)
+
+    compiled, numbers = numba.njit(calls), itertools.cycle([(0.3, -1.7), (1.0, 0.0), (-0.0, 1.0), (2.0, 1e-60)])
+    compiled(*reals((3, 2, 2)), 1.0, 1.0, False)
+    with no_python(visits):
+        for (rows, depth, columns), (alpha, beta) in zip(itertools.product((1, 2, 7), (3, 17), (1, 3, 6, 20)), numbers):
+            a, b, c = reals((rows, depth)), reals((columns, depth), seed=1), reals((rows, columns), seed=2)
+            c[0, -1] = np.inf  # which only a beta of 0 leaves unread
+            assert_all_as_plain(calls, compiled, a, b, c, alpha, beta, rows == 2)
+
+
+@needs_vector_isa
+def test_unary_functions_with_changing_numbers(visits):
+    def calls(x, small, number, count):
+        plain = sw.exp(x), sw.isnan(x), sw.gelu(x, "tanh"), sw.prelu(x, x[0]), sw.abs(small)
+        return *plain, sw.clip(x, high=number), sw.hardsigmoid(x, count, number), sw.clip(small, count, 90)
+
+    compiled, x, small = numba.njit(calls), reals((9, 11)), reals((40,), "int8")
+    x[1, 1] = np.nan
+    assert_all_as_plain(calls, compiled, x, small, 0.5, 1)
+    with no_python(visits):
+        for rows, number in ((1, -0.0), (2, 0.1), (7, -1e300)):
+            assert_all_as_plain(calls, compiled, x[:rows], small[rows:], number, -rows)
+    assert_all_as_plain(calls, compiled, x, small, 0.5, -1000)
+    with pytest.raises(sw.Error, match="beta must be finite"):
+        compiled(x, small, np.inf, 1)
+
+
+def test_statistics():
+    def calls(x, axis):
+        whole = sw.reduce("sum", x), sw.reduce("mean", x), sw.reduce("l2", x, keepdims=True), sw.reduce("all", x)
+        by_axis = sw.reduce("std", x, axis), sw.reduce("argmax", x, (axis, 1), keepdims=True)
+        return *whole, *by_axis, sw.softmax(x), sw.log_softmax(x, axis)
+
+    compiled = numba.njit(calls)
+    for shape, axis in (((1, 1, 1), 0), ((2, 3, 5), -1), ((3, 1, 3), 0), ((7, 9, 40), 0), ((7, 9, 300), 2)):
+        assert_all_as_plain(calls, compiled, reals(shape), axis)
+    assert [each.ndim for each in compiled.nopython_signatures[0].return_type] == [0, 0, 3, 0, 2, 3, 3, 3]
+    for axis, message in ((3, "axis 3 is out of range"), (-2, "twice")):
+        with pytest.raises(sw.Error, match=message):
+            compiled(reals((2, 3, 4)), axis)
+
+
+@needs_vector_isa
+def test_templates_serve_new_sizes_and_numbers_without_python(visits, set_config, log):
+    def calls(x, bound):
+        return sw.reduce("var", x, 1), sw.clip(x.T, -bound, bound), sw.leaky_relu(x.T, bound)
+
+    compiled = numba.njit(calls)
+    for shape in ((20, 30), (21, 31)):
+        compiled(reals(shape), 1.0)
+    with no_python(visits):
+        for shape, bound in (((22, 35), 1.0), ((23, 36), 0.25), ((22, 35), 1.0), ((22, 35), -0.0)):
+            assert_all_as_plain(calls, compiled, reals(shape), bound)
+    with pytest.raises(sw.Error, match="alpha must be finite"):
+        compiled(reals((22, 35)), np.inf)
+    set_config(impls="ref")
+    visits.clear()
+    compiled(reals((22, 35)), 1.0), compiled(reals((22, 35)), 1.0)
+    assert len(visits) >= 6
+    set_config(impls="", verbose=1, verify=True)
+    compiled(reals((22, 35)), 1.0)
+    assert [line.split(",")[5] for line in log()] == ["reduction", "eltwise", "eltwise"]
+
+
 def test_conv_geometry(visits):
     def calls(x, w, bias, stride, word, pads):
         return (
@@ -327,6 +403,12 @@ def test_compiled_code_can_catch_an_error():
         (lambda x, fixed: sw.conv(x, x, stride=1.5), "stride must be made of integers"),
         (lambda x, fixed: sw.matmul(x, x, out_scale=2.0), "cannot pass out_scale"),
         (lambda x, fixed: sw.binary("plus", x, x), "unknown op 'plus'"),
+        (lambda x, fixed: sw.reduce("sum", x, keepdims=x.size > 0), "keepdims must be a constant"),
+        (lambda x, fixed: sw.reduce("sum", x, [0]), "axis must be an integer or a tuple of them"),
+        (lambda x, fixed: sw.reduce("sum", x, (0, 1, 2)), "axis has 3 entries, but x has rank 2"),
+        (lambda x, fixed: sw.softmax(x, None), "axis cannot be None"),
+        (lambda x, fixed: sw.exp(x > 0), "float16 here, which Numba lacks"),
+        (lambda x, fixed: sw.elu(x, x), "alpha must be a number"),
     ],
 )
 def test_wrong_types_are_refused_when_compiling(call, message):
@@ -388,11 +470,13 @@ def test_prange_bodies(capfd):
     def products(a, b, out, wrong):
         for i in numba.prange(len(a)):
             sw.matmul(sw.add(a[i], i), b[int(i == wrong) :], out=out[i])
+            sw.subtract(out[i], sw.reduce("max", out[i], 1, keepdims=True), out=out[i])
 
     for depth in (8, 130):
         a, b, out = reals((6, 12, depth)), reals((depth, 16)), np.empty((6, 12, 16), np.float32)
         products(a, b, out, -1)
-        assert_same(out, np.stack([sw.matmul(each + i, b) for i, each in enumerate(a)]))
+        expected = np.stack([sw.matmul(each + i, b) for i, each in enumerate(a)])
+        assert_same(out, expected - expected.max(2, keepdims=True))
     # Numba raises an error of the thread that began the loop, and drops those of the others.
     try:
         products(a, b, out, 5)
@@ -437,6 +521,14 @@ def test_the_table_is_bounded_and_keeps_a_route_that_is_being_followed():
     routes.publish(routes.address, 0)
     add(100)
     assert alive[0]() is None
+
+
+def test_a_route_that_the_router_made_is_freed_when_replaced(monkeypatch):
+    routes, freed = table.Table(), []
+    monkeypatch.setattr(table, "_free", freed.append)
+    routes._slots[0] = 1, 4096
+    routes.add(1, table.Kept(np.zeros(1, np.int64), None))
+    assert freed == [4096]
 
 
 def test_routes_can_be_replaced_while_threads_follow_them(monkeypatch):

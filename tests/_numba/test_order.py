@@ -10,6 +10,7 @@ import pytest
 from stridewise.jit import isa as machine
 from stridewise.jit.contraction.arithmetic import plain
 from stridewise.jit.contraction.factors import Factors
+from stridewise.jit.contraction.inner_tile import InnerTile
 from stridewise.jit.matmul import order
 from stridewise.jit.matmul.blocking import choose_method
 from stridewise.jit.matmul.product import product_of
@@ -30,36 +31,37 @@ def matrix(shape, dtype, transposed=False, gap=0):
     return View(0, tuple(stride * dtype.itemsize * (size > 1) for size, stride in zip(shape, strides)), dtype)
 
 
-def planned(isa, a, b, sizes):
-    """Whether a plan sums by inner products, and whether in one pass."""
-    rows, columns, depth = sizes
-    factors = Factors(a, b, (False, False), copy_to(matrix((rows, columns), a.dtype)), plain(a.dtype))
-    method = choose_method(product_of(factors, isa, shape=(rows, columns), depth=depth), isa)
-    return method.reading.by_inner_products, method.depth_parts == 1 and method.depth_block >= depth
-
-
-def test_a_sum_that_is_surely_one_chain_is_planned_as_one(cpu):
-    (isa, l1), random, promised = cpu, Random(0), 0
-    for _ in range(3000):
+def random_products(isa, l1):
+    """What the small kernels ask about each, and the method of its plan."""
+    random = Random(0)
+    for _ in range(4000):
         dtype = np.dtype(random.choice(["float32", "float64"]))
-        rows, columns, depth = sizes = random.choices(SIZES, k=3)
-        a = matrix((rows, depth), dtype, transposed=random.random() < 0.3)
-        b = matrix((depth, columns), dtype, transposed=random.random() < 0.3, gap=random.choice([0, 0, 1000]))
-        if order.surely_one_chain(
-            rows=rows, columns=columns, depth=depth,
-            b_depth_step=b.steps[0], b_strided=depth > 1 and b.steps[0] != dtype.itemsize,
-            dtype=dtype, lanes=isa.lanes(dtype), l1_bytes=l1,
-        ):  # fmt: skip
-            promised += 1
-            assert planned(isa, a, b, sizes) == (False, True), (sizes, a, b)
-    assert promised > 500
+        rows, columns, depth = [random.choice(SIZES[: random.choice([12, len(SIZES)])]) for _ in range(3)]
+        a, b = [
+            matrix(shape, dtype, transposed=random.random() < 0.4, gap=random.choice([0, 0, 1000]))
+            for shape in ((rows, depth), (depth, columns))
+        ]
+        if random.random() < 0.1 and rows > 1 and depth > 1:  # overlapping windows
+            a = a._replace(steps=(dtype.itemsize,) * 2)
+        factors = Factors(a, b, (False, False), copy_to(matrix((rows, columns), dtype)), plain(dtype))
+        method = choose_method(product_of(factors, isa, shape=(rows, columns), depth=depth), isa)
+        sizes = order.ProductSizes(
+            rows=rows, columns=columns, depth=depth, dtype=dtype, lanes=isa.lanes(dtype), l1_bytes=l1
+        )
+        yield sizes, {"a_steps": a.steps, "b_depth_step": b.steps[0]}, method
 
 
-def test_a_sum_that_is_surely_one_inner_product_is_planned_as_one(cpu):
-    (isa, l1), promised = cpu, 0
-    for dtype, rows, depth in itertools.product(map(np.dtype, ("float32", "float64")), SIZES, SIZES):
-        if order.surely_one_inner_product(depth=depth, dtype=dtype, lanes=isa.lanes(dtype), l1_bytes=l1):
-            promised += 1
-            a, b = matrix((rows, depth), dtype), matrix((depth, 1), dtype)
-            assert planned(isa, a, b, (rows, 1, depth)) == (True, True), (rows, depth, dtype)
-    assert promised > 500
+def test_sums_are_planned_in_the_order_that_is_promised(cpu):
+    chains = inner_products = 0
+    for sizes, steps, method in random_products(*cpu):
+        dtype, one_pass = sizes.dtype, method.depth_parts == 1 and method.depth_block >= sizes.depth
+        if order.is_shallow(sizes) or order.surely_one_chain(sizes, **steps, itemsizes=(dtype.itemsize,) * 2):
+            chains += 1
+            assert one_pass and not method.reading.by_inner_products, (sizes, steps)
+        if order.surely_one_inner_product(sizes, **steps):
+            inner_products += 1
+            assert one_pass and method.reading.by_inner_products, (sizes, steps)
+            width = min(each for each in order.INNER_WIDTHS if each >= order.inner_width(sizes.rows * sizes.columns))
+            planned = InnerTile(cpu[0], dtype, rows=method.tile_rows, columns=method.panel)
+            assert planned.copies == InnerTile(cpu[0], dtype, rows=1, columns=width).copies, (sizes, steps)
+    assert chains > 1000 and inner_products > 100

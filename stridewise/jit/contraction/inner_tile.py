@@ -33,6 +33,11 @@ class InnerTile(NamedTuple):
     columns: int
     """A power of two."""
 
+    @property
+    def copies(self) -> int:
+        """The sums that it keeps for each element. Tiles that agree in this give the same bits."""
+        return max(1, _CHAINS // (self.rows * self.columns))
+
     def generate(self) -> str:
         k = Builder(self.isa)
         args = k.arguments(TileArguments)
@@ -42,15 +47,15 @@ class InnerTile(NamedTuple):
             b, last = args.b + args.b_batch_step * batch, args.columns - 1
             with k.loop(args.first_column, args.columns, self.columns) as column:
                 b_columns = [b + (column + i).at_most(last) * args.b_panel_step for i in range(self.columns)]
-                sums = self._sum(k, a_rows=a_rows, b_columns=b_columns, depth=args.depth)
+                sums = self.sums(k, a_rows=a_rows, b_columns=b_columns, depth=args.depth)
                 destination = args.tail
                 count = (args.columns - column).at_most(self.columns)
                 store_sums(k, destination, sums, batch=batch, row_offsets=offsets, column=column, count=count)
         return k.finish()
 
-    def _sum(self, k: Builder, *, a_rows: list[Value], b_columns: list[Value], depth: Value) -> list[list[Value]]:
-        dtype, lanes = self.dtype, self.isa.lanes(self.dtype)
-        copies = max(1, _CHAINS // (self.rows * self.columns))
+    def sums(self, k: Builder, *, a_rows: list[Value], b_columns: list[Value], depth: Value) -> list[list[Value]]:
+        """For each row, a vector with a lane for each column."""
+        dtype, lanes, copies = self.dtype, self.isa.lanes(self.dtype), self.copies
         zero = k.constant(0, dtype, lanes)
         tiles = [[[k.variable(zero) for _ in b_columns] for _ in a_rows] for _ in range(copies)]
 

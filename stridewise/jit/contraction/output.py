@@ -58,18 +58,29 @@ class FinishedTile:
             for cell, term in zip(row, terms):
                 cell.value += term
 
-    def add_matrix(self, start: Value, offsets: list[Value], *, column_step: Value, dtype: DType) -> None:
+    def add_matrix(
+        self, start: Value, offsets: list[Value], *, column_step: Value, dtype: DType, factor: Value | None = None
+    ) -> None:
         """Adds one whose rows are at `offsets` from `start`. They are dense, or one element if `column_step` is 0."""
+
+        def scaled(term: Value) -> Value:
+            return term if factor is None else term * factor.splat(self._lanes)
+
         with self._k.either(column_step.equals(0)) as (per_row, per_element):
             with per_row:
                 for row, offset in zip(self._rows, offsets):
                     term = convert(self._k.load(start + offset, dtype), self.dtype).splat(self._lanes)
                     for cell in row:
-                        cell.value += term
+                        cell.value += scaled(term)
             with per_element:
                 for row, offset in zip(self._rows, offsets):
                     for index, cell in enumerate(row):
-                        cell.value += self._load(start + offset, index, dtype)
+                        cell.value += scaled(self._load(start + offset, index, dtype))
+
+    def scale(self, factor: Value) -> None:
+        for row in self._rows:
+            for cell in row:
+                cell.value *= factor.splat(self._lanes)
 
     def clamp(self, limit: Callable[[Value, Value], Value], bound: Value) -> None:
         bound = bound.splat(self._lanes)

@@ -24,8 +24,6 @@ from .product import Product, is_dense
 
 DEPTH_MULTIPLE = 16
 """KC is a multiple of this, so that no block but the last ends inside a vector or inside a dot instruction's lane."""
-_FEWEST_INNER_VECTORS = 4
-"""The K, in vectors, from which a narrow C repays the horizontal sums of `InnerTile`, and any copy of B for it."""
 _TINY_B_VECTORS = 16
 """A constant B under this size is read in place. It is in L1 either way."""
 _UNPACKED_PASSES = 2
@@ -97,7 +95,7 @@ def _reading(product: Product, isa: Isa, tile_rows: int) -> Reading:
     if product.arithmetic.dot:  # which needs B interleaved
         return Reading.PREPACKED if constant or product.arithmetic.segment else Reading.PACKED
     lanes, same_type = isa.lanes(product.arithmetic.sums), b.dtype == product.arithmetic.sums
-    narrow = order.is_narrow(columns, lanes) and depth >= _FEWEST_INNER_VECTORS * lanes
+    narrow = order.is_narrow(columns, lanes) and depth >= order.FEWEST_INNER_VECTORS * lanes
     few_rows = 0 if constant else order.INNER_ROWS  # a constant is packed once, and that copy serves every M
     if is_dense(b, -2) and depth >= lanes and (narrow or rows <= few_rows):
         if same_type:

@@ -12,13 +12,18 @@ time and have no plan, so they ask the two `surely_` functions, which take integ
 The numbers were set on Zen 1 (AVX2) by the reasoning given, and no sweep of them is on record.
 """
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from ...primitives.dtypes import DType
 
 INNER_ROWS = 6
 """Up to this many rows, which is one MR with AVX2, a B that is dense along K goes to `InnerTile`. Transposing it into
 panels would cost about as much as the product."""
+FEWEST_INNER_VECTORS = 4
+"""The K, in vectors, from which a narrow C repays the horizontal sums of `InnerTile`, and any copy of B for it."""
+INNER_WIDTHS = 1, 2, 4, 8
+"""The columns that an `InnerTile` of one row can have."""
 SHORT_DEPTH = 8
 """Up to this K, a matrix times a vector is left as it is, for `Tiny`. A longer one is transposed into a single row."""
 STREAMS = 16
@@ -48,17 +53,67 @@ def is_narrow(columns: Any, lanes: int) -> Any:
     return columns * 2 <= lanes
 
 
+class ProductSizes(NamedTuple):
+    """Of one product, whose C has dense rows and whose B is not constant."""
+
+    rows: Any
+    columns: Any
+    depth: Any
+    dtype: DType
+    lanes: int
+    l1_bytes: int
+
+
+def _is_row_major(a_steps: Sequence[Any], itemsize: int) -> Any:
+    """Whether A is dense along K and along no other axis, as overlapping windows are."""
+    row_major = _equal(a_steps[-1], itemsize)
+    for step in a_steps[:-1]:
+        row_major &= _differ(step, itemsize)
+    return row_major
+
+
+def _equal(a: Any, b: int) -> Any:
+    return a == b if isinstance(a, int) else a.equals(b)
+
+
+def _differ(a: Any, b: int) -> Any:
+    return a != b if isinstance(a, int) else a.differs(b)
+
+
+def is_shallow(sizes: ProductSizes) -> Any:
+    """Whether K is less than a vector, which alone makes each sum one chain."""
+    return sizes.depth < sizes.lanes
+
+
 def surely_one_chain(
-    *, rows: Any, columns: Any, depth: Any, b_depth_step: Any, b_strided: Any, dtype: DType, lanes: int, l1_bytes: int
+    sizes: ProductSizes, *, a_steps: Sequence[Any], b_depth_step: Any, itemsizes: tuple[int, int]
 ) -> Any:
-    """Whether each sum is certain to be a single chain along all of K, given a C with dense rows and a B that is not
-    constant. `b_strided` says that B is not dense along K."""
-    by_outer_products = (depth < lanes) | ((columns * 2 > lanes) & ((rows > INNER_ROWS) | b_strided))
-    rows_of_b_are_near = (depth <= STREAMS) | (depth * abs(b_depth_step) <= l1_bytes)
-    return by_outer_products & rows_of_b_are_near & (depth <= depth_limit(l1_bytes, dtype))
+    """Whether each sum is certain to be a single chain along all of K. `itemsizes` are those of A and B."""
+    rows, columns, depth, dtype, lanes, l1_bytes = sizes
+
+    def is_near(step: Any) -> Any:
+        return (depth <= STREAMS) | (depth * abs(step) <= l1_bytes)
+
+    # A narrow C may be transposed, and then A takes the place of B.
+    is_kept = _is_row_major(a_steps, itemsizes[0]) & ((columns > 1) | (depth <= SHORT_DEPTH))
+    is_short = (depth < FEWEST_INNER_VECTORS * lanes) & (
+        is_kept | _differ(a_steps[-1], itemsizes[0]) & is_near(a_steps[-1])
+    )
+    many_rows_or_strided = (rows > INNER_ROWS) | _differ(b_depth_step, itemsizes[1])
+    by_outer_products = is_shallow(sizes) | (((columns * 2 > lanes) | is_short) & many_rows_or_strided)
+    return by_outer_products & is_near(b_depth_step) & (depth <= depth_limit(l1_bytes, dtype))
 
 
-def surely_one_inner_product(*, depth: Any, dtype: DType, lanes: int, l1_bytes: int) -> Any:
-    """Whether a matrix times a vector, both dense along K, is certain to take one pass of a one-row `InnerTile`."""
+def surely_one_inner_product(sizes: ProductSizes, *, a_steps: Sequence[Any], b_depth_step: Any) -> Any:
+    """Whether a lone product, all in one dtype, is certain to take one pass of an `InnerTile`."""
+    rows, columns, depth, dtype, lanes, l1_bytes = sizes
     too_long = min(INNER_DEPTH_FACTOR * depth_limit(l1_bytes, dtype), LONG_DEPTH * SMALL_SIDE)
-    return (depth >= max(SHORT_DEPTH + 1, lanes)) & (depth < too_long)
+    dense = _is_row_major(a_steps, dtype.itemsize) & _equal(b_depth_step, dtype.itemsize)
+    few_rows = (rows <= INNER_ROWS) | (_equal(columns, 1) & (depth > SHORT_DEPTH))
+    return dense & few_rows & (depth >= lanes) & (depth < too_long)
+
+
+def inner_width(elements: Any) -> Any:
+    """A plan's `InnerTile` for a C of so many elements sums in the order of the narrowest tile of one row that has
+    this many columns."""
+    return min(elements, INNER_WIDTHS[-1]) if isinstance(elements, int) else elements.at_most(INNER_WIDTHS[-1])

@@ -50,7 +50,7 @@ from .normalize_kernels import SUMMARY_BYTES, LineArguments, Normalize, Phase, S
 
 _TASK_BYTES = 64 << 10
 """Of the lines in one task. They are read several times, so they should stay in the L2 cache."""
-_FEWEST_SIDE_BY_SIDE, _SIDE_BY_SIDE_MULTIPLE = 4, 16
+FEWEST_SIDE_BY_SIDE, _SIDE_BY_SIDE_MULTIPLE = 4, 16
 """Fewer lines side by side would leave most lanes idle, so they are copied. A task takes whole vectors of such lines on
 every ISA."""
 _SOFTMAX_BYTES_PER_CYCLE, _NORMALIZE_BYTES_PER_CYCLE = 2, 6
@@ -60,7 +60,7 @@ _SOFTMAX_BYTES_PER_CYCLE, _NORMALIZE_BYTES_PER_CYCLE = 2, 6
 _FEW_LINES = 16
 """With this many lines, sixteen threads have work without any parts."""
 _SHORTEST_PART = 2048
-_SHORTEST_PARTED_LINE = 8 * _SHORTEST_PART
+SHORTEST_PARTED_LINE = 8 * _SHORTEST_PART
 """In elements. Shorter ones would not repay the second stage."""
 _MOST_PARTS = 32
 """Of all the lines together. Each part reads every summary of its line, so parts beyond the threads only cost time."""
@@ -106,7 +106,7 @@ def plan_lines(
     side_by_side = (
         None not in steps
         and x.steps[rank - 1] == dst.steps[rank - 1] == dtype.itemsize
-        and others[-1].limit >= _FEWEST_SIDE_BY_SIDE
+        and others[-1].limit >= FEWEST_SIDE_BY_SIDE
     )
     kernel, affine = kernel._replace(along=dense or not side_by_side), _ScaleAndBias()
     if isinstance(kernel, Normalize):
@@ -121,7 +121,7 @@ def plan_lines(
 
     lines, outer_lines = others[-1].limit, math.prod([block.limit for block in others[:-1]])
     can_part = kernel.along and (isinstance(kernel, Softmax) or dtype == FLOAT32)
-    if can_part and length >= _SHORTEST_PARTED_LINE and lines * outer_lines < _FEW_LINES:
+    if can_part and length >= SHORTEST_PARTED_LINE and lines * outer_lines < _FEW_LINES:
         _write_parts(
             schedule, kernel, others=others, line=line, x=x, epilogue=epilogue, copied=not dense, eps=eps, affine=affine
         )
