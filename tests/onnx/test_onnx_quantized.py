@@ -62,3 +62,11 @@ def test_dynamic_quantization_reads_its_input_twice(spoilt):
     with sw.config(impls="ref"):
         for mine, expected in zip(got, m.run(*results)):
             assert_same(mine, expected)
+
+
+@pytest.mark.parametrize("shape", [(3, 3), (1, 3), (2, 4), (6,)])
+def test_a_scale_needs_one_entry_for_each_block(shape):
+    m = Sketch()
+    y = m.DequantizeLinear(m.input(reals((8, 3), "int8")), m.input(reals(shape)), axis=0, block_size=4)
+    with pytest.raises(sw.Error, match=r"must have shape \(2, 3\)"):
+        m.run(y)

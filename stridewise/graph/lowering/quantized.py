@@ -51,6 +51,11 @@ def _spread(part: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
         return reshape(part, ())
     axis = axis_of(axis, x.rank)
     if block_size:
+        blocks = *x.shape[:axis], -(-x.shape[axis] // block_size), *x.shape[axis + 1 :]
+        if part.shape != blocks:
+            raise GraphError(
+                f"a scale or zero point for blocks of {block_size} must have shape {blocks}, not {part.shape}"
+            )
         return take(part, binary("floor_divide", positions(x.shape[axis]), block_size), axis)
     if part.shape != x.shape[axis : axis + 1]:
         raise GraphError(f"a scale or zero point of shape {part.shape} does not fit axis {axis} of shape {x.shape}")
