@@ -44,9 +44,9 @@ def _fine_log(k: Builder, x: Value) -> tuple[Value, Value]:
     series_lost += float(Fraction(2, 3) - Fraction(two_thirds))
     linear, linear_lost = _plus_product(n * LN2_HIGH[x.dtype], s, 2)
     high, lost = _plus_product(linear, cube, series)
-    low = cube.times_plus(series_lost, cube_lost.times_plus(series, linear_lost + lost))
     slope = square.times_plus(2.06, 2)  # that of 2 atanh(s), closely enough
-    return high, n.times_plus(LN2_LOW[x.dtype], s_lost.times_plus(slope, low))
+    low = s_lost.times_plus(slope, n.times_plus(LN2_LOW[x.dtype], linear_lost))
+    return high, cube.times_plus(series_lost, cube_lost.times_plus(series, low)) + lost
 
 
 def _any_power(k: Builder, base: Value, exponent: Value) -> Value:
