@@ -1,6 +1,7 @@
-"""Measures the error of each float32 element-wise function: `python -m benchmarks.accuracy [--step N]`.
+"""Measures the error of each element-wise function: `python -m benchmarks.accuracy [--step N] [--samples N]`.
 
-The inputs are every Nth of the 2**32 bit patterns. The truth is the same function in float64, from NumPy and `math`.
+The first table tries every Nth of the 2**32 bit patterns of float32, against float64 from NumPy and `math`. The second
+tries random arguments in both types, against NumPy's long double, which must be wider than float64.
 """
 
 import argparse
@@ -124,6 +125,37 @@ def measure(ours: Function, truth: Function, step: int) -> Errors:
     return errors
 
 
+UFUNCS = (
+    "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tan", "arcsin", "arccos", "arctan",
+    "arctan2", "sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh", "cbrt", "hypot", "power",
+)  # fmt: skip
+
+
+def random_arguments(name: str, dtype: type[np.floating], count: int) -> list[np.ndarray]:
+    """A fifth each: any bits, up to 1, 4 and the end of exp's range, and within 2**44 on a logarithmic scale."""
+    random, end, each = np.random.default_rng(0), math.log(np.finfo(dtype).max), count // 5
+
+    def drawn() -> np.ndarray:
+        anything = np.frombuffer(random.bytes(each * np.dtype(dtype).itemsize), dtype)
+        uniform = [random.uniform(-size, size, each) for size in (1, 4, end)]
+        return np.concatenate([anything, *uniform, np.exp2(random.uniform(-44, 44, each))], dtype=dtype)
+
+    arguments = [drawn() for _ in range(getattr(np, name).nin)]
+    if name == "power":  # results of every size, which magnify the logarithm's error most
+        arguments[0] = abs(arguments[0])
+        arguments[1][::2] = random.uniform(-end, end, len(arguments[0][::2])) / np.log(arguments[0][::2])
+    return arguments
+
+
+def largest_ulps(name: str, dtype: type[np.floating], count: int) -> float:
+    with np.errstate(all="ignore"):
+        arguments, info = random_arguments(name, dtype, count), np.finfo(dtype)
+        got, truth = getattr(sw, name)(*arguments), getattr(np, name)(*[x.astype(np.longdouble) for x in arguments])
+        ulps = np.ldexp(abs(got - truth), info.nmant - np.maximum(np.frexp(truth)[1] - 1, info.minexp))
+        same = (~np.isfinite(got) & (got == truth.astype(dtype))) | (np.isnan(got) & np.isnan(truth))
+    return float(np.where(same, 0, ulps).max())
+
+
 def _print_row(*cells: str) -> None:
     print("|", " | ".join(cells), "|", flush=True)
 
@@ -131,7 +163,11 @@ def _print_row(*cells: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.accuracy", description=__doc__)
     parser.add_argument("--step", type=int, default=257, metavar="N", help="1 tries every float32 (default: 257)")
-    step = parser.parse_args().step
+    parser.add_argument("--samples", type=int, default=2_000_000, metavar="N", help="for the second table")
+    options = parser.parse_args()
+    step, samples = options.step, options.samples
+    if samples < 5:
+        parser.error("--samples must be at least 5")
     if not 1 <= step <= 2**32:
         parser.error("--step must be from 1 to 2**32")
     implementation = sw.explain(sw.exp, sw.MemoryDesc(_CHUNK, "float32")).chosen
@@ -141,6 +177,11 @@ def main() -> None:
     _print_row(*["---"] * len(header))
     for name, (ours, truth) in FUNCTIONS.items():
         _print_row(name, *measure(ours, truth, step).cells())
+    print(f"\n{samples:,} random arguments for each function and type\n")
+    _print_row("Function", "float32", "float64")
+    _print_row(*["---"] * 3)
+    for name in UFUNCS:
+        _print_row(name, *[f"{largest_ulps(name, dtype, samples):.2f}" for dtype in (np.float32, np.float64)])
 
 
 if __name__ == "__main__":

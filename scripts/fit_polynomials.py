@@ -58,7 +58,7 @@ FITS = {
     "ERF": Fit("erf(x) / x - 1, in x**2", lambda z: mp.erf(mp.sqrt(z)) / mp.sqrt(z) - 1, lambda z: 1,
                (7, 0, 1), (12, 0, 1)),
     "NORMAL_TAIL": Fit("ncdf(-z) exp(z**2 / 2) / t for t = 4 / (z + 4), in t", _normal_tail,
-                       lambda t: 1 / _normal_tail(t), (9, 0.23, 1), None),
+                       lambda t: t * t / _normal_tail(t), (9, 0.23, 1), None),
     "CENTRED_NORMAL_TAIL": Fit("The same, in t - 1/2", lambda u: _normal_tail(u + 0.5),
                                lambda u: 1 / _normal_tail(u + 0.5), None, (23, -0.404, 0.5)),
 }

@@ -76,6 +76,8 @@ _TESTS = (
     "tests/jit/test_numerics.py::test_narrowing_rounds_half_to_even_and_saturates",
     "tests/jit/test_numerics.py::test_every_16_bit_float_is_read_and_rounded_correctly",
     "tests/jit/test_numerics.py::test_power_on_every_pair_of_special_values",
+    "tests/jit/test_functions.py::test_arguments_closest_to_multiples_of_half_pi",
+    "tests/jit/test_functions.py::test_results_that_users_expect_to_be_exact",
     "tests/_numba/test_numba.py::test_a_matrix_times_a_vector",
     "tests/_numba/test_numba.py::test_vectors_batches_and_bias",
     "tests/_numba/test_numba.py::test_zero_strides_run_on_compiled_loops",

@@ -13,6 +13,8 @@ import stridewise as sw
 APPROXIMATED = {
     *("sigmoid", "tanh", "gelu", "power", "silu", "hardsigmoid", "hardswish", "softplus", "mish", "elu"),
     *("exp", "log", "erf", "reciprocal", "mean", "prod", "l2", "var", "std", "logsumexp", "avg_pool", "attention"),
+    *("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2", "sinh", "cosh", "arcsinh", "arccosh", "arctanh"),
+    *("exp2", "expm1", "log2", "log10", "log1p", "logaddexp", "cbrt", "hypot"),
     *("softmax", "log_softmax", "layer_norm", "rms_norm", "group_norm", "batch_norm"),
 }
 PRODUCTS = (sw.matmul, sw.gemm, sw.conv)

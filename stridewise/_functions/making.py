@@ -8,6 +8,8 @@ its arguments at no further cost. That of `sw.softmax` is:
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from types import CodeType
 from typing import Any, NamedTuple
 
 from .. import _typing, definitions  # noqa: F401
@@ -64,7 +66,7 @@ def _tuple(entries: Sequence[str]) -> str:
 
 def _body(definition: Definition, fixed: dict[str, str]) -> str:
     tensors = [each.name for each in definition.tensors]
-    attributes = [repr(fixed[each.name]) if each.name in fixed else each.name for each in definition.attributes]
+    attributes = ["fixed" if each.name in fixed else each.name for each in definition.attributes]
     body = f"return run(Call(definition, {_tuple(tensors)}, {_tuple(attributes)}, post_ops, out))"
     required = [each.name for each in definition.tensors if not each.optional]
     free = [each for each in definition.attributes if each.name not in fixed]
@@ -73,7 +75,7 @@ def _body(definition: Definition, fixed: dict[str, str]) -> str:
     # Two tensors and nothing more take a shorter way, which halves the time of a tiny call.
     unused = [f"{name} is None" for name in tensors[2:]] + ["post_ops is NO_POST_OPS"]
     unused += [f"{each.name} is {'None' if each.default is None else f'default_{each.name}'}" for each in free]
-    shortcut = f"return run_pair(definition, {next(iter(fixed.values()), None)!r}, {', '.join(required)}, out)"
+    shortcut = f"return run_pair(definition, fixed, {', '.join(required)}, out)"
     return f"if {' and '.join(unused)}: {shortcut}\n    {body}"
 
 
@@ -91,12 +93,12 @@ def _post_op_source(operation: Operation) -> Source:
     op = operation.name
     if op in BINARY_OPERATIONS:
         doc = f"`numpy.{op}(result, tensor)`, or with the operands swapped if `reverse`."
-        body = f"return post_op_on({op!r}, 'tensor', tensor, reverse)"
+        body = "return post_op_on(op, 'tensor', tensor, reverse)"
         return Source(op, "tensor: Any, *, reverse: bool = False", doc, body)
     tensors = [each.name for each in DEFINITIONS[op].tensors[1:]]
     names = tensors + [each.name for each in operation.parameters]
     parameters = ", ".join([*[f"{name}: Any" for name in tensors], *map(_declared, operation.parameters)])
-    body = f"post_op_on({op!r}, {names[0]!r}, {names[0]})" if tensors else f"post_op({op!r}, {', '.join(names)})"
+    body = f"post_op_on(op, {names[0]!r}, {names[0]})" if tensors else f"post_op(op, {', '.join(names)})"
     return Source(op, parameters, f"`stridewise.{op}({', '.join(['result', *names])})`.", f"return {body}")
 
 
@@ -104,25 +106,33 @@ def post_op_sources() -> list[Source]:
     return [_post_op_source(each) for op, each in OPERATIONS.items() if op in BINARY_OPERATIONS or op in DEFINITIONS]
 
 
+@cache
+def _code(text: str, module: str) -> CodeType:
+    """Most element-wise functions have the same text, and compiling it for each would slow the import."""
+    return compile(text, f"<{module}>", "exec")
+
+
 def _compiled(source: Source, module: str, result: str, **names: Any) -> Callable[..., Any]:
     """Its body can use `names`."""
     scope: dict[str, Any] = vars(_typing) | names | {"__name__": module}
-    text = f"def {source.name}({source.parameters}) -> {result}:\n    {source.body}"
-    exec(compile(text, f"<{module}.{source.name}>", "exec"), scope)
-    scope[source.name].__doc__ = source.doc
-    return scope[source.name]
+    exec(_code(f"def function({source.parameters}) -> {result}:\n    {source.body}", module), scope)
+    function, name = scope["function"], source.name
+    function.__name__, function.__qualname__, function.__doc__ = name, name, source.doc
+    function.__code__ = function.__code__.replace(co_name=name, co_qualname=name)
+    return function
 
 
-def _function(source: Source, definition: Definition) -> Callable[..., Any]:
+def _function(source: Source, meaning: Meaning) -> Callable[..., Any]:
+    definition, fixed = meaning.definition, next(iter(meaning.fixed.values()), None)
     defaults = {f"default_{each.name}": each.default for each in definition.attributes}
     names = {"run": run, "run_pair": run_pair, "Call": Call, "NO_POST_OPS": (), "definition": definition, **defaults}
-    return _compiled(source, "stridewise._functions", "np.ndarray", **names)
+    return _compiled(source, "stridewise._functions", "np.ndarray", fixed=fixed, **names)
 
 
-FUNCTIONS = {_function(source, meaning.definition): meaning for source, meaning in function_sources()}
+FUNCTIONS = {_function(source, meaning): meaning for source, meaning in function_sources()}
 POST_OP_FUNCTIONS = {
     source.name: _compiled(
-        source, "stridewise.post", "PostOp", post_op=post_ops.post_op, post_op_on=post_ops.post_op_on
+        source, "stridewise.post", "PostOp", op=source.name, post_op=post_ops.post_op, post_op_on=post_ops.post_op_on
     )
     for source in post_op_sources()
 }

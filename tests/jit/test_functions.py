@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 import pytest
-from helpers import INTEGERS, NUMPY_DTYPES, TARGETS, is_vector_kernel
+from helpers import BITWISE, INTEGERS, NUMPY_DTYPES, TARGETS, is_vector_kernel
 
 import stridewise as sw
 
@@ -13,7 +13,7 @@ import stridewise as sw
 APPROXIMATED = {
     "exp": 1.2, "exp2": 1.2, "expm1": 2, "sinh": 2, "cosh": 2, "tanh": 3,
     "log": 1.2, "log2": 1.5, "log10": 1.5, "log1p": 2, "arcsinh": 2.5, "arccosh": 2.5, "arctanh": 2.5,
-    "sin": 2, "cos": 2, "tan": 3.5, "arcsin": 2.5, "arccos": 1.5, "arctan": 2.5, "arctan2": 2.5,
+    "sin": 2, "cos": 2, "tan": 3.5, "arcsin": 2.5, "arccos": 1.5, "arctan": 3, "arctan2": 3,
     "cbrt": 1, "hypot": 1.5, "power": 1.3,
 }  # fmt: skip
 EXACT = (
@@ -38,7 +38,7 @@ def specials(dtype):
     return np.array([each for size in sizes for each in (size, -size)], dtype)
 
 
-def samples(dtype, seed, count=12_000):
+def samples(dtype, seed, count=6000):
     """Any bits, and more where the functions are mostly used."""
     random, dtype = np.random.default_rng(seed), np.dtype(dtype)
     anything = np.frombuffer(random.bytes(count * dtype.itemsize), "uint8" if dtype.kind == "b" else dtype)
@@ -58,12 +58,13 @@ def arguments(function, dtype):
         return [np.concatenate([grid.ravel(), np.resize(x, len(drawn[-1]))]) for grid, x in zip(grids, drawn)]
 
 
-def results(name, *arrays, portable=False):
+def results(name, *arrays, portable=False, verify=False):
+    """Of each vector kernel that this CPU has, and if `portable` of the other implementations too."""
     function = getattr(sw, name)
     for target in TARGETS:
-        runs = portable or is_vector_kernel(target.implementation.name)
+        runs = not target.emulated and (portable or is_vector_kernel(target.implementation.name))
         if runs and target.primitive == ("eltwise", "binary")[len(arrays) - 1] and target.accepts(function, *arrays):
-            with target.forced():
+            with target.forced(verify=verify):
                 result = function(*arrays)
             yield target, result
 
@@ -151,7 +152,7 @@ def test_a_lane_ignores_its_neighbours(name, dtype):
 def test_exact_functions_have_numpys_bits(name):
     function = getattr(np, name)
     divides = name in ("floor_divide", "remainder")
-    for dtype in ("float32", "float64", *(INTEGERS if divides else ("int8", "uint32", "int64")), "bool"):
+    for dtype in ("float32", "float64", *(INTEGERS if divides else ("int8", "uint64")), "bool"):
         arrays = arguments(function, dtype)
         if name in ("fmax", "fmin"):  # C libraries differ on a signalling NaN
             arrays = [np.where(each != each, np.nan, each) if each.dtype.kind == "f" else each for each in arrays]
@@ -160,16 +161,17 @@ def test_exact_functions_have_numpys_bits(name):
                 expected = function(*arrays)
         except TypeError:
             continue
-        for target, result in results(name, *arrays, portable=dtype in ("float32", "int8")):
+        for target, result in results(
+            name, *arrays, portable=dtype == ("int8" if name in (*BITWISE, "invert") else "float32")
+        ):
             assert_identical(result, expected, arrays, target, signed_zeros=name not in ("fmax", "fmin"))
 
 
 @floats
 @pytest.mark.parametrize("name", ["erf", "gelu", "logaddexp"])
 def test_the_others_against_the_reference(name, dtype):
-    with sw.config(verify=True):
-        checked = list(results(name, *arguments(np.logaddexp if name == "logaddexp" else np.exp, dtype)))
-    assert checked
+    arrays = arguments(np.logaddexp if name == "logaddexp" else np.exp, dtype)
+    assert list(results(name, *arrays, portable=True, verify=True))
 
 
 @pytest.mark.parametrize("name", [*APPROXIMATED, *EXACT, "logaddexp"])

@@ -34,6 +34,7 @@ def vector_calls(isa):
         ("conv", f"jit:direct:{isa.name}", sw.conv, [IMAGE, (8, 32, 3, 3)], "float32"),
         ("binary", f"jit:uni:{isa.name}", sw.add, [IMAGE, IMAGE], BFLOAT16),
         ("eltwise", f"jit:uni:{isa.name}", sw.gelu, [IMAGE], "float16"),
+        ("eltwise", f"jit:uni:{isa.name}", sw.sin, [IMAGE], "float64"),  # which has a helper function and a table
     ]
 
 

@@ -148,7 +148,9 @@ class _Generator:
             stop = (to_line % itemsize).equals(0).choose(columns, done)  # a misaligned array never reaches a line
         if all(how is not Access.STRIDED for _, how in kernel.operands):
             cheap = is_cheap(kernel.steps) and cycles_of(kernel.steps) <= _MOST_CHEAP_CYCLES
-            unroll = _CHEAP_UNROLL if cheap else _COSTLY_UNROLL
+            # Each instruction of `power` waits for the one before. Twice the vectors gain a quarter on Zen 4.
+            waits = kernel.isa.registers > 16 and [step.op for step in kernel.steps] == ["power"]
+            unroll = _CHEAP_UNROLL if cheap or waits else _COSTLY_UNROLL
             end = done + ((stop - done) & (-unroll * lanes))
             with k.loop(done, end, unroll * lanes) as column:
                 vectors(column, unroll, streamed=kernel.stores is Stores.STREAMED)
