@@ -26,7 +26,8 @@ def contenders(case: str, dtype: str) -> dict[str, Callable[[], Any]]:
     """A case is a function's name, and after a colon any number that is its second argument."""
     name, _, number = case.partition(":")
     ufunc, random, out = getattr(np, name), np.random.default_rng(0), np.empty(_SIZE, dtype)
-    given = [random.uniform(*_RANGES.get(name, (-10, 10)), _SIZE).astype(dtype) for _ in range(ufunc.nin)]
+    ends = _RANGES.get(name, (-10, 10))
+    given: list[Any] = [random.uniform(*ends, _SIZE).astype(dtype) for _ in range(ufunc.nin)]
     given[1:] = [float(number)] if number else given[1:]
     calls: dict[str, Callable[[], Any]] = {
         "stridewise": partial(sw.prepare(getattr(sw, name), *given), *given, out=out),
