@@ -49,6 +49,7 @@ class Finisher:
             steps=tuple(steps),
             first_post_op=0,
             saturate=whole.saturate,
+            unchained=whole.unchained,
         )
         operands = Operand(value), *[each._replace(constant=False) for each in self._signature.operands[own:]]
         listed = *current().candidates[problem.primitive], list_of(problem.primitive)[-1]  # which is the reference
