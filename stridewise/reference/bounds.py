@@ -128,12 +128,11 @@ def _neighbours(value: np.ndarray, bound: np.ndarray) -> list[np.ndarray]:
     if value.dtype.kind == "b":
         return [value, np.asarray(value ^ (bound > 0))]
     if value.dtype.kind in "iu":
-        limits, reach = np.iinfo(value.dtype), np.ceil(bound)
-        reach = np.minimum(reach, limits.max // 2).astype(value.dtype)
-        return [
-            np.asarray(np.minimum(value, limits.max - reach) + reach),
-            np.asarray(np.maximum(value, limits.min + reach) - reach),
-        ]
+        limits, bits = np.iinfo(value.dtype), value.astype(np.uint64)  # in which differences are exact
+        reach = np.minimum(np.ceil(bound), np.nextafter(2.0**64, 0)).astype(np.uint64)
+        above, below = np.uint64(limits.max) - bits, bits + np.uint64(-limits.min)
+        ends = bits + np.minimum(reach, above), bits - np.minimum(reach, below)
+        return [np.asarray(end).astype(value.dtype) for end in ends]
     exact = value.astype(wide(dtypes.widened(value.dtype)))
     directions = (1, -1, 1j, -1j) if value.dtype.kind == "c" else (1, -1)
     reach = np.where(bound > 0, bound + epsilon(value.dtype) * finite_magnitude(value), 0)
@@ -192,6 +191,8 @@ def _moved(step: Step, given: Sequence[Estimate], result: np.ndarray) -> np.ndar
         )
     if step.dtype.kind in "iu" and step.op not in (*COMPARISONS, "cast", "saturate", "store"):  # it may wrap anywhere
         return np.where(sum(bounds) > 0, np.inf, moved)
+    if step.op == "cast" and step.dtype.kind in "iu":
+        moved = moved + _of_wrapping(given[0], step.dtype)
     if step.dtype.kind == "b":
         given = [_as_type(each, step.dtype) for each in given]
     for corner in itertools.product(*[_neighbours(*each) for each in given]):
@@ -199,6 +200,14 @@ def _moved(step: Step, given: Sequence[Estimate], result: np.ndarray) -> np.ndar
     values = steps.arguments_of(step, [each.value for each in given])
     moved = np.maximum(moved, _between_ends(step, values, bounds[:: -1 if step.reverse else 1]))
     return np.where(np.isinf(sum(bounds)), np.inf, moved * (2 if step.dtype.kind == "c" else 1))
+
+
+def _of_wrapping(estimate: Estimate, dtype: DType) -> np.ndarray:
+    """For a cast to an integer type: its whole range, where the interval may hold a point at which the result wraps."""
+    value, bound = estimate.value.astype(np.float64), estimate.bound
+    lowest, period = float(np.iinfo(dtype).min), 2.0 ** (8 * dtype.itemsize)
+    first, last = [np.floor((np.trunc(end) - lowest) / period) for end in (value - bound, value + bound)]
+    return np.where(first < last, period, 0)
 
 
 def _as_type(estimate: Estimate, dtype: DType) -> Estimate:

@@ -215,3 +215,14 @@ def test_verification_sees_a_wrong_value_after_uncertain_steps(op):
         array += 1 if array.dtype.kind == "i" else array * 3e-4
         assert reference.compare(problem, [x, squares], out).total >= 0.9 * array.size
         array[...] = right
+
+
+@pytest.mark.parametrize(
+    ("exact", "honest", "wrong"), [(128, -128, None), (128, 127, None), (100, 99, 97), (356, 99, 97)]
+)
+def test_an_uncertain_value_may_wrap_in_a_cast_only_near_the_limit(exact, honest, wrong):
+    a, b = np.ones((1, 4), np.float32), np.full((4, 1), exact / 4, np.float32)
+    casts = [(step("cast", 1, dtype=np.dtype(each)), None) for each in ("int8", "float32")]
+    problem = formulate(read_call(Program(a, casts).call([a, b, None], None, MATMUL), descriptors_allowed=False)[0])[0]
+    assert reference.compare(problem, [a, b], np.float32([[honest]])) is None
+    assert wrong is None or reference.compare(problem, [a, b], np.float32([[wrong]]))
