@@ -75,6 +75,22 @@ def _fits(loads: set[Visit], steps: int, results: int) -> bool:
     return tensors <= MAX_POST_OPS and steps + len(loads) + results <= MAX_STEPS
 
 
+def _fit_together(first: Cluster, second: Cluster) -> bool:
+    results = len(first.results) + len(second.results)
+    return first is second or _fits(first.loads | second.loads, first.steps + second.steps, results)
+
+
+def _merge(cluster: Cluster, other: Cluster) -> None:
+    """Only if one root has all the loops of the other. That becomes the root of both."""
+    mine, others = cluster.results[0].loops, other.results[0].loops
+    if cluster is not other and (mine <= others or mine >= others):
+        cluster.results = cluster.results + other.results if mine >= others else other.results + cluster.results
+        cluster.members += other.members
+        cluster.loads |= other.loads
+        cluster.steps += other.steps
+        other.merged_into = cluster
+
+
 class Clusterer:
     def __init__(self, ordered: Sequence[Tensor], results: Sequence[Tensor]) -> None:
         self._ordered, self._names, self._clusters = ordered, LoopNames(), list[Cluster]()
@@ -126,27 +142,19 @@ class Clusterer:
 
     def _merged_uses(self, tensor: Tensor) -> list[_Use]:
         """The distinct ones, after merging the clusters that can share one."""
-        first: dict[tuple[int, Visit], Cluster] = {}
+        latest: dict[tuple[int, Visit], Cluster] = {}
         for cluster, visit, context in self._uses.get(tensor, ()):
-            if visit.loops == context or tensor in self._members:  # a broadcast tensor is cheap to read twice
-                self._merge(first.setdefault((cluster.depth, visit), cluster).final, cluster.final)
+            # A broadcast tensor in memory is cheap to read twice, and a product's post-ops have just one result.
+            if (visit.loops == context or tensor in self._members) and not cluster.final.product:
+                earlier = latest.setdefault((cluster.depth, visit), cluster).final
+                if _fit_together(earlier, cluster.final):
+                    _merge(earlier, cluster.final)
+                else:
+                    latest[cluster.depth, visit] = cluster
         contexts: dict[tuple[Cluster, Visit], frozenset[NestLoop]] = defaultdict(frozenset)
         for cluster, visit, context in self._uses.get(tensor, ()):
             contexts[cluster.final, visit] |= context
         return [_Use(cluster, visit, context) for (cluster, visit), context in contexts.items()]
-
-    def _merge(self, cluster: Cluster, other: Cluster) -> None:
-        mine, others = cluster.results[0].loops, other.results[0].loops
-        if cluster is other or cluster.product or other.product or not (mine <= others or mine >= others):
-            return
-        if _fits(cluster.loads | other.loads, cluster.steps + other.steps, len(cluster.results + other.results)):
-            cluster.results = cluster.results + other.results if mine >= others else other.results + cluster.results
-            cluster.members += other.members
-            cluster.loads, cluster.steps, other.merged_into = (
-                cluster.loads | other.loads,
-                cluster.steps + other.steps,
-                cluster,
-            )
 
     def _join(self, tensor: Tensor, uses: list[_Use], needed_at: int | None) -> bool:
         """Has its readers' clusters compute it, if they can."""

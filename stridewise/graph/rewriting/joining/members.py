@@ -35,7 +35,7 @@ class Term:
     """For a "load"."""
 
 
-def _is_astype(tensor: Tensor) -> bool:
+def is_astype(tensor: Tensor) -> bool:
     return type(tensor.params) is Routine and tensor.params.function is np.ndarray.astype
 
 
@@ -59,7 +59,7 @@ def _operations(tensor: Tensor) -> Iterator[str]:
 def is_member(tensor: Tensor) -> bool:
     recipe = tensor.params
     if type(recipe) is not Recipe:
-        return _is_astype(tensor) and _kernels_take(tensor, 0)
+        return is_astype(tensor) and _kernels_take(tensor, 0)
     if recipe.definition is REDUCE:
         op, x = recipe.get("op"), tensor.inputs[0]
         # An index over several dims depends on their order, which a cluster may change.
@@ -78,11 +78,6 @@ def is_product(tensor: Tensor) -> bool:
     if type(recipe) is not Recipe or not recipe.definition.primitive.multiply_adds or recipe.schemes or recipe.converts:
         return False
     return _kernels_take(tensor, own_inputs(tensor))
-
-
-def needs_group(tensor: Tensor) -> bool:
-    """Whether a cluster of it alone is faster than it is."""
-    return _is_astype(tensor)
 
 
 def own_inputs(tensor: Tensor) -> int:

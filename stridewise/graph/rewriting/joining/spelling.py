@@ -9,7 +9,7 @@ from ....primitives.post_ops import MAX_POST_OPS, PostOpForm
 from ...expressions.calls import Recipe
 from ...expressions.tensors import Tensor, unattributed
 from .clusters import Cluster, Member
-from .members import Term, after_post_ops, as_stored, converted, needs_group, own_inputs, term_of
+from .members import Term, after_post_ops, as_stored, converted, is_astype, own_inputs, term_of
 from .walks import NestLoop, Visit, on_loops, rearranged
 
 
@@ -127,7 +127,8 @@ def _as_fused(cluster: Cluster) -> list[tuple[Tensor, list[NestLoop | None]]]:
 def spelled(cluster: Cluster) -> dict[Tensor, Tensor]:
     """The new tensor for each of the cluster's results. They read the old tensors that the cluster does not compute."""
     tensors = [each.visit.tensor for each in cluster.members[::-1]]
-    if len(tensors) + bool(cluster.product) == 1 and not any(map(needs_group, tensors)):
+    # A lone member stays the call that it is, unless NumPy would run that.
+    if len(tensors) + bool(cluster.product) == 1 and not any(map(is_astype, tensors)):
         return {}
     made = _with_product(cluster, cluster.product) if cluster.product else _as_fused(cluster)
     new = {
