@@ -6,7 +6,9 @@ from helpers import HOST_ISA, integers, needs_vector_isa, reals
 from sketches import AS_WRITTEN, Sketch, ops_of
 
 import stridewise as sw
+from stridewise._symbolic import traced_values
 from stridewise.graph.placement import steps
+from stridewise.jit.schedule import Schedule
 
 pytestmark = needs_vector_isa
 
@@ -96,6 +98,38 @@ def test_work_on_both_sides_of_a_product_is_not_merged(reference_only):
     before = m.Exp(m.Neg(m.input(reals((4, 4)))))
     session = m.session(m.Mul(m.ReduceSum(m.MatMul(before, before), [1]), before))
     assert ops_of(session.explain(m.feeds)) == ["negative + exp", "matmul", "fused: sum + multiply"]
+
+
+def test_many_results_of_one_value_fill_each_step(reference_only):
+    (partition,) = sw.compile(lambda x: [x * x + i for i in range(90)]).explain(reals((9,))).partitions
+    assert len(partition.steps) <= 5
+
+
+@pytest.mark.parametrize(
+    "outer",
+    [np.sum, lambda x: x.min(1).max(), lambda x: x.min(0) - x.min(0).mean(), lambda x: (x < 1).mean()],
+    ids=["total", "farthest", "centred", "share"],
+)
+def test_pairwise_distances_are_reduced_without_being_stored(outer, monkeypatch):
+    compiled = sw.compile(lambda a, b: outer(((a[:, None] - b) ** 2).sum(-1)))
+    sizes, plan = [], Schedule.plan
+    monkeypatch.setattr(Schedule, "plan", lambda self: sizes.append(traced_values(self._shared_bytes)) or plan(self))
+    for rows, columns in [(301, 203), (170, 400), (1, 77), (5, 5)]:
+        a, b = integers((rows, 3), seed=1), integers((columns, 3), seed=2)
+        with sw.config(verify=True):
+            np.testing.assert_allclose(compiled(a, b), compiled.__wrapped__(a, b), 1e-5, 1e-5)
+    assert max(sizes) < 10_000
+
+
+@pytest.mark.parametrize("impls", ["mine:*,jit:numba,ref", None])
+def test_a_registered_product_is_followed_by_its_graph_of_post_ops(impls):
+    def gated(a):
+        product = a @ a
+        return product * abs(product) - product
+
+    x = integers((5, 5))
+    with sw.register("matmul", "mine:blas", lambda a, b: a @ b), sw.config(impls=impls):
+        np.testing.assert_array_equal(sw.compile(gated)(x), gated(x))
 
 
 def updates(w, g, m):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -46,6 +46,14 @@ def in_order(results: Iterable[StepNode], stop: Callable[[StepNode], bool] = lam
     for result in results:
         visit(result)
     return list(ordered)
+
+
+def copied(result: StepNode) -> StepNode:
+    """With copies of all that it is made from, for a planner to change."""
+    copies: dict[StepNode, StepNode] = {}
+    for node in in_order([result]):
+        copies[node] = replace(node, arguments=[copies[each] for each in node.arguments])
+    return copies[result]
 
 
 def stepped(op: str, dtype: DType, *arguments: StepNode, parameters: tuple[object, ...] = ()) -> StepNode:

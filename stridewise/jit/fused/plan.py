@@ -8,6 +8,8 @@ those, and each runs all the passes on its block, which stays in the cache. Held
         each other pass, on that block
 
 *By stages.* Otherwise, as for the statistics of columns, each pass is a stage, and held values are in shared memory.
+A reduction of a reduction, such as the sum of pairwise distances, would hold all of the inner one's results there. So
+it is first planned by itself, by rows, as far as one result for each row.
 
 The choice and the blocks depend on the sizes alone, as they may order a sum. The numbers here are estimates.
 """
@@ -16,7 +18,7 @@ import math
 from collections.abc import Collection, Sequence
 
 from ..._symbolic import maximum, minimum
-from ...primitives.problem import Problem
+from ...primitives.problem import Problem, Step
 from ..elementwise.emit import emit
 from ..elementwise.kernel import Stores
 from ..elementwise.operands import Access, access_to, cycles_of
@@ -24,8 +26,9 @@ from ..elementwise.plan import MODEL_VECTOR_BYTES, write_elementwise
 from ..isa import Isa
 from ..schedule import Block, Expr, Plan, Schedule, even_step, whole
 from ..statistics.reduce import emit_reduce, write_reduce
-from ..views import Epilogue, View, dense_view, merge_axes, outermost_first
-from .nodes import Axes, StepGraph, StepNode, in_order, stepped
+from ..statistics.reduce_kernel import COMBINED_BY
+from ..views import Epilogue, View, dense_view, merge_axes, outermost_first, shared_view
+from .nodes import Axes, StepGraph, StepNode, copied, in_order, stepped
 from .passes import Pass, PassWriter, passes_for
 
 _BLOCK_BYTES, _BLOCK_CYCLES = 128 << 10, 1 << 15
@@ -36,6 +39,8 @@ _FEWEST_LONG_ROWS = 16
 """Rows that are too long for a block go one to a task, if that makes this many tasks."""
 _FEWEST_CUT_COLUMNS = 256
 """A block that cuts the dense axis reads runs of this many elements at least. Shorter ones defeat the prefetcher."""
+_LONGEST_HELD_ROW = 1 << 18
+"""In elements. A costly value of a longer row is computed again by each pass, so that scratch memory stays small."""
 _LONGEST_CROSSED_ROW, _LONG_AXIS = 64, 32
 """Folding a vector's lanes takes as long as a few vectors do. So up to this length of a reduced row, the lanes cross
 the rows instead if they can, along an axis that is long, or at least as long as the row."""
@@ -44,9 +49,9 @@ _FEWEST_READINGS, _MOST_TURNED_ELEMENTS = 8, 1 << 20
 
 
 class _Planner:
-    def __init__(self, problem: Problem, graph: StepGraph) -> None:
-        self._saturate, self._results, self._sizes = problem.saturate, graph.results, graph.sizes
-        self._nodes = in_order([node for node, _ in graph.results])
+    def __init__(self, results: list[tuple[StepNode, View]], sizes: list[int], saturate: bool = False) -> None:
+        self._results, self._sizes, self._saturate = results, sizes, saturate
+        self._nodes = in_order([node for node, _ in results])
         self._merge_axes()
         self._writer = PassWriter(len(self._sizes))
         self._lanes_of: dict[StepNode, int] = {}
@@ -80,9 +85,45 @@ class _Planner:
         schedule = Schedule(
             isa, threads, sum([self._count(each.walked) * self._cycles(each, passes) for each in passes])
         )
-        sides = self._block_of_rows(passes) if len(passes) > 1 and 0 not in self._sizes else {}
+        if (nested := self._nested_reductions(passes)) and not self._block_of_rows(passes):
+            for reduction in nested:
+                self._write_apart(schedule, reduction)
+            self._nodes = in_order([node for node, _ in self._results])
+            passes = passes_for(self._results)
+        self._write(schedule, passes)
+        return schedule.plan()
+
+    def _nested_reductions(self, passes: list[Pass]) -> list[StepNode]:
+        """Those that alone read, and fold, a held reduction which has more axes than any one input."""
+        inputs, found = [node.axes for node in self._nodes if node.view], dict[StepNode, None]()
+        for inner in [each for each in passes if each.held and each.reduction]:
+            if not any([inner.axes <= axes for axes in inputs]):
+                readers = [each for each in passes if each is not inner and inner.held in self._computed(each, passes)]
+                if len(readers) == 1 and (outer := readers[0].reduction) and not inner.axes <= outer.axes:
+                    found[outer] = None
+        return list(found)
+
+    def _write_apart(self, schedule: Schedule, reduction: StepNode) -> None:
+        """Adds stages that leave it in shared memory. If it folds all its axes, they leave the outermost to fold."""
+        assert reduction.step and reduction.folded is not None
+        part, left = copied(reduction), Axes() if reduction.axes else Axes(sorted(reduction.folded)[:1])
+        part.axes, part.folded = reduction.axes | left, reduction.folded - left
+        view = shared_view(schedule, self._shape(part.axes), part.dtype)
+        stored = StepNode(None, [], axes=part.axes, dtype=part.dtype, view=view)
+        planner = _Planner([(part, view)], self._sizes)
+        planner._write(schedule, passes_for(planner._results))
+        schedule.reuse_scratch()
+        if left:
+            reduction.step = Step(COMBINED_BY[reduction.step.op], part.dtype)
+            reduction.arguments, reduction.folded = [stored], left
+        else:
+            reduction.step, reduction.arguments, reduction.folded, reduction.view = None, [], None, view
+
+    def _write(self, schedule: Schedule, passes: list[Pass]) -> None:
+        sides = self._block_of_rows(passes)
         outermost = min(sides, default=None)
-        passes = passes_for(self._results, shared_along=outermost) if sides else passes
+        if sides and self._count(Axes().union(*[each.walked for each in passes]) - Axes(sides)) <= _LONGEST_HELD_ROW:
+            passes = passes_for(self._results, shared_along=outermost)
         for each in [each for each in passes if each.reduction]:
             passes[passes.index(each) : passes.index(each)] = self._cross_rows(each, passes)
         for each in passes:
@@ -92,7 +133,6 @@ class _Planner:
         if sides:
             with schedule.tasks(*[(size, sides.get(axis, size)) for axis, size in enumerate(self._sizes)]) as task:
                 self._write_rows(schedule, [each for each in passes if outermost in each.axes], task)
-        return schedule.plan()
 
     def _computed(self, each: Pass, passes: Sequence[Pass]) -> list[StepNode]:
         """The nodes of a pass, and those in memory that it reads."""
@@ -109,6 +149,8 @@ class _Planner:
 
     def _block_of_rows(self, passes: list[Pass]) -> dict[int, int]:
         """The block's side on each axis that tasks cut. Empty if the passes are to be stages."""
+        if len(passes) < 2 or 0 in self._sizes:
+            return {}
         folded = Axes().union(*[node.folded for node in self._nodes if node.folded])
         outermost = min(Axes().union(*[each.axes for each in passes if not each.held]) - folded, default=None)
         late = [each for each in passes if outermost in each.axes]
@@ -223,11 +265,11 @@ class _Planner:
 def plan_fused(problem: Problem, isa: Isa, threads: int) -> Plan:
     graph = StepGraph(problem)
     graph.add_steps(graph.inputs[0])
-    return _Planner(problem, graph).plan(isa, threads)
+    return _Planner(graph.results, graph.sizes, problem.saturate).plan(isa, threads)
 
 
 def plan_reduction(problem: Problem, *, op: str, axes: Collection[int], isa: Isa, threads: int) -> Plan:
     """For a problem whose own value is that reduction of its first input."""
     graph = StepGraph(problem)
     graph.add_steps(graph.reduced(op, graph.inputs[0], axes))
-    return _Planner(problem, graph).plan(isa, threads)
+    return _Planner(graph.results, graph.sizes, problem.saturate).plan(isa, threads)
