@@ -16,15 +16,17 @@ import stridewise as sw
 _DTYPES = "float32", "float32", "float64", "float64", "int8", "uint8", "int32", "int64", "bool", "float16"
 _SHAPES = "m, n", "m, n", "n,", "m, 1", "k, m, n", "n, n", ""
 _EXPRESSIONS = """
-    A + B; A - B; A * B; A + B; A * B; A + X; X - A; A * X; A * f; A + i; A // 2; A % 3; -A; abs(A); A ** 2; A & B; A | B; ~A
-    A > B; A == B; A <= X; np.maximum(A, B); np.minimum(A, X); np.where(A > 0, B, X); np.where(A, A, B); np.clip(A, -2, 3)
-    np.floor(A); np.sign(A); np.isnan(A); np.logical_or(A, B); A.astype(float); A.astype(np.float32); (A > 0).astype(np.int8)
-    A.sum(AXIS); A.sum(AXIS, keepdims=True); A.sum(); A.max(AXIS); A.min(AXIS, keepdims=True); A.any(AXIS); A.argmax(AXIS)
-    A - A.max(AXIS, keepdims=True); A[KEY]; A[KEY]; A[KEY, KEY]; A[..., KEY]; A[None]; A[..., None]; A.T; A.swapaxes(0, -1)
-    A[1:] + A[:-1]; A.reshape(-1); A.reshape(len(A), -1); A.copy(); np.ascontiguousarray(A); np.zeros(A.shape); np.ones_like(A)
-    np.concatenate([A, B], AXIS); np.stack([A, B], AXIS); np.roll(A, i, AXIS); np.diff(A, axis=AXIS); np.pad(A, 1); np.flip(A, AXIS)
-    np.pad(A, (0, 1), "edge"); np.repeat(A, 2, AXIS); A @ B; A @ B.T; np.outer(A, B); A * len(B); A + np.arange(A.shape[-1])
-    np.sort(A); A.cumsum(AXIS); A[A > 0]; A[[0, -1]]; np.broadcast_to(A, (2, *A.shape)); np.einsum("...i,...i->...", A, B)
+    A + B; A - B; A * B; A + B; A * B; A + X; X - A; A * X; A * f; A + i; A // 2; A % 3; -A; abs(A); A ** 2; A & B
+    A | B; ~A; A > B; A == B; A <= X; np.maximum(A, B); np.minimum(A, X); np.where(A > 0, B, X); np.where(A, A, B)
+    np.clip(A, -2, 3); np.floor(A); np.sign(A); np.isnan(A); np.logical_or(A, B); A.astype(float)
+    A.astype(np.float32); (A > 0).astype(np.int8); A.sum(AXIS); A.sum(AXIS, keepdims=True); A.sum(); A.max(AXIS)
+    A.min(AXIS, keepdims=True); A.any(AXIS); A.argmax(AXIS); A - A.max(AXIS, keepdims=True); A[KEY]; A[KEY]
+    A[KEY, KEY]; A[..., KEY]; A[None]; A[..., None]; A.T; A.swapaxes(0, -1); A[1:] + A[:-1]; A.reshape(-1)
+    A.reshape(len(A), -1); A.copy(); np.ascontiguousarray(A); np.zeros(A.shape); np.ones_like(A)
+    np.concatenate([A, B], AXIS); np.stack([A, B], AXIS); np.roll(A, i, AXIS); np.diff(A, axis=AXIS); np.pad(A, 1)
+    np.flip(A, AXIS); np.pad(A, (0, 1), "edge"); np.repeat(A, 2, AXIS); A @ B; A @ B.T; np.outer(A, B); A * len(B)
+    A + np.arange(A.shape[-1]); np.sort(A); A.cumsum(AXIS); A[A > 0]; A[[0, -1]]; np.broadcast_to(A, (2, *A.shape))
+    np.einsum("...i,...i->...", A, B)
 """
 _STATEMENTS = (
     "A += B; A *= X; A[KEY] = B; A[KEY] = X; A[..., KEY] -= 1; A[KEY] = A[KEY]; A[A > 1] = X; np.maximum(A, B, out=A)"
@@ -80,7 +82,9 @@ class RandomProgram:
                     values = [x for at in (0, 1) for x in trial(*self.arguments(at)).values()]
             except (ValueError, TypeError, IndexError, OverflowError):
                 continue
-            if all(np.size(x) < 3000 for x in values) and (among or all(map(_is_exact, values))):
+            with np.errstate(all="ignore"):
+                fits = all(np.size(x) < 3000 for x in values) and (among or all(map(_is_exact, values)))
+            if fits:
                 self._lines.append(line)
                 self._names += [name] * (not is_statement)
                 return name
@@ -131,4 +135,4 @@ def _is_exact(value):
     """Whether sums of such values are exact in any order."""
     value = np.asarray(value)
     limit = 16 if value.dtype == np.float16 else 500
-    return value.dtype.kind != "f" or not ((abs(value) > limit).any() or (value * 8 % 1 > 0).any())
+    return value.dtype.kind != "f" or not ((abs(value) > limit).any() or (value % 0.125 > 0).any())

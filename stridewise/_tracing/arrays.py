@@ -39,6 +39,8 @@ class Storage:
         self.tensor = self.first = tensor
         self.in_c_order = in_c_order
         """Whether NumPy's array surely would be, which decides whether a reshape is a view."""
+        self.order: Sequence[int] | None = None
+        """Its dims from the largest stride down, if NumPy's would not be in C order. Only speed depends on it."""
         self.array = array
         """The array that holds `first`, if it came from NumPy or from outside."""
         self.whole = Tensor("input", inputs=(), params=None, shape=tensor.shape, dtype=tensor.dtype)
@@ -107,6 +109,14 @@ class TracedArray(NumpyLike):
     def _keeps_dims_in_order(self) -> bool:
         """Whether what NumPy computes from it is in C order."""
         return self.ndim < 2 or (self._storage.in_c_order and all([each.op != "transpose" for each in self._views()]))
+
+    def _order(self) -> Sequence[int] | None:
+        """As `Storage.order`, through its views."""
+        order = self._storage.order or range(self._storage.whole.rank)
+        for view in self._views():
+            if view.op != "slice":
+                order = list(map(view.params.index, order)) if view.op == "transpose" else range(view.rank)
+        return None if list(order) == sorted(order) else order
 
     def _viewed(self, view: Tensor) -> TracedArray:
         """For a view that was made from `_view`."""

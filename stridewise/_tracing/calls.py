@@ -10,12 +10,13 @@ import numpy as np
 
 from .._functions import general
 from .._functions.making import FUNCTIONS
+from .._symbolic import same
 from ..dispatch.arguments import split
 from ..graph.expressions.calls import Recipe
 from ..graph.expressions.tensors import Tensor, known
 from ..graph.expressions.views import reshape
 from ..graph.numpy_like import leaves, mapped
-from ..graph.numpy_rules import RULES, Gives, Translation, Untranslated
+from ..graph.numpy_rules import Gives, Translation, Untranslated, translation_of
 from ..graph.numpy_rules.elementwise import where
 from ..graph.numpy_rules.indexing import indexed, is_basic
 from ..graph.numpy_rules.primitives import primitive
@@ -33,7 +34,8 @@ from .watched import Watched, watch_of
 if TYPE_CHECKING:
     from .recording import TracedCall
 
-Arguments, Keywords = tuple[Any, ...], dict[str, Any]
+Arguments = tuple[Any, ...]
+Keywords = dict[str, Any]
 
 _ABOUT_TYPES = (
     np.result_type, np.can_cast, np.iscomplexobj, np.isrealobj, np.isscalar, np.iterable, np.common_type,
@@ -45,7 +47,9 @@ _CHANGING = (
     np.ndarray.partition, np.ndarray.put, np.ndarray.sort,
 )  # fmt: skip
 """Those that change their first argument, as a ufunc's `at` does."""
-_FILLING = np.zeros, np.ones, np.empty, np.full
+_FILLING = np.zeros, np.ones, np.empty, np.full, np.eye
+_IN_C_ORDER = "ascontiguousarray", "flatten", "matmul", "dot", "repeat", "tile"
+_KEEPING_SCALARS = "astype", "ndarray.astype", "ndarray.copy", "ndarray.conj", "real"
 _LONGEST_LIST = 32
 """A longer list of numbers from outside is converted whole, and not followed number by number."""
 
@@ -122,6 +126,8 @@ def _answered(recording: TracedCall, function: Any, args: Arguments, kwargs: Key
             return thing._value if type(thing) is TracedNumber else thing
 
         return function(*mapped(args, like), **mapped(kwargs, like))
+    if function is bool and _is_array(first):
+        return bool(first)
     if function is compiled.compile:
         return first
     if _is_array(first) and len(args) == 1 and not kwargs and _among(function, (np.shape, np.ndim, np.size)):
@@ -138,33 +144,43 @@ def _answered(recording: TracedCall, function: Any, args: Arguments, kwargs: Key
 def _translated(recording: TracedCall, function: Any, args: Arguments, kwargs: Keywords) -> Any:
     if function is general.eltwise or _among(function, FUNCTIONS):
         return recording.array(recording.attributed(_primitive(function, args, kwargs), function.__name__), False)
-    translation = RULES.get(function)
-    if translation is None:
+    if (translation := translation_of(function)) is None:
         raise Untranslated("there is no kernel for it")
     if translation.gives is Gives.VIEW:
         return _view(recording, translation, args, kwargs)
     operands, keywords = mapped((args, kwargs), _for_rule)
-    tensor, first = translation.rule(*operands, **keywords), args[0] if args else None
-    name = translation.name.rpartition(".")[2]
-    in_c_order = all([each._keeps_dims_in_order() for each in leaves((args, kwargs)) if _is_array(each)])
-    in_c_order = in_c_order or name in ("ascontiguousarray", "flatten") or function is np.ndarray.copy
+    made, first = translation.rule(*operands, **keywords), args[0] if args else None
+    name, arrays = translation.name.rpartition(".")[2], list(filter(_is_array, leaves((args, kwargs))))
+    if type(made) is tuple:
+        return tuple([recording.array(recording.attributed(each, name), True) for each in made])
+    is_in_c_order = name in _IN_C_ORDER or function is np.ndarray.copy or kwargs.get("order") == "C"
+    keeps_scalar = _is_array(first) and first._is_scalar and translation.name in _KEEPING_SCALARS
+    is_scalar = not made.rank and (translation.gives is Gives.VALUE or keeps_scalar)
+    in_c_order = is_in_c_order or all([each._keeps_dims_in_order() for each in arrays])
+    new = recording.array(recording.attributed(made, name), in_c_order, is_scalar)
+    orders = [each._order() for each in arrays if each.ndim == new.ndim and not any(map(_is_one, each._view.shape))]
+    if orders and not is_in_c_order and orders.count(orders[0]) == len(orders):
+        new._storage.order = orders[0]
     if translation.gives is Gives.SAME or (name == "astype" and not kwargs.get("copy", True)):
         require(_is_array(first) or type(first) in (list, tuple), "its array is given by keyword")
-        if name == "ascontiguousarray" and _is_array(first) and not first.ndim and tensor.dtype == first.dtype:
-            return first[None]
-        stays = _is_array(first) and (not first._is_scalar or name in ("real", "conj"))
-        if stays and tensor is operands[0]:
-            if name != "ascontiguousarray" or first._in_c_order():
-                return first
-            if first._keeps_dims_in_order() or not first._storage.in_c_order:  # it may be contiguous after all
-                new = recording.array(tensor, in_c_order)
-                new._storage.share_with(first._storage)
-                return new
-    keeps_scalar = (
-        _is_array(first) and first._is_scalar and translation.name in ("ndarray.astype", "ndarray.copy", "astype")
-    )
-    is_scalar = not tensor.rank and (translation.gives is Gives.VALUE or keeps_scalar)
-    return recording.array(recording.attributed(tensor, name), in_c_order, is_scalar)
+        if _is_array(first) and first.dtype == new.dtype and (keeps_scalar or not first._is_scalar):
+            return _contiguous(first, new) if name == "ascontiguousarray" else first
+    return new
+
+
+def _is_one(size: int) -> bool:
+    return same(size, 1)
+
+
+def _contiguous(array: TracedArray, copy: TracedArray) -> TracedArray:
+    """`numpy.ascontiguousarray` copies only if it must."""
+    if not array.ndim or array._in_c_order():
+        return array if array.ndim else array[None]
+    storage = array._storage
+    is_transposed = storage.in_c_order and not array._keeps_dims_in_order() and not any(map(_is_one, array._view.shape))
+    if not is_transposed and (storage.array is None or array._is_view):
+        copy._storage.share_with(storage)
+    return copy
 
 
 def _primitive(function: Any, args: Arguments, kwargs: Keywords) -> Tensor:

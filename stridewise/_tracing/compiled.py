@@ -17,7 +17,8 @@ from ..primitives.errors import ArgumentTypeError, Error
 if TYPE_CHECKING:
     from ..graph.report import Report
 
-P, R = ParamSpec("P"), TypeVar("R")
+P = ParamSpec("P")
+R = TypeVar("R")
 Memo = list[Any]
 """The results so far of a call's steps that must not be repeated, such as drawing random numbers."""
 Replay = Callable[[tuple[Any, ...], dict[str, Any], Settings, Memo], Any]
@@ -63,15 +64,16 @@ class CompiledFunction(Generic[P, R]):
                 if replay is not replays[0]:
                     self._put_first(replay)
                 return result
-        if not self._known_untraced(args, kwargs, settings):
-            result, way = _traced(self.__wrapped__, args, kwargs, settings=settings, memo=memo)
-            if not isinstance(way, AsItIs):
-                self._put_first(way)
-                return result
-            result = self.__wrapped__(*args, **kwargs)
-            self._untraced = (way, *self._untraced)[:REPLAYS_KEPT] if way.replay else self._untraced
+        if self._known_untraced(args, kwargs, settings):
+            return self.__wrapped__(*args, **kwargs)
+        result, way = _traced(self.__wrapped__, args, kwargs, settings=settings, memo=memo)
+        if not isinstance(way, AsItIs):
+            self._put_first(way)
             return result
-        return self.__wrapped__(*args, **kwargs)
+        result = self.__wrapped__(*args, **kwargs)
+        if way.replay:  # only now, since a call that raises says nothing of others
+            self._untraced = (way, *self._untraced)[:REPLAYS_KEPT]
+        return result
 
     def _put_first(self, replay: Replay) -> None:
         self._replays = (replay, *[each for each in self._replays if each is not replay])[:REPLAYS_KEPT]

@@ -5,7 +5,9 @@ Users' objects and text appear in it only as the names of constants.
 
 import os
 import sys
+import weakref
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,10 +22,14 @@ _LIBRARIES = tuple([os.path.dirname(each) + os.sep for each in (os.path.dirname(
 class Untraceable(BaseException):
     """Says why the function must run as it is. It is no `Exception`, so that the function's own handlers let it by."""
 
+    latest: "ContextVar[Untraceable | None]" = ContextVar("stridewise.untraceable", default=None)
+    """So that a bare `except` cannot hide one."""
+
     def __init__(self, reason: str, transient: bool = False) -> None:
         """With `transient`, the reason may lie in the values of this one call."""
         super().__init__(reason)
         self.transient = transient
+        self.latest.set(self)
 
 
 def users_line() -> tuple[str, int]:
@@ -42,7 +48,7 @@ def place() -> str:
 class Local:
     """A name in the replay, with its value in the traced call."""
 
-    __slots__ = ("name", "value")
+    __slots__ = ("__weakref__", "name", "value")
 
     def __init__(self, name: str, value: Any) -> None:
         self.name, self.value = name, value
@@ -68,6 +74,7 @@ class Listing:
         self._lines: list[_Line] = []
         self._constants: dict[str, Any] = {"MISSED": MISSED}
         self._large: set[str] = set()
+        self._locals: weakref.WeakSet[Local] = weakref.WeakSet()
 
     def __len__(self) -> int:
         return len(self._lines)
@@ -108,6 +115,7 @@ class Listing:
     def _bind(self, text: str, names: list[str], value: Any) -> Local:
         local = Local(f"v{len(self._lines)}", value)
         self._lines.append(_Line(f"{local.name} = {text}", [*names, local.name]))
+        self._locals.add(local)
         if isinstance(value, np.ndarray | list | tuple):
             self._large.add(local.name)
         return local
@@ -127,6 +135,11 @@ class Listing:
         holds = _evaluated(f"bool({text})", used)
         self._lines.append(_Line(f"if {'not ' * holds}({text}): return MISSED", list(used)))
         return holds
+
+    def forget_values(self) -> None:
+        """Stand-ins refer to each other, and would hold the traced call's arrays until the next garbage collection."""
+        for local in self._locals:
+            local.value = None
 
     def cut(self, length: int) -> None:
         del self._lines[length:]

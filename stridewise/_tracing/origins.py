@@ -69,6 +69,15 @@ def is_pure(function: Any) -> bool:
     return module in ("math", "cmath", "_operator") or (module == "builtins" and function is not print)
 
 
+def keeps_to_its_arguments(function: Any) -> bool:
+    """Whether one that is not pure still touches no array but those that it is given."""
+    owner = getattr(function, "__self__", None)
+    module = module_of(function if owner is None or isinstance(owner, types.ModuleType) else type(owner))
+    return (
+        module.startswith(("numpy.random", "scipy.", "stridewise")) or module in ("random", "time") or function is print
+    )
+
+
 def is_data_type(kind: type) -> bool:
     """Whether a class is one that NumPy takes as a dtype, or that of its arrays."""
     return kind in (bool, int, float, complex, np.ndarray) or issubclass(kind, np.generic)

@@ -255,7 +255,7 @@ class Outside:
         """The copy of a method or a property's getter that a user's class has, or None."""
         found = inspect.getattr_static(kind, name, None)
         is_property = type(found) is property
-        if not self._is_followed(found.fget if is_property else found):  # type: ignore[union-attr]
+        if not self._is_followed(found.fget if is_property else found):
             return None
         return self.read(self.listing.assign("getattr({}, {})" + ".fget" * is_property, kind, name))
 
@@ -269,7 +269,7 @@ def _original(thing: Any) -> Any:
 
 
 def _is_instance(thing: Any, classes: Any) -> bool:
-    return issubclass(thing.__class__, mapped(classes, _original))
+    return isinstance(_original(thing), mapped(classes, _original))
 
 
 def _is_callable(thing: Any) -> bool:

@@ -15,7 +15,7 @@ from ..dispatch.arguments import Symbol
 from ..dispatch.settings import Settings
 from ..graph import report
 from ..graph.expressions.tensors import Tensor, in_order, unattributed
-from ..graph.expressions.views import VIEWS, Span, whole_spans, written_back
+from ..graph.expressions.views import VIEWS, Span, transpose, whole_spans, written_back
 from ..graph.model import Node
 from ..graph.numpy_like import leaves, mapped
 from ..graph.numpy_rules.indexing import part_of
@@ -28,7 +28,7 @@ from .compiled import AsItIs, Memo, Replay
 from .listing import Listing, Local, Untraceable, place
 from .outside import SINGLETONS, VALUES, Outside
 from .scalars import TracedNumber, is_number
-from .stages import RunFailed, Stages, layout_of
+from .stages import RunFailed, Stages
 from .watched import Watched, watch_of
 
 MOST_CALLS = 5000
@@ -45,6 +45,11 @@ def _behind_views(tensor: Tensor) -> tuple[Tensor, list[Tensor]]:
     return tensor, views[::-1]
 
 
+def _in_memory_order(array: TracedArray) -> Tensor:
+    """Plans give their outputs in C order. This one is the result with its dims as NumPy would lay them out."""
+    return transpose(array._tensor(), array._order() or range(array.ndim))
+
+
 def _can_be_written(array: np.ndarray, others: Sequence[np.ndarray]) -> bool:
     return array.flags.writeable and not any([np.may_share_memory(array, each) for each in others])
 
@@ -54,13 +59,7 @@ def _are_distinct(*arrays: np.ndarray) -> bool:
 
 
 def _kind_of(array: np.ndarray) -> tuple[Any, ...]:
-    return (
-        type(array),
-        array.dtype,
-        array.ndim,
-        not array.size,
-        layout_of(array) if array.dtype.kind in "biufc" else None,
-    )
+    return type(array), array.dtype, array.ndim, not array.size, array.flags.c_contiguous
 
 
 class TracedCall:
@@ -73,7 +72,8 @@ class TracedCall:
         self.is_open, self._is_dry = True, partitions is not None
         self.error: BranchError | None = None
         self.next_effect, self._calls = itertools.count().__next__, 0
-        self._storages: weakref.WeakSet[Storage] = weakref.WeakSet()
+        self._storages: weakref.WeakKeyDictionary[Storage, None] = weakref.WeakKeyDictionary()
+        """Those that the function still holds, in the order of their making."""
         self._outside: list[Storage] = []
         self._arrays_read: list[tuple[int, Local]] = []
         """Those from outside, each with the length of the listing by then."""
@@ -102,7 +102,7 @@ class TracedCall:
         return TracedNumber(self, size) if type(size := settled(size)) is Size else size
 
     def array(self, tensor: Tensor, in_c_order: bool, is_scalar: bool = False) -> TracedArray:
-        self._storages.add(storage := Storage(tensor, in_c_order or tensor.rank < 2))
+        self._storages[storage := Storage(tensor, in_c_order or tensor.rank < 2)] = None
         return TracedArray(self, storage, is_scalar=is_scalar)
 
     def admit(self, local: Local, is_outside: bool, likely: Sequence[int] | None = None) -> TracedArray:
@@ -114,8 +114,9 @@ class TracedCall:
             raise Untraceable(f"it uses an array of dtype {array.dtype}")
         storage = Storage(self.stages.admit(local, likely), array.flags.c_contiguous, local)
         storage.is_outside = is_outside
+        storage.order = None if array.flags.c_contiguous else np.argsort(-np.abs(array.strides), kind="stable").tolist()
         self._outside += [storage] * is_outside
-        self._storages.add(storage)
+        self._storages[storage] = None
         return TracedArray(self, storage)
 
     def attributed(self, tensor: Tensor, name: str) -> Tensor:
@@ -130,11 +131,12 @@ class TracedCall:
             self.stages.partitions.append(report.Partition(reason, (step,)))
 
     def compute(self, arrays: Sequence[TracedArray], check: bool) -> None:
-        """Has the replay compute their elements. With `check`, it also checks all guards so far.
+        """Has the replay compute their elements. With `check`, it also checks all guards so far."""
+        self._compute([each._storage.tensor for each in arrays], check)
 
-        What they are made from is kept too, if the function still holds it and it is no larger than they are.
-        """
-        wanted = dict.fromkeys([_behind_views(each._storage.tensor)[0] for each in arrays])
+    def _compute(self, tensors: Sequence[Tensor], check: bool) -> None:
+        """What they are made from is kept too, if the function still holds it and it is no larger than they are."""
+        wanted = dict.fromkeys([_behind_views(each)[0] for each in tensors])
         wanted = dict.fromkeys([each for each in wanted if each.op not in ("input", "known")])
         if not wanted and not check:
             return
@@ -147,6 +149,12 @@ class TracedCall:
             tensor.op, tensor.inputs, tensor.params, tensor.fold, tensor.nodes = "input", (), local, None, ()
             self._unclaimed.add(local.name)
 
+    def settle(self, name: str) -> None:
+        """Before a call of code that might read or change any array from outside."""
+        if any([each.written for each in self._outside]):
+            raise Untraceable(f"it calls {name} after changing an array, which that might read")
+        self._compute([each.tensor for each in self._storages], check=True)
+
     def array_of(self, tensor: Tensor) -> Local:
         """For a view of a tensor that has been computed."""
         source, views = _behind_views(tensor)
@@ -155,15 +163,15 @@ class TracedCall:
             return local
         return self.stages.viewed(source.params or self.listing.constant(source.value), views)
 
-    def operand(self, thing: Any, verb: str, allowed: tuple[type, ...] = ()) -> Any:
-        """What the listing has for anything but a traced array. `allowed` are further types of constants."""
+    def operand(self, thing: Any, verb: str) -> Any:
+        """What the listing has for anything but a traced array."""
         if type(thing) is TracedNumber:
             return thing._local()
         if type(thing) is Watched:
             return watch_of(thing).local
         if id(thing) in self.outside.functions:
             return self.outside.functions[id(thing)]
-        if is_number(thing) or isinstance(thing, (*SINGLETONS, *VALUES, type, np.generic, *allowed)):
+        if is_number(thing) or isinstance(thing, (*SINGLETONS, *VALUES, type, np.generic)):
             return thing
         if origins.is_pure(thing) or (origins.package_of(type(thing)) == "numpy" and verb == "passes"):
             return thing
@@ -178,8 +186,8 @@ class TracedCall:
         if len(kwargs) > 1:
             listing.require("tuple(kwargs) == {}", listing.constant(tuple(kwargs)))
         result = outside.constant(function)(*given, **named)
-        if self.error:  # which the function has caught
-            raise self.error
+        if error := self.error or Untraceable.latest.get():  # which the function has caught
+            raise error
         result = mapped(result, lambda x: self.array(tensor_of(x), True) if type(x) is np.ndarray else x)
         result = mapped(result, lambda x: x if type(x) is TracedArray else self.operand(x, "returns"))
         changes = outside.changes()
@@ -217,9 +225,12 @@ class TracedCall:
         # Results that share a storage must share memory. Of any other storage, only the result's view is computed.
         shared = [each for each, count in readers.items() if count > 1 and each not in at_hand]
         alone = [each for each in arrays if each._storage not in (*at_hand, *shared)]
-        outputs = self._run_last([*[each.tensor for each in shared], *[each._tensor() for each in alone]], written)
+        outputs = self._run_last([*[each.tensor for each in shared], *map(_in_memory_order, alone)], written)
         at_hand |= zip(shared, outputs)
-        locals_ = dict(zip(map(id, alone), outputs[len(shared) :]))
+        locals_ = {}
+        for each, local in zip(alone, outputs[len(shared) :]):
+            back = (order := each._order()) and tuple(map(order.index, range(each.ndim)))
+            locals_[id(each)] = self.listing.assign("{}.transpose({})", local, back) if back else local
         for each in arrays:
             local = locals_.get(id(each)) or self.stages.viewed(at_hand[each._storage], each._views())
             if each._is_view and local is at_hand.get(each._storage):
@@ -288,7 +299,7 @@ def traced(
     """The result of a call and the replay for others like it, or None and why the function must run as it is."""
     if any([isinstance(each, Symbol) for each in leaves((args, kwargs))]):
         return None, AsItIs("it is given a graph's values", None)
-    recording = TracedCall(function, settings, memo, partitions)
+    recording, token = TracedCall(function, settings, memo, partitions), Untraceable.latest.set(None)
     try:
         with np.errstate(all="ignore"):
             outcome = recording.run(function, args, kwargs)
@@ -308,4 +319,6 @@ def traced(
         return outcome
     finally:
         recording.is_open = False
+        recording.listing.forget_values()
+        Untraceable.latest.reset(token)
     return None, way

@@ -30,7 +30,7 @@ def _is_operand(thing: Any) -> bool:
     return is_number(thing) or type(thing) in (TracedNumber, bool, np.bool_)
 
 
-def _operator(function: Callable[..., Any]) -> Callable[..., Any]:
+def _operator(function: Any) -> Callable[..., Any]:
     return lambda a, *others: a._combined(function, a, *others)
 
 
@@ -50,7 +50,7 @@ def _comparison(function: Callable[..., Any]) -> Callable[..., Any]:
     return compare
 
 
-def _pinning(function: Callable[..., Any]) -> Callable[..., Any]:
+def _pinning(function: Any) -> Callable[..., Any]:
     return lambda self, *args, **kwargs: function(self._pinned(), *args, **kwargs)
 
 

@@ -8,20 +8,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._symbolic import Formula, Size, Trace, same, settled
+from .._symbolic import Formula, Size, Trace, same, settled, traced_values
 from .._symbolic.formulas import OPERATIONS
 from ..dispatch.sequence import Input
 from ..dispatch.settings import Settings
 from ..dispatch.variables import signed_variable
 from ..graph import report
 from ..graph.expressions.tensors import Tensor, in_order
-from ..graph.expressions.views import expand, transpose
+from ..graph.expressions.views import expand
+from ..graph.placement.places import place_of_weight
 from ..graph.placement.steps import Placement
 from ..graph.running.plan import Arenas, PartitionPlan
 from ..graph.running.tracing import fused
 from ..primitives import dtypes, memory
-from ..primitives.dtypes import INT64, DType
-from ..primitives.memory import Dims
+from ..primitives.dtypes import INT64
+from ..primitives.memory import Dims, MemoryDesc
 from .listing import Listing, Local
 
 
@@ -29,35 +30,28 @@ class RunFailed(BaseException):
     """Carries an error of a plan's run, such as a failed verification, past the traced function to its caller."""
 
 
-class ArrayLayout(NamedTuple):
-    """How an array that plans cannot read as it is becomes one that they can."""
-
-    dtype: DType
-    order: Dims
-    """Its dims from the largest stride down."""
-    repeated: Dims
-    """Those with a stride of zero."""
-    is_copied: bool
-
-    def core(self, array: np.ndarray) -> np.ndarray:
-        """Without the repeats, and with the dims in that order."""
-        kept = [slice(1) if dim in self.repeated else slice(None) for dim in range(array.ndim)]
-        return np.asarray(array)[(*kept, ...)].transpose(self.order)
-
-    def dense(self, array: np.ndarray) -> np.ndarray:
-        dtype = dtypes.canonical(self.dtype)
-        return self.core(array).astype(dtype, order="C") if self.is_copied else self.core(array).view(dtype)
+def _is_readable(array: np.ndarray) -> bool:
+    """Whether plans can take it as it is."""
+    is_plain = type(array) is np.ndarray and array.dtype is dtypes.canonical(array.dtype)
+    return is_plain and array.flags.aligned and not memory.inexpressible(array)
 
 
-def layout_of(array: np.ndarray) -> ArrayLayout | None:
-    """None for an array that plans can read."""
-    flags, dtype, dims = array.flags, array.dtype, range(array.ndim)
-    if flags.c_contiguous and flags.aligned and dtype is dtypes.canonical(dtype) and type(array) is np.ndarray:
-        return None
-    repeated = tuple([dim for dim in dims if not array.strides[dim] and array.shape[dim] > 1 and array.size])
-    order = dims if flags.c_contiguous else sorted(dims, key=lambda dim: -abs(array.strides[dim]))
-    layout = ArrayLayout(dtype, tuple(order), repeated, is_copied=False)
-    return layout._replace(is_copied=not (layout.core(array).flags.c_contiguous and flags.aligned and dtype.isnative))
+def _readable(array: np.ndarray) -> np.ndarray:
+    """A view if it has only another class or dtype object, as after a pickle. Otherwise a copy."""
+    array, dtype = np.asarray(array), dtypes.canonical(array.dtype)
+    return array.view(dtype) if array.flags.aligned and not memory.inexpressible(array) else array.astype(dtype)
+
+
+def _copy_as_laid_out(array: np.ndarray) -> np.ndarray:
+    place = place_of_weight(array)
+    return np.ndarray(array.shape, array.dtype, place.buffer.content.copy(), place.offset, array.strides)
+
+
+class _Variable(NamedTuple):
+    formula: Size
+    local: Local
+    part: str
+    """What follows the local's name to read it, such as ".shape[0]". Empty if the local is the integer itself."""
 
 
 def held(local: Local, shape: Dims) -> Tensor:
@@ -83,35 +77,37 @@ class Stages:
         """If `partitions` is given, a report of each plan's run is added to it."""
         self.trace, self.partitions = Trace(exact=False), partitions
         self._listing, self._settings, self._arenas = listing, settings, Arenas()
-        self._variables: list[tuple[Size, Local, int | None]] = []
-        """Each with the integer that it stands for, or with an array and one of its dims."""
+        self._variables: list[_Variable] = []
+        self._sizes: list[Size] = []
+        """The variables that are not strides."""
+        self._strided: dict[str, tuple[Input, MemoryDesc]] = {}
+        """For the arrays that are not in C order, by name: what each must be, and how its tensor lies in it."""
         self._locals: dict[Any, Local] = {}
         """By the key of a formula."""
         self._unchecked: list[Tensor] = []
         """The inputs that no plan has compared with their types and shapes yet."""
         self.checked_lines: int | None = None
-        """The length of the listing before the first plan."""
+        """The length of the listing before the first plan or step."""
 
-    def _size(self, value: int, source: tuple[Local, int | None], likely: Sequence[int] | None) -> tuple[int, bool]:
+    def _size(self, value: int, source: tuple[Local, str], likely: Sequence[int] | None) -> tuple[Any, bool]:
         """The formula for a size, and whether it is a new variable. If not, the caller must see that they stay equal.
 
         Equal sizes share a variable, so that their loops fuse. A size that NumPy made is first sought among `likely`.
         """
-        variables = [each for each, _, _ in self._variables]
-        for other in (*(likely or ()), *variables):
+        for other in (*(likely or ()), *self._sizes):
             if type(other) is Size and other.value == value:
                 return other, False
         size = signed_variable(self.trace, value, least=2)
         if type(size) is Size:
-            self._variables.append((size, *source))
-            for other in variables if likely is None else ():
+            for other in self._sizes if likely is None else ():
                 bool(size != other)  # leaves a guard, so that the plan, and its bits, depend on this call alone
+            self._variables.append(_Variable(size, *source))
+            self._sizes.append(size)
         return size, type(size) is Size
 
-    def size_of(self, local: Local, dim: int | None = None) -> int:
-        """For an integer, or for a dim of an array that is no plan's input."""
-        local = local if dim is None else self._listing.assign("{}.shape[{}]", local, dim)
-        size, is_new = self._size(int(local.value), (local, None), likely=())
+    def size_of(self, local: Local) -> int:
+        """The formula for an integer that the replay has."""
+        size, is_new = self._size(int(local.value), (local, ""), likely=())
         if not is_new:
             self._listing.require("{} == {}", local, self.local_of(size))
         return size
@@ -123,8 +119,8 @@ class Stages:
     def _computed(self, formula: Any) -> Local:
         assign, atoms = self._listing.assign, self.trace.atoms
         if formula.op == "variable":
-            local, dim = next((local, dim) for each, local, dim in self._variables if each is formula)
-            return local if dim is None else assign("{}.shape[{}]", local, dim)
+            _, local, part = next(each for each in self._variables if each.formula is formula)
+            return assign("{}" + part, local) if part else local
         if formula.op != "polynomial":
             return assign("{}(*{})", OPERATIONS[formula.op], tuple(map(self.local_of, formula.operands)))
         terms = [[factor, *[self.local_of(atoms[each]) for each in monomial]] for monomial, factor in formula.operands]
@@ -133,18 +129,39 @@ class Stages:
 
     def admit(self, local: Local, likely: Sequence[int] | None) -> Tensor:
         """The tensor for an array that the replay has. `likely` is None unless a step of the replay made it."""
-        array, layout = local.value, layout_of(local.value)
-        if layout:
-            expected = type(array), self._listing.constant(layout)
-            self._listing.require("type({1}) is {2} and {0}({1}) == {3}", layout_of, local, *expected)
-        dense = self._listing.assign("{}({})", layout.dense, local) if layout else local
-        shape = tuple([self._size(size, (dense, dim), likely)[0] for dim, size in enumerate(dense.value.shape)])
-        self._unchecked.append(tensor := held(dense, shape))
-        if not layout:
+        if not _is_readable(local.value):
+            self._listing.require("type({1}) is {2} and not {0}({1})", _is_readable, local, type(local.value))
+            local = self._listing.assign("{}({})", _readable, local)
+        array = local.value
+        shape = tuple([self._size(size, (local, f".shape[{dim}]"), likely)[0] for dim, size in enumerate(array.shape)])
+        if array.flags.c_contiguous:
+            self._unchecked.append(tensor := held(local, shape))
             return tensor
-        tensor = transpose(tensor, map(layout.order.index, range(array.ndim)))
-        sizes = enumerate(tensor.shape)
-        return expand(tensor, [self.size_of(local, dim) if dim in layout.repeated else size for dim, size in sizes])
+        steps = self._steps(local, shape)
+        own = tuple([size if stride else 1 for size, stride in zip(shape, array.strides)])
+        desc = memory.describe(
+            own, array.dtype, tuple([0 if step is None else step // array.itemsize for step in steps])
+        )
+        self._strided[local.name] = Input(array.dtype, shape, in_c_order=False, strides=steps), desc
+        self._unchecked.append(tensor := held(local, own))
+        return expand(tensor, shape)
+
+    def _steps(self, local: Local, shape: Dims) -> list[Any]:
+        """Formulas for an array's byte strides. Only one that leaves a gap, or runs backwards, is a new variable."""
+        array, steps = local.value, list[Any]([None] * len(shape))
+        span = inner = array.itemsize
+        for dim in sorted(range(array.ndim), key=lambda dim: abs(array.strides[dim])):
+            if array.shape[dim] == 1:
+                continue
+            if (step := array.strides[dim]) == traced_values(span):
+                step = span
+            elif type(step := signed_variable(self.trace, step, least=array.itemsize)) is Size:
+                self._variables.append(_Variable(step, local, f".strides[{dim}]"))
+                # These leave guards. The last two keep other layouts from a plan that would give them other bits.
+                _ = bool(step % array.itemsize == 0), bool(step != span), bool(abs(step) >= abs(inner))
+            steps[dim] = step
+            span, inner = (step * shape[dim], step) if array.strides[dim] else (span, inner)
+        return steps
 
     def run(self, results: Sequence[Tensor], spared: Sequence[Local] = ()) -> list[Local]:
         """Adds a plan that checks the guards so far, and computes each of `results` into a new array.
@@ -154,10 +171,9 @@ class Stages:
         if not results and not self._unchecked and not self.trace.guards:
             return []
         listing, settings = self._listing, self._settings
-        if self.checked_lines is None:
-            self.checked_lines = len(listing)
+        self.start_work()
         plan, locals_ = self._plan(results, settings.value)
-        arrays = [each.value.copy() if each in spared else each.value for each in locals_]
+        arrays = [_copy_as_laid_out(each.value) if each in spared else each.value for each in locals_]
         record = None if self.partitions is None else report.Recording()
         try:
             outputs = plan.run(arrays, self._arenas, settings.value, record)
@@ -170,23 +186,31 @@ class Stages:
         listing.require("{} is not None", made)
         return [listing.assign(f"{{}}[{index}]", made) for index in range(len(results))]
 
+    def start_work(self) -> None:
+        if self.checked_lines is None:
+            self.checked_lines = len(self._listing)
+
     def _plan(self, results: Sequence[Tensor], settings: Settings) -> tuple[PartitionPlan, list[Local]]:
         results, by_tensor = _copied(results, self._unchecked)
         unchecked = [each.params for each in self._unchecked]
-        inputs = [Input(x.dtype, x.shape, in_c_order=True) for x in by_tensor]
+        inputs, descs = list[Input](), dict[Tensor, MemoryDesc]()
+        for x, local in by_tensor.items():
+            in_c_order = Input(x.dtype, x.shape, in_c_order=True), memory.dense(x.shape, x.dtype)
+            expected, descs[x] = self._strided.get(local.name, in_c_order)
+            inputs.append(expected)
         # The plan reads a variable from the array that it came from, or from one that was checked against that.
-        given = {id(size) for x, local in by_tensor.items() if local not in unchecked for size in x.shape}
-        given |= {id(each) for each, local, dim in self._variables if dim is not None and local in unchecked}
-        if others := [each for each, _, _ in self._variables if id(each) not in given]:
+        checked = [each for each, local in zip(inputs, by_tensor.values()) if local not in unchecked]
+        given = {id(size) for each in checked for size in (*each.shape, *each.strides)}
+        given |= {id(each.formula) for each in self._variables if each.part and each.local in unchecked}
+        if others := [each.formula for each in self._variables if id(each.formula) not in given]:
             inputs.append(Input(INT64, (len(others),), in_c_order=True, elements=others))
             array = self._listing.assign("{}({}, {})", np.array, tuple(map(self._source, others)), INT64)
-            by_tensor[Tensor("input", inputs=(), params=None, shape=(len(others),), dtype=INT64)] = array
+            by_tensor[sizes := held(array, (len(others),))] = array
+            descs[sizes] = memory.dense(sizes.shape, INT64)
         self.trace.culprit = "a rewrite"
         with np.errstate(all="ignore"):
-            descs = {each: memory.dense(each.shape, each.dtype) for each in by_tensor}
-            plan = PartitionPlan(
-                self.trace, inputs, Placement(descs, fused(results, settings.threads, recognising=False))
-            )
+            placement = Placement(descs, fused(results, settings.threads, recognising=False))
+            plan = PartitionPlan(self.trace, inputs, placement)
         self._unchecked.clear()
         self.trace.guards = []
         return plan, list(by_tensor.values())
@@ -216,6 +240,6 @@ class Stages:
         for (start, size, step), whole in zip(spans, shape):
             # Counted from the end, a stop before the first element is not mistaken for the last element.
             stop = start + (size - 1) * step + 1 if step > 0 else start + (size - 1) * step - 1 - whole
-            ends = (None, None) if same((start, size, step), (0, whole, 1)) else map(self.local_of, (start, stop))
-            key.append(slice(*ends, step))
+            is_whole = same((start, size, step), (0, whole, 1))
+            key.append(slice(None) if is_whole else slice(self.local_of(start), self.local_of(stop), step))
         return *key, ...

@@ -72,10 +72,13 @@ def step(
     objects = [x for x in given if type(x) is Watched or id(x) in recording.outside.functions]
     is_pure = type(function) is not Local and origins.is_pure(like)
     is_pure = is_pure and all([type(x) is Watched and watch_of(x).is_container for x in objects])
+    calls_back = any([id(each) in recording.outside.functions for each in objects])
     name = getattr(like, "__name__", type(like).__name__)
     if not is_pure:
         reason = "it may give other results each time, or have effects"
-    if arrays or not is_pure:
+    if not is_pure and (calls_back or not origins.keeps_to_its_arguments(like)):
+        recording.settle(name)
+    elif arrays or not is_pure:
         recording.compute(arrays, check=not is_pure)
     is_method = getattr(like, "__objclass__", None) is np.ndarray
     passed = [_operand(recording, each, as_array=is_method and each is args[0]) for each in given]
@@ -96,14 +99,17 @@ def step(
     if is_pure and not arrays and not isinstance(result, np.ndarray):  # mere arithmetic, such as math.exp(rate)
         local = listing.assign_known(result, "{}(*{}" + ", **{}" * bool(kwargs) + ")", *call[: 2 + bool(kwargs)])
     else:
+        recording.stages.start_work()
         local = listing.assign_known(result, "{}({}, {}, {})", work, call, recording.settings, recording.memo)
         recording.report(f"left to NumPy, as {reason}", work.reported)
     return _result(recording, local, sources, is_pure)
 
 
 def _operand(recording: TracedCall, thing: Any, as_array: bool) -> Any:
+    if type(thing) is np.ndarray:
+        return read_only(thing.copy())
     if type(thing) is not TracedArray:
-        return recording.operand(thing, "passes", allowed=(np.ndarray,))
+        return recording.operand(thing, "passes")
     tensor, as_scalar = thing._tensor(), thing._is_scalar and not as_array
     if tensor.value is not None:
         return tensor.value[()] if as_scalar else read_only(tensor.value)

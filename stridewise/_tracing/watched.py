@@ -205,7 +205,7 @@ class Watched:
     __eq__, __ne__, __str__, __format__ = map(_special, ("__eq__", "__ne__", "__str__", "__format__"))
     __add__, __radd__, __mul__, __rmul__ = map(_special, ("__add__", "__radd__", "__mul__", "__rmul__"))
 
-    def __iadd__(self, other: Any) -> Any:
+    def __iadd__(self, other: Any) -> Any:  # type: ignore[misc]
         watch = watch_of(self)
         if not isinstance(watch.local.value, list) or not watch.is_container:
             return watch.special(self, "__iadd__", other)

@@ -29,10 +29,12 @@ class Input(NamedTuple):
     dtype: DType
     shape: Sequence[int]
     in_c_order: bool
-    """Otherwise the caller sees to its layout."""
+    """Otherwise `strides`, or else the caller, sees to its layout."""
     elements: Sequence[Any] = ()
     """If its values matter: those values if `real`, else its bytes as signed integers of up to 64 bits."""
     real: bool = False
+    strides: Sequence[Any] = ()
+    """In bytes, if they matter, with None for any that does not."""
 
 
 class Location(NamedTuple):
@@ -52,7 +54,7 @@ class Script:
         first_input, self.addresses = len(self._words), list[int]()
         """The words with the address of each input, and then of each output."""
         brought: list[tuple[int, int]] = []
-        for dtype, shape, in_c_order, elements, real in inputs:
+        for dtype, shape, in_c_order, elements, real, strides in inputs:
             width, flags = min(dtype.itemsize, WORD), ALIGNED | C_CONTIGUOUS * in_c_order
             size = len(elements) * width // dtype.itemsize
             self._add_head(
@@ -66,7 +68,7 @@ class Script:
                     real=real,
                 )
             )
-            brought += [(self.reserve(), each) for each in (*shape, *elements)]
+            brought += [(self.reserve(), each) for each in (*shape, *(strides or [None] * len(shape)), *elements)]
         first_output, computed = len(self._words), list[tuple[int, int]]()
         for desc in outputs:
             self._add_head(native.OutputHead(to_object(desc.dtype), len(desc.shape)))

@@ -212,7 +212,7 @@ class Graph:
             from .numpy_rules import RULES
 
         name, inputs = getattr(function, "__name__", function), []
-        if function not in RULES or function is np.split or "out" in kwargs:
+        if function not in RULES or function in (np.split, np.meshgrid) or "out" in kwargs:
             raise ArgumentTypeError(f"a graph has no node for this call of {name}; sw.compile can leave it to NumPy")
 
         def stored(argument: Any) -> Any:

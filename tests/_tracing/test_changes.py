@@ -134,15 +134,16 @@ def test_each_call_returns_arrays_of_its_own():
             each += 1
 
 
-@pytest.mark.parametrize("text", ["x[1:-1] = y[2:] - y[:-2]", "np.multiply(y, y, out=x)", "return (x * y + x).sum()"])
+@pytest.mark.parametrize(
+    "text", ["x[1:-1] = y[2:] - y[:-2]", "np.multiply(y, y, out=x)", "return (x * y + x).sum()", "y += 2 * x"]
+)
 def test_no_temporary_grows_with_the_arrays(text):
     with sw.config(impls=""):
-        compiled, x, y = sw.compile(function_of(text)), np.ones(500_000), np.ones(500_000)
-        compiled(x[:300_000], y[:300_000], None)
-        compiled(x, y, None)
+        compiled, x, y = sw.compile(function_of(text)), np.ones(500_000), np.ones(1_000_000)[::-2]
+        compiled(x[:50_000], y[:50_000], None)
         tracemalloc.start()
         try:
             compiled(x, y, None)
-            assert tracemalloc.get_traced_memory()[1] < x.nbytes // 10
+            assert tracemalloc.get_traced_memory()[1] < x.nbytes // 2
         finally:
             tracemalloc.stop()

@@ -8,6 +8,7 @@ import math
 import pickle
 import random
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -324,3 +325,35 @@ def test_a_script_pickles_its_own_functions():
         print(by_name(np.ones(2)), pickle.loads(by_value)(np.ones(2)))
     """
     assert run_python(code, STRIDEWISE_IMPLS="ref").strip() == "[2. 2.] [2. 2.]"
+
+
+def test_the_traced_call_keeps_no_array_alive():
+    compiled, x = sw.compile(lambda x: np.sort(x * SCALE) + 1), X.copy()
+    references = [weakref.ref(x), weakref.ref(compiled(x))]
+    del x
+    assert [each() for each in references] == [None, None]
+
+
+def test_a_library_that_changes_an_array_behind_our_back():
+    data = bytearray(2)
+    buffer = np.frombuffer(data, np.uint8)
+
+    def function():
+        before = buffer + 1
+        data.reverse()
+        return before, buffer + 1
+
+    compiled = sw.compile(function)
+    for _ in range(2):
+        buffer[:] = 1, 5
+        assert [each.tolist() for each in compiled()] == [[2, 6], [6, 2]]
+
+
+def test_a_bare_except_hides_nothing():
+    def function(x):
+        try:
+            return x * x.strides[0]
+        except:  # noqa: E722
+            return x
+
+    check(function, X, in_numpy=None)

@@ -1,4 +1,4 @@
-"""Each NumPy function that has a rule, and some that have none. The reference runs the steps, so nothing is compiled."""
+"""Each NumPy function that has a rule, and some that have none. The reference runs the steps, to save time."""
 
 import math
 
@@ -34,41 +34,48 @@ def function_of(text):
 
 
 ON_GRAPHS_TOO = cases("""
-    x + y ; 2 - x ; x * s ; 1 / v ; i // 3 ; i % u ; x % 0.3 ; -i ; +x ; abs(i) ; ~u ; i & u ; (x > 0) | (y < 0) ; u ^ 5
-    i * 100 ; u - 200 ; i + u ; i / 2 ; i * s ; x + np.float64(2) ; i + np.int16(300) ; (x > 0) + (y > 0) ; x == y ; 0 != i
-    x ** 2 ; x ** 0.5 ; x ** -1 ; x ** 3 ; x ** 0 ; abs(x) ** s ; 2 ** x ; i ** 5 ; i ** 0 ; np.power(u, 2.0) ; np.square(i)
-    np.exp(u) ; np.sin(i) ; np.rint(x) ; np.fabs(i) ; np.radians(x) ; np.degrees(i) ; np.add(i, u, dtype="float32")
-    np.where(x > 0, x, 0) ; np.where(i, 1, 2.5) ; np.where(v, i, u) ; np.clip(x, -0.5, s) ; i.clip(min=0) ; np.clip(i, 0.5, v)
-    np.round(y, 2) ; (y * 100).round(-1) ; np.nan_to_num(np.log(x) / i) ; x.real ; x.imag ; x.conj()
-    x.sum() ; i.sum(0) ; u.prod() ; i.mean(axis=(0, 1)) ; x.max(-1, keepdims=True) ; np.amin(i, 0) ; i.sum(dtype="int8")
-    (x > 0).sum(1) ; i.any(0) ; np.all(x) ; x.argmax() ; np.argmin(i, axis=1) ; x.argmax(0, keepdims=True) ; x.sum(axis=())
-    x.var() ; i.std(0) ; y.std(1, ddof=1) ; np.ptp(x, 0) ; np.count_nonzero(i, axis=1) ; np.average(x, 0) ; np.add.reduce(i)
+    x + y ; 2 - x ; x * s ; 1 / v ; i // 3 ; i % u ; x % 0.3 ; -i ; +x ; abs(i) ; ~u ; i & u ; (x > 0) | (y < 0)
+    u ^ 5 ; i * 100 ; u - 200 ; i + u ; i / 2 ; i * s ; x + np.float64(2) ; i + np.int16(300) ; (x > 0) + (y > 0)
+    x == y ; 0 != i ; x ** 2 ; x ** 0.5 ; x ** -1 ; x ** 3 ; x ** 0 ; abs(x) ** s ; 2 ** x ; i ** 5 ; i ** 0
+    np.power(u, 2.0) ; np.square(i) ; np.exp(u) ; np.sin(i) ; np.rint(x) ; np.fabs(i) ; np.radians(x) ; np.degrees(i)
+    np.add(i, u, dtype="float32") ; np.where(x > 0, x, 0) ; np.where(i, 1, 2.5) ; np.where(v, i, u)
+    np.clip(x, -0.5, s) ; i.clip(min=0) ; np.clip(i, 0.5, v) ; np.round(y, 2) ; (y * 100).round(-1)
+    np.nan_to_num(np.log(x) / i) ; x.real ; x.imag ; x.conj() ; x.sum() ; i.sum(0) ; u.prod() ; i.mean(axis=(0, 1))
+    x.max(-1, keepdims=True) ; np.amin(i, 0) ; i.sum(dtype="int8") ; (x > 0).sum(1) ; i.any(0) ; np.all(x)
+    x.argmax() ; np.argmin(i, axis=1) ; x.argmax(0, keepdims=True) ; x.sum(axis=()) ; x.var() ; i.std(0)
+    y.std(1, ddof=1) ; np.ptp(x, 0) ; np.count_nonzero(i, axis=1) ; np.average(x, 0) ; np.add.reduce(i)
     np.nansum(np.log(x), 0) ; np.nanmean(np.log(x + 0.5)) ; np.linalg.norm(x) ; np.linalg.norm(i, 1, axis=1)
-    np.linalg.norm(v, np.inf) ; x @ v ; v @ v ; x @ y.T ; i @ i.T ; np.dot(x, 2) ; x.dot(v) ; np.dot(x, y.T[None]) ; np.vdot(x, y)
-    np.inner(x, y) ; np.outer(v, u) ; np.subtract.outer(v, x) ; np.tensordot(x, y) ; np.tensordot(x, y, ([0], [0]))
-    np.einsum("ij,kj,j->ik", x, y, v) ; np.einsum("ij->j", i) ; np.einsum("ij,ij", x, x)
-    x[1] ; x[-1, 2] ; x[1:, ::2] ; x[::-1, -2::-2] ; x[..., None, 1:-1] ; x[5:99] ; x[0, 0, ...] ; (x + 1)[None, :, 0] ; x[:, 1:][:, :-1]
-    x.T ; x.reshape(-1, 2) ; x.reshape((2, -1)) ; x.ravel() ; x.T.flatten() ; (x + 1).T.ravel() ; x.transpose(1, 0) ; x.mT
-    np.moveaxis(x[None], 0, -1) ; x.swapaxes(0, 1) ; np.expand_dims(v, (0, 2)) ; x[:1].squeeze() ; np.atleast_2d(v)
-    np.flip(x) ; np.fliplr(x) ; np.broadcast_to(v[:1], (2, 3)) + 1
-    np.concatenate([x, y]) ; np.concatenate((i, x), axis=-1) ; np.concatenate([x, v], None) ; np.stack([v, u], 1)
-    np.vstack([x, v]) ; np.hstack([v, [1, 2]]) ; np.column_stack([v, x.T]) ; np.diff(x) ; np.diff(u, 2) ; np.diff(x > 0, axis=0)
-    np.roll(x, 1) ; np.roll(x, -2, 1) ; np.roll(x, (1, 9), (0, 1)) ; np.pad(x, 1) ; np.pad(i, ((0, 1), (2, 0)), constant_values=7)
+    np.linalg.norm(v, np.inf) ; x @ v ; v @ v ; x @ y.T ; i @ i.T ; np.dot(x, 2) ; x.dot(v) ; np.dot(x, y.T[None])
+    np.vdot(x, y) ; np.inner(x, y) ; np.outer(v, u) ; np.subtract.outer(v, x) ; np.tensordot(x, y)
+    np.tensordot(x, y, ([0], [0])) ; np.einsum("ij,kj,j->ik", x, y, v) ; np.einsum("ij->j", i)
+    np.einsum("ij,ij", x, x) ; x[1] ; x[-1, 2] ; x[1:, ::2] ; x[::-1, -2::-2] ; x[..., None, 1:-1] ; x[5:99]
+    x[0, 0, ...] ; (x + 1)[None, :, 0] ; x[:, 1:][:, :-1] ; x.T ; x.reshape(-1, 2) ; x.reshape((2, -1)) ; x.ravel()
+    x.T.flatten() ; (x + 1).T.ravel() ; x.transpose(1, 0) ; x.mT ; np.moveaxis(x[None], 0, -1) ; x.swapaxes(0, 1)
+    np.expand_dims(v, (0, 2)) ; x[:1].squeeze() ; np.atleast_2d(v) ; np.flip(x) ; np.fliplr(x)
+    np.broadcast_to(v[:1], (2, 3)) + 1 ; np.concatenate([x, y]) ; np.concatenate((i, x), axis=-1)
+    np.concatenate([x, v], None) ; np.stack([v, u], 1) ; np.vstack([x, v]) ; np.hstack([v, [1, 2]])
+    np.column_stack([v, x.T]) ; np.diff(x) ; np.diff(u, 2) ; np.diff(x > 0, axis=0) ; np.roll(x, 1)
+    np.roll(x, -2, 1) ; np.roll(x, (1, 9), (0, 1)) ; np.pad(x, 1) ; np.pad(i, ((0, 1), (2, 0)), constant_values=7)
     np.pad(x, (1, 2), "edge") ; np.pad(x, 2, "wrap") ; np.pad(x, (2, 0), "reflect") ; np.pad(v, 3, "symmetric")
-    np.repeat(x, 2, 0) ; v.repeat(3) ; np.tile(v, (2, 3)) ; np.tile(x, 2) ; x.astype(int) ; i.astype(bool) ; i.astype("uint16") ; x.copy()
-    np.zeros_like(i) ; np.ones_like(x, dtype=bool) ; np.full_like(i, 2.5) ; x * [1] ; x + np.float32([2])
-    sw.softmax(x * 2) + 1 ; sw.matmul(x, x.T, post_ops=[sw.post.add(s), sw.post.relu()]) ; sw.add(i, 1) ; sw.gelu(x, "tanh")
+    np.repeat(x, 2, 0) ; v.repeat(3) ; np.tile(v, (2, 3)) ; np.tile(x, 2) ; x.astype(int) ; i.astype(bool)
+    i.astype("uint16") ; x.copy() ; np.zeros_like(i) ; np.ones_like(x, dtype=bool) ; np.full_like(i, 2.5) ; x * [1]
+    x + np.float32([2]) ; sw.softmax(x * 2) + 1 ; sw.matmul(x, x.T, post_ops=[sw.post.add(s), sw.post.relu()])
+    sw.add(i, 1) ; sw.gelu(x, "tanh")
 """)
 COMPILED_ONLY = cases("""
-    x / len(x) ; x * x.shape[1] - x.size ; x.reshape(x.shape[0] * 2, -1) ; x[: len(x) // 2] ; x.shape ; (x.ndim, x.nbytes, np.shape(v))
-    x * math.sqrt(x.shape[1]) ; x * np.exp(-s) ; x * (1 - s**2) ; x * np.float32(s) ; x * float(len(v)) ; x * max(s, 0) ; s * 2
-    np.zeros(x.shape) ; np.ones((len(v), 2), x.dtype) ; np.full(3, s) ; np.zeros(v.shape, dtype=float) + v ; np.array([1, 2]) * 2
-    np.asarray(x) ; np.asarray(x, dtype=float) ; np.array(x) ; np.ascontiguousarray(x.T) ; np.ascontiguousarray(x) ; np.float64(x)
-    x.astype(np.float32, copy=False) ; np.array([v, v + 1]) ; np.array([x.sum(), s]) ; np.split(x, 2) ; np.split(x + 1, [1], 1)
-    x.sum() ** 2 ; x.sum()[None] ; x.sum().astype(int) ; np.asarray(x.sum()) ; np.where(x.sum() > 0, 1, 2) ; np.float32(y.max())
-    {"a": x + 1, "b": [None, "text", (s, x)]} ; (x + 1,) * 2 ; (x + 1, x + 1) ; sum([x, y, v]) ; np.broadcast_to(v, x.shape)
-    isinstance(x, np.ndarray) and isinstance(s, float) and type(x) is np.ndarray and np.isscalar(x.sum()) and x.dtype == np.float32
-    x.astype(np.result_type(x, i, s)) + np.finfo(x.dtype).eps ; np.eye(3) @ np.ones((3, 1)) * v ; np.r_[1, 2] ; i < 1000 * len(v)
+    x / len(x) ; x * x.shape[1] - x.size ; x.reshape(x.shape[0] * 2, -1) ; x[: len(x) // 2] ; x.shape
+    (x.ndim, x.nbytes, np.shape(v)) ; x * math.sqrt(x.shape[1]) ; x * np.exp(-s) ; x * (1 - s**2) ; x * np.float32(s)
+    x * float(len(v)) ; x * max(s, 0) ; s * 2 ; np.zeros(x.shape) ; np.ones((len(v), 2), x.dtype) ; np.full(3, s)
+    np.zeros(v.shape, dtype=float) + v ; np.array([1, 2]) * 2 ; np.asarray(x) ; np.asarray(x, dtype=float)
+    np.array(x) ; np.ascontiguousarray(x.T) ; np.ascontiguousarray(x) ; np.float64(x)
+    x.astype(np.float32, copy=False) ; np.array([v, v + 1]) ; np.array([x.sum(), s]) ; np.split(x, 2)
+    np.split(x + 1, [1], 1) ; x.sum() ** 2 ; x.sum()[None] ; x.sum().astype(int) ; np.asarray(x.sum())
+    np.where(x.sum() > 0, 1, 2) ; np.float32(y.max()) ; {"a": x + 1, "b": [None, "text", (s, x)]} ; (x + 1,) * 2
+    (x + 1, x + 1) ; sum([x, y, v]) ; np.broadcast_to(v, x.shape)
+    isinstance(x, np.ndarray) and isinstance(s, float) and type(x) is np.ndarray
+    np.isscalar(x.sum()) and x.dtype == np.float32
+    x.astype(np.result_type(x, i, s)) + np.finfo(x.dtype).eps ; np.eye(3) @ np.ones((3, 1)) * v ; np.r_[1, 2]
+    np.meshgrid(v, x[:, 0]) ; np.meshgrid(v, u, [1, 2], indexing="ij") ; i < 1000 * len(v)
 """)
 WITH_STEPS = {
     "np.sort(x * 2)[:, :2] + 1": ["sort"],
@@ -93,6 +100,8 @@ WITH_STEPS = {
     "i < 1000": ["less"],
     "x[:0].sum()": ["sum"],
     "x.ravel('F')": ["ravel"],
+    "np.eye(len(x), len(v), 1) * x": ["eye", "eye"],
+    "np.tril(x, 1) - np.triu(y, -2)": ["tril", "tril"],
 }
 
 
@@ -133,6 +142,15 @@ def test_every_ufunc_with_a_rule(dtype):
 def test_a_ufunc_of_scipy():
     special = pytest.importorskip("scipy.special")
     check(lambda x: special.gammaln(x * x + 1) * 2, reals((5,)), in_numpy=["gammaln"])
+    for dtype in "float32", "float64", "int32":
+        check(lambda x: (special.erf(x), special.expit(x), special.softmax(x, axis=1)), integers((3, 5), dtype))
+
+
+@pytest.mark.parametrize("text", cases("x * 2 + v ; x.T + 1 ; (x + 1).T ; x.astype(float)[1:] ; x.copy() ; x @ x.T"))
+def test_results_are_laid_out_as_in_numpy(text):
+    for given in arguments(), [*map(np.asfortranarray, arguments()[:-1]), 1]:
+        got, expected = sw.compile(function_of(text))(*given), function_of(text)(*given)
+        assert np.argsort(got.strides).tolist() == np.argsort(expected.strides).tolist()
 
 
 @pytest.mark.parametrize(

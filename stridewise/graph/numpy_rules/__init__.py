@@ -4,6 +4,7 @@
 """
 
 from . import creating, elementwise, indexing, products, reductions, shapes  # noqa: F401
+from .foreign import translation_of
 from .registry import NAMED, RULES, Gives, Translation, Untranslated, Varying
 
-__all__ = ["NAMED", "RULES", "Gives", "Translation", "Untranslated", "Varying"]
+__all__ = ["NAMED", "RULES", "Gives", "Translation", "Untranslated", "Varying", "translation_of"]

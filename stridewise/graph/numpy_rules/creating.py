@@ -4,9 +4,10 @@ from functools import partial
 from typing import Any
 
 from ...primitives.dtypes import FLOAT64
-from ..expressions.tensors import Tensor
-from ..expressions.views import expand
-from .registry import Gives, dtype_of, require, shape_of, tensor_of, translates
+from ..expressions import calls
+from ..expressions.tensors import Tensor, of_sizes, positions
+from ..expressions.views import along, expand, reshape
+from .registry import Gives, dtype_of, real, require, shape_of, size_of, tensor_of, translates
 
 
 @translates("asarray asanyarray", Gives.SAME)
@@ -61,3 +62,30 @@ translates("zeros empty", Gives.ARRAY)(partial(_filled, 0))
 translates("ones", Gives.ARRAY)(partial(_filled, 1))
 translates("zeros_like empty_like", Gives.ARRAY)(partial(_filled_like, 0))
 translates("ones_like", Gives.ARRAY)(partial(_filled_like, 1))
+
+
+@translates("eye", Gives.ARRAY)
+def _eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Tensor:
+    rows, columns = shape_of((N, N if M is None else M))
+    diagonal = calls.add(reshape(positions(rows), (rows, 1)), of_sizes([size_of(k)], ()))
+    return tensor_of(calls.binary("equal", positions(columns), diagonal), dtype_of(dtype))
+
+
+def _triangle(is_lower: bool, m: Any, k: Any = 0) -> Tensor:
+    real(x := tensor_of(m))
+    rows, columns = x.shape[-2:]
+    choices = (x, tensor_of(0, x.dtype))[:: 1 if is_lower else -1]
+    return calls.where(calls.triangle(rows, columns, size_of(k) - (not is_lower)), *choices)
+
+
+translates("tril", Gives.ARRAY)(partial(_triangle, True))
+translates("triu", Gives.ARRAY)(partial(_triangle, False))
+
+
+@translates("meshgrid", Gives.ARRAY)
+def _meshgrid(*xi: Any, indexing: str = "xy") -> tuple[Tensor, ...]:
+    require(indexing in ("xy", "ij"), "its indexing is unknown")
+    vectors, dims = list(map(tensor_of, xi)), list(range(len(xi)))
+    dims[:2] = dims[1::-1] if indexing == "xy" else dims[:2]
+    shape = [vectors[dim].size for dim in dims]
+    return tuple([expand(along(each, dim, len(dims)), shape) for each, dim in zip(vectors, dims)])

@@ -14,7 +14,7 @@ from ..expressions.tensors import Tensor, known
 from ..expressions.views import expand, filled
 from .registry import Gives, Varying, dtype_of, fixed, promoted, real, require, tensor_of, translates, type_of
 
-_OWN_NAMES = {"absolute": "abs", "fabs": "abs", "rint": "round"}
+_OWN_NAMES = {"absolute": "abs", "fabs": "abs", "rint": "round", "expit": "sigmoid"}
 _EXPONENTS = -1, 0, 0.5, 1, 2, 3, 4
 """The powers of floats that need no `power`."""
 
@@ -72,7 +72,7 @@ def power(base: Any, exponent: Any) -> Tensor:
     if isinstance(exponent, Varying) and (not is_float or exponent in _EXPONENTS):
         exponent = fixed(exponent)
     y = tensor_of(exponent, dtype)
-    number = None if y.rank else y.scalar
+    number: Any = None if y.rank else y.scalar
     if not is_float:
         require(number is not None and number >= 0, "the exponent of an integer is not a constant from 0 up")
         return _by_squaring(x, number)

@@ -53,7 +53,8 @@ def _dot(a: Any, b: Any) -> Tensor:
 
 @translates("inner")
 def _inner(a: Any, b: Any) -> Tensor:
-    return _contracted(*_factors(a, b), [-1], [-1])  # type: ignore[call-arg]
+    a, b = _factors(a, b)
+    return _contracted(a, b, [-1], [-1])
 
 
 @translates("vdot")

@@ -29,7 +29,7 @@ from ...primitives.tensors import Constant
 from .. import report
 from ..expressions.tensors import Routine
 from ..model import blame
-from ..placement.places import ARENA, FIRST_ARRAY, FRAME, WEIGHT, Place
+from ..placement.places import ARENA, FIRST_ARRAY, FRAME, WEIGHT, Place, place_of_weight
 from ..placement.steps import PlacedStep, Placement, culprit
 
 _SETTINGS_KEPT = 4
@@ -182,6 +182,14 @@ class PartitionPlan:
             idle.append(frame)
 
 
+def _bytes_of(array: np.ndarray) -> tuple[np.ndarray, int]:
+    """All from its lowest address to its highest, and where its first element is among them."""
+    if array.flags.forc:
+        return array.ravel("K").view(UINT8), 0
+    place = place_of_weight(array)
+    return place.buffer.content.view(UINT8), place.offset
+
+
 class _Run:
     """The part of a run that needs Python: NumPy's steps, the reference's, those at new sizes, logs and reports."""
 
@@ -224,7 +232,8 @@ class _Run:
             rank, dtype, buffer = len(each.desc.shape), each.desc.dtype, each.buffer
             shape, steps, dims = dims[:rank], dims[rank : 2 * rank], dims[2 * rank :]
             owner = buffer.content if buffer.base == WEIGHT else self._arrays[buffer.base]
-            start, raw = words[offset] + words[TURN] * words[turn_step], owner.ravel("K").view(UINT8)
+            raw, first = _bytes_of(owner)
+            start = first + words[offset] + words[TURN] * words[turn_step]
             tensors.append(np.empty(shape, dtype) if 0 in shape else np.ndarray(shape, dtype, raw, start, steps))
         return tensors
 

@@ -53,7 +53,7 @@ class FrameHead(NamedTuple):
 
 
 class InputHead(NamedTuple):
-    """What an input must be. Followed by room for its shape, and for its values if the plan depends on those."""
+    """What an input must be. Followed by room for its shape, its byte strides, and any values that the plan needs."""
 
     dtype: Address
     rank: int
@@ -118,10 +118,11 @@ def _read_input(k: Builder, frame: Record, expected: Record, given: Value) -> No
     expected.address, size = array.data, k.variable(1)
     with k.loop(0, expected.rank * WORD, WORD) as at:
         k.store(expected.tail + at, k.load(array.shape + at))
+        k.store(expected.tail + expected.rank * WORD + at, k.load(array.strides + at))
         size.value *= k.load(array.shape + at)
     decline((expected.elements > 0) & size.value.differs(expected.size))
     with k.loop(0, expected.elements) as index:
-        word, at = expected.tail + (expected.rank + index) * WORD, array.data + index * expected.width
+        word, at = expected.tail + (2 * expected.rank + index) * WORD, array.data + index * expected.width
         for dtype in _SIGNED:
             with k.when(expected.width.equals(dtype.itemsize)):
                 k.store(word, k.load(at, dtype).cast("sext", INT64))
@@ -144,7 +145,7 @@ class Enter(NamedTuple):
         following = k.variable(frame.address_ + frame.first_input)
         with k.loop(0, frame.inputs) as index:
             expected = k.record(InputHead, following.value)
-            following.value = expected.tail + (expected.rank + expected.elements) * WORD
+            following.value = expected.tail + (2 * expected.rank + expected.elements) * WORD
             _read_input(k, frame, expected, k.load(k.parameters[1] + index * WORD, ADDRESS))
         decline_if(k, frame.none, ~k.call(evaluate, frame.address_, frame.tape_start, frame.tape_stop))
         frame.position = frame.turn = 0
