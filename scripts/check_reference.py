@@ -37,6 +37,8 @@ def by_numpy(case: Any, operands: list[Any]) -> np.ndarray | None:
         return None
     if name == "binary" or (name == "eltwise" and isinstance(getattr(np, op, None), np.ufunc) and op != "reciprocal"):
         return np.asarray(getattr(np, op)(*operands))
+    if op in ("var", "std") and operands[0].dtype in (np.float16, np.float32):  # NumPy sums these in their own type
+        return None
     if name == "reduce" and hasattr(np, op):
         return np.asarray(getattr(np, op)(*operands, **options))
     if name == "where":

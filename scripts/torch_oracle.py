@@ -1,5 +1,6 @@
 """The battery's cases, computed by PyTorch in float64."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -67,7 +68,8 @@ def _reduce(x: Tensor, *, op: str, axis: tuple[int, ...] | None, keepdims: bool)
     if axis == () or x.ndim == 0 or op == "prod":  # it reads no axes as all, and multiplies along only one
         return None
     norms = {f"l{order}": partial(torch.linalg.vector_norm, ord=order) for order in (1, 2)}
-    function = norms.get(op) or getattr(torch, {"max": "amax", "min": "amin"}.get(op, op))
+    spreads = {name: partial(getattr(torch, name), correction=0) for name in ("var", "std")}
+    function = (norms | spreads).get(op) or getattr(torch, {"max": "amax", "min": "amin"}.get(op, op))
     return function(x, dim=axis or tuple(range(x.ndim)), keepdim=keepdims)
 
 
@@ -109,11 +111,13 @@ def _differs_by_design(op: str, x: Tensor, last: bool) -> bool:
         return True
     if op in ("gelu", "silu", "mish", "hardswish") and x.isinf().any():  # PyTorch gives NaN for the limit
         return True
-    if op in ("floor", "ceil", "trunc", "sign", "remainder", "fmod", "cbrt") or op.startswith(("logical", "arc")):
+    if op in ("floor", "ceil", "trunc", "sign", "remainder", "fmod", "cbrt", "log1p") or op.startswith(
+        ("logical", "arc")
+    ):
         return True  # these jump or are steep where the libraries' earlier roundings may fall on either side
     if op in ("reciprocal", "power") and (x == 0).any():  # the sign of a zero is not promised
         return True
-    if op in ("sqrt", "log", "reciprocal", "power") and ((x != 0) & (x.abs() < 1e-14)).any():
+    if op in ("sqrt", "log", "log2", "log10", "reciprocal", "power") and ((x != 0) & (x.abs() < 1e-14)).any():
         return True  # its rounding error in place of a zero, which these magnify
     return op == "gelu" and not last and bool((x < -3).any())  # it loses the tail, which a later step may magnify
 
@@ -123,7 +127,8 @@ def by_torch(case: Any, operands: list[Any]) -> np.ndarray | None:
     tensors = [torch.from_numpy(np.array(each, getattr(each, "dtype", float), order="C")) for each in operands]
     masks = {"where": [0], "attention": [3]}.get(name, [])
     other_types = any(each.dtype != torch.float64 for slot, each in enumerate(tensors) if slot not in masks)
-    if name not in _FUNCTIONS or other_types or "out_dtype" in case.attributes:
+    on_bits = any(re.match("bitwise|invert|.*shift", op or "") for op in case.operations)  # no float is taken
+    if name not in _FUNCTIONS or other_types or on_bits or "out_dtype" in case.attributes:
         return None
     result, rest = (
         _FUNCTIONS[name](*tensors[: len(case.tensors)], **case.attributes),

@@ -1,6 +1,7 @@
 """What the approximations share: polynomials, and the fields of a float."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ def horner(x: Value, coefficients: Sequence[float]) -> Value:
     return total
 
 
-def polynomial(x: Value, table: Mapping[DType, Sequence[float]]) -> Value:
+def polynomial(x: Value, table: Mapping[Any, Sequence[float]]) -> Value:
     """One of those in `coefficients.py`."""
     terms = table[x.dtype]
     if len(terms) <= _LONGEST_CHAIN:
