@@ -100,6 +100,18 @@ def test_work_on_both_sides_of_a_product_is_not_merged(reference_only):
     assert ops_of(session.explain(m.feeds)) == ["negative + exp", "matmul", "fused: sum + multiply"]
 
 
+def test_a_long_chain_is_planned_from_deep_in_the_stack(reference_only):
+    def doubled(x):
+        for _ in range(190):
+            x = x + x
+        return x
+
+    def from_depth(depth):
+        return from_depth(depth - 1) if depth else sw.compile(doubled).explain(np.ones(3, int))
+
+    assert len(ops_of(from_depth(450))) == 1
+
+
 def test_many_results_of_one_value_fill_each_step(reference_only):
     (partition,) = sw.compile(lambda x: [x * x + i for i in range(90)]).explain(reals((9,))).partitions
     assert len(partition.steps) <= 5

@@ -25,6 +25,8 @@ class _Terms:
             self._made[product.visit] = (
                 as_stored(value, tensor.dtype) if cluster.results[0].tensor is not tensor else value
             )
+        for member in reversed(cluster.members):  # each after those that it reads, so that `of` does not recurse deeply
+            self.of(member.visit)
 
     def of(self, visit: Visit) -> Term:
         if visit not in self._made:
