@@ -9,7 +9,7 @@ those, and each runs all the passes on its block, which stays in the cache. Held
 
 *By stages.* Otherwise, as for the statistics of columns, each pass is a stage, and held values are in shared memory.
 A reduction of a reduction, such as the sum of pairwise distances, would hold all of the inner one's results there. So
-it is first planned by itself, by rows, as far as one result for each row.
+it is planned first and by itself, which lets it go by rows.
 
 The choice and the blocks depend on the sizes alone, as they may order a sum. The numbers here are estimates.
 """
@@ -18,7 +18,7 @@ import math
 from collections.abc import Collection, Sequence
 
 from ..._symbolic import maximum, minimum
-from ...primitives.problem import Problem, Step
+from ...primitives.problem import Problem
 from ..elementwise.emit import emit
 from ..elementwise.kernel import Stores
 from ..elementwise.operands import Access, access_to, cycles_of
@@ -27,7 +27,7 @@ from ..isa import Isa
 from ..schedule import Block, Expr, Plan, Schedule, even_step, whole
 from ..statistics.reduce import emit_reduce, write_reduce
 from ..statistics.reduce_kernel import COMBINED_BY
-from ..views import Epilogue, View, dense_view, merge_axes, outermost_first, shared_view
+from ..views import Epilogue, View, copy_to, dense_view, merge_axes, outermost_first, shared_view
 from .nodes import Axes, StepGraph, StepNode, copied, in_order, stepped
 from .passes import Pass, PassWriter, passes_for
 
@@ -39,8 +39,8 @@ _FEWEST_LONG_ROWS = 16
 """Rows that are too long for a block go one to a task, if that makes this many tasks."""
 _FEWEST_CUT_COLUMNS = 256
 """A block that cuts the dense axis reads runs of this many elements at least. Shorter ones defeat the prefetcher."""
-_LONGEST_HELD_ROW = 1 << 18
-"""In elements. A costly value of a longer row is computed again by each pass, so that scratch memory stays small."""
+_MOST_HELD_ELEMENTS = 1 << 19
+"""Of a costly value that several passes need. Beyond this each computes it again, so that memory stays small."""
 _LONGEST_CROSSED_ROW, _LONG_AXIS = 64, 32
 """Folding a vector's lanes takes as long as a few vectors do. So up to this length of a reduced row, the lanes cross
 the rows instead if they can, along an axis that is long, or at least as long as the row."""
@@ -94,35 +94,35 @@ class _Planner:
         return schedule.plan()
 
     def _nested_reductions(self, passes: list[Pass]) -> list[StepNode]:
-        """Those that alone read, and fold, a held reduction which has more axes than any one input."""
-        inputs, found = [node.axes for node in self._nodes if node.view], dict[StepNode, None]()
+        """Those that fold a held reduction which has more axes than any one input, if nothing else reads that."""
+        inputs, found = [node.axes for node in self._nodes if node.view], set[Pass]()
         for inner in [each for each in passes if each.held and each.reduction]:
             if not any([inner.axes <= axes for axes in inputs]):
                 readers = [each for each in passes if each is not inner and inner.held in self._computed(each, passes)]
-                if len(readers) == 1 and (outer := readers[0].reduction) and not inner.axes <= outer.axes:
-                    found[outer] = None
-        return list(found)
+                all_fold_it = all([each.reduction and not inner.axes <= each.axes for each in readers])
+                if all_fold_it and (len(readers) == 1 or self._count(inner.axes) > _MOST_HELD_ELEMENTS):
+                    found.update(readers)
+        return [each.reduction for each in passes if each in found and each.reduction]
 
     def _write_apart(self, schedule: Schedule, reduction: StepNode) -> None:
-        """Adds stages that leave it in shared memory. If it folds all its axes, they leave the outermost to fold."""
+        """Adds stages that leave it in shared memory, and makes an input of it."""
         assert reduction.step and reduction.folded is not None
-        part, left = copied(reduction), Axes() if reduction.axes else Axes(sorted(reduction.folded)[:1])
-        part.axes, part.folded = reduction.axes | left, reduction.folded - left
+        # Tasks need an axis to cut. If it keeps none, its outermost is folded last, by a stage of its own.
+        part, last = copied(reduction), Axes() if reduction.axes else Axes(sorted(reduction.folded)[:1])
+        part.axes, part.folded = reduction.axes | last, reduction.folded - last
         view = shared_view(schedule, self._shape(part.axes), part.dtype)
-        stored = StepNode(None, [], axes=part.axes, dtype=part.dtype, view=view)
         planner = _Planner([(part, view)], self._sizes)
         planner._write(schedule, passes_for(planner._results))
+        if last:
+            of_rows, view = view, shared_view(schedule, self._shape(Axes()), part.dtype)
+            write_reduce(schedule, COMBINED_BY[reduction.step.op], self._shape(last), last, of_rows, copy_to(view))
         schedule.reuse_scratch()
-        if left:
-            reduction.step = Step(COMBINED_BY[reduction.step.op], part.dtype)
-            reduction.arguments, reduction.folded = [stored], left
-        else:
-            reduction.step, reduction.arguments, reduction.folded, reduction.view = None, [], None, view
+        reduction.step, reduction.arguments, reduction.folded, reduction.view = None, [], None, view
 
     def _write(self, schedule: Schedule, passes: list[Pass]) -> None:
         sides = self._block_of_rows(passes)
         outermost = min(sides, default=None)
-        if sides and self._count(Axes().union(*[each.walked for each in passes]) - Axes(sides)) <= _LONGEST_HELD_ROW:
+        if sides and self._count(Axes().union(*[each.walked for each in passes]) - Axes(sides)) <= _MOST_HELD_ELEMENTS:
             passes = passes_for(self._results, shared_along=outermost)
         for each in [each for each in passes if each.reduction]:
             passes[passes.index(each) : passes.index(each)] = self._cross_rows(each, passes)
