@@ -18,6 +18,7 @@ from stridewise.definitions.matmul import MATMUL
 from stridewise.dispatch import eager
 from stridewise.dispatch.arguments import Call, read_call
 from stridewise.dispatch.prepared import Prepared
+from stridewise.jit.fused.plan import _rows_first
 from stridewise.primitives.formulate import formulate
 from stridewise.primitives.fusion import FOLDS, MAX_STEPS, shapes_of
 from stridewise.primitives.post_ops import PostOp, PostOpForm
@@ -226,3 +227,8 @@ def test_an_uncertain_value_may_wrap_in_a_cast_only_near_the_limit(exact, honest
     problem = formulate(read_call(Program(a, casts).call([a, b, None], None, MATMUL), descriptors_allowed=False)[0])[0]
     assert reference.compare(problem, [a, b], np.float32([[honest]])) is None
     assert wrong is None or reference.compare(problem, [a, b], np.float32([[wrong]]))
+
+
+@pytest.mark.parametrize(("inputs", "order"), [([{0, 2}, {1, 2}], [1, 0, 2]), ([{0, 1, 2}], [0, 1, 2])])
+def test_a_kept_axis_is_outermost_unless_memory_says_otherwise(inputs, order):
+    assert _rows_first([0, 1, 2], frozenset({0, 2}), list(map(frozenset, inputs))) == order

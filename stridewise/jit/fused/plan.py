@@ -48,6 +48,17 @@ _FEWEST_READINGS, _MOST_TURNED_ELEMENTS = 8, 1 << 20
 """For that, an operand is first copied to another layout if each element is read this often, and it is this small."""
 
 
+def _rows_first(order: list[int], folded: Axes, inputs: list[Axes]) -> list[int]:
+    """Moves each kept axis outside the folded ones that share no input with it, as memory does not order those two."""
+    moved: list[int] = []
+    for axis in order:
+        place, together = len(moved), Axes().union(*[axes for axes in inputs if axis in axes])
+        while axis not in folded and place and moved[place - 1] in folded - together:
+            place -= 1
+        moved.insert(place, axis)
+    return moved
+
+
 class _Planner:
     def __init__(self, results: list[tuple[StepNode, View]], sizes: list[int], saturate: bool = False) -> None:
         self._results, self._sizes, self._saturate = results, sizes, saturate
@@ -64,6 +75,7 @@ class _Planner:
         views = [*inputs, *[view for _, view in self._results]]
         order = outermost_first(*(inputs if folds else views[-1:]))
         order.sort(key=lambda axis: any([view.steps[axis] for view in inputs]) or not folds)
+        order = _rows_first(order, Axes().union(*folds), [node.axes for node in self._nodes if node.view])
         blocks, kept = merge_axes(
             list(map(whole, self._sizes)), views, order, kinds=lambda axis: [axis in each for each in folds]
         )
@@ -107,8 +119,9 @@ class _Planner:
     def _write_apart(self, schedule: Schedule, reduction: StepNode) -> None:
         """Adds stages that leave it in shared memory, and makes an input of it."""
         assert reduction.step and reduction.folded is not None
-        # Tasks need an axis to cut. If it keeps none, its outermost is folded last, by a stage of its own.
-        part, last = copied(reduction), Axes() if reduction.axes else Axes(sorted(reduction.folded)[:1])
+        # Tasks need an axis to cut. If it keeps none, its outermost long one is folded last, by a stage of its own.
+        long_first = sorted(reduction.folded, key=lambda axis: (bool(self._sizes[axis] < _FEWEST_LONG_ROWS), axis))
+        part, last = copied(reduction), Axes() if reduction.axes else Axes(long_first[:1])
         part.axes, part.folded = reduction.axes | last, reduction.folded - last
         view = shared_view(schedule, self._shape(part.axes), part.dtype)
         planner = _Planner([(part, view)], self._sizes)
