@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from .. import _typing, definitions  # noqa: F401
 from ..dispatch.arguments import Call
-from ..dispatch.eager import run, run_pair
+from ..dispatch.eager import run, run_pair, run_single
 from ..primitives import post_ops
 from ..primitives.attributes import Attribute, Bound, Nullable
 from ..primitives.definition import DEFINITIONS, STORAGE, Definition, public_definitions
@@ -70,6 +70,8 @@ def _body(definition: Definition, fixed: dict[str, str]) -> str:
     body = f"return run(Call(definition, {_tuple(tensors)}, {_tuple(attributes)}, post_ops, out))"
     required = [each.name for each in definition.tensors if not each.optional]
     free = [each for each in definition.attributes if each.name not in fixed]
+    if len(tensors) == 1 and not attributes:
+        return f"if post_ops is NO_POST_OPS: return run_single(definition, {tensors[0]}, out)\n    {body}"
     if len(required) != 2 or any(each not in STORAGE for each in free):
         return body
     # Two tensors and nothing more take a shorter way, which halves the time of a tiny call.
@@ -125,7 +127,8 @@ def _compiled(source: Source, module: str, result: str, **names: Any) -> Callabl
 def _function(source: Source, meaning: Meaning) -> Callable[..., Any]:
     definition, fixed = meaning.definition, next(iter(meaning.fixed.values()), None)
     defaults = {f"default_{each.name}": each.default for each in definition.attributes}
-    names = {"run": run, "run_pair": run_pair, "Call": Call, "NO_POST_OPS": (), "definition": definition, **defaults}
+    names = {"run": run, "run_pair": run_pair, "run_single": run_single, "Call": Call, "NO_POST_OPS": ()}
+    names |= {"definition": definition, **defaults}
     return _compiled(source, "stridewise._functions", "np.ndarray", fixed=fixed, **names)
 
 

@@ -82,6 +82,20 @@ def run_pair(definition: Definition, attribute: str | None, a: Any, b: Any, out:
     return _run_checked(call, [key, general], (a, b)) if key and Quantized not in (type(a), type(b)) else run(call)
 
 
+def run_single(definition: Definition, x: Any, out: Any) -> np.ndarray:
+    """As `run_pair`, for one tensor and no attributes."""
+    if type(x) is not np.ndarray:
+        return run(Call(definition, (x,), (), (), out))
+    settings = _scope().settings
+    key = settings, definition, x.shape, out is None
+    for entry in _find(key, ()):
+        if (result := entry(out, x)) is not None:
+            return result
+    general = settings, definition, out is None, "any size", _outline(x)
+    result = _by_template(key, general, out, (x,))
+    return _run_checked(Call(definition, (x,), (), (), out), [key, general], (x,)) if result is None else result
+
+
 def run(call: Call) -> np.ndarray:
     try:
         attributes, present, forms, schemes, tensors = split(call)
