@@ -3,6 +3,7 @@
 With STRIDEWISE_IMPLS=ref it compiles nothing, and so tries many more programs in the same time.
 """
 
+import logging
 import sys
 import traceback
 from pathlib import Path
@@ -13,6 +14,7 @@ from random_programs import RandomProgram
 
 
 def main(programs: int = 1000, first: int = 0) -> int:
+    logging.disable()  # programs that run as they are get counted instead
     traced = failed = 0
     for seed in range(first, first + programs):
         try:

@@ -28,9 +28,11 @@ def accepted(x: npt.NDArray[np.float32], anything: npt.ArrayLike, tensor: Tensor
     assert_type(sw.conv(value, x, padding="same"), GraphValue)
     assert_type(sw.reduce("sum", value), GraphValue)
     assert_type(sw.prepare(sw.matmul, sw.MemoryDesc((2, 2), "float32"), x)(x, x), np.ndarray)
+    assert_type(sw.compile(refused)(x), None)
 
 
 def refused(x: npt.NDArray[np.float32]) -> None:
+    sw.compile(refused)(x, x)  # type: ignore[call-arg]
     sw.add(x, None)  # type: ignore[call-overload]
     sw.add(x, x, out=[0.0])  # type: ignore[call-overload]
     sw.conv(x, x, stride=1.5)  # type: ignore[call-overload]

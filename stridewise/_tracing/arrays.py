@@ -120,11 +120,14 @@ class TracedArray(NumpyLike):
 
     def _viewed(self, view: Tensor) -> TracedArray:
         """For a view that was made from `_view`."""
-        regroups = view.op == "reshape" and not same(_long_dims(view.shape), _long_dims(self._view.shape))
-        new = TracedArray(self._recording, self._storage, view)
-        if regroups and not self._in_c_order():  # NumPy makes a view or a copy, as the strides allow
-            new = self._recording.array(new._tensor(), in_c_order=False)
-            new._storage.share_with(self._storage)
+        new, in_c_order = TracedArray(self._recording, self._storage, view), self._storage.in_c_order
+        for each in views_behind(view):
+            regroups = each.op == "reshape" and not same(_long_dims(each.shape), _long_dims(each.inputs[0].shape))
+            if regroups and not in_c_order:  # NumPy makes a view or a copy, as the strides allow
+                copy = self._recording.array(new._tensor(), in_c_order=False)
+                copy._storage.share_with(self._storage)
+                return copy
+            in_c_order = in_c_order and _keeps_c_order(each)
         return new
 
     def _write(self, new: Tensor) -> None:

@@ -117,7 +117,7 @@ def call(recording: TracedCall, function: Any, args: Arguments, kwargs: Keywords
 
 def _answered(recording: TracedCall, function: Any, args: Arguments, kwargs: Keywords) -> Any:
     """For the calls that need no elements. NotImplemented for any other."""
-    first = args[0] if args else None
+    first: Any = args[0] if args else None
     if _among(function, _ABOUT_TYPES):
 
         def like(thing: Any) -> Any:
@@ -149,7 +149,8 @@ def _translated(recording: TracedCall, function: Any, args: Arguments, kwargs: K
     if translation.gives is Gives.VIEW:
         return _view(recording, translation, args, kwargs)
     operands, keywords = mapped((args, kwargs), _for_rule)
-    made, first = translation.rule(*operands, **keywords), args[0] if args else None
+    made = translation.rule(*operands, **keywords)
+    first: Any = args[0] if args else None
     name, arrays = translation.name.rpartition(".")[2], list(filter(_is_array, leaves((args, kwargs))))
     if type(made) is tuple:
         return tuple([recording.array(recording.attributed(each, name), True) for each in made])
@@ -185,6 +186,8 @@ def _contiguous(array: TracedArray, copy: TracedArray) -> TracedArray:
 
 def _primitive(function: Any, args: Arguments, kwargs: Keywords) -> Tensor:
     call = general.bind(function, args, dict(kwargs))
+    numbers = [each for each in leaves(call.attributes) if type(each) is TracedNumber]
+    require(not any([each._is_float_argument() for each in numbers]), "a plan cannot vary its attributes")
     attributes, present, forms, schemes, tensors = split(call._replace(attributes=fixed(call.attributes)))
     return primitive(Recipe(call.definition, attributes, present, forms, schemes), list(map(_for_rule, tensors)))
 

@@ -72,8 +72,15 @@ class CompiledFunction(Generic[P, R]):
             return result
         result = self.__wrapped__(*args, **kwargs)
         if way.replay:  # only now, since a call that raises says nothing of others
-            self._untraced = (way, *self._untraced)[:REPLAYS_KEPT]
+            self._keep_untraced(way)
         return result
+
+    def _keep_untraced(self, way: AsItIs) -> None:
+        if not self._untraced and self.__module__ != "numpy":  # `sw.einsum` leaves views to NumPy, and loses nothing
+            with importing("logging"):
+                import logging
+            logging.getLogger("stridewise").warning("%r runs as it is, as %s", self, way.reason)
+        self._untraced = (way, *self._untraced)[:REPLAYS_KEPT]
 
     def _put_first(self, replay: Replay) -> None:
         self._replays = (replay, *[each for each in self._replays if each is not replay])[:REPLAYS_KEPT]

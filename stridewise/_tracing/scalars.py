@@ -60,7 +60,7 @@ class TracedNumber(Varying):
     __slots__ = ("_formula", "_origins", "_recording", "_source", "_tensors", "_value")
 
     def __init__(self, recording: TracedCall, source: Local | Size, origins: frozenset[Hashable] = frozenset()) -> None:
-        """`origins` are the variables outside the function that it comes from."""
+        """`origins` are the variables outside the function that it comes from, with None for an argument."""
         self._recording, self._source, self._origins, self._value = recording, source, origins, source.value
         self._formula: Any = source if type(source) is Size else None
         self._tensors: dict[DType, Tensor] = {}
@@ -71,6 +71,10 @@ class TracedNumber(Varying):
 
     def _type(self) -> type:
         return type(self._value)
+
+    def _is_float_argument(self) -> bool:
+        """Such a number is likely to change from call to call."""
+        return None in self._origins and isinstance(self._value, float | np.floating)
 
     def _operand(self, thing: Any) -> Any:
         """For the listing."""

@@ -74,7 +74,7 @@ def step(
     is_pure = is_pure and all([type(x) is Watched and watch_of(x).is_container for x in objects])
     calls_back = any([id(each) in recording.outside.functions for each in objects])
     name = getattr(like, "__name__", type(like).__name__)
-    if not is_pure:
+    if not is_pure and origins.package_of(like) != "stridewise":
         reason = "it may give other results each time, or have effects"
     if not is_pure and (calls_back or not origins.keeps_to_its_arguments(like)):
         recording.settle(name)
@@ -90,7 +90,8 @@ def step(
     try:
         result = work(values, recording.settings.value, recording.memo.value)
     except Exception as error:
-        raise Untraceable(f"{name} raised {type(error).__name__}: {error}", transient=True) from error
+        writes = "readonly" in str(error).replace("-", "")
+        raise Untraceable(f"{name} raised {type(error).__name__}: {error}", transient=not writes) from error
     if len(after := leaves(values)) != len(before) or not all(map(operator.is_, before, after)):
         raise Untraceable(f"{name} changes a list or a dict")
     sources = [(each, _value(operand)) for each, operand in zip(given, passed) if type(each) is TracedArray]

@@ -59,9 +59,9 @@ class GraphValue(NumpyLike):
         return self._compared(np.not_equal, other)
 
     def __bool__(self) -> bool:
-        if self._truth is None:
+        if (truth := getattr(self, "_truth", True)) is None:  # which an old pickle lacks
             raise ArgumentTypeError("a graph's value has no elements to branch on; choose with np.where")
-        return self._truth
+        return truth
 
     def _record(self, call: Call) -> GraphValue:
         return self._graph._add_call(call)

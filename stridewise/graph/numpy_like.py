@@ -17,7 +17,7 @@ def mapped(thing: Any, leaf: Callable[[Any], Any]) -> Any:
     if kind is tuple or kind is list or is_named_tuple(kind):
         return getattr(kind, "_make", kind)([mapped(each, leaf) for each in thing])
     if kind is dict:
-        return {key: mapped(each, leaf) for key, each in thing.items()}
+        return dict(mapped(list(thing.items()), leaf))
     return slice(*mapped((thing.start, thing.stop, thing.step), leaf)) if kind is slice else leaf(thing)
 
 

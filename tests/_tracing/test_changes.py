@@ -52,12 +52,14 @@ FOLLOWED = {
     "sw.relu(x, out=x); x @= np.ones((x.shape[1],) * 2, x.dtype)": [],
     "x.sort(); np.fill_diagonal(y, 0); np.add.at(i, [0, 0], 1)": ["sort", "fill_diagonal", "at"],
     "z = np.sort(x); z += 1; w = np.cumsum(z); z *= 2; return w, z": ["sort", "cumsum"],
+    "x[:, ::-1][1:-1, None, 1:][...] += 1": [],
     "a, b = np.split(x, 2, 1); a += b": [],
     "x[None][0, 1:1] = 4; x[1] = y[None, None, 0]": [],
 }
 AS_THEY_ARE = [
     "x.T.reshape(-1)[0] = 9; x[:, :4].reshape(-1, 2, 2)[0] = 8",
     "return np.diagonal(x)",
+    "z = np.zeros((3, 3, 2, 2)); z[:, :2].mT.reshape(6, 2, 2)[:] = x[0, 0]; return z",
     "d = np.diagonal(x); x += 1; return d + 0",
     "x.flat[3] = 1",
     "x.view('int32')[0] = 0",

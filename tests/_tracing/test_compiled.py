@@ -184,7 +184,7 @@ def test_objects(monkeypatch):
     assert len(Layer.learn._replays) == 1
 
 
-def test_a_function_that_keeps_state_runs_as_it_is():
+def test_a_function_that_keeps_state_runs_as_it_is(caplog):
     state, history = {"step": 0}, []
 
     @sw.compile
@@ -198,6 +198,7 @@ def test_a_function_that_keeps_state_runs_as_it_is():
         remembering(X * step)
     assert_like(history, [X * step + 1 for step in (1, 2, 3)])
     assert "changes a Python variable" in str(counting.explain(X))
+    assert ["runs as it is" in each for each in caplog.messages] == [True, True]
 
 
 def test_random_numbers_are_drawn_once_in_each_call():

@@ -99,6 +99,8 @@ WITH_STEPS = {
     "np.allclose(x, y)": ["allclose"],
     "i < 1000": ["less"],
     "x[:0].sum()": ["sum"],
+    "sw.leaky_relu(x + 1, s) * 2": ["leaky_relu"],
+    "{len(x): np.median(x)}": ["median"],
     "x.ravel('F')": ["ravel"],
     "np.eye(len(x), len(v), 1) * x": ["eye", "eye"],
     "np.tril(x, 1) - np.triu(y, -2)": ["tril", "tril"],
@@ -168,6 +170,17 @@ def test_spelled_out_primitives_keep_their_nan():
     x = np.float32([-np.inf, -1, 2, np.inf])
     check(lambda x: x * sw.sigmoid(x), x)
     check(lambda x: x / np.sqrt((x * x).mean(keepdims=True) + 1e-5), np.float32([1e30, 1]))
+
+
+def test_a_graph_leaves_to_numpy_what_no_rule_covers():
+    def function(x, index):
+        return (x * 1j + 1)[index].real.sum(0, where=True) + x[:0].sum()
+
+    graph, x, index = sw.Graph(), reals((4, 3)), np.array([3, 0])
+    values = graph.input(0, x.dtype, (None, 3)), graph.input(1, index.dtype, (None,))
+    assert_like(graph.compile(function(*values))(x, index), function(x, index))
+    with pytest.raises(sw.Error, match="depends on data"):
+        graph.compile(values[0][values[0] > 0])(x, index)
 
 
 def test_graph_values_are_still_keys_and_list_entries():

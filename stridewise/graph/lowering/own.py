@@ -1,21 +1,23 @@
 """The nodes that stridewise's own functions make when they are given a graph's values."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from ..._symbolic import pinned
 from ...primitives import dtypes
 from ...primitives.definition import Definition, public_definitions
 from ...primitives.post_ops import restored_form
 from ...primitives.quantized import Scheme
 from ..expressions.calls import describe
-from ..expressions.tensors import Tensor, known
-from ..model import NUMBER_LIKE, NUMPY_CALL, GraphError
+from ..expressions.tensors import Tensor, by_numpy, known
+from ..model import NUMBER_LIKE, NUMPY_CALL, GraphError, Node
 from ..numpy_like import mapped
-from ..numpy_rules import NAMED
+from ..numpy_rules import NAMED, Untranslated
 from ..numpy_rules.primitives import primitive
+from ..numpy_rules.registry import dtype_of
 from .registry import lowers
 
 
@@ -26,12 +28,35 @@ def _number_like(like: Tensor, *, number: complex) -> Tensor:
     return known(number, like.dtype)
 
 
+_DEPENDS_ON_DATA = "the shape of its result depends on data, which only sw.compile allows"
+
+
+def _called(function: Callable[..., Any], node: Node, inputs: Sequence[Any]) -> Any:
+    """Wherever the node's arguments have the class `numpy.ndarray`, the next of `inputs` belongs."""
+    given, stored = iter(inputs), (node.attributes["args"], node.attributes["kwargs"])
+    args, kwargs = mapped(stored, lambda each: next(given) if each is np.ndarray else each)
+    return function(*args, **kwargs)
+
+
+def _in_numpy(*given: Any) -> Any:
+    *arrays, node, shape = given
+    result = np.asarray(_called(NAMED[node.attributes["function"]].function, node, arrays))
+    if shape is not None and result.shape != shape:
+        raise GraphError(_DEPENDS_ON_DATA)
+    return result
+
+
 @lowers(NUMPY_CALL)
-def _numpy_call(*inputs: Tensor, function: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Wherever the arguments have the class `numpy.ndarray`, the next of `inputs` belongs."""
-    given = iter(inputs)
-    args, kwargs = mapped((args, kwargs), lambda each: next(given) if each is np.ndarray else each)
-    return NAMED[function].rule(*args, **kwargs)
+def _numpy_call(*inputs: Tensor, node: Node, function: str, args: Any, kwargs: Any) -> Tensor:
+    """What its rule does not cover is left to NumPy, which is first tried on zeros for the result's shape."""
+    try:
+        return _called(NAMED[function].rule, node, inputs)
+    except (Untranslated, TypeError, OverflowError):
+        zeros = [np.zeros(pinned(each.shape), each.dtype) if each.value is None else each.value for each in inputs]
+        like = _in_numpy(*zeros, node, None)
+        if not like.size and all([each.size for each in zeros]):  # as for a mask; no run would check an empty result
+            raise GraphError(_DEPENDS_ON_DATA) from None
+        return by_numpy(_in_numpy, inputs, like.shape, dtype_of(like.dtype), node, like.shape)
 
 
 def _primitive(

@@ -17,7 +17,8 @@ def _softmax(x: Any, axis: Any = None) -> Tensor:
 
 
 def translation_of(function: Any) -> Translation | None:
-    name = getattr(function, "__name__", None)
-    if name in ("erf", "expit", "softmax") and function is getattr(sys.modules.get("scipy.special"), name, None):
-        return Translation(name, _softmax if name == "softmax" else partial(ufunc, function), Gives.VALUE)
+    name, special = getattr(function, "__name__", ""), sys.modules.get("scipy.special")
+    if special and name in ("erf", "expit", "softmax") and function is getattr(special, name):
+        rule: Any = _softmax if name == "softmax" else partial(ufunc, function)
+        return Translation(name, function, rule=rule, gives=Gives.VALUE)
     return RULES.get(function)

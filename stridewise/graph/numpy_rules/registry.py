@@ -63,6 +63,7 @@ class Gives(enum.Enum):
 class Translation(NamedTuple):
     name: str
     """Within `numpy` or `operator`. Pickled graphs have it."""
+    function: Callable[..., Any]
     rule: Callable[..., Any]
     gives: Gives
 
@@ -76,7 +77,7 @@ def translates(names: str, gives: Gives = Gives.VALUE) -> Callable[[_Function], 
     def register(rule: _Function) -> _Function:
         for name in names.split():
             function = getattr(operator, name[9:]) if name.startswith("operator.") else operator.attrgetter(name)(np)
-            RULES[function] = NAMED[name] = Translation(name, rule, gives)
+            RULES[function] = NAMED[name] = Translation(name, function, rule=rule, gives=gives)
         return rule
 
     return register
