@@ -69,13 +69,21 @@ def is_pure(function: Any) -> bool:
     return module in ("math", "cmath", "_operator") or (module == "builtins" and function is not print)
 
 
-def keeps_to_its_arguments(function: Any) -> bool:
-    """Whether one that is not pure still touches no array but those that it is given."""
+def _home_of(function: Any) -> str:
+    """Its module, or that of the class whose method it is."""
     owner = getattr(function, "__self__", None)
-    module = module_of(function if owner is None or isinstance(owner, types.ModuleType) else type(owner))
-    return (
-        module.startswith(("numpy.random", "scipy.", "stridewise")) or module in ("random", "time") or function is print
-    )
+    return module_of(function if owner is None or isinstance(owner, types.ModuleType) else type(owner))
+
+
+def touches_only_its_arguments(function: Any) -> bool:
+    """Whether one that is not pure still touches no array but those that it is given."""
+    home = _home_of(function)
+    return home.startswith(("numpy.random", "scipy.", "stridewise")) or home in ("random", "time") or function is print
+
+
+def stores_its_arguments(function: Any) -> bool:
+    """Whether it makes or fills one of the standard library's containers."""
+    return _home_of(function) in ("collections", "queue", "types")
 
 
 def is_data_type(kind: type) -> bool:

@@ -12,10 +12,11 @@ import builtins
 import enum
 import functools
 import inspect
+import operator
 import sys
 import types
-from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -38,6 +39,21 @@ VALUES = str, bytes, range, np.dtype, frozenset
 _LOOKING_AROUND = "eval", "exec", "globals", "vars", "dir", "id", "open", "input", "memoryview", "breakpoint", "super"
 _ARRAY_PROTOCOLS = "__array__", "__array_ufunc__", "__array_interface__", "__dlpack__"
 _EMPTY = object()
+Change = tuple[Any, ...]
+"""A function such as `setattr`, the `Local` of the object that it changes, and its other arguments."""
+
+
+class _Cell(NamedTuple):
+    """A variable of a closure."""
+
+    original: Local
+    copy: types.CellType
+    first: Any = _EMPTY
+    """What the copy held before the function ran."""
+
+
+def are_distinct(*objects: Any) -> bool:
+    return len(set(map(id, objects))) == len(objects)
 
 
 class _Globals(dict[str, Any]):
@@ -52,7 +68,7 @@ class _Globals(dict[str, Any]):
         if name not in self._read:
             local = outside.listing.constant(self.real)
             if name in self.real:
-                self._read[name] = outside.read(outside.listing.assign("{}[{}]", local, name), (id(self.real), name))
+                self._read[name] = outside.read(outside.listing.assign("{}[{}]", local, name), is_argument=False)
             else:
                 outside.listing.require("{} not in {}", name, local)
                 self._read[name] = outside.builtin(name)
@@ -70,31 +86,25 @@ def _content(cell: types.CellType) -> Any:
 
 
 class Outside:
-    """A *location* is the `id` of an object, and the name of one of its attributes or items, or None for all."""
-
     def __init__(self, recording: TracedCall, function: Any) -> None:
         self.recording, self.listing = recording, recording.listing
         self.own_package = origins.package_of(getattr(function, "__func__", function))
-        self.relied_on: set[Hashable] = set()
-        """The locations whose values have had a say."""
-        self._changes: list[tuple[Any, Callable[..., Any], tuple[Any, ...]]] = []
+        self._changes: list[Change] = []
         self._seen: dict[int, tuple[Local, Any]] = {}
         """By the `id` of an object: where it was first read, and its stand-in."""
         self.functions: dict[int, Local] = {}
         """The originals, by the `id` of their copies."""
         self._globals: dict[int, _Globals] = {}
-        self._cells: dict[int, tuple[types.CellType, types.CellType, Any]] = {}
-        """Each original, its copy, and what that held at first."""
+        self._cells: dict[int, _Cell] = {}
 
-    def read(self, local: Local, location: Hashable = None, is_fixed: bool = False) -> Any:
+    def read(self, local: Local, *, is_argument: bool = True, is_fixed: bool = False) -> Any:
         """What the function gets for a value that the replay has. With `is_fixed` that is a constant."""
         value, require = local.value, self.listing.require
         kind = type(value)
         if is_number(value):
             if not is_fixed:
                 require("type({}) is {}", local, kind)
-            return value if is_fixed else TracedNumber(self.recording, local, frozenset([location]))
-        self.relied_on.add(location)
+            return value if is_fixed else TracedNumber(self.recording, local, is_argument)
         if isinstance(value, VALUES):
             if not is_fixed:
                 require("type({0}) is {1} and {0} == {2}", local, kind, value)
@@ -174,18 +184,19 @@ class Outside:
         )
         if id(real) not in self._globals:
             self._globals[id(real)] = _Globals(self, real)
-        new = [cell for cell in cells if id(cell) not in self._cells]
-        self._cells |= {id(cell): (cell, types.CellType(), _EMPTY) for cell in new}
-        closure = tuple([self._cells[id(cell)][1] for cell in cells])
+        originals = [listing.assign(f"{{}}.__closure__[{index}]", local) for index in range(len(cells))]
+        for each in originals:
+            self._cells.setdefault(id(each.value), _Cell(each, types.CellType()))
+        closure = tuple([self._cells[id(cell)].copy for cell in cells])
         copy = types.FunctionType(function.__code__, self._globals[id(real)], function.__name__, None, closure)
         self._seen[id(function)], self.functions[id(copy)] = (local, copy), local  # its closure may lead back to it
-        for index, (cell, twin) in enumerate(zip(cells, closure)):
-            if not any([cell is each for each in new]):
-                listing.require(f"{{}}.__closure__[{index}] is {{}}", local, cell)
-            elif _content(cell) is not _EMPTY:
-                content = listing.assign(f"{{}}.__closure__[{index}].cell_contents", local)
-                twin.cell_contents = self.read(content, (id(cell), None))
-                self._cells[id(cell)] = cell, twin, twin.cell_contents
+        for each in originals:
+            cell = self._cells[id(each.value)]
+            if cell.original is not each:
+                listing.require("{} is {}", each, cell.original)
+            elif _content(each.value) is not _EMPTY:
+                cell.copy.cell_contents = self.read(listing.assign("{}.cell_contents", each), is_argument=False)
+                self._cells[id(each.value)] = cell._replace(first=cell.copy.cell_contents)
         if function.__defaults__:
             copy.__defaults__ = self.read(listing.assign("{}.__defaults__", local))
         if function.__kwdefaults__:
@@ -228,28 +239,33 @@ class Outside:
     def _type(self, thing: Any) -> Any:
         return self.constant(thing.__class__)
 
-    def change(self, location: Hashable, action: Callable[..., Any], *arguments: Any) -> None:
-        """Notes a change to a Python object outside. It is put off, since the function may yet have to run as it is."""
-        self._changes.append((location, action, arguments))
+    def change(self, action: Callable[..., Any], target: Local, *arguments: Any) -> None:
+        """Notes a change to a Python object outside. It is put off, since a later guard may yet fail."""
+        self._changes.append((action, target, *arguments))
 
-    def changes(self) -> list[Callable[[], Any]]:
-        """Those that the function has made. They happen in the traced call alone, so none may matter to a later one."""
-        for each in self._globals.values():
-            for name, value in each.changes().items():
-                self.change((id(each.real), name), functools.partial(each.real.__setitem__, name), value)
-        for cell, twin, first in self._cells.values():
-            if _content(twin) is not first:
-                self.change((id(cell), None), functools.partial(setattr, cell, "cell_contents"), twin.cell_contents)
-        if any([location in self.relied_on for location, _, _ in self._changes]):
-            raise Untraceable("it changes a Python variable that it depends on")
-        return [functools.partial(action, *mapped(given, self._stored)) for _, action, given in self._changes]
+    def has_changes(self) -> bool:
+        return bool(self._changes or self._assignments())
 
-    def _stored(self, thing: Any) -> Any:
-        if type(thing) is TracedNumber:
-            return thing._value
-        if not is_number(thing) and not isinstance(thing, (*SINGLETONS, *VALUES, type)):
-            raise Untraceable(f"it stores a {thing.__class__.__name__} outside itself")
-        return thing
+    def assigns_global(self, module: types.ModuleType, name: str) -> bool:
+        return name in self._globals.get(id(vars(module)), ())
+
+    def _assignments(self) -> list[Change]:
+        """To globals and to the variables of closures."""
+        cells = [each for each in self._cells.values() if _content(each.copy) is not each.first]
+        return [(setattr, each.original, "cell_contents", each.copy.cell_contents) for each in cells] + [
+            (operator.setitem, self.listing.constant(each.real), name, value)
+            for each in self._globals.values()
+            for name, value in each.changes().items()
+        ]
+
+    def changes(self) -> list[Change]:
+        """All that the function has made. Adds a guard that no changed object is also read under another name."""
+        changes = self._changes + self._assignments()
+        kinds = {type(target.value) for _, target, *_ in changes}
+        read = [local for local, _ in self._seen.values()] + [each.original for each in self._cells.values()]
+        if len(alike := tuple([each for each in read if type(each.value) in kinds])) > 1:
+            self.listing.require("{}(*{})", are_distinct, alike)
+        return changes
 
     def member(self, kind: type, name: str) -> Any:
         """The copy of a method or a property's getter that a user's class has, or None."""

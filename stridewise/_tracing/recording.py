@@ -17,7 +17,7 @@ from ..graph import report
 from ..graph.expressions.tensors import Tensor, in_order, unattributed
 from ..graph.expressions.views import VIEWS, Span, transpose, whole_spans, written_back
 from ..graph.model import Node
-from ..graph.numpy_like import leaves, mapped
+from ..graph.numpy_like import is_named_tuple, leaves, mapped
 from ..graph.numpy_rules.indexing import part_of
 from ..graph.numpy_rules.registry import tensor_of
 from ..primitives import dtypes
@@ -26,7 +26,7 @@ from . import calls, origins
 from .arrays import BranchError, Storage, TracedArray
 from .compiled import AsItIs, Memo, Replay
 from .listing import Listing, Local, Untraceable, place
-from .outside import SINGLETONS, VALUES, Outside
+from .outside import SINGLETONS, VALUES, Outside, are_distinct
 from .scalars import TracedNumber, is_number
 from .stages import RunFailed, Stages
 from .watched import Watched, watch_of
@@ -54,8 +54,12 @@ def _can_be_written(array: np.ndarray, others: Sequence[np.ndarray]) -> bool:
     return array.flags.writeable and not any([np.may_share_memory(array, each) for each in others])
 
 
-def _are_distinct(*arrays: np.ndarray) -> bool:
-    return len(set(map(id, arrays))) == len(arrays)
+def _mutable_parts(thing: Any) -> list[Any]:
+    """The lists and dicts in nested containers, once for each place where they stand."""
+    if type(thing) not in (tuple, list, dict) and not is_named_tuple(type(thing)):
+        return []
+    inner = [each for part in (thing.values() if type(thing) is dict else thing) for each in _mutable_parts(part)]
+    return inner if isinstance(thing, tuple) else [thing, *inner]
 
 
 def _kind_of(array: np.ndarray) -> tuple[Any, ...]:
@@ -151,8 +155,8 @@ class TracedCall:
 
     def settle(self, name: str) -> None:
         """Before a call of code that might read or change any array from outside."""
-        if any([each.written for each in self._outside]):
-            raise Untraceable(f"it calls {name} after changing an array, which that might read")
+        if any([each.written for each in self._outside]) or self.outside.has_changes():
+            raise Untraceable(f"it calls {name} after a change, which that might read")
         self._compute([each.tensor for each in self._storages], check=True)
 
     def array_of(self, tensor: Tensor) -> Local:
@@ -188,20 +192,26 @@ class TracedCall:
         result = outside.constant(function)(*given, **named)
         if error := self.error or Untraceable.latest.get():  # which the function has caught
             raise error
-        result = mapped(result, lambda x: self.array(tensor_of(x), True) if type(x) is np.ndarray else x)
-        result = mapped(result, lambda x: x if type(x) is TracedArray else self.operand(x, "returns"))
         changes = outside.changes()
-        result = self._finish(result)
+        if not are_distinct(*_mutable_parts((result, changes))):
+            raise Untraceable("it returns or stores one list or dict twice")
+        stored = [[self._outgoing(each, "stores") for each in values] for _, _, *values in changes]
+        result, stored = self._finish((self._outgoing(result, "returns"), stored))
+        for (action, target, *_), values in zip(() if self._is_dry else changes, stored):
+            listing.assign("{}({}, *{})", action, target, tuple(values))
         listing.state("return {}", result)
-        for change in () if self._is_dry else changes:
-            change()
         return mapped(result, lambda each: each.value if type(each) is Local else each), listing.finish()
+
+    def _outgoing(self, thing: Any, verb: str) -> Any:
+        """A copy with a `TracedArray` for each array, and the listing's operand for anything else."""
+        thing = mapped(thing, lambda x: self.array(tensor_of(x), True) if type(x) is np.ndarray else x)
+        return mapped(thing, lambda x: x if type(x) is TracedArray else self.operand(x, verb))
 
     def _check_memory(self, written: Sequence[Storage]) -> None:
         """Each storage was taken to be memory of its own."""
         listing, arrays = self.listing, [each.array for each in self._outside]
         if len(arrays) > 5:
-            listing.require("{}(*{})", _are_distinct, tuple(arrays))
+            listing.require("{}(*{})", are_distinct, tuple(arrays))
         elif len(arrays) > 1:
             pairs = list(itertools.combinations(arrays, 2))
             listing.require(" and ".join(["{} is not {}"] * len(pairs)), *itertools.chain(*pairs))

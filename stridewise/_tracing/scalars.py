@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -57,11 +57,11 @@ def _pinning(function: Any) -> Callable[..., Any]:
 class TracedNumber(Varying):
     """Python does its arithmetic again in each call. A comparison leaves a guard, and any other use pins it."""
 
-    __slots__ = ("_formula", "_origins", "_recording", "_source", "_tensors", "_value")
+    __slots__ = ("_formula", "_is_argument", "_recording", "_source", "_tensors", "_value")
 
-    def __init__(self, recording: TracedCall, source: Local | Size, origins: frozenset[Hashable] = frozenset()) -> None:
-        """`origins` are the variables outside the function that it comes from, with None for an argument."""
-        self._recording, self._source, self._origins, self._value = recording, source, origins, source.value
+    def __init__(self, recording: TracedCall, source: Local | Size, is_argument: bool = False) -> None:
+        """`is_argument` says that it comes from an argument, and not only from globals, attributes and sizes."""
+        self._recording, self._source, self._is_argument, self._value = recording, source, is_argument, source.value
         self._formula: Any = source if type(source) is Size else None
         self._tensors: dict[DType, Tensor] = {}
 
@@ -74,7 +74,7 @@ class TracedNumber(Varying):
 
     def _is_float_argument(self) -> bool:
         """Such a number is likely to change from call to call."""
-        return None in self._origins and isinstance(self._value, float | np.floating)
+        return self._is_argument and isinstance(self._value, float | np.floating)
 
     def _operand(self, thing: Any) -> Any:
         """For the listing."""
@@ -83,9 +83,7 @@ class TracedNumber(Varying):
         return thing._source if type(thing._source) is Local else self._recording.stages.local_of(thing._source)
 
     def _local(self) -> Any:
-        """As `_operand`, for a use that affects what the function does."""
         self._recording.check_open()
-        self._recording.outside.relied_on.update(self._origins)
         return self._operand(self)
 
     def _as_tensor(self, dtype: DType) -> Tensor:
@@ -129,8 +127,7 @@ class TracedNumber(Varying):
         local = recording.listing.assign("{}(*{})", function, tuple(map(self._operand, operands)))
         if function is operator.pow:  # whose type depends on the values
             recording.listing.require("type({}) is {}", local, type(local.value))
-        origins = [each._origins for each in operands if type(each) is TracedNumber]
-        return TracedNumber(recording, local, frozenset().union(*origins))
+        return TracedNumber(recording, local, any([x._is_argument for x in operands if type(x) is TracedNumber]))
 
     __add__, __radd__ = _arithmetic(operator.add)
     __sub__, __rsub__ = _arithmetic(operator.sub)

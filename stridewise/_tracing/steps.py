@@ -74,9 +74,11 @@ def step(
     is_pure = is_pure and all([type(x) is Watched and watch_of(x).is_container for x in objects])
     calls_back = any([id(each) in recording.outside.functions for each in objects])
     name = getattr(like, "__name__", type(like).__name__)
+    if arrays and origins.stores_its_arguments(like):
+        raise Untraceable(f"{name} keeps an array, and would miss later changes to it")
     if not is_pure and origins.package_of(like) != "stridewise":
         reason = "it may give other results each time, or have effects"
-    if not is_pure and (calls_back or not origins.keeps_to_its_arguments(like)):
+    if not is_pure and (calls_back or not origins.touches_only_its_arguments(like)):
         recording.settle(name)
     elif arrays or not is_pure:
         recording.compute(arrays, check=not is_pure)

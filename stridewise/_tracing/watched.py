@@ -38,9 +38,7 @@ class Watch:
         """What the function got for each attribute and item, or has put there."""
         self._contents: Any = None
         self._is_changed = False
-
-    def _location(self, key: Any = None) -> tuple[int, Any]:
-        return id(self.local.value), key
+        """Whether the function has made a change that `_contents` lacks."""
 
     def _part(self, getter: Callable[..., Any], key: Any) -> Any:
         """An attribute, or a dict's item. `_ABSENT` if there is none."""
@@ -52,11 +50,10 @@ class Watch:
             part = self.outside.constant(getattr(value, key)) if hasattr(value, key) else _ABSENT
         elif not (hasattr(value, key) if getter is getattr else key in value or hasattr(value, "__missing__")):
             listing.test(test, self.local, key)
-            self.outside.relied_on.add(self._location(key))
             part = _ABSENT
         else:
             local = listing.assign("getattr({}, {})" if getter is getattr else "{}[{}]", self.local, key)
-            part = self.outside.read(local, self._location(key))
+            part = self.outside.read(local, is_argument=False)
         return self._parts.setdefault(name, part)
 
     def contents(self) -> Any:
@@ -65,7 +62,6 @@ class Watch:
         if self._is_changed or isinstance(value, set):
             raise Untraceable(f"it reads a {type(value).__name__} that is changed outside or by itself")
         if self._contents is None:
-            self.outside.relied_on.add(self._location())
             if isinstance(value, list):
                 self._contents = self.outside.elements(self.local)
             else:
@@ -75,6 +71,8 @@ class Watch:
 
     def attribute(self, watched: Watched, name: str) -> Any:
         kind = type(self.local.value)
+        if name == "__dict__" or (kind is types.ModuleType and self.outside.assigns_global(self.local.value, name)):
+            raise Untraceable(f"it reads {name}, which would miss its own assignments")
         if self.is_container and hasattr(kind, name):
             return self._method(name)
         if type(inspect.getattr_static(kind, name, None)) is property and (get := self.outside.member(kind, name)):
@@ -85,16 +83,17 @@ class Watch:
 
     def _method(self, name: str) -> Callable[..., Any]:
         if name in _ADDING:
-            return partial(self._add, getattr(self.local.value, name))
+            return partial(self._add, name)
         if name == "get":
             return lambda key, default=None: default if (item := self._item(key)) is _ABSENT else item
         if name not in _READING:
             raise Untraceable(f"it calls {name} on a {type(self.local.value).__name__} from outside")
         return getattr(self.contents(), name)
 
-    def _add(self, action: Callable[..., Any], value: Any) -> None:
+    def _add(self, method: str, value: Any) -> None:
+        value = list(value) if method == "extend" else value
         self._is_changed = True
-        self.outside.change(self._location(), action, value)
+        self.outside.change(getattr(type(self.local.value), method), self.local, value)
 
     def _item(self, key: Any) -> Any:
         key = mapped(key, lambda each: each._pinned() if type(each) is TracedNumber else each)
@@ -105,21 +104,30 @@ class Watch:
             return self.contents()[key]
         if ("getitem", key) not in self._parts:
             item = self._listing.assign("{}[{}]", self.local, key)
-            self._parts["getitem", key] = self.outside.read(item, self._location(key))
+            self._parts["getitem", key] = self.outside.read(item, is_argument=False)
         return self._parts["getitem", key]
 
-    def assign(self, setter: Callable[..., Any], key: Any, new: Any) -> None:
-        value, name = self.local.value, ("getattr" if setter is setattr else "getitem", key)
-        if self._parts.get(name, _ABSENT) is new:  # the end of `self.array += 1`
+    def assign_attribute(self, name: str, new: Any) -> None:
+        if self._parts.get(("getattr", name), _ABSENT) is new:  # the end of `self.array += 1`
             return
-        if isinstance(value, list) and self._contents is not None and self._contents[key] is new:
-            return
-        is_plain = self.is_container if setter is not setattr else type(value).__setattr__ is object.__setattr__
-        has_setter = setter is setattr and type(inspect.getattr_static(type(value), key, None)) is property
-        if not is_plain or has_setter or self._contents is not None or type(key) not in (str, int):
+        if not _stores_plainly(self.local.value, name):
+            raise Untraceable(f"it sets {name} of a {type(self.local.value).__name__}, which runs code")
+        self._parts["getattr", name] = new
+        self.outside.change(setattr, self.local, name, new)
+
+    def assign_item(self, key: Any, new: Any) -> None:
+        value, key = self.local.value, key._pinned() if type(key) is TracedNumber else key
+        is_list = isinstance(value, list)
+        if not self.is_container or type(key) not in (str, int):
             raise Untraceable(f"it changes a {type(value).__name__} from outside")
-        self._parts[name], self._is_changed = new, True
-        self.outside.change(self._location(key), partial(setter, value, key), new)
+        if (self.contents()[key] if is_list else self._parts.get(("getitem", key), _ABSENT)) is new:
+            return
+        self._parts["getitem", key] = new
+        if self._contents is None:
+            self._is_changed = True
+        else:
+            self._contents[key] = new
+        self.outside.change(operator.setitem, self.local, key, new)
 
     def special(self, watched: Watched, name: str, *args: Any, **kwargs: Any) -> Any:
         """Does what the special method of that name does."""
@@ -146,13 +154,11 @@ class Watch:
         raise Untraceable(f"it uses {name} of a {type(value).__name__}")
 
     def _of_container(self, name: str, *args: Any) -> Any:
-        is_dict = isinstance(self.local.value, dict)
         if name == "__getitem__":
             if (item := self._item(*args)) is _ABSENT:
                 raise KeyError(*args)
             return item
-        if name == "__contains__" and type(args[0]) in (str, int) and not self._is_changed:
-            self.outside.relied_on.update([self._location(), self._location(args[0])][is_dict:])
+        if name == "__contains__" and type(args[0]) in (str, int) and not self._is_changed and self._contents is None:
             return self._listing.test("{} in {}", args[0], self.local)
         contents = self.contents()
         args = tuple([watch_of(x).contents() if type(x) is Watched and watch_of(x).is_container else x for x in args])
@@ -161,6 +167,15 @@ class Watch:
         if name in ("__add__", "__mul__", "__rmul__") and isinstance(args[0], np.ndarray):
             return NotImplemented
         return bool(contents) if name == "__bool__" else getattr(contents, name)(*args)
+
+
+def _stores_plainly(thing: Any, name: str) -> bool:
+    """Whether setting that attribute does nothing but store the value."""
+    kind = type(thing)
+    if kind.__setattr__ is not object.__setattr__ and kind is not types.SimpleNamespace:
+        return False
+    found = inspect.getattr_static(kind, name, None)
+    return inspect.ismemberdescriptor(found) or (hasattr(thing, "__dict__") and not inspect.isdatadescriptor(found))
 
 
 def watch_of(watched: Watched) -> Watch:
@@ -187,10 +202,10 @@ class Watched:
         return watch.outside.as_used(watch.attribute(self, name), sys._getframe(1))
 
     def __setattr__(self, name: str, value: Any) -> None:
-        watch_of(self).assign(setattr, name, value)
+        watch_of(self).assign_attribute(name, value)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        watch_of(self).assign(operator.setitem, key, value)
+        watch_of(self).assign_item(key, value)
 
     def __array_ufunc__(self, ufunc: np.ufunc, use: str, *args: Any, **kwargs: Any) -> Any:
         return watch_of(self).outside.recording.call(ufunc if use == "__call__" else getattr(ufunc, use), args, kwargs)

@@ -8,6 +8,7 @@ import math
 import pickle
 import random
 import sys
+import types
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -19,7 +20,7 @@ from helpers import reals, run_python
 import stridewise as sw
 
 X = reals((3, 4))
-SCALE, WEIGHTS, OPTIONS, TRACES = 2.0, np.ones(4, np.float32), {"shift": 1, "layers": [np.ones(4)]}, 0
+SCALE, WEIGHTS, OPTIONS = 2.0, np.ones(4, np.float32), {"shift": 1, "layers": [np.ones(4)]}
 Pair = collections.namedtuple("Pair", "low high")
 THIS = sys.modules[__name__]
 
@@ -39,20 +40,14 @@ def follows(compiled, *changes, arguments=(X,)):
 
 
 def test_one_trace_serves_all_sizes_and_numbers():
-    traces, count = [], 0
-
     @sw.compile
     def function(x, rate, *, shift=1):
-        nonlocal count
-        global TRACES
-        traces.append(x.shape)
-        count, TRACES = count + 1, TRACES + 1
         return (x[1:] * math.exp(-rate) + shift) / len(x) * rate
 
     for rows, rate in (5, 0.5), (900, -0.0), (7, math.nan), (8, math.inf), (33, 1e-300):
         x = reals((rows, 3))
         assert_like(function(x, rate, shift=rows), (x[1:] * math.exp(-rate) + rows) / rows * rate)
-    assert (traces, count) == ([(5, 3)], 1)
+    assert len(function._replays) == 1
 
 
 @pytest.mark.parametrize(
@@ -184,21 +179,56 @@ def test_objects(monkeypatch):
     assert len(Layer.learn._replays) == 1
 
 
-def test_a_function_that_keeps_state_runs_as_it_is(caplog):
-    state, history = {"step": 0}, []
+def test_globals_and_closures_are_assigned_in_each_call(monkeypatch):
+    def counter():
+        count = 0
 
-    @sw.compile
-    def counting(x):
-        state["step"] += 1
-        return x * state["step"]
+        def add(x):
+            nonlocal count
+            global SCALE
+            count, SCALE = count + 1, SCALE * 2
+            return x * count + SCALE
 
-    remembering = sw.compile(lambda x: history.append(x + 1))
-    for step in 1, 2, 3:
-        assert_like(counting(X), X * step)
-        remembering(X * step)
-    assert_like(history, [X * step + 1 for step in (1, 2, 3)])
-    assert "changes a Python variable" in str(counting.explain(X))
-    assert ["runs as it is" in each for each in caplog.messages] == [True, True]
+        return add
+
+    monkeypatch.setattr(THIS, "SCALE", 1.0)
+    compiled, first, second = sw.compile(lambda add, x: add(x)), counter(), counter()
+    for call, (add, count) in enumerate([(first, 1), (first, 2), (second, 1), (first, 3), (second, 2)], 1):
+        assert_like(compiled(add, X), X * count + 2.0**call)
+        assert left_to_numpy(compiled, add, X) == []
+    assert len(compiled._replays) == 1
+
+
+STATEFUL = {
+    "s.t += 0.5; s.u = s.u + x * np.sin(s.t); return s.u": [],
+    "s.log.append(float(x.sum())); s.log.extend([len(x), x * 2]); s.x = x": ["float"],
+    "s.named['w'] = s.named['w'] * 2; s.named['n'] = len(x); return s.named['w'] + 1": [],
+    "for k in s.named: s.named[k] = s.named[k] - x.mean()": [],
+    "s.rows[-1] = s.rows[0] + 1; s.rows[0] = s.rows[1] * 2": [],
+    "s.cache = []; s.cache.append(y := x + 1); y *= 2; return y": [],
+    "s.t = s.t + 1; return x * other.t": [],
+    "s.a = s.b = []": None,
+    "s.t += 1; return x * s.__dict__['t']": None,
+    "s.log.append(1); return x * len(s.log)": None,
+    "s.queue.append(y := x + 1); y *= 2": None,
+}
+
+
+@pytest.mark.parametrize("text", STATEFUL)
+def test_objects_are_changed_in_each_call(text):
+    def state():
+        containers = {"log": [], "named": {"w": X + 1}, "rows": [X + 2, X + 3], "queue": collections.deque()}
+        return types.SimpleNamespace(t=0.0, u=X + 4, **containers)
+
+    def history(function):
+        first, second = state(), state()
+        pairs = (first, second), (first, second), (second, first), (first, first)
+        results = [function(s, other, X * at) for at, (s, other) in enumerate(pairs)]
+        return results, [vars(each) | {"queue": list(each.queue)} for each in (first, second)]
+
+    exec(f"def function(s, other, x):\n {text}", names := {"np": np})
+    assert_like(history(compiled := sw.compile(names["function"])), history(names["function"]))
+    assert left_to_numpy(compiled, state(), state(), X) == STATEFUL[text]
 
 
 def test_random_numbers_are_drawn_once_in_each_call():
