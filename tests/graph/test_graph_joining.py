@@ -112,6 +112,23 @@ def test_a_long_chain_is_planned_from_deep_in_the_stack(reference_only):
     assert len(ops_of(from_depth(450))) == 1
 
 
+def test_reductions_of_many_shapes_are_not_too_many_dims_for_a_step(reference_only):
+    m, values = Sketch(), [integers((3 + i, 30 + i), seed=i) for i in range(20)]
+    total = m.Sum(*[m.ReduceSum(m.Abs(m.input(each)), keepdims=0) for each in values])
+    assert m.run(total) == sum([abs(each).sum() for each in values])
+
+
+def test_an_iteration_is_not_computed_from_its_start_for_each_turn(reference_only):
+    def balanced(x):
+        for turn in range(24):
+            x = x / x.sum(turn % 2, keepdims=True)
+        return x
+
+    compiled, x = sw.compile(balanced), abs(reals((6, 7)))
+    np.testing.assert_allclose(compiled(x), balanced(x), 1e-5)
+    assert all([op.count("divide") <= 8 for op in ops_of(compiled.explain(x))])
+
+
 def test_many_results_of_one_value_fill_each_step(reference_only):
     (partition,) = sw.compile(lambda x: [x * x + i for i in range(90)]).explain(reals((9,))).partitions
     assert len(partition.steps) <= 5

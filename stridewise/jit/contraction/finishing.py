@@ -123,9 +123,7 @@ class Finishing(NamedTuple):
             read, results = None if step.operand is None else next(readers), []
             for number in range(len(sums)):
                 inputs = [made[-back][number] for back in step.reads] + ([read(number)] if read else [])
-                results.append(
-                    [operations.apply(k, step, [x[i] for x in inputs], given) for i in range(len(counts))]
-                )
+                results.append([operations.apply(k, step, [x[i] for x in inputs], given) for i in range(len(counts))])
             made.append(results)
         self._store(k, rows_of(places[0], self.stored, Variation.BY_ELEMENT), made[-1], count)
 

@@ -15,12 +15,15 @@ from typing import NamedTuple
 from ...._symbolic import same
 from ....primitives.fusion import MAX_STEPS
 from ....primitives.post_ops import MAX_POST_OPS
+from ....primitives.tensors import MAX_RANK
 from ...expressions.tensors import Tensor
 from .members import COSTLY, cost_of, folded_dims, is_member, is_product, most_steps, own_inputs
 from .walks import LoopNames, NestLoop, Visit, Walk, is_seen_through, of_operand, source_of, through_views
 
 _MOST_REPEATS = 4
 """Of a value that is larger than all that it is made from. Storing that would take memory that nothing else needs."""
+_MOST_REDUCTIONS_IN_TURN = 4
+"""Each computes its terms from the inputs again, so a long series, as in an iteration, would take quadratic time."""
 
 
 class Member(NamedTuple):
@@ -41,6 +44,8 @@ class Cluster:
     """The one whose post-ops the members are to be."""
     loads: set[Visit] = field(default_factory=set)
     """What its members read and it does not compute, so far."""
+    folded: frozenset[NestLoop] = frozenset()
+    """The loops of its reductions."""
     steps: int = 0
     merged_into: Cluster | None = None
 
@@ -57,6 +62,8 @@ class _Use(NamedTuple):
     visit: Visit
     context: frozenset[NestLoop]
     """The loops that run where it is read. It is broadcast along those that it lacks."""
+    reductions: int = 0
+    """The most that lie, one after the other, between this reading and the cluster's results."""
 
 
 class _Ancestry(NamedTuple):
@@ -75,9 +82,17 @@ def _fits(loads: set[Visit], steps: int, results: int) -> bool:
     return tensors <= MAX_POST_OPS and steps + len(loads) + results <= MAX_STEPS
 
 
+def _rank_fits(cluster: Cluster, folded: frozenset[NestLoop]) -> bool:
+    """Its call has the dims of its root, and one for each loop that is folded."""
+    return cluster.results[0].tensor.rank + len(folded) <= MAX_RANK
+
+
 def _fit_together(first: Cluster, second: Cluster) -> bool:
-    results = len(first.results) + len(second.results)
-    return first is second or _fits(first.loads | second.loads, first.steps + second.steps, results)
+    if first is second:
+        return True
+    results, folded = len(first.results) + len(second.results), first.folded | second.folded
+    ranks_fit = _rank_fits(first, folded) and _rank_fits(second, folded)
+    return ranks_fit and _fits(first.loads | second.loads, first.steps + second.steps, results)
 
 
 def _merge(cluster: Cluster, other: Cluster) -> None:
@@ -87,6 +102,7 @@ def _merge(cluster: Cluster, other: Cluster) -> None:
         cluster.results = cluster.results + other.results if mine >= others else other.results + cluster.results
         cluster.members += other.members
         cluster.loads |= other.loads
+        cluster.folded |= other.folded
         cluster.steps += other.steps
         other.merged_into = cluster
 
@@ -143,7 +159,7 @@ class Clusterer:
     def _merged_uses(self, tensor: Tensor) -> list[_Use]:
         """The distinct ones, after merging the clusters that can share one."""
         latest: dict[tuple[int, Visit], Cluster] = {}
-        for cluster, visit, context in self._uses.get(tensor, ()):
+        for cluster, visit, context, _ in self._uses.get(tensor, ()):
             # A broadcast tensor in memory is cheap to read twice, and a product's post-ops have just one result.
             if (visit.loops == context or tensor in self._members) and not cluster.final.product:
                 earlier = latest.setdefault((cluster.depth, visit), cluster).final
@@ -151,10 +167,12 @@ class Clusterer:
                     _merge(earlier, cluster.final)
                 else:
                     latest[cluster.depth, visit] = cluster
-        contexts: dict[tuple[Cluster, Visit], frozenset[NestLoop]] = defaultdict(frozenset)
-        for cluster, visit, context in self._uses.get(tensor, ()):
-            contexts[cluster.final, visit] |= context
-        return [_Use(cluster, visit, context) for (cluster, visit), context in contexts.items()]
+        distinct: dict[tuple[Cluster, Visit], _Use] = {}
+        for use in self._uses.get(tensor, ()):
+            key = use.cluster.final, use.visit
+            like = distinct.get(key, use)
+            distinct[key] = _Use(*key, like.context | use.context, max(like.reductions, use.reductions))
+        return list(distinct.values())
 
     def _join(self, tensor: Tensor, uses: list[_Use], needed_at: int | None) -> bool:
         """Has its readers' clusters compute it, if they can."""
@@ -187,6 +205,10 @@ class Clusterer:
         member = next(each for each in members if each.visit is use.visit)
         loads = (cluster.loads - {use.visit}).union(*[each.reads for each in members])
         if not _fits(loads, cluster.steps + len(members) * most_steps(tensor), len(cluster.results) + stored):
+            return False
+        if not _rank_fits(cluster, cluster.folded.union(*[each.folded or () for each in members])):
+            return False
+        if member.folded is not None and use.reductions >= _MOST_REDUCTIONS_IN_TURN:
             return False
         spread = use.context - use.visit.loops
         if member.folded is not None and (cluster.product or not spread <= member.folded):
@@ -230,7 +252,9 @@ class Clusterer:
             cluster.product = member
             self._need(tensor.inputs[: own_inputs(tensor)], cluster.depth + 1)
         cluster.loads = (cluster.loads - {use.visit}).union(member.reads)
+        cluster.folded = cluster.folded.union(member.folded or ())
         cluster.steps += most_steps(tensor)
+        reductions = use.reductions + (member.folded is not None)
         for slot, read in enumerate(member.reads):
             context = use.context if slot or member.folded is None else use.visit.loops | member.folded
-            self._uses[read.tensor].append(_Use(cluster, read, context))
+            self._uses[read.tensor].append(_Use(cluster, read, context, reductions))
