@@ -31,6 +31,9 @@ FOLLOWED = {
     "x[1:] += x[:-1]": [],
     "x[0] = x[-1] = 7; x[:, 0] = x[:, 1]; x[2, 3] = y.sum()": [],
     "x[::-1] = x; y[:, ::-1][:, :2] = 1": [],
+    "x[::2, ::2] += 1; x[1::2, 1::2] *= 2; return x[1::2, ::2] + 1": [],
+    "y[::3] = 1; y[1::3] = y[0] + x[1]; return y[::2] * 2": ["assign", "assign"],
+    "x[1:-1, 1:-1] *= 2; x[0] = x[1]; x[:, -1] = x[:, -2]; x[-1] += x[0]; return x[:, 1] * 2, x[::2, 0] + 1": [],
     "x[::2, 1::3] += 1; return x.sum()": ["assign"],
     "row = x[1]; x += 1; return row, row * 2": [],
     "first = x[0, 0]; x += 1; first += 5; return first": [],
@@ -125,6 +128,19 @@ def test_explain_changes_nothing():
     assert left_to_numpy(sw.compile(function_of("x += 1; y[1:] = 0")), x, y, i) == []
     assert left_to_numpy(sw.compile(function_of("x.flat[0] = 9")), x, y, i) is None
     np.testing.assert_equal((x, y, i), arguments())
+
+
+@pytest.mark.parametrize("text", ["x[0] = x[1]; x[-1] = x[-2]; x[:, 0] = x[:, 1]", "x[::9, ::9] += 1; x[1::9] = 0"])
+def test_changing_a_small_part_copies_nothing_else(text):
+    with sw.config(impls=""):
+        compiled, x = sw.compile(function_of(text)), np.ones((900, 800))
+        compiled(np.ones((90, 80)), None, None)
+        tracemalloc.start()
+        try:
+            compiled(x, None, None)
+            assert tracemalloc.get_traced_memory()[1] < x.nbytes // 4
+        finally:
+            tracemalloc.stop()
 
 
 def test_each_call_returns_arrays_of_its_own():

@@ -1,6 +1,7 @@
 """Basic indexing, and assignment as an expression for the whole array afterwards."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,9 @@ from ..._symbolic import same, settled
 from ..expressions.tensors import Tensor, by_numpy, of_sizes
 from ..expressions.views import Span, concat, expand, reshape, sliced, transpose, whole_spans
 from .registry import Gives, Varying, fixed, require, size_of, translates
+
+_MOST_CUTS = 12
+"""Of one read. Each piece is a step of its own, so with more it is better to put the whole array together."""
 
 
 def span_of(key: slice, size: int) -> Span:
@@ -66,36 +70,65 @@ def indexed(x: Tensor, key: Any) -> Tensor:
     return reshape(sliced(x, dict(enumerate(spans))), shape)
 
 
+def _with(spans: Sequence[Span], dim: int, span: Span) -> list[Span]:
+    return [*spans[:dim], span, *spans[dim + 1 :]]
+
+
 def part_of(x: Tensor, spans: Sequence[Span]) -> Tensor:
-    """As `sliced`, but it looks into a concatenation, so that reading what was assigned costs no copy of the rest."""
-    if same(spans, whole_spans(x.shape)):
-        return x
-    if x.op == "concat" and spans[x.params].step == 1:
-        dim, (start, size, _) = x.params, spans[x.params]
-        for part in x.inputs:
-            if start >= 0 and start + size <= part.shape[dim]:
-                return part_of(part, [*spans[:dim], Span(start, size), *spans[dim + 1 :]])
-            start -= part.shape[dim]
+    """As `sliced`, but it looks into earlier assignments, so that reading a part needs no copy of the whole."""
+    return _part_of(x, spans, iter(range(_MOST_CUTS)))
+
+
+def _part_of(x: Tensor, spans: Sequence[Span], cuts: Iterator[int]) -> Tensor:
+    """It uses up one of `cuts` for each piece that it takes from a concatenation, unless it needs only one."""
+    while not same(spans, whole_spans(x.shape)) and (inner := _looked_into(x, spans)):
+        x, spans = inner
     if x.op == "expand" and not x.inputs[0].rank:
         return expand(x.inputs[0], [each.size for each in spans])
-    if x.op == "slice":
-        pairs = zip(x.params, spans)
-        return sliced(
-            x.inputs[0],
-            {dim: Span(a.start + b.start * a.step, b.size, a.step * b.step) for dim, (a, b) in enumerate(pairs)},
-        )
+    # A row or a column is cheap to put together again. A stencil's wide slices had better share one copy.
+    is_thin = any([same(span.size, 1) and not same(size, 1) for span, size in zip(spans, x.shape)])
+    if x.op == "concat" and is_thin and spans[x.params].step == 1 and len(x.inputs) <= _MOST_CUTS:
+        pieces = _overlaps(x.inputs, x.params, spans[x.params])
+        if pieces and len(list(itertools.islice(cuts, len(pieces)))) == len(pieces):
+            return concat([_part_of(part, _with(spans, x.params, span), cuts) for part, span in pieces], x.params)
     return sliced(x, dict(enumerate(spans)))
+
+
+def _looked_into(x: Tensor, spans: Sequence[Span]) -> tuple[Tensor, Sequence[Span]] | None:
+    """The input of `x` that holds all of that part, if one does, and where."""
+    if x.op == "slice":
+        return x.inputs[0], [Span(a.start + b.start * a.step, b.size, a.step * b.step) for a, b in zip(x.params, spans)]
+    if x.op == "concat":
+        start, size, step = spans[x.params]
+        for part in x.inputs if step > 0 else ():
+            if start >= 0 and start + (size - 1) * step < part.shape[x.params]:
+                return part, _with(spans, x.params, Span(start, size, step))
+            start -= part.shape[x.params]
+    if x.op == "numpy" and x.params.function is _scattered:
+        (old, new, starts), (steps,) = x.inputs, x.params.arguments
+        written = list(map(Span, (starts.params if starts.value is None else starts.value).tolist(), new.shape, steps))
+        if same(spans, written):
+            return new, whole_spans(new.shape)
+        if any([a.step % b.step == 0 and (a.start - b.start) % b.step != 0 for a, b in zip(spans, written)]):
+            return old, spans  # it lies between the elements that were written
+    return None
+
+
+def _overlaps(parts: Sequence[Tensor], dim: int, span: Span) -> list[tuple[Tensor, Span]]:
+    """Those of a concatenation's parts that hold some of a span without gaps, each with what it holds."""
+    found, start, stop = [], span.start, span.start + span.size
+    for part in parts:
+        first, last = max(start, 0), min(stop, part.shape[dim])
+        if first < last:
+            found.append((part, Span(first, last - first)))
+        start, stop = start - part.shape[dim], stop - part.shape[dim]
+    return found
 
 
 def _pieces(x: Tensor, dim: int, start: int, stop: int) -> list[Tensor]:
     """Tensors that make up that range of a dim."""
-    pieces, spans = [], whole_spans(x.shape)
-    for part in x.inputs if x.op == "concat" and x.params == dim else [x]:
-        first, last = max(start, 0), min(stop, part.shape[dim])
-        if first < last:
-            pieces.append(part_of(part, [*spans[:dim], Span(first, last - first), *spans[dim + 1 :]]))
-        start, stop = start - part.shape[dim], stop - part.shape[dim]
-    return pieces
+    pieces = _overlaps(x.inputs if x.op == "concat" and x.params == dim else [x], dim, Span(start, stop - start))
+    return [part_of(part, _with(whole_spans(x.shape), dim, span)) for part, span in pieces]
 
 
 def _scattered(x: np.ndarray, new: np.ndarray, starts: np.ndarray, steps: Sequence[int]) -> np.ndarray:
@@ -111,7 +144,7 @@ def _replaced(x: Tensor, spans: Sequence[Span], new: Tensor, dim: int = 0) -> Te
     (start, size, step), whole = spans[dim], whole_spans(x.shape)
     if step < 0:
         start, new = start - size + 1, sliced(new, {dim: Span(size - 1, size, -1)})
-    middle = _replaced(part_of(x, [*whole[:dim], Span(start, size), *whole[dim + 1 :]]), spans, new, dim + 1)
+    middle = _replaced(part_of(x, _with(whole, dim, Span(start, size))), spans, new, dim + 1)
     return concat([*_pieces(x, dim, 0, start), middle, *_pieces(x, dim, start + size, x.shape[dim])], dim)
 
 
