@@ -109,6 +109,8 @@ class Outside:
             if not is_fixed:
                 require("type({0}) is {1} and {0} == {2}", local, kind, value)
             return value
+        if isinstance(value, enum.Enum):
+            self.check_plain_record(kind)
         if self._needs_no_stand_in(value):
             if not is_fixed:
                 require("{} is {}", local, value)
@@ -139,11 +141,11 @@ class Outside:
         return getattr(kind, "_make", kind)(list(map(read or self.read, parts)))
 
     def check_plain_record(self, kind: type) -> None:
-        """Its instances are used as they are, so its own methods would not be followed."""
+        """Named tuples and enums are used as they are, so their own methods would not be followed."""
         members = [getattr(each, "fget", each) for base in kind.__mro__ for each in vars(base).values()]
         functions = [each for each in members if type(each) is types.FunctionType and each.__name__ != "__new__"]
         if any([origins.is_users(each, self.own_package) for each in functions]):
-            raise Untraceable(f"the named tuple {kind.__name__} has methods")
+            raise Untraceable(f"it uses a {kind.__name__}, whose methods cannot be followed")
 
     def _stand_in(self, local: Local, is_fixed: bool) -> Any:
         value, listing = local.value, self.listing

@@ -195,11 +195,12 @@ class Watched:
         object.__setattr__(self, "_watch", watch)
 
     def __getattribute__(self, name: str) -> Any:
-        watch = watch_of(self)
-        if name == "__class__":
-            return type(watch.local.value)
+        watch, frame = watch_of(self), sys._getframe(1)
+        if name == "__class__":  # `isinstance` needs the class itself, but `self.__class__.limit` must be followed
+            is_spelled = type(frame.f_globals) is not dict and name in frame.f_code.co_names
+            return watch.outside.constant(type(watch.local.value)) if is_spelled else type(watch.local.value)
         watch.outside.recording.check_open()
-        return watch.outside.as_used(watch.attribute(self, name), sys._getframe(1))
+        return watch.outside.as_used(watch.attribute(self, name), frame)
 
     def __setattr__(self, name: str, value: Any) -> None:
         watch_of(self).assign_attribute(name, value)

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import enum
 import functools
 import inspect
 import math
@@ -156,7 +157,7 @@ class Layer:
         return self.weights * self.gain
 
     def __call__(self, x):
-        return x @ self.scaled + self.bias
+        return x @ self.scaled + self.bias * self.__class__.bias
 
     @sw.compile
     def learn(self, x):
@@ -229,6 +230,19 @@ def test_objects_are_changed_in_each_call(text):
     exec(f"def function(s, other, x):\n {text}", names := {"np": np})
     assert_like(history(compiled := sw.compile(names["function"])), history(names["function"]))
     assert left_to_numpy(compiled, state(), state(), X) == STATEFUL[text]
+
+
+def test_the_methods_of_an_enum_are_not_trusted(monkeypatch):
+    class Mode(enum.Enum):
+        SCALED = 1
+
+        def apply(self, x):
+            return x * SCALE
+
+    compiled = sw.compile(lambda x: Mode.SCALED.apply(x))
+    for scale in 2, 3:
+        monkeypatch.setattr(THIS, "SCALE", scale)
+        assert_like(compiled(X), X * scale)
 
 
 def test_random_numbers_are_drawn_once_in_each_call():
