@@ -14,6 +14,8 @@ from ..primitives.attributes import (
     Nullable,
 )
 from ..primitives.definition import (
+    ALL_DIMS,
+    BATCH_DIMS,
     Definition,
     Operand,
     Outline,
@@ -168,10 +170,10 @@ ATTENTION = Definition(
     A query that sees no key gives zeros.
     """,
     tensors=(
-        TensorParameter("q", "query", _RANKS, kinds=REAL),
-        TensorParameter("k", "key", _RANKS, kinds=REAL),
-        TensorParameter("v", "val", _RANKS, kinds=REAL),
-        TensorParameter("mask", "msk", optional=True, kinds=dtypes.MASK),
+        TensorParameter("q", "query", _RANKS, kinds=REAL, broadcast=BATCH_DIMS),
+        TensorParameter("k", "key", _RANKS, kinds=REAL, broadcast=BATCH_DIMS),
+        TensorParameter("v", "val", _RANKS, kinds=REAL, broadcast=BATCH_DIMS),
+        TensorParameter("mask", "msk", optional=True, kinds=dtypes.MASK, broadcast=ALL_DIMS),
     ),
     attributes=(Attribute("scale", Nullable(Finite())), Attribute("causal", FLAG, False)),
     rule=_rule,

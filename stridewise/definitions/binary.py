@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from ..primitives import dtypes
 from ..primitives.attributes import Attribute, OneOf
-from ..primitives.definition import Definition, Operand, Outline, TensorParameter
+from ..primitives.definition import ALL_DIMS, Definition, Operand, Outline, TensorParameter
 from ..primitives.errors import ArgumentError
 from ..primitives.layout import broadcast, order_like
 from ..primitives.memory import with_rank
@@ -107,7 +107,7 @@ BINARY = Definition(
     "binary",
     _PRIMITIVE,
     doc="""The element-wise operation named `op`, such as "add", with NumPy's broadcasting and type promotion.""",
-    tensors=(TensorParameter("a", "src0"), TensorParameter("b", "src1")),
+    tensors=(TensorParameter("a", "src0", broadcast=ALL_DIMS), TensorParameter("b", "src1", broadcast=ALL_DIMS)),
     attributes=(Attribute("op", OneOf(BINARY_OPERATIONS)),),
     rule=_rule,
     positional="op a b",

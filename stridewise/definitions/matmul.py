@@ -13,6 +13,8 @@ from ..primitives.attributes import (
     Scalar,
 )
 from ..primitives.definition import (
+    ALL_DIMS,
+    BATCH_DIMS,
     STORAGE,
     Definition,
     Keywords,
@@ -227,7 +229,10 @@ _PRIMITIVE = Primitive(
     graph_layout=GraphLayout.ROWS,
     multiply_adds=lambda problem: math.prod(problem.dst.shape) * problem.inputs[0].shape[-1],
 )
-_OPERANDS = TensorParameter("a", "src", range(1, MAX_RANK + 1)), TensorParameter("b", "wei", range(1, MAX_RANK + 1))
+_OPERANDS = (
+    TensorParameter("a", "src", range(1, MAX_RANK + 1), broadcast=BATCH_DIMS),
+    TensorParameter("b", "wei", range(1, MAX_RANK + 1), broadcast=BATCH_DIMS),
+)
 
 MATMUL = Definition(
     "matmul",
@@ -236,7 +241,7 @@ MATMUL = Definition(
 
     `a` and `b` may be `Quantized`. With `out_scale`, `round(result / out_scale) + out_zero_point` is what is stored.
     """,
-    tensors=(*_OPERANDS, TensorParameter("bias", "bia", optional=True)),
+    tensors=(*_OPERANDS, TensorParameter("bias", "bia", optional=True, broadcast=ALL_DIMS)),
     attributes=STORAGE,
     rule=lambda a, b, bias: _product(a, b, bias, addend_name="bias"),
     out_ranks=range(MAX_RANK + 1),
@@ -250,7 +255,7 @@ GEMM = Definition(
 
     `beta=0` never reads `c`.
     """,
-    tensors=(*_OPERANDS, TensorParameter("c", "bia", optional=True)),
+    tensors=(*_OPERANDS, TensorParameter("c", "bia", optional=True, broadcast=ALL_DIMS)),
     attributes=(
         Attribute("alpha", Scalar(), 1.0, type_from=("a", "b")),
         Attribute("beta", Scalar(), 1.0, type_from=("a", "b")),

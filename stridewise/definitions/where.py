@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..primitives import dtypes
-from ..primitives.definition import Definition, Operand, Outline, TensorParameter
+from ..primitives.definition import ALL_DIMS, Definition, Operand, Outline, TensorParameter
 from ..primitives.dtypes import REAL
 from ..primitives.errors import ArgumentError
 from ..primitives.layout import broadcast, order_like
@@ -69,9 +69,9 @@ WHERE = Definition(
     _PRIMITIVE,
     doc="`a` where `condition` is not zero, else `b`, with NumPy's broadcasting and type promotion.",
     tensors=(
-        TensorParameter("condition", "src0", kinds=REAL),
-        TensorParameter("a", "src1"),
-        TensorParameter("b", "src2"),
+        TensorParameter("condition", "src0", kinds=REAL, broadcast=ALL_DIMS),
+        TensorParameter("a", "src1", broadcast=ALL_DIMS),
+        TensorParameter("b", "src2", broadcast=ALL_DIMS),
     ),
     rule=_rule,
 )

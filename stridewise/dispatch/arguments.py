@@ -50,7 +50,9 @@ class Values(NamedTuple):
     """Each an ndarray, a constant, a Python scalar, or a descriptor that stands in for a tensor."""
     out: np.ndarray | None
     copied: tuple[int, ...]
-    """The slots of operands that had to be copied, since no descriptor could express them (`memory.inexpressible`)."""
+    """The slots of operands that had to be copied, for their zero strides or as `memory.inexpressible`."""
+    folded: tuple[int, ...] = ()
+    """The slots of those that had zero strides (see `folding.py`)."""
 
 
 def split(call: Call) -> tuple[tuple[Any, ...], tuple[bool, ...], tuple[PostOpForm, ...], Schemes, list[Any]]:

@@ -25,6 +25,7 @@ from . import comparands
 from .arguments import Call, read_call, split, symbol_in
 from .executable import BoundedCache, Entry
 from .execution import PLAN_CACHE_SIZE, ErrorsLogged, create, execute, plan_caches
+from .folding import folding_of
 from .settings import current, scope
 from .templates import TEMPLATES_KEPT
 from .variables import numbers_of, without_numbers
@@ -120,7 +121,9 @@ def _run_checked(call: Call, keys: list[Key], tensors: Sequence[Any]) -> np.ndar
         return symbol._record(call)
     settings = current()
     with ErrorsLogged(call.definition.primitive.name, settings):
-        signature, values = read_call(call, descriptors_allowed=False)
+        signature, given = read_call(call, descriptors_allowed=False)
+        folding = folding_of(signature, settings.zero_strides)
+        signature, values = folding.signature(signature), folding.values(given)
         executable = create(signature, settings, varying=None)
         try:
             result = execute(executable, values, settings)
@@ -130,8 +133,9 @@ def _run_checked(call: Call, keys: list[Key], tensors: Sequence[Any]) -> np.ndar
     if keys and settings.quiet:
         takes_tensors = any(map(pytorch.is_tensor, (call.out, *tensors)))
         general = executable.template.entry if executable.template else None
-        entries = general if numbers_of(signature) else executable.entry, general
+        entries = general if numbers_of(signature) else executable.entry, None if folding.changes else general
         for key, entry, most in zip(keys, entries, (_ENTRIES_PER_KEY, TEMPLATES_KEPT)):
             if entry:
+                entry = folding.entry(entry, given)
                 _remember((settings, *key[1:]), pytorch.Unwrapping(entry) if takes_tensors else entry, most)
     return result if call.out is None else call.out

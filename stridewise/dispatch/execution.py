@@ -135,7 +135,8 @@ def execute(executable: Executable, values: Values, settings: Settings) -> np.nd
         copied = [executable.problem.roles[slot] for slot in values.copied] + ["dst"] * through_temporary
         # A prepared primitive keeps its implementation, whatever the setting is now.
         fpmath = max(settings.fpmath, executable.implementation.fpmath, key=FPMATH_MODES.index)
-        return lines.fields(executable.problem, executable.implementation.name, fpmath, copied=tuple(copied))
+        folded = [executable.problem.roles[slot] for slot in values.folded]
+        return lines.fields(executable.problem, executable.implementation.name, fpmath, copied=copied, folded=folded)
 
     if settings.log.wants("profile_exec", executable.problem.primitive):
         settings.log.write("exec", fields(), seconds, started)

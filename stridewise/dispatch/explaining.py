@@ -5,6 +5,7 @@ from ..primitives.formulate import formulate
 from . import open_dims
 from .arguments import Call, read_call
 from .execution import ErrorsLogged
+from .folding import folding_of
 from .selection import Explanation, select
 from .settings import current
 
@@ -13,6 +14,7 @@ def explain_call(call: Call) -> Explanation:
     settings = current()
     with ErrorsLogged(call.definition.primitive.name, settings):
         signature = open_dims.example_of(read_call(call, descriptors_allowed=True)[0])
+        signature = folding_of(signature, settings.zero_strides).signature(signature)
         problem, _ = formulate(signature)
         implementation, declined = select(signature, problem, settings)
 

@@ -75,6 +75,7 @@ _PARSERS: dict[str, Callable[[Any, str], Any]] = {
     "verbose": _verbosity,
     "verify": _switch,
     "fpmath": partial(_one_of, "mode", FPMATH_MODES),
+    "zero_strides": partial(_one_of, "mode", ("decline", "fold")),
 }
 _ENVIRONMENT_ONLY = {
     "verbose_timestamp": _switch,
@@ -121,6 +122,7 @@ def from_environment() -> Options:
         "verbose": parse_verbosity(foreign_verbosity, "", strict=False),
         "verify": False,
         "fpmath": "strict",
+        "zero_strides": "decline",
     }
     for option, parse in (_PARSERS | _ENVIRONMENT_ONLY).items():
         if (name := f"STRIDEWISE_{option.upper()}") in variables:

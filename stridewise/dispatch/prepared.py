@@ -1,6 +1,7 @@
 """Calls that are validated and dispatched ahead of running."""
 
 import copy
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,7 @@ from . import comparands, descriptions, open_dims
 from .arguments import Call, Values, read_call, read_tensors
 from .executable import BoundedCache, Entry, Executable
 from .execution import ErrorsLogged, create, execute
+from .folding import folding_of
 from .settings import Settings, current, scope
 from .variables import numbers_of
 
@@ -29,11 +31,12 @@ _VARIANTS_KEPT = 16
 class Prepared:
     """A primitive that is ready to run on tensors with the descriptors that it was prepared for.
 
-    It keeps its implementation, or with dims of None its list of them. Logging, verification and the thread count
-    follow the settings of each call.
+    It keeps its implementation, or with dims of None its list of them, and the setting `zero_strides`. Logging,
+    verification and the thread count follow the settings of each call.
     """
 
-    __slots__ = ("__weakref__", "_declared", "_executable", "_held", "_listed", "_required", "_shortcuts", "_variants")
+    __slots__ = ("__weakref__", "_declared", "_executable", "_held", "_listed", "_required", "_shortcuts", "_variants",
+                 "_zero_strides")  # fmt: skip
 
     def __init__(self, call: Call) -> None:
         settings = current()
@@ -47,7 +50,9 @@ class Prepared:
         example = open_dims.example_of(signature)
         self._declared, self._listed = signature, None if example is signature else settings.candidates
         """The implementations that it picks from for each size, if it has open dims."""
-        self._executable = create(example, settings, open_dims.varying_in(signature, example))
+        self._zero_strides = settings.zero_strides
+        folded = folding_of(example, self._zero_strides).signature(example)
+        self._executable = create(folded, settings, open_dims.varying_in(signature, example))
         self._required, self._held = sum(signature.present), held
         self._variants: BoundedCache[Executable] = BoundedCache(_VARIANTS_KEPT)
         self._shortcuts: tuple[tuple[Settings, bool, Entry], ...] = ()
@@ -88,27 +93,38 @@ class Prepared:
             schemes = flatten(flat, self._required) if prepared.definition.takes_quantized else ()
             _check_schemes(names, schemes, prepared.schemes)
             names = argument_names(*described, schemes)
-            operands, out_desc, values = read_tensors(flat, names, out=out, descriptors_allowed=False)
+            operands, out_desc, unfolded = read_tensors(flat, names, out=out, descriptors_allowed=False)
             for name, given in zip(names, operands):
                 _check(name, given, expected.setdefault(name, given))  # a zero point may come and go
             declared = prepared._replace(operands=tuple([expected[name] for name in names]), schemes=schemes)
             operands = tuple([own if own.weak else new for own, new in zip(declared.operands, operands)])
+            call = declared._replace(operands=operands, out=out_desc if self._listed else declared.out)
+            folding = folding_of(call, self._zero_strides)
+            call, values = folding.signature(call), folding.values(unfolded)
             if self._listed is None:
                 if out_desc is not None:
                     _check("out", Operand(out_desc), Operand(self._executable.result))
-                executable = self._variant(declared._replace(operands=operands), settings.threads)
+                executable = self._variant(call, settings.threads)
             else:
-                executable = self._sized(declared, declared._replace(operands=operands, out=out_desc), settings)
+                executable = self._sized(declared, call, settings)
             executable = executable.detour() if out is None else executable
             try:
                 result = execute(executable, values, settings)
             except ScalarRangeError:
                 result = self._compare_by_value(executable, values, settings)
         if settings.quiet and executable.entry and (self._listed or executable.result == self._executable.result):
-            self._remember(executable, settings, tensors, out)
+            self._remember(executable, settings, tensors, out=out, adapt=partial(folding.entry, unfolded=unfolded))
         return result if out is None else out
 
-    def _remember(self, executable: Executable, settings: Settings, tensors: tuple[Any, ...], out: Any) -> None:
+    def _remember(
+        self,
+        executable: Executable,
+        settings: Settings,
+        tensors: tuple[Any, ...],
+        *,
+        out: Any,
+        adapt: Callable[[Entry], Entry],
+    ) -> None:
         signature, entry = executable.signature, executable.entry
         if executable.template:
             if out is None and signature.out:  # the template's entry needs an `out`, which such calls lack
@@ -116,6 +132,7 @@ class Prepared:
             numbers = numbers_of(signature)
             entry = partial(_enter_with, executable.template.entry, numbers) if numbers else executable.template.entry
         assert entry is not None
+        entry = adapt(entry)
         if any(map(pytorch.is_tensor, (out, *tensors))):
             entry = pytorch.Unwrapping(entry)
         if signature.schemes:

@@ -45,6 +45,7 @@ class Settings:
         self.threads: int = values["num_threads"]
         self.verify: bool = values["verify"]
         self.fpmath: str = values["fpmath"]
+        self.zero_strides: str = values["zero_strides"]
         self.quiet = not self.verify and not values["verbose"].kinds - {"error", "check"}
         """Whether a call that succeeds has nothing to do but run."""
         deciding = sorted((name, value) for name, value in values.items() if name not in _ONLY_OBSERVING)
@@ -186,12 +187,21 @@ def set_config(
     verbose: str | int | None = None,
     verify: bool | None = None,
     fpmath: str | None = None,
+    zero_strides: str | None = None,
 ) -> None:
     """Changes settings for the whole process. Each takes the values of its STRIDEWISE_* variable.
 
     `impls` is one list for all primitives, or a mapping from some of them to theirs; "" restores the default.
     """
-    changes = _changes(impls, max_isa=max_isa, num_threads=num_threads, verbose=verbose, verify=verify, fpmath=fpmath)
+    changes = _changes(
+        impls,
+        max_isa=max_isa,
+        num_threads=num_threads,
+        verbose=verbose,
+        verify=verify,
+        fpmath=fpmath,
+        zero_strides=zero_strides,
+    )
     with FORK_GUARD:
         _process_options().update(changes)
         _outdate_settings()
@@ -212,9 +222,18 @@ def config(
     verbose: str | int | None = None,
     verify: bool | None = None,
     fpmath: str | None = None,
+    zero_strides: str | None = None,
 ) -> contextlib.AbstractContextManager[None]:
     """Like `set_config`, but for a `with` block, and for this thread or task only."""
-    changes = _changes(impls, max_isa=max_isa, num_threads=num_threads, verbose=verbose, verify=verify, fpmath=fpmath)
+    changes = _changes(
+        impls,
+        max_isa=max_isa,
+        num_threads=num_threads,
+        verbose=verbose,
+        verify=verify,
+        fpmath=fpmath,
+        zero_strides=zero_strides,
+    )
     return _overriding(changes)
 
 
@@ -238,8 +257,11 @@ class OwnThreads:
 
 @contextlib.contextmanager
 def _overriding(changes: Options) -> Iterator[None]:
-    token = scope.set(Scope(scope.get().overrides | changes))
+    outer = scope.get()
+    token = scope.set(Scope(outer.overrides | changes))
     try:
+        if outer.settings:  # so that the block's first call finds its shortcut
+            current()
         yield
     finally:
         scope.reset(token)

@@ -19,6 +19,7 @@ from .tensors import MAX_RANK
 
 DEFINITIONS: dict[str, "Definition"] = {}
 """By name."""
+NO_DIMS, BATCH_DIMS, ALL_DIMS = slice(0), slice(-2), slice(None)
 
 
 class Operand(NamedTuple):
@@ -46,6 +47,8 @@ class TensorParameter(NamedTuple):
     optional: bool = False
     kinds: str = dtypes.ANY
     """Those of the dtypes that it can have. The rule may refuse some combinations."""
+    broadcast: slice = NO_DIMS
+    """The dims on which a size of 1 means the same as repeating the element, if the result keeps its shape."""
 
 
 class Outline(NamedTuple):

@@ -19,7 +19,7 @@ _COMMON_ATTRIBUTES = (
     "quantization-axis", "quantization-strides", "padding-after", "rank", "out-dtype", "out-scale", "out-zero-point",
     "constant", "steps",
     # These change how a problem is run, but not what it is.
-    "copy", "scratchpad", "scratchpad-mode", "fpmath", "fpmath-mode", "acc", "acc-mode", "deterministic",
+    "copy", "fold", "scratchpad", "scratchpad-mode", "fpmath", "fpmath-mode", "acc", "acc-mode", "deterministic",
 )  # fmt: skip
 
 
