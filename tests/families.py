@@ -320,6 +320,8 @@ def long_reductions(random, sizes):
 
 def pools(random, sizes):
     """The padding may be wider than the kernel, so that some windows hold nothing else."""
+    if one_in(random, 3):
+        return _wide_pools(random, sizes)
     spatial, ceil_mode = random.choice([2, 2, 1, 3]), one_in(random, 2)
     dims = []
     for count in (random.randint(1, 2), sizes.height, sizes.rows)[-spatial:]:
@@ -338,6 +340,21 @@ def pools(random, sizes):
     function, leading = random.choice([sw.max_pool, sw.avg_pool]), (random.randint(1, 2), sizes.columns)
     if function is sw.avg_pool:
         attributes["count_include_pad"] = one_in(random, 2)
+    return Outline(function, [(*leading, *image)], (*leading, *pixels), attributes)
+
+
+def _wide_pools(random, sizes):
+    """Large windows that overlap, over few channels."""
+    image = (random.randint(1, 7), sizes.height + 8, sizes.columns + 1)[-random.choice([2, 2, 1, 3]) :]
+    longest = {1: [300], 2: [9, 40], 3: [6, 2, 9]}[len(image)]
+    kernel, stride = [random.randint(1, most) for most in longest], [random.choice([1, 1, 1, 2]) for _ in image]
+    padding = [
+        (taps // 2, taps // 2) if taps > size or one_in(random, 2) else (0, 0) for taps, size in zip(kernel, image)
+    ]
+    pixels = [(size + sum(pair) - taps) // step + 1 for size, pair, taps, step in zip(image, padding, kernel, stride)]
+    function, leading = random.choice([sw.max_pool, sw.avg_pool]), (random.randint(1, 2), 1 + sizes.rows % 4)
+    attributes = {"kernel": tuple(kernel), "stride": tuple(stride), "padding": tuple(padding)}
+    attributes |= {"dilation": (1,) * len(image), "ceil_mode": False}
     return Outline(function, [(*leading, *image)], (*leading, *pixels), attributes)
 
 

@@ -71,6 +71,7 @@ SIZED_CALLS = {
     "pooling": [
         lambda m, n: (sw.max_pool, (image(2, 12, m + 1, n + 1), 3), {"stride": 2, "padding": 1, "ceil_mode": True}),
         lambda m, n: (sw.avg_pool, (reals((1, 5, m + 2, n + 2)), 2), {}),
+        lambda m, n: (sw.avg_pool, (image(1, 3, m + 1, n + 1), (5, 9)), {"stride": 1, "padding": (2, 4)}),
     ],
     "softmax": [lambda m, n: (sw.softmax, (reals((m, n)),), {}), lambda m, n: (sw.softmax, (reals((m, n)), 0), {})],
     "layer_norm": [lambda m, n: (sw.layer_norm, (reals((m, 3, n)), reals((n,))), {"eps": 1 / (m + 9)})],

@@ -63,7 +63,7 @@ LISTS = {
     "layer_norm": _list(statistics.LAYER_NORM),
     "group_norm": _list(statistics.GROUP_NORM),
     "batch_norm": _list(elementwise.BATCH_NORM),
-    "pooling": _list(pooling.UNI),
+    "pooling": _list(pooling.SEPARABLE, pooling.UNI),
     "reduce": _list(fused.REDUCE),
     "fused": _list(fused.FUSED),
     "conv_transpose": _list(conv.TRANSPOSED),

@@ -1,4 +1,4 @@
-"""Plans max and average pooling, and has their kernel. The lanes run along the channels.
+"""`jit:uni` for pooling, which takes each window by itself. The lanes run along the channels.
 
     parallel for each image, block of channels, and box of output pixels:
         copy the box's inputs to scratch memory, channels last    only if the channels are not dense
@@ -18,28 +18,26 @@ import math
 import operator
 from typing import NamedTuple
 
-from .._symbolic import maximum, minimum
-from ..definitions.pooling import PoolDetails
-from ..primitives.dtypes import FLOAT32, DType
-from ..primitives.problem import Problem
-from . import isa as machine
-from .algorithm import Algorithm
-from .codegen import access
-from .codegen.builder import Builder, Record
-from .codegen.conversion import convert
-from .codegen.values import Value
-from .elementwise.emit import emit
-from .elementwise.kernel import Stores
-from .elementwise.operands import lanes_for
-from .elementwise.plan import decline
-from .fused.plan import plan_reduction
-from .isa import Isa
-from .schedule import LINE, Address, Expr, Plan, Schedule, ceil_div, even_step, round_up
-from .statistics.line import CHAINS, fold_for
-from .statistics.reduce import BYTES_PER_CYCLE
-from .views import dense_view, epilogue_of, input_view
-from .windows.axis import Axis
-from .windows.staging import Gathering, Staging
+from ..._symbolic import maximum, minimum
+from ...definitions.pooling import PoolDetails
+from ...primitives.dtypes import FLOAT32, DType
+from ...primitives.problem import Problem
+from .. import isa as machine
+from ..codegen import access
+from ..codegen.builder import Builder, Record
+from ..codegen.conversion import convert
+from ..codegen.values import Value
+from ..elementwise.emit import emit
+from ..elementwise.kernel import Stores
+from ..elementwise.operands import lanes_for
+from ..fused.plan import plan_reduction
+from ..isa import Isa
+from ..schedule import LINE, Address, Expr, Plan, Schedule, ceil_div, even_step, round_up
+from ..statistics.line import CHAINS, fold_for
+from ..statistics.reduce import BYTES_PER_CYCLE
+from ..views import dense_view, epilogue_of, input_view
+from ..windows.axis import Axis
+from ..windows.staging import Gathering, Staging
 
 _SHRINKING = 2.0**-32
 """A window whose sum overflows is summed again with each term times this, since its average may be in range."""
@@ -246,6 +244,3 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
         if buffered or epilogue.steps:
             emit(schedule, block, target, epilogue.at(block))
     return schedule.plan()
-
-
-UNI = Algorithm("uni", decline, plan)
