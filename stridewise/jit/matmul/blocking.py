@@ -176,7 +176,7 @@ class Split(NamedTuple):
     columns: int
 
 
-def _largest_block(product: Product, method: Method) -> tuple[int, int]:
+def largest_block(product: Product, method: Method) -> tuple[int, int]:
     """The limits on MC and NC.
 
     KC x NC of B takes half of L2, and leaves the rest to A and C as they pass through. With 512 KiB, float32 and a KC
@@ -202,7 +202,7 @@ class _Candidate(NamedTuple):
 def choose_split(product: Product, method: Method, threads: int) -> Split:
     """Cuts C as the caches require. Then tries a few finer grids, and takes the one whose last thread ends soonest."""
     rows, columns, depth = product.rows, product.columns, product.depth
-    most_rows, most_columns = _largest_block(product, method)
+    most_rows, most_columns = largest_block(product, method)
     # A low tile of one panel waits on its multiply-adds, but that costs less than idle threads.
     wide = method.tile_rows <= FEW_ROWS and columns >= 2 * _WIDE_PANELS * maximum(1, threads - 1) * method.panel
     unit = method.panel * (_WIDE_PANELS if wide else 1)

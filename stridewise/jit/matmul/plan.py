@@ -8,8 +8,10 @@
           for each MR rows, for each NR columns: a tile                  MR x KC of A stays in L1
           after the last KC, run what is left of the epilogue
 
-`contraction/packing.py` and `panels.py` show the packed layouts.
+`contraction/packing.py` and `panels.py` show the packed layouts, and `symmetric.py` has the loops for `x.T @ x`.
 """
+
+from functools import partial
 
 from ..._symbolic import minimum, possibly
 from ..contraction.finishing import Finishing
@@ -24,6 +26,7 @@ from .blocking import DEPTH_MULTIPLE, Method, Reading, choose_method, choose_spl
 from .panels import PanelSource
 from .product import Product, is_dense
 from .rows import RowSource
+from .symmetric import factors_differ, may_be_symmetric, write_triangle
 from .tiny import tiny_kernel_for, write_tiny
 
 # These were set on Zen 1 (AVX2), and no sweep of them is on record.
@@ -45,16 +48,16 @@ def write_product(schedule: Schedule, product: Product) -> None:
     # The parts of a long K become a batch of products, whose results a second stage adds up.
     depth = round_up(ceil_div(product.depth, method.depth_parts), DEPTH_MULTIPLE)
     shape = method.depth_parts, product.rows, product.columns
-    a, b, partial = product.a, product.b, shared_view(schedule, shape, product.epilogue.accumulator)
+    a, b, sums = product.a, product.b, shared_view(schedule, shape, product.epilogue.accumulator)
     parts = product._replace(
         batch=[method.depth_parts],
         depth=depth,
         a=a._replace(steps=(depth * a.steps[2], *a.steps[1:])),
         b=b._replace(steps=(depth * b.steps[1], *b.steps[1:])),
-        epilogue=copy_to(partial),
+        epilogue=copy_to(sums),
     )
     _write_loops(schedule, parts, method._replace(depth_parts=1), whole_depth=product.depth)
-    write_reduce(schedule, "sum", shape, [0], partial, product.epilogue)
+    write_reduce(schedule, "sum", shape, [0], sums, product.epilogue)
 
 
 def _tiling(
@@ -102,7 +105,11 @@ def _write_loops(schedule: Schedule, product: Product, method: Method, *, whole_
 
     # A thread takes consecutive tasks. With the longer side of C outermost, it keeps to its part of the larger operand.
     cuts, direction = [(rows, split.rows), (columns, split.columns)], 1 if rows > columns else -1
-    with schedule.tasks(*batch_cuts, *cuts[::direction]) as task:
+    symmetric = may_be_symmetric(product, method, schedule.threads)
+    with (
+        schedule.tasks(*batch_cuts, *cuts[::direction]) as task,
+        schedule.when(factors_differ(schedule, product) if symmetric else 1),
+    ):
         items = task[:-2]
         row_block, column_block = task[-2:][::direction]
         block = [*items, row_block, column_block]
@@ -121,3 +128,6 @@ def _write_loops(schedule: Schedule, product: Product, method: Method, *, whole_
                 if output.has_finish:
                     with schedule.when(depth.last):
                         output.finish(block, part)
+    if symmetric:
+        tiling_for = partial(_tiling, schedule.isa, product, method, prefetches=0, finishing=None)
+        write_triangle(schedule, product, method, tiling_for=tiling_for, whole_depth=whole_depth)
