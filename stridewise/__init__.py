@@ -13,6 +13,7 @@ from ._functions.general import eltwise as eltwise
 from ._functions.general import explain as explain
 from ._functions.general import prepare as prepare
 from ._functions.general import register as register
+from ._functions.general import top_k as top_k
 from ._functions.generated import *  # noqa: F403
 from ._schema import schema as schema
 from ._tracing.compiled import compile as compile
@@ -35,7 +36,7 @@ if not _TYPE_CHECKING:  # which cannot follow a computed list, and goes by the i
     __all__ = [
         "ConfigError", "Error", "Graph", "MemoryDesc", "NoImplementationError", "Quantized", "VerificationError",
         "__version__", "compile", "config", "constant", "einsum", "eltwise", "explain", "implementations", "post",
-        "prepare", "register", "schema", "set_config", *_generated.__all__,
+        "prepare", "register", "schema", "set_config", "top_k", *_generated.__all__,
     ]  # fmt: skip
 
 _numba.register_from_checkout()

@@ -54,6 +54,10 @@ def values_for(case):
         values[0].flat[places] = case.spoilt
     if case.function is sw.batch_norm:  # the variance
         values[2] = np.abs(values[2]) if values[2].dtype.kind != "i" else np.maximum(values[2], 0)
+    if case.function is sw.take:
+        size = min(case.tensors[0].shape[case.attributes["axis"]], np.iinfo(values[1].dtype).max)
+        least, random = -size * (values[1].dtype.kind == "i"), np.random.default_rng(case.seed)
+        values[1] = np.asarray(random.integers(least, size, values[1].shape, values[1].dtype))
     if case.function is sw.attention and len(case.tensors) > 3 and values[3].dtype.kind == "f":
         values[3][integers(values[3].shape, seed=9) < -1] = -np.inf
     parts = iter(range(len(values) - len(case.parts), len(values)))

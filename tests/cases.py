@@ -15,10 +15,19 @@ APPROXIMATED = {
     *("exp", "log", "erf", "reciprocal", "mean", "prod", "l2", "var", "std", "logsumexp", "avg_pool", "attention"),
     *("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2", "sinh", "cosh", "arcsinh", "arccosh", "arctanh"),
     *("exp2", "expm1", "log2", "log10", "log1p", "logaddexp", "cbrt", "hypot"),
-    *("softmax", "log_softmax", "layer_norm", "rms_norm", "group_norm", "batch_norm"),
+    *("softmax", "log_softmax", "layer_norm", "rms_norm", "group_norm", "batch_norm", "grid_sample", "resize"),
 }
 PRODUCTS = (sw.matmul, sw.gemm, sw.conv)
-ON_IMAGES = (sw.conv, sw.conv_transpose, sw.max_pool, sw.avg_pool, sw.group_norm, sw.batch_norm)
+ON_IMAGES = (
+    sw.conv,
+    sw.conv_transpose,
+    sw.max_pool,
+    sw.avg_pool,
+    sw.group_norm,
+    sw.batch_norm,
+    sw.grid_sample,
+    sw.resize,
+)
 
 
 class Post(NamedTuple):

@@ -389,6 +389,59 @@ def transposed_depthwise(random, sizes):
     return _transposed(random, sizes, max(1, sizes.columns), 1, random.choice([1, 1, 2]))
 
 
+# Sampling
+
+
+def _extents(random, height, width):
+    return (random.randint(1, 3), height, width)[-random.choice([2, 2, 1, 3]) :]
+
+
+def _sampling(random):
+    return {"mode": random.choice(["linear", "nearest", "cubic"]), "align_corners": one_in(random, 2)}
+
+
+def grids(random, sizes):
+    outputs, leading = _extents(random, sizes.height, sizes.rows), (random.randint(1, 2), sizes.columns)
+    image = (2, 1 + sizes.depth % 7, 1 + sizes.depth)[-len(outputs) :]
+    attributes = _sampling(random) | {"padding_mode": random.choice(["zeros", "border", "reflection"])}
+    shapes = [(*leading, *image), (leading[0], *outputs, len(image))]
+    return Outline(sw.grid_sample, shapes, (*leading, *outputs), attributes)
+
+
+def resizes(random, sizes):
+    size, leading = _extents(random, sizes.height, sizes.rows), (random.randint(1, 2), sizes.columns)
+    image = (2, 1 + sizes.depth % 7, 1 + sizes.depth)[-len(size) :]
+    return Outline(sw.resize, [(*leading, *image)], (*leading, *size), _sampling(random) | {"size": size})
+
+
+# Along one axis
+
+
+def _with_axis(random, sizes):
+    shape = _any_rank(random, sizes) or (sizes.rows,)
+    return shape, random.randrange(len(shape))
+
+
+def running_sums(random, sizes):
+    shape, axis = _with_axis(random, sizes)
+    return Outline(sw.cumsum, [shape], shape, {"axis": axis})
+
+
+def lookups(random, sizes):
+    shape, axis = _with_axis(random, sizes)
+    shape = *shape[:axis], shape[axis] or 1, *shape[axis + 1 :]
+    indices = random.choice([(sizes.depth,), (), (3, 1 + sizes.depth % 5)])
+    result, dtype = (*shape[:axis], *indices, *shape[axis + 1 :]), random.choice(["int64", "int64", "int8", "uint32"])
+    return Outline(sw.take, [shape, indices], result, {"axis": axis}, ((1, dtype),))
+
+
+def rankings(random, sizes):
+    shape, axis = _with_axis(random, sizes)
+    k = min(random.choice([1, 2, 5, 20, 1000]), shape[axis])
+    attributes = {"k": k, "axis": axis, "largest": not one_in(random, 3)}
+    return Outline(sw.arg_top_k, [shape], (*shape[:axis], k, *shape[axis + 1 :]), attributes)
+
+
 # Attention
 
 
@@ -435,4 +488,9 @@ FAMILIES = {
     "reduce": (reductions, long_reductions),
     "conv_transpose": (transposed, transposed_depthwise),
     "attention": (attentions, long_contexts, decoding),
+    "grid_sample": (grids,),
+    "resize": (resizes,),
+    "cumsum": (running_sums,),
+    "take": (lookups,),
+    "top_k": (rankings,),
 }

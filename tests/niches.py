@@ -15,6 +15,10 @@ LARGE = {
     "pooling": (44, 100, 1),
     "group_norm": (60, 130, 1),
     "batch_norm": (60, 130, 1),
+    "grid_sample": (40, 12, 30),
+    "resize": (60, 20, 40),
+    "take": (100, 200, 300),
+    "top_k": (100, 400, 1),
     "attention": (200, 900, 80),
 }
 """The most rows, columns and depth of a large problem, where they are not those of element-wise work."""

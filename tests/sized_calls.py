@@ -82,6 +82,14 @@ SIZED_CALLS = {
         lambda m, n: (sw.reduce, ("var", reals((m * 20, n)), 1), {}),
         lambda m, n: (sw.reduce, ("sum", reals((3, m * n * 20)), 1), {}),
     ],
+    "grid_sample": [lambda m, n: (sw.grid_sample, (reals((2, 3, m + 1, n + 1)), reals((2, n, m, 2)) / 2), {})],
+    "resize": [
+        lambda m, n: (sw.resize, (reals((1, 3, m + 1, n + 1)), (20, 33)), {}),
+        lambda m, n: (sw.resize, (image(2, 8, m + 1, n + 1), 9, "nearest"), {}),
+    ],
+    "cumsum": [lambda m, n: (sw.cumsum, (reals((m, n)), 0), {}), lambda m, n: (sw.cumsum, (reals((m, n)), 1), {})],
+    "take": [lambda m, n: (sw.take, (reals((m + 1, 24)), np.arange(n) % (m + 1), 0), {})],
+    "top_k": [lambda m, n: (sw.arg_top_k, (reals((m, n + 3)), 3), {})],
     "attention": [
         lambda m, n: (sw.attention, (*[by_head(2, m, 2, 16, i) for i in range(3)], reals((2, 1, 1, m))), {}),
         lambda m, n: (sw.attention, [reals((2, size, 8), seed=size) for size in (m, m + n, m + n)], {"causal": True}),

@@ -23,6 +23,8 @@ import stridewise as sw
 from stridewise.jit import isa
 
 every_target = pytest.mark.parametrize("target", TARGETS, ids=str)
+ONE_KERNEL_FOR_ALL = ("grid_sample", "resize", "cumsum", "take", "top_k")
+"""Their kernels have no tiles or blocking that depend on sizes, so a few problems cover them."""
 
 
 def is_vector(target):
@@ -37,6 +39,8 @@ def is_varied(target):
 
 def share(target, vector, others):
     """How many problems a target gets. Most of a problem's cost is compiling its kernels."""
+    if target.primitive in ONE_KERNEL_FOR_ALL:
+        return (others + 1) // 2
     count = vector if is_vector(target) and not target.sampled else others
     if count > 2 and {*niche(target)[0]} <= {*QUANTIZED}:  # one family is all that it has to cover
         return (count + 3) // 4
@@ -86,6 +90,7 @@ def test_every_dtype(target, effort):
     families = [family for family in families if family not in QUANTIZED] or families
     by_numba = target.implementation.name == "jit:numba"
     sampled = target.emulated or (by_numba and not is_varied(target))
+    sampled |= target.primitive in ONE_KERNEL_FOR_ALL and is_vector(target)  # jit/test_sampling.py has the others
     for dtype in dtypes[: (2 if target.emulated else 3) * effort] if sampled else dtypes:
 
         def generate(random, _, dtype=dtype):

@@ -17,7 +17,8 @@ from ..dispatch.selection import Explanation
 from ..primitives.attributes import OneOf
 from ..primitives.errors import ArgumentTypeError
 from ..primitives.quantized import Quantized, snapshot
-from ..primitives.tensors import Constant
+from ..primitives.tensors import Constant, view_of
+from . import generated
 from .making import FUNCTIONS
 
 if TYPE_CHECKING:
@@ -40,6 +41,12 @@ def eltwise(op: str, x: TensorLike, *parameters: Any, out: Out = None, **named: 
     except TypeError:
         bind(function, (x, *parameters), named)  # reports parameters that do not fit as our own error
         raise
+
+
+def top_k(x: TensorLike, k: int, axis: int = -1, *, largest: bool = True) -> tuple[np.ndarray, np.ndarray]:
+    """The `k` largest elements along `axis`, best first, and their indices, which are those of `arg_top_k`."""
+    indices = generated.arg_top_k(x, k, axis, largest=largest)
+    return np.take_along_axis(view_of(x, "x") if type(indices) is np.ndarray else x, indices, axis), indices
 
 
 @overload

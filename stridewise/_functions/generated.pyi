@@ -4,7 +4,7 @@ import numpy as np
 
 from .._typing import DTypeLike, Factor, Out, Padding, PerDim, PostOps, TensorLike, public
 
-__all__ = ['abs', 'add', 'arccos', 'arccosh', 'arcsin', 'arcsinh', 'arctan', 'arctan2', 'arctanh', 'attention', 'avg_pool', 'batch_norm', 'binary', 'bitwise_and', 'bitwise_or', 'bitwise_xor', 'cbrt', 'ceil', 'clip', 'conv', 'conv_transpose', 'copysign', 'cos', 'cosh', 'divide', 'elu', 'equal', 'erf', 'exp', 'exp2', 'expm1', 'floor', 'floor_divide', 'fmax', 'fmin', 'fmod', 'gelu', 'gemm', 'greater', 'greater_equal', 'group_norm', 'hardsigmoid', 'hardswish', 'hypot', 'invert', 'isfinite', 'isinf', 'isnan', 'layer_norm', 'leaky_relu', 'left_shift', 'less', 'less_equal', 'log', 'log10', 'log1p', 'log2', 'log_softmax', 'logaddexp', 'logical_and', 'logical_not', 'logical_or', 'logical_xor', 'matmul', 'max_pool', 'maximum', 'minimum', 'mish', 'multiply', 'negative', 'not_equal', 'power', 'prelu', 'reciprocal', 'reduce', 'relu', 'remainder', 'reorder', 'right_shift', 'rms_norm', 'round', 'sigmoid', 'sign', 'signbit', 'silu', 'sin', 'sinh', 'softmax', 'softplus', 'sqrt', 'square', 'subtract', 'tan', 'tanh', 'trunc', 'where']
+__all__ = ['abs', 'add', 'arccos', 'arccosh', 'arcsin', 'arcsinh', 'arctan', 'arctan2', 'arctanh', 'arg_top_k', 'attention', 'avg_pool', 'batch_norm', 'binary', 'bitwise_and', 'bitwise_or', 'bitwise_xor', 'cbrt', 'ceil', 'clip', 'conv', 'conv_transpose', 'copysign', 'cos', 'cosh', 'cumsum', 'divide', 'elu', 'equal', 'erf', 'exp', 'exp2', 'expm1', 'floor', 'floor_divide', 'fmax', 'fmin', 'fmod', 'gelu', 'gemm', 'greater', 'greater_equal', 'grid_sample', 'group_norm', 'hardsigmoid', 'hardswish', 'hypot', 'invert', 'isfinite', 'isinf', 'isnan', 'layer_norm', 'leaky_relu', 'left_shift', 'less', 'less_equal', 'log', 'log10', 'log1p', 'log2', 'log_softmax', 'logaddexp', 'logical_and', 'logical_not', 'logical_or', 'logical_xor', 'matmul', 'max_pool', 'maximum', 'minimum', 'mish', 'multiply', 'negative', 'not_equal', 'power', 'prelu', 'reciprocal', 'reduce', 'relu', 'remainder', 'reorder', 'resize', 'right_shift', 'rms_norm', 'round', 'sigmoid', 'sign', 'signbit', 'silu', 'sin', 'sinh', 'softmax', 'softplus', 'sqrt', 'square', 'subtract', 'take', 'tan', 'tanh', 'trunc', 'where']
 
 @public
 def abs(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
@@ -41,6 +41,10 @@ def arctan2(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps 
 @public
 def arctanh(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
     """`numpy.arctanh(x)`."""
+
+@public
+def arg_top_k(x: TensorLike, k: int, axis: int = -1, *, largest: bool = True, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """The indices of the `k` largest along `axis`, best first. NaN is above all, and of equals the first wins."""
 
 @public
 def attention(q: TensorLike, k: TensorLike, v: TensorLike, mask: TensorLike | None = None, *, scale: float | None = None, causal: bool = False, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
@@ -113,6 +117,10 @@ def cosh(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarra
     """`numpy.cosh(x)`."""
 
 @public
+def cumsum(x: TensorLike, axis: int, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """The running sums of `x` along `axis`, in NumPy's result type. Floats are summed in double precision."""
+
+@public
 def divide(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
     """`numpy.divide(a, b)`, followed by the post-ops."""
 
@@ -177,6 +185,10 @@ def greater(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps 
 @public
 def greater_equal(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
     """`numpy.greater_equal(a, b)`, followed by the post-ops."""
+
+@public
+def grid_sample(x: TensorLike, grid: TensorLike, *, mode: str = 'linear', padding_mode: str = 'zeros', align_corners: bool = False, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`x` (N, C, spatial...) at the points of `grid` (N, outputs..., dims), each (x, y, z) from -1 to 1."""
 
 @public
 def group_norm(x: TensorLike, scale: TensorLike | None = None, bias: TensorLike | None = None, *, groups: int, eps: float = 1e-05, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
@@ -336,6 +348,10 @@ def reorder(x: TensorLike, layout: str | None = None, dtype: DTypeLike | None = 
     Converting to an integer `dtype` rounds half to even and saturates, and takes NaN to 0. It follows the post-ops."""
 
 @public
+def resize(x: TensorLike, size: PerDim, mode: str = 'linear', *, align_corners: bool = False, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`x` (N, C, spatial...) with the spatial dims `size`, in its own dtype. Integers are rounded and saturated."""
+
+@public
 def right_shift(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
     """`numpy.right_shift(a, b)`, followed by the post-ops."""
 
@@ -390,6 +406,10 @@ def square(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndar
 @public
 def subtract(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
     """`numpy.subtract(a, b)`, followed by the post-ops."""
+
+@public
+def take(x: TensorLike, indices: TensorLike, axis: int, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.take`. Negative `indices` count from the end. One out of range is an error, and nothing is written."""
 
 @public
 def tan(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:

@@ -113,6 +113,10 @@ def _operands(signature: Signature, problem: Problem, generator: np.random.Gener
         width = bits.get(role.partition("_")[0], 8)
         size = 2.0 ** (2 - width) if role.endswith("_scale") else 1 if role in positive else None
         array = _laid_out(generator, operand.desc, bits=width, size=size)
+        if role == "indices" and (indexed_size := signature.definition.indexed_size):
+            array[...] = generator.integers(
+                min(indexed_size(problem), np.iinfo(array.dtype).max) or 1, size=array.shape
+            )
         values.append(Constant(array) if operand.constant else array)
     return values
 

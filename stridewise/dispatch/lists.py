@@ -1,7 +1,7 @@
 """The implementations of each primitive, best first."""
 
 from ..definitions.eltwise import ELTWISE
-from ..jit import attention, conv, elementwise, fused, matmul, pooling, portable, statistics
+from ..jit import attention, conv, elementwise, fused, matmul, pooling, portable, sampling, scans, statistics
 from ..jit.algorithm import Algorithm
 from ..jit.contraction import rounding
 from ..jit.isa import VECTOR_ISAS, Isa
@@ -68,6 +68,11 @@ LISTS = {
     "fused": _list(fused.FUSED),
     "conv_transpose": _list(conv.TRANSPOSED),
     "attention": _list(attention.FLASH_INT16, attention.FLASH),
+    "grid_sample": _list(sampling.GRID_SAMPLE),
+    "resize": _list(sampling.RESIZE),
+    "cumsum": _list(scans.CUMSUM),
+    "take": _list(sampling.TAKE),
+    "top_k": _list(scans.TOP_K),
 }
 """For every CPU. An implementation joins the test battery by being here."""
 

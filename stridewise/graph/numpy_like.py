@@ -90,6 +90,6 @@ class NumpyLike(Symbol):
     any, all, argmax, argmin = map(method, ("any", "all", "argmax", "argmin"))
     astype, copy, clip, round, conj, dot = map(method, ("astype", "copy", "clip", "round", "conj", "dot"))
     reshape, ravel, flatten, squeeze = map(method, ("reshape", "ravel", "flatten", "squeeze"))
-    transpose, swapaxes, repeat = map(method, ("transpose", "swapaxes", "repeat"))
+    transpose, swapaxes, repeat, take, cumsum = map(method, ("transpose", "swapaxes", "repeat", "take", "cumsum"))
     T, mT = property(_operator(np.transpose)), property(_operator(np.matrix_transpose))
     real, imag = property(_operator(np.real)), property(_operator(np.imag))

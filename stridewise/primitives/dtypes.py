@@ -20,8 +20,9 @@ NAMES = (
     "bfloat16", "float16", "float32", "float64", "complex64", "complex128",
 )  # fmt: skip
 
-ANY, REAL, NUMERIC, MASK, BITS = "biufc", "biuf", "iufc", "bf", "biu"
+ANY, REAL, NUMERIC, MASK, BITS, INTEGER = "biufc", "biuf", "iufc", "bf", "biu", "iu"
 KINDS = {
+    INTEGER: "an integer",
     ANY: "a number", REAL: "real", NUMERIC: "an integer, a float or complex", MASK: "boolean or float",
     BITS: "boolean or an integer",
 }  # fmt: skip

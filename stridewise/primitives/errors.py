@@ -24,6 +24,10 @@ class ScalarRangeError(ArgumentError, OverflowError):
     """A Python integer that the operation's dtype cannot hold."""
 
 
+class IndexRangeError(ArgumentError, IndexError):
+    """An index beyond either end of its axis."""
+
+
 class TooLargeError(ArgumentError, MemoryError):
     """A result or a work buffer that cannot be allocated."""
 

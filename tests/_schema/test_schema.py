@@ -49,10 +49,17 @@ def valid_values(attribute, rank):
     return of(attribute["allowed"])
 
 
+def sample(tensor, rank, dtype):
+    """Its dims have size 1, but for a grid's coordinates."""
+    if tensor["name"] == "indices":
+        return np.zeros((1,) * rank, dtype)
+    return np.ones((1,) * (rank - 1) + (rank - 2,) if tensor["name"] == "grid" and rank > 2 else (1,) * rank, dtype)
+
+
 def arguments(entry, rank=None, dtype="float32", optional=False):
     rank = usual_rank(entry) if rank is None else rank
     tensors = {
-        each["name"]: np.ones((1,) * rank, next(x for x in (dtype, "float32", "int32") if x in each["dtypes"]))
+        each["name"]: sample(each, rank, next(x for x in (dtype, "float32", "int32") if x in each["dtypes"]))
         for each in inputs(entry)
         if optional or not each["optional"]
     }
@@ -113,8 +120,12 @@ def test_ranks(name):
             with pytest.raises(sw.Error, match="rank"):
                 call(name, wrong)
         lowest = max(each["ranks"]["min"] for each in entry["tensors"])
-        assert accepts(name, arguments(entry, lowest) | {tensor["name"]: np.ones((1,) * least, usual_dtype(name))})
-        assert accepts(name, arguments(entry, most, optional=True))
+        dtype = "int32" if tensor["name"] == "indices" else usual_dtype(name)
+        assert accepts(name, arguments(entry, lowest) | {tensor["name"]: sample(tensor, least, dtype)})
+        given = arguments(entry, most, optional=True)
+        if name == "take":  # whose result has the dims of both
+            given = arguments(entry, 1) | {tensor["name"]: given[tensor["name"]]}
+        assert accepts(name, given)
 
 
 @every_entry
@@ -122,7 +133,7 @@ def test_dtypes(name):
     entry = ENTRIES[name][1]
     for tensor in inputs(entry):
         for dtype in DTYPES:
-            mixed = arguments(entry, optional=True) | {tensor["name"]: np.ones((1,) * usual_rank(entry), dtype)}
+            mixed = arguments(entry, optional=True) | {tensor["name"]: sample(tensor, usual_rank(entry), dtype)}
             alike = dtype in tensor["dtypes"] and arguments(entry, dtype=dtype, optional=True)
             assert (accepts(name, mixed) or (alike and accepts(name, alike))) == (dtype in tensor["dtypes"]), dtype
 

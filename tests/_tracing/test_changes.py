@@ -54,7 +54,7 @@ FOLLOWED = {
     "np.clip(x, 0, 0.5, out=x); y.fill(2); np.copyto(y[0], y[1] + 1)": [],
     "sw.relu(x, out=x); x @= np.ones((x.shape[1],) * 2, x.dtype)": [],
     "x.sort(); np.fill_diagonal(y, 0); np.add.at(i, [0, 0], 1)": ["sort", "fill_diagonal", "at"],
-    "z = np.sort(x); z += 1; w = np.cumsum(z); z *= 2; return w, z": ["sort", "cumsum"],
+    "z = np.sort(x); z += 1; w = np.cumprod(z); z *= 2; return w, z": ["sort", "cumprod"],
     "x[:, ::-1][1:-1, None, 1:][...] += 1": [],
     "a, b = np.split(x, 2, 1); a += b": [],
     "x[None][0, 1:1] = 4; x[1] = y[None, None, 0]": [],

@@ -46,6 +46,7 @@ ON_GRAPHS_TOO = cases("""
     y.std(1, ddof=1) ; np.ptp(x, 0) ; np.count_nonzero(i, axis=1) ; np.average(x, 0) ; np.add.reduce(i)
     np.nansum(np.log(x), 0) ; np.nanmean(np.log(x + 0.5)) ; np.linalg.norm(x) ; np.linalg.norm(i, 1, axis=1)
     np.linalg.norm(v, np.inf) ; x @ v ; v @ v ; x @ y.T ; i @ i.T ; np.dot(x, 2) ; x.dot(v) ; np.dot(x, y.T[None])
+    x.cumsum(1) ; np.cumsum(i) ; np.take(x, u % 4, 0) ; i.take([[-1, 2]])
     np.vdot(x, y) ; np.inner(x, y) ; np.outer(v, u) ; np.subtract.outer(v, x) ; np.tensordot(x, y)
     np.tensordot(x, y, ([0], [0])) ; np.einsum("ij,kj,j->ik", x, y, v) ; np.einsum("ij->j", i)
     np.einsum("ij,ij", x, x) ; x[1] ; x[-1, 2] ; x[1:, ::2] ; x[::-1, -2::-2] ; x[..., None, 1:-1] ; x[5:99]
@@ -79,7 +80,7 @@ COMPILED_ONLY = cases("""
 """)
 WITH_STEPS = {
     "np.sort(x * 2)[:, :2] + 1": ["sort"],
-    "x.cumsum(1) / x.sum()": ["cumsum"],
+    "x.cumprod(1) / x.sum()": ["cumprod"],
     "x[x > 0].mean()": ["getitem"],
     "x[[0, 2]] + x[:, np.argsort(v)][:2]": ["getitem", "argsort", "getitem"],
     "np.unique(i, return_counts=True)": ["unique"],
@@ -88,6 +89,8 @@ WITH_STEPS = {
     "np.linalg.solve(y @ y.T + 1, y)": ["solve"],
     "np.linalg.eigh(y @ y.T).eigenvalues + 1": ["eigh"],
     "v * np.arange(len(v))": ["arange"],
+    "np.take_along_axis(y, x.argmax(0, keepdims=True), 0)": ["take_along_axis"],
+    "sw.top_k(x, 2)": ["top_k"],
     "x - np.median(x)": ["median"],
     "x / float(x.max())": ["float"],
     "x[:, : int(abs(i).max()) % 3 + 2]": ["int"],

@@ -1,4 +1,4 @@
-"""Operators that gather, scatter or sort. NumPy moves their data."""
+"""Operators that gather, scatter or sort. NumPy moves the data of most."""
 
 import math
 from functools import partial
@@ -6,21 +6,35 @@ from typing import Any
 
 import numpy as np
 
+from ..._functions.generated import arg_top_k
+from ..._symbolic import has_formulas, typical
 from ...definitions.reduce import REDUCE
+from ...definitions.take import TAKE
+from ...definitions.top_k import ARG_TOP_K
+from ...primitives import dtypes
 from ...primitives.dtypes import INT64
+from ...primitives.tensors import MAX_RANK
 from ..expressions.calls import add, binary, call, cast, subtract, where
+from ..expressions.picking import values_at
 from ..expressions.tensors import Tensor, axis_of, by_numpy, known, of_sizes, positions
 from ..expressions.views import Span, along, filled, reshape, sliced, take
 from ..model import GraphError
 from .registry import check_room, lowers, only, unless_among
 
 _REDUCTIONS: dict[str, Any] = {"none": None, "add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+_FEWEST_TAKEN = 1 << 17
+"""For a smaller Gather, NumPy is done before the primitive has been dispatched and has checked the indices."""
 _KNOWN_REDUCTION = unless_among(reduction=list(_REDUCTIONS))
 
 
 @lowers("Gather", narrow=["x"])
 def _gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
-    return take(x, indices, axis_of(axis, x.rank))
+    axis = axis_of(axis, x.rank)
+    taken = take(x, indices, axis)
+    suits = dtypes.name(x.dtype) in dtypes.NAMES and max(x.rank, taken.rank) <= MAX_RANK and 0 not in x.shape
+    if taken.op == "numpy" and suits and typical(taken.size) >= _FEWEST_TAKEN and x.op != "expand":
+        return call(TAKE, x, indices, axis=axis)
+    return taken
 
 
 def _along_axis(indices: np.ndarray, axis: int) -> tuple[np.ndarray, ...]:
@@ -119,13 +133,8 @@ def _one_hot(indices: Tensor, depth: Any, values: Tensor, *, axis: int = -1, ops
 
 
 def _ranking(x: np.ndarray, k: Any, axis: int, largest: bool) -> np.ndarray:
-    """Among equals the lower index comes first."""
-    x = np.moveaxis(x, axis, -1)
-    if largest:
-        order = x.shape[-1] - 1 - np.argsort(x[..., ::-1], kind="stable")[..., ::-1][..., :k]
-    else:
-        order = np.argsort(x, kind="stable")[..., :k]
-    return np.moveaxis(order, -1, axis)
+    """For a `k` that varies, which as an attribute would tie the graph's plan to one value."""
+    return arg_top_k(x, int(k), axis, largest=largest)
 
 
 @lowers("TopK", static=["k"])
@@ -133,9 +142,12 @@ def _top_k(x: Tensor, k: Any, *, axis: int = -1, largest: int = 1, sorted: int =
     k, axis = only(k), axis_of(axis, x.rank)
     if not 0 <= k <= x.shape[axis]:
         raise GraphError(f"k={k} is out of range for axis {axis} of shape {x.shape}")
-    shape = *x.shape[:axis], k, *x.shape[axis + 1 :]
-    indices = by_numpy(_ranking, (x, of_sizes([k], ())), shape, INT64, axis, bool(largest))
-    return [_gather_elements(x, indices, axis=axis), indices]
+    if has_formulas(k):
+        shape = *x.shape[:axis], k, *x.shape[axis + 1 :]
+        indices = by_numpy(_ranking, (x, of_sizes([k], ())), shape, INT64, axis, bool(largest))
+    else:
+        indices = call(ARG_TOP_K, x, k=k, axis=axis, largest=bool(largest))
+    return [values_at(x, indices, axis), indices]
 
 
 def _position(op: str, x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from ...definitions.cumsum import CUMSUM
 from ...definitions.softmax import LOG_SOFTMAX, SOFTMAX
 from ...primitives import dtypes
 from ..expressions.calls import add, binary, call, cast, divide, multiply, reduce, subtract, unary, where
 from ..expressions.tensors import Tensor, axis_of, by_numpy, known
-from ..expressions.views import reshape
+from ..expressions.views import Span, concat, filled, reshape, sliced
 from .indexing import lines_of
 from .network import spread_of
 from .registry import lowers, only, unless_among
@@ -110,5 +111,18 @@ def _cumulative(operation: np.ufunc, x: Tensor, axis: Any, *, exclusive: int = 0
     return by_numpy(_accumulated, (x,), x.shape, x.dtype, operation, dim, bool(exclusive), bool(reverse))
 
 
-lowers("CumSum", static=["axis"])(partial(_cumulative, np.add))
+@lowers("CumSum", static=["axis"])
+def _cumsum(x: Tensor, axis: Any, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
+    dim = axis_of(only(axis), x.rank)
+    size = x.shape[dim]
+    if (exclusive or reverse) and not x.size:
+        return x
+    backwards = {dim: Span(size - 1, size, -1)} if reverse else {}
+    sums = cast(call(CUMSUM, sliced(x, backwards), axis=dim), x.dtype)
+    if exclusive:
+        zeros = filled((*x.shape[:dim], 1, *x.shape[dim + 1 :]), 0, x)
+        sums = concat([zeros, sliced(sums, {dim: Span(0, size - 1)})], dim)
+    return sliced(sums, backwards)
+
+
 lowers("CumProd", static=["axis"])(partial(_cumulative, np.multiply))

@@ -1,4 +1,7 @@
-"""Resize and Upsample, one axis at a time: each output is a weighted sum of a few gathered inputs."""
+"""Resize and Upsample. NumPy works out where the outputs lie, and the primitive reads the image there.
+
+What that lacks, such as antialiasing, goes one axis at a time, as a weighted sum of gathered inputs.
+"""
 
 import functools
 import math
@@ -7,12 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._symbolic import as_float, has_formulas, pinned
+from ...definitions.grid_sample import CUBIC_COEFFICIENT
+from ...definitions.resize import RESIZE_AT
 from ...primitives import dtypes
 from ...primitives.dtypes import DType
-from ..expressions.calls import add, cast, multiply, saturate, where
+from ..expressions.calls import add, call, cast, multiply, saturate, where
 from ..expressions.sizes import converted
-from ..expressions.tensors import Tensor, axes_of, by_numpy, known, of_sizes
-from ..expressions.views import along, filled, take
+from ..expressions.tensors import Tensor, axes_of, by_numpy, known, of_sizes, positions
+from ..expressions.views import along, filled, reshape, take, transpose
 from ..model import GraphError
 from .registry import check_room, lowers, unless_among
 
@@ -115,6 +120,19 @@ def _interpolated(x: Tensor, table: Tensor, dim: int) -> Tensor:
     return functools.reduce(add, terms)
 
 
+def _resized_at(x: Tensor, places: dict[int, Tensor], mode: str) -> Tensor:
+    """By the primitive, which takes the dims that keep their pixels first, and exactly two of them."""
+    kept = [dim for dim in range(x.rank) if dim not in places]
+    while len(kept) > 2:
+        dim = kept.pop()
+        places = places | {dim: cast(positions(x.shape[dim]), dtypes.FLOAT64)}
+    order, added = [*kept, *sorted(places)], 2 - len(kept)
+    images = transpose(x, order)
+    images = reshape(images, (1,) * added + images.shape)
+    result = call(RESIZE_AT, images, *[places[dim] for dim in sorted(places)], mode=mode)
+    return transpose(reshape(result, result.shape[added:]), map(order.index, range(x.rank)))
+
+
 def _scaled(size: int, scale: float) -> int:
     """In float32, as ONNX Runtime computes it."""
     if not has_formulas(scale) and scale % 1 == 0 and 0 <= size * int(scale) <= 2**24:
@@ -172,14 +190,21 @@ def _resize(
         x = cast(x, dtypes.FLOAT64 if whole else dtypes.widened(dtype))
     kernel, masks = _Kernel(cubic_coeff_a if mode == "cubic" else None, bool(exclude_outside)), []
     by_dim = zip(dims, sizes, scales, ends, ends[len(dims) :])
+    changes = {}
     for dim, new_size, scale, *region in sorted(by_dim, key=lambda each: -each[0]):
-        if scale == 1 and region == [0, 1]:
-            continue
-        numbers = of_sizes(list(map(as_float, (scale, *region))), dtype=dtypes.FLOAT64)
-        inputs = of_sizes([x.shape[dim], new_size]), numbers
+        if scale != 1 or region != [0, 1]:
+            numbers = of_sizes(list(map(as_float, (scale, *region))), dtype=dtypes.FLOAT64)
+            changes[dim] = new_size, scale, (of_sizes([x.shape[dim], new_size]), numbers)
+    is_usual = mode == "nearest" or not (antialias or (mode == "cubic" and kernel != (CUBIC_COEFFICIENT, False)))
+    by_primitive = is_usual and dtypes.kind(dtype) in dtypes.REAL and 0 < len(changes) <= 3 and x.rank <= 5
+    places = {}
+    for dim, (new_size, scale, inputs) in changes.items():
         if mode == "nearest":
             rounding = nearest_mode if opset >= 11 else "floor" if scale > 1 else "ceil"
-            x = take(x, by_numpy(_nearest, inputs, (new_size,), dtypes.INT64, transform, rounding), dim)
+            places[dim] = by_numpy(_nearest, inputs, (new_size,), dtypes.FLOAT64, transform, rounding)
+            x = x if by_primitive else take(x, cast(places[dim], dtypes.INT64), dim)
+        elif by_primitive:
+            places[dim] = by_numpy(_positions, inputs, (new_size,), dtypes.FLOAT64, transform, dtypes.FLOAT64)
         elif antialias and scale < 1:
             smaller = *x.shape[:dim], new_size, *x.shape[dim + 1 :]
             x = by_numpy(_antialiased, (x, *inputs), smaller, x.dtype, dim, transform, kernel)
@@ -192,6 +217,8 @@ def _resize(
             x = cast(saturate(x, dtype), x.dtype)
         if crops:
             masks.append(along(by_numpy(_within, inputs, (new_size,), dtypes.BOOL, transform), dim, x.rank))
+    if by_primitive:
+        x = _resized_at(x, places, mode)
     for mask in masks:
         x = where(mask, x, cast(known(extrapolation_value), x.dtype))
     if whole and mode == "linear" and not antialias:  # truncated, but not for a rounding error just below an integer

@@ -7,8 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from ...definitions.grid_sample import GRID_SAMPLE
 from ...definitions.matmul import MATMUL
+from ...primitives import dtypes
 from ...primitives.memory import Dims
+from ...primitives.window import IMAGE_RANKS
 from ..expressions.calls import add, call
 from ..expressions.tensors import Tensor, by_numpy, of_sizes
 from ..expressions.views import along, reshape, swap_last_two
@@ -58,6 +61,8 @@ def _grid_sample(
 ) -> Tensor:
     if x.rank < 3 or grid.rank != x.rank or (grid.shape[0], grid.shape[-1]) != (x.shape[0], x.rank - 2):
         raise GraphError(f"a grid of shape {grid.shape} does not fit images of shape {x.shape}")
+    if x.rank in IMAGE_RANKS and dtypes.kind(x.dtype) == "f":
+        return call(GRID_SAMPLE, x, grid, mode=mode, padding_mode=padding_mode, align_corners=bool(align_corners))
     shape = *x.shape[:2], *grid.shape[1:-1]
     return by_numpy(_on_grid, (x, grid), shape, x.dtype, mode, padding_mode, bool(align_corners))
 

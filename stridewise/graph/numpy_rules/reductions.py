@@ -6,15 +6,32 @@ from typing import Any
 
 import numpy as np
 
+from ..._functions.general import top_k
 from ..._symbolic import maximum
+from ...definitions.cumsum import CUMSUM
 from ...definitions.reduce import REDUCE
+from ...definitions.take import TAKE
+from ...definitions.top_k import ARG_TOP_K
 from ...primitives import dtypes
 from ...primitives.dtypes import FLOAT64, INT64
 from ..expressions import calls
-from ..expressions.tensors import Tensor, axes_of, of_sizes
+from ..expressions.picking import values_at
+from ..expressions.tensors import Tensor, axes_of, axis_of, by_numpy, of_sizes
 from ..expressions.views import reshape
 from .elementwise import apply
-from .registry import dtype_of, fixed, not_empty, real, require, size_of, tensor_of, translates
+from .registry import (
+    RULES,
+    Gives,
+    Translation,
+    dtype_of,
+    fixed,
+    not_empty,
+    real,
+    require,
+    size_of,
+    tensor_of,
+    translates,
+)
 
 
 def _axes(x: Tensor, axis: Any) -> list[int]:
@@ -132,3 +149,46 @@ def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: Any = F
 def flat(a: Any) -> Tensor:
     x = tensor_of(a)
     return reshape(x, (x.size,))
+
+
+def lines_along(a: Any, axis: Any) -> tuple[Tensor, int]:
+    """For functions that take one axis, or None for all elements in C order."""
+    axis = fixed(axis)
+    x = flat(a) if axis is None else tensor_of(a)
+    real(x)
+    require(x.rank > 0, "the array has no dims")
+    return x, axis_of(0 if axis is None else size_of(axis), x.rank)
+
+
+@translates("cumsum ndarray.cumsum")
+def _cumsum(a: Any, axis: Any = None, dtype: Any = None) -> Tensor:
+    require(dtype is None, "it is given a dtype")
+    x, dim = lines_along(a, axis)
+    return calls.call(CUMSUM, x, axis=dim)
+
+
+@translates("take ndarray.take")
+def _take(a: Any, indices: Any, axis: Any = None) -> Tensor:
+    (x, dim), indices = lines_along(a, axis), tensor_of(indices)
+    require(np.can_cast(indices.dtype, INT64) and indices.dtype.kind != "b", "the indices are not integers")
+    not_empty(x, indices)
+    return calls.call(TAKE, x, indices, axis=dim)
+
+
+def _top_k(x: Any, k: Any, axis: Any = -1, *, largest: Any = True) -> tuple[Tensor, Tensor]:
+    x, axis = tensor_of(x), fixed(axis)
+    not_empty(x)
+    indices = calls.call(ARG_TOP_K, x, k=fixed(k), axis=axis, largest=fixed(largest))
+    return values_at(x, indices, axis_of(axis, x.rank)), indices
+
+
+RULES[top_k] = Translation("top_k", top_k, rule=_top_k, gives=Gives.VALUE)
+
+
+@translates("take_along_axis")
+def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Tensor:
+    """NumPy still does the work, but as a step of the plan."""
+    (x, dim), indices = lines_along(arr, axis), tensor_of(indices)
+    fitting = (*x.shape[:dim], *indices.shape[dim : dim + 1], *x.shape[dim + 1 :])
+    require(indices.dtype.kind in "iu" and indices.shape == fitting, "the indices broadcast, or are not integers")
+    return by_numpy(np.take_along_axis, (x, indices), indices.shape, x.dtype, dim)

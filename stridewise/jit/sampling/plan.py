@@ -1,0 +1,110 @@
+"""Plans `grid_sample` and `resize`. The numbers here are estimates, not tuned for one CPU."""
+
+import math
+
+from ..._symbolic import maximum, minimum, same
+from ...definitions.grid_sample import TAPS, SamplingDetails, place_dtype
+from ...definitions.resize import spacing
+from ...primitives.dtypes import FLOAT64
+from ...primitives.problem import Problem
+from .. import isa as machine
+from ..isa import Isa
+from ..schedule import NOTHING, Block, Plan, Schedule, ceil_div, even_step, whole
+from ..views import epilogue_of, input_view, merge_axes
+from .reading import TapTable, read_taps
+from .table import FindTaps, FindTapsArguments, TableFormat
+
+_MOST_CHANNELS = 512
+"""In a task. This bounds the scratch memory."""
+_L2_SHARE = 8
+"""What one pass of `resize` leaves for the next may take this part of L2."""
+_CYCLES_PER_GATHERED_TAP, _CYCLES_PER_RESIZED_OUTPUT = 1, 0.5
+_CHANNELS_OF_OVERHEAD = 2
+"""For the cost model: filling a table costs about as much as following it for this many channels."""
+
+
+def plan_grid_sample(problem: Problem, isa: Isa, threads: int) -> Plan:
+    """For each image and run of points: fills a table that fits in L1, and follows it for every channel."""
+    if 0 in problem.dst.shape:
+        return NOTHING
+    details, image, (images, channels, *outputs) = problem.details, problem.inputs[0].shape[2:], problem.dst.shape
+    x, grid, epilogue, dims = input_view(problem, 0), input_view(problem, 1), epilogue_of(problem), len(image)
+    pixel_steps, coordinate_step = x.steps[2:], grid.steps[-1]
+    grid = grid.pick([0, None, *range(1, dims + 1)])
+    shape = list(map(whole, problem.dst.shape))
+    spans, axes = merge_axes(shape, [grid, *epilogue.views], range(2, 2 + dims), equal=same)
+    spans, axes = spans or [whole(1)], [0, 1, *(axes or [2])]
+    x, grid, epilogue = x.pick([0, 1, *[None] * len(spans)]), grid.pick(axes), epilogue.map(lambda v: v.pick(axes))
+
+    form, taps = TableFormat.of(isa, problem.accumulator, weighted=True), TAPS[details.mode]
+    work = images * (channels + _CHANNELS_OF_OVERHEAD) * math.prod(outputs) * taps**dims
+    schedule = Schedule(isa, threads, work * _CYCLES_PER_GATHERED_TAP)
+    most_points = machine.host_caches().l1 // (2 * form.size(1, taps**dims)) * form.lanes
+    *outer, points = [each.limit for each in spans]
+    cuts = [(images, 1), (channels, even_step(channels, _MOST_CHANNELS)), *[(each, 1) for each in outer]]
+    find = FindTaps(isa, form, details, values=grid.dtype, meaning="grid", dtype=place_dtype(problem))
+    with schedule.tasks(*cuts, (points, even_step(points, most_points, form.lanes))) as task:
+        table = TapTable(form, schedule.scratch(form.size(task[-1].limit, taps**dims)), taps**dims)
+        for coordinate in range(dims):
+            arguments = FindTapsArguments(
+                points=task[-1].size,
+                table=table.address,
+                taps=table.taps,
+                earlier=taps**coordinate if coordinate else 0,
+                size=image[-1 - coordinate],
+                pixel_step=pixel_steps[-1 - coordinate],
+                values=grid.at(task).address + coordinate * coordinate_step,
+                value_step=grid.steps[-1],
+            )
+            schedule.call(find, arguments)
+        read_taps(schedule, table, task, source=x.at(task), axis=len(task) - 1, epilogue=epilogue.at(task))
+    return schedule.plan()
+
+
+def _fill(schedule: Schedule, problem: Problem, table: TapTable, *, dim: int, outputs: Block) -> None:
+    """With the taps of those outputs along one dim of `resize`, counted in pixels."""
+    size, values = problem.inputs[0].shape[dim], None
+    arguments = FindTapsArguments(outputs.size, table.address, taps=table.taps, earlier=0, size=size, pixel_step=1)
+    if problem.own_inputs > 1:
+        address, (step,), values = input_view(problem, dim - 1).at([outputs])
+        arguments = arguments._replace(values=address, value_step=step)
+    else:
+        step, origin, divisor = spacing(problem, dim)
+        arguments = arguments._replace(value_step=step, origin=outputs.start * step + origin, divisor=divisor)
+    details = problem.details_as(SamplingDetails)._replace(align_corners=False)  # the places have it already
+    find = FindTaps(schedule.isa, table.format, details, values=values, meaning="places", dtype=FLOAT64)
+    schedule.call(find, arguments)
+
+
+def plan_resize(problem: Problem, isa: Isa, threads: int) -> Plan:
+    """For each image, block of channels and band of outputs: one pass along each spatial dim, the outermost first.
+
+    That pass reads whole rows, and leaves the gathering to passes whose source is in scratch memory.
+    """
+    if 0 in problem.dst.shape:
+        return NOTHING
+    (images, channels, height, *widths), old = problem.dst.shape, problem.inputs[0].shape
+    x, dtype, taps = input_view(problem, 0), problem.accumulator, TAPS[problem.details_as(SamplingDetails).mode]
+    form = TableFormat.of(isa, dtype, weighted=taps > 1)
+    row = math.prod(map(maximum, widths, old[3:]))
+    schedule = Schedule(isa, threads, images * channels * height * row * _CYCLES_PER_RESIZED_OUTPUT)
+
+    tables = [TapTable(form, schedule.shared(form.size(width, taps)), taps) for width in widths]
+    if tables:
+        with schedule.tasks((1, 1)):
+            for dim, (table, width) in enumerate(zip(tables, widths), 3):
+                _fill(schedule, problem, table, dim=dim, outputs=whole(width))
+    room = machine.host_caches().l2 // (_L2_SHARE * dtype.itemsize)
+    room = maximum(1, minimum(room, ceil_div(images * channels * height * row, schedule.threads)) // row)  # in rows
+    channel_block = even_step(channels, _MOST_CHANNELS if x.steps[1] == x.dtype.itemsize else room // height)
+    band = even_step(height, room // channel_block)
+    with schedule.tasks((images, 1), (channels, channel_block), (height, band)) as (*leading, rows):
+        tables.insert(0, TapTable(form, schedule.scratch(form.size(band, taps)), taps))
+        _fill(schedule, problem, tables[0], dim=2, outputs=rows)
+        blocks, source = [*leading, *map(whole, old[2:])], x.at(leading)
+        for dim, (table, outputs) in enumerate(zip(tables, [rows, *map(whole, widths)]), 2):
+            blocks[dim] = outputs
+            epilogue = epilogue_of(problem).at(blocks) if dim == len(old) - 1 else None
+            table = table._replace(unit=source.steps[dim])
+            source = read_taps(schedule, table, blocks, source=source, axis=dim, epilogue=epilogue, padded=dim > 2)
+    return schedule.plan()
