@@ -26,6 +26,7 @@ from .listing import Local, Untraceable, users_line
 
 if TYPE_CHECKING:
     from .recording import TracedCall
+    from .selections import Selection
 
 _ABOUT_MEMORY = "base", "ctypes", "data", "flags", "flat", "resize", "setflags", "strides"
 
@@ -73,13 +74,14 @@ def _keeps_c_order(view: Tensor) -> bool:
 
 
 class TracedArray(NumpyLike):
-    __slots__ = ("_is_scalar", "_is_view", "_recording", "_storage", "_view")
+    __slots__ = ("_is_scalar", "_is_view", "_recording", "_selection", "_storage", "_view")
     __hash__ = None  # type: ignore[assignment]
 
     def __init__(
         self, recording: TracedCall, storage: Storage, view: Tensor | None = None, is_scalar: bool = False
     ) -> None:
         """With `is_scalar` it stands for one of NumPy's scalars, which cannot be changed."""
+        self._selection: Selection | None = None
         self._is_view = view is not None
         self._recording, self._storage, self._view, self._is_scalar = (
             recording,
@@ -87,6 +89,13 @@ class TracedArray(NumpyLike):
             view or storage.whole,
             is_scalar,
         )
+
+    @classmethod
+    def selected(cls, recording: TracedCall, selection: Selection) -> TracedArray:
+        """It gets its storage and its view when either is first asked for."""
+        new = cls.__new__(cls)
+        new._recording, new._selection, new._is_view, new._is_scalar = recording, selection, False, False
+        return new
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -198,6 +207,10 @@ class TracedArray(NumpyLike):
     __deepcopy__ = __copy__
 
     def __getattr__(self, name: str) -> Any:
+        if name in ("_storage", "_view") and self._selection:
+            gathered = self._selection.gathered()
+            self._storage, self._view, self._selection = gathered._storage, gathered._view, None
+            return getattr(self, name)
         if name.startswith("_") or not hasattr(self.__class__, name):
             raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
         if name in _ABOUT_MEMORY or not callable(getattr(np.ndarray, name, None)):

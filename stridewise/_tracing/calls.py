@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -29,6 +30,7 @@ from .arrays import TracedArray
 from .einsum import einsum
 from .listing import Local, Untraceable
 from .scalars import TracedNumber
+from .selections import without_gathering
 from .watched import Watched, watch_of
 
 if TYPE_CHECKING:
@@ -99,6 +101,9 @@ def call(recording: TracedCall, function: Any, args: Arguments, kwargs: Keywords
         raise Untraceable(f"it gives {function.__name__} an object that is no array")
     if (answer := _answered(recording, function, args, kwargs)) is not NotImplemented:
         return answer
+    with contextlib.suppress(Untranslated):
+        if (answer := without_gathering(recording, function, args, kwargs)) is not NotImplemented:
+            return answer
     if kwargs.get("out", None) is not None:
         return _into(recording, function, args, kwargs)
     kwargs.pop("out", None)
@@ -152,12 +157,12 @@ def _translated(recording: TracedCall, function: Any, args: Arguments, kwargs: K
     made = translation.rule(*operands, **keywords)
     first: Any = args[0] if args else None
     name, arrays = translation.name.rpartition(".")[2], list(filter(_is_array, leaves((args, kwargs))))
-    if type(made) is tuple:
-        return tuple([recording.array(recording.attributed(each, name), True) for each in made])
     is_in_c_order = name in _IN_C_ORDER or function is np.ndarray.copy or kwargs.get("order") == "C"
+    in_c_order = is_in_c_order or all([each._keeps_dims_in_order() for each in arrays])
+    if type(made) is tuple:
+        return tuple([recording.array(recording.attributed(each, name), in_c_order) for each in made])
     keeps_scalar = _is_array(first) and first._is_scalar and translation.name in _KEEPING_SCALARS
     is_scalar = not made.rank and (translation.gives is Gives.VALUE or keeps_scalar)
-    in_c_order = is_in_c_order or all([each._keeps_dims_in_order() for each in arrays])
     new = recording.array(recording.attributed(made, name), in_c_order, is_scalar)
     orders = [each._order() for each in arrays if each.ndim == new.ndim and not any(map(_is_one, each._view.shape))]
     if orders and not is_in_c_order and orders.count(orders[0]) == len(orders):

@@ -35,10 +35,10 @@ class AsItIs(NamedTuple):
     replay: Replay | None
 
 
-def _traced(*arguments: Any, **keywords: Any) -> Any:
-    with importing("stridewise._tracing.recording"):
-        from .recording import traced
-    return traced(*arguments, **keywords)
+def _warn(message: str, *arguments: Any) -> None:
+    with importing("logging"):
+        import logging
+    logging.getLogger("stridewise").warning(message, *arguments)
 
 
 class CompiledFunction(Generic[P, R]):
@@ -50,6 +50,8 @@ class CompiledFunction(Generic[P, R]):
         functools.update_wrapper(self, function, updated=())
         self._replays: tuple[Replay, ...] = ()
         self._untraced: tuple[AsItIs, ...] = ()
+        self._arenas: Any = None
+        """All its traces share them, or each would keep memory for intermediates of its own."""
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         settings, memo, replays = _scope().settings or current(), [], self._replays  # type: ignore[var-annotated]
@@ -66,8 +68,10 @@ class CompiledFunction(Generic[P, R]):
                 return result
         if self._known_untraced(args, kwargs, settings):
             return self.__wrapped__(*args, **kwargs)
-        result, way = _traced(self.__wrapped__, args, kwargs, settings=settings, memo=memo)
+        result, way = self._traced(args, kwargs, settings=settings, memo=memo)
         if not isinstance(way, AsItIs):
+            if len(self._replays) == REPLAYS_KEPT - 1:
+                _warn("%r has been traced %d times. Its explain method names the lines to blame", self, REPLAYS_KEPT)
             self._put_first(way)
             return result
         result = self.__wrapped__(*args, **kwargs)
@@ -75,11 +79,16 @@ class CompiledFunction(Generic[P, R]):
             self._keep_untraced(way)
         return result
 
+    def _traced(self, args: tuple[Any, ...], kwargs: dict[str, Any], **options: Any) -> Any:
+        with importing("stridewise._tracing.recording"):
+            from ..graph.running.plan import Arenas
+            from .recording import traced
+        self._arenas = self._arenas or Arenas()
+        return traced(self.__wrapped__, args, kwargs, arenas=self._arenas, **options)
+
     def _keep_untraced(self, way: AsItIs) -> None:
         if not self._untraced and self.__module__ != "numpy":  # `sw.einsum` leaves views to NumPy, and loses nothing
-            with importing("logging"):
-                import logging
-            logging.getLogger("stridewise").warning("%r runs as it is, as %s", self, way.reason)
+            _warn("%r runs as it is, as %s", self, way.reason)
         self._untraced = (way, *self._untraced)[:REPLAYS_KEPT]
 
     def _put_first(self, replay: Replay) -> None:
@@ -104,7 +113,7 @@ class CompiledFunction(Generic[P, R]):
 
         partitions: list[Partition] = []
         way = self._known_untraced(args, kwargs, current())
-        way = way or _traced(self.__wrapped__, args, kwargs, settings=current(), memo=[], partitions=partitions)[1]
+        way = way or self._traced(args, kwargs, settings=current(), memo=[], partitions=partitions)[1]
         if isinstance(way, AsItIs):
             partitions = [Partition(f"the whole function is left to NumPy, as {way.reason}", ())]
         return Report(tuple(partitions)).untimed()

@@ -20,6 +20,7 @@ from ..graph.model import Node
 from ..graph.numpy_like import is_named_tuple, leaves, mapped
 from ..graph.numpy_rules.indexing import part_of
 from ..graph.numpy_rules.registry import tensor_of
+from ..graph.running.plan import Arenas
 from ..primitives import dtypes
 from ..primitives.errors import Error
 from . import calls, origins
@@ -68,11 +69,18 @@ def _kind_of(array: np.ndarray) -> tuple[Any, ...]:
 
 class TracedCall:
     def __init__(
-        self, function: Any, settings: Settings, memo: Memo, partitions: list[report.Partition] | None
+        self,
+        function: Any,
+        settings: Settings,
+        *,
+        memo: Memo,
+        arenas: Arenas,
+        partitions: list[report.Partition] | None,
     ) -> None:
         """With `partitions`, it adds reports to that, and changes nothing outside."""
         self.listing, self.settings, self.memo = Listing(), Local("settings", settings), Local("memo", memo)
-        self.stages, self.outside = Stages(self.listing, self.settings, partitions), Outside(self, function)
+        self.stages = Stages(self.listing, self.settings, arenas=arenas, partitions=partitions)
+        self.outside = Outside(self, function)
         self.is_open, self._is_dry = True, partitions is not None
         self.error: BranchError | None = None
         self.next_effect, self._calls = itertools.count().__next__, 0
@@ -304,12 +312,14 @@ def traced(
     *,
     settings: Settings,
     memo: Memo,
+    arenas: Arenas,
     partitions: list[report.Partition] | None = None,
 ) -> tuple[Any, Replay | AsItIs]:
     """The result of a call and the replay for others like it, or None and why the function must run as it is."""
     if any([isinstance(each, Symbol) for each in leaves((args, kwargs))]):
         return None, AsItIs("it is given a graph's values", None)
-    recording, token = TracedCall(function, settings, memo, partitions), Untraceable.latest.set(None)
+    recording = TracedCall(function, settings, memo=memo, arenas=arenas, partitions=partitions)
+    token = Untraceable.latest.set(None)
     try:
         with np.errstate(all="ignore"):
             outcome = recording.run(function, args, kwargs)

@@ -73,10 +73,12 @@ def _copied(results: Sequence[Tensor], inputs: Sequence[Tensor]) -> tuple[list[T
 
 
 class Stages:
-    def __init__(self, listing: Listing, settings: Local, partitions: list[report.Partition] | None) -> None:
+    def __init__(
+        self, listing: Listing, settings: Local, *, arenas: Arenas, partitions: list[report.Partition] | None
+    ) -> None:
         """If `partitions` is given, a report of each plan's run is added to it."""
         self.trace, self.partitions = Trace(exact=False), partitions
-        self._listing, self._settings, self._arenas = listing, settings, Arenas()
+        self._listing, self._settings, self._arenas = listing, settings, arenas
         self._variables: list[_Variable] = []
         self._sizes: list[Size] = []
         """The variables that are not strides."""

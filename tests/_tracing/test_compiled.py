@@ -9,6 +9,7 @@ import math
 import pickle
 import random
 import sys
+import tracemalloc
 import types
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -402,3 +403,17 @@ def test_a_bare_except_hides_nothing():
             return x
 
     check(function, X, in_numpy=None)
+
+
+def test_many_traces_share_their_memory_and_are_reported(caplog):
+    compiled, x = sw.compile(lambda x, t: (f"{t}", (x + 1) @ x[0])), np.ones((300, 100))
+    compiled(x, -1)
+    tracemalloc.start()
+    try:
+        for t in range(66):
+            compiled(x, t)
+        held = tracemalloc.take_snapshot().traces
+    finally:
+        tracemalloc.stop()
+    assert sum(each.size for each in held if each.size >= x.nbytes) < 3 * x.nbytes
+    assert caplog.text.count("has been traced 64 times") == 1

@@ -75,12 +75,17 @@ COMPILED_ONLY = cases("""
     isinstance(x, np.ndarray) and isinstance(s, float) and type(x) is np.ndarray
     np.isscalar(x.sum()) and x.dtype == np.float32
     x.astype(np.result_type(x, i, s)) + np.finfo(x.dtype).eps ; np.eye(3) @ np.ones((3, 1)) * v ; np.r_[1, 2]
+    np.gradient(x) ; np.gradient(x, s, np.float64(2)) ; np.gradient(y, 2, axis=-1) ; np.polyval([1, s, 3], x)
+    np.polyval([2, 3], i) ; np.polyval([2, 3], s) * x ; np.select([x < 0, v < 0.5], [x, i], s) ; np.select([i > 0], [1])
+    np.sinc(x * (i > 0)) ; np.cross(x[:, :3], u[:3]) ; np.trapezoid(x, dx=s, axis=0) ; np.trapezoid(y, v)
     np.meshgrid(v, x[:, 0]) ; np.meshgrid(v, u, [1, 2], indexing="ij") ; i < 1000 * len(v)
 """)
 WITH_STEPS = {
     "np.sort(x * 2)[:, :2] + 1": ["sort"],
     "x.cumsum(1) / x.sum()": ["cumsum"],
-    "x[x > 0].mean()": ["getitem"],
+    "x[x > 0].std()": ["getitem"],
+    "np.polyval(v, x)": [],
+    "np.gradient(i)": ["gradient"],
     "x[[0, 2]] + x[:, np.argsort(v)][:2]": ["getitem", "argsort", "getitem"],
     "np.unique(i, return_counts=True)": ["unique"],
     "np.where(i > 0)": ["where"],

@@ -3,7 +3,7 @@
 `registry.py` has the conventions. To cover another function, write one rule under `@translates`.
 """
 
-from . import creating, elementwise, indexing, products, reductions, shapes  # noqa: F401
+from . import composed, creating, elementwise, indexing, products, reductions, shapes  # noqa: F401
 from .foreign import translation_of
 from .registry import NAMED, RULES, Gives, Translation, Untranslated, Varying
 
