@@ -71,7 +71,11 @@ class CompiledFunction(Generic[P, R]):
         result, way = self._traced(args, kwargs, settings=settings, memo=memo)
         if not isinstance(way, AsItIs):
             if len(self._replays) == REPLAYS_KEPT - 1:
-                _warn("%r has been traced %d times. Its explain method names the lines to blame", self, REPLAYS_KEPT)
+                _warn(
+                    "%r has been traced %d times. Its explain method says what each trace depends on",
+                    self,
+                    REPLAYS_KEPT,
+                )
             self._put_first(way)
             return result
         result = self.__wrapped__(*args, **kwargs)

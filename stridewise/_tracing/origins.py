@@ -102,6 +102,14 @@ def _callees(code: types.CodeType) -> frozenset[int]:
     return frozenset(starts)
 
 
+@lru_cache(maxsize=256)
+def matches_containers(code: types.CodeType) -> bool:
+    """Whether it has a `case [a, b]` or a `case {...}`, which no stand-in for a list or a dict would match."""
+    inner = [each for each in code.co_consts if type(each) is types.CodeType]
+    patterns = {dis.opmap["MATCH_SEQUENCE"], dis.opmap["MATCH_MAPPING"]}
+    return not patterns.isdisjoint(code.co_code[::2]) or any(map(matches_containers, inner))
+
+
 def is_being_called(frame: types.FrameType) -> bool:
     """Whether the name that a frame is looking up is about to be called."""
     return frame.f_lasti in _callees(frame.f_code)

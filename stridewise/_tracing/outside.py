@@ -184,6 +184,8 @@ class Outside:
         listing.require(
             "{0}.__code__ is {1} and {0}.__globals__ is {2}", local, function.__code__, listing.constant(real)
         )
+        if origins.matches_containers(function.__code__):
+            raise Untraceable("it has a match statement with a sequence or a mapping")
         if id(real) not in self._globals:
             self._globals[id(real)] = _Globals(self, real)
         originals = [listing.assign(f"{{}}.__closure__[{index}]", local) for index in range(len(cells))]
@@ -227,7 +229,13 @@ class Outside:
         function = getattr(builtins, name)
         if name in ("min", "max", "print"):
             return functools.partial(self._by_python, function)
-        own = {"len": _length, "type": self._type, "isinstance": _is_instance, "callable": _is_callable}
+        own = {
+            "len": _length,
+            "type": self._type,
+            "isinstance": _is_instance,
+            "callable": _is_callable,
+            "hasattr": _has,
+        }
         return own.get(name, function)
 
     def _by_python(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -278,7 +286,13 @@ class Outside:
         return self.read(self.listing.assign("getattr({}, {})" + ".fget" * is_property, kind, name))
 
 
+def _has(thing: Any, name: str) -> bool:
+    return hasattr(thing.__class__ if type(thing) in (TracedArray, TracedNumber) else thing, name)
+
+
 def _length(thing: Any) -> int:
+    if type(thing) is Watched and watch_of(thing).is_container:
+        return watch_of(thing).length()
     return thing.shape[0] if type(thing) is TracedArray and thing.ndim else len(thing)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 import weakref
 from collections import Counter
 from collections.abc import Sequence
@@ -334,8 +335,11 @@ def traced(
     else:
         trace = recording.stages.trace
         trace.memo.clear()
-        if partitions and trace.pinned_by:
-            partitions[0].note = f"traced for each size or value at {', '.join(dict.fromkeys(trace.pinned_by))}"
+        note = f"traced for each size or value at {', '.join(dict.fromkeys(trace.pinned_by))}" * bool(trace.pinned_by)
+        if partitions and note:
+            partitions[0].note = note
+        if partitions is None and (logging := sys.modules.get("logging")):  # or else nobody listens
+            logging.getLogger("stridewise").info("%r has a new trace%s", function, note and f", and is {note}")
         return outcome
     finally:
         recording.is_open = False

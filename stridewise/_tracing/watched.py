@@ -69,6 +69,12 @@ class Watch:
                 self._contents = {key: self._part(operator.getitem, key) for key in value}
         return self._contents
 
+    def length(self) -> Any:
+        """A container's, without reading its items: a list that grows from call to call needs no new trace."""
+        if self._is_changed or self._contents is not None:
+            return len(self.contents())
+        return TracedNumber(self.outside.recording, self._listing.assign("len({})", self.local))
+
     def attribute(self, watched: Watched, name: str) -> Any:
         kind = type(self.local.value)
         if name == "__dict__" or (kind is types.ModuleType and self.outside.assigns_global(self.local.value, name)):
@@ -100,7 +106,7 @@ class Watch:
         value = self.local.value
         if isinstance(value, dict):
             return self._part(operator.getitem, key)
-        if type(key) is not int or key < 0 or self._contents is not None:
+        if type(key) is not int or (key < 0 and self._is_changed) or self._contents is not None:
             return self.contents()[key]
         if ("getitem", key) not in self._parts:
             item = self._listing.assign("{}[{}]", self.local, key)
@@ -160,13 +166,17 @@ class Watch:
             return item
         if name == "__contains__" and type(args[0]) in (str, int) and not self._is_changed and self._contents is None:
             return self._listing.test("{} in {}", args[0], self.local)
+        if name == "__bool__":
+            return bool(self.length())
+        if name == "__imul__":
+            raise Untraceable("it repeats a list in place")
         contents = self.contents()
         args = tuple([watch_of(x).contents() if type(x) is Watched and watch_of(x).is_container else x for x in args])
         if name == "__radd__":
             return args[0] + contents if type(args[0]) is list else NotImplemented
         if name in ("__add__", "__mul__", "__rmul__") and isinstance(args[0], np.ndarray):
             return NotImplemented
-        return bool(contents) if name == "__bool__" else getattr(contents, name)(*args)
+        return getattr(contents, name)(*args)
 
 
 def _stores_plainly(thing: Any, name: str) -> bool:
@@ -219,7 +229,8 @@ class Watched:
     )
     __len__, __contains__, __bool__, __hash__ = map(_special, ("__len__", "__contains__", "__bool__", "__hash__"))
     __eq__, __ne__, __str__, __format__ = map(_special, ("__eq__", "__ne__", "__str__", "__format__"))
-    __add__, __radd__, __mul__, __rmul__ = map(_special, ("__add__", "__radd__", "__mul__", "__rmul__"))
+    __add__, __radd__ = map(_special, ("__add__", "__radd__"))
+    __mul__, __rmul__, __imul__ = map(_special, ("__mul__", "__rmul__", "__imul__"))
 
     def __iadd__(self, other: Any) -> Any:  # type: ignore[misc]
         watch = watch_of(self)

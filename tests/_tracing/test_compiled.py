@@ -209,6 +209,10 @@ STATEFUL = {
     "s.rows[-1] = s.rows[0] + 1; s.rows[0] = s.rows[1] * 2": [],
     "s.cache = []; s.cache.append(y := x + 1); y *= 2; return y": [],
     "s.t = s.t + 1; return x * other.t": [],
+    "s.log.append(s.log[-1] + x if s.log else x * len(s.log))": [],
+    "return x * hasattr(x.sum(), '__len__'), hasattr(x, 'flags'), s.__class__ is type(other)": [],
+    "s.rows *= 2": None,
+    "match s.rows:\n  case [a, b]: return a + b": None,
     "s.a = s.b = []": None,
     "s.t += 1; return x * s.__dict__['t']": None,
     "s.log.append(1); return x * len(s.log)": None,
@@ -403,6 +407,16 @@ def test_a_bare_except_hides_nothing():
             return x
 
     check(function, X, in_numpy=None)
+
+
+def test_each_trace_is_logged_with_what_pinned_it(caplog):
+    log = [0.0]
+    growing = sw.compile(lambda x: log.append(x.sum() + len(log) + log[0]))
+    looping = sw.compile(lambda x, n: [x + at for at in range(n)])
+    with caplog.at_level("INFO", "stridewise"):
+        for n in 1, 2, 2:
+            growing(X), looping(X, n)
+    assert ["each size or value at test_compiled.py:" in each for each in caplog.messages] == [False, True, True]
 
 
 def test_many_traces_share_their_memory_and_are_reported(caplog):
