@@ -11,6 +11,7 @@ that would have made it go another way, and runs the graph engine's plans with N
 | `stages.py` | Sizes as formulas, and the plans that compute tensors when their elements are needed |
 | `scalars.py`, `arrays.py` | The stand-ins for numbers and for arrays |
 | `selections.py` | What an array is while `x[mask]` is put off |
+| `scattering.py` | Changes that NumPy makes, such as `x[indices] = values` |
 | `outside.py` | Those for everything else that the function reaches: globals, closures, modules and objects |
 | `calls.py` | Sends each call to its rule in `graph/numpy_rules/`, or leaves it to NumPy |
 

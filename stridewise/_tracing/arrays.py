@@ -22,10 +22,11 @@ from ..graph.numpy_rules.indexing import assigned, seen_through, views_behind
 from ..primitives.dtypes import DType
 from ..primitives.errors import Error
 from ..primitives.memory import Dims
-from .listing import Local, Untraceable, users_line
+from .listing import Local, Untraceable, place, users_line
 
 if TYPE_CHECKING:
     from .recording import TracedCall
+    from .scattering import PutOff
     from .selections import Selection
 
 _ABOUT_MEMORY = "base", "ctypes", "data", "flags", "flat", "resize", "setflags", "strides"
@@ -51,9 +52,16 @@ class Storage:
         self.shared_with: list[Storage] = []
         """Those that may lie in the same memory, in a way that is not followed."""
         self.written: list[Sequence[Span]] = []
-        """Regions that cover all changes."""
+        """Regions that cover all changes in `tensor`."""
+        self.last_written_at = ""
+        self.put_off: list[PutOff] = []
+        """Later changes, which `tensor` lacks."""
         if array is None:
             self.first = self.whole  # so that old values can be freed
+
+    @property
+    def is_changed(self) -> bool:
+        return bool(self.written or self.put_off)
 
     def share_with(self, other: Storage) -> None:
         self.shared_with.append(other)
@@ -105,7 +113,7 @@ class TracedArray(NumpyLike):
         return views_behind(self._view)
 
     def _tensor(self) -> Tensor:
-        self._recording.check_open()
+        self._recording.catch_up(self._storage)
         return seen_through(self._storage.tensor, self._views())
 
     def _is_same_view(self, other: TracedArray) -> bool:
@@ -142,6 +150,7 @@ class TracedArray(NumpyLike):
     def _write(self, new: Tensor) -> None:
         """`new` has its dtype, and broadcasts to its shape."""
         storage, views = self._storage, self._views()
+        self._recording.catch_up(storage)
         if self._is_scalar or any([each.op == "expand" for each in views]):
             raise Untraceable("it writes to a scalar or a broadcast array")
         if storage.shared_with:
@@ -151,6 +160,7 @@ class TracedArray(NumpyLike):
         new = expand(new, self._view.shape)
         if 0 not in new.shape:
             storage.tensor = self._recording.attributed(assigned(storage.tensor, views, new), "assign")
+            storage.last_written_at = place()
             storage.written.append(
                 views[0].params if views and views[0].op == "slice" else whole_spans(storage.whole.shape)
             )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import operator
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,7 +24,7 @@ from ..graph.numpy_rules.registry import fixed, require, tensor_of
 from ..primitives.dtypes import BOOL
 from ..primitives.layout import broadcast
 from ..primitives.tensors import Constant
-from . import compiled, steps
+from . import compiled, scattering, steps
 from .arrays import TracedArray
 from .einsum import einsum
 from .listing import Local, Untraceable
@@ -239,13 +238,7 @@ def _converted(recording: TracedCall, value: Any, like: TracedArray) -> Tensor:
 
 
 def _changes_first(function: Any) -> bool:
-    is_at = getattr(function, "__name__", "") == "at" and type(getattr(function, "__self__", None)) is np.ufunc
-    return is_at or function is np.ndarray.fill or _among(function, _CHANGING)
-
-
-def _changed(function: Callable[..., Any], array: np.ndarray, /, *args: Any, **kwargs: Any) -> np.ndarray:
-    function(changed := array.copy(), *args, **kwargs)
-    return changed
+    return scattering.is_at(function) or function is np.ndarray.fill or _among(function, _CHANGING)
 
 
 def _change(recording: TracedCall, function: Any, args: Arguments, kwargs: Keywords) -> None:
@@ -265,6 +258,4 @@ def _change(recording: TracedCall, function: Any, args: Arguments, kwargs: Keywo
         if is_mask and target.dtype.kind != "c" and not (new := _converted(recording, value, target)).rank:
             mask = reshape(key._tensor(), key._view.shape + (1,) * (target.ndim - key.ndim))
             return target._write(where(mask, new, target._tensor()))
-    reason = "it assigns through an array" if function is operator.setitem else "there is no kernel for it"
-    changed = steps.step(recording, _changed, (function, target, *rest), kwargs, reason=reason, like=function)
-    target._write(changed._tensor())
+    scattering.change(function, target, tuple(rest), kwargs)

@@ -24,7 +24,7 @@ from ..graph.numpy_rules.registry import tensor_of
 from ..graph.running.plan import Arenas
 from ..primitives import dtypes
 from ..primitives.errors import Error
-from . import calls, origins
+from . import calls, origins, scattering
 from .arrays import BranchError, Storage, TracedArray
 from .compiled import AsItIs, Memo, Replay
 from .listing import Listing, Local, Untraceable, place
@@ -82,7 +82,7 @@ class TracedCall:
         self.listing, self.settings, self.memo = Listing(), Local("settings", settings), Local("memo", memo)
         self.stages = Stages(self.listing, self.settings, arenas=arenas, partitions=partitions)
         self.outside = Outside(self, function)
-        self.is_open, self._is_dry = True, partitions is not None
+        self.is_open, self.is_dry = True, partitions is not None
         self.error: BranchError | None = None
         self.next_effect, self._calls = itertools.count().__next__, 0
         self._storages: weakref.WeakKeyDictionary[Storage, None] = weakref.WeakKeyDictionary()
@@ -110,6 +110,11 @@ class TracedCall:
         except Exception as error:  # the function must not catch what later calls would not raise
             raise Untraceable(f"it raised {type(error).__name__}: {error}", transient=True) from error
 
+    def catch_up(self, storage: Storage) -> None:
+        """Before its tensor is read or replaced."""
+        self.check_open()
+        scattering.catch_up(self, storage)
+
     def size(self, size: int) -> Any:
         """What the function sees of a formula."""
         return TracedNumber(self, size) if type(size := settled(size)) is Size else size
@@ -132,9 +137,9 @@ class TracedCall:
         self._storages[storage] = None
         return TracedArray(self, storage)
 
-    def attributed(self, tensor: Tensor, name: str) -> Tensor:
+    def attributed(self, tensor: Tensor, name: str, line: str = "") -> Tensor:
         """Names the function and the line that a new expression comes from, for reports and errors."""
-        nodes = (Node(f"{name}@{place()}", name, inputs=(), outputs=(), attributes={}),)
+        nodes = (Node(f"{name}@{line or place()}", name, inputs=(), outputs=(), attributes={}),)
         for each in unattributed([tensor]):
             each.nodes = nodes
         return tensor
@@ -164,7 +169,7 @@ class TracedCall:
 
     def settle(self, name: str) -> None:
         """Before a call of code that might read or change any array from outside."""
-        if any([each.written for each in self._outside]) or self.outside.has_changes():
+        if any([each.is_changed for each in self._outside]) or self.outside.has_changes():
             raise Untraceable(f"it calls {name} after a change, which that might read")
         self._compute([each.tensor for each in self._storages], check=True)
 
@@ -206,7 +211,7 @@ class TracedCall:
             raise Untraceable("it returns or stores one list or dict twice")
         stored = [[self._outgoing(each, "stores") for each in values] for _, _, *values in changes]
         result, stored = self._finish((self._outgoing(result, "returns"), stored))
-        for (action, target, *_), values in zip(() if self._is_dry else changes, stored):
+        for (action, target, *_), values in zip(() if self.is_dry else changes, stored):
             listing.assign("{}({}, *{})", action, target, tuple(values))
         listing.state("return {}", result)
         return mapped(result, lambda each: each.value if type(each) is Local else each), listing.finish()
@@ -232,8 +237,9 @@ class TracedCall:
 
     def _finish(self, result: Any) -> Any:
         """Computes the results and writes to the arguments. Returns `result` with a `Local` for each array."""
-        written = [each for each in self._outside if each.written]
+        written = [each for each in self._outside if each.is_changed]
         self._check_memory(written)
+        ready = [change for each in written for change in scattering.rehearse(self, each)]
         arrays = list({id(each): each for each in leaves(result) if type(each) is TracedArray}.values())
         if any(
             [other.is_outside for each in arrays if not each._storage.is_outside for other in each._storage.shared_with]
@@ -245,6 +251,7 @@ class TracedCall:
         shared = [each for each, count in readers.items() if count > 1 and each not in at_hand]
         alone = [each for each in arrays if each._storage not in (*at_hand, *shared)]
         outputs = self._run_last([*[each.tensor for each in shared], *map(_in_memory_order, alone)], written)
+        scattering.perform(self, ready)
         at_hand |= zip(shared, outputs)
         locals_ = {}
         for each, local in zip(alone, outputs[len(shared) :]):
@@ -272,14 +279,16 @@ class TracedCall:
         direct, copied = [], []
         for storage, spans, new in changes:
             if storage.first.op == "input" and storage.first.params is storage.array and new.rank:
-                direct.append(self.attributed(written_back(storage.first, spans, new), "assign"))
+                direct.append(
+                    self.attributed(written_back(storage.first, spans, new), "assign", storage.last_written_at)
+                )
             else:
                 copied.append((storage, spans, new))
-        spared = [each.array for each in written if each.array and self._is_dry]
+        spared = [each.array for each in written if each.array and self.is_dry]
         outputs = self.stages.run([*results, *[new for _, _, new in copied], *direct], spared)
         for (storage, spans, _), output in zip(copied, outputs[len(results) :]):
             key = self.stages.key_of(spans, storage.whole.shape)
-            if not self._is_dry:
+            if not self.is_dry:
                 self.listing.assign("{}.__setitem__({}, {})", storage.array, key, output)
         return outputs[: len(results)]
 

@@ -83,7 +83,7 @@ def step(
     elif arrays or not is_pure:
         recording.compute(arrays, check=not is_pure)
     is_method = getattr(like, "__objclass__", None) is np.ndarray
-    passed = [_operand(recording, each, as_array=is_method and each is args[0]) for each in given]
+    passed = [operand(recording, each, as_array=is_method and each is args[0]) for each in given]
     remaining = iter(passed)
     call = function, *mapped((args, kwargs), lambda _: next(remaining))
     work = NumpyStep(name, None if is_pure else recording.next_effect())
@@ -96,7 +96,7 @@ def step(
         raise Untraceable(f"{name} raised {type(error).__name__}: {error}", transient=not writes) from error
     if len(after := leaves(values)) != len(before) or not all(map(operator.is_, before, after)):
         raise Untraceable(f"{name} changes a list or a dict")
-    sources = [(each, _value(operand)) for each, operand in zip(given, passed) if type(each) is TracedArray]
+    sources = [(each, _value(local)) for each, local in zip(given, passed) if type(each) is TracedArray]
     if is_pure and Local not in map(type, passed):
         return mapped(result, lambda each: _constant(recording, each, sources))
     if is_pure and not arrays and not isinstance(result, np.ndarray):  # mere arithmetic, such as math.exp(rate)
@@ -108,7 +108,7 @@ def step(
     return _result(recording, local, sources, is_pure)
 
 
-def _operand(recording: TracedCall, thing: Any, as_array: bool) -> Any:
+def operand(recording: TracedCall, thing: Any, as_array: bool) -> Any:
     if type(thing) is np.ndarray:
         return read_only(thing.copy())
     if type(thing) is not TracedArray:

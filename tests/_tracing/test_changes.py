@@ -59,7 +59,7 @@ FOLLOWED = {
     "np.multiply(y, y, out=x, where=y > 0); np.sum(y, 1, out=y[:, 0])": [],
     "np.clip(x, 0, 0.5, out=x); y.fill(2); np.copyto(y[0], y[1] + 1)": [],
     "sw.relu(x, out=x); x @= np.ones((x.shape[1],) * 2, x.dtype)": [],
-    "x.sort(); np.fill_diagonal(y, 0); np.add.at(i, [0, 0], 1)": ["sort", "fill_diagonal", "at"],
+    "x.sort(); np.fill_diagonal(y, 0); np.add.at(i, [0, 0], 1)": ["sort", "at", "fill_diagonal"],
     "z = np.sort(x); z += 1; w = np.cumsum(z); z *= 2; return w, z": ["sort", "cumsum"],
     "x[:, ::-1][1:-1, None, 1:][...] += 1": [],
     "a, b = np.split(x, 2, 1); a += b": [],
@@ -136,7 +136,9 @@ def test_explain_changes_nothing():
     np.testing.assert_equal((x, y, i), arguments())
 
 
-@pytest.mark.parametrize("text", ["x[0] = x[1]; x[-1] = x[-2]; x[:, 0] = x[:, 1]", "x[::9, ::9] += 1; x[1::9] = 0"])
+@pytest.mark.parametrize(
+    "text", ["x[0] = x[1]; x[-1] = x[-2]; x[:, 0] = x[:, 1]", "x[::9, ::9] += 1; x[1::9] = 0", "x[[1, 5]] -= 2"]
+)
 def test_changing_a_small_part_copies_nothing_else(text):
     with sw.config(impls=""):
         compiled, x = sw.compile(function_of(text)), np.ones((900, 800))
@@ -147,6 +149,37 @@ def test_changing_a_small_part_copies_nothing_else(text):
             assert tracemalloc.get_traced_memory()[1] < x.nbytes // 4
         finally:
             tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x[i] -= y[:2]; np.add.at(y, (i, i), 1); np.fill_diagonal(y, 7); y[i, 0] = 3; return x[1:]",
+        "old = x.copy(); x[0] += 1; x[i] = y[:2]; y *= 2; i += 1; return old",
+        "x[i] = x[:2]; x[i + 1] = x[:2]; x[1] = 0; return x.sum()",
+        "row = x[1]; x[i, 0] = y.sum(); return row * 2",
+    ],
+)
+def test_a_few_elements_of_a_large_argument(text):
+    compiled = sw.compile(function_of(text))
+    for rows, indices in (50, [1, 1]), (50, [2, 1]), (70, [1, 3]):
+        check_call(compiled, lambda rows=rows, indices=indices: (*arguments(rows)[:2], np.array(indices)))
+    given = *arguments(50)[:2], np.array([1, 2])
+    assert left_to_numpy(compiled, *given)
+    np.testing.assert_equal(given, (*arguments(50)[:2], [1, 2]))
+
+
+def test_an_index_out_of_bounds_changes_the_rest_only_once():
+    compiled, x, y = sw.compile(function_of("y += 1; x[i] = 5")), np.zeros(99), np.zeros(3)
+    compiled(x, y, np.array([0, 1]))
+    with pytest.raises(IndexError):
+        compiled(x, y, np.array([0, 100]))
+    assert y.tolist() == [2, 2, 2]
+
+
+def test_explain_names_the_line_of_a_change_to_an_argument():
+    (partition,) = sw.compile(function_of("x[0] = y[1]")).explain(*arguments()).partitions
+    assert {node for step in partition.steps for node in step.nodes} <= {"assign@<string>:1", "astype@<string>:1"}
 
 
 def test_each_call_returns_arrays_of_its_own():
