@@ -16,7 +16,7 @@ import numpy as np
 from .._symbolic import same
 from ..dispatch.arguments import Call
 from ..graph.expressions.tensors import Tensor
-from ..graph.expressions.views import Span, expand, reshape, whole_spans
+from ..graph.expressions.views import Span, expand, long_sizes, reshape, whole_spans
 from ..graph.numpy_like import NumpyLike, method
 from ..graph.numpy_rules.indexing import assigned, seen_through, views_behind
 from ..primitives.dtypes import DType
@@ -66,10 +66,6 @@ class Storage:
     def share_with(self, other: Storage) -> None:
         self.shared_with.append(other)
         other.shared_with.append(self)
-
-
-def _long_dims(shape: Dims) -> list[int]:
-    return [size for size in shape if not same(size, 1)]
 
 
 def _keeps_c_order(view: Tensor) -> bool:
@@ -139,7 +135,7 @@ class TracedArray(NumpyLike):
         """For a view that was made from `_view`."""
         new, in_c_order = TracedArray(self._recording, self._storage, view), self._storage.in_c_order
         for each in views_behind(view):
-            regroups = each.op == "reshape" and not same(_long_dims(each.shape), _long_dims(each.inputs[0].shape))
+            regroups = each.op == "reshape" and not same(long_sizes(each.shape), long_sizes(each.inputs[0].shape))
             if regroups and not in_c_order:  # NumPy makes a view or a copy, as the strides allow
                 copy = self._recording.array(new._tensor(), in_c_order=False)
                 copy._storage.share_with(self._storage)

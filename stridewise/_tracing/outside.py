@@ -301,6 +301,8 @@ def _original(thing: Any) -> Any:
 
 
 def _is_instance(thing: Any, classes: Any) -> bool:
+    if type(thing) in (TracedArray, TracedNumber):  # whose own classes have every method
+        return issubclass(thing.__class__, mapped(classes, _original))
     return isinstance(_original(thing), mapped(classes, _original))
 
 

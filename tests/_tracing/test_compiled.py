@@ -211,6 +211,7 @@ STATEFUL = {
     "s.t = s.t + 1; return x * other.t": [],
     "s.log.append(s.log[-1] + x if s.log else x * len(s.log))": [],
     "return x * hasattr(x.sum(), '__len__'), hasattr(x, 'flags'), s.__class__ is type(other)": [],
+    "from collections.abc import Sized; return isinstance(x.sum(), Sized), isinstance(x, Sized)": [],
     "s.rows *= 2": None,
     "match s.rows:\n  case [a, b]: return a + b": None,
     "s.a = s.b = []": None,

@@ -32,7 +32,7 @@ def whole_spans(shape: Dims) -> list[Span]:
     return [Span(0, size) for size in shape]
 
 
-def _long_dims(shape: Dims) -> list[int]:
+def long_sizes(shape: Dims) -> list[int]:
     """The shape without its dims of size 1."""
     return [size for size in shape if not same(size, 1)]
 
@@ -53,7 +53,7 @@ def reshape(x: Tensor, shape: Iterable[int]) -> Tensor:
     if x.op == "transpose" and x.params == _last_two_swapped(x.rank) and same(shape[-2:], x.shape[-2:]):
         # Exporters write reshape, transpose, reshape. Moving this reshape before the transpose lets the two cancel.
         return swap_last_two(reshape(x.inputs[0], (*shape[:-2], shape[-1], shape[-2])))
-    if x.op == "expand" and same(_long_dims(shape), _long_dims(x.shape)):
+    if x.op == "expand" and same(long_sizes(shape), long_sizes(x.shape)):
         # Only dims of size 1 come or go, so reshape the small tensor and broadcast afterwards.
         sizes = iter([own for own, size in zip(with_rank(x.inputs[0], x.rank).shape, x.shape) if not same(size, 1)])
         return expand(reshape(x.inputs[0], [1 if same(size, 1) else next(sizes) for size in shape]), shape)
