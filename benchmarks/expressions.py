@@ -108,8 +108,8 @@ def _compiler(contender: str) -> Callable[[Callable[..., Any]], Callable[..., An
         return lambda function: function
     module = importlib.import_module("torch" if contender == "inductor" else contender)
     if contender == "numba":
-        return module.njit(parallel=True)  # type: ignore[no-any-return]
-    return module.compile if contender == "stridewise" else module.compile(dynamic=False)  # type: ignore[no-any-return]
+        return module.njit(parallel=True)
+    return module.compile if contender == "stridewise" else module.compile(dynamic=False)
 
 
 def _microseconds(contender: str, name: str) -> float | None:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import mpmath as mp  # type: ignore[import-untyped]
+import mpmath as mp
 
 TARGET = Path(__file__).resolve().parents[1] / "stridewise/jit/codegen/approximations/coefficients.py"
 _GRID, _EXCHANGES, _BITS_OF_TWO_OVER_PI = 600, 6, 1216
