@@ -24,6 +24,7 @@ import wine_python
 
 from stridewise.dispatch.lists import LISTS
 from stridewise.jit.isa import ISAS, host_runs
+from stridewise.primitives.primitive import PRIMITIVES
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -78,11 +79,13 @@ _TESTS = (
     "tests/jit/test_numerics.py::test_power_on_every_pair_of_special_values",
     "tests/jit/test_ufuncs.py::test_arguments_closest_to_multiples_of_half_pi",
     "tests/jit/test_ufuncs.py::test_results_that_users_expect_to_be_exact",
+    "tests/jit/test_fused.py::test_small_programs_in_any_layouts_and_types",
+    "tests/graph/test_graph_joining.py::test_photos_go_to_planes_and_back",
     "tests/_numba/test_numba.py::test_a_matrix_times_a_vector",
     "tests/_numba/test_numba.py::test_vectors_batches_and_bias",
     "tests/_numba/test_numba.py::test_zero_strides_run_on_compiled_loops",
 )
-"""What random values seldom reach and instruction sets differ in, and calls from inside `numba.njit`."""
+"""What random values seldom reach and instruction sets differ in, fused steps, and calls from inside `numba.njit`."""
 _WINDOWS_TESTS = "tests", "--ignore=tests/dispatch/test_dask.py"
 """Dask waits for ever to see Windows's clock stand still between readings, and Wine's is too fine for that."""
 
@@ -148,7 +151,7 @@ def _faults(name: str, options: argparse.Namespace, scratch: Path) -> list[str]:
         f"{primitive}-{each.name}"
         for primitive, implementations in LISTS.items()
         for each in implementations
-        if each.algorithm and each.isa.name in cpu.isas
+        if each.algorithm and each.isa.name in cpu.isas and PRIMITIVES[primitive].public
     }
     faults = [f"{each} {'did not run' if each in due else 'was not expected'}" for each in sorted(ran ^ due)]
     if status := python(*tests):

@@ -272,7 +272,7 @@ def test_a_billion_combinations_stay_within_the_limits(tmp_path, monkeypatch):
     (tmp_path / "runs").write_text(f"eltwise {many} 4")
     found = stridewise("check", "--json", tmp_path / "runs").document
     assert len(found["problems"]) == 3 and reasons(found) == {"past the limit of 3 problems run": 10**9 - 3}
-    (tmp_path / "fails").write_text(f"eltwise 4 --alg=square {many} 4")
+    (tmp_path / "fails").write_text(f"eltwise 4 --alg=linear {many} 4")
     found = stridewise("check", "--json", tmp_path / "fails").document
     assert list(reasons(found).values()) == [10**9 - 49, 49]
     stridewise("check", "eltwise", *many.split(), "4").refused("1000 combinations")
