@@ -3,7 +3,8 @@
 | Operation | Reads | Gives |
 |---|---|---|
 | A unary one | One value | As the post-op does |
-| A binary one, or "prelu" | Two values, and no tensor | The same |
+| "prelu" | Two values, and no tensor | The same |
+| A binary one | The same | As the function does. The post-op would keep the first value's precision |
 | "select" | A condition and two values | As `where` does |
 | "load" | A tensor | That tensor |
 | "number" | Nothing | The form's `number` |
@@ -24,8 +25,8 @@ from .definition import Operand
 from .dtypes import DType
 from .errors import ArgumentError, ArgumentTypeError
 from .layout import broadcast, overlaps_itself
-from .memory import Dims, MemoryDesc, describe
-from .operations import OPERATIONS, POSITION_FOLDS, WITH_TENSOR
+from .memory import Dims, MemoryDesc
+from .operations import BINARY_OPERATIONS, OPERATIONS, POSITION_FOLDS, WITH_TENSOR
 from .post_ops import PostOpForm, binary_step, unary_step
 from .problem import Step
 
@@ -64,11 +65,11 @@ def _check_reads(form: PostOpForm, values: int) -> None:
 def _step(form: PostOpForm, given: list[DType], tensor: Operand | None, slot: int) -> tuple[Step, DType]:
     if form.op in WITH_TENSOR and tensor:
         return binary_step(form, given[0], tensor, slot)
-    if form.op in WITH_TENSOR:
-        step, result = binary_step(form, given[0], Operand(describe((), given[1], ())), slot)
-        if form.op == "power" and step.dtype.kind == "i":
+    if form.op in BINARY_OPERATIONS:
+        left, right, result = dtypes.resolve(BINARY_OPERATIONS[form.op].typed_like, *given)
+        if form.op == "power" and result.kind == "i":
             raise ArgumentTypeError("an integer exponent must be a tensor, so that its sign can be checked")
-        return step._replace(operand=None), result
+        return Step(form.op, dtypes.widened(left), operand_dtype=dtypes.widened(right)), result
     if form.op in OPERATIONS:
         return unary_step(form, given[0])
     if tensor:

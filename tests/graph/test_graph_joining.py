@@ -1,8 +1,10 @@
 """What becomes one step. Values are compared with those of the graph as written."""
 
+from random import Random
+
 import numpy as np
 import pytest
-from helpers import HOST_ISA, integers, needs_vector_isa, reals
+from helpers import HOST_ISA, assert_same, integers, needs_vector_isa, reals
 from sketches import AS_WRITTEN, Sketch, ops_of
 
 import stridewise as sw
@@ -212,3 +214,21 @@ def test_photos_go_to_planes_and_back(channels):
             planes = to_planes(photo)
             np.testing.assert_allclose(planes, to_planes.__wrapped__(photo), 1e-5)
             np.testing.assert_array_equal(to_photo(planes), to_photo.__wrapped__(planes))
+
+
+def test_fused_steps_promote_as_their_calls_do(reference_only, effort):
+    """A function promotes as NumPy does, but a post-op's tensor never raises the precision."""
+    types = ["bool", "uint8", "int8", "int32", "int64", "float16", "float32", "float64"]
+    for seed in range(300 * effort):
+        random = Random(seed)
+        arrays = [reals((5, 5), random.choice(types), seed + each) for each in range(5)]
+        ops = random.choices(["add", "multiply", "divide", "maximum", "less"], k=4)
+        reverse, first = random.random() < 0.5, random.choice([sw.matmul, sw.add])
+
+        def function(a, b, c, d, e, ops=ops, reverse=reverse, first=first):
+            left = first(a, b, post_ops=[getattr(sw.post, ops[0])(sw.maximum(c, e), reverse=reverse)])
+            return sw.binary(ops[1], sw.binary(ops[2], left, d), sw.binary(ops[3], e, c))
+
+        graph = sw.Graph()
+        run = graph.compile(function(*[graph.input(slot, x.dtype, x.shape) for slot, x in enumerate(arrays)]))
+        assert_same(run(*arrays), function(*arrays), str(seed))

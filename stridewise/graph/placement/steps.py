@@ -227,7 +227,9 @@ class Placement:
             order = order_like(each.shape, *[x.desc for x in read])
             self._places[each] = wanted(each) or new_place(memory.dense(each.shape, each.dtype, order))
         out = wanted(tensor) or (self._usual_place(tensor) if _prefers(tensor, GraphLayout.CHANNELS_LAST) else None)
-        return self._dispatch(tensor.params, operands + [self._places[x] for x in further], out=out, tensor=tensor)
+        out = self._dispatch(tensor.params, operands + [self._places[x] for x in further], out=out, tensor=tensor)
+        assert out.desc.dtype == tensor.dtype, "a rewrite has changed a type"
+        return out
 
     def _pad(self, tensor: Tensor, out: Place) -> None:
         """Fills the two borders of each dim in turn, and then copies the input into the middle."""

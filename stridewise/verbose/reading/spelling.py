@@ -28,9 +28,7 @@ ANY = "any"
 """The tag that leaves the layout to the library."""
 
 
-LACKING = frozenset(
-    ["f8_e4m3", "f8_e5m2", "f4_e2m1", "f4_e3m0", "e8m0", "mx", "dynamic_fp", "dw", "binary_select", "eltwise_square"]
-)
+LACKING = frozenset(["f8_e4m3", "f8_e5m2", "f4_e2m1", "f4_e3m0", "e8m0", "mx", "dynamic_fp", "dw", "binary_select"])
 """Words of oneDNN's that are not misspellings, even where a table lacks them."""
 
 

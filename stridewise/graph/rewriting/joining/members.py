@@ -11,13 +11,15 @@ from ....definitions.eltwise import ELTWISE
 from ....definitions.reduce import REDUCE
 from ....definitions.reorder import REORDER
 from ....definitions.where import WHERE
-from ....primitives import dtypes
+from ....primitives import dtypes, memory
+from ....primitives.definition import Operand
 from ....primitives.dtypes import DType
-from ....primitives.fusion import FOLDS
+from ....primitives.fusion import FOLDS, step_of
 from ....primitives.memory import Dims
 from ....primitives.operations import OPERATIONS, POSITION_FOLDS
-from ....primitives.post_ops import PostOpForm, form_of
-from ...expressions.calls import Recipe
+from ....primitives.post_ops import PostOpForm, binary_step, form_of
+from ....primitives.problem import Step
+from ...expressions.calls import Recipe, result_of
 from ...expressions.tensors import Routine, Tensor
 
 COSTLY = 12
@@ -30,9 +32,31 @@ class Term:
     """A step of a cluster, with the terms that it reads."""
 
     form: PostOpForm
+    dtype: DType
+    """That of its value, if that were stored."""
     arguments: Sequence["Term"] = ()
     tensor: Tensor | None = None
     """For a "load"."""
+
+
+def _typed(form: PostOpForm, arguments: Sequence[Term]) -> tuple[Step, DType]:
+    form = form._replace(reverse=False, is_chained=False, reads=tuple(range(len(arguments), 0, -1)))
+    return step_of(form, [each.dtype for each in arguments], None, 0)
+
+
+def applied(form: PostOpForm, *arguments: Term) -> Term:
+    return Term(form._replace(reverse=False), _typed(form, arguments)[1], arguments)
+
+
+def _typed_as_post_op(op: str, value: Term, operand: Term) -> tuple[Step, DType]:
+    return binary_step(PostOpForm(op), value.dtype, Operand(memory.dense((), operand.dtype)), slot=0)
+
+
+def promotes_as_post_op(op: str, value: Term, operand: Term) -> bool:
+    """Whether a step on two values has the types of the post-op, whose tensor never raises the value's precision."""
+    pairs = _typed(PostOpForm(op), [value, operand]), _typed_as_post_op(op, value, operand)
+    mine, post_ops = [(step.dtype, result) for step, result in pairs]
+    return mine == post_ops
 
 
 def is_astype(tensor: Tensor) -> bool:
@@ -72,6 +96,12 @@ def is_member(tensor: Tensor) -> bool:
     return fits and _kernels_take(tensor, 0)
 
 
+def product_dtype(tensor: Tensor) -> DType:
+    """Before its post-ops."""
+    operands = [Operand(memory.dense(each.shape, each.dtype)) for each in tensor.inputs[: own_inputs(tensor)]]
+    return result_of(tensor.params._replace(post_ops=()).signature(operands)).dtype
+
+
 def is_product(tensor: Tensor) -> bool:
     """Whether it is a sum of products that can take any cluster's steps as post-ops."""
     recipe = tensor.params
@@ -102,11 +132,13 @@ def most_steps(tensor: Tensor) -> int:
     if type(recipe := tensor.params) is not Recipe:
         return 1
     own = len(recipe.attributes) if recipe.name in ELTWISE else 1 + (recipe.definition is REDUCE)
-    return max(1, own) + sum([max(1, len(form.parameters)) for form in recipe.post_ops]) + (tensor.dtype.itemsize < 4)
+    casts = 2 * any([each.dtype != tensor.dtype for each in tensor.inputs])
+    post_ops = sum([max(1, len(form.parameters)) + casts * form.takes_tensor for form in recipe.post_ops])
+    return max(1, own) + post_ops + (tensor.dtype.itemsize < 4)
 
 
 def converted(op: str, term: Term, dtype: DType) -> Term:
-    return Term(PostOpForm(op, dtype=dtype), [term])
+    return applied(PostOpForm(op, dtype=dtype), term)
 
 
 def term_of(tensor: Tensor, inputs: Sequence[Term], axes: Dims) -> Term:
@@ -120,11 +152,11 @@ def term_of(tensor: Tensor, inputs: Sequence[Term], axes: Dims) -> Term:
     if recipe.definition is REDUCE:
         op = recipe.get("op")
         terms = converted("cast", own[0], dtypes.BOOL) if op in _AS_FOLDS else own[0]
-        value = Term(PostOpForm(_AS_FOLDS.get(op, op), axes=axes), [terms])
+        value = applied(PostOpForm(_AS_FOLDS.get(op, op), axes=axes), terms)
     elif recipe.definition in (BINARY, WHERE):
-        value = Term(PostOpForm(recipe.name if recipe.definition is BINARY else "select"), own)
+        value = applied(PostOpForm(recipe.name if recipe.definition is BINARY else "select"), *own)
     else:
-        value = Term(form_of(recipe.name, recipe.attributes), own)
+        value = applied(form_of(recipe.name, recipe.attributes), *own)
     return as_stored(after_post_ops(value, recipe.post_ops, inputs[len(own) :]), tensor.dtype)
 
 
@@ -132,7 +164,10 @@ def after_post_ops(value: Term, forms: Sequence[PostOpForm], operands: Sequence[
     given = iter(operands)
     for form in forms:
         arguments = [value, next(given)] if form.takes_tensor else [value]
-        value = Term(form._replace(reverse=False), arguments[:: -1 if form.reverse else 1])
+        if form.takes_tensor and not promotes_as_post_op(form.op, *arguments):
+            dtype = _typed_as_post_op(form.op, *arguments)[0].dtype
+            arguments = [each if each.dtype == dtype else converted("cast", each, dtype) for each in arguments]
+        value = applied(form, *arguments[:: -1 if form.reverse else 1])
     return value
 
 

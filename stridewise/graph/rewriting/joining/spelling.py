@@ -9,7 +9,17 @@ from ....primitives.post_ops import MAX_POST_OPS, PostOpForm
 from ...expressions.calls import Recipe
 from ...expressions.tensors import Tensor, unattributed
 from .clusters import Cluster, Member
-from .members import Term, after_post_ops, as_stored, converted, is_astype, own_inputs, term_of
+from .members import (
+    Term,
+    after_post_ops,
+    as_stored,
+    converted,
+    is_astype,
+    own_inputs,
+    product_dtype,
+    promotes_as_post_op,
+    term_of,
+)
 from .walks import NestLoop, Visit, on_loops, rearranged
 
 
@@ -20,11 +30,11 @@ class _Terms:
         self._loops, self._made = loops, dict[Visit, Term]()
         self._members = {each.visit: each for each in cluster.members}
         if product := cluster.product:
-            tensor, self.own_value = product.visit.tensor, Term(PostOpForm("product"))
+            tensor = product.visit.tensor
+            self.own_value = Term(PostOpForm("product"), product_dtype(tensor))
             value = after_post_ops(self.own_value, tensor.params.post_ops, list(map(self.of, product.reads)))
-            self._made[product.visit] = (
-                as_stored(value, tensor.dtype) if cluster.results[0].tensor is not tensor else value
-            )
+            is_final = cluster.results[0].tensor is tensor and value.dtype == tensor.dtype
+            self._made[product.visit] = value if is_final else as_stored(value, tensor.dtype)
         for member in reversed(cluster.members):  # each after those that it reads, so that `of` does not recurse deeply
             self.of(member.visit)
 
@@ -41,8 +51,8 @@ class _Terms:
     def _loaded(self, visit: Visit) -> Term:
         tensor = on_loops(visit, self._loops)
         if tensor.scalar is None:
-            return Term(PostOpForm("load"), tensor=tensor)
-        return Term(PostOpForm("number", dtype=tensor.dtype, number=tensor.value.tobytes()))
+            return Term(PostOpForm("load"), tensor.dtype, tensor=tensor)
+        return Term(PostOpForm("number", dtype=tensor.dtype, number=tensor.value.tobytes()), tensor.dtype)
 
 
 def _in_order(results: Sequence[Term]) -> list[Term]:
@@ -66,6 +76,7 @@ def _chain(first: Term, terms: list[Term]) -> list[tuple[Term, Term | None]]:
         term = next(each for each in terms if first in each.arguments)
         other = next((each for each in term.arguments if each is not first), None)
         is_plain = term.form.op in WITH_TENSOR and other and other.tensor and readers[other] == 1
+        is_plain = is_plain and other and promotes_as_post_op(term.form.op, first, other)
         if term.form.op == "prelu" and term.arguments[0] is not first:
             break
         if not is_plain and (other or term.form.dtype is not None):
@@ -107,7 +118,7 @@ def _as_fused(cluster: Cluster) -> list[tuple[Tensor, list[NestLoop | None]]]:
     visits = [each for member in cluster.members for each in (member.visit, *member.reads)]
     loops += dict.fromkeys([x.loop for each in visits for x in each.walks if x.loop and x.loop not in root.loops])
     maker = _Terms(cluster, loops)
-    stores = [Term(PostOpForm("store"), [maker.of(each)]) for each in further]
+    stores = [Term(PostOpForm("store"), each.tensor.dtype, [maker.of(each)]) for each in further]
     # The stores' tensors are the call's last, and the root's value is that of its last step.
     before, last = [*[each.arguments[0] for each in stores], *stores], maker.of(root)
     if last.tensor or last in _in_order(before):
