@@ -16,16 +16,18 @@ import numpy as np
 from .._symbolic import same
 from ..dispatch.arguments import Call
 from ..graph.expressions.tensors import Tensor
-from ..graph.expressions.views import Span, expand, reshape, whole_spans
+from ..graph.expressions.views import Span, expand, long_sizes, reshape, whole_spans
 from ..graph.numpy_like import NumpyLike, method
 from ..graph.numpy_rules.indexing import assigned, seen_through, views_behind
 from ..primitives.dtypes import DType
 from ..primitives.errors import Error
 from ..primitives.memory import Dims
-from .listing import Local, Untraceable, users_line
+from .listing import Local, Untraceable, place, users_line
 
 if TYPE_CHECKING:
     from .recording import TracedCall
+    from .scattering import PutOff
+    from .selections import Selection
 
 _ABOUT_MEMORY = "base", "ctypes", "data", "flags", "flat", "resize", "setflags", "strides"
 
@@ -50,17 +52,20 @@ class Storage:
         self.shared_with: list[Storage] = []
         """Those that may lie in the same memory, in a way that is not followed."""
         self.written: list[Sequence[Span]] = []
-        """Regions that cover all changes."""
+        """Regions that cover all changes in `tensor`."""
+        self.last_written_at = ""
+        self.put_off: list[PutOff] = []
+        """Later changes, which `tensor` lacks."""
         if array is None:
             self.first = self.whole  # so that old values can be freed
+
+    @property
+    def is_changed(self) -> bool:
+        return bool(self.written or self.put_off)
 
     def share_with(self, other: Storage) -> None:
         self.shared_with.append(other)
         other.shared_with.append(self)
-
-
-def _long_dims(shape: Dims) -> list[int]:
-    return [size for size in shape if not same(size, 1)]
 
 
 def _keeps_c_order(view: Tensor) -> bool:
@@ -73,13 +78,14 @@ def _keeps_c_order(view: Tensor) -> bool:
 
 
 class TracedArray(NumpyLike):
-    __slots__ = ("_is_scalar", "_is_view", "_recording", "_storage", "_view")
+    __slots__ = ("_is_scalar", "_is_view", "_recording", "_selection", "_storage", "_view")
     __hash__ = None  # type: ignore[assignment]
 
     def __init__(
         self, recording: TracedCall, storage: Storage, view: Tensor | None = None, is_scalar: bool = False
     ) -> None:
         """With `is_scalar` it stands for one of NumPy's scalars, which cannot be changed."""
+        self._selection: Selection | None = None
         self._is_view = view is not None
         self._recording, self._storage, self._view, self._is_scalar = (
             recording,
@@ -87,6 +93,13 @@ class TracedArray(NumpyLike):
             view or storage.whole,
             is_scalar,
         )
+
+    @classmethod
+    def selected(cls, recording: TracedCall, selection: Selection) -> TracedArray:
+        """It gets its storage and its view when either is first asked for."""
+        new = cls.__new__(cls)
+        new._recording, new._selection, new._is_view, new._is_scalar = recording, selection, False, False
+        return new
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -96,7 +109,7 @@ class TracedArray(NumpyLike):
         return views_behind(self._view)
 
     def _tensor(self) -> Tensor:
-        self._recording.check_open()
+        self._recording.catch_up(self._storage)
         return seen_through(self._storage.tensor, self._views())
 
     def _is_same_view(self, other: TracedArray) -> bool:
@@ -122,7 +135,7 @@ class TracedArray(NumpyLike):
         """For a view that was made from `_view`."""
         new, in_c_order = TracedArray(self._recording, self._storage, view), self._storage.in_c_order
         for each in views_behind(view):
-            regroups = each.op == "reshape" and not same(_long_dims(each.shape), _long_dims(each.inputs[0].shape))
+            regroups = each.op == "reshape" and not same(long_sizes(each.shape), long_sizes(each.inputs[0].shape))
             if regroups and not in_c_order:  # NumPy makes a view or a copy, as the strides allow
                 copy = self._recording.array(new._tensor(), in_c_order=False)
                 copy._storage.share_with(self._storage)
@@ -133,6 +146,7 @@ class TracedArray(NumpyLike):
     def _write(self, new: Tensor) -> None:
         """`new` has its dtype, and broadcasts to its shape."""
         storage, views = self._storage, self._views()
+        self._recording.catch_up(storage)
         if self._is_scalar or any([each.op == "expand" for each in views]):
             raise Untraceable("it writes to a scalar or a broadcast array")
         if storage.shared_with:
@@ -142,6 +156,7 @@ class TracedArray(NumpyLike):
         new = expand(new, self._view.shape)
         if 0 not in new.shape:
             storage.tensor = self._recording.attributed(assigned(storage.tensor, views, new), "assign")
+            storage.last_written_at = place()
             storage.written.append(
                 views[0].params if views and views[0].op == "slice" else whole_spans(storage.whole.shape)
             )
@@ -198,6 +213,10 @@ class TracedArray(NumpyLike):
     __deepcopy__ = __copy__
 
     def __getattr__(self, name: str) -> Any:
+        if name in ("_storage", "_view") and self._selection:
+            gathered = self._selection.gathered()
+            self._storage, self._view, self._selection = gathered._storage, gathered._view, None
+            return getattr(self, name)
         if name.startswith("_") or not hasattr(self.__class__, name):
             raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
         if name in _ABOUT_MEMORY or not callable(getattr(np.ndarray, name, None)):

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,11 +24,12 @@ from ..graph.numpy_rules.registry import fixed, require, tensor_of
 from ..primitives.dtypes import BOOL
 from ..primitives.layout import broadcast
 from ..primitives.tensors import Constant
-from . import compiled, steps
+from . import compiled, scattering, steps
 from .arrays import TracedArray
 from .einsum import einsum
 from .listing import Local, Untraceable
 from .scalars import TracedNumber
+from .selections import without_gathering
 from .watched import Watched, watch_of
 
 if TYPE_CHECKING:
@@ -99,6 +100,9 @@ def call(recording: TracedCall, function: Any, args: Arguments, kwargs: Keywords
         raise Untraceable(f"it gives {function.__name__} an object that is no array")
     if (answer := _answered(recording, function, args, kwargs)) is not NotImplemented:
         return answer
+    with contextlib.suppress(Untranslated):
+        if (answer := without_gathering(recording, function, args, kwargs)) is not NotImplemented:
+            return answer
     if kwargs.get("out", None) is not None:
         return _into(recording, function, args, kwargs)
     kwargs.pop("out", None)
@@ -152,12 +156,12 @@ def _translated(recording: TracedCall, function: Any, args: Arguments, kwargs: K
     made = translation.rule(*operands, **keywords)
     first: Any = args[0] if args else None
     name, arrays = translation.name.rpartition(".")[2], list(filter(_is_array, leaves((args, kwargs))))
-    if type(made) is tuple:
-        return tuple([recording.array(recording.attributed(each, name), True) for each in made])
     is_in_c_order = name in _IN_C_ORDER or function is np.ndarray.copy or kwargs.get("order") == "C"
+    in_c_order = is_in_c_order or all([each._keeps_dims_in_order() for each in arrays])
+    if type(made) is tuple:
+        return tuple([recording.array(recording.attributed(each, name), in_c_order) for each in made])
     keeps_scalar = _is_array(first) and first._is_scalar and translation.name in _KEEPING_SCALARS
     is_scalar = not made.rank and (translation.gives is Gives.VALUE or keeps_scalar)
-    in_c_order = is_in_c_order or all([each._keeps_dims_in_order() for each in arrays])
     new = recording.array(recording.attributed(made, name), in_c_order, is_scalar)
     orders = [each._order() for each in arrays if each.ndim == new.ndim and not any(map(_is_one, each._view.shape))]
     if orders and not is_in_c_order and orders.count(orders[0]) == len(orders):
@@ -234,13 +238,7 @@ def _converted(recording: TracedCall, value: Any, like: TracedArray) -> Tensor:
 
 
 def _changes_first(function: Any) -> bool:
-    is_at = getattr(function, "__name__", "") == "at" and type(getattr(function, "__self__", None)) is np.ufunc
-    return is_at or function is np.ndarray.fill or _among(function, _CHANGING)
-
-
-def _changed(function: Callable[..., Any], array: np.ndarray, /, *args: Any, **kwargs: Any) -> np.ndarray:
-    function(changed := array.copy(), *args, **kwargs)
-    return changed
+    return scattering.is_at(function) or function is np.ndarray.fill or _among(function, _CHANGING)
 
 
 def _change(recording: TracedCall, function: Any, args: Arguments, kwargs: Keywords) -> None:
@@ -260,6 +258,4 @@ def _change(recording: TracedCall, function: Any, args: Arguments, kwargs: Keywo
         if is_mask and target.dtype.kind != "c" and not (new := _converted(recording, value, target)).rank:
             mask = reshape(key._tensor(), key._view.shape + (1,) * (target.ndim - key.ndim))
             return target._write(where(mask, new, target._tensor()))
-    reason = "it assigns through an array" if function is operator.setitem else "there is no kernel for it"
-    changed = steps.step(recording, _changed, (function, target, *rest), kwargs, reason=reason, like=function)
-    target._write(changed._tensor())
+    scattering.change(function, target, tuple(rest), kwargs)

@@ -9,6 +9,7 @@ import math
 import pickle
 import random
 import sys
+import tracemalloc
 import types
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -208,6 +209,11 @@ STATEFUL = {
     "s.rows[-1] = s.rows[0] + 1; s.rows[0] = s.rows[1] * 2": [],
     "s.cache = []; s.cache.append(y := x + 1); y *= 2; return y": [],
     "s.t = s.t + 1; return x * other.t": [],
+    "s.log.append(s.log[-1] + x if s.log else x * len(s.log))": [],
+    "return x * hasattr(x.sum(), '__len__'), hasattr(x, 'flags'), s.__class__ is type(other)": [],
+    "from collections.abc import Sized; return isinstance(x.sum(), Sized), isinstance(x, Sized)": [],
+    "s.rows *= 2": None,
+    "match s.rows:\n  case [a, b]: return a + b": None,
     "s.a = s.b = []": None,
     "s.t += 1; return x * s.__dict__['t']": None,
     "s.log.append(1); return x * len(s.log)": None,
@@ -402,3 +408,27 @@ def test_a_bare_except_hides_nothing():
             return x
 
     check(function, X, in_numpy=None)
+
+
+def test_each_trace_is_logged_with_what_pinned_it(caplog):
+    log = [0.0]
+    growing = sw.compile(lambda x: log.append(x.sum() + len(log) + log[0]))
+    looping = sw.compile(lambda x, n: [x + at for at in range(n)])
+    with caplog.at_level("INFO", "stridewise"):
+        for n in 1, 2, 2:
+            growing(X), looping(X, n)
+    assert ["each size or value at test_compiled.py:" in each for each in caplog.messages] == [False, True, True]
+
+
+def test_many_traces_share_their_memory_and_are_reported(caplog):
+    compiled, x = sw.compile(lambda x, t: (f"{t}", (x + 1) @ x[0])), np.ones((300, 100))
+    compiled(x, -1)
+    tracemalloc.start()
+    try:
+        for t in range(66):
+            compiled(x, t)
+        held = tracemalloc.take_snapshot().traces
+    finally:
+        tracemalloc.stop()
+    assert sum(each.size for each in held if each.size >= x.nbytes) < 3 * x.nbytes
+    assert caplog.text.count("has been traced 64 times") == 1
