@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from . import _numba
 from . import post as post
 from ._functions import generated as _generated
+from ._functions.correlation import correlate as correlate
 from ._functions.general import constant as constant
 from ._functions.general import eltwise as eltwise
 from ._functions.general import explain as explain
@@ -35,8 +36,8 @@ __version__ = _VERSION
 if not _TYPE_CHECKING:  # which cannot follow a computed list, and goes by the imports
     __all__ = [
         "ConfigError", "Error", "Graph", "MemoryDesc", "NoImplementationError", "Quantized", "VerificationError",
-        "__version__", "compile", "config", "constant", "einsum", "eltwise", "explain", "implementations", "post",
-        "prepare", "register", "schema", "set_config", "top_k", *_generated.__all__,
+        "__version__", "compile", "config", "constant", "correlate", "einsum", "eltwise", "explain", "implementations",
+        "post", "prepare", "register", "schema", "set_config", "top_k", *_generated.__all__,
     ]  # fmt: skip
 
 _numba.register_from_checkout()

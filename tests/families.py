@@ -143,7 +143,10 @@ def _conv(random, sizes, groups, inputs, outputs, kernel=None, spatial=None, den
 
 
 def general(random, sizes):
-    return _conv(random, sizes, random.choice([1, 1, 2, 3]), sizes.depth, sizes.columns)
+    outline = _conv(random, sizes, random.choice([1, 1, 2, 3]), sizes.depth, sizes.columns)
+    if one_in(random, 3):
+        outline.attributes["padding_mode"] = random.choice(["reflect", "replicate", "circular"])
+    return outline
 
 
 def depthwise(random, sizes):

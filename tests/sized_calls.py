@@ -62,7 +62,7 @@ SIZED_CALLS = {
         lambda m, n: (sw.conv, (reals((m % 3, 3, m, n)), STEM), {"padding": "same", "stride": 2}),
         lambda m, n: (sw.conv, (image(2, 32, m + 1, n + 1), W1), {}),
         lambda m, n: (sw.conv, (image(1, 32, m + 1, n + 1), DEPTHWISE), {"padding": 1, "groups": 32}),
-        lambda m, n: (sw.conv, (reals((1, 1, m, n + 1)), FILTER), {"padding": 2}),
+        lambda m, n: (sw.conv, (reals((1, 1, m, n + 1)), FILTER), {"padding": 2, "padding_mode": "reflect"}),
         lambda m, n: (sw.conv, (image(1, 32, m + 1, n + 1, dtype="uint8"), BYTES1), {}),
         lambda m, n: (sw.conv, (sw.Quantized(image(1, 32, m + 3, n + 3, dtype="uint8"), 0.5, 3), BYTES3), {}),
         lambda m, n: (sw.conv, (image(1, 32, m + 1, n + 1, dtype=BFLOAT16), HALVES1), {}),

@@ -91,12 +91,13 @@ def clip(x: TensorLike, low: float | None = None, high: float | None = None, *, 
     """`minimum(maximum(x, low), high)`. None leaves a side open."""
 
 @public
-def conv(x: Factor, w: Factor, bias: TensorLike | None = None, *, stride: PerDim = 1, padding: Padding = 0, dilation: PerDim = 1, groups: int = 1, out: Out = None, post_ops: PostOps = (), out_dtype: DTypeLike | None = None, out_scale: float | None = None, out_zero_point: int = 0) -> np.ndarray:
+def conv(x: Factor, w: Factor, bias: TensorLike | None = None, *, stride: PerDim = 1, padding: Padding = 0, dilation: PerDim = 1, groups: int = 1, padding_mode: str = 'zeros', out: Out = None, post_ops: PostOps = (), out_dtype: DTypeLike | None = None, out_scale: float | None = None, out_zero_point: int = 0) -> np.ndarray:
     """Cross-correlates `x` (N, C, spatial...) with `w` (OC, C / groups, kernel...). The result is laid out
     like `x`.
 
-    `padding` is an int, an int or a (before, after) pair for each dim, "valid" or "same". Quantization is as
-    for `matmul`, and padding stands for real zeros."""
+    `padding` is an int, an int or a (before, after) pair for each dim, "valid" or "same". `padding_mode` fills
+    it with "zeros", or from the image: "reflect", "replicate" or "circular". Quantization is as for `matmul`, and the
+    zeros are real ones."""
 
 @public
 def conv_transpose(x: TensorLike, w: TensorLike, bias: TensorLike | None = None, *, stride: PerDim = 1, padding: Padding = 0, output_padding: PerDim = 0, dilation: PerDim = 1, groups: int = 1, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:

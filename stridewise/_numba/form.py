@@ -21,6 +21,7 @@ from ..primitives.errors import Error
 from ..primitives.formulate import formulate
 from ..primitives.memory import MemoryDesc
 from ..primitives.problem import Problem
+from ..primitives.window import PADDING_MODE
 
 VERSION = 1
 """Of the text, and of what `frame` lays down for the caller. Callers in Numba's cache outlive an upgrade."""
@@ -69,6 +70,9 @@ class CallForm(NamedTuple):
         if version != VERSION:
             raise Error("Numba cached this function with another release of stridewise; delete its .nbi and .nbc files")
         function, inputs, attributes, out, alone = fields
+        if function == CONV.name and len(attributes) < len(CONV.attributes):  # cached before it had a padding_mode
+            slot = CONV.attributes.index(PADDING_MODE)
+            attributes = (*attributes[:slot], ("constant", PADDING_MODE.default), *attributes[slot:])
         inputs, out = tuple([TensorType(*each) for each in inputs]), out and TensorType(*out)
         return CallForm(function, inputs=inputs, attributes=attributes, out=out, alone=alone)
 

@@ -26,7 +26,7 @@ from ..primitives.layout import memory_order
 from ..primitives.memory import Dims, MemoryDesc, describe, placed
 from ..primitives.primitive import BenchdnnDriver, GraphLayout, LogFields, Primitive
 from ..primitives.problem import Problem, Step, Window
-from ..primitives.window import DILATION, IMAGE_RANKS, PADDING, STRIDE, padding_pairs, per_dim, reach_of
+from ..primitives.window import DILATION, IMAGE_RANKS, PADDING, PADDING_MODE, STRIDE, padding_pairs, per_dim, reach_of
 from ..verbose.reading import spelling
 from ..verbose.reading.draft import Draft
 from ..verbose.reading.sizes import CONVOLUTION, Sizes, geometry
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 
 
 def _rule(
-    x: Operand, w: Operand, bias: Operand | None, stride: Any, padding: Any, dilation: Any, groups: int
+    x: Operand, w: Operand, bias: Operand | None, stride: Any, padding: Any, dilation: Any, groups: int, mode: str
 ) -> Outline:
     image, weights = x.desc.shape, w.desc.shape
 
@@ -59,13 +59,15 @@ def _rule(
     slack = [size + b + a - r for size, b, a, r in zip(image[2:], before, after, reach)]
     if minimum(*slack) < 0 and padding != "same":
         raise mismatch(f"the kernel spans {tuple(reach)}, more than the padded input")
+    if mode != "zeros" and any([not size and room >= 0 for size, room in zip(image[2:], slack)]):
+        raise mismatch(f"padding_mode={mode!r} has no pixels to repeat")
     shape = (image[0], weights[0], *[room // s + 1 for room, s in zip(slack, stride)])
     return _outline(
         x,
         w,
         bias,
         shape=shape,
-        window=Window(stride=stride, dilation=dilation, before=before, after=after, groups=groups),
+        window=Window(stride=stride, dilation=dilation, before=before, after=after, groups=groups, padding_mode=mode),
     )
 
 
@@ -148,7 +150,8 @@ def _log(problem: Problem) -> LogFields:
         vector = describe(desc.shape[1:2], desc.dtype, desc.strides[1:2])
         bias = words.descriptor("bia", vector) if per_channel else words.masked("bia", desc)
     algorithm = "deconvolution_direct" if window.transposed else "convolution_direct"
-    return LogFields([*parts.factors(problem, x, w), bias], sizes, f"alg:{algorithm}")
+    mode = {"padding-mode": [window.padding_mode] * (window.padding_mode != "zeros")}
+    return LogFields([*parts.factors(problem, x, w), bias], sizes, f"alg:{algorithm}", attributes=mode)
 
 
 def _weights(draft: Draft, shape: Dims, swapped: bool) -> MemoryDesc:
@@ -187,6 +190,10 @@ def _read(draft: Draft, swapped: bool = False) -> None:
         draft.tensors["bias"] = bias.of_shape((outputs,)) if bias.mask is None else bias.broadcast_to(shape)
     draft.values["groups"], draft.weights_mask = groups, _weights_mask
     set_window(draft, window if swapped else crop(draft, window))
+    if "padding-mode" in draft.attributes:
+        if swapped:
+            raise ArgumentError("a transposed convolution has no attr-padding-mode")
+        draft.values["padding_mode"] = draft.attributes["padding-mode"]
     if swapped and draft.values["padding"] != "same":
         pairs = zip(draft.values["padding"], window.needed)
         draft.values["output_padding"] = [after - needed for (_, after), needed in pairs]
@@ -222,6 +229,7 @@ CONV = Definition(
         "conv",
         log=_log,
         readers={"convolution": _read},
+        log_attributes=("padding-mode",),
         benchdnn=(_driver("conv", "convolution", implied_by="(?=.*oc).*k[dhw].*"),),
         graph_layout=GraphLayout.CHANNELS_LAST,
         multiply_adds=lambda problem: math.prod(problem.dst.shape + problem.inputs[1].shape[1:]),
@@ -229,11 +237,12 @@ CONV = Definition(
     doc="""Cross-correlates `x` (N, C, spatial...) with `w` (OC, C / groups, kernel...). The result is laid out
     like `x`.
 
-    `padding` is an int, an int or a (before, after) pair for each dim, "valid" or "same". Quantization is as
-    for `matmul`, and padding stands for real zeros.
+    `padding` is an int, an int or a (before, after) pair for each dim, "valid" or "same". `padding_mode` fills
+    it with "zeros", or from the image: "reflect", "replicate" or "circular". Quantization is as for `matmul`, and the
+    zeros are real ones.
     """,
     tensors=_TENSORS,
-    attributes=(STRIDE, PADDING, DILATION, GROUPS, *STORAGE),
+    attributes=(STRIDE, PADDING, DILATION, GROUPS, PADDING_MODE, *STORAGE),
     rule=_rule,
 )
 

@@ -66,6 +66,7 @@ class Window(NamedTuple):
     after: Dims
     groups: int
     transposed: bool = False
+    padding_mode: str = "zeros"
 
 
 class Quantization(NamedTuple):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from .._symbolic import maximum
-from .attributes import Attribute, Padding, PerDim
+from .attributes import Attribute, OneOf, Padding, PerDim
 from .errors import ArgumentError
 from .memory import Dims
 
@@ -37,4 +37,5 @@ def reach_of(kernel: Dims, dilation: Dims) -> list[int]:
 IMAGE_RANKS = range(3, 6)
 STRIDE = Attribute("stride", PerDim(), 1)
 PADDING = Attribute("padding", Padding(), 0)
+PADDING_MODE = Attribute("padding_mode", OneOf(("zeros", "reflect", "replicate", "circular")), "zeros")
 DILATION = Attribute("dilation", PerDim(), 1)

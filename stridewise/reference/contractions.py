@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -27,8 +28,30 @@ def matmul(a: np.ndarray, b: np.ndarray, box: Box, read: Reader) -> np.ndarray:
     return total
 
 
+def _repeated(positions: np.ndarray, size: int, padding_mode: str) -> np.ndarray:
+    """The input that stands at each position, on the image or off it."""
+    if padding_mode == "replicate" or size == 1:
+        return positions.clip(0, size - 1)
+    if padding_mode == "circular":
+        return positions % size
+    return size - 1 - abs(positions % (2 * size - 2) - (size - 1))
+
+
+def _taps_over_borders(window: Window, image: tuple[int, ...], kernel: tuple[int, ...], box: Box) -> Iterator[Any]:
+    """As `taps`, where the padding repeats the image. Every tap meets every output, and the inputs are arrays."""
+    dims = zip(box, window.stride, window.before)
+    origins = [np.arange(span.start, span.stop) * stride - before for span, stride, before in dims]
+    for tap in np.ndindex(kernel):
+        positions = [origin + index * dilation for origin, index, dilation in zip(origins, tap, window.dilation)]
+        inputs = [_repeated(along, size, window.padding_mode) for along, size in zip(positions, image)]
+        yield tap, (slice(None),) * len(box), np.ix_(*inputs)
+
+
 def taps(window: Window, image: tuple[int, ...], kernel: tuple[int, ...], box: Box) -> Iterator[tuple[Box, Box, Box]]:
     """For each tap: its index, the outputs in the spatial `box` that it puts on the image, and their inputs."""
+    if window.padding_mode != "zeros":
+        yield from _taps_over_borders(window, image, kernel, box)
+        return
     per_dim = []
     geometry = zip(image, kernel, box, window.stride, window.dilation, window.before)
     for size, length, span, stride, dilation, before in geometry:
@@ -59,10 +82,10 @@ def group_runs(channels: slice, per_group: int) -> Iterator[tuple[slice, slice]]
         start = stop
 
 
-def _add_products(target: np.ndarray, weights: np.ndarray, image: np.ndarray, read: Reader) -> None:
-    """(N, groups, OC, pixels...) += (groups, OC, C) times (N, groups, C, pixels...)."""
+def _add_products(target: np.ndarray, weights: np.ndarray, image: np.ndarray, *, inputs: Box, read: Reader) -> None:
+    """(N, groups, OC, pixels...) += (groups, OC, C) times the pixels `inputs` of (N, groups, C, pixels...)."""
     for span in _depth_spans(weights.shape[2], target.size // target.shape[2]):
-        pixels = read(image[:, :, span])
+        pixels = read(image[:, :, span][(slice(None),) * 3 + inputs])
         target += (read(weights[:, :, span]) @ pixels.reshape(*pixels.shape[:3], -1)).reshape(target.shape)
 
 
@@ -76,12 +99,12 @@ def _sum_of_taps(
     total = np.zeros((len(image), *weights.shape[:2], *shape_of(pixels)), read(weights[:0]).dtype)
     leading = (slice(None),) * 3
     for tap, outputs, inputs in meetings:
-        _add_products(total[leading + outputs], weights[leading + tap], image[leading + inputs], read)
+        _add_products(total[leading + outputs], weights[leading + tap], image, inputs=inputs, read=read)
     return total.reshape(len(image), -1, *total.shape[3:])
 
 
 def conv(x: np.ndarray, w: np.ndarray, window: Window, box: Box, read: Reader) -> np.ndarray:
-    """Padding contributes nothing."""
+    """Padding with zeros contributes nothing."""
     batch, depth = box[0].stop - box[0].start, w.shape[1]
     grouped = x[box[0]].reshape(batch, window.groups, depth, *x.shape[2:])
     totals = []

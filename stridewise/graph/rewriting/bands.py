@@ -31,9 +31,9 @@ _MOST_IMAGES = 4
 
 
 def _is_conv(tensor: Tensor) -> bool:
-    """Whether it is a 2-D conv on images of a fixed size, and not a band already."""
+    """Whether it is a 2-D conv with zeros for padding, on images of a fixed size, and not a band already."""
     plain = type(tensor.params) is Recipe and tensor.params.definition is CONV and not tensor.params.schemes
-    if not plain or tensor.rank != 4 or tensor.note == _NOTE:
+    if not plain or tensor.rank != 4 or tensor.note == _NOTE or tensor.params.get("padding_mode") != "zeros":
         return False
     x, w = tensor.inputs[:2]
     return not has_formulas((x.shape[1:], w.shape)) and tensor.size > 0

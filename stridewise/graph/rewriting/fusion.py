@@ -43,7 +43,7 @@ def _conv_of_padding(tensor: Tensor, _: Readers) -> Tensor | None:
     zero = tensor.inputs[sum(recipe.present) + 1].scalar if scheme and scheme.has_zero_point else 0
     if zero is None or padded.inputs[1].scalar != zero:
         return None
-    if padded.params[:2] != ((0, 0),) * 2 or own == "same":
+    if padded.params[:2] != ((0, 0),) * 2 or own == "same" or recipe.get("padding_mode") != "zeros":
         return None
     pairs = own if isinstance(own, tuple) else [(0, 0) if own == "valid" else (own, own)] * (tensor.rank - 2)
     padding = tuple([(a + c, b + d) for (a, b), (c, d) in zip(pairs, padded.params[2:])])

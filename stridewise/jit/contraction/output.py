@@ -148,7 +148,8 @@ class Output:
     or None if it cannot be seen that way. The sums go straight to the destination if they can, and else to a buffer in
     scratch memory. A kernel that `overruns`, by writing all of `shape` even for a smaller block, gets the buffer.
 
-    With `may_finish`, each call sums over all of K, and the planner compiles `finishing` into its kernels.
+    With `may_finish`, each call sums over all of K, and the planner compiles `finishing` into its kernels. With
+    `joined_columns`, the columns span the last two axes of `shape`, so the buffer has no gaps between those.
     """
 
     def __init__(
@@ -160,6 +161,7 @@ class Output:
         flatten: Flatten = lambda view: view.steps[-3:],
         overruns: bool = False,
         may_finish: bool = False,
+        joined_columns: bool = False,
     ) -> None:
         self._schedule, self._flatten, self._epilogue = schedule, flatten, epilogue
         dtype, steps, views = epilogue.accumulator, epilogue.steps, epilogue.views[1:]
@@ -182,7 +184,7 @@ class Output:
         if may_finish and not overruns and (buffered or self._rest.steps):
             self.finishing = finishing_for(epilogue, flatten)
         if buffered and not self.finishing:
-            padded = [*shape[:-1], round_up(shape[-1], LINE // dtype.itemsize)]
+            padded = shape if joined_columns else [*shape[:-1], round_up(shape[-1], LINE // dtype.itemsize)]
             size = dense_view(0, padded, dtype).steps[0] * padded[0]
             self._buffer = dense_view(schedule.scratch(size), padded, dtype)
         self.has_finish = bool(self._rest.steps or self._buffer) and not self.finishing

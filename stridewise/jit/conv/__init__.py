@@ -8,8 +8,8 @@ from . import choosing, depthwise, direct, planar, pointwise, transposed, winogr
 
 # fmt: off
 DIRECT = Algorithm("direct", gemm.decline, direct.plan, dot_instructions=True, summed_input=1)
-DEPTHWISE = Algorithm("depthwise", depthwise.decline, depthwise.plan)
-PLANAR = Algorithm("planar", gemm.decline, planar.plan, rival=DIRECT, defer=planar.defer, summed_input=1)
+PLANAR = Algorithm("planar", planar.decline, planar.plan, rival=DIRECT, defer=planar.defer, summed_input=1)
+DEPTHWISE = Algorithm("depthwise", depthwise.decline, depthwise.plan, rival=PLANAR, defer=depthwise.defer)
 POINTWISE = Algorithm(
     "pointwise", pointwise.decline, pointwise.plan,
     rival=DIRECT, defer=pointwise.defer, dot_instructions=True, summed_input=1,

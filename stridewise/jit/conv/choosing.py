@@ -14,6 +14,7 @@ from ..contraction.arithmetic import Arithmetic, plain
 from ..contraction.rounding import rounded_arithmetic, rounded_for
 from ..isa import Isa
 from ..schedule import ceil_div
+from .geometry import unless_zero_padded
 
 SEGMENTS = {2: 256, 4: 64}
 """Of int16 products, for each m of Winograd's F(m x m, 3 x 3). The transforms magnify the rounding 1.8 and 5 times, and
@@ -36,7 +37,7 @@ def unfit_window(problem: Problem) -> str | None:
         return "the kernel is not 3x3"
     if window.stride != (1, 1) or window.dilation != (1, 1) or window.groups != 1:
         return "stride or dilation or groups is not 1"
-    return None if w.shape[1] else "no input channels"
+    return unless_zero_padded(problem) if w.shape[1] else "no input channels"
 
 
 def unfit_for_winograd(problem: Problem) -> str | None:

@@ -28,7 +28,7 @@ from ..matmul import gemm
 from ..schedule import LINE, WORD, Expr, Plan, Schedule, ceil_div, even_step, round_up, whole
 from ..views import View, copy_to, dense_view
 from ..windows.axis import Axis
-from .geometry import Conv, conv_of, cycles_of
+from .geometry import Conv, conv_of, cycles_of, unless_zero_padded
 from .sliding import LONGEST_RUN, LiveTap, Sliding, SlidingArguments, Tap, tile_positions
 
 _MOST_CHANNELS, _CHANNEL_MULTIPLE = 1024, 16
@@ -38,6 +38,10 @@ _LISTING_VECTORS = 4
 Set on Zen 3, with a model of many cores."""
 _LOWEST_BAND = 3
 """While each thread can have this many rows, threads share out the rows and not the channels. Set on Ice Lake."""
+_LEAST_FILL = 0.75
+"""With this share of the lanes in use, or less, `jit:planar` is faster. Set on Zen 4."""
+_FEW_VECTORS = 4
+"""Of channels. Up to here, a ragged vector without a masked load costs more than staging does. Measured up to 3."""
 
 
 def decline(problem: Problem, isa: Isa) -> str | None:
@@ -52,7 +56,19 @@ def decline(problem: Problem, isa: Isa) -> str | None:
         return f"groups of {w.shape[1]} channels do not fill a vector evenly"
     if x.steps[1] != x.dtype.itemsize:
         return "src is not channels-last"
-    return gemm.decline(problem, isa)
+    return unless_zero_padded(problem) or gemm.decline(problem, isa)
+
+
+def defer(problem: Problem, isa: Isa) -> str | None:
+    """A stride along the row makes `jit:planar` stage a pixel at a time, which is slower than idle lanes are."""
+    assert problem.window is not None
+    x, w = problem.inputs[:2]
+    channels, lanes = w.shape[0], isa.lanes(problem.accumulator)
+    if w.shape[1] > 1 or not channels % lanes or problem.dst.shape[-1] < lanes:
+        return None
+    is_sparse = problem.window.stride[-1] == 1 and channels <= _LEAST_FILL * round_up(channels, lanes)
+    loads_tail_by_lanes = x.dtype.itemsize < isa.masked_load_bytes and channels < _FEW_VECTORS * lanes
+    return f"a whole row fills the lanes better than {channels} channels" if is_sparse or loads_tail_by_lanes else None
 
 
 def _pack(schedule: Schedule, conv: Conv) -> View:

@@ -53,6 +53,13 @@ def cycles_of(problem: Problem) -> float:
     return math.prod(problem.dst.shape) * (terms + 4) * problem.accumulator.itemsize / 48
 
 
+def unless_zero_padded(problem: Problem) -> str | None:
+    """The reason of an algorithm that pads only with zeros."""
+    assert problem.window is not None
+    mode = problem.window.padding_mode
+    return None if mode == "zeros" else f"padding_mode is {mode}"
+
+
 def by_group(view: View, per_group: int) -> View:
     """Turns the axes (batch, channel, pixels...) into (batch, pixels..., group, channel within the group)."""
     batch_step, channel_step, *pixel_steps = view.steps
@@ -63,7 +70,7 @@ def axes_of(problem: Problem) -> list[Axis]:
     x, w, window = problem.inputs[0], problem.inputs[1], problem.window
     assert window is not None
     spatial = map(Axis, x.shape[2:], problem.dst.shape[2:], w.shape[2:], window.stride, window.dilation, window.before)
-    return [Axis(x.shape[0], x.shape[0]), *spatial]
+    return [Axis(x.shape[0], x.shape[0]), *[axis._replace(padding_mode=window.padding_mode) for axis in spatial]]
 
 
 def conv_of(problem: Problem, factors: Factors) -> Conv:

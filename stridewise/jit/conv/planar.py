@@ -9,23 +9,38 @@ Weights are read where they lie.
         for each group, each tile of rows, and each vector of columns
           for each run of taps, and each channel: slide
 
+A channels-last image with a group for each channel, such as a photo, stays *interleaved*. Its row is staged as one line
+of pixels x channels, in which the taps lie a pixel apart and the weights repeat with each pixel:
+
+    inputs     r0 g0 b0 r1 g1 b1 r2 g2 | b2 r3 ...
+    weights    wr wg wb wr wg wb wr wg | wb wr ...
+
+The interior of such an image may need no staging; see `regions.py`.
+
 Unless one says otherwise, the numbers were set on Zen 1 (AVX2) by the reasoning given, and no sweep is on record.
 """
 
 import math
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 from ..._symbolic import maximum, minimum
 from ...primitives.problem import Problem
+from .. import elementwise
 from .. import isa as machine
 from ..contraction.factors import subtracting_factors, sums_bytes
 from ..contraction.output import Output
 from ..elementwise.plan import write_elementwise
 from ..isa import Isa
-from ..schedule import Plan, Schedule, ceil_div, even_step, round_up, scaled, whole
-from ..views import View, copy_to, dense_view
+from ..matmul import gemm
+from ..schedule import Block, Expr, Plan, Schedule, ceil_div, even_step, round_up, scaled, whole
+from ..views import View, copy_to, dense_view, with_operand
 from ..windows.staging import Staging, gathering
 from .geometry import Conv, conv_of, cycles_of, grid_offsets
-from .sliding import LONGEST_RUN, Sliding, SlidingArguments, Tap, tile_positions
+from .regions import regions
+from .sliding import LONGEST_RUN, LONGEST_RUN_IN_32_REGISTERS, Sliding, SlidingArguments, Tap, tile_positions
+
+_Entry = TypeVar("_Entry")
 
 _EFFICIENCY = 0.6
 """Against `jit:direct` when both fill their lanes. This kernel loads more for each multiply-add."""
@@ -35,6 +50,10 @@ _MOST_COLUMNS = 4096
 """In a task, so that one long row still makes several."""
 _LINE_CHANNELS = 16
 """Of float32, in a cache line."""
+_ROWS_FOR_A_SHARED_ONE = 4
+"""Neighbouring bands both stage the rows between them, which should add no more than a quarter."""
+_MOST_INTERLEAVED = 1024
+"""Channels. A task takes them all, and with more its staged box would leave L2."""
 
 
 def beats_direct(filters: int, width: int, lanes: int) -> bool:
@@ -42,8 +61,16 @@ def beats_direct(filters: int, width: int, lanes: int) -> bool:
     return 0 < filters < lanes and width > 0 and _EFFICIENCY * width / round_up(width, lanes) > filters / lanes
 
 
+def decline(problem: Problem, isa: Isa) -> str | None:
+    """Unlike the contraction tile, this kernel also sums in 16-bit integers."""
+    in_words = problem.accumulator.kind in "iu" and problem.accumulator.itemsize == 2
+    return elementwise.decline(problem, isa) if in_words else gemm.decline(problem, isa)
+
+
 def defer(problem: Problem, isa: Isa) -> str | None:
     assert problem.window is not None
+    if gemm.decline(problem, isa):  # the rival cannot run it
+        return None
     filters, width = problem.dst.shape[1] // problem.window.groups, problem.dst.shape[-1]
     at_once = minimum(problem.inputs[1].shape[1], _BYTES_IN_A_LANE) if sums_bytes(problem) else 1
     if beats_direct(filters * maximum(at_once, 1), width, isa.lanes(problem.accumulator)):
@@ -63,21 +90,47 @@ def _converted(schedule: Schedule, conv: Conv) -> View:
     return converted
 
 
-def _task_sides(schedule: Schedule, conv: Conv, positions: int) -> tuple[int, int, int]:
+def _period(conv: Conv) -> int:
+    """The elements that a pixel has in a row: its channels if they stay interleaved, and else 1."""
+    one_to_one = conv.channels == conv.filters == 1 and 1 < conv.groups <= _MOST_INTERLEAVED
+    return conv.groups if one_to_one and abs(conv.x.steps[-2]) < abs(conv.x.steps[-3]) else 1
+
+
+def _repeated(schedule: Schedule, conv: Conv) -> View:
+    """The weights less their zero point, as [taps...][pixel][group], for a vector that starts at any group."""
+    dtype, taps = conv.epilogue.accumulator, [axis.kernel for axis in conv.axes]
+    shape = [*taps, 1 + ceil_div(schedule.isa.lanes(dtype), conv.groups), conv.groups]
+    slot = None if conv.w_zero else conv.constant_w
+    with schedule.deriving(slot, ("interleaved", shape, dtype.char), math.prod(shape) * dtype.itemsize) as at:
+        table = dense_view(at, shape, dtype)
+        copy = copy_to(table)
+        if conv.w_zero:
+            copy = copy.after([with_operand("subtract", dtype)], [conv.w_zero.pick([*[None] * len(taps), None, -2])])
+        write_elementwise(schedule, shape, conv.w.pick([*range(len(taps)), None, -3]), copy)
+    return table.pick([*range(len(taps)), -1, None, None])
+
+
+def _task_sides(schedule: Schedule, conv: Conv, kernel: Sliding) -> tuple[int, int, int]:
     """A task's groups, rows and columns."""
     *outer, down, along = conv.axes
+    positions, period = kernel.positions, _period(conv)
     dtype, caches, threads = conv.epilogue.accumulator, machine.host_caches(), schedule.threads
     # `room` counts output pixels. Their staged inputs get an L1 for each plane, and up to a quarter of L2 in all. With
     # 32 KiB and one float32 channel that is 8,192 pixels, and with 512 KiB of L2 and 8 channels it is 4,096.
-    planes = conv.channels * math.prod([axis.kernel for axis in outer]) * down.stride * along.stride
-    room = maximum(caches.l1, minimum(caches.l2 // 4, planes * caches.l1)) // (planes * dtype.itemsize)
-    most_columns = minimum(room // minimum(down.outputs, 2 * positions), _MOST_COLUMNS)  # leaves two tiles of rows
-    unit = schedule.isa.lanes(dtype) * (positions if down.outputs == 1 else 1)
+    planes = period * conv.channels * math.prod([axis.kernel for axis in outer]) * down.stride * along.stride
+    staged_bytes, fewest_rows = maximum(caches.l1, minimum(caches.l2 // 4, planes * caches.l1)), 2 * positions
+    if period > 1:  # on Zen 4, long rows that the prefetcher can follow gain more than L1 does
+        staged_bytes, fewest_rows = 2 * caches.l2 // 3, maximum(fewest_rows, _ROWS_FOR_A_SHARED_ONE * (down.reach - 1))
+    room = maximum(1, staged_bytes // (planes * dtype.itemsize))
+    most_columns = minimum(room // minimum(down.outputs, fewest_rows), _MOST_COLUMNS)
+    unit = schedule.isa.lanes(dtype) * (1 if kernel.ragged else positions)
     columns = minimum(even_step(along.outputs, most_columns, unit), along.outputs)
     rows = minimum(down.outputs, even_step(down.outputs, room // columns, positions))
     others = math.prod([axis.outputs for axis in outer]) * ceil_div(along.outputs, columns)
-    if others * conv.groups * ceil_div(down.outputs, rows) < threads:
+    if others * (conv.groups // period) * ceil_div(down.outputs, rows) < threads:
         rows = minimum(down.outputs, round_up(ceil_div(down.outputs, threads), positions))
+    if period > 1:
+        return conv.groups, rows, columns
     groups = minimum(room // (rows * columns), ceil_div(others * conv.groups, threads))
     if abs(conv.x.steps[-1]) < abs(conv.x.steps[-3]):  # channels-last: take whole cache lines
         groups = maximum(groups, _LINE_CHANNELS // conv.channels)
@@ -90,67 +143,132 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     return schedule.plan()
 
 
+def _kernel(isa: Isa, conv: Conv) -> Sliding:
+    """It settles the order of the sums. If not `ragged`, a tile's positions are consecutive vectors of one row."""
+    dtype, period, (down, along) = conv.epilogue.accumulator, _period(conv), conv.axes[-2:]
+    kernel = Sliding(
+        isa, dtype, source=dtype, positions=0, ragged=down.outputs != 1, periodic=period > 1,
+        zero_points=(False, conv.w_zero is not None and period == 1),
+    )  # fmt: skip
+    longest = LONGEST_RUN if isa.registers < 32 else LONGEST_RUN_IN_32_REGISTERS
+    extent = down.outputs if kernel.ragged else ceil_div(along.outputs, isa.lanes(dtype))
+    kernel = kernel._replace(positions=tile_positions(isa, run=minimum(down.kernel, longest), outputs=extent))
+    tile = gathering(down, kernel.positions)
+    if kernel.ragged and tile.runs == tile.step == 1 and 1 < down.kernel <= longest:
+        # The staged rows are consecutive, so each column of the window is one run.
+        return kernel._replace(run=down.kernel, stride=tile.pitch, dilation=down.dilation)
+    return kernel
+
+
+class _TaskInputs(NamedTuple):
+    """Where a task's kernel finds them."""
+
+    fetch: Callable[[list[Block], Block], Expr]
+    """Takes the task's pixels and groups, stages their inputs if it must, and gives the first one's address."""
+    tap_offsets: list[list[int]]
+    channel_step: int
+    row_step: int
+    """As `x_step` in `SlidingArguments`."""
+
+
+def _staged(schedule: Schedule, conv: Conv, kernel: Sliding, *, sides: list[int], groups: int) -> _TaskInputs:
+    x, period, lanes = conv.x, _period(conv), schedule.isa.lanes(kernel.dtype)
+    *ones, rows, columns = sides
+    # The kernel reads whole tiles, so the staged box is rounded up to those.
+    box = (
+        [round_up(rows, kernel.positions), columns]
+        if kernel.ragged
+        else [1, round_up(columns, lanes * kernel.positions)]
+    )
+    gatherings = [*map(gathering, conv.axes[:-1], [*ones, box[0]]), gathering(conv.axes[-1], box[1], unit_pitch=True)]
+    planes = 1 if kernel.periodic else groups * conv.channels
+    staging = Staging(schedule, conv.axes, gatherings, sides=sides, dtype=kernel.dtype, outer=planes, inner=period)
+
+    def fetch(pixels: list[Block], groups: Block) -> Expr:
+        image = View(x.address + groups.start * x.steps[-2], (*x.steps[:-2], x.steps[-1]), x.dtype)
+        staging.fill(image, [part.start for part in pixels], scaled(groups, conv.channels), zero=conv.x_zero)
+        return staging.address
+
+    if kernel.ragged:
+        row_step = (staging.place_steps if kernel.run > 1 else staging.pixel_steps)[-2]
+    else:
+        row_step = schedule.isa.vector_bytes * period
+    return _TaskInputs(fetch, staging.tap_offsets, channel_step=staging.outer_step, row_step=row_step)
+
+
+def _in_place(conv: Conv) -> _TaskInputs:
+    x, moves = conv.x, list(zip(conv.axes, conv.x.steps))
+    corner = x.address - sum([axis.before * step for axis, step in moves])
+    windows = View(corner, (*[axis.stride * step for axis, step in moves], x.steps[-2]), x.dtype)
+    taps = [[tap * axis.dilation * step for tap in range(axis.kernel)] for axis, step in moves]
+    return _TaskInputs(
+        lambda pixels, groups: windows.at([*pixels, groups]).address,
+        taps,
+        channel_step=x.steps[-1],
+        row_step=moves[-2][1],
+    )
+
+
 def write_planar(schedule: Schedule, conv: Conv) -> None:
-    isa, dtype, axes, x = schedule.isa, conv.epilogue.accumulator, conv.axes, conv.x
-    lanes, w = isa.lanes(dtype), _converted(schedule, conv)
-    *outer_axes, down, along = axes  # in one dimension, the batch takes the place of the rows
-    one_row = down.outputs == 1  # a tile's positions are then consecutive vectors of that row
-    extent = ceil_div(along.outputs, lanes) if one_row else down.outputs
-    positions = tile_positions(isa, run=minimum(down.kernel, LONGEST_RUN), outputs=extent)
-    group_block, rows, columns = _task_sides(schedule, conv, positions)
+    kernel = _kernel(schedule.isa, conv)
+    w = (_repeated if kernel.periodic else _converted)(schedule, conv)
+    for part, in_place in regions(conv, kernel):
+        _write_region(schedule, part._replace(w=w), kernel, in_place=in_place)
+        schedule.reuse_scratch()
+
+
+def _write_region(schedule: Schedule, conv: Conv, kernel: Sliding, *, in_place: bool) -> None:
+    axes, w, lanes = conv.axes, conv.w, schedule.isa.lanes(kernel.dtype)
+    outer_axes = axes[:-2]  # in one dimension, the batch takes the place of the rows
+    period, interleaved, one_row = _period(conv), kernel.periodic, not kernel.ragged
+    group_block, rows, columns = _task_sides(schedule, conv, kernel)
     ones = [1] * len(outer_axes)
     sides = [*ones, rows, columns]
+    inputs = _in_place(conv) if in_place else _staged(schedule, conv, kernel, sides=sides, groups=group_block)
 
-    # The kernel reads whole tiles, so the staged box is rounded up to those.
-    staged = (
-        [*ones, 1, round_up(columns, lanes * positions)] if one_row else [*ones, round_up(rows, positions), columns]
-    )
-    gatherings = [*map(gathering, axes[:-1], staged), gathering(along, staged[-1], unit_pitch=True)]
-    staging = Staging(schedule, axes, gatherings, sides=sides, dtype=dtype, outer=group_block * conv.channels, inner=1)
-    x_taps = staging.tap_offsets
+    x_taps = list(inputs.tap_offsets)
     w_taps = [[tap * step for tap in range(axis.kernel)] for axis, step in zip(axes, w.steps)]
-    kernel = Sliding(
-        isa, dtype, source=dtype, positions=positions, ragged=not one_row, zero_points=(False, conv.w_zero is not None)
-    )
-    w_zero = conv.w_zero.pick([-2, -1]) if conv.w_zero else View(0, (0, 0), dtype)
-    if one_row:
-        x_step = isa.vector_bytes
-    elif gatherings[-2].runs == gatherings[-2].step == 1 and 1 < down.kernel <= LONGEST_RUN:
-        # The staged rows are consecutive, so each column of the window is one run, and the table lists only its top.
-        kernel = kernel._replace(run=down.kernel, stride=gatherings[-2].pitch, dilation=down.dilation)
-        x_step = staging.place_steps[-2]
+    if kernel.run > 1:  # the table lists only the first tap of each
         x_taps[-2] = w_taps[-2] = [0]
-    else:
-        x_step = staging.pixel_steps[-2]
     taps = list(map(Tap, grid_offsets(x_taps), grid_offsets(w_taps)))
+    w_zero = conv.w_zero.pick([-2, -1]) if conv.w_zero else View(0, (0, 0), kernel.dtype)
 
-    def flatten(view: View) -> tuple[int, ...]:
+    def arranged(group: _Entry, row: _Entry, column: _Entry) -> list[_Entry]:
+        return [row, column, group] if interleaved else [group, row, column]
+
+    def flatten(view: View) -> tuple[int, ...] | None:
         """To (group, position, lane)."""
-        return (view.steps[-3], view.steps[-1] * lanes, view.steps[-1]) if one_row else view.steps[-3:]
+        group, row, column = view.pick([-1, -3, -2]).steps if interleaved else view.steps[-3:]
+        position = column * lanes if one_row else row
+        if interleaved:
+            return (0, position, group) if column == group * period else None
+        return group, position, column
 
-    # The result's axes become (filter, the outer pixel axes, group, row, column).
-    order = [-1, *range(len(outer_axes)), -2, len(axes) - 2, len(axes) - 1]
-    epilogue = conv.epilogue.map(lambda view: view.pick(order))
-    shape = [1, *ones, group_block, rows, staged[-1]]
-    output = Output(schedule, epilogue, shape=shape, flatten=flatten, overruns=one_row)
+    # The result's axes become the filter, the outer pixel axes, and the group, row and column in the staged order.
+    order = [-1, *range(len(outer_axes)), *arranged(-2, len(axes) - 2, len(axes) - 1)]
+    epilogue, stored = conv.epilogue.map(lambda view: view.pick(order)), conv.epilogue.dst.dtype
+    written = round_up(columns, lanes * kernel.positions) if one_row else columns
+    output = Output(
+        schedule, epilogue, shape=[1, *ones, *arranged(group_block, rows, written)], flatten=flatten,
+        overruns=one_row, may_finish=stored.kind in "iu" and stored.itemsize <= 2, joined_columns=interleaved,
+    )  # fmt: skip
+    kernel = kernel._replace(finishing=output.finishing)
     w_group_step, w_channel_step, w_filter_step = w.steps[-3:]
     cuts = [(axis.outputs, side) for axis, side in zip(axes, sides)]
     with schedule.tasks(*cuts[:-2], (conv.groups, group_block), *cuts[-2:]) as task:
         *outer, groups, band, span = task
-        image = View(x.address + groups.start * x.steps[-2], (*x.steps[:-2], x.steps[-1]), x.dtype)
-        staging.fill(
-            image, [part.start for part in (*outer, band, span)], scaled(groups, conv.channels), zero=conv.x_zero
-        )
+        x = inputs.fetch([*outer, band, span], groups)
         with schedule.loop(whole(conv.filters), 1) as which:
             height, width = (ceil_div(columns, lanes), lanes) if one_row else (band.size, span.size)
             arguments = SlidingArguments(
-                batches=groups.size, positions=height, columns=width,
-                x=staging.address, x_batch_step=staging.outer_step * conv.channels, x_step=x_step,
+                batches=1 if interleaved else groups.size, positions=height, columns=width * period, period=period,
+                x=x, x_batch_step=inputs.channel_step * conv.channels, x_step=inputs.row_step,
                 w=w.address + groups.start * w_group_step + which.start * w_filter_step,
                 w_batch_step=w_group_step, w_step=w.steps[len(outer_axes)],
                 taps=len(taps), tap_table=[word for tap in taps for word in tap],
-                depth=conv.channels, x_depth_step=staging.outer_step, w_depth_step=w_channel_step,
+                depth=conv.channels, x_depth_step=inputs.channel_step, w_depth_step=w_channel_step,
                 w_zero=w_zero.at([groups, which]).address, w_zero_batch_step=w_zero.steps[0],
             )  # fmt: skip
-            schedule.call(kernel, arguments, output.words([which, *task]))
-            output.finish([which, *task])
+            block = [which, *outer, *arranged(groups, band, span)]
+            schedule.call(kernel, arguments, output.words(block))
+            output.finish(block)

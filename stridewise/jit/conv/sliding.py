@@ -8,7 +8,7 @@ that axis stay in registers, and each input is loaded once for all of them. With
     output 1       w0  w1  w2
     output 2           w0  w1  w2
 
-The lanes hold channels for `depthwise`, which slides along a row. They hold a row's pixels for `planar`, which slides
+The lanes hold channels for `depthwise`, which slides along a row. They hold a piece of a row for `planar`, which slides
 down the image.
 """
 
@@ -27,6 +27,8 @@ from ..schedule import WORD, Address, Expr, ceil_div
 
 LONGEST_RUN = 7
 """The most taps in a run. With 16 registers, that leaves 7 for sums and 2 for inputs."""
+LONGEST_RUN_IN_32_REGISTERS = 15
+"""For `planar`. That leaves 14 for sums and 2 for inputs."""
 _MOST_POSITIONS, _MOST_POSITIONS_IN_32_REGISTERS = 10, 14
 """Ten sums hide the latency of the multiply-adds. Set on Zen 1 (AVX2) with no sweep on record; 14 was not tuned."""
 _SHORT_TILES = 7, 4
@@ -70,6 +72,8 @@ class SlidingArguments(NamedTuple):
     w_zero_batch_step: int = 0
     live_taps: Address = 0
     """Room for a `LiveTap` for each tap."""
+    period: int = 0
+    """The columns after which the weights repeat, if they are `periodic`."""
 
 
 class Tap(NamedTuple):
@@ -118,6 +122,8 @@ class Sliding(NamedTuple):
     zero_points: tuple[bool, bool] = False, False
     """Whether to subtract the number at `x_zero` from the inputs, and that at `w_zero` from the weights."""
     finishing: Finishing | None = None
+    periodic: bool = False
+    """Whether a row's pixels have several channels. A tap's weights are then those of one pixel, again and again."""
 
     def generate(self) -> str:
         k = Builder(self.isa)
@@ -132,10 +138,11 @@ class Sliding(NamedTuple):
                 count = (args.columns - column).at_most(lanes) if self.ragged else None
                 sums = [k.variable(k.constant(0, self.dtype, lanes)) for _ in rows]
                 if live_taps is None:
+                    weights = w + column % args.period * self.dtype.itemsize if self.periodic else w
                     with k.loop(0, args.taps) as index:
                         tap = k.record(Tap, args.tap_table)[index]
                         inputs = x + column * self.source.itemsize + tap.x_offset
-                        self._add_planar(k, args, sums, x=inputs, w=w + tap.w_offset, batch=batch)
+                        self._add_planar(k, args, sums, x=inputs, w=weights + tap.w_offset, batch=batch)
                 else:
                     with k.loop(0, live_taps, len(LiveTap._fields) * WORD) as at:
                         tap = k.record(LiveTap, args.live_taps + at)
@@ -163,8 +170,9 @@ class Sliding(NamedTuple):
         with k.loop(0, args.depth) as channel:
             address, previous = x + channel * args.x_depth_step, 0
             first = w + channel * args.w_depth_step
-            weights = [k.load(first + w_step * tap, self.dtype) for tap in range(self.run)]
-            weights = [(each if zero is None else each - zero).splat(lanes) for each in weights]
+            weights = [k.load(first + w_step * tap, self.dtype, lanes * self.periodic) for tap in range(self.run)]
+            if not self.periodic:
+                weights = [(each if zero is None else each - zero).splat(lanes) for each in weights]
             for offset, uses in self._uses().items():
                 address, previous = address + x_step * (offset - previous), offset
                 vector = k.load(address, self.dtype, lanes)

@@ -39,6 +39,8 @@ def decline(problem: Problem, isa: Isa) -> str | None:
             return f"{role} is {dtypes.name(desc.dtype)} which Numba lacks"
     if any(problem.quantization):
         return "quantized operands"
+    if problem.window and problem.window.padding_mode != "zeros":
+        return f"padding_mode is {problem.window.padding_mode}"
     if problem.unchained:
         return "the post-ops do not form a chain"
     for step in problem.steps:

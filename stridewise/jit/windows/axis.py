@@ -13,6 +13,7 @@ class Axis(NamedTuple):
     dilation: int = 1
     before: int = 0
     """The padding in front."""
+    padding_mode: str = "zeros"
 
     @property
     def reach(self) -> int:
@@ -20,6 +21,11 @@ class Axis(NamedTuple):
         return (self.kernel - 1) * self.dilation + 1
 
     @property
+    def span(self) -> int:
+        """The positions from the first window's first tap to the last one's last."""
+        return (self.outputs - 1) * self.stride + self.reach
+
+    @property
     def padded(self) -> bool:
         """Whether any window leaves the image."""
-        return self.before > 0 or (self.outputs - 1) * self.stride + self.reach - self.before > self.inputs
+        return self.before > 0 or self.span - self.before > self.inputs

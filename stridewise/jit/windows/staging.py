@@ -5,6 +5,7 @@ Each input is copied once, not once for each tap, so this is no im2col buffer. I
 
 import math
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import NamedTuple
 
 from ..._symbolic import possibly, same
@@ -19,6 +20,7 @@ from ..isa import BASELINE, Isa
 from ..schedule import WORD, Address, Block, Expr, Schedule, register, whole
 from ..views import Epilogue, View, copy_to, with_operand
 from .axis import Axis
+from .borders import border_pieces
 
 
 class Gathering(NamedTuple):
@@ -157,15 +159,23 @@ class Staging:
         `zero` is the address of a number in the buffer's type, to subtract from each input.
         """
         schedule, itemsize = self._schedule, self._dtype.itemsize
-        with schedule.loops(*[(whole(each.runs), 1) for each in self._gatherings]) as runs:
+        with schedule.loops(*[(whole(each.runs), 1) for each in self._gatherings]) as runs, ExitStack() as borders:
             base = View(self.address, tuple(self._run_steps), self._dtype).at(runs).address
             source, target, blocks, source_steps = x.address, base, [], []
-            for index, (axis, each, start, run) in enumerate(zip(self._axes, self._gatherings, starts, runs)):
-                origin = start * axis.stride + run.start * each.shift - axis.before
-                may_leave = self._may_leave(axis, each, self._sides[index])
-                first, count = self._pad(index, origin, base) if may_leave else (0, each.length)
+            geometry = zip(self._axes, self._gatherings, starts, runs)
+            origins = [
+                start * axis.stride + run.start * each.shift - axis.before for axis, each, start, run in geometry
+            ]
+            live = [self._pad(index, origin, base) for index, origin in enumerate(origins)]
+            for index, (axis, each, origin) in enumerate(zip(self._axes, self._gatherings, origins)):
+                first, count = live[index] or (0, each.length)
+                position = origin + first * each.step
+                if live[index] and axis.padding_mode != "zeros":
+                    places = whole(each.length)._replace(size=count)
+                    pieces = border_pieces(schedule, axis, origin=origin, step=each.step, places=places)
+                    first, position, count, _ = borders.enter_context(pieces)
                 blocks.append(whole(each.length)._replace(size=count))
-                source = source + (origin + first * each.step) * x.steps[index]
+                source = source + position * x.steps[index]
                 target = target + first * self.place_steps[index]
                 source_steps.append(x.steps[index] * each.step)
             channel_step = self.outer_step if same(self._shape[-1], 1) else itemsize
@@ -188,11 +198,17 @@ class Staging:
         furthest = last_start * axis.stride + (each.runs - 1) * each.shift + (each.length - 1) * each.step
         return possibly(axis.before > 0) or possibly(furthest - axis.before >= axis.inputs)
 
-    def _pad(self, index: int, origin: Expr, base: Expr) -> tuple[Expr, Expr]:
-        """Fills the padding on one axis. Returns the first place that is on the image, and the count of those."""
-        each, at = self._gatherings[index], self._schedule.locals(2)
+    def _pad(self, index: int, origin: Expr, base: Expr) -> tuple[Expr, Expr] | None:
+        """Fills the places on one axis that get no input. Returns the first of the others and their count, or None if
+        all lie on the image."""
+        axis, each = self._axes[index], self._gatherings[index]
+        if not self._may_leave(axis, each, self._sides[index]):
+            return None
+        inputs, at = axis.inputs, self._schedule.locals(2)
+        if axis.padding_mode != "zeros":  # only what lies beyond the last window
+            origin, inputs = origin + axis.before, axis.span
         arguments = PadArguments(
-            origin=origin, step=each.step, length=each.length, inputs=self._axes[index].inputs,
+            origin=origin, step=each.step, length=each.length, inputs=inputs,
             buffer=base, repeats=math.prod(self._shape[: index + 1]), place_bytes=self.place_steps[index],
             register=at, filler=self._filler,
         )  # fmt: skip
