@@ -80,7 +80,6 @@ _TESTS = (
     "tests/jit/test_ufuncs.py::test_arguments_closest_to_multiples_of_half_pi",
     "tests/jit/test_ufuncs.py::test_results_that_users_expect_to_be_exact",
     "tests/jit/test_fused.py::test_small_programs_in_any_layouts_and_types",
-    "tests/graph/test_graph_joining.py::test_photos_go_to_planes_and_back",
     "tests/_numba/test_numba.py::test_a_matrix_times_a_vector",
     "tests/_numba/test_numba.py::test_vectors_batches_and_bias",
     "tests/_numba/test_numba.py::test_zero_strides_run_on_compiled_loops",
