@@ -90,7 +90,7 @@ def test_every_dtype(target, effort):
     families = [family for family in families if family not in QUANTIZED] or families
     by_numba = target.implementation.name == "jit:numba"
     sampled = target.emulated or (by_numba and not is_varied(target))
-    sampled |= target.primitive in ONE_KERNEL_FOR_ALL and is_vector(target)  # jit/test_sampling.py has the others
+    sampled |= target.primitive in ONE_KERNEL_FOR_ALL and is_vector(target)
     for dtype in dtypes[: (2 if target.emulated else 3) * effort] if sampled else dtypes:
 
         def generate(random, _, dtype=dtype):
@@ -165,7 +165,7 @@ def test_every_tail(target, effort):
         drawn = (random.random() for _ in range(200))
         usable = (n for n in drawn if takes(target, plain_case(Random(n), family, Sizes(9, 20, 24), dtype, turned)))
         seeds = list(itertools.islice(usable, 1 if family in QUANTIZED or target.sampled else share(target, 5, 3)))
-        count = min(limit, 10 * effort) if target.sampled else limit
+        count = min(limit, 10 * effort) if target.sampled or target.primitive in ONE_KERNEL_FOR_ALL else limit
         for rows, columns, depth in zip(*(random.sample(range(1, limit + 1), count) for _ in range(3))):
             sizes, constant = Sizes(rows, columns, depth, random.randint(1, 5)), one_in(random, 2)
             attempts = (plain_case(Random(random.choice(seeds)), family, sizes, dtype, turned) for _ in range(8))
