@@ -111,6 +111,7 @@ def test_descriptors_post_ops_and_writing(mode, run, tmp_path):
 @pytest.mark.parametrize("mode", ["alone", "graph"])
 def test_every_operator_in_the_schema_can_be_dispatched(mode, run, tmp_path):
     arrays = {"float32": f32([[[[0.75]]]]), "above_one": f32([[[[1.5]]]]), "int32": np.int32([[[[5]]]])}
+    arrays |= {"grid": f32([[[[0.5, -0.25]]]]), "indices": np.int32([-1])}
     operators, commands, expected = {}, [], {}
     for name, entry in sw.schema()["operators"].items():
         attributes = {
@@ -119,9 +120,10 @@ def test_every_operator_in_the_schema_can_be_dispatched(mode, run, tmp_path):
         tensors = [each["name"] for each in entry["tensors"] if not each["optional"]]
         operators[name] = {"op": name, "attributes": attributes}
         x = "above_one" if name == "arccosh" else usual_dtype(name)
-        commands += [{"command": "dispatch", "operator": name, "bindings": dict.fromkeys(tensors, x) | {"out": "y"}}]
+        bound = {each: each if each in arrays else x for each in tensors}
+        commands += [{"command": "dispatch", "operator": name, "bindings": bound | {"out": "y"}}]
         commands += [{"command": "print", "resource": "y"}]
-        expected[name] = getattr(sw, name)(**dict.fromkeys(tensors, arrays[x]), **attributes).tolist()
+        expected[name] = getattr(sw, name)(**{each: arrays[key] for each, key in bound.items()}, **attributes).tolist()
     resources = {key: {"values": x.tolist(), "dtype": x.dtype.name} for key, x in arrays.items()}
     document = {"resources": resources, "operators": operators, "commands": commands}
     outcome = run(document, "--json", f"--mode={mode}")

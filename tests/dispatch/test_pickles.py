@@ -36,6 +36,11 @@ CALLS = {
     sw.max_pool: ((X,), {"kernel": (2, 3), "ceil_mode": True}),
     sw.avg_pool: ((X,), {"kernel": 3, "padding": 1, "count_include_pad": True}),
     sw.reduce: (("l1", X), {"axis": (0, 2), "keepdims": True}),
+    sw.grid_sample: ((X, integers((2, 3, 3, 2)) / 4), {"mode": "bicubic", "padding_mode": "border"}),
+    sw.resize: ((X,), {"size": (3, 8), "align_corners": True}),
+    sw.cumsum: ((X,), {"axis": 1}),
+    sw.take: ((X, integers((6,), "int32") % 5), {"axis": 2}),
+    sw.arg_top_k: ((X,), {"k": 2, "largest": False}),
     sw.attention: ((X, X, X), {"scale": 0.25, "causal": True}),
 }
 

@@ -148,11 +148,11 @@ def test_a_whole_list_gets_the_function_as_op():
 def test_every_function_gets_the_keywords_of_the_schema(function):
     name, seen = function.__name__, {}
     entry = sw.schema()["operators"][name]
-    values = {"op": "add" if name == "binary" else "sum", "kernel": 2, "groups": 1}
+    values = {"op": "add" if name == "binary" else "sum", "kernel": 2, "groups": 1, "axis": 1, "size": 3, "k": 1}
     call = {each["name"]: values[each["name"]] for each in entry["attributes"] if each["required"]}
     x = abs(reals((2, 2, 2, 2))).astype(usual_dtype(name))
     call |= {
-        each["name"]: x[0, 0, 0] if each["name"] in ("mean", "variance") else x
+        each["name"]: {"mean": x[0, 0, 0], "variance": x[0, 0, 0], "indices": x.argmax(0)}.get(each["name"], x)
         for each in entry["tensors"]
         if not each["optional"]
     }

@@ -67,6 +67,11 @@ CALLS = [
     (sw.batch_norm, [IMAGE, VECTOR, VECTOR, None, VECTOR], {"eps": 4.0}),
     (sw.reduce, ["l2", IMAGE, (0, -1)], {"keepdims": True}),
     (sw.reduce, ["sum", IMAGE], {}),
+    (sw.grid_sample, [IMAGE, (2, 3, 3, 2)], {"padding_mode": "reflection"}),
+    (sw.resize, [IMAGE, [3, 8], "cubic"], {}),
+    (sw.cumsum, [IMAGE, 1], {}),
+    (sw.take, [IMAGE, np.array([[4, -1, 0]]), 2], {}),
+    (sw.arg_top_k, [IMAGE, 2], {"largest": False}),
     (sw.attention, [IMAGE, IMAGE, IMAGE, (5, 5)], {"causal": True}),
 ]
 
