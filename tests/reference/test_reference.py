@@ -118,8 +118,9 @@ def test_gemm(trans_a, trans_b, rows, depth, columns):
     assert_same(got, 0.5 * (a @ b) - 2 * c)
 
 
-def naive_conv(x, w, bias, stride, dilation, padding, groups):
-    padded = np.pad(x, [(0, 0), (0, 0), *padding])
+def naive_conv(x, w, bias, stride, dilation, padding, groups, padding_mode="zeros"):
+    mode = {"zeros": "constant", "replicate": "edge", "circular": "wrap"}.get(padding_mode, padding_mode)
+    padded = np.pad(x, [(0, 0), (0, 0), *padding], mode)
     pixels = [
         (size - (k - 1) * d - 1) // s + 1 for size, k, s, d in zip(padded.shape[2:], w.shape[2:], stride, dilation)
     ]
