@@ -239,13 +239,13 @@ HOSTILE = ["a,b\nstridewise_verbose,v1,forged", "{0} %s {x", "'\"); import os #"
 def test_names_stay_text(name, log):
     m = Sketch(prefix=name)
     x = m.input(reals((2, 2)), [name, 2])
-    y = m.Det(m.CumProd(m.Relu(x), 0))
+    y = m.Det(m.Gather(m.Relu(x), np.array([1, 0]), axis=1))
     session = pickle.loads(pickle.dumps(m.session(y, fallback=True)))
     assert (session.get_inputs()[0].name, session.get_outputs()[0].name) == (x, y)
     with sw.config(verbose=1):
         session.run([y], m.feeds)
     rows = [line.split(",") for line in log()]
-    assert [len(row) for row in rows] == [13] * 3 and unquote(rows[1][10]) == f"node:{name}cumprod1"
+    assert [len(row) for row in rows] == [13] * 3 and unquote(rows[1][10]) == f"node:{name}gather1"
     lines = str(session.explain(m.feeds)).split("\n")
     assert len(lines) == 4 and all(map(str.isprintable, lines))
     with pytest.raises(ArgumentError) as caught:
