@@ -58,6 +58,8 @@ class CompiledFunction(Generic[P, R]):
         for replay in replays:
             try:
                 result = replay(args, kwargs, settings, memo)
+            except IndexError:  # a plan's too, since the function may catch it
+                continue
             except Error:
                 raise
             except Exception:  # what it reads has changed, or the function itself would raise this

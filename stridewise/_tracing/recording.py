@@ -334,7 +334,9 @@ def traced(
         with np.errstate(all="ignore"):
             outcome = recording.run(function, args, kwargs)
     except RunFailed as failure:
-        raise failure.__cause__ or failure from None
+        if not isinstance(failure.__cause__, IndexError):
+            raise failure.__cause__ or failure from None
+        way = recording.as_it_is(f"it raised IndexError: {failure.__cause__}", transient=True)
     except BranchError:
         raise
     except Untraceable as obstacle:

@@ -177,6 +177,23 @@ def test_an_index_out_of_bounds_changes_the_rest_only_once():
     assert y.tolist() == [2, 2, 2]
 
 
+@pytest.mark.parametrize("take", [np.take, np.take_along_axis])
+def test_a_function_catches_its_own_index_error(take):
+    @sw.compile
+    def lookup(x, calls, indices):
+        calls += 1
+        try:
+            return take(x, indices, 0) * 2
+        except IndexError:
+            return -x[:2]
+
+    x, calls = np.arange(1.0, 6), np.zeros(3)
+    for index, expected in [(9, [-1, -2]), (4, [2, 10])] * 2:  # while it is traced, then in a replay
+        assert lookup(x, calls, np.array([0, index])).tolist() == expected
+    assert calls.tolist() == [4, 4, 4]
+    assert set(left_to_numpy(lookup, x, calls, np.array([0, 1]))) <= {"take_along_axis"}
+
+
 def test_explain_names_the_line_of_a_change_to_an_argument():
     (partition,) = sw.compile(function_of("x[0] = y[1]")).explain(*arguments()).partitions
     assert {node for step in partition.steps for node in step.nodes} <= {"assign@<string>:1", "astype@<string>:1"}

@@ -14,6 +14,7 @@ from ...definitions.take import TAKE
 from ...definitions.top_k import ARG_TOP_K
 from ...primitives import dtypes
 from ...primitives.dtypes import FLOAT64, INT64
+from ...primitives.errors import IndexRangeError
 from ..expressions import calls
 from ..expressions.picking import values_at
 from ..expressions.tensors import Tensor, axes_of, axis_of, by_numpy, of_sizes
@@ -185,10 +186,18 @@ def _top_k(x: Any, k: Any, axis: Any = -1, *, largest: Any = True) -> tuple[Tens
 RULES[top_k] = Translation("top_k", top_k, rule=_top_k, gives=Gives.VALUE)
 
 
+def _taken_along(x: np.ndarray, indices: np.ndarray, axis: int) -> np.ndarray:
+    """A plan passes on our own errors, and would make NumPy's `IndexError` a `GraphError`."""
+    try:
+        return np.take_along_axis(x, indices, axis)
+    except IndexError as error:
+        raise IndexRangeError(str(error)) from None
+
+
 @translates("take_along_axis")
 def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Tensor:
     """NumPy still does the work, but as a step of the plan."""
     (x, dim), indices = lines_along(arr, axis), tensor_of(indices)
     fitting = (*x.shape[:dim], *indices.shape[dim : dim + 1], *x.shape[dim + 1 :])
     require(indices.dtype.kind in "iu" and indices.shape == fitting, "the indices broadcast, or are not integers")
-    return by_numpy(np.take_along_axis, (x, indices), indices.shape, x.dtype, dim)
+    return by_numpy(_taken_along, (x, indices), indices.shape, x.dtype, dim)
