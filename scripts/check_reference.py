@@ -43,6 +43,8 @@ def by_numpy(case: Any, operands: list[Any]) -> np.ndarray | None:
         return np.asarray(getattr(np, op)(*operands, **options))
     if name == "where":
         return np.where(*operands)
+    if name == "take":
+        return np.asarray(np.take(*operands, **options))
     if name == "matmul" and len(operands) == 2 and not options:
         both_bytes = all(each.dtype in (np.int8, np.uint8) for each in operands)
         return np.asarray(np.matmul(*operands, dtype=np.int32 if both_bytes else None))
@@ -58,6 +60,8 @@ def _cases(family: Any, dtypes: tuple[str, ...], seed: int) -> Iterator[Any]:
         if len(dtypes) > 1:  # small integers keep NumPy's narrow sums exact
             case = replace(case, post_ops=(), real=False)
         described = [each for each in case.operands if isinstance(each, sw.MemoryDesc)]
+        if case.function is sw.take:
+            del described[1]  # indices are integers whatever the data is
         if all(each.dtype.name in (*dtypes, "bool") for each in described):
             yield case
 

@@ -56,6 +56,8 @@ def _pool(op: str, x: Tensor, *, kernel: tuple[int, ...], padding: Pairs = (), *
         return None
     if op == "avg" and (max(options.pop("dilation", [1])) > 1 or any(np.less(x.shape[2:], kernel))):
         return None
+    if op == "avg":
+        options.setdefault("count_include_pad", False)  # our default, and not PyTorch's
     sides = [before for before, _ in padding] or 0
     return getattr(functional, f"{op}_pool{x.ndim - 2}d")(x, kernel, padding=sides, **options)
 
@@ -84,6 +86,12 @@ def _attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor = None, *, causal: 
     return functional.scaled_dot_product_attention(q, k, v, added, scale=scale, enable_gqa=q.ndim > 2)
 
 
+def _batch_norm(x: Tensor, mean: Tensor, variance: Tensor, *affine: Tensor, eps: float) -> Tensor:
+    """PyTorch folds the mean into the bias, which leaves a rounding error where `x` equals the mean."""
+    centred = x - mean.reshape(-1, *[1] * (x.ndim - 2))
+    return functional.batch_norm(centred, torch.zeros_like(mean), variance, *affine, eps=eps)
+
+
 _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "binary": _elementwise,
     "eltwise": _elementwise,
@@ -98,7 +106,7 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "layer_norm": partial(_norm, functional.layer_norm),
     "rms_norm": partial(_norm, functional.rms_norm),
     "group_norm": lambda x, scale=None, bias=None, *, groups: _biased(torch.group_norm(x, groups, scale), bias),
-    "batch_norm": functional.batch_norm,
+    "batch_norm": _batch_norm,
     "max_pool": partial(_pool, "max"),
     "avg_pool": partial(_pool, "avg"),
     "reduce": _reduce,
