@@ -86,10 +86,10 @@ def _attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor = None, *, causal: 
     return functional.scaled_dot_product_attention(q, k, v, added, scale=scale, enable_gqa=q.ndim > 2)
 
 
-def _batch_norm(x: Tensor, mean: Tensor, variance: Tensor, *affine: Tensor, eps: float) -> Tensor:
+def _batch_norm(x: Tensor, mean: Tensor, variance: Tensor, *affine: Tensor, **options: Any) -> Tensor:
     """PyTorch folds the mean into the bias, which leaves a rounding error where `x` equals the mean."""
     centred = x - mean.reshape(-1, *[1] * (x.ndim - 2))
-    return functional.batch_norm(centred, torch.zeros_like(mean), variance, *affine, eps=eps)
+    return functional.batch_norm(centred, torch.zeros_like(mean), variance, *affine, **options)
 
 
 _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
