@@ -16,10 +16,10 @@ from ..dispatch.arguments import Symbol
 from ..dispatch.settings import Settings
 from ..graph import report
 from ..graph.expressions.tensors import Tensor, in_order, unattributed
-from ..graph.expressions.views import VIEWS, Span, transpose, whole_spans, written_back
+from ..graph.expressions.views import Span, behind_views, transpose, whole_spans, written_back
 from ..graph.model import Node
 from ..graph.numpy_like import is_named_tuple, leaves, mapped
-from ..graph.numpy_rules.indexing import part_of
+from ..graph.numpy_rules.indexing import part_of, views_behind
 from ..graph.numpy_rules.registry import tensor_of
 from ..graph.running.plan import Arenas
 from ..primitives import dtypes
@@ -37,14 +37,6 @@ MOST_CALLS = 5000
 """Loops are unrolled. Past this many operations on arrays, planning would take longer than it could save."""
 _MOST_REGIONS = 8
 """Of an argument, that are written back one by one."""
-
-
-def _behind_views(tensor: Tensor) -> tuple[Tensor, list[Tensor]]:
-    views = []
-    while tensor.op in VIEWS:
-        views.append(tensor)
-        tensor = tensor.inputs[0]
-    return tensor, views[::-1]
 
 
 def _in_memory_order(array: TracedArray) -> Tensor:
@@ -154,14 +146,14 @@ class TracedCall:
 
     def _compute(self, tensors: Sequence[Tensor], check: bool) -> None:
         """What they are made from is kept too, if the function still holds it and it is no larger than they are."""
-        wanted = dict.fromkeys([_behind_views(each)[0] for each in tensors])
+        wanted = dict.fromkeys([behind_views(each) for each in tensors])
         wanted = dict.fromkeys([each for each in wanted if each.op not in ("input", "known")])
         if not wanted and not check:
             return
         ancestors = in_order(wanted)
         sources = [each for tensor in ancestors for each in tensor.inputs if not each.inputs]
         largest = max([traced_values(each.size) for each in (*wanted, *sources)], default=0)
-        held = {_behind_views(each.tensor)[0] for each in self._storages}
+        held = {behind_views(each.tensor) for each in self._storages}
         wanted |= dict.fromkeys([x for x in ancestors if x in held and traced_values(x.size) <= largest])
         for tensor, local in zip(wanted, self.stages.run(list(wanted))):
             tensor.op, tensor.inputs, tensor.params, tensor.fold, tensor.nodes = "input", (), local, None, ()
@@ -175,11 +167,11 @@ class TracedCall:
 
     def array_of(self, tensor: Tensor) -> Local:
         """For a view of a tensor that has been computed."""
-        source, views = _behind_views(tensor)
+        source = behind_views(tensor)
         if source.op not in ("input", "known"):  # a part of what has been, taken before that
             (local,) = self.stages.run([tensor])
             return local
-        return self.stages.viewed(source.params or self.listing.constant(source.value), views)
+        return self.stages.viewed(source.params or self.listing.constant(source.value), views_behind(tensor))
 
     def operand(self, thing: Any, verb: str) -> Any:
         """What the listing has for anything but a traced array."""

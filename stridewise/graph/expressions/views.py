@@ -32,6 +32,13 @@ def whole_spans(shape: Dims) -> list[Span]:
     return [Span(0, size) for size in shape]
 
 
+def behind_views(tensor: Tensor) -> Tensor:
+    """The nearest tensor that is no view: this one, or the source of its views."""
+    while tensor.op in VIEWS:
+        tensor = tensor.inputs[0]
+    return tensor
+
+
 def long_sizes(shape: Dims) -> list[int]:
     """The shape without its dims of size 1."""
     return [size for size in shape if not same(size, 1)]

@@ -8,7 +8,7 @@ from ...primitives.dtypes import BOOL
 from ..expressions.tensors import Tensor, axes_of
 from ..expressions.views import concat
 from .elementwise import apply, where
-from .indexing import indexed
+from .indexing import between, indexed
 from .reductions import reduced
 from .registry import NAMED, Gives, fixed, promoted, require, tensor_of, translates
 
@@ -19,16 +19,12 @@ def _floats(a: Any) -> Tensor:
     return x
 
 
-def _between(x: Tensor, axis: int, start: int | None, stop: int | None) -> Tensor:
-    return indexed(x, (*[slice(None)] * axis, slice(start, stop)))
-
-
 def _slope(x: Tensor, axis: int, spacing: Any) -> Tensor:
     """Central differences, and one-sided ones at the two ends."""
     require(x.shape[axis] > 2 and not tensor_of(spacing).rank, "an axis is short, or has coordinates")
 
     def part(later: tuple[Any, Any], earlier: tuple[Any, Any], distance: Any) -> Tensor:
-        rise = apply("subtract", _between(x, axis, *later), _between(x, axis, *earlier))
+        rise = apply("subtract", between(x, axis, *later), between(x, axis, *earlier))
         return tensor_of(apply("divide", rise, distance), x.dtype)
 
     step = tensor_of(spacing, promoted([x, spacing]))
@@ -89,5 +85,5 @@ def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Tensor:
     if x is not None:
         require(tensor_of(x).rank == 1 and dim == values.rank - 1, "its points are not along the last axis")
         dx = NAMED["diff"].rule(x)
-    heights = apply("add", _between(values, dim, 1, None), _between(values, dim, None, -1))
+    heights = apply("add", between(values, dim, 1, None), between(values, dim, None, -1))
     return reduced("sum", apply("divide", apply("multiply", dx, heights), 2.0), dim)

@@ -70,6 +70,11 @@ def indexed(x: Tensor, key: Any) -> Tensor:
     return reshape(sliced(x, dict(enumerate(spans))), shape)
 
 
+def between(x: Tensor, axis: int, start: Any, stop: Any) -> Tensor:
+    """As `x[start:stop]`, along that axis."""
+    return indexed(x, (*[slice(None)] * axis, slice(start, stop)))
+
+
 def _with(spans: Sequence[Span], dim: int, span: Span) -> list[Span]:
     return [*spans[:dim], span, *spans[dim + 1 :]]
 

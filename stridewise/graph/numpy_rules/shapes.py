@@ -13,13 +13,9 @@ from ..expressions import views
 from ..expressions.tensors import Tensor, axes_of, axis_of
 from ..expressions.views import concat, expand, reshape, transpose, with_rank
 from .elementwise import apply
-from .indexing import indexed
+from .indexing import between, indexed
 from .reductions import flat
 from .registry import Gives, fixed, not_empty, promoted, require, shape_of, size_of, tensor_of, translates
-
-
-def _along(x: Tensor, axis: int, key: Any) -> Tensor:
-    return indexed(x, (*[slice(None)] * axis, key))
 
 
 def _range(x: Tensor, axis: int, start: int, stop: int) -> Tensor:
@@ -112,7 +108,7 @@ translates("fliplr", Gives.VIEW)(partial(_flip, axis=1))
 def _split(ary: Tensor, indices_or_sections: Any, axis: Any = 0) -> list[Tensor]:
     axis, cuts = axis_of(fixed(axis), ary.rank), indices_or_sections
     if type(cuts) in (tuple, list):
-        return [_along(ary, axis, slice(*ends)) for ends in itertools.pairwise([None, *cuts, None])]
+        return [between(ary, axis, *ends) for ends in itertools.pairwise([None, *cuts, None])]
     size, rest = divmod(ary.shape[axis], count := int(fixed(cuts)))
     require(count > 0 and rest == 0, "the parts are not equal")
     return [_range(ary, axis, index * size, (index + 1) * size) for index in range(count)]
@@ -157,7 +153,7 @@ def _diff(a: Any, n: Any = 1, axis: Any = -1) -> Tensor:
     axis = axis_of(fixed(axis), x.rank)
     require(0 < n < 9, "n is not from 1 to 8")
     for _ in range(n):
-        later, earlier = _along(x, axis, slice(1, None)), _along(x, axis, slice(-1))
+        later, earlier = between(x, axis, 1, None), between(x, axis, None, -1)
         x = apply("not_equal" if x.dtype == BOOL else "subtract", later, earlier)
     return x
 

@@ -21,10 +21,10 @@ from ...primitives.tensors import Constant
 from ..expressions.calls import Recipe, asked_layout, result_of
 from ..expressions.tensors import Routine, Tensor, in_order
 from ..expressions.turns import REPEATING, Turns, hoist
-from ..expressions.views import VIEWS, Span, whole_spans
+from ..expressions.views import VIEWS, Span, behind_views, whole_spans
 from ..model import blame, blaming
 from .places import ARENA, FIRST_ARRAY, FRAME, Buffer, Place, new_place, pack, place_of_weight
-from .write_backs import behind_views, direct_write_backs
+from .write_backs import direct_write_backs
 
 _COPY = Recipe(REORDER, (None, None), (True,))
 _JOINS = "concat", "history", *REPEATING

@@ -4,13 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from ..expressions.calls import Recipe
 from ..expressions.tensors import Tensor
-from ..expressions.views import VIEWS
-
-
-def behind_views(tensor: Tensor) -> Tensor:
-    while tensor.op in VIEWS:
-        tensor = tensor.inputs[0]
-    return tensor
+from ..expressions.views import VIEWS, behind_views
 
 
 def direct_write_backs(ordered: Sequence[Tensor], results: Sequence[Tensor]) -> Iterator[Tensor]:

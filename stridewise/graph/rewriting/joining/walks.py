@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ...._symbolic import same
 from ....primitives.memory import Dims
 from ...expressions.tensors import Tensor
-from ...expressions.views import Span, reshape, sliced, transpose
+from ...expressions.views import Span, long_sizes, reshape, sliced, transpose
 
 
 class NestLoop(NamedTuple):
@@ -82,8 +82,7 @@ def _long_dims(shape: Dims) -> list[int]:
 def is_seen_through(view: Tensor) -> bool:
     if view.op != "reshape":
         return view.op in ("slice", "transpose")
-    before, after = ([shape[dim] for dim in _long_dims(shape)] for shape in (view.inputs[0].shape, view.shape))
-    return same(before, after)
+    return same(long_sizes(view.inputs[0].shape), long_sizes(view.shape))
 
 
 def source_of(tensor: Tensor) -> Tensor:
