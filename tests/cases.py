@@ -17,6 +17,7 @@ APPROXIMATED = {
     *("exp2", "expm1", "log2", "log10", "log1p", "logaddexp", "cbrt", "hypot"),
     *("softmax", "log_softmax", "layer_norm", "rms_norm", "group_norm", "batch_norm", "grid_sample", "resize"),
 }
+APPROXIMATED_IF_COMPLEX = {"abs", "sign", "sqrt"}
 PRODUCTS = (sw.matmul, sw.gemm, sw.conv)
 ON_IMAGES = (
     sw.conv,
@@ -67,7 +68,9 @@ class Case:
     @property
     def exact(self):
         """Whether there is only one right result."""
-        return not self.real and not set(self.operations) & APPROXIMATED
+        has_complex = any(np.result_type(getattr(each, "dtype", each)).kind == "c" for each in self.operands)
+        approximated = APPROXIMATED | APPROXIMATED_IF_COMPLEX if has_complex else APPROXIMATED
+        return not self.real and not set(self.operations) & approximated
 
     def arguments(self, operands, out):
         """The positional and keyword arguments, with `operands` in the place of the descriptors."""

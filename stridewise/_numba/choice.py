@@ -56,6 +56,8 @@ def small_kernels(form: CallForm, problem: Problem, result: MemoryDesc, settings
     chosen = next((each for each in exact if not each.decline(problem)), None)
     if chosen is None or not settings.quiet or ("complex",) in form.attributes:
         return ()
+    if any([desc.dtype.kind == "c" for desc in (*problem.inputs, result)]):
+        return ()
     inputs = tuple([Typed(desc.dtype, tensor.rank) for desc, tensor in zip(problem.inputs, form.inputs)])
     small = SmallForm(Typed(result.dtype, len(result.shape)), inputs, form.attributes, allocates=form.out is None)
     if chosen.algorithm is elementwise.UNI:

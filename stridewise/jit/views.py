@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._symbolic import Formula, as_float, possibly, settled, type_of
-from ..primitives.dtypes import FLOAT32, FLOAT64, DType
+from ..primitives.dtypes import COMPLEX128, FLOAT32, FLOAT64, DType
 from ..primitives.memory import Dims
 from ..primitives.problem import Problem, Step
 from .schedule import DST, FIRST_INPUT, Address, Affine, Block, Expr, Schedule, register
@@ -159,6 +159,8 @@ def outermost_first(*views: View) -> list[int]:
 def words_of(number: Any, dtype: DType) -> list[Any]:
     """A number as kernel arguments: its bytes in `dtype`, padded to whole words."""
     if isinstance(number := settled(number), Formula):
+        if dtype == COMPLEX128:
+            return [as_float(number), 0]
         if dtype in (FLOAT32, FLOAT64):
             real = as_float(number)
             return [number.trace.apply("single_bits", real) if dtype == FLOAT32 else real]

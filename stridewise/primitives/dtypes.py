@@ -14,6 +14,7 @@ Weak = type[int] | type[float] | type[complex]
 
 BOOL, UINT8, INT32, INT64 = np.dtype("bool"), np.dtype("uint8"), np.dtype("int32"), np.dtype("int64")
 FLOAT16, FLOAT32, FLOAT64 = np.dtype("float16"), np.dtype("float32"), np.dtype("float64")
+COMPLEX64, COMPLEX128 = np.dtype("complex64"), np.dtype("complex128")
 
 NAMES = (
     "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
@@ -86,6 +87,11 @@ def is_byte(dtype: DType) -> bool:
 def widened(dtype: DType) -> DType:
     """The type that arithmetic on `dtype` runs in: float32 for the 16-bit floats."""
     return FLOAT32 if dtype.itemsize == 2 and kind(dtype) == "f" else dtype
+
+
+def part_type(dtype: DType) -> DType:
+    """That of a complex number's real and imaginary parts. Any other type is its own."""
+    return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
 
 
 def weakened(dtype: DType) -> DType | Weak:

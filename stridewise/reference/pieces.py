@@ -121,6 +121,9 @@ def magnitude(values: np.ndarray) -> np.ndarray:
 
 
 def finite_magnitude(values: np.ndarray) -> np.ndarray:
+    """0 for what is not finite. A complex number can be finite although its magnitude overflows."""
+    if values.dtype.kind == "c":
+        return np.where(np.isfinite(values), np.nan_to_num(magnitude(values)), 0)
     return np.nan_to_num(magnitude(values), nan=0, posinf=0)
 
 

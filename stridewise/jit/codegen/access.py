@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from llvmlite import ir
 
-from ...primitives.dtypes import BOOL, INT32, UINT8, DType
+from ...primitives.dtypes import BOOL, INT32, UINT8, DType, part_type
 from .builder import Builder, in_memory
 from .values import ADDRESS, Value, call_external, intrinsic_name, ir_type, joined
 
@@ -26,6 +26,8 @@ def load(k: Builder, address: Value, dtype: DType, lanes: int, count: Value | No
         return k.load(address, dtype, lanes)
     if dtype == BOOL:
         return load(k, address, UINT8, lanes, count).differs(0)
+    if dtype.kind == "c":
+        return load(k, address, part_type(dtype), 2 * lanes, count * 2).as_complex()
     has_masked_load = 0 < k.isa.masked_load_bytes <= dtype.itemsize
     if not has_masked_load and lanes > _MOST_BRANCHED_LANES:
         return gather(k, address, k.integer(dtype.itemsize), dtype, lanes, count)
@@ -36,6 +38,8 @@ def load(k: Builder, address: Value, dtype: DType, lanes: int, count: Value | No
 
 def store(k: Builder, stores: Sequence[tuple[Value, Value]], count: Value | None = None) -> None:
     """Stores the first `count` lanes of each (address, vector). Several at once share the branches of a tail."""
+    if stores[0][1].dtype.kind == "c":
+        return store(k, [(at, vector.as_reals()) for at, vector in stores], None if count is None else count * 2)
     stores = [(address, in_memory(vector)) for address, vector in stores]
     lanes, itemsize = stores[0][1].lanes, stores[0][1].dtype.itemsize
     if count is None:
@@ -79,6 +83,8 @@ def gather(k: Builder, address: Value, step: Value, dtype: DType, lanes: int, co
     """Like `load`, with `step` bytes between the lanes."""
     if dtype == BOOL:
         return gather(k, address, step, UINT8, lanes, count).differs(0)
+    if count is None and dtype.kind == "c":
+        return joined([k.load(address + step * lane, dtype) for lane in range(lanes)])
     vector = k.constant(0, dtype, lanes)
     if count is None and lanes <= _MOST_UNROLLED_LANES:
         for lane in range(lanes):

@@ -1,10 +1,10 @@
-"""Conversions between real types, lane for lane as NumPy's casts."""
+"""Conversions between types, lane for lane as NumPy's casts."""
 
 import numpy as np
 
 from ...primitives import dtypes
 from ...primitives.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, DType
-from .values import Value, call_external, intrinsic_name, ir_type
+from .values import Value, call_external, from_parts, intrinsic_name, ir_type, parts_of
 
 _UINT32 = np.dtype("uint32")
 
@@ -14,6 +14,8 @@ def convert(value: Value, dtype: DType, saturate: bool = False) -> Value:
     source = value.dtype
     if source == dtype:
         return value
+    if "c" in (source.kind, dtype.kind):
+        return _convert_complex(value, dtype)
     if dtypes.widened(source) != source:
         return convert(_to_float32(value), dtype)
     if dtypes.widened(dtype) != dtype:
@@ -43,6 +45,18 @@ def cast(value: Value, dtype: DType) -> Value:
         value = (value >= 2.0**63).choose(value - 2.0**64, value)
     least = int(np.iinfo(through).min)
     return (abs(value) < -least).choose(value.cast("fptosi", through), least).cast("trunc", dtype)
+
+
+def _convert_complex(value: Value, dtype: DType) -> Value:
+    """To or from a complex type. The only real type that takes a complex number is bool."""
+    if dtype == BOOL:
+        real, imaginary = parts_of(value)
+        return real.differs(0) | imaginary.differs(0)
+    assert dtype.kind == "c"
+    if value.dtype.kind == "c":
+        return convert(value.as_reals(), dtypes.part_type(dtype)).as_complex()
+    real = convert(value, dtypes.part_type(dtype))
+    return from_parts(real, real.like(0))
 
 
 def _to_float32(value: Value) -> Value:

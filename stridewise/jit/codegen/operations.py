@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from ...primitives.dtypes import BOOL, FLOAT32
 from ...primitives.problem import Step
-from . import approximations, division
+from . import approximations, complex_operations, division
 from .approximations.floats import bits_of, with_sign
 from .builder import Builder
 from .conversion import cast, convert
@@ -127,8 +127,14 @@ def apply(k: Builder, step: Step, given: Sequence[Value], parameters: Sequence[V
         return narrowed(k.isa, given[0], step.dtype, saturate=True)
     types = [BOOL if step.op == "select" and not index else step.dtype for index in range(len(given))]
     arguments = list(map(convert, given, types))[:: -1 if step.reverse else 1]
+    is_complex = step.dtype.kind == "c"
     if step.op in _COMPARISONS:
-        return arguments[0].compare(_COMPARISONS[step.op], arguments[1])
+        a, b, symbol = *arguments, _COMPARISONS[step.op]
+        return complex_operations.compare(symbol, a, b) if is_complex else a.compare(symbol, b)
+    if is_complex and step.op in complex_operations.FUNCTIONS:
+        return complex_operations.FUNCTIONS[step.op](*arguments, *parameters)
+    if is_complex and step.op in _BRANCHING | approximations.COMPLEX_FUNCTIONS:
+        return approximations.COMPLEX_FUNCTIONS[step.op](k, *arguments)
     if step.op == "power" and step.dtype.kind != "f":
         return _integer_power(k, *arguments)
     if step.op in _BRANCHING:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..._guard import Deferred
 from ...primitives import dtypes
-from ...primitives.dtypes import BOOL, INT32, UINT8, DType
+from ...primitives.dtypes import BOOL, COMPLEX64, COMPLEX128, FLOAT32, INT32, UINT8, DType
 
 ir: Any = Deferred("llvmlite.ir")
 """A model that comes from the model cache generates no code."""
@@ -24,6 +24,8 @@ def ir_type(dtype: DType, lanes: int = 0) -> Any:
     """The type in registers; 0 lanes is a scalar. A bfloat16 is held as a 16-bit integer, and only ever converted."""
     if dtype is ADDRESS:
         return ir.PointerType()
+    if dtype.kind == "c":
+        return ir_type(dtypes.part_type(dtype), 2 * max(lanes, 1))
     floats = {"float16": ir.HalfType(), "float32": ir.FloatType(), "float64": ir.DoubleType()}
     element = floats.get(dtypes.name(dtype)) or ir.IntType(1 if dtype == BOOL else 8 * dtype.itemsize)
     return ir.VectorType(element, lanes) if lanes else element
@@ -55,6 +57,10 @@ def _literal(numbers: Any, dtype: DType, lanes: int = 0) -> Any:
 
 def constant(code: Any, number: Any, dtype: DType, lanes: int = 0) -> Value:
     """One number in every lane, or a list with one for each. A zero is positive."""
+    if dtype.kind == "c":
+        listed = number if isinstance(number, list) else [number] * max(lanes, 1)
+        parts = [part for each in listed for part in (each.real, each.imag)]
+        return constant(code, parts, dtypes.part_type(dtype), len(parts)).as_complex()
     cast: Any = float if dtype.kind == "f" else int
     numbers: Any
     if isinstance(number, list):
@@ -68,6 +74,9 @@ class Value:
     """A scalar or a vector. Operators emit one instruction; a Python number takes the other operand's type."""
 
     __slots__ = ("code", "dtype", "raw")
+
+    def __new__(cls, code: Any, raw: Any, dtype: DType) -> Any:
+        return object.__new__(_Complex if dtype.kind == "c" else cls)
 
     def __init__(self, code: Any, raw: Any, dtype: DType) -> None:
         self.code, self.raw, self.dtype = code, raw, dtype
@@ -187,7 +196,8 @@ class Value:
     def choose(self, if_true: Any, if_false: Any) -> Value:
         """Selects by this condition. At least one of the choices is a `Value`."""
         model = max([each for each in (if_true, if_false) if isinstance(each, Value)], key=lambda each: each.lanes)
-        return model._new(self.code.select(self.raw, model.like(if_true).raw, model.like(if_false).raw))
+        condition = _doubled(self) if model.dtype.kind == "c" and self.lanes else self
+        return model._new(self.code.select(condition.raw, model.like(if_true).raw, model.like(if_false).raw))
 
     def at_least(self, bound: Any) -> Value:
         """One max instruction, which keeps a NaN in `self` and ignores one in `bound`."""
@@ -197,7 +207,9 @@ class Value:
         return (self > bound).choose(bound, self)
 
     def times_plus(self, factor: Any, addend: Any) -> Value:
-        """self * factor + addend, with one rounding."""
+        """self * factor + addend, with one rounding if they are real."""
+        if isinstance(factor, _Complex):
+            return factor.times_plus(self, addend)
         if self.dtype.kind == "f":
             return self.intrinsic("fma", factor, addend)
         return self * factor + addend
@@ -214,6 +226,14 @@ class Value:
         """The same bits as lanes of another width."""
         lanes = self.lanes * self.dtype.itemsize // dtype.itemsize
         return self._new(self.code.bitcast(self.raw, ir_type(dtype, lanes)), dtype)
+
+    def as_reals(self) -> Value:
+        """A complex vector as twice as many lanes, with each real part before its imaginary one."""
+        return self._new(self.raw, dtypes.part_type(self.dtype))
+
+    def as_complex(self) -> Value:
+        """The reverse of `as_reals`."""
+        return self._new(self.raw, COMPLEX64 if self.dtype == FLOAT32 else COMPLEX128)
 
     def cast(self, instruction: str, dtype: DType) -> Value:
         return self._new(getattr(self.code, instruction)(self.raw, ir_type(dtype, self.lanes)), dtype)
@@ -247,6 +267,85 @@ class Value:
     def fold(self, combine: Callable[[Value, Value], Value]) -> Value:
         """Combines the lanes into a scalar."""
         return self.halved(combine, 1).lane(0)
+
+
+class _Complex(Value):
+    """Lies in registers as it does in memory, with the parts of each lane side by side. A scalar is one lane.
+
+    It can be moved, added and multiplied like any other value. All else works on `parts_of` it.
+    """
+
+    __slots__ = ("parts",)
+
+    def __init__(self, code: Any, raw: Any, dtype: DType) -> None:
+        super().__init__(code, raw, dtype)
+        self.parts: tuple[Value, Value] | None = None
+        """If it was made from them. A chain of steps on parts then never weaves them together."""
+
+    @property
+    def lanes(self) -> int:
+        return self.raw.type.count // 2
+
+    def _apply(self, other: Any, signed: str, unsigned: str = "", floating: str = "") -> Value:
+        assert floating in ("fadd", "fsub")
+        return self.as_reals()._apply(self.like(other).as_reals(), "", floating=floating).as_complex()
+
+    def __neg__(self) -> Value:
+        return (-self.as_reals()).as_complex()
+
+    def _crossed(self, factor: Value) -> tuple[Value, Value, Value]:
+        """For (a + ib)(c + id), as reals: the pairs (b, a), (c, c) and (-d, d)."""
+        lanes, reals = range(2 * self.lanes), factor.as_reals()
+        real, imaginary = [reals.shuffle([lane // 2 * 2 + part for lane in lanes]) for part in range(2)]
+        return self.as_reals().shuffle([lane ^ 1 for lane in lanes]), real, imaginary * ([-1, 1] * self.lanes)
+
+    def __mul__(self, other: Any) -> Value:
+        """Rounds as NumPy does where that has multiply-adds."""
+        other = self.like(other)
+        swapped, real, imaginary = other._crossed(self)
+        return other.as_reals().times_plus(real, swapped * imaginary).as_complex()
+
+    def times_plus(self, factor: Any, addend: Any) -> Value:
+        """`factor` may be real. If it is complex, it takes three instructions to prepare, and `self` takes one."""
+        if factor.dtype.kind != "c":
+            return self.as_reals().times_plus(_doubled(factor), addend.as_reals()).as_complex()
+        swapped, real, imaginary = self._crossed(factor)
+        return swapped.times_plus(imaginary, self.as_reals().times_plus(real, addend.as_reals())).as_complex()
+
+    def shuffle(self, indices: list[int], other: Value | None = None) -> Value:
+        picks = [2 * index + part for index in indices for part in range(2)]
+        return self.as_reals().shuffle(picks, None if other is None else other.as_reals()).as_complex()
+
+    def lane(self, index: int) -> Value:
+        return self.shuffle([index])
+
+    def with_lane(self, index: int, scalar: Value) -> Value:
+        return self.shuffle(
+            [lane + self.lanes * (lane == index) for lane in range(self.lanes)], scalar.splat(self.lanes)
+        )
+
+    def splat(self, lanes: int) -> Value:
+        return self.shuffle([0] * lanes)
+
+
+def _doubled(vector: Value) -> Value:
+    """With each lane twice, once for each part of a complex number."""
+    return vector.shuffle([lane // 2 for lane in range(2 * vector.lanes)])
+
+
+def parts_of(z: Value) -> tuple[Value, Value]:
+    """The real and the imaginary parts of a complex vector."""
+    assert isinstance(z, _Complex)
+    lanes = range(0, 2 * z.lanes, 2)
+    return z.parts or (z.as_reals().shuffle(list(lanes)), z.as_reals().shuffle([lane + 1 for lane in lanes]))
+
+
+def from_parts(real: Value, imaginary: Value) -> Value:
+    real, imaginary = [each if each.lanes else each.splat(1) for each in (real, imaginary)]
+    z = real.shuffle([lane // 2 + lane % 2 * real.lanes for lane in range(2 * real.lanes)], imaginary).as_complex()
+    assert isinstance(z, _Complex)
+    z.parts = real, imaginary
+    return z
 
 
 def joined(parts: list[Value]) -> Value:

@@ -45,25 +45,34 @@ class Arithmetic(NamedTuple):
         return self.dot is not None and self.dot.emulated
 
     @property
+    def splits_a(self) -> bool:
+        """Whether both factors are complex. A tile then keeps apart the sums for the two parts of A."""
+        return self.a.kind == self.b.kind == "c"
+
+    @property
     def registers(self) -> RegisterUse:
-        return self.dot.registers if self.dot else RegisterUse()
+        return self.dot.registers if self.dot else RegisterUse(sums=1 + self.splits_a)
+
+    @property
+    def transposed(self) -> "Arithmetic":
+        """For a product whose factors change places."""
+        return self._replace(a=self.b, b=self.a)
 
     def loaded_as(self, dtype: DType) -> DType:
         """The type of a lane of A or B, whose elements have `dtype`."""
         return INT64 if self.pairs_rows else INT32 if self.dot else dtype
 
     def widened(self, loaded: Value) -> Value:
-        """A plain multiply-add takes its factors in the type of the sums."""
-        return loaded if self.dot else convert(loaded, self.sums)
+        """A plain multiply-add takes its factors in the type of the sums, or of their parts."""
+        return loaded if self.dot or self.sums.kind == "c" else convert(loaded, self.sums)
 
     def split(self, vector: Value, dtype: DType) -> list[Value]:
         """A widened vector of A or B, whose elements had `dtype`, as `multiply_add` takes it."""
         return self.dot.split(vector, dtype) if self.dot else [vector]
 
     def multiply_add(self, a: list[Value], b: list[Value], sums: Value) -> Value:
-        emit = self.dot.emit if self.dot else Value.times_plus
         for a_part, b_part in zip(a, b):
-            sums = emit(a_part, b_part, sums)
+            sums = self.dot.emit(a_part, b_part, sums) if self.dot else a_part.times_plus(b_part, sums)
         return sums
 
     def finished(self, sums: Value) -> Value:
@@ -72,6 +81,14 @@ class Arithmetic(NamedTuple):
 
 def plain(dtype: DType) -> Arithmetic:
     return Arithmetic(sums=dtype, a=dtype, b=dtype)
+
+
+def sparing(arithmetic: Arithmetic, a: DType, b: DType) -> Arithmetic:
+    """For factors of these types. A real one stays real beside a complex one, which halves the work."""
+    if arithmetic.sums.kind != "c":
+        return arithmetic
+    a, b = [arithmetic.sums if each.kind == "c" else dtypes.part_type(arithmetic.sums) for each in (a, b)]
+    return arithmetic._replace(a=a, b=b)
 
 
 def shift_between(source: DType, target: DType) -> int:

@@ -145,6 +145,8 @@ def finishing_for(epilogue: Epilogue, flatten: Flatten) -> Finishing | None:
     """None if a step would take too many registers, or a tile cannot address some tensor."""
     if not is_cheap(tuple([step for step in epilogue.steps if step.op not in ("divide", "divide_by")])):
         return None
+    if any([step.dtype.kind == "c" for step in epilogue.steps]):
+        return None
     variations: list[tuple[DType, Variation]] = []
     for view in epilogue.views:
         steps = flatten(view)

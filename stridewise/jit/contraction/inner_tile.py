@@ -32,6 +32,8 @@ class InnerTile(NamedTuple):
     rows: int
     columns: int
     """A power of two."""
+    factors: tuple[DType, DType] | None = None
+    """The types of A and B, if one is real and the sums are complex."""
 
     @property
     def copies(self) -> int:
@@ -56,16 +58,15 @@ class InnerTile(NamedTuple):
     def sums(self, k: Builder, *, a_rows: list[Value], b_columns: list[Value], depth: Value) -> list[list[Value]]:
         """For each row, a vector with a lane for each column."""
         dtype, lanes, copies = self.dtype, self.isa.lanes(self.dtype), self.copies
-        zero = k.constant(0, dtype, lanes)
+        zero, (a_type, b_type) = k.constant(0, dtype, lanes), self.factors or (dtype, dtype)
         tiles = [[[k.variable(zero) for _ in b_columns] for _ in a_rows] for _ in range(copies)]
 
         def advance(copy: int, position: Value, count: Value | None = None) -> None:
-            at = position * dtype.itemsize
-            factors = [access.load(k, start + at, dtype, lanes, count) for start in a_rows]
+            factors = [access.load(k, start + position * a_type.itemsize, a_type, lanes, count) for start in a_rows]
             for index, start in enumerate(b_columns):
-                vector = access.load(k, start + at, dtype, lanes, count)
+                vector = access.load(k, start + position * b_type.itemsize, b_type, lanes, count)
                 for row, factor in zip(tiles[copy], factors):
-                    row[index].value = factor.times_plus(vector, row[index].value)
+                    row[index].value = vector.times_plus(factor, row[index].value)
 
         covered = depth - depth % (copies * lanes)
         with k.loop(0, covered, copies * lanes) as position:

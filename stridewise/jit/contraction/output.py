@@ -125,7 +125,8 @@ def store_sums(
                 tile.add_row(start)
             with otherwise:
                 tile.add_matrix(start, row_offsets(addend.row_step), column_step=addend.column_step, dtype=tile.dtype)
-    for number, (name, limit) in enumerate((("low", Value.at_least), ("high", Value.at_most))):
+    limits = [] if tile.dtype.kind == "c" else [("low", Value.at_least), ("high", Value.at_most)]
+    for number, (name, limit) in enumerate(limits):
         with k.when(target.bounds > number):
             tile.clamp(limit, k.load(target.field(name), tile.dtype))
     start = target.address + target.batch_step * batch + column * tile.dtype.itemsize

@@ -142,8 +142,9 @@ def pack(
         source = source._replace(address=source.address + part.start * source.steps[-1])
         steps = (*target.steps[:-1], target.dtype.itemsize)
         target = View(target.address + part.start * target.steps[-1], steps, target.dtype)
-        # Storing whole vectors is faster, but one of a type under 32 bits could be wider than the panel.
-        stores = Stores.PADDED if target.dtype.itemsize >= INT32.itemsize else Stores.PLAIN
+        # Storing whole vectors is faster, but one of a type narrower than the sums could be wider than the panel.
+        fits = target.dtype.itemsize >= INT32.itemsize and not panel % schedule.isa.lanes(target.dtype)
+        stores = Stores.PADDED if fits else Stores.PLAIN
         emit(schedule, [*depth, part], source, copy_to(target), stores)
 
 

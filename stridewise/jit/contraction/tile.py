@@ -21,14 +21,14 @@ import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ...primitives.dtypes import FLOAT32, INT32, INT64, DType
+from ...primitives.dtypes import FLOAT32, INT32, INT64, DType, part_type
 from ..codegen import access
 from ..codegen.builder import Builder, Record, Variable
 from ..codegen.conversion import convert
 from ..codegen.values import Value, joined
 from ..isa import BASELINE, Isa
 from ..schedule import LINE, WORD, Address, Expr, ceil_div
-from .arithmetic import Arithmetic
+from .arithmetic import Arithmetic, plain
 from .finishing import Finishing, prefetch_rows
 from .instructions import SMALL_WEIGHT
 from .output import store_sums
@@ -221,7 +221,10 @@ class Tile(NamedTuple):
             address = b_row + panel_offsets[which] + within * vector_bytes
             return access.load(k, address, b_type, lanes, count if index == self.vectors - 1 else None)
 
-        tile = (PairedProducts if arithmetic.pairs_rows else OuterProducts)(
+        products = (
+            PairedProducts if arithmetic.pairs_rows else ComplexProducts if arithmetic.splits_a else OuterProducts
+        )
+        tile = products(
             k, arithmetic, a_rows=a_rows, a_step=a_step, b_row=panel, b_step=b_step, vectors=self.vectors, load_b=load_b
         )
 
@@ -353,6 +356,32 @@ class OuterProducts:
             cell.value = self._zero
         self.a_offset.value, self.b_row.value = a_offset + self._a_step, b_row + self._b_step
         return floats
+
+
+class ComplexProducts(OuterProducts):
+    """For two complex factors. It is a real tile, in which each part of a row of A counts as a row:
+
+        Re(a) (broadcast)  ->  Re(a) b          B's vectors stay as they are, with real and imaginary parts in turn
+        Im(a)              ->  Im(a) b
+
+    So the loop over K has no shuffles. Only after it does the second row get its factor i, and join the first.
+    """
+
+    def __init__(
+        self, k: Builder, arithmetic: Arithmetic, *, a_rows: list[Value], load_b: Callable[[Value, int], Value],
+        **others: Any,
+    ) -> None:  # fmt: skip
+        part = part_type(arithmetic.sums)
+        rows = [start + offset for start in a_rows for offset in (0, part.itemsize)]
+        super().__init__(k, plain(part), a_rows=rows, load_b=lambda *place: load_b(*place).as_reals(), **others)
+
+    def sums(self) -> list[list[Value]]:
+        rows, lanes = super().sums(), range(self._lanes)
+        swapped, signs = [lane ^ 1 for lane in lanes], [1 if lane % 2 else -1 for lane in lanes]
+        return [
+            [imaginary.shuffle(swapped).times_plus(signs, real).as_complex() for real, imaginary in zip(*pair)]
+            for pair in zip(rows[::2], rows[1::2])
+        ]
 
 
 class PairedProducts(OuterProducts):

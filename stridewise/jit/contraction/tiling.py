@@ -95,6 +95,11 @@ class Tiling(NamedTuple):
     """The columns in a tile that spans several panels, and in a tile of one panel."""
 
 
+def is_low(arithmetic: Arithmetic, rows: int) -> bool:
+    """Whether a tile of that height has too few sums within one panel."""
+    return rows * (1 + arithmetic.splits_a) <= FEW_ROWS
+
+
 def _edge_tile(model: Tile, vectors: int, only_rows: int = 0) -> Tile:
     """A little slower than the model, but quick to compile, and it serves all heights and every layout of B.
 
@@ -108,8 +113,10 @@ def _edge_tile(model: Tile, vectors: int, only_rows: int = 0) -> Tile:
 
 def _lower_tile(model: Tile, rows: int) -> Tile:
     """For fewer rows than the model has. There are at most three such heights, so that few kernels are compiled."""
-    if model.vectors != _usual_vectors(model.isa) or model.rows <= FEW_ROWS:
+    if model.vectors != _usual_vectors(model.isa) or is_low(model.arithmetic, model.rows):
         return _edge_tile(model, model.vectors)
+    if model.rows <= FEW_ROWS:
+        return model._replace(rows=rows)
     height = min([each for each in (_LOWEST_TILE, model.rows - 2, model.rows - 1) if each >= rows])
     return model._replace(rows=height, spare_rows=True)
 
@@ -125,10 +132,10 @@ def _heights(most: int, row_counts: Sequence[int]) -> set[int]:
 
 def _panels_spanned(model: Tile) -> int:
     """By a wide tile. A low tile needs several, to have enough independent sums and enough streams from memory."""
-    if model.rows > FEW_ROWS:
+    if not is_low(model.arithmetic, model.rows):
         return 1
     rows = round_up(model.rows, 2) if model.arithmetic.pairs_rows else model.rows + model.isa.by_lane
-    vectors = min(_ENOUGH_SUMS, (model.isa.registers - _LOW_TILE_RESERVE) // rows)
+    vectors = min(_ENOUGH_SUMS, (model.isa.registers - _LOW_TILE_RESERVE) // (rows + 2 * model.arithmetic.splits_a))
     panels = max(1, vectors // model.vectors)
     return ceil_div(panels, 2) if model.arithmetic.emulated else panels
 
@@ -160,8 +167,9 @@ def inner_tile(isa: Isa, dtype: DType, *, rows: int, columns: int) -> InnerTile:
     width = _ENOUGH_SUMS if rows == 1 else _ENOUGH_SUMS // 2
     while width > 1 and 2 * columns <= width:
         width //= 2
-    # A row takes a register for each sum and one for its vector of A. B takes one.
-    most = min(_MOST_ROWS, (isa.registers - 1) // (width + 1))
+    # A row takes a register for each sum and one for its vector of A. B takes one. Complex vectors take two.
+    vector = 1 + (dtype.kind == "c")
+    most = min(_MOST_ROWS, (isa.registers - vector) // (width + vector))
     return InnerTile(isa, dtype, rows=pinned(ceil_div(rows, ceil_div(rows, most))), columns=width)
 
 

@@ -150,7 +150,8 @@ class _Generator:
             cheap = is_cheap(kernel.steps) and cycles_of(kernel.steps) <= _MOST_CHEAP_CYCLES
             # Each instruction of `power` waits for the one before. Twice the vectors gain a quarter on Zen 4.
             waits = kernel.isa.registers > 16 and [step.op for step in kernel.steps] == ["power"]
-            unroll = _CHEAP_UNROLL if cheap or waits else _COSTLY_UNROLL
+            on_parts = any([step.dtype.kind == "c" for step in kernel.steps])  # each of which fills half a vector
+            unroll = _CHEAP_UNROLL if cheap or waits or on_parts else _COSTLY_UNROLL
             end = done + ((stop - done) & (-unroll * lanes))
             with k.loop(done, end, unroll * lanes) as column:
                 vectors(column, unroll, streamed=kernel.stores is Stores.STREAMED)

@@ -11,7 +11,7 @@ from ..codegen import access, operations
 from ..codegen.builder import Builder
 from ..codegen.values import Value, joined
 from ..isa import Isa
-from ..schedule import WORD, Address
+from ..schedule import WORD, Address, round_up
 from ..views import Positions, View, words_of
 
 _FREE = {"load", "number", "store"}
@@ -52,13 +52,17 @@ class OperandWords(NamedTuple):
     column_step: int
 
 
+def _is_cheap(step: Step) -> bool:
+    return step.op in _CHEAP and not (step.dtype.kind == "c" and step.op in ("abs", "sign"))
+
+
 def is_cheap(steps: Sequence[Step]) -> bool:
-    return all([step.op in _CHEAP for step in steps])
+    return all(map(_is_cheap, steps))
 
 
 def cycles_of(steps: Sequence[Step]) -> int:
     """A rough count for one vector."""
-    return sum([0 if step.op in _FREE else 1 if step.op in _CHEAP else _COSTLY_STEP_CYCLES for step in steps])
+    return sum([0 if step.op in _FREE else 1 if _is_cheap(step) else _COSTLY_STEP_CYCLES for step in steps])
 
 
 def lanes_for(isa: Isa, dtypes: list[DType]) -> int:
@@ -79,7 +83,7 @@ def access_to(view: View, axis: int) -> Access:
 
 
 def operand_words(views: Sequence[View], steps: Sequence[Step]) -> list[Any]:
-    """An `OperandWords` for each view, which has three steps, and then a word for each parameter of the steps."""
+    """An `OperandWords` for each view, which has three steps, and then the words of the steps' parameters."""
     places = [word for view in views for word in (view.address, *view.steps)]
     return places + [word for step in steps for each in step.parameters for word in words_of(each, step.dtype)]
 
@@ -95,9 +99,10 @@ class Operands:
         self.places = [places[index] for index in range(len(kinds))]
         self._parameters, at = [], places[len(kinds)].address_
         for step in steps:
-            offsets = range(0, len(step.parameters) * WORD, WORD)
+            size = round_up(step.dtype.itemsize, WORD)
+            offsets = range(0, len(step.parameters) * size, size)
             self._parameters.append([k.load(at + offset, step.dtype).splat(lanes) for offset in offsets])
-            at += len(offsets) * WORD
+            at += len(offsets) * size
 
     def reader(self, index: int, start: Value) -> Reader:
         """For the row at `start`."""

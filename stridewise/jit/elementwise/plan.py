@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from ..._symbolic import choose, maximum, same
 from ...definitions.normalization import BatchNormDetails
 from ...primitives import dtypes
+from ...primitives.operations import COMPLEX_ON_REFERENCE
 from ...primitives.problem import Problem, Step
 from .. import isa as machine
 from ..algorithm import unsupported_steps
@@ -47,8 +48,11 @@ and store, or what its steps take if that is more."""
 def decline(problem: Problem, isa: Isa) -> str | None:
     """Why the vector kernels cannot convert this problem's types or run its steps."""
     for role, desc in zip((*problem.roles, "dst"), (*problem.inputs, problem.dst)):
-        if desc.dtype.kind == "c" or desc.dtype.itemsize > 8:
+        if dtypes.name(desc.dtype) not in dtypes.NAMES:
             return f"{role} is {dtypes.name(desc.dtype)}"
+    for step in problem.steps:
+        if step.dtype.kind == "c" and step.op in COMPLEX_ON_REFERENCE:
+            return f"a complex {step.op}"
     return unsupported_steps(problem)
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...primitives import dtypes
-from ...primitives.dtypes import BOOL, FLOAT64, INT32, INT64, UINT8, DType
+from ...primitives.dtypes import BOOL, COMPLEX128, FLOAT64, INT32, INT64, UINT8, DType
 from ...primitives.fusion import FOLDS, fold_types
 from ...primitives.operations import POSITION_FOLDS
 from ...primitives.problem import Problem, Step
@@ -126,9 +126,9 @@ class StepGraph:
         return _folded(op, x, axes, dtype)
 
     def _mean(self, x: StepNode, axes: Axes) -> StepNode:
-        """In float64, as float32's sum overflows long before its mean would."""
-        count = math.prod([self.sizes[axis] for axis in axes])
-        return stepped("divide_by", FLOAT64, _folded("mean", x, axes, FLOAT64), parameters=(count,))
+        """In double precision, as float32's sum overflows long before its mean would."""
+        count, dtype = math.prod([self.sizes[axis] for axis in axes]), COMPLEX128 if x.dtype.kind == "c" else FLOAT64
+        return stepped("divide_by", dtype, _folded("mean", x, axes, dtype), parameters=(count,))
 
     def _position(self, op: str, x: StepNode, axes: Axes) -> StepNode:
         """Finds the extreme, and then the least position that has it. The extreme is NaN if any term is."""

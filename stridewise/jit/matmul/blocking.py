@@ -16,7 +16,7 @@ from ...primitives import dtypes
 from .. import isa as machine
 from ..boxes import idleness
 from ..contraction.arithmetic import Arithmetic
-from ..contraction.tiling import FEW_ROWS, inner_tile, panel_width, tile_height
+from ..contraction.tiling import inner_tile, is_low, panel_width, tile_height
 from ..isa import Isa
 from ..schedule import ceil_div, even_step, round_up
 from . import order
@@ -94,7 +94,7 @@ def _reading(product: Product, isa: Isa, tile_rows: int) -> Reading:
         return Reading.PACKED
     if product.arithmetic.dot:  # which needs B interleaved
         return Reading.PREPACKED if constant or product.arithmetic.segment else Reading.PACKED
-    lanes, same_type = isa.lanes(product.arithmetic.sums), b.dtype == product.arithmetic.sums
+    lanes, same_type = isa.lanes(product.arithmetic.sums), b.dtype == product.arithmetic.b
     narrow = order.is_narrow(columns, lanes) and depth >= order.FEWEST_INNER_VECTORS * lanes
     few_rows = 0 if constant else order.INNER_ROWS  # a constant is packed once, and that copy serves every M
     if is_dense(b, -2) and depth >= lanes and (narrow or rows <= few_rows):
@@ -204,7 +204,10 @@ def choose_split(product: Product, method: Method, threads: int) -> Split:
     rows, columns, depth = product.rows, product.columns, product.depth
     most_rows, most_columns = largest_block(product, method)
     # A low tile of one panel waits on its multiply-adds, but that costs less than idle threads.
-    wide = method.tile_rows <= FEW_ROWS and columns >= 2 * _WIDE_PANELS * maximum(1, threads - 1) * method.panel
+    wide = (
+        is_low(method.arithmetic, method.tile_rows)
+        and columns >= 2 * _WIDE_PANELS * maximum(1, threads - 1) * method.panel
+    )
     unit = method.panel * (_WIDE_PANELS if wide else 1)
     column_parts = ceil_div(columns, maximum(unit, most_columns // unit * unit))
     row_parts = ceil_div(rows, maximum(most_rows, method.tile_rows))

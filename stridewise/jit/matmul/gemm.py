@@ -10,7 +10,7 @@ from ..._symbolic import maximum
 from ...primitives import memory
 from ...primitives.problem import Problem
 from ..contraction import costs
-from ..contraction.arithmetic import Arithmetic, plain
+from ..contraction.arithmetic import Arithmetic, plain, sparing
 from ..contraction.factors import Factors, factors_of, plain_factors
 from ..contraction.rounding import rounded_for
 from ..elementwise import plan as elementwise
@@ -40,7 +40,7 @@ def schedule_for(problem: Problem, isa: Isa, threads: int) -> Schedule:
     """
     *batch, rows, columns = problem.dst.shape
     depth = problem.inputs[0].shape[-1]
-    vectors = math.prod(batch) * problem.accumulator.itemsize / 32
+    vectors = math.prod(batch) * problem.accumulator.itemsize * (1 + (problem.accumulator.kind == "c")) / 32
     cycles = vectors * ((rows + 2) * (columns + 4) * (depth + 4) / 2 + 20)
     weight_bytes = problem.constants[1] * memory.nbytes(problem.inputs[1])
     return Schedule(isa, threads, cycles + weight_bytes / _WEIGHT_BYTES_IN_A_CYCLE)
@@ -67,7 +67,8 @@ def defer_rounded(problem: Problem, isa: Isa, rounds_to: str) -> str | None:
 
 def factors_for(schedule: Schedule, problem: Problem, rounds_to: str | None) -> Factors:
     if rounds_to is None:
-        return factors_of(schedule, problem, dot_instructions=True)
+        factors = factors_of(schedule, problem, dot_instructions=True)
+        return factors._replace(arithmetic=sparing(factors.arithmetic, factors.a.dtype, factors.b.dtype))
     return plain_factors(problem)._replace(arithmetic=rounded_for(problem, rounds_to, schedule.isa))
 
 

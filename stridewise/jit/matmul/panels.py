@@ -13,7 +13,7 @@ from ...primitives.dtypes import FLOAT32, UINT8
 from .. import isa as machine
 from ..contraction.packing import dense_copy, pack
 from ..contraction.rounding import step_for_blocks, write_rounded_panels
-from ..contraction.tiling import FEW_ROWS, NO_PREFETCH, Panels, prefetch_for
+from ..contraction.tiling import NO_PREFETCH, Panels, is_low, prefetch_for
 from ..elementwise.emit import emit
 from ..schedule import LINE, Block, Expr, Schedule, ceil_div, even_step, round_up, whole
 from ..views import View, broadcast_view, copy_to
@@ -36,7 +36,9 @@ class PanelSource:
         if method.reading is Reading.PREPACKED:
             self.view = self._preround() if method.arithmetic.segment else self._prepack()
             beyond_l2 = product.depth * product.columns * self.dtype.itemsize > machine.host_caches().l2 // 2
-            if beyond_l2 and method.tile_rows > FEW_ROWS:  # with fewer, the hardware's own prefetching keeps up
+            if beyond_l2 and not is_low(
+                method.arithmetic, method.tile_rows
+            ):  # else the hardware's prefetching keeps up
                 passes = minimum(product.rows, split.rows) // method.tile_rows
                 self.prefetch = prefetch_for(self.row_bytes, passes)
 

@@ -64,7 +64,9 @@ def _tiling(
     isa: Isa, product: Product, method: Method, *, row_counts: list[int], prefetches: int, finishing: Finishing | None
 ) -> Tiling:
     if method.reading.by_inner_products:
-        return inner_tiling(InnerTile(isa, method.arithmetic.sums, rows=method.tile_rows, columns=method.panel))
+        sums, a, b = method.arithmetic[:3]
+        factors = None if a == b else (a, b)
+        return inner_tiling(InnerTile(isa, sums, rows=method.tile_rows, columns=method.panel, factors=factors))
     model = panel_tile(isa, method.arithmetic, rows=method.tile_rows, panel=method.panel)._replace(
         a_dense=method.copy_a or is_dense(product.a, -1) or product.depth == 1,
         b_packed=method.reading is not Reading.IN_PLACE,

@@ -56,6 +56,7 @@ def _transposed(product: Product, constant_a: bool) -> Product:
         a=product.b.pick(axes),
         b=product.a.pick(axes),
         epilogue=product.epilogue.map(lambda view: view.pick(axes)),
+        arithmetic=product.arithmetic.transposed,
         constant_b=0 if constant_a else None,
     )
 

@@ -195,7 +195,8 @@ def read_taps(
     missing = max(0, 2 - len(found))
     *outer, rows, lines = [whole(1)] * missing + merged
     views = [each.pick([*[None] * missing, *found]) for each in (source, target)]
-    read = np.dtype(f"uint{8 * dtype.itemsize}") if form.weights is None else source.dtype  # a copy only moves bits
+    moves_bits = form.weights is None and dtype.itemsize <= WORD
+    read = np.dtype(f"uint{8 * dtype.itemsize}") if moves_bits else source.dtype
     kernel = AcrossLines(schedule.isa, form, read) if across else AlongPoints(schedule.isa, form, read, padded)
     with schedule.loops(*[(block, 1) for block in outer]) as position:
         arguments = ReadTapsArguments(

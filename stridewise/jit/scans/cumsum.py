@@ -8,7 +8,7 @@ import math
 from typing import NamedTuple
 
 from ..._symbolic import maximum
-from ...primitives.dtypes import FLOAT64, DType
+from ...primitives.dtypes import COMPLEX128, FLOAT64, DType
 from ...primitives.problem import Problem
 from ..codegen import access
 from ..codegen.builder import Builder, Record
@@ -30,7 +30,7 @@ class RunningSumsArguments(NamedTuple):
     length: Expr
     first: Expr
     totals: Address
-    """A word for each line, which carries its sum from one call to the next."""
+    """A word for each line, or two if it is complex, which carries its sum from one call to the next."""
     source: Address
     source_line_step: int
     source_step: int
@@ -47,14 +47,16 @@ class RunningSums(NamedTuple):
 
     @property
     def _dtype(self) -> DType:
-        return FLOAT64 if self.target.kind == "f" else self.target
+        return {"f": FLOAT64, "c": COMPLEX128}.get(self.target.kind, self.target)
 
     def generate(self) -> str:
         k = Builder(self.isa)
         args = k.arguments(RunningSumsArguments)
         lanes, lines = self.isa.lanes(self._dtype), args.lines
         with k.when(args.first.differs(0)), k.loop(0, lines, lanes) as line:
-            k.store(args.totals + line * WORD, -k.constant(0, self._dtype, lanes))  # -0.0 + x is x, even for -0.0
+            k.store(
+                args.totals + line * self._dtype.itemsize, -k.constant(0, self._dtype, lanes)
+            )  # -0.0 + x is x, even for -0.0
         if self.side_by_side:
             totals, ragged = args.totals, lines & -lanes
             with k.loop(0, args.length) as index:
@@ -62,8 +64,10 @@ class RunningSums(NamedTuple):
 
                 def add(line: Value, count: Value | None) -> None:
                     terms = access.load(k, source + line * self.source.itemsize, self.source, lanes, count)
-                    sums = k.load(totals + line * WORD, self._dtype, lanes) + convert(terms, self._dtype)
-                    k.store(totals + line * WORD, sums)
+                    sums = k.load(totals + line * self._dtype.itemsize, self._dtype, lanes) + convert(
+                        terms, self._dtype
+                    )
+                    k.store(totals + line * self._dtype.itemsize, sums)
                     access.store(k, [(target + line * self.target.itemsize, convert(sums, self.target))], count)
 
                 with k.loop(0, ragged, lanes) as line:
@@ -79,7 +83,7 @@ class RunningSums(NamedTuple):
         return k.finish()
 
     def _in_turns(self, k: Builder, args: Record, lines: list[Value]) -> None:
-        totals = [k.variable(k.load(args.totals + line * WORD, self._dtype)) for line in lines]
+        totals = [k.variable(k.load(args.totals + line * self._dtype.itemsize, self._dtype)) for line in lines]
         sources = [args.source + line * args.source_line_step for line in lines]
         targets = [args.target + line * args.target_line_step for line in lines]
         source_step, target_step = args.source_step, args.target_step
@@ -89,7 +93,7 @@ class RunningSums(NamedTuple):
                 total.value = total.value + convert(term, self._dtype)
                 k.store(target + index * target_step, convert(total.value, self.target))
         for total, line in zip(totals, lines):
-            k.store(args.totals + line * WORD, total.value)
+            k.store(args.totals + line * self._dtype.itemsize, total.value)
 
 
 def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
@@ -98,7 +102,7 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
         return NOTHING
     schedule = Schedule(isa, threads, math.prod(shape))
     with each_block_of_lines(schedule, problem, axis) as (lines, x, epilogue):
-        totals, dense = schedule.scratch(lines.limit * WORD + LINE), x.steps[0] == x.dtype.itemsize
+        totals, dense = schedule.scratch(lines.limit * 2 * WORD + LINE), x.steps[0] == x.dtype.itemsize
         buffered = epilogue.dst.dtype != dtype
         step = maximum(_BLOCK_ELEMENTS // lines.limit, 1) if buffered or epilogue.steps else shape[axis]
         with schedule.loop(whole(shape[axis]), step) as part:

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ...primitives import dtypes
-from ...primitives.dtypes import FLOAT32, DType
+from ...primitives.dtypes import COMPLEX64, FLOAT32, DType
 from ...primitives.problem import Step
-from ..codegen import access
+from ..codegen import access, complex_operations
 from ..codegen.builder import Builder
 from ..codegen.conversion import convert
 from ..codegen.values import Value, folds
@@ -65,7 +65,8 @@ class Reduce(NamedTuple):
         sums are taken in float32, and again in float64 if they do overflow.
         """
         term = self.steps[-1].result if self.steps else self.operands[0][0]
-        return FLOAT32 if self.op == "mean" and dtypes.widened(term) == FLOAT32 else self.dtype
+        term = dtypes.widened(term)
+        return term if self.op == "mean" and term in (FLOAT32, COMPLEX64) else self.dtype
 
     @property
     def lanes(self) -> int:
@@ -109,8 +110,8 @@ class _ReduceGenerator:
         if found.dtype == self.dtype:
             return found
         result = self.k.variable(convert(found, self.dtype))
-        with self.k.when((~(abs(found) < math.inf)).fold(operator.or_), likely=False):
-            result.value = (abs(result.value) < math.inf).choose(result.value, compute(self.dtype))
+        with self.k.when((~_is_finite(found)).fold(operator.or_), likely=False):
+            result.value = _is_finite(result.value).choose(result.value, compute(self.dtype))
         return result.value
 
     def columns(self, starts: list[Value], results: Value) -> None:
@@ -179,6 +180,10 @@ class _ReduceGenerator:
                     add_rows(first, stop, Spot(k, lanes, place=column, kept=None))
             with k.loop(whole, columns, lanes) as column:
                 add_rows(first, stop, Spot(k, lanes, place=column, kept=(columns - column).at_most(lanes)))
+
+
+def _is_finite(x: Value) -> Value:
+    return complex_operations.is_finite(x) if x.dtype.kind == "c" else abs(x) < math.inf
 
 
 def _all_load_partly(operands: tuple[OperandKind, ...]) -> bool:

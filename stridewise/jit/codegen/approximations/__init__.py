@@ -6,7 +6,7 @@ A lane's result never depends on the other lanes. Nothing here calls the C libra
 from collections.abc import Callable
 
 from ..values import Value
-from . import activations, angles, exponentials, gaussian, logarithms, powers, trigonometric
+from . import activations, angles, complex_plane, exponentials, gaussian, logarithms, powers, trigonometric
 from .exponentials import exp_of_negative as exp_of_negative
 from .logarithms import log as log
 
@@ -25,3 +25,4 @@ _ALL: tuple[Callable[..., Value], ...] = (
 # fmt: on
 FUNCTIONS = {function.__name__: function for function in _ALL}
 """Each takes a `Builder`, the step's arguments and then its parameters."""
+COMPLEX_FUNCTIONS = complex_plane.FUNCTIONS

@@ -100,7 +100,8 @@ def cbrt(k: Builder, x: Value) -> Value:
     return (abs(exponent) < math.inf).choose(with_sign(root * scale, x), x)
 
 
-def hypot(k: Builder, a: Value, b: Value) -> Value:
+def sum_of_squares(k: Builder, a: Value, b: Value) -> list[Value]:
+    """Of a / scale and b / scale, and then that scale: a power of two that keeps the sum in range."""
     info, squares = np.finfo(a.dtype), a.times_plus(a, b * b)
 
     def rescaled() -> list[Value]:
@@ -109,5 +110,9 @@ def hypot(k: Builder, a: Value, b: Value) -> Value:
         infinite = abs(a).equals(math.inf) | abs(b).equals(math.inf)  # even beside a NaN
         return [infinite.choose(math.inf, x.times_plus(x, y * y)), small.choose(a.like(1 / large), large)]
 
-    total, scale = k.patched([squares, a.like(1)], ~is_between(squares, info.tiny / info.eps, info.max), rescaled)
+    return k.patched([squares, a.like(1)], ~is_between(squares, info.tiny / info.eps, info.max), rescaled)
+
+
+def hypot(k: Builder, a: Value, b: Value) -> Value:
+    total, scale = sum_of_squares(k, a, b)
     return total.intrinsic("sqrt") * scale

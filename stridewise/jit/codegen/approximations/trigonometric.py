@@ -93,14 +93,18 @@ def _negated_if(x: Value, n: Value, bit: int) -> Value:
     return (bits_of(x) ^ ((n << (sign - bit)) & -(1 << sign))).bits_as(x.dtype)
 
 
-def sin(k: Builder, x: Value) -> Value:
+def sine_and_cosine(k: Builder, x: Value) -> tuple[Value, Value]:
     n, sine, cosine = _reduced(k, x)
-    return _negated_if((n & 1).equals(0).choose(sine, cosine), n, bit=1)
+    even = (n & 1).equals(0)
+    return _negated_if(even.choose(sine, cosine), n, bit=1), _negated_if(even.choose(cosine, sine), n + 1, bit=1)
+
+
+def sin(k: Builder, x: Value) -> Value:
+    return sine_and_cosine(k, x)[0]
 
 
 def cos(k: Builder, x: Value) -> Value:
-    n, sine, cosine = _reduced(k, x)
-    return _negated_if((n & 1).equals(0).choose(cosine, sine), n + 1, bit=1)
+    return sine_and_cosine(k, x)[1]
 
 
 def tan(k: Builder, x: Value) -> Value:
