@@ -388,6 +388,16 @@ def transposed(random, sizes):
     return _transposed(random, sizes, random.choice([1, 1, 2, 3]), sizes.depth, sizes.columns)
 
 
+def transposed_3x3(random, sizes):
+    """Padding of over 2 cuts off inputs."""
+    image, batch = (sizes.height + 3, sizes.rows + 3), random.randint(1, 2)
+    padding = [(random.randint(0, 3), random.randint(0, 2)) for _ in image]
+    pixels = [size + 2 - sum(pair) for size, pair in zip(image, padding)]
+    shapes = [(batch, sizes.depth, *image), (sizes.depth, sizes.columns, 3, 3), (sizes.columns,)]
+    attributes = {"stride": (1, 1), "dilation": (1, 1), "padding": padding, "output_padding": (0, 0), "groups": 1}
+    return Outline(sw.conv_transpose, shapes, (batch, sizes.columns, *pixels), attributes)
+
+
 def transposed_depthwise(random, sizes):
     return _transposed(random, sizes, max(1, sizes.columns), 1, random.choice([1, 1, 2]))
 
@@ -489,7 +499,7 @@ FAMILIES = {
     "batch_norm": (batch_norms,),
     "pooling": (pools, global_pools),
     "reduce": (reductions, long_reductions),
-    "conv_transpose": (transposed, transposed_depthwise),
+    "conv_transpose": (transposed, transposed_depthwise, transposed_3x3),
     "attention": (attentions, long_contexts, decoding),
     "grid_sample": (grids,),
     "resize": (resizes,),

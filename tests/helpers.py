@@ -258,6 +258,7 @@ def assert_everywhere(expected, function, *args, **kwargs):
     for implementation, result in results_everywhere(function, *args, **kwargs):
         if implementation.liberties.window_tolerance:
             x, w = (np.nan_to_num(np.abs(tensor), posinf=0) for tensor in args[:2])
+            w = w.swapaxes(0, 1) if function is sw.conv_transpose else w
             tolerance = implementation.liberties.window_tolerance * (20 + min(w.shape[1], 512))
             bound = tolerance * x.max() * w.reshape(len(w), -1).sum(axis=1).max()
             np.testing.assert_allclose(result, expected, rtol=0, atol=bound, err_msg=implementation.name)

@@ -68,7 +68,10 @@ SIZED_CALLS = {
         lambda m, n: (sw.conv, (sw.Quantized(image(1, 32, m + 3, n + 3, dtype="uint8"), 0.5, 3), BYTES3), {}),
         lambda m, n: (sw.conv, (image(1, 32, m + 1, n + 1, dtype=BFLOAT16), HALVES1), {}),
     ],
-    "conv_transpose": [lambda m, n: (sw.conv_transpose, (image(1, 32, m + 1, n + 1), WT), {"stride": 2})],
+    "conv_transpose": [
+        lambda m, n: (sw.conv_transpose, (image(1, 32, m + 1, n + 1), WT), {"stride": 2}),
+        lambda m, n: (sw.conv_transpose, (image(1, 32, m + 1, n + 1), W3), {"padding": 1}),
+    ],
     "pooling": [
         lambda m, n: (sw.max_pool, (image(2, 12, m + 1, n + 1), 3), {"stride": 2, "padding": 1, "ceil_mode": True}),
         lambda m, n: (sw.avg_pool, (reals((1, 5, m + 2, n + 2)), 2), {}),

@@ -66,7 +66,7 @@ LISTS = {
     "pooling": _list(pooling.SEPARABLE, pooling.UNI),
     "reduce": _list(fused.REDUCE),
     "fused": _list(fused.FUSED),
-    "conv_transpose": _list(conv.TRANSPOSED),
+    "conv_transpose": _list(conv.TRANSPOSED_WINOGRAD, conv.OVERLAP_ADD, conv.TRANSPOSED),
     "attention": _list(attention.FLASH_INT16, attention.FLASH),
     "grid_sample": _list(sampling.GRID_SAMPLE),
     "resize": _list(sampling.RESIZE),

@@ -5,7 +5,8 @@ from typing import Any
 from .._symbolic import maximum
 from .attributes import Attribute, OneOf, Padding, PerDim
 from .errors import ArgumentError
-from .memory import Dims
+from .memory import Dims, placed
+from .problem import Problem
 
 
 def per_dim(argument: str, value: Any, shape: Dims) -> Any:
@@ -39,3 +40,19 @@ STRIDE = Attribute("stride", PerDim(), 1)
 PADDING = Attribute("padding", Padding(), 0)
 PADDING_MODE = Attribute("padding_mode", OneOf(("zeros", "reflect", "replicate", "circular")), "zeros")
 DILATION = Attribute("dilation", PerDim(), 1)
+
+
+def mirrored(problem: Problem) -> Problem:
+    """A transposed convolution with the window and the shape of weights of an ordinary one.
+
+    With one group and strides of 1, the two are the same sums once the ordinary one's taps are reversed.
+    """
+    (x, w, *others), window = problem.inputs, problem.window
+    assert window is not None
+    reach = reach_of(w.shape[2:], window.dilation)
+    before = tuple([span - 1 - cut for span, cut in zip(reach, window.before)])
+    after = tuple([size - inputs + cut for size, inputs, cut in zip(problem.dst.shape[2:], x.shape[2:], window.before)])
+    w = placed(w, (1, 0, *range(2, len(w.shape))), len(w.shape))
+    return problem._replace(
+        inputs=(x, w, *others), window=window._replace(before=before, after=after, transposed=False)
+    )

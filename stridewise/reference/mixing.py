@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ..primitives.problem import Problem
+from ..primitives.window import mirrored
 from . import rounded
 from .pieces import PIECE, Box, Liberties, RoundedTiles, finite_magnitude, shape_of
 
@@ -34,6 +35,8 @@ def bound(
     problem: Problem, x: np.ndarray, w: np.ndarray, box: Box, value: np.ndarray, liberties: Liberties
 ) -> np.ndarray:
     """For the `value` of a box of a convolution with one group, and with a stride and dilation of 1."""
+    if problem.window and problem.window.transposed:
+        problem, w = mirrored(problem), w.swapaxes(0, 1)[..., ::-1, ::-1]
     most = np.finfo(problem.accumulator).max
     norms = np.fmin(np.abs(w.astype(np.float64)).reshape(*w.shape[:2], -1).sum(axis=2), most)
     shares = np.nan_to_num(norms / norms.max(axis=1, keepdims=True))

@@ -38,6 +38,7 @@ CONVS = {
     ]
 }
 CALLS = CONVS | {
+    "transposed": lambda n, h, w: (sw.conv_transpose, (desc(n, 64, h, w), desc(64, 24, 4, 4)), {"stride": 2}),
     "matmul": lambda n, h, w: (sw.matmul, (desc(n, h, 600), desc(n, 600, w)), {}),
     "matmul-deep": lambda n, h, w: (sw.matmul, (desc(n, 200, h * w), desc(n, h * w, 200)), {}),
     "matmul-transposed": lambda n, h, w: (sw.matmul, (desc(n * h, w, order=(1, 0)), desc(w, h, order=(1, 0))), {}),

@@ -4,7 +4,19 @@ from dataclasses import replace
 
 from ..algorithm import Algorithm, rounding
 from ..matmul import gemm
-from . import choosing, depthwise, direct, planar, pointwise, transposed, winograd, winograd_bytes, winograd_math
+from . import (
+    choosing,
+    depthwise,
+    direct,
+    overlap_add,
+    planar,
+    pointwise,
+    transposed,
+    transposed_costs,
+    winograd,
+    winograd_bytes,
+    winograd_math,
+)
 
 # fmt: off
 DIRECT = Algorithm("direct", gemm.decline, direct.plan, dot_instructions=True, summed_input=1)
@@ -23,6 +35,14 @@ WINOGRAD_BYTES = Algorithm(
     rival=DIRECT, defer=winograd_bytes.defer, listed_on=winograd_bytes.is_listed_on,
 )
 TRANSPOSED = Algorithm("phases", transposed.decline, transposed.plan, summed_input=0)
+OVERLAP_ADD = Algorithm(
+    "overlap_add", overlap_add.decline, overlap_add.plan,
+    rival=TRANSPOSED, defer=transposed_costs.defer_overlap_add, summed_input=0,
+)
+TRANSPOSED_WINOGRAD = replace(
+    WINOGRAD, decline=transposed.decline_winograd, plan=transposed.plan_winograd,
+    rival=TRANSPOSED, defer=transposed_costs.defer_winograd,
+)
 
 POINTWISE_INT16, POINTWISE_BFLOAT16 = [
     rounding(POINTWISE, each, decline=pointwise.decline_rounded, defer=pointwise.defer_rounded)

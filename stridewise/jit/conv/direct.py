@@ -141,7 +141,7 @@ class Grid(NamedTuple):
         return k.finish()
 
 
-def _write_grid(schedule: Schedule, sides: list[int], steps: list[int]) -> Expr:
+def write_grid(schedule: Schedule, sides: list[int], steps: list[int]) -> Expr:
     table = schedule.shared(math.prod(sides) * WORD)
     with schedule.tasks():
         grid = [word for axis in zip(sides[::-1], steps[::-1]) for word in axis]
@@ -177,7 +177,7 @@ class _Image:
         self.further_depth = (self.joined - 1) * channels
         """What joining adds to the length of that loop."""
         self.tap_offsets = grid_offsets([*taps[:-1], taps[-1][:: self.joined]])
-        self.row_offsets = _write_grid(schedule, sides, self._steps)
+        self.row_offsets = write_grid(schedule, sides, self._steps)
 
     def fetch(self, box: list[Block], groups: Block) -> Expr:
         """Stages a box if that is needed. Returns the address that the tables' offsets count from."""
@@ -217,7 +217,7 @@ class _RoundedImage:
             return [offset // self._float_pitch * self._pitch for offset in offsets]
 
         self.tap_offsets = moved(grid_offsets(self._staging.tap_offsets))
-        self.row_offsets = _write_grid(schedule, size.sides, moved(self._staging.pixel_steps))
+        self.row_offsets = write_grid(schedule, size.sides, moved(self._staging.pixel_steps))
 
     def fetch(self, box: list[Block], groups: Block) -> Expr:
         schedule, conv, size = self._schedule, self._conv, FLOAT32.itemsize

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ...primitives.problem import Problem
 from ..contraction.arithmetic import Arithmetic
-from ..contraction.factors import Factors
+from ..contraction.factors import Factors, plain_factors
 from ..schedule import Address
 from ..views import Epilogue, View
 from ..windows.axis import Axis
@@ -49,8 +49,9 @@ def cycles_of(problem: Problem) -> float:
 
     It guesses 48 bytes of multiply-adds in a cycle, which is three quarters of AVX2's peak, and 4 terms for a store.
     """
-    terms = math.prod(problem.inputs[1].shape[1:])
-    return math.prod(problem.dst.shape) * (terms + 4) * problem.accumulator.itemsize / 48
+    outputs, is_transposed = math.prod(problem.dst.shape), problem.window and problem.window.transposed
+    terms = (math.prod(problem.inputs[0].shape) if is_transposed else outputs) * math.prod(problem.inputs[1].shape[1:])
+    return (terms + 4 * outputs) * problem.accumulator.itemsize / 48
 
 
 def unless_zero_padded(problem: Problem) -> str | None:
@@ -91,6 +92,28 @@ def conv_of(problem: Problem, factors: Factors) -> Conv:
         x_zero=factors.a_zero,
         w_zero=factors.b_zero and by_group(factors.b_zero, filters),
         w_range=factors.b_range,
+    )
+
+
+def transposed_conv_of(problem: Problem) -> Conv:
+    """On each of its axes, input i and tap t meet at output i * stride + t * dilation - before."""
+    w, window, factors = problem.inputs[1], problem.window, plain_factors(problem)
+    assert window is not None
+    channels, filters = w.shape[0] // window.groups, w.shape[1]
+    channel_step, filter_step, *tap_steps = w.steps
+    if filters <= 1:  # `write_depthwise` takes this step from one group's filter to the next group's
+        filter_step = channel_step * channels
+    return Conv(
+        axes=axes_of(problem),
+        groups=window.groups,
+        channels=channels,
+        filters=filters,
+        x=by_group(factors.a, channels),
+        w=factors.b._replace(steps=(0, *tap_steps, channel_step * channels, channel_step, filter_step)),
+        epilogue=factors.epilogue.map(lambda view: by_group(view, filters)),
+        constant_w=1 if factors.constants[1] else None,
+        arithmetic=factors.arithmetic,
+        x_zero=0,
     )
 
 

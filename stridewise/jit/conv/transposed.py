@@ -7,25 +7,28 @@ a stride of 2 and 3 taps:
     y[2i + 1] = x[i] w[1]
 
 The phases run one after another, each as `direct`, `depthwise` or `planar` would, and write interleaved outputs.
+With a stride of 1 there is one phase, which `jit:winograd` may take.
 """
 
 import collections
 import itertools
 import math
+from functools import partial
 from typing import NamedTuple
 
 from ..._symbolic import minimum, pinned
 from ...primitives.problem import Problem
-from ..contraction.factors import plain_factors
+from ...primitives.window import mirrored
 from ..elementwise.plan import write_elementwise
 from ..isa import Isa
 from ..matmul import gemm
 from ..schedule import Plan, Schedule, ceil_div
 from ..views import View, number_view
 from ..windows.axis import Axis
+from . import winograd
 from .depthwise import write_depthwise
 from .direct import layout_for, write_direct
-from .geometry import Conv, axes_of, by_group, cycles_of
+from .geometry import Conv, cycles_of, transposed_conv_of
 from .planar import beats_direct, write_planar
 from .weights import pack_weights
 
@@ -44,7 +47,7 @@ class _Phase(NamedTuple):
 
 
 def _phases(axis: Axis) -> list[_Phase]:
-    """For an axis of the transposed convolution, where input i and tap t meet at i * stride + t * dilation - before."""
+    """For an axis of `transposed_conv_of`."""
     stride, dilation, before = axis.stride, axis.dilation, pinned(axis.before)
     common = math.gcd(stride, dilation)
     phases, taps_by_phase = [], collections.defaultdict(list)
@@ -82,28 +85,14 @@ def _sampled(view: View, starts: list[int], steps: list[int]) -> View:
 
 def _convs(problem: Problem) -> list[Conv]:
     """One for each combination of the axes' phases."""
-    w, window, factors = problem.inputs[1], problem.window, plain_factors(problem)
-    assert window is not None
-    channels, filters = w.shape[0] // window.groups, w.shape[1]
-    channel_step, filter_step, *tap_steps = w.steps
-    if filters <= 1:  # `write_depthwise` takes this step from one group's filter to the next group's
-        filter_step = channel_step * channels
-    weights = factors.b._replace(steps=(0, *tap_steps, channel_step * channels, channel_step, filter_step))
-    result = factors.epilogue.map(lambda view: by_group(view, filters))
-    convs = []
-    for phases in itertools.product(*map(_phases, axes_of(problem))):
+    transposed, convs = transposed_conv_of(problem), []
+    for phases in itertools.product(*map(_phases, transposed.axes)):
         starts, steps = [each.first_output for each in phases], [each.output_step for each in phases]
-        conv = Conv(
+        conv = transposed._replace(
             axes=[each.axis for each in phases],
-            groups=window.groups,
-            channels=channels,
-            filters=filters,
-            x=by_group(factors.a, channels),
-            w=_sampled(weights, [each.first_tap for each in phases], [each.tap_step for each in phases]),
-            epilogue=result._replace(views=[_sampled(view, starts, steps) for view in result.views]),
+            w=_sampled(transposed.w, [each.first_tap for each in phases], [each.tap_step for each in phases]),
+            epilogue=transposed.epilogue.map(partial(_sampled, starts=starts, steps=steps)),
             constant_w=None,
-            arithmetic=factors.arithmetic,
-            x_zero=0,
         )
         convs.append(conv)
     return convs
@@ -123,10 +112,15 @@ def _write_on_tiles(schedule: Schedule, convs: list[Conv], constant_w: int | Non
         write_direct(schedule, conv, layout)
 
 
+def is_depthwise(conv: Conv) -> bool:
+    """Whether the phases run as `jit:depthwise`."""
+    return conv.groups > conv.channels == conv.filters == 1 and conv.x.steps[-1] == conv.x.dtype.itemsize
+
+
 def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     schedule, convs = Schedule(isa, threads, cycles_of(problem)), _convs(problem)
     first, reached = convs[0], [conv for conv in convs if conv.taps]
-    depthwise = first.groups > first.channels == first.filters == 1 and first.x.steps[-1] == first.x.dtype.itemsize
+    depthwise = is_depthwise(first)
     if depthwise or beats_direct(first.filters, first.axes[-1].outputs, isa.lanes(problem.accumulator)):
         for conv in reached:
             schedule.reuse_scratch()
@@ -137,4 +131,15 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
         if not conv.taps:  # its outputs get just the bias and the post-ops
             shape = [*[axis.outputs for axis in conv.axes], conv.groups, conv.filters]
             write_elementwise(schedule, shape, number_view(0, problem.accumulator, len(shape)), conv.epilogue)
+    return schedule.plan()
+
+
+def decline_winograd(problem: Problem, isa: Isa) -> str | None:
+    return winograd.decline(mirrored(problem), isa)
+
+
+def plan_winograd(problem: Problem, isa: Isa, threads: int) -> Plan:
+    schedule, (conv,) = Schedule(isa, threads, cycles_of(problem) / 2), _convs(problem)
+    conv = conv._replace(constant_w=1 if problem.constants[1] else None)
+    winograd.write_winograd(schedule, conv, winograd.tile_side(mirrored(problem), isa))
     return schedule.plan()

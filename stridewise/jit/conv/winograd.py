@@ -241,17 +241,25 @@ class _BoxWriter:
         emit(schedule, block, self._results, conv.epilogue.map(without_groups).at(block))
 
 
+def tile_side(problem: Problem, isa: Isa, rounds_to: str | None = None) -> int:
+    """The faster m."""
+    small, large = [choosing.winograd_time(problem, isa, m, rounds_to) for m in (2, 4)]
+    return 4 if large <= small else 2
+
+
 def plan(problem: Problem, isa: Isa, threads: int, rounds_to: str | None = None) -> Plan:
     schedule = Schedule(isa, threads, cycles_of(problem) / 2)
-    small, large = [choosing.winograd_time(problem, isa, m, rounds_to) for m in (2, 4)]
-    m = 4 if large <= small else 2
     conv = conv_of(problem, factors_of(schedule, problem))
-    weights = transform_weights(schedule, conv, m, choosing.winograd_arithmetic(m, isa, rounds_to))
-    if threads > 2 and math.prod(count_tiles(conv, m)) < _FEWEST_TILES_FOR_A_THREAD * (schedule.threads - 2):
+    write_winograd(schedule, conv, tile_side(problem, isa, rounds_to), rounds_to=rounds_to)
+    return schedule.plan()
+
+
+def write_winograd(schedule: Schedule, conv: Conv, m: int, *, rounds_to: str | None = None) -> None:
+    weights = transform_weights(schedule, conv, m, choosing.winograd_arithmetic(m, schedule.isa, rounds_to))
+    if math.prod(count_tiles(conv, m)) < _FEWEST_TILES_FOR_A_THREAD * (schedule.threads - 2):
         _write_by_points(schedule, conv, weights)
     else:
         _write_by_boxes(schedule, conv, weights)
-    return schedule.plan()
 
 
 def _write_by_boxes(schedule: Schedule, conv: Conv, weights: TransformedWeights) -> None:

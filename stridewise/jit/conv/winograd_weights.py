@@ -58,7 +58,7 @@ def transform_weights(schedule: Schedule, conv: Conv, m: int, arithmetic: Arithm
     point_step = odd_lines(round_up(conv.channels, channel_block) * channel_step)
     gains_at = taps.size + point_count * point_step
     floors_at = gains_at + round_up(conv.channels * _SIZE, LINE)
-    layout = "winograd", m, panel, segment
+    layout = "winograd", m, panel, segment, conv.w.steps  # a transposed convolution reads the same constant mirrored
     with schedule.deriving(conv.constant_w, layout, floors_at + padded_filters * _SIZE) as address:
         taps, gains, floors = taps._replace(address=address), address + gains_at, address + floors_at
         points = View(address + taps.size, (point_step, channel_step, filter_step), arithmetic.b)
