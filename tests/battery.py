@@ -114,7 +114,7 @@ def check(target, case, thread_counts=(3,)):
         operands, memory = placed(case, values, at_end=True)
         before = [each.tobytes() for each in memory]
         liberties = target.implementation.liberties
-        exact = case.exact and not liberties.window_tolerance and not liberties.rounds_to
+        exact = case.exact and not (liberties.window_tolerance or liberties.block_tolerance or liberties.rounds_to)
         with target.forced(num_threads=1, verify=not exact):
             result = run(case, operands, at_end=True)
         assert [each.tobytes() for each in memory] == before, "wrote to an input"

@@ -170,6 +170,21 @@ def few_outputs(random, sizes):
     return _conv(random, sizes, 1, sizes.depth, 1 + sizes.columns % 4, dense=not one_in(random, 3))
 
 
+def long_kernels(random, sizes):
+    """Over few channels, and with outputs enough for several blocks of a transform."""
+    groups, inputs, outputs = random.choice([1, 1, 3]), 1 + sizes.depth % 3, 1 + sizes.columns % 5
+    kernel = random.choice([(random.randint(32, 150),), (6, 7), (33, 1), (2, 4, 5)])
+    pixels = (random.randint(1, 3), sizes.height, sizes.rows * (1 if kernel[1:] else 29))[-len(kernel) :]
+    stride = tuple(random.choice([1, 1, 1, 2]) for _ in kernel)
+    padding = tuple(tuple(random.choice([0, (taps - 1) // 2]) for _ in range(2)) for taps in kernel)
+    image = [(n - 1) * step + taps - sum(pair) for n, step, taps, pair in zip(pixels, stride, kernel, padding)]
+    batch, channels = random.randint(1, 2), groups * outputs
+    mode = random.choice(["zeros"] * 3 + ["reflect", "replicate", "circular"])
+    attributes = {"stride": stride, "dilation": (1,) * len(kernel), "padding": padding, "groups": groups}
+    shapes = [(batch, groups * inputs, *image), (channels, inputs, *kernel), (channels,)]
+    return Outline(sw.conv, shapes, (batch, channels, *pixels), attributes | {"padding_mode": mode})
+
+
 # Quantized products
 
 
@@ -489,7 +504,7 @@ QUANTIZED = (quantized_weights, quantized_matrices, quantized_anyhow, quantized_
 FAMILIES = {
     "binary": (same_shapes, broadcast_shapes),
     "matmul": (matrices, batches, vectors, gemms, *QUANTIZED[:3]),
-    "conv": (general, depthwise, narrow_groups, one_by_one, three_by_three, few_outputs, *QUANTIZED[3:]),
+    "conv": (general, depthwise, narrow_groups, one_by_one, three_by_three, few_outputs, long_kernels, *QUANTIZED[3:]),
     "eltwise": (functions, slopes),
     "where": (choices,),
     "reorder": (conversions, permutations),

@@ -262,6 +262,9 @@ def assert_everywhere(expected, function, *args, **kwargs):
             tolerance = implementation.liberties.window_tolerance * (20 + min(w.shape[1], 512))
             bound = tolerance * x.max() * w.reshape(len(w), -1).sum(axis=1).max()
             np.testing.assert_allclose(result, expected, rtol=0, atol=bound, err_msg=implementation.name)
+        elif implementation.liberties.block_tolerance:
+            bound = 1e-5 * np.abs(expected[np.isfinite(expected)]).max(initial=0)
+            np.testing.assert_allclose(result, expected, rtol=0, atol=bound, err_msg=implementation.name)
         else:
             assert_same(result, expected, implementation.name)
 

@@ -14,7 +14,16 @@ import numpy as np
 import pytest
 from battery import check, described, finely_cut, placed, run, takes, values_for
 from cases import any_case, plain_case
-from families import FAMILIES, QUANTIZED, Sizes, long_reductions, one_in, quantized_anyhow, quantized_conv_anyhow
+from families import (
+    FAMILIES,
+    QUANTIZED,
+    Sizes,
+    long_kernels,
+    long_reductions,
+    one_in,
+    quantized_anyhow,
+    quantized_conv_anyhow,
+)
 from helpers import PUBLIC_PRIMITIVES, TARGETS
 from hypothesis import strategies as st
 from niches import fitting, large_sizes, niche, quantized_families, small_sizes, suits, usual_dtype
@@ -110,6 +119,7 @@ def test_every_dtype(target, effort):
         if target.primitive in ("matmul", "conv")
         and target.implementation.name != "jit:numba"
         and not target.rounds_floats
+        and not target.implementation.liberties.block_tolerance
         and "bfloat16" not in target.implementation.isa.extends_for
     ],
     ids=str,
@@ -153,8 +163,8 @@ def test_the_result_may_replace_the_first_input(target, effort):
 @every_target
 def test_every_tail(target, effort):
     """In each pass, each of rows, columns and depth takes every size up to beyond the widest tile."""
-    covered = (long_reductions, quantized_anyhow, quantized_conv_anyhow)  # their tails are those of other families
-    families = [family for family in niche(target)[0] if family not in covered]
+    covered = long_reductions, long_kernels, quantized_anyhow, quantized_conv_anyhow  # other families have their tails
+    families = [family for family in niche(target)[0] if family not in covered] or niche(target)[0]
     kinds = [(family, usual_dtype(target, family)) for family in families] + [(families[0], "float64")]
     passes = [(*kind, turned) for kind in kinds for turned in (False, True) if suits(target, *kind, turned)]
     passes = [each for each in passes if each[0] not in QUANTIZED or each[2]]  # one layout will do for those

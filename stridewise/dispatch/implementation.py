@@ -57,6 +57,7 @@ class Implementation:
     def liberties(self) -> reference.Liberties:
         return reference.Liberties(
             window_tolerance=self.algorithm.window_tolerance if self.algorithm else 0,
+            block_tolerance=self.algorithm.block_tolerance if self.algorithm else 0,
             flushes_subnormals=flushes_subnormals(self.isa),
             rounds_to_16_bits=self.is_registered,
             rounds_to=self.algorithm.rounds_to if self.algorithm else None,

@@ -48,6 +48,7 @@ LISTS = {
         loops=portable.MATMUL,
     ),
     "conv": _list(
+        conv.FFT,
         conv.DEPTHWISE,
         conv.PLANAR,
         *conv.ROUNDING,

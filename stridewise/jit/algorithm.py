@@ -39,6 +39,8 @@ class Algorithm:
     window_tolerance: float = 0
     """Not 0 if each output's rounding depends on inputs outside its own window, as with Winograd's transforms. Even
     small integers then give inexact results. It is the constant factor of the bound in `reference/mixing.py`."""
+    block_tolerance: float = 0
+    """The same for one that transforms whole blocks, and for the bound in `reference/spreading.py`. In epsilons."""
     rounds_to: str | None = None
     """The narrower type, by name, to which it rounds float factors. Verification has a bound for each."""
     rounded_tiles: tuple[tuple[int, Any], ...] = ()

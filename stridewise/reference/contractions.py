@@ -28,7 +28,7 @@ def matmul(a: np.ndarray, b: np.ndarray, box: Box, read: Reader) -> np.ndarray:
     return total
 
 
-def _repeated(positions: np.ndarray, size: int, padding_mode: str) -> np.ndarray:
+def repeated(positions: np.ndarray, size: int, padding_mode: str) -> np.ndarray:
     """The input that stands at each position, on the image or off it."""
     if padding_mode == "replicate" or size == 1:
         return positions.clip(0, size - 1)
@@ -43,7 +43,7 @@ def _taps_over_borders(window: Window, image: tuple[int, ...], kernel: tuple[int
     origins = [np.arange(span.start, span.stop) * stride - before for span, stride, before in dims]
     for tap in np.ndindex(kernel):
         positions = [origin + index * dilation for origin, index, dilation in zip(origins, tap, window.dilation)]
-        inputs = [_repeated(along, size, window.padding_mode) for along, size in zip(positions, image)]
+        inputs = [repeated(along, size, window.padding_mode) for along, size in zip(positions, image)]
         yield tap, (slice(None),) * len(box), np.ix_(*inputs)
 
 

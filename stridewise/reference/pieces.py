@@ -37,6 +37,8 @@ class Liberties(NamedTuple):
     """The narrower type, by name, to which it rounds float factors."""
     rounded_tiles: tuple[RoundedTiles, ...] = ()
     """With both `window_tolerance` and `rounds_to`: the forms that it may have used."""
+    block_tolerance: float = 0
+    """See `spreading`."""
 
 
 class Estimate(NamedTuple):

@@ -6,7 +6,7 @@ from functools import cache, partial
 import numpy as np
 
 from ..primitives.problem import Problem
-from . import bounds, contractions, mixing, rounded
+from . import bounds, contractions, mixing, rounded, spreading
 from .dequantized import main_operands
 from .pieces import Box, Liberties, Piece, boxes, computes, wide
 
@@ -19,6 +19,8 @@ def products(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
 
     def allowance(box: Box, value: np.ndarray, liberties: Liberties) -> np.ndarray | float:
         tolerance = liberties.window_tolerance
+        if liberties.block_tolerance:
+            return spreading.bound(problem, a, b, box=box, tolerance=liberties.block_tolerance)
         if liberties.rounds_to and problem.quantization[1]:
             return rounded.of_groups(a, b, box=box, value=value, rounds_to=liberties.rounds_to)
         if liberties.rounds_to == "bfloat16":

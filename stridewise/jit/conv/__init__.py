@@ -8,6 +8,8 @@ from . import (
     choosing,
     depthwise,
     direct,
+    fft,
+    fft_blocks,
     overlap_add,
     planar,
     pointwise,
@@ -22,6 +24,9 @@ from . import (
 DIRECT = Algorithm("direct", gemm.decline, direct.plan, dot_instructions=True, summed_input=1)
 PLANAR = Algorithm("planar", planar.decline, planar.plan, rival=DIRECT, defer=planar.defer, summed_input=1)
 DEPTHWISE = Algorithm("depthwise", depthwise.decline, depthwise.plan, rival=PLANAR, defer=depthwise.defer)
+FFT = Algorithm(
+    "fft", fft.decline, fft.plan, rival=DIRECT, defer=fft_blocks.defer, summed_input=1, block_tolerance=fft.TOLERANCE
+)
 POINTWISE = Algorithm(
     "pointwise", pointwise.decline, pointwise.plan,
     rival=DIRECT, defer=pointwise.defer, dot_instructions=True, summed_input=1,

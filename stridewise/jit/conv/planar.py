@@ -38,7 +38,7 @@ from ..views import View, copy_to, dense_view, with_operand
 from ..windows.staging import Staging, gathering
 from .geometry import Conv, conv_of, cycles_of, grid_offsets
 from .regions import regions
-from .sliding import LONGEST_RUN, LONGEST_RUN_IN_32_REGISTERS, Sliding, SlidingArguments, Tap, tile_positions
+from .sliding import Sliding, SlidingArguments, Tap, longest_run, tile_positions
 
 _Entry = TypeVar("_Entry")
 
@@ -150,7 +150,7 @@ def _kernel(isa: Isa, conv: Conv) -> Sliding:
         isa, dtype, source=dtype, positions=0, ragged=down.outputs != 1, periodic=period > 1,
         zero_points=(False, conv.w_zero is not None and period == 1),
     )  # fmt: skip
-    longest = LONGEST_RUN if isa.registers < 32 else LONGEST_RUN_IN_32_REGISTERS
+    longest = longest_run(isa)
     extent = down.outputs if kernel.ragged else ceil_div(along.outputs, isa.lanes(dtype))
     kernel = kernel._replace(positions=tile_positions(isa, run=minimum(down.kernel, longest), outputs=extent))
     tile = gathering(down, kernel.positions)

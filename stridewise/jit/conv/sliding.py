@@ -27,7 +27,7 @@ from ..schedule import WORD, Address, Expr, ceil_div
 
 LONGEST_RUN = 7
 """The most taps in a run. With 16 registers, that leaves 7 for sums and 2 for inputs."""
-LONGEST_RUN_IN_32_REGISTERS = 15
+_LONGEST_RUN_IN_32_REGISTERS = 15
 """For `planar`. That leaves 14 for sums and 2 for inputs."""
 _MOST_POSITIONS, _MOST_POSITIONS_IN_32_REGISTERS = 10, 14
 """Ten sums hide the latency of the multiply-adds. Set on Zen 1 (AVX2) with no sweep on record; 14 was not tuned."""
@@ -95,6 +95,11 @@ class LiveTap(NamedTuple):
     """Where its first input lies along the row."""
     inside: int
     """Whether all of the tile's inputs on that row are on the image."""
+
+
+def longest_run(isa: Isa) -> int:
+    """For `planar`."""
+    return LONGEST_RUN if isa.registers < 32 else _LONGEST_RUN_IN_32_REGISTERS
 
 
 def tile_positions(isa: Isa, *, run: int, outputs: int, shuffled: bool = False) -> int:

@@ -1,0 +1,1 @@
+"""Fourier transforms: the primitive `dft`, and what `jit:fft` convolves with."""
