@@ -1,67 +1,203 @@
 """Plans group normalisation, as a layer normalisation of (images, groups, channels in a group, pixels...).
 
-In a channels-last image a group is a few elements of every pixel, so `normalize.py` would have to copy it. Large images
-in float32 or narrower take another way, which reads the image three times but always in memory order:
+In a channels-last image a group is a few elements of every pixel, so `normalize.py` would have to copy it. Images in
+float32 or narrower take another way, which reads them twice and in memory order:
 
-    1. sum x over the pixels of each channel, and then over the channels of each group    -> mean
-    2. the same for x squared                                                             -> mean square
-    3. for each channel, its group's mean and 1 / sqrt(mean square - mean^2 + eps)
-    4. (x - mean) * factor, and the post-ops
+    parallel for each image and part of its pixels:
+        sum x and its square for each channel, and then for each group         -> the part's summaries
+    parallel for each image and share of its pixels:
+        from the summaries of all its parts, make each channel's coefficients
+        for each strip of pixels: normalise, and run the post-ops
 
-All that is passed between those stages is float64, in shared memory.
+With enough images one task does both, and so finds its image in the cache the second time. The numbers were set on
+Zen 5.
 """
 
 import math
+from collections.abc import Callable, Sequence
 
+from ..._symbolic import choose, gcd, maximum
 from ...definitions.normalization import GroupNormDetails
-from ...primitives.dtypes import FLOAT32, FLOAT64
-from ...primitives.problem import Problem, Step
-from ..elementwise.plan import write_elementwise
+from ...primitives import memory
+from ...primitives.dtypes import FLOAT32, FLOAT64, DType
+from ...primitives.problem import Problem
+from .. import isa as machine
+from ..boxes import run_of
+from ..elementwise.emit import emit
 from ..isa import Isa
-from ..schedule import Plan, Schedule
-from ..views import Epilogue, View, copy_to, epilogue_of, input_view, number_view, shared_view, with_operand
-from .normalize import plan_lines
+from ..schedule import LINE, WORD, Block, Expr, Plan, Schedule, ceil_div, even_step, odd_lines, part_of, round_up, whole
+from ..views import (
+    Epilogue,
+    View,
+    copy_to,
+    dense_view,
+    epilogue_of,
+    input_view,
+    merge_axes,
+    number_view,
+    outermost_first,
+    words_of,
+)
+from . import group_kernels as kernels
+from .normalize import plan_lines, take_scale_and_bias
 from .normalize_kernels import Normalize
-from .reduce import write_reduce
 
-_FEWEST_PIXELS = 64
-"""For the way by channel sums. A smaller image is cheaper to copy than to take through so many stages. An estimate."""
+_FEWEST_PIXELS = 4
+"""For the way by channel sums. A smaller image is cheaper to copy than to make coefficients for."""
+_BYTES_PER_CYCLE = 8
+"""The cost model, which only decides how many threads to use."""
+_FEWEST_PIXELS_IN_A_PART, _MOST_PARTS = 256, 32
+"""Summing a part's channels by group takes as long as ten more pixels. The limit is for all the images together. Parts
+change the order of the sums, so neither may depend on the thread count."""
+_IMAGES_FOR_A_THREAD = 4
+"""From here on, threads end evenly enough with whole images."""
+_STRIP_BYTES = 16 << 10
+"""Of the pixels that wait in L1 for the post-ops."""
 
 
 def plan_group_norm(problem: Problem, isa: Isa, threads: int) -> Plan:
     (groups, eps), (images, channels, *pixels) = problem.details_as(GroupNormDetails), problem.dst.shape
+    x = input_view(problem, 0)
+    if x.steps[1] == x.dtype.itemsize and math.prod(pixels) >= _FEWEST_PIXELS and problem.accumulator == FLOAT32:
+        return _plan_channels_last(problem, isa, threads)
     shape = [images, groups, channels // groups, *pixels]
 
     def by_group(view: View) -> View:
         """Splits the channel axis into (group, channel within the group)."""
         return view._replace(steps=(view.steps[0], view.steps[1] * shape[2], *view.steps[1:]))
 
-    x, epilogue = by_group(input_view(problem, 0)), epilogue_of(problem).map(by_group)
-    channels_last = problem.inputs[0].steps[1] == x.dtype.itemsize and math.prod(pixels) >= _FEWEST_PIXELS
-    if channels_last and problem.accumulator == FLOAT32:
-        schedule = Schedule(isa, threads, math.prod(shape))
-        _write_by_channel(schedule, shape, x=x, epilogue=epilogue, eps=eps)
-        return schedule.plan()
-    kernel = Normalize(isa, problem.accumulator, along=True, centred=True)
-    return plan_lines(kernel, shape, line_axes=range(2, len(shape)), x=x, epilogue=epilogue, threads=threads, eps=eps)
+    kernel, epilogue = Normalize(isa, problem.accumulator, along=True, centred=True), epilogue_of(problem).map(by_group)
+    return plan_lines(
+        kernel, shape, line_axes=range(2, len(shape)), x=by_group(x), epilogue=epilogue, threads=threads, eps=eps
+    )
 
 
-def _write_by_channel(schedule: Schedule, shape: list[int], *, x: View, epilogue: Epilogue, eps: float) -> None:
-    """Mean square minus squared mean is safe here because it is done in float64. There the squares of float32 are exact
-    and cannot overflow, and the subtraction loses less than float32's own rounding of the mean."""
-    rank = len(shape)
-    channels, groups = [*shape[:3], *[1] * (rank - 3)], [*shape[:2], *[1] * (rank - 2)]
-    averaging, moments = Step("divide_by", FLOAT64, parameters=(math.prod(shape[2:]),)), []
-    for op in ("sum", "l2"):
-        partial, moment = shared_view(schedule, channels, FLOAT64), shared_view(schedule, groups, FLOAT64)
-        write_reduce(schedule, op, shape, axes=range(3, rank), source=x, epilogue=copy_to(partial))
-        write_reduce(schedule, "sum", channels, axes=[2], source=partial, epilogue=copy_to(moment).after([averaging]))
-        moments.append(moment)
-    means, factors = (shared_view(schedule, channels, FLOAT64) for _ in range(2))
-    write_elementwise(schedule, channels, moments[0], copy_to(means))
-    multiply, subtract, add = (with_operand(op, FLOAT64) for op in ("multiply", "subtract", "add"))
-    variance = [multiply, subtract._replace(reverse=True), Step("relu", FLOAT64)]  # rounding may leave it below 0
-    steps = *variance, add, Step("sqrt", FLOAT64), Step("reciprocal", FLOAT64)
-    operands = [factors, *moments, number_view(eps, FLOAT64, rank)]
-    write_elementwise(schedule, channels, moments[0], Epilogue(FLOAT64, steps, operands))
-    write_elementwise(schedule, shape, x, epilogue.after([subtract, multiply], [means, factors]))
+def _by_pixels(shape: Sequence[int], views: list[View]) -> tuple[list[int], list[int]]:
+    """The order (image, pixel axes..., channel) with pixel axes joined where the views allow, and their sizes."""
+    pixel_axes = [axis for axis in outermost_first(views[0]) if axis > 1]
+    blocks, found = merge_axes(list(map(whole, shape)), views, pixel_axes)
+    return [0, *found, 1], [block.limit for block in blocks]
+
+
+def _is_far(problem: Problem) -> bool:
+    """Whether x is likely to come from memory. Prefetching then gains a third, and else it loses up to a tenth."""
+    return bool(4 * memory.nbytes(problem.inputs[0]) > machine.host_caches().l3)
+
+
+def _table(schedule: Schedule, *, rows: int, channels: int, dtype: DType) -> View:
+    step = odd_lines(channels * dtype.itemsize + schedule.isa.vector_bytes)
+    return View(schedule.scratch(rows * step), (step, dtype.itemsize), dtype)
+
+
+def _group_arguments(problem: Problem, table: View, summaries: Expr) -> kernels.GroupArguments:
+    groups = problem.details_as(GroupNormDetails).groups
+    return kernels.GroupArguments(groups, problem.dst.shape[1] // groups, table.address, table.steps[0], summaries)
+
+
+def _write_summaries(schedule: Schedule, problem: Problem, x: View, *, pixels: list[Block], summaries: Expr) -> None:
+    """`x` has steps for the axes of `pixels`, and starts at them."""
+    channels = problem.dst.shape[1]
+    table = _table(schedule, rows=kernels.MOMENTS, channels=channels, dtype=FLOAT64)
+    everything = whole(kernels.MOMENTS * table.steps[0] // WORD)
+    emit(schedule, [everything], number_view(0, FLOAT64, 1), copy_to(table.pick([1])))
+    with schedule.loops(*[(block, 1) for block in pixels[:-1]]) as outer:
+        arguments = kernels.PixelArguments(
+            pixels=pixels[-1].size, channels=channels, source=x.at(outer).address, source_step=x.steps[-1],
+            table=table.address, table_step=table.steps[0],
+        )  # fmt: skip
+        schedule.call(kernels.ChannelSums(schedule.isa, x.dtype, prefetches=_is_far(problem)), arguments)
+    schedule.call(kernels.GroupSums(schedule.isa), _group_arguments(problem, table, summaries))
+
+
+def _write_coefficients(schedule: Schedule, problem: Problem, summaries: View, *, parts: int) -> View:
+    """The last step of `summaries` is from one part to the next."""
+    _, channels, *pixels = problem.dst.shape
+    table = _table(schedule, rows=kernels.COEFFICIENTS, channels=channels, dtype=FLOAT32)
+    arguments = _group_arguments(problem, table, summaries.address)._replace(
+        parts=parts,
+        part_step=summaries.steps[-1],
+        pixels=math.prod(pixels),
+        eps=words_of(problem.details_as(GroupNormDetails).eps, FLOAT64)[0],
+    )
+    schedule.call(kernels.GroupCoefficients(schedule.isa), arguments)
+    return table
+
+
+def _write_results(
+    schedule: Schedule, x: View, epilogue: Epilogue, *, block: list[Block], table: View, is_far: bool
+) -> None:
+    """The views have steps for the axes of `block`, which are (image, pixel axes..., channel)."""
+    *outer, line, channels = block
+    affine, epilogue = take_scale_and_bias(
+        epilogue, FLOAT32, lambda view: view.steps[-1] == FLOAT32.itemsize and not any(view.steps[:-1])
+    )
+    kernel = kernels.NormalizeChannels(
+        schedule.isa, x.dtype, scaled=affine.scale != 0, shifted=affine.bias != 0, prefetches=is_far
+    )
+    x, epilogue, pitch = x.at(block), epilogue.at(block), channels.limit * FLOAT32.itemsize
+    is_last_pass = not epilogue.steps and (epilogue.dst.dtype, epilogue.dst.steps[-1]) == (FLOAT32, FLOAT32.itemsize)
+    rows = line.limit if is_last_pass else even_step(line.limit, _STRIP_BYTES // pitch, kernels.PIXELS_AT_ONCE)
+    with schedule.loops(*[(each, 1) for each in outer], (line, rows)) as strip:
+        result = epilogue.at(strip).map(lambda view: view.pick([-2, -1]))
+        target = (
+            result.dst if is_last_pass else View(schedule.scratch(rows * pitch), (pitch, FLOAT32.itemsize), FLOAT32)
+        )
+        arguments = kernels.PixelArguments(
+            pixels=strip[-1].size, channels=channels.limit, source=x.at(strip).address, source_step=x.steps[-2],
+            table=table.address, table_step=table.steps[0], target=target.address, target_step=target.steps[0],
+            scale=affine.scale, bias=affine.bias,
+        )  # fmt: skip
+        schedule.call(kernel, arguments)
+        if not is_last_pass:
+            emit(schedule, [strip[-1], channels], target, result)
+
+
+def _plan_channels_last(problem: Problem, isa: Isa, threads: int) -> Plan:
+    shape, x, epilogue = problem.dst.shape, input_view(problem, 0), epilogue_of(problem)
+    schedule, (images, channels) = (
+        Schedule(isa, threads, math.prod(shape) * FLOAT32.itemsize / _BYTES_PER_CYCLE),
+        shape[:2],
+    )
+    summed_order, summed = _by_pixels(shape, [x])  # the result's layout must not change the order of the sums
+    order, sizes = _by_pixels(shape, [x, *epilogue.views])
+    pixels = math.prod(sizes)
+    sides = run_of(summed, maximum(_FEWEST_PIXELS_IN_A_PART, ceil_div(pixels, ceil_div(_MOST_PARTS, images))))
+    parts = list(map(ceil_div, summed, sides))
+    summary_words = round_up(problem.details_as(GroupNormDetails).groups * kernels.MOMENTS, LINE // WORD)
+
+    def summaries_in(allocate: Callable[[int], Expr], count: int) -> View:
+        """With steps for (image, part on each axis...)."""
+        room = [count, *parts, summary_words]
+        return dense_view(allocate(math.prod(room) * WORD), room, FLOAT64).pick(range(len(room) - 1))
+
+    def summarise(image: Block, part: list[Block], summaries: View) -> None:
+        block = list(map(part_of, part, summed, sides))
+        source = x.pick(summed_order).at([image, *block]).pick(range(1, len(block) + 1))
+        _write_summaries(schedule, problem, source, pixels=block, summaries=summaries.at([image, *part]).address)
+
+    def finish(image: Block, share: list[Block], summaries: View) -> None:
+        table = _write_coefficients(schedule, problem, summaries.at([image]), parts=math.prod(parts))
+        ordered = epilogue.map(lambda view: view.pick(order))
+        _write_results(
+            schedule,
+            x.pick(order),
+            ordered,
+            block=[image, *share, whole(channels)],
+            table=table,
+            is_far=_is_far(problem),
+        )
+
+    shares = schedule.threads // gcd(schedule.threads, images)
+    if choose(images < _IMAGES_FOR_A_THREAD * schedule.threads, shares, 1) == 1:
+        own = summaries_in(schedule.scratch, 1).pick([None, *range(1, len(parts) + 1)])
+        with schedule.tasks((images, 1)) as (image,):
+            with schedule.loops(*[(whole(count), 1) for count in parts]) as part:
+                summarise(image, part, own)
+            finish(image, list(map(whole, sizes)), own)
+    else:
+        shared = summaries_in(schedule.shared, images)
+        with schedule.tasks(*[(count, 1) for count in (images, *parts)]) as (image, *part):
+            summarise(image, part, shared)
+        with schedule.tasks((images, 1), *zip(sizes, run_of(sizes, pixels, parts=shares))) as (image, *share):
+            finish(image, share, shared)
+    return schedule.plan()

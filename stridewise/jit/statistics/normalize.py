@@ -22,13 +22,13 @@ The numbers here are estimates, not tuned for one CPU.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, cast
 
 from ..._symbolic import maximum, minimum
 from ...definitions.normalization import NormDetails
 from ...definitions.softmax import SoftmaxDetails
-from ...primitives.dtypes import FLOAT32, UINT8
+from ...primitives.dtypes import FLOAT32, UINT8, DType
 from ...primitives.problem import Problem, chain_length
 from ..boxes import run_of, run_size
 from ..elementwise.emit import emit
@@ -66,11 +66,25 @@ _MOST_PARTS = 32
 """Of all the lines together. Each part reads every summary of its line, so parts beyond the threads only cost time."""
 
 
-class _ScaleAndBias(NamedTuple):
-    """The scale and the bias that `Normalize` applies itself. 0 is none."""
+class ScaleAndBias(NamedTuple):
+    """The scale and the bias that a normalisation's kernel applies itself. 0 is none."""
 
     scale: Address = 0
     bias: Address = 0
+
+
+def take_scale_and_bias(
+    epilogue: Epilogue, dtype: DType, fits: Callable[[View], bool]
+) -> tuple[ScaleAndBias, Epilogue]:
+    """Takes a leading multiply and add out of the epilogue, if the kernel can read their operands."""
+    affine = ScaleAndBias()
+    for field, op in (("scale", "multiply"), ("bias", "add")):
+        if chain_length(epilogue.steps) and (epilogue.steps[0].op, epilogue.steps[0].dtype) == (op, dtype):
+            dst, operand, *others = epilogue.views
+            if operand.dtype == dtype and fits(operand):
+                affine = affine._replace(**{field: operand.address})
+                epilogue = epilogue._replace(steps=epilogue.steps[1:], views=[dst, *others])
+    return affine, epilogue
 
 
 def plan_lines(
@@ -108,15 +122,11 @@ def plan_lines(
         and x.steps[rank - 1] == dst.steps[rank - 1] == dtype.itemsize
         and others[-1].limit >= FEWEST_SIDE_BY_SIDE
     )
-    kernel, affine = kernel._replace(along=dense or not side_by_side), _ScaleAndBias()
+    kernel, affine = kernel._replace(along=dense or not side_by_side), ScaleAndBias()
     if isinstance(kernel, Normalize):
-        # It takes over a leading multiply and add whose operands are dense, and the same for every line.
-        for field, op in (("scale", "multiply"), ("bias", "add")):
-            if chain_length(epilogue.steps) and (epilogue.steps[0].op, epilogue.steps[0].dtype) == (op, dtype):
-                operand = epilogue.views[1]
-                if line_step(operand) == dtype.itemsize and not any(operand.steps[:rank]):
-                    affine = affine._replace(**{field: operand.address})
-                    epilogue = epilogue._replace(steps=epilogue.steps[1:], views=[dst, *epilogue.views[2:]])
+        affine, epilogue = take_scale_and_bias(
+            epilogue, dtype, lambda view: line_step(view) == dtype.itemsize and not any(view.steps[:rank])
+        )
         kernel = kernel._replace(scaled=affine.scale != 0, shifted=affine.bias != 0)
 
     lines, outer_lines = others[-1].limit, math.prod([block.limit for block in others[:-1]])
@@ -167,7 +177,7 @@ def _write_parts(
     epilogue: Epilogue,
     copied: bool,
     eps: float,
-    affine: _ScaleAndBias,
+    affine: ScaleAndBias,
 ) -> None:
     """The two stages for long lines. The views have steps for the axes of `others`, and then for those of `line`."""
     dtype, rank = kernel.dtype, len(others)

@@ -172,6 +172,15 @@ class _Moments(NamedTuple):
     """The variance plus eps."""
 
 
+def zoom_for(spread: Value, dtype: DType) -> Value:
+    """1, unless the variance overflowed or is so small that underflow has cost it digits."""
+    info = np.finfo(dtype)
+    large, small = ~(spread <= float(info.max)), spread < float(info.tiny / info.eps)
+    # Half the exponent range brings any square into range. Another eighth leaves room for their sum.
+    far = 2.0 ** (info.maxexp * 5 // 8)
+    return large.choose(1 / far, small.choose(far, spread.like(1)))
+
+
 class Normalize(NamedTuple):
     isa: Isa
     dtype: DType
@@ -186,14 +195,6 @@ class Normalize(NamedTuple):
 
     def generate(self) -> str:
         return _for_each_line(self.isa, self.dtype, self.along, self._body)
-
-    def _zoom_for(self, spread: Value) -> Value:
-        """1, unless the variance overflowed or is so small that underflow has cost it digits."""
-        info = np.finfo(self.dtype)
-        large, small = ~(spread <= float(info.max)), spread < float(info.tiny / info.eps)
-        # Half the exponent range brings any square into range. Another eighth leaves room for their sum.
-        far = 2.0 ** (info.maxexp * 5 // 8)
-        return large.choose(1 / far, small.choose(far, spread.like(1)))
 
     def _measured(self, k: Builder, args: Record, line: Line, read: Reader) -> _Moments:
         dtype, lanes = self.dtype, line.lanes
@@ -214,7 +215,7 @@ class Normalize(NamedTuple):
                 residue.value, variance.value = drift[0], (variance.value - drift[0] * drift[0]).at_least(0)
             zoomed_eps = (eps > 0).choose((eps * zoom.value * zoom.value).at_least(float(np.finfo(dtype).tiny)), 0)
             spread.value = variance.value + zoomed_eps
-            wanted = self._zoom_for(spread.value)
+            wanted = zoom_for(spread.value, dtype)
             if (
                 self.phase is Phase.SUMMARISE
             ):  # a part of equal, large values has no variance, and must not be zoomed in
@@ -232,7 +233,7 @@ class Normalize(NamedTuple):
         mean = fold(lambda count, own, _: count * own) / length
         variance = fold(lambda count, own, within: count * (within + (own - mean) * (own - mean))) / length
         spread = variance + convert(k.load(args.field("eps"), self.dtype), FLOAT64)
-        zoom = self._zoom_for(spread)
+        zoom = zoom_for(spread, self.dtype)
         residue = mean * zoom - convert(convert(mean * zoom, self.dtype), FLOAT64)
         moments = zoom, mean * zoom, residue, variance * zoom * zoom, spread * zoom * zoom
         return _Moments(*[convert(each, self.dtype).splat(lanes) for each in moments])

@@ -1,0 +1,194 @@
+"""The kernels of channels-last group normalisation. The lanes hold channels, and a few pixels are taken at once.
+
+The sums are in float64. There the squares of float32 are exact and cannot overflow, and the mean square minus the
+squared mean loses less than float32's own rounding of the mean. So one pass finds both.
+"""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ...primitives.dtypes import FLOAT32, FLOAT64, DType
+from ..codegen import access
+from ..codegen.builder import Builder
+from ..codegen.conversion import convert
+from ..codegen.values import Value
+from ..isa import Isa
+from ..schedule import LINE, WORD, Address, Expr
+from .normalize_kernels import zoom_for
+
+PIXELS_AT_ONCE = 4
+"""They share the loads of their channels' sums or coefficients. On Zen 5, eight gain nothing."""
+_AHEAD = 2048
+"""Bytes to prefetch beyond the next pixels. Zen 5's own prefetcher loses track of several streams within one page."""
+MOMENTS = 2
+"""The sum, and the sum of squares."""
+COEFFICIENTS = 4
+"""A channel's result is (x * zoom + origin) * factor + residue. The last puts back what rounding took from the mean."""
+
+
+class PixelArguments(NamedTuple):
+    pixels: Expr
+    channels: int
+    source: Address
+    source_step: int
+    table: Address
+    """The `MOMENTS` or the `COEFFICIENTS`, each as a row of channels with room for one more vector."""
+    table_step: int
+    target: Address = 0
+    target_step: int = 0
+    scale: Address = 0
+    bias: Address = 0
+
+
+def _each_block(k: Builder, lanes: int, visit: Callable[[list[Value], Value, Value | None], None]) -> None:
+    """Calls `visit` with some pixels, the first channel of a vector, and its lanes in use unless those are all."""
+    args = k.arguments(PixelArguments)
+    pixels, channels = args.pixels, args.channels
+    most_pixels, most_channels = pixels & -PIXELS_AT_ONCE, channels & -lanes
+    for start, stop, step in ((k.integer(0), most_pixels, PIXELS_AT_ONCE), (most_pixels, pixels, 1)):
+        with k.loop(start, stop, step) as first:
+            some = [first + index for index in range(step)]
+            with k.loop(0, most_channels, lanes) as channel:
+                visit(some, channel, None)
+            with k.when(most_channels < channels):
+                visit(some, most_channels, channels - most_channels)
+
+
+def _prefetch(k: Builder, first_pixel: Value, step: Value, *, at: Value, size: int) -> None:
+    """For the visit to `size` bytes of each pixel, from `at` on: asks for as many of what follows, in memory order."""
+    ahead = first_pixel + (step + at) * PIXELS_AT_ONCE + _AHEAD
+    for line in range(0, PIXELS_AT_ONCE * size, LINE):
+        k.prefetch(ahead + line)
+
+
+class ChannelSums(NamedTuple):
+    """Adds to the table of moments."""
+
+    isa: Isa
+    source: DType
+    prefetches: bool
+
+    def generate(self) -> str:
+        k = Builder(self.isa)
+        args, lanes, itemsize = k.arguments(PixelArguments), self.isa.lanes(FLOAT64), self.source.itemsize
+        source, source_step, table, table_step = args.source, args.source_step, args.table, args.table_step
+
+        def add(pixels: list[Value], channel: Value, count: Value | None) -> None:
+            starts = [source + pixel * source_step + channel * itemsize for pixel in pixels]
+            if self.prefetches:
+                _prefetch(
+                    k, source + pixels[0] * source_step, source_step, at=channel * itemsize, size=lanes * itemsize
+                )
+            loaded = [access.load(k, start, self.source, lanes, count) for start in starts]
+            first, *others = [convert(convert(vector, FLOAT32), FLOAT64) for vector in loaded]
+            total = functools.reduce(operator.add, others, first)
+            squares = functools.reduce(lambda so_far, x: x.times_plus(x, so_far), others, first * first)
+            for row, moment in enumerate((total, squares)):
+                at = table + table_step * row + channel * WORD
+                k.store(at, k.load(at, FLOAT64, lanes) + moment)
+
+        _each_block(k, lanes, add)
+        return k.finish()
+
+
+class GroupArguments(NamedTuple):
+    groups: int
+    width: int
+    """The channels in a group."""
+    table: Address
+    table_step: int
+    """As in `PixelArguments`."""
+    summaries: Address
+    """As [part of the image][group][moment]."""
+    parts: int = 1
+    part_step: int = 0
+    pixels: int = 0
+    eps: int = 0
+    """The bits of a float64."""
+
+
+class GroupSums(NamedTuple):
+    """From the table of moments to one part's summaries."""
+
+    isa: Isa
+
+    def generate(self) -> str:
+        k = Builder(self.isa)
+        args = k.arguments(GroupArguments)
+        table, table_step, size, summaries = args.table, args.table_step, args.width * WORD, args.summaries
+        with k.loop(0, args.groups) as group:
+            totals = [k.variable(k.constant(0, FLOAT64)) for _ in range(MOMENTS)]
+            with k.loop(group * size, (group + 1) * size, WORD) as at:
+                for row, total in enumerate(totals):
+                    total.value += k.load(table + table_step * row + at, FLOAT64)
+            for row, total in enumerate(totals):
+                k.store(summaries + (group * MOMENTS + row) * WORD, total.value)
+        return k.finish()
+
+
+class GroupCoefficients(NamedTuple):
+    """From the summaries of all the parts to the table of coefficients."""
+
+    isa: Isa
+
+    def generate(self) -> str:
+        k = Builder(self.isa)
+        args, lanes = k.arguments(GroupArguments), self.isa.lanes(FLOAT32)
+        table, table_step, size = args.table, args.table_step, args.width * FLOAT32.itemsize
+        summaries, part_step, parts = args.summaries, args.part_step, args.parts
+        length, eps = convert(args.pixels * args.width, FLOAT64).splat(MOMENTS), k.load(args.field("eps"), FLOAT64)
+        with k.loop(0, args.groups) as group:
+            totals = k.variable(k.constant(0, FLOAT64, MOMENTS))
+            with k.loop(0, parts) as part:
+                totals.value += k.load(summaries + part * part_step + group * (MOMENTS * WORD), FLOAT64, MOMENTS)
+            mean, mean_square = map((totals.value / length).lane, range(MOMENTS))
+            spread = (mean_square - mean * mean).at_least(0) + eps
+            zoom = zoom_for(spread, FLOAT32)
+            zoom = ((zoom > 1) & (abs(mean) > 1)).choose(1, zoom)  # equal, large values must not be zoomed in
+            origin = convert(-mean * zoom, FLOAT32)
+            factor = spread.like(1) / (spread.intrinsic("sqrt") * zoom)
+            residue = (-mean * zoom - convert(origin, FLOAT64)) * factor
+            vectors = [convert(each, FLOAT32).splat(lanes) for each in (zoom, origin, factor, residue)]
+            with k.loop(group * size, (group + 1) * size, self.isa.vector_bytes) as at:
+                for row, vector in enumerate(vectors):  # the next group overwrites the spare lanes
+                    k.store(table + table_step * row + at, vector)
+        return k.finish()
+
+
+class NormalizeChannels(NamedTuple):
+    """Writes float32, by the table of coefficients. The target may be the source."""
+
+    isa: Isa
+    source: DType
+    scaled: bool
+    shifted: bool
+    prefetches: bool
+
+    def generate(self) -> str:
+        k = Builder(self.isa)
+        args, lanes, itemsize = k.arguments(PixelArguments), self.isa.lanes(FLOAT32), self.source.itemsize
+        source, source_step, table, table_step = args.source, args.source_step, args.table, args.table_step
+        target, target_step, scales, biases = args.target, args.target_step, args.scale, args.bias
+
+        def normalize(pixels: list[Value], channel: Value, count: Value | None) -> None:
+            at = channel * FLOAT32.itemsize
+            rows = [k.load(table + table_step * row + at, FLOAT32, lanes) for row in range(COEFFICIENTS)]
+            zoom, origin, factor, residue = rows
+            starts = [source + pixel * source_step + channel * itemsize for pixel in pixels]
+            if self.prefetches:
+                _prefetch(
+                    k, source + pixels[0] * source_step, source_step, at=channel * itemsize, size=lanes * itemsize
+                )
+                _prefetch(k, target + pixels[0] * target_step, target_step, at=at, size=self.isa.vector_bytes)
+            vectors = [convert(access.load(k, start, self.source, lanes, count), FLOAT32) for start in starts]
+            vectors = [x.times_plus(zoom, origin).times_plus(factor, residue) for x in vectors]
+            if self.scaled or self.shifted:
+                scale = access.load(k, scales + at, FLOAT32, lanes, count) if self.scaled else zoom.like(1)
+                bias = access.load(k, biases + at, FLOAT32, lanes, count) if self.shifted else zoom.like(-0.0)
+                vectors = [x.times_plus(scale, bias) for x in vectors]
+            access.store(k, [(target + pixel * target_step + at, x) for pixel, x in zip(pixels, vectors)], count)
+
+        _each_block(k, lanes, normalize)
+        return k.finish()
