@@ -4,7 +4,7 @@ from typing import Any
 
 from .primitives.post_ops import PostOp
 
-__all__ = ['abs', 'add', 'arccos', 'arccosh', 'arcsin', 'arcsinh', 'arctan', 'arctan2', 'arctanh', 'bitwise_and', 'bitwise_or', 'bitwise_xor', 'cbrt', 'ceil', 'clip', 'copysign', 'cos', 'cosh', 'divide', 'elu', 'equal', 'erf', 'exp', 'exp2', 'expm1', 'floor', 'floor_divide', 'fmax', 'fmin', 'fmod', 'gelu', 'greater', 'greater_equal', 'hardsigmoid', 'hardswish', 'hypot', 'invert', 'isfinite', 'isinf', 'isnan', 'leaky_relu', 'left_shift', 'less', 'less_equal', 'log', 'log10', 'log1p', 'log2', 'logaddexp', 'logical_and', 'logical_not', 'logical_or', 'logical_xor', 'maximum', 'minimum', 'mish', 'multiply', 'negative', 'not_equal', 'power', 'prelu', 'reciprocal', 'relu', 'remainder', 'right_shift', 'round', 'sigmoid', 'sign', 'signbit', 'silu', 'sin', 'sinh', 'softplus', 'sqrt', 'square', 'subtract', 'tan', 'tanh', 'trunc']
+__all__ = ['abs', 'add', 'arccos', 'arccosh', 'arcsin', 'arcsinh', 'arctan', 'arctan2', 'arctanh', 'bitwise_and', 'bitwise_or', 'bitwise_xor', 'cbrt', 'ceil', 'clip', 'conjugate', 'copysign', 'cos', 'cosh', 'divide', 'elu', 'equal', 'erf', 'exp', 'exp2', 'expm1', 'floor', 'floor_divide', 'fmax', 'fmin', 'fmod', 'gelu', 'greater', 'greater_equal', 'hardsigmoid', 'hardswish', 'hypot', 'imag', 'invert', 'isfinite', 'isinf', 'isnan', 'leaky_relu', 'left_shift', 'less', 'less_equal', 'log', 'log10', 'log1p', 'log2', 'logaddexp', 'logical_and', 'logical_not', 'logical_or', 'logical_xor', 'maximum', 'minimum', 'mish', 'multiply', 'negative', 'not_equal', 'power', 'prelu', 'real', 'reciprocal', 'relu', 'remainder', 'right_shift', 'round', 'sigmoid', 'sign', 'signbit', 'silu', 'sin', 'sinh', 'softplus', 'sqrt', 'square', 'subtract', 'tan', 'tanh', 'trunc']
 
 def abs() -> PostOp:
     """`stridewise.abs(result)`."""
@@ -50,6 +50,9 @@ def ceil() -> PostOp:
 
 def clip(low: float | None = None, high: float | None = None) -> PostOp:
     """`stridewise.clip(result, low, high)`."""
+
+def conjugate() -> PostOp:
+    """`stridewise.conjugate(result)`."""
 
 def copysign(tensor: Any, *, reverse: bool = False) -> PostOp:
     """`numpy.copysign(result, tensor)`, or with the operands swapped if `reverse`."""
@@ -113,6 +116,9 @@ def hardswish() -> PostOp:
 
 def hypot(tensor: Any, *, reverse: bool = False) -> PostOp:
     """`numpy.hypot(result, tensor)`, or with the operands swapped if `reverse`."""
+
+def imag() -> PostOp:
+    """`stridewise.imag(result)`."""
 
 def invert() -> PostOp:
     """`stridewise.invert(result)`."""
@@ -188,6 +194,9 @@ def power(tensor: Any, *, reverse: bool = False) -> PostOp:
 
 def prelu(slope: Any) -> PostOp:
     """`stridewise.prelu(result, slope)`."""
+
+def real() -> PostOp:
+    """`stridewise.real(result)`."""
 
 def reciprocal() -> PostOp:
     """`stridewise.reciprocal(result)`."""

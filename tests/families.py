@@ -25,6 +25,7 @@ UNARY = (
     *[(name, {}) for name in ("sin", "cos", "tan", "arcsin", "arccos", "arctan", "sinh", "cosh", "cbrt", "square")],
     *[(name, {}) for name in ("arcsinh", "arccosh", "arctanh", "exp2", "expm1", "log2", "log10", "log1p", "sign")],
     *[(name, {}) for name in ("floor", "ceil", "trunc", "isnan", "isinf", "isfinite", "logical_not", "invert")],
+    *[(name, {}) for name in ("conjugate", "real", "imag")],
 )
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from .._typing import DTypeLike, Factor, Out, Padding, PerDim, PostOps, TensorLike, public
 
-__all__ = ['abs', 'add', 'arccos', 'arccosh', 'arcsin', 'arcsinh', 'arctan', 'arctan2', 'arctanh', 'arg_top_k', 'attention', 'avg_pool', 'batch_norm', 'binary', 'bitwise_and', 'bitwise_or', 'bitwise_xor', 'cbrt', 'ceil', 'clip', 'conv', 'conv_transpose', 'copysign', 'cos', 'cosh', 'cumsum', 'divide', 'elu', 'equal', 'erf', 'exp', 'exp2', 'expm1', 'floor', 'floor_divide', 'fmax', 'fmin', 'fmod', 'gelu', 'gemm', 'greater', 'greater_equal', 'grid_sample', 'group_norm', 'hardsigmoid', 'hardswish', 'hypot', 'invert', 'isfinite', 'isinf', 'isnan', 'layer_norm', 'leaky_relu', 'left_shift', 'less', 'less_equal', 'log', 'log10', 'log1p', 'log2', 'log_softmax', 'logaddexp', 'logical_and', 'logical_not', 'logical_or', 'logical_xor', 'matmul', 'max_pool', 'maximum', 'minimum', 'mish', 'multiply', 'negative', 'not_equal', 'power', 'prelu', 'reciprocal', 'reduce', 'relu', 'remainder', 'reorder', 'resize', 'right_shift', 'rms_norm', 'round', 'sigmoid', 'sign', 'signbit', 'silu', 'sin', 'sinh', 'softmax', 'softplus', 'sqrt', 'square', 'subtract', 'take', 'tan', 'tanh', 'trunc', 'where']
+__all__ = ['abs', 'add', 'arccos', 'arccosh', 'arcsin', 'arcsinh', 'arctan', 'arctan2', 'arctanh', 'arg_top_k', 'attention', 'avg_pool', 'batch_norm', 'binary', 'bitwise_and', 'bitwise_or', 'bitwise_xor', 'cbrt', 'ceil', 'clip', 'conjugate', 'conv', 'conv_transpose', 'copysign', 'cos', 'cosh', 'cumsum', 'divide', 'elu', 'equal', 'erf', 'exp', 'exp2', 'expm1', 'floor', 'floor_divide', 'fmax', 'fmin', 'fmod', 'gelu', 'gemm', 'greater', 'greater_equal', 'grid_sample', 'group_norm', 'hardsigmoid', 'hardswish', 'hypot', 'imag', 'invert', 'isfinite', 'isinf', 'isnan', 'layer_norm', 'leaky_relu', 'left_shift', 'less', 'less_equal', 'log', 'log10', 'log1p', 'log2', 'log_softmax', 'logaddexp', 'logical_and', 'logical_not', 'logical_or', 'logical_xor', 'matmul', 'max_pool', 'maximum', 'minimum', 'mish', 'multiply', 'negative', 'not_equal', 'power', 'prelu', 'real', 'reciprocal', 'reduce', 'relu', 'remainder', 'reorder', 'resize', 'right_shift', 'rms_norm', 'round', 'sigmoid', 'sign', 'signbit', 'silu', 'sin', 'sinh', 'softmax', 'softplus', 'sqrt', 'square', 'subtract', 'take', 'tan', 'tanh', 'trunc', 'where']
 
 @public
 def abs(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
@@ -89,6 +89,10 @@ def ceil(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarra
 @public
 def clip(x: TensorLike, low: float | None = None, high: float | None = None, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
     """`minimum(maximum(x, low), high)`. None leaves a side open."""
+
+@public
+def conjugate(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """`numpy.conjugate(x)`."""
 
 @public
 def conv(x: Factor, w: Factor, bias: TensorLike | None = None, *, stride: PerDim = 1, padding: Padding = 0, dilation: PerDim = 1, groups: int = 1, padding_mode: str = 'zeros', out: Out = None, post_ops: PostOps = (), out_dtype: DTypeLike | None = None, out_scale: float | None = None, out_zero_point: int = 0) -> np.ndarray:
@@ -208,6 +212,10 @@ def hypot(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = 
     """`numpy.hypot(a, b)`, followed by the post-ops."""
 
 @public
+def imag(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """A copy of `x.imag`."""
+
+@public
 def invert(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
     """`numpy.invert(x)`."""
 
@@ -324,6 +332,10 @@ def power(a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = 
 @public
 def prelu(x: TensorLike, slope: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
     """`slope * x` where x is negative, else x. `slope` broadcasts to x as in NumPy, and never changes the type."""
+
+@public
+def real(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """A copy of `x.real`."""
 
 @public
 def reciprocal(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:

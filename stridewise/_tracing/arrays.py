@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import operator
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -51,6 +52,8 @@ class Storage:
         """Whether the caller sees changes to it."""
         self.shared_with: list[Storage] = []
         """Those that may lie in the same memory, in a way that is not followed."""
+        self.parts: weakref.WeakSet[Storage] = weakref.WeakSet()
+        """Those of its real and imaginary parts that the function still holds."""
         self.written: list[Sequence[Span]] = []
         """Regions that cover all changes in `tensor`."""
         self.last_written_at = ""
@@ -66,6 +69,11 @@ class Storage:
     def share_with(self, other: Storage) -> None:
         self.shared_with.append(other)
         other.shared_with.append(self)
+
+    def be_part_of(self, whole: Storage) -> None:
+        """NumPy's `real` and `imag` are views, and ours are values. So neither may change while both are held."""
+        self.shared_with += [whole, *whole.shared_with]
+        whole.parts.add(self)
 
 
 def _keeps_c_order(view: Tensor) -> bool:
@@ -149,7 +157,7 @@ class TracedArray(NumpyLike):
         self._recording.catch_up(storage)
         if self._is_scalar or any([each.op == "expand" for each in views]):
             raise Untraceable("it writes to a scalar or a broadcast array")
-        if storage.shared_with:
+        if storage.shared_with or storage.parts:
             raise Untraceable("it writes to an array that may share memory with another")
         while new.rank > self.ndim and new.shape[0] == 1:
             new = reshape(new, new.shape[1:])

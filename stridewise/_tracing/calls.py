@@ -50,7 +50,7 @@ _CHANGING = (
 """Those that change their first argument, as a ufunc's `at` does."""
 _FILLING = np.zeros, np.ones, np.empty, np.full, np.eye
 _IN_C_ORDER = "ascontiguousarray", "flatten", "matmul", "dot", "repeat", "tile"
-_KEEPING_SCALARS = "astype", "ndarray.astype", "ndarray.copy", "ndarray.conj", "real"
+_KEEPING_SCALARS = "astype", "ndarray.astype", "ndarray.copy", "ndarray.conj", "ndarray.conjugate", "real", "imag"
 _LONGEST_LIST = 32
 """A longer list of numbers from outside is converted whole, and not followed number by number."""
 
@@ -148,6 +148,9 @@ def _answered(recording: TracedCall, function: Any, args: Arguments, kwargs: Key
 def _translated(recording: TracedCall, function: Any, args: Arguments, kwargs: Keywords) -> Any:
     if function is general.eltwise or _among(function, FUNCTIONS):
         return recording.array(recording.attributed(_primitive(function, args, kwargs), function.__name__), False)
+    is_complex = bool(args) and _is_array(args[0]) and args[0].dtype.kind == "c"
+    if is_complex and _among(function, (np.ndarray.conj, np.ndarray.conjugate)):  # a real array would give itself
+        function = np.conjugate
     if (translation := translation_of(function)) is None:
         raise Untranslated("there is no kernel for it")
     if translation.gives is Gives.VIEW:
@@ -163,6 +166,8 @@ def _translated(recording: TracedCall, function: Any, args: Arguments, kwargs: K
     keeps_scalar = _is_array(first) and first._is_scalar and translation.name in _KEEPING_SCALARS
     is_scalar = not made.rank and (translation.gives is Gives.VALUE or keeps_scalar)
     new = recording.array(recording.attributed(made, name), in_c_order, is_scalar)
+    if is_complex and name in ("real", "imag") and not is_scalar:
+        new._storage.be_part_of(first._storage)
     orders = [each._order() for each in arrays if each.ndim == new.ndim and not any(map(_is_one, each._view.shape))]
     if orders and not is_in_c_order and orders.count(orders[0]) == len(orders):
         new._storage.order = orders[0]
@@ -255,7 +260,7 @@ def _change(recording: TracedCall, function: Any, args: Arguments, kwargs: Keywo
                 view._write(_converted(recording, value, target))
             return
         is_mask = _is_array(key) and key.dtype == BOOL and key._view.shape == target._view.shape[: key.ndim]
-        if is_mask and target.dtype.kind != "c" and not (new := _converted(recording, value, target)).rank:
+        if is_mask and not (new := _converted(recording, value, target)).rank:
             mask = reshape(key._tensor(), key._view.shape + (1,) * (target.ndim - key.ndim))
             return target._write(where(mask, new, target._tensor()))
     scattering.change(function, target, tuple(rest), kwargs)

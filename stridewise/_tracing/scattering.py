@@ -61,7 +61,7 @@ def is_at(function: Any) -> bool:
 def change(function: Any, target: TracedArray, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     recording, storage = target._recording, target._storage
     scatters = function is operator.setitem or function is np.fill_diagonal or is_at(function)
-    is_whole_argument = storage.is_outside and not target._is_view and not storage.shared_with
+    is_whole_argument = storage.is_outside and not target._is_view and not storage.shared_with and not storage.parts
     size = sum([_size(each) if type(each) is TracedArray else 1 for each in leaves(args)])
     if kwargs or not scatters or not is_whole_argument or size > _SMALL_SHARE * _size(target):
         return _on_a_copy(function, target, args, kwargs)

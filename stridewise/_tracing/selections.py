@@ -58,7 +58,7 @@ def _selection(thing: Any) -> Selection | None:
 def _is_mask_of(key: Any, array: Any) -> bool:
     if type(key) is not TracedArray or type(array) is not TracedArray or key.dtype != BOOL:
         return False
-    return array.ndim > 0 and array.dtype.kind != "c" and key._view.shape == array._view.shape
+    return array.ndim > 0 and key._view.shape == array._view.shape
 
 
 def _on_all_elements(rule: Callable[..., Tensor], operands: tuple[Any, ...], mask: Tensor) -> Tensor | None:

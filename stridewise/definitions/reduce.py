@@ -6,7 +6,7 @@ from ..primitives import dtypes
 from ..primitives.attributes import FLAG, Attribute, Axes, Nullable, OneOf
 from ..primitives.definition import Definition, Operand, Outline, TensorParameter, check_kind, dim_of
 from ..primitives.errors import ArgumentError
-from ..primitives.fusion import fold_types
+from ..primitives.fusion import COMPLEX_FOLDS, fold_types
 from ..primitives.layout import memory_order
 from ..primitives.memory import Dims
 from ..primitives.operations import POSITION_FOLDS
@@ -41,7 +41,7 @@ def _extent(x: Operand, axis: Dims | None, keepdims: bool) -> Outline:
 
 
 def _rule(x: Operand, op: str, axis: Dims | None, keepdims: bool) -> Outline:
-    if op not in ("sum", "mean", "prod"):
+    if op not in COMPLEX_FOLDS:
         check_kind("x", x, dtypes.REAL)
     sizes = x.desc.shape
     if op == EXTENT:

@@ -30,7 +30,9 @@ from .operations import BINARY_OPERATIONS, OPERATIONS, POSITION_FOLDS, WITH_TENS
 from .post_ops import PostOpForm, binary_step, unary_step
 from .problem import Step
 
-FOLDS = ("sum", "mean", "prod", "max", "min", *POSITION_FOLDS)
+COMPLEX_FOLDS = "sum", "mean", "prod"
+"""Those that take complex numbers too."""
+FOLDS = (*COMPLEX_FOLDS, "max", "min", *POSITION_FOLDS)
 MAX_STEPS = 200
 """In one call, where a step counts once for each parameter. Those and the tensors must fit in a kernel's arguments."""
 _ARITIES = {"select": 3, "load": 0, "number": 0}
@@ -62,6 +64,13 @@ def _check_reads(form: PostOpForm, values: int) -> None:
         raise ArgumentError(f"the step {form.op} must read {arity} of the {values} values before it")
 
 
+def _takes_complex(form: PostOpForm) -> bool:
+    """Or else leaves it to `unary_step` to say that it does not."""
+    if form.op in ("cast", "saturate"):
+        return np.dtype(form.dtype).kind in "bc"
+    return form.op in COMPLEX_FOLDS or form.op not in (*FOLDS, "prelu")
+
+
 def _step(form: PostOpForm, given: list[DType], tensor: Operand | None, slot: int) -> tuple[Step, DType]:
     if form.op in WITH_TENSOR and tensor:
         return binary_step(form, given[0], tensor, slot)
@@ -70,12 +79,12 @@ def _step(form: PostOpForm, given: list[DType], tensor: Operand | None, slot: in
         if form.op == "power" and result.kind == "i":
             raise ArgumentTypeError("an integer exponent must be a tensor, so that its sign can be checked")
         return Step(form.op, dtypes.widened(left), operand_dtype=dtypes.widened(right)), result
+    if any([each.kind == "c" for each in given]) and not _takes_complex(form):
+        raise ArgumentTypeError(f"the step {form.op} cannot take complex numbers")
     if form.op in OPERATIONS:
         return unary_step(form, given[0])
     if tensor:
         return Step(form.op, tensor.desc.dtype, slot, tensor.desc.dtype), tensor.desc.dtype
-    if any([each.kind == "c" for each in (*given, form.dtype or dtypes.BOOL)]):
-        raise ArgumentTypeError(f"the step {form.op} takes no complex numbers")
     if form.op in FOLDS:
         result, dtype = fold_types(form.op, given[0])
         return Step(form.op, dtype, axes=form.axes), result

@@ -146,7 +146,9 @@ UNARY_OPERATIONS = _table(
     *_ufuncs("exp2 expm1 log2 log10 log1p sin cos tan arcsin arccos arctan sinh cosh arcsinh arccosh arctanh", ANY),
     *_ufuncs("cbrt", REAL),
     *_ufuncs("floor ceil trunc signbit", REAL, cheap=True),
-    *_ufuncs("square isnan isinf isfinite logical_not", ANY, cheap=True),
+    *_ufuncs("square conjugate isnan isinf isfinite logical_not", ANY, cheap=True),
+    Operation("real", "eltwise_real", "A copy of `x.real`.", typed_like=np.absolute, kinds=ANY, cheap=True),
+    Operation("imag", "eltwise_imag", "A copy of `x.imag`.", typed_like=np.absolute, kinds=ANY, cheap=True),
     *_ufuncs("sign", NUMERIC, cheap=True),
     *_ufuncs("invert", BITS, cheap=True),
 )

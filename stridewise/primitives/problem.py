@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-
 from . import dtypes
 from .dtypes import DType
 from .memory import Dims, MemoryDesc
@@ -42,8 +40,8 @@ class Step(NamedTuple):
     def result(self) -> DType:
         if self.op in POSITION_FOLDS:
             return dtypes.INT64
-        if self.op == "abs" and self.dtype.kind == "c":
-            return dtypes.resolve(np.absolute, self.dtype)[-1]
+        if self.op in ("abs", "real", "imag"):
+            return dtypes.part_type(self.dtype)
         return dtypes.BOOL if self.op in PREDICATES else self.dtype
 
 

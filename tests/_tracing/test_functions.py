@@ -90,7 +90,7 @@ WITH_STEPS = {
     "x[[0, 2]] + x[:, np.argsort(v)][:2]": ["getitem", "argsort", "getitem"],
     "np.unique(i, return_counts=True)": ["unique"],
     "np.where(i > 0)": ["where"],
-    "abs(np.fft.rfft(y)) ** 2": ["rfft", "absolute"],
+    "abs(np.fft.rfft(y)) ** 2": ["rfft"],
     "np.linalg.solve(y @ y.T + 1, y)": ["solve"],
     "np.linalg.eigh(y @ y.T).eigenvalues + 1": ["eigh"],
     "v * np.arange(len(v))": ["arange"],
@@ -125,6 +125,40 @@ def test_as_numpy(text):
         assert len(compiled._replays) == 1
 
 
+COMPLEX = cases("""
+    z * w.conj() + 2j ; z / (x + 1j) ; abs(z) ** 2 ; z.real * z.imag ; (z + 1).real ; np.conj(w) ; z.conjugate()
+    np.exp(1j * s * x) * z ; z ** 2 + z ** 7 ; z ** -1 + z ** 0.5 ; np.angle(z) ; np.angle(w, deg=True) ; z == w
+    z.sum() ; z.sum().imag ; z.mean(0).conj() ; z.prod(1) ; z.var(1, ddof=1) ; np.linalg.norm(z, axis=1) ; z.cumsum(1)
+    z @ w.conj().T * s ; x @ z.T ; abs(z @ x.T) ; z[0] @ w[0] ; np.vdot(z, w) ; np.einsum("ij,kj->ik", z, x)
+    np.where(abs(z) < 1, z, 0) ; x.astype(complex) ; w.astype("complex64") ; z.astype(bool) ; np.polyval([1, 2j], z)
+    z * complex(0, 1) ; z[abs(z) > 1].sum() ; np.sqrt(x + 0j)
+""")
+
+
+@pytest.mark.parametrize("text", COMPLEX)
+def test_complex_numbers(text):
+    function = eval(f"lambda z, w, x, s: {text}", {"np": np})
+    check(function, reals((4, 6), "complex64"), reals((4, 6), "complex128", seed=1), reals((4, 6), seed=2), 0.75)
+
+
+def test_the_parts_of_a_complex_array_are_views():
+    def turn(z):
+        z *= np.exp(1j * (z.real**2 + z.imag**2))
+
+    def change_whole(z):
+        part = z.real
+        z += 1
+        return part * 2
+
+    def change_part(z):
+        z.imag[0] = 0
+
+    z = reals((4, 6), "complex64")
+    check(turn, z)
+    for function in change_whole, change_part, lambda z: z.real:
+        check(function, z, in_numpy=None)
+
+
 @pytest.mark.parametrize("text", ON_GRAPHS_TOO)
 def test_on_graph_values(text):
     graph, (*arrays, number) = sw.Graph(), arguments()
@@ -134,9 +168,10 @@ def test_on_graph_values(text):
         assert_like(run(*arrays), np.asarray(function_of(text)(*arrays, number)))
 
 
-@pytest.mark.parametrize("dtype", ["bool", "int8", "uint64", "float16", "float64"])
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint64", "float16", "float64", "complex64"])
 def test_every_ufunc_with_a_rule(dtype):
     x = np.array([0, 1, 2, 3, -7, 100, *[np.nan, np.inf, -np.inf, -0.0, 0.5] * (dtype[0] == "f")]).astype(dtype)
+    x = x * (0.3 - 0.2j) if x.dtype.kind == "c" else x
     for function in [each for each in RULES if isinstance(each, np.ufunc) and not each.signature]:
         operands = [x, x[:, None]][: function.nin]
         try:

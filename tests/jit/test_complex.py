@@ -10,7 +10,7 @@ pytestmark = needs_vector_isa
 COMPLEX = "complex64", "complex128"
 UNARY = (
     *("abs", "sign", "sqrt", "reciprocal", "square", "round", "isnan", "isinf", "isfinite", "exp", "exp2", "expm1"),
-    *("log", "log10", "sin", "cos", "tan", "arcsin", "arccos", "arctan", "arccosh"),
+    *("log", "log10", "sin", "cos", "tan", "arcsin", "arccos", "arctan", "arccosh", "conjugate", "imag"),
 )
 """The other hyperbolic functions are these with the parts swapped."""
 BINARY = "multiply", "divide", "maximum", "fmin", "less", "greater_equal", "not_equal", "logical_and"

@@ -146,6 +146,17 @@ def test_small_programs_in_any_layouts_and_types(target, effort):
 
 
 @pytest.mark.parametrize("target", TARGETS, ids=str)
+def test_complex_programs_and_their_lines(target, effort):
+    for seed in range(effort * (2 if target.emulated else 5)):
+        random = Random(f"{target}{seed}")
+        shape = [random.choice([1, 3, random.randint(5, 70)]) for _ in range(random.randint(1, 3))]
+        program = random_program(random, shape, dtype=random.choice(["complex64", "complex128"]), plain=False)
+        assert formulate(signature_of(record_of(line_of(program.problem, "ref:any"))))[0] == program.problem
+        if not target.implementation.decline(program.problem):  # as it does for log1p
+            check(target, program, random)
+
+
+@pytest.mark.parametrize("target", TARGETS, ids=str)
 @finely_cut()
 def test_large_programs_at_several_sizes(target, effort):
     outlines = [(900, 70), (6000, 3), (3, 9000), (40, 30, 50), (150, 60, 6), (20, 3, 700), (70000,), (5, 9, 11, 130)]

@@ -195,7 +195,7 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
         return x
     if dtype == dtypes.BOOL:
         return binary("not_equal", x, 0)
-    if x.value is None and (dtypes.kind(dtype) == "f" or np.can_cast(x.dtype, dtype)):
+    if x.value is None and (dtypes.kind(dtype) in "fc" or np.can_cast(x.dtype, dtype)):
         return saturate(x, dtype)
     core = unexpanded(x)
     return expand(by_numpy(np.ndarray.astype, (core,), core.shape, dtype, dtype), x.shape)

@@ -7,7 +7,7 @@ from ...primitives.dtypes import FLOAT64
 from ..expressions import calls
 from ..expressions.tensors import Tensor, of_sizes, positions
 from ..expressions.views import along, expand, reshape
-from .registry import Gives, dtype_of, real, require, shape_of, size_of, tensor_of, translates
+from .registry import Gives, dtype_of, require, shape_of, size_of, tensor_of, translates
 
 
 @translates("asarray asanyarray", Gives.SAME)
@@ -72,7 +72,7 @@ def _eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Tensor:
 
 
 def _triangle(is_lower: bool, m: Any, k: Any = 0) -> Tensor:
-    real(x := tensor_of(m))
+    x = tensor_of(m)
     rows, columns = x.shape[-2:]
     choices = (x, tensor_of(0, x.dtype))[:: 1 if is_lower else -1]
     return calls.where(calls.triangle(rows, columns, size_of(k) - (not is_lower)), *choices)

@@ -8,7 +8,7 @@ import numpy as np
 from ...definitions.eltwise import ELTWISE
 from ...primitives import dtypes
 from ...primitives.dtypes import BOOL, INT64, DType
-from ...primitives.operations import BINARY_OPERATIONS, COMPARISONS
+from ...primitives.operations import BINARY_OPERATIONS, COMPARISONS, COMPLEX_ON_REFERENCE
 from ..expressions import calls
 from ..expressions.tensors import Tensor, known
 from ..expressions.views import expand, filled
@@ -17,6 +17,8 @@ from .registry import Gives, Varying, dtype_of, fixed, promoted, real, require, 
 _OWN_NAMES = {"absolute": "abs", "fabs": "abs", "rint": "round", "expit": "sigmoid"}
 _EXPONENTS = -1, 0, 0.5, 1, 2, 3, 4
 """The powers of floats that need no `power`."""
+_MULTIPLIED_EXPONENTS = range(100)
+"""The powers of complex numbers that NumPy, too, takes by squaring."""
 
 
 def _loop_types(function: np.ufunc, operands: tuple[Any, ...], dtype: Any) -> tuple[DType, ...]:
@@ -36,10 +38,11 @@ def ufunc(function: np.ufunc, *operands: Any, dtype: Any = None) -> Tensor:
     if has_integer and op in COMPARISONS and types[0].kind in "iu" and types[0].itemsize < 8:
         types = [INT64, INT64]  # it is compared by value, even if the other side's type cannot hold it
     tensors = list(map(tensor_of, operands, types))
-    real(*tensors)
+    if op in COMPLEX_ON_REFERENCE:
+        real(*tensors)
     if op == "square":
         result = calls.multiply(*tensors * 2)
-    elif op in ("positive", "conjugate"):
+    elif op == "positive" or (op == "conjugate" and result_type.kind != "c"):
         result = tensors[0]
     else:
         result = calls.binary(op, *tensors) if function.nin == 2 else calls.unary(op, *tensors)
@@ -47,7 +50,7 @@ def ufunc(function: np.ufunc, *operands: Any, dtype: Any = None) -> Tensor:
     return result
 
 
-for _name in {*BINARY_OPERATIONS, *ELTWISE, *_OWN_NAMES, "square", "positive", "conjugate"} - {"power"}:
+for _name in {*BINARY_OPERATIONS, *ELTWISE, *_OWN_NAMES, "positive"} - {"power"}:
     if isinstance(_function := getattr(np, _name, None), np.ufunc):
         translates(_name)(partial(ufunc, _function))
 
@@ -63,12 +66,18 @@ def _by_squaring(x: Tensor, exponent: int) -> Tensor:
     return calls.multiply(calls.multiply(root, root), x) if exponent % 2 else calls.multiply(root, root)
 
 
+def _complex_power(z: Tensor, exponent: complex | None) -> Tensor:
+    if exponent in (-1, 0.5):
+        return calls.unary("reciprocal" if exponent == -1 else "sqrt", z)
+    require(exponent in _MULTIPLIED_EXPONENTS, "a complex number's exponent is not a small whole constant")
+    return _by_squaring(z, _MULTIPLIED_EXPONENTS.index(exponent))  # type: ignore[arg-type]
+
+
 @translates("power operator.pow")
 def power(base: Any, exponent: Any) -> Tensor:
     require(type_of(base) != BOOL, "it raises booleans to a power")
     dtype = _loop_types(np.power, (base, exponent), None)[-1]
-    x, is_float = tensor_of(base, dtype), dtypes.kind(dtype) == "f"
-    real(x)
+    x, is_float = tensor_of(base, dtype), dtypes.kind(dtype) in "fc"
     if isinstance(exponent, Varying) and (not is_float or exponent in _EXPONENTS):
         exponent = fixed(exponent)
     y = tensor_of(exponent, dtype)
@@ -76,6 +85,8 @@ def power(base: Any, exponent: Any) -> Tensor:
     if not is_float:
         require(number is not None and number >= 0, "the exponent of an integer is not a constant from 0 up")
         return _by_squaring(x, number)
+    if dtype.kind == "c":
+        return _complex_power(x, number)
     if number not in _EXPONENTS:
         return calls.binary("power", x, y)
     if number in (-1, 0.5):
@@ -96,9 +107,7 @@ translates("degrees rad2deg")(partial(_scaled, 180 / np.pi))
 def where(condition: Any, *choices: Any) -> Tensor:
     require(len(choices) == 2, "the shape of its result depends on data")
     dtype = promoted(choices)
-    tensors = tensor_of(condition, BOOL), *[tensor_of(each, dtype) for each in choices]
-    real(*tensors)
-    return calls.where(*tensors)
+    return calls.where(tensor_of(condition, BOOL), *[tensor_of(each, dtype) for each in choices])
 
 
 @translates("clip ndarray.clip")
@@ -106,6 +115,7 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
     bounds = {"maximum": min if a_min is None else a_min, "minimum": max if a_max is None else a_max}
     given = {name: bound for name, bound in bounds.items() if bound is not None}
     x = tensor_of(a, promoted([tensor_of(a), *given.values()]))
+    real(x)
     for name, bound in given.items():
         x = apply(name, x, bound)
     return x
@@ -135,13 +145,21 @@ def _nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = Non
     return result
 
 
-@translates("real ndarray.conj", Gives.SAME)
-def _real(val: Tensor) -> Tensor:
-    real(val)
-    return val
+def _if_complex(op: str, val: Tensor) -> Tensor:
+    return calls.unary(op, val) if val.dtype.kind == "c" else val
 
 
-@translates("imag")
+translates("real", Gives.SAME)(partial(_if_complex, "real"))
+translates("ndarray.conj ndarray.conjugate", Gives.SAME)(partial(_if_complex, "conjugate"))
+
+
+@translates("imag", Gives.ARRAY)
 def _imag(val: Tensor) -> Tensor:
-    real(val)
-    return expand(known(0, val.dtype), val.shape)
+    return calls.unary("imag", val) if val.dtype.kind == "c" else expand(known(0, val.dtype), val.shape)
+
+
+@translates("angle")
+def _angle(z: Tensor, deg: Any = False) -> Tensor:
+    require(z.dtype.kind == "c", "it is given no complex numbers")
+    angle = calls.binary("arctan2", calls.unary("imag", z), calls.unary("real", z))
+    return _scaled(180 / np.pi, angle) if fixed(deg) else angle

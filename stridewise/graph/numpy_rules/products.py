@@ -6,14 +6,14 @@ from functools import partial
 from typing import Any
 
 from ...definitions.matmul import MATMUL
-from ...primitives.dtypes import BOOL
+from ...primitives.dtypes import BOOL, part_type
 from ..expressions import calls
 from ..expressions.einsum import einsum
 from ..expressions.tensors import Tensor, axes_of
 from ..expressions.views import reshape
 from .elementwise import apply
 from .reductions import flat, reduced
-from .registry import Gives, fixed, not_empty, promoted, real, require, tensor_of, translates
+from .registry import Gives, fixed, not_empty, promoted, require, tensor_of, translates
 
 
 def _factors(*operands: Any) -> list[Tensor]:
@@ -27,10 +27,12 @@ def _factors(*operands: Any) -> list[Tensor]:
 
 @translates("matmul linalg.matmul")
 def _matmul(a: Any, b: Any) -> Tensor:
-    a, b = _factors(a, b)
-    if a.rank == b.rank == 1 and a.dtype.kind == "f" and a.dtype.itemsize > 2 and a.shape == b.shape:
+    given, (a, b) = (tensor_of(a), tensor_of(b)), _factors(a, b)
+    if a.rank == b.rank == 1 and a.dtype.kind in "fc" and a.dtype.itemsize > 2 and a.shape == b.shape:
         return reduced("sum", calls.multiply(a, b))  # so that the work before it is fused
-    return calls.cast(calls.call(MATMUL, a, b), a.dtype)
+    # A real factor beside a complex one is half the work if it stays real.
+    factors = [own if own.dtype == part_type(a.dtype) else each for own, each in zip(given, (a, b))]
+    return calls.cast(calls.call(MATMUL, *factors), a.dtype)
 
 
 def _contracted(a: Tensor, b: Tensor, a_axes: Sequence[int], b_axes: Sequence[int]) -> Tensor:
@@ -59,8 +61,8 @@ def _inner(a: Any, b: Any) -> Tensor:
 
 @translates("vdot")
 def _vdot(a: Any, b: Any) -> Tensor:
-    real(*(factors := _factors(a, b)))
-    return _matmul(*map(flat, factors))
+    a, b = map(flat, _factors(a, b))
+    return _matmul(apply("conjugate", a), b)
 
 
 @translates("tensordot", Gives.ARRAY)

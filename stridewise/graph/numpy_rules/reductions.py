@@ -15,6 +15,7 @@ from ...definitions.top_k import ARG_TOP_K
 from ...primitives import dtypes
 from ...primitives.dtypes import FLOAT64, INT64
 from ...primitives.errors import IndexRangeError
+from ...primitives.fusion import COMPLEX_FOLDS
 from ..expressions import calls
 from ..expressions.picking import values_at
 from ..expressions.tensors import Tensor, axes_of, axis_of, by_numpy, of_sizes
@@ -43,7 +44,8 @@ def _axes(x: Tensor, axis: Any) -> list[int]:
 
 def reduced(op: str, a: Any, axis: Any = None, *, keepdims: Any = False) -> Tensor:
     x = tensor_of(a)
-    real(x)
+    if op not in COMPLEX_FOLDS:
+        real(x)
     not_empty(x)
     axes = _axes(x, axis)
     result = calls.call(REDUCE, x, op=op, axis=axes, keepdims=True)  # one spelling, so that repeats are found
@@ -82,20 +84,24 @@ for _name, _op in {"add": "sum", "multiply": "prod", "maximum": "max", "minimum"
 
 def _floats(a: Any) -> Tensor:
     x = tensor_of(a)
-    real(x)
-    return x if dtypes.kind(x.dtype) == "f" else calls.cast(x, FLOAT64)
+    return x if dtypes.kind(x.dtype) in "fc" else calls.cast(x, FLOAT64)
+
+
+def _squared_size(x: Tensor) -> Tensor:
+    if x.dtype.kind == "c":
+        return calls.add(*[_squared_size(calls.unary(part, x)) for part in ("real", "imag")])
+    return calls.multiply(x, x)
 
 
 @translates("var ndarray.var")
 def _var(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Tensor:
     x, ddof = _floats(a), size_of(ddof)
-    deviations = calls.subtract(x, reduced("mean", x, axis, keepdims=True))
-    squares = calls.multiply(deviations, deviations)
+    squares = _squared_size(calls.subtract(x, reduced("mean", x, axis, keepdims=True)))
     if ddof == 0:
         return reduced("mean", squares, axis, keepdims=keepdims)
     count = maximum(math.prod([x.shape[dim] for dim in _axes(x, axis)]) - ddof, 0)
     total = calls.cast(reduced("sum", squares, axis, keepdims=keepdims), FLOAT64)
-    return calls.cast(calls.divide(total, calls.cast(of_sizes([count], ()), FLOAT64)), x.dtype)
+    return calls.cast(calls.divide(total, calls.cast(of_sizes([count], ()), FLOAT64)), squares.dtype)
 
 
 @translates("std ndarray.std")
@@ -136,7 +142,7 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> T
     x, ord = _floats(x), fixed(ord)
     dims, fold = len(_axes(x, axis)), partial(reduced, axis=axis, keepdims=keepdims)
     if (ord is None and (axis is None or dims in (1, 2))) or (ord, dims) in ((2, 1), ("fro", 2)):
-        return calls.unary("sqrt", fold("sum", calls.multiply(x, x)))
+        return calls.unary("sqrt", fold("sum", _squared_size(x)))
     require(dims == 1 and ord in (1, np.inf, -np.inf), "there is no kernel for this norm")
     return fold("sum" if ord == 1 else "max" if ord > 0 else "min", calls.unary("abs", x))
 
@@ -156,7 +162,6 @@ def lines_along(a: Any, axis: Any) -> tuple[Tensor, int]:
     """For functions that take one axis, or None for all elements in C order."""
     axis = fixed(axis)
     x = flat(a) if axis is None else tensor_of(a)
-    real(x)
     require(x.rank > 0, "the array has no dims")
     return x, axis_of(0 if axis is None else size_of(axis), x.rank)
 

@@ -133,7 +133,7 @@ def tensor_of(operand: Any, dtype: DType | None = None) -> Tensor:
     if type(operand) is Tensor:
         if dtype is None or dtype == operand.dtype:
             return operand
-        require("c" not in (dtype.kind, operand.dtype.kind), "it converts complex numbers")
+        require(operand.dtype.kind != "c" or dtype.kind in "bc", "it drops imaginary parts")
         return cast(operand, dtype)
     if isinstance(operand, Varying):
         own = dtype_of(operand._type())
@@ -151,7 +151,7 @@ def _is_constant(thing: Any) -> bool:
 
 
 def real(*tensors: Tensor) -> None:
-    require(all([each.dtype.kind != "c" for each in tensors]), "fused steps take no complex numbers")
+    require(all([each.dtype.kind != "c" for each in tensors]), "its kernel takes no complex numbers")
 
 
 def not_empty(*tensors: Tensor) -> None:

@@ -60,8 +60,9 @@ def compare(symbol: str, a: Value, b: Value) -> Value:
     return by_real | by_imaginary
 
 
-def _on_each_part(function: Callable[[Value], Value], z: Value) -> Value:
-    return function(z.as_reals()).as_complex()
+def _conjugate(z: Value) -> Value:
+    reals = z.as_reals()
+    return reals.shuffle([lane + lane % 2 * reals.lanes for lane in range(reals.lanes)], -reals).as_complex()
 
 
 FUNCTIONS: dict[str, Callable[..., Value]] = {
@@ -72,7 +73,10 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "minimum": lambda a, b: (is_nan(a) | compare("<=", a, b)).choose(a, b),
     "fmax": lambda a, b: (is_nan(b) | compare(">=", a, b)).choose(a, b),
     "fmin": lambda a, b: (is_nan(b) | compare("<=", a, b)).choose(a, b),
-    "round": partial(_on_each_part, lambda x: x.intrinsic("rint")),
+    "round": lambda z: z.as_reals().intrinsic("rint").as_complex(),
+    "conjugate": _conjugate,
+    "real": lambda z: parts_of(z)[0],
+    "imag": lambda z: parts_of(z)[1],
     "isnan": is_nan,
     "isinf": is_infinite,
     "isfinite": is_finite,

@@ -76,6 +76,7 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "negative": operator.neg,
     "square": lambda x: x * x,
     "sign": _sign,
+    "imag": lambda x: x.like(0),
     "copysign": with_sign,
     "fmax": lambda a, b: a.differs(a).choose(b, a.at_least(b)),
     "fmin": lambda a, b: a.differs(a).choose(b, a.at_most(b)),
@@ -101,7 +102,7 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "add_product": lambda x, first, second: x + first * second,
     "scale": operator.mul,
     "add_scaled": lambda x, addend, factor: x + addend * factor,
-    **dict.fromkeys(["convert", "to_float32", "load", "number", "store"], lambda x: x),
+    **dict.fromkeys(["real", "conjugate", "convert", "to_float32", "load", "number", "store"], lambda x: x),
 }
 _BRANCHING: dict[str, Callable[..., Value]] = {
     **approximations.FUNCTIONS,

@@ -12,12 +12,13 @@ from collections.abc import Sequence
 from ..._symbolic import choose, maximum, same
 from ...definitions.normalization import BatchNormDetails
 from ...primitives import dtypes
+from ...primitives.fusion import MAX_STEPS
 from ...primitives.operations import COMPLEX_ON_REFERENCE
 from ...primitives.problem import Problem, Step
 from .. import isa as machine
 from ..algorithm import unsupported_steps
 from ..isa import Isa
-from ..schedule import LINE, Plan, Schedule, ceil_div, even_step, round_up, whole
+from ..schedule import LINE, WORD, Plan, Schedule, ceil_div, even_step, round_up, whole
 from ..views import (
     Epilogue,
     View,
@@ -53,6 +54,8 @@ def decline(problem: Problem, isa: Isa) -> str | None:
     for step in problem.steps:
         if step.dtype.kind == "c" and step.op in COMPLEX_ON_REFERENCE:
             return f"a complex {step.op}"
+    if sum([len(step.parameters) * ceil_div(step.dtype.itemsize, WORD) for step in problem.steps]) > MAX_STEPS:
+        return "the steps have more numbers than a kernel takes"
     return unsupported_steps(problem)
 
 

@@ -6,6 +6,7 @@ import re
 import numpy as np
 
 from ...primitives.definition import Operand
+from ...primitives.dtypes import part_type
 from ...primitives.errors import ArgumentError
 from ...primitives.fusion import FOLDS, MAX_STEPS
 from ...primitives.memory import MemoryDesc
@@ -16,24 +17,31 @@ from .draft import Draft
 
 _FIELDS = {"load": 3, "store": 3, "number": 2, "cast": 1, "saturate": 1, "select": 0, "prelu": 0}
 _FIELDS |= dict.fromkeys(FOLDS, 1) | {each.logged: 0 for each in BINARY_OPERATIONS.values()}
-"""How many follow each word. Any other word is that of a unary operation."""
+"""How many follow each word, but a complex number has one more. Any other word is that of a unary operation."""
 
 
-def _number(type_word: str, text: str) -> PostOpForm:
+def _number(type_word: str, *parts: str) -> PostOpForm:
     dtype = spelling.dtype(type_word)
+    return PostOpForm("number", dtype=dtype, number=b"".join([_part(type_word, each) for each in parts]))
+
+
+def _part(type_word: str, text: str) -> bytes:
+    """A real number, or one part of a complex one."""
+    dtype = part_type(spelling.dtype(type_word))
     try:
         with np.errstate(over="ignore"):
             number = np.array(spelling.integer(text) if dtype.kind in "biu" else float(text), dtype)
     except (OverflowError, ValueError):
         raise ArgumentError(f"{text!r} is not a number of type {type_word}") from None
-    return PostOpForm("number", dtype=dtype, number=number.tobytes())
+    return number.tobytes()
 
 
 def _step(draft: Draft, index: int, word: str, texts: list[str]) -> tuple[PostOpForm, Operand | None]:
     if word not in _FIELDS:
         return fusions.unary_form(draft, word, texts), None
-    if len(texts) != _FIELDS[word]:
-        raise ArgumentError(f"the step {word} takes {_FIELDS[word]} fields, not {len(texts)}")
+    fields = _FIELDS[word] + bool(word == "number" and texts and spelling.dtype(texts[0]).kind == "c")
+    if len(texts) != fields:
+        raise ArgumentError(f"the step {word} takes {fields} fields, not {len(texts)}")
     if word in ("load", "store"):
         shape, strides = [spelling.dims(text) if draft.out.shape else () for text in texts[1:]]
         return PostOpForm(word), draft.operand(f"post_op{index}", MemoryDesc(shape, spelling.dtype(texts[0]), strides))

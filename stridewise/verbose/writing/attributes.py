@@ -37,7 +37,9 @@ def _unchained(problem: Problem, index: int) -> str:
     elif step.op not in (*OPERATIONS, "select"):
         fields.append(words.dtype(step.dtype))
     if step.op == "number":
-        fields.append(str(step.parameters[0] * 1 if step.dtype.kind == "b" else step.parameters[0]).replace("e+", "e"))
+        number = step.parameters[0] * 1 if step.dtype.kind == "b" else step.parameters[0]
+        parts = (number.real, number.imag) if step.dtype.kind == "c" else (number,)
+        fields += [str(part).replace("e+", "e") for part in parts]
     if step.operand is not None:
         fields += map(words.dims, (problem.inputs[step.operand].shape, problem.inputs[step.operand].strides))
     return ":".join(fields)
