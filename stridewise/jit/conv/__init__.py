@@ -10,6 +10,7 @@ from . import (
     direct,
     fft,
     fft_blocks,
+    lane_choice,
     overlap_add,
     planar,
     pointwise,
@@ -22,14 +23,16 @@ from . import (
 
 # fmt: off
 DIRECT = Algorithm("direct", gemm.decline, direct.plan, dot_instructions=True, summed_input=1)
-PLANAR = Algorithm("planar", planar.decline, planar.plan, rival=DIRECT, defer=planar.defer, summed_input=1)
+PLANAR = Algorithm(
+    "planar", planar.decline, planar.plan, rival=DIRECT, defer=lane_choice.defer_planar, summed_input=1
+)
 DEPTHWISE = Algorithm("depthwise", depthwise.decline, depthwise.plan, rival=PLANAR, defer=depthwise.defer)
 FFT = Algorithm(
     "fft", fft.decline, fft.plan, rival=DIRECT, defer=fft_blocks.defer, summed_input=1, block_tolerance=fft.TOLERANCE
 )
 POINTWISE = Algorithm(
     "pointwise", pointwise.decline, pointwise.plan,
-    rival=DIRECT, defer=pointwise.defer, dot_instructions=True, summed_input=1,
+    rival=DIRECT, defer=lane_choice.defer_pointwise, dot_instructions=True, summed_input=1,
 )
 WINOGRAD = Algorithm(
     "winograd", winograd.decline, winograd.plan,

@@ -100,5 +100,10 @@ def _strict_time(problem: Problem, isa: Isa) -> float:
     return direct if unfit_for_winograd(problem) else minimum(direct, _best_winograd_time(problem, isa, None))
 
 
+def winograd_gain(problem: Problem, isa: Isa) -> float:
+    """How many times faster than `direct` the better of the two is."""
+    return 1 if unfit_for_winograd(problem) else _direct_time(problem, isa, None) / _strict_time(problem, isa)
+
+
 def defer_direct(problem: Problem, isa: Isa, rounds_to: str) -> str | None:
     return costs.not_faster(_direct_time(problem, isa, rounds_to), _strict_time(problem, isa))

@@ -40,8 +40,6 @@ _LOWEST_BAND = 3
 """While each thread can have this many rows, threads share out the rows and not the channels. Set on Ice Lake."""
 _LEAST_FILL = 0.75
 """With this share of the lanes in use, or less, `jit:planar` is faster. Set on Zen 4."""
-_FEW_VECTORS = 4
-"""Of channels. Up to here, a ragged vector without a masked load costs more than staging does. Measured up to 3."""
 
 
 def decline(problem: Problem, isa: Isa) -> str | None:
@@ -67,7 +65,7 @@ def defer(problem: Problem, isa: Isa) -> str | None:
     if w.shape[1] > 1 or not channels % lanes or problem.dst.shape[-1] < lanes:
         return None
     is_sparse = problem.window.stride[-1] == 1 and channels <= _LEAST_FILL * round_up(channels, lanes)
-    loads_tail_by_lanes = x.dtype.itemsize < isa.masked_load_bytes and channels < _FEW_VECTORS * lanes
+    loads_tail_by_lanes = x.dtype.itemsize < isa.masked_load_bytes
     return f"a whole row fills the lanes better than {channels} channels" if is_sparse or loads_tail_by_lanes else None
 
 

@@ -28,7 +28,7 @@ from ..._symbolic import maximum, minimum
 from ...primitives.problem import Problem
 from .. import elementwise
 from .. import isa as machine
-from ..contraction.factors import subtracting_factors, sums_bytes
+from ..contraction.factors import subtracting_factors
 from ..contraction.output import Output
 from ..elementwise.plan import write_elementwise
 from ..isa import Isa
@@ -44,8 +44,6 @@ _Entry = TypeVar("_Entry")
 
 _EFFICIENCY = 0.6
 """Against `jit:direct` when both fill their lanes. This kernel loads more for each multiply-add."""
-_BYTES_IN_A_LANE = 4
-"""Channels that `jit:direct` multiplies at once, by a dot instruction."""
 _MOST_COLUMNS = 4096
 """In a task, so that one long row still makes several."""
 _LINE_CHANNELS = 16
@@ -65,17 +63,6 @@ def decline(problem: Problem, isa: Isa) -> str | None:
     """Unlike the contraction tile, this kernel also sums in 16-bit integers."""
     in_words = problem.accumulator.kind in "iu" and problem.accumulator.itemsize == 2
     return elementwise.decline(problem, isa) if in_words else gemm.decline(problem, isa)
-
-
-def defer(problem: Problem, isa: Isa) -> str | None:
-    assert problem.window is not None
-    if gemm.decline(problem, isa):  # the rival cannot run it
-        return None
-    filters, width = problem.dst.shape[1] // problem.window.groups, problem.dst.shape[-1]
-    at_once = minimum(problem.inputs[1].shape[1], _BYTES_IN_A_LANE) if sums_bytes(problem) else 1
-    if beats_direct(filters * maximum(at_once, 1), width, isa.lanes(problem.accumulator)):
-        return None
-    return f"{filters} filters in a group fill the lanes better than a row of {width} pixels"
 
 
 def _converted(schedule: Schedule, conv: Conv) -> View:

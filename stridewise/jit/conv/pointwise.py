@@ -9,7 +9,7 @@ from ..matmul import gemm
 from ..matmul.plan import write_product
 from ..matmul.product import product_of
 from ..schedule import Plan, Schedule
-from . import choosing
+from . import choosing, lane_choice
 from .geometry import conv_of, cycles_of
 from .zero_points import corrected
 
@@ -23,17 +23,12 @@ def decline(problem: Problem, isa: Isa) -> str | None:
     return gemm.decline(problem, isa)
 
 
-def defer(problem: Problem, isa: Isa) -> str | None:
-    assert problem.window is not None
-    return "with a stride the pixels are no single matrix" if max(problem.window.stride[:-1], default=1) > 1 else None
-
-
 def decline_rounded(problem: Problem, isa: Isa, rounds_to: str) -> str | None:
     return gemm.decline_rounded(problem, isa, rounds_to) or decline(problem, isa)
 
 
 def defer_rounded(problem: Problem, isa: Isa, rounds_to: str) -> str | None:
-    return defer(problem, isa) or choosing.defer_direct(problem, isa, rounds_to)
+    return lane_choice.defer_pointwise(problem, isa) or choosing.defer_direct(problem, isa, rounds_to)
 
 
 def plan(problem: Problem, isa: Isa, threads: int, rounds_to: str | None = None) -> Plan:
