@@ -1,0 +1,1 @@
+"""Times the dispatcher's pick on random, realistic problems, beside our other implementations and the peers."""
