@@ -31,7 +31,8 @@ def bound(problem: Problem, x: np.ndarray, w: np.ndarray, *, box: Box, tolerance
             peaks = _peaks(problem, x[box[0], inputs], box)
             terms = np.einsum("gf,ng...->ngf...", norms[..., channel] + taps * least, _RANGE * peaks + least)
             target += terms.reshape(target.shape)
-    return (tolerance + channels) * (epsilon(problem.accumulator) * total + least)
+    parts = 2 if problem.accumulator.kind == "c" else 1
+    return parts * (tolerance + parts * channels) * (epsilon(problem.accumulator) * total + least)
 
 
 def _peaks(problem: Problem, x: np.ndarray, box: Box) -> np.ndarray:

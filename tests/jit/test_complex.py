@@ -61,3 +61,12 @@ def test_products_with_either_factor_real(target, types):
         a, b = integers((rows, depth), types[0]), np.asarray(integers((depth, columns), types[1], seed=1), order=order)
         with target.forced():
             assert_same(sw.matmul(a, b), a @ b)
+
+
+@pytest.mark.parametrize("types", [("complex64",) * 2, ("float32", "complex64"), ("complex64", "float64")], ids=str)
+def test_a_long_filter_goes_by_transforms_and_keeps_a_nan_to_its_windows(types):
+    x, taps = reals((2, 20_000), types[0]), reals((300,), types[1], seed=1)
+    x[1, 777] = np.nan
+    assert ":fft:" in sw.explain(sw.conv, x[:, None], taps[None, None]).chosen
+    got, expected = sw.conv(x[:, None], taps[None, None])[:, 0], [np.convolve(x, taps[::-1], "valid") for x in x]
+    np.testing.assert_allclose(got, expected, atol=2e-4)

@@ -19,18 +19,16 @@ parts. The product of two such is right modulo t^2n + 1, and what wraps around l
           add the channels that failed the screen, a level at a time
       run the epilogue
 
-`fft_guards` explains the screen and the levels, and `fft_blocks` chooses the boxes.
+`fft_guards` explains the screen and the levels, and `fft_blocks` chooses the boxes. `parts` makes complex data real.
 """
 
 import math
 from typing import NamedTuple
 
 from ..._symbolic import maximum, minimum, pinned
-from ...primitives.dtypes import FLOAT32, FLOAT64
 from ...primitives.problem import Problem
 from .. import elementwise
 from .. import isa as machine
-from ..contraction.factors import plain_factors
 from ..elementwise.emit import emit
 from ..fourier.transform import Spectra, Transform, Transformer, of_one_line
 from ..isa import Isa
@@ -41,6 +39,7 @@ from . import fft_guards as guards
 from .fft_blocks import Blocks, blocks_of
 from .fft_kernels import FromPoints, FromPointsArguments, ToPoints, ToPointsArguments
 from .geometry import Conv, conv_of
+from .parts import real_factors, real_problem
 
 TOLERANCE = 32
 """See `Algorithm.block_tolerance`. The worst blocks that a search found reach 12."""
@@ -57,8 +56,8 @@ def decline(problem: Problem, isa: Isa) -> str | None:
     kernel = problem.inputs[1].shape[2:]
     if math.prod(kernel) < _FEWEST_TAPS:
         return f"fewer than {_FEWEST_TAPS} taps"
-    if problem.accumulator not in (FLOAT32, FLOAT64) or any(problem.quantization):
-        return "not a sum of plain real floats"
+    if problem.accumulator.kind not in "fc" or any(problem.quantization):
+        return "not a sum of plain floats"
     if any([dilation > 1 and taps > 1 for dilation, taps in zip(problem.window.dilation, kernel)]):
         return "dilation is not 1"
     return elementwise.decline(problem, isa)
@@ -208,8 +207,17 @@ def _task_channels(schedule: Schedule, conv: Conv, *, boxes: int, block_bytes: i
 
 
 def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
-    blocks, dtype, conv = blocks_of(problem, isa), problem.accumulator, conv_of(problem, plain_factors(problem))
-    schedule, transform = Schedule(isa, threads, blocks.time / 2), of_one_line(isa, dtype, blocks.size // 2, _TIMES_I)
+    real = real_problem(problem)
+    blocks = blocks_of(real, isa)
+    schedule = Schedule(isa, threads, blocks.time / 2)
+    with real_factors(schedule, problem) as factors:
+        _write_stages(schedule, conv_of(real, factors), blocks)
+    return schedule.plan()
+
+
+def _write_stages(schedule: Schedule, conv: Conv, blocks: Blocks) -> None:
+    dtype = conv.epilogue.accumulator
+    transform = of_one_line(schedule.isa, dtype, blocks.size // 2, _TIMES_I)
     weights, sides, lengths = _transform_weights(schedule, conv, blocks, transform), [1, *blocks.sides], blocks.lengths
     cuts = [(axis.outputs, side) for axis, side in zip(conv.axes, sides)]
     boxes = math.prod([ceil_div(*cut) for cut in cuts])
@@ -235,4 +243,3 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
             output_steps = [step * unit for step in output_steps]
         block = [*box, groups, filters]
         emit(schedule, block, sums._replace(steps=(0, *output_steps, *sums.steps)), conv.epilogue.at(block))
-    return schedule.plan()

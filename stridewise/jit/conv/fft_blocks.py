@@ -14,6 +14,7 @@ from ..isa import Isa
 from ..schedule import ceil_div, even_step, round_up
 from ..windows.axis import Axis
 from .geometry import axes_of
+from .parts import real_problem
 from .sliding import longest_run
 
 _SHORTEST = 512
@@ -108,17 +109,18 @@ def _direct_time(problem: Problem, isa: Isa) -> Any:
     (images, outputs, *pixels), (_, channels, *kernel) = problem.dst.shape, problem.inputs[1].shape
     lanes, groups = isa.lanes(problem.accumulator), problem.window.groups
     load = _UNALIGNED_LOAD_COST.get(isa.vector_bytes, _MULTIPLY_ADD_COST)
+    multiply_add = _MULTIPLY_ADD_COST * (2 if problem.accumulator.kind == "c" else 1)
     rows = images * math.prod(pixels[:-1]) * channels * math.prod(kernel)
-    direct = rows * pixels[-1] * groups * ceil_div(outputs // groups, lanes) * _MULTIPLY_ADD_COST
+    direct = rows * pixels[-1] * groups * ceil_div(outputs // groups, lanes) * multiply_add
     run = kernel[-2] if len(kernel) > 1 and kernel[-2] <= longest_run(isa) else 1
-    planar = rows * ceil_div(pixels[-1], lanes) * outputs * maximum(_MULTIPLY_ADD_COST, load / run)
+    planar = rows * ceil_div(pixels[-1], lanes) * outputs * maximum(multiply_add, load / run)
     if channels == 1 and groups == outputs and _is_channels_last(problem):
         return minimum(planar, rows * pixels[-1] * ceil_div(outputs, lanes) * _DEPTHWISE_COST)
     return minimum(direct, planar)
 
 
 def defer(problem: Problem, isa: Isa) -> str | None:
-    blocks, direct = blocks_of(problem, isa), _direct_time(problem, isa)
+    blocks, direct = blocks_of(real_problem(problem), isa), _direct_time(problem, isa)
     if blocks.time >= costs.MARGIN * direct:
         return "too few taps or outputs to repay the transforms"
     if problem.inputs[1].shape[1] > 1 and blocks.guarded_time > _MOST_GUARDED_LOSS * direct:
