@@ -1,7 +1,7 @@
 """The implementations of each primitive, best first."""
 
 from ..definitions.eltwise import ELTWISE
-from ..jit import attention, conv, elementwise, fused, matmul, pooling, portable, sampling, scans, statistics
+from ..jit import attention, conv, elementwise, fourier, fused, matmul, pooling, portable, sampling, scans, statistics
 from ..jit.algorithm import Algorithm
 from ..jit.contraction import rounding
 from ..jit.isa import VECTOR_ISAS, Isa
@@ -73,6 +73,7 @@ LISTS = {
     "resize": _list(sampling.RESIZE),
     "cumsum": _list(scans.CUMSUM),
     "take": _list(sampling.TAKE),
+    "dft": _list(fourier.DFT),
     "top_k": _list(scans.TOP_K),
 }
 """For every CPU. An implementation joins the test battery by being here."""

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
+from ..definitions.fused import FUSED
 from ..dispatch.executable import Executable
 from ..dispatch.settings import Settings
 from .expressions.calls import Recipe
@@ -95,7 +96,7 @@ def of_step(tensor: Tensor, work: Executable | Routine, seconds: float) -> Repor
         op, notes = "reorder", [f"a copy for {tensor.op}" if tensor.op in ("concat", "pad", "reshape") else "a copy"]
     else:
         steps = [form.op for form in work.signature.post_ops if form.op not in ("load", "number", "store")]
-        op = " + ".join([tensor.params.name, *steps]) if definition.primitive.public else f"fused: {' + '.join(steps)}"
+        op = f"fused: {' + '.join(steps)}" if definition is FUSED else " + ".join([tensor.params.name, *steps])
     if work.implementation.name in ("jit:numba", "ref:any"):
         notes += dict.fromkeys(work.declined.values())
     note = "; ".join(filter(None, notes))

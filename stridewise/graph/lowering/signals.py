@@ -1,25 +1,23 @@
 """Fourier transforms, their windows and mel filters. A complex number is a last dim of two: real and imaginary."""
 
+import math
 from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
+from ..._symbolic import minimum, pinned
+from ...definitions.dft import DFT
 from ...primitives import dtypes
-from ..expressions.tensors import Tensor, axis_of, by_numpy, listed, of_sizes
-from ..expressions.views import filled, reshape
+from ..expressions.calls import call
+from ..expressions.tensors import Tensor, axis_of, by_numpy, known, listed, of_sizes
+from ..expressions.views import Span, filled, reshape, sliced, transpose
 from ..model import GraphError
 from .arithmetic import element_type
 from .registry import lowers, only
 
-
-def _numbers(x: np.ndarray) -> np.ndarray:
-    return x[..., 0] if x.shape[-1] == 1 else x[..., 0] + 1j * x[..., 1]
-
-
-def _pairs(z: np.ndarray) -> np.ndarray:
-    return np.stack([z.real, z.imag], -1)
+_SWAP = 0, 2, 1, 3
+"""Moves the transformed axis behind the dims that followed it, or back."""
 
 
 def _check_signal(x: Tensor, onesided: int, inverse: int = 0) -> None:
@@ -29,53 +27,45 @@ def _check_signal(x: Tensor, onesided: int, inverse: int = 0) -> None:
         raise GraphError(f"with onesided={onesided}, the last dim of a signal of shape {x.shape} must be {wanted}")
 
 
-def _transformed(x: np.ndarray, length: np.ndarray, axis: int, inverse: int, onesided: int) -> np.ndarray:
-    if inverse and onesided:
-        return np.fft.irfft(_numbers(x), length.item(), axis)[..., None]
-    transform: Any = np.fft.ifft if inverse else np.fft.rfft if onesided else np.fft.fft
-    return _pairs(transform(_numbers(x), length.item(), axis))
-
-
 @lowers("DFT", static=["length", "axis"])
 def _dft(x: Tensor, length: Any = None, axis: Any = None, *, inverse: int = 0, onesided: int = 0, opset: int) -> Tensor:
     x = reshape(x, (*x.shape, 1)) if x.rank == 2 and x.shape[1] > 2 else x  # a batch of real signals
     _check_signal(x, onesided, inverse)
-    dim, to_real = axis_of((1 if opset < 20 else -2) if axis is None else only(axis), x.rank), inverse and onesided
-    length = (2 * x.shape[dim] - 2 if to_real else x.shape[dim]) if length is None else only(length)
+    dim, to_real = (
+        axis_of((1 if opset < 20 else -2) if axis is None else only(axis), x.rank),
+        bool(inverse and onesided),
+    )
+    length = pinned((2 * x.shape[dim] - 2 if to_real else x.shape[dim]) if length is None else only(length))
     if dim == x.rank - 1 or length < (0 if to_real else 1):
         raise GraphError(f"axis {dim} of shape {x.shape} has no transform of length {length}")
     size = length // 2 + 1 if onesided and not inverse else length
     shape = *x.shape[:dim], size, *x.shape[dim + 1 : -1], 1 if to_real else 2
     if not length:
         return filled(shape, 0, x)
-    return by_numpy(_transformed, (x, of_sizes([length], ())), shape, x.dtype, dim, inverse, onesided)
-
-
-def _spectra(signal: np.ndarray, sizes: np.ndarray, *rest: Any) -> np.ndarray:
-    (step, length), (*window, onesided) = sizes.tolist(), rest
-    frames = sliding_window_view(_numbers(signal), length, 1)[:, ::step]
-    transform: Any = np.fft.rfft if onesided else np.fft.fft
-    spectra = transform(frames * window[0] if window else frames)
-    # An exported `angle` gives NaN for 0 / 0, and -pi where PyTorch's gives pi for an imaginary part of +0. Rounding
-    # noise hides that on ONNX Runtime unless the length is a power of two, and the least normal number does here.
-    if length & (length - 1):
-        spectra.imag[spectra.imag == 0] = np.finfo(np.float32).tiny
-    return _pairs(spectra)
+    weights = None
+    if to_real:  # each bin of the half spectrum stands for its mirror image too, unless that is itself
+        count = pinned(minimum(x.shape[dim], length // 2 + 1))
+        x, weights = sliced(x, {dim: Span(0, count)}), known(np.where(2 * np.arange(count) % length, 2, 1), x.dtype)
+    lines = reshape(x, (math.prod(x.shape[:dim]), x.shape[dim], math.prod(x.shape[dim + 1 : -1]), x.shape[-1]))
+    spectra = call(DFT, transpose(lines, _SWAP), weights, length=length, bins=size, inverse=inverse != 0, real=to_real)
+    return reshape(transpose(spectra, _SWAP), shape)
 
 
 @lowers("STFT", static=["step", "length"])
 def _stft(signal: Tensor, step: Any, window: Tensor | None = None, length: Any = None, *, onesided: int = 1) -> Tensor:
     signal = reshape(signal, (*signal.shape, 1)) if signal.rank == 2 else signal  # as `torch.stft` is exported
     _check_signal(signal, onesided)
-    batch, samples, _ = signal.shape
-    step, length = only(step), (window.size if window else samples) if length is None else only(length)
+    batch, samples, parts = signal.shape
+    step, length = pinned((only(step), (window.size if window else samples) if length is None else only(length)))
     if window and window.shape != (length,):
         raise GraphError(f"a window of shape {window.shape} does not fit frames of {length}")
     if step < 1 or not 1 <= length <= samples:
         raise GraphError(f"a signal of {samples} has no frames of {length} at steps of {step}")
-    shape = batch, (samples - length) // step + 1, length // 2 + 1 if onesided else length, 2
-    inputs = signal, of_sizes([step, length]), *([window] if window else [])
-    return by_numpy(_spectra, inputs, shape, signal.dtype, onesided)
+    # An exported `angle` gives NaN for 0 / 0, and -pi where PyTorch's gives pi for an imaginary part of +0. Rounding
+    # noise hides that on ONNX Runtime unless the length is a power of two, and the least normal number does here.
+    nudged, bins = length.bit_count() > 1, length // 2 + 1 if onesided else length
+    line = reshape(signal, (batch, 1, samples, parts))
+    return call(DFT, line, window, length=length, bins=bins, hop=step, nudged=nudged)
 
 
 def _cosine_sum(size: np.ndarray, weights: tuple[float, ...], periodic: int) -> np.ndarray:

@@ -97,7 +97,7 @@ def _transform_weights(schedule: Schedule, conv: Conv, blocks: Blocks, transform
 
 
 class _GroupWriter:
-    """Writes the work on one group of a task's box. Make it within the task."""
+    """Writes the work on one group of a task's box. It takes registers, so make it within the task."""
 
     def __init__(self, schedule: Schedule, conv: Conv, transform: Transform, *, box: list[Block], staged: View) -> None:
         """`staged` has steps for (group, channel, spatial axes...), and its planes have no gaps."""

@@ -25,7 +25,9 @@ class RadixPassArguments(NamedTuple):
     points: Address
     size: int
     """In bytes."""
-    twiddles: Address
+    table: Address
+    offset: Expr
+    """Of the first twiddle in the table."""
     part_bytes: int = 0
     """For `RadixPass`. A piece is `radix` such parts."""
 
@@ -41,7 +43,7 @@ class RadixPass(NamedTuple):
     def generate(self) -> str:
         k = Builder(self.isa)
         args, dtype, lanes = k.arguments(RadixPassArguments), self.dtype, self.isa.lanes(self.dtype)
-        first, part_bytes, row = args.points, args.part_bytes, k.variable(args.twiddles)
+        first, part_bytes, row = args.points, args.part_bytes, k.variable(args.table + args.offset)
         offsets, row_bytes = [part_bytes * part for part in range(self.radix)], (self.radix - 1) * 2 * dtype.itemsize
         with k.loop(0, args.size, part_bytes * self.radix) as piece:
             with k.loop(piece, piece + part_bytes, 2 * self.isa.vector_bytes) as at:
@@ -77,7 +79,7 @@ class LanePass(NamedTuple):
             self.isa.lanes(self.dtype),
             2 * self.isa.vector_bytes,
         )
-        radices, first, row = lane_radices(lanes), args.points, k.variable(args.twiddles)
+        radices, first, row = lane_radices(lanes), args.points, k.variable(args.table + args.offset)
         radix, offsets = radices[0], range(0, radices[0] * point_bytes, point_bytes)
 
         def across(points: list[Point], level: int) -> list[Point]:

@@ -24,19 +24,19 @@ import numpy as np
 
 from ...primitives.dtypes import DType
 from .. import isa as machine
-from ..codegen.builder import Builder
-from ..isa import BASELINE, Isa
-from ..schedule import WORD, Address, Expr, Schedule, register, whole
-from ..views import table_view, words_of
+from ..isa import Isa
+from ..runtime.words import Pointer, to_data
+from ..schedule import LINE, Expr, Schedule, whole
+from ..views import words_of
 from .kernels import LanePass, RadixPass, RadixPassArguments, SpectralProduct, SpectralProductArguments, lane_radices
 
-ODD_RADICES = 3, 5, 7, 11, 13
+_ODD_RADICES = 3, 5, 7, 11, 13
 
 
 def radices_of(points: int, isa: Isa) -> tuple[int, ...] | None:
     """None if `points` has too large a prime factor. A butterfly's points take at most half of the registers."""
     radices = []
-    for radix in (*ODD_RADICES, *[each for each in (8, 4, 2) if 4 * each <= isa.registers]):
+    for radix in (*_ODD_RADICES, *[each for each in (8, 4, 2) if 4 * each <= isa.registers]):
         while points % radix == 0:
             radices.append(radix)
             points //= radix
@@ -72,6 +72,15 @@ def of_one_line(isa: Isa, dtype: DType, length: int, phase: float = 0) -> Transf
     return Transform(isa, dtype, radices, within_points=True, phase=phase)
 
 
+def table_of(numbers: np.ndarray, dtype: DType) -> Pointer:
+    """The address of a copy that starts on a cache line, and lives as long as the programs that use it."""
+    size = numbers.size * dtype.itemsize
+    memory = np.zeros(size + LINE, np.uint8)
+    start = -memory.ctypes.data % LINE
+    memory[start : start + size].view(dtype)[:] = numbers.ravel()
+    return to_data(memory, start)
+
+
 def _powers(phases: np.ndarray, radix: int) -> tuple[np.ndarray, np.ndarray]:
     """For pieces with these phases: their twiddles, and the phases of their parts along a further axis."""
     roots = phases[..., None] / radix
@@ -79,9 +88,9 @@ def _powers(phases: np.ndarray, radix: int) -> tuple[np.ndarray, np.ndarray]:
     return np.stack([np.cos(angles), -np.sin(angles)], axis=-1), roots + np.arange(radix) / radix
 
 
-@lru_cache(maxsize=4)
-def _twiddles(transform: Transform) -> tuple[list[int], list[int]]:
-    """The words of all the passes' tables, and the offset in bytes at which each starts and the last ends."""
+@lru_cache(maxsize=2)
+def _twiddles(transform: Transform) -> tuple[Pointer, list[int]]:
+    """All the passes' tables, and the offset in bytes at which each starts and the last ends."""
     lanes, phases, tables = transform.isa.lanes(transform.dtype), np.array(transform.phase), []
     for radix in transform.radices:
         table, phases = _powers(phases, radix)
@@ -95,24 +104,7 @@ def _twiddles(transform: Transform) -> tuple[list[int], list[int]]:
             rows.append(pieces.repeat(lanes // pieces.shape[-1], axis=-1))
         tables.append(np.concatenate(rows, axis=1))
     starts = np.cumsum([0, *[table.size * transform.dtype.itemsize for table in tables]]).tolist()
-    return table_view(np.concatenate([[], *map(np.ravel, tables)]).tolist(), transform.dtype).address, starts
-
-
-class KeepArguments(NamedTuple):
-    address: Address
-    register: int
-
-
-class Keep(NamedTuple):
-    """Leaves an address in one of the plan's registers, so that many calls can share one table."""
-
-    isa: Isa = BASELINE
-
-    def generate(self) -> str:
-        k = Builder(self.isa)
-        args = k.arguments(KeepArguments)
-        k.store(k.parameters[1] + args.register * WORD, args.address)
-        return k.finish()
+    return table_of(np.concatenate([[], *map(np.ravel, tables)]), transform.dtype), starts
 
 
 class Spectra(NamedTuple):
@@ -125,12 +117,8 @@ class Spectra(NamedTuple):
 
 
 class Transformer:
-    """Make one in each stage's task, before any of its calls."""
-
     def __init__(self, schedule: Schedule, transform: Transform) -> None:
-        (words, self._starts), at = _twiddles(transform), schedule.locals(1)
-        self._schedule, self._transform, self._table = schedule, transform, register(at)
-        schedule.call(Keep(), KeepArguments(words, at))
+        self._schedule, self._transform, (self._table, self._starts) = schedule, transform, _twiddles(transform)
 
     def forward(self, points: Expr) -> None:
         self._write(points, inverse=False)
@@ -158,8 +146,8 @@ class Transformer:
         def run_pass(level: int, piece: Expr, size: int) -> None:
             """Over the `piece`-th `size` bytes."""
             start, stop = self._starts[level : level + 2]
-            twiddles = self._table + start + piece * ((stop - start) * size // transform.size)
-            arguments = RadixPassArguments(points + piece * size, size, twiddles)
+            offset = start + piece * ((stop - start) * size // transform.size)
+            arguments = RadixPassArguments(points=points + piece * size, size=size, table=self._table, offset=offset)
             if level == len(radices):
                 return schedule.call(LanePass(isa, dtype, inverse), arguments)
             part_bytes = math.prod(radices[level + 1 :]) * point_bytes
