@@ -193,6 +193,11 @@ def largest_block(product: Product, method: Method) -> tuple[int, int]:
     return rows, columns
 
 
+def rows_outermost(product: Product) -> bool:
+    """A thread takes consecutive tasks. With C's longer side outermost, it keeps to its part of the larger operand."""
+    return bool(product.rows >= product.columns)
+
+
 class _Candidate(NamedTuple):
     cost: Any
     rows: int
@@ -230,8 +235,11 @@ def choose_split(product: Product, method: Method, threads: int) -> Split:
         width = round_up(ceil_div(columns, column_parts), unit)
         tasks = products * ceil_div(rows, height) * ceil_div(columns, width)
         costed_rows = minimum(height, rows) + (_PACKING_ROWS if packs else _FETCHING_ROWS)
-        task_cost = costed_rows * (minimum(width, columns) + _FETCHING_COLUMNS)
-        cost = ceil_div(tasks, threads) * task_cost * (idleness(threads, tasks) if many else 1)
+        costed_columns, turns = minimum(width, columns), ceil_div(tasks, threads)
+        if rows_outermost(product):  # a thread that crosses all of C also gets its narrower last block
+            across = ceil_div(columns, width)
+            costed_columns = choose(turns % across > 0, costed_columns, ceil_div(columns, across))
+        cost = turns * costed_rows * (costed_columns + _FETCHING_COLUMNS) * (idleness(threads, tasks) if many else 1)
         return _Candidate(cost, height, width)
 
     best = candidate(row_parts, column_parts)

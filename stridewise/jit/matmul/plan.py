@@ -22,7 +22,7 @@ from ..isa import Isa
 from ..schedule import Schedule, block_sizes, ceil_div, even_step, part_of, round_up, whole
 from ..statistics.reduce import write_reduce
 from ..views import copy_to, shared_view
-from .blocking import DEPTH_MULTIPLE, Method, Reading, choose_method, choose_split
+from .blocking import DEPTH_MULTIPLE, Method, Reading, choose_method, choose_split, rows_outermost
 from .panels import PanelSource
 from .product import Product, is_dense
 from .rows import RowSource
@@ -105,8 +105,7 @@ def _write_loops(schedule: Schedule, product: Product, method: Method, *, whole_
         finishing=output.finishing,
     )
 
-    # A thread takes consecutive tasks. With the longer side of C outermost, it keeps to its part of the larger operand.
-    cuts, direction = [(rows, split.rows), (columns, split.columns)], 1 if rows > columns else -1
+    cuts, direction = [(rows, split.rows), (columns, split.columns)], 1 if rows_outermost(product) else -1
     symmetric = may_be_symmetric(product, method, schedule.threads)
     with (
         schedule.tasks(*batch_cuts, *cuts[::direction]) as task,
