@@ -123,6 +123,8 @@ def _power(base: np.ndarray, exponent: np.ndarray) -> np.ndarray:
     if exponent.dtype.kind == "i" and (exponent < 0).any():
         raise ArgumentError("power: integers cannot be raised to negative integer powers")
     dtype = wide(base.dtype)
+    if dtype.kind == "c":
+        return np.asarray(np.power(base, exponent, dtype=dtype)).astype(base.dtype, copy=False)
     # Whole arrays, because NumPy takes a square root for a scalar 0.5, which differs at -inf.
     bases, exponents = (np.array(side, dtype, ndmin=1) for side in np.broadcast_arrays(base, exponent))
     result = np.power(np.append(bases, bases.flat[0]), np.append(exponents, exponents.flat[0]))[:-1]
