@@ -33,7 +33,9 @@ Oracle = Callable[[Any, list[Any]], np.ndarray | None]
 def by_numpy(case: Any, operands: list[Any]) -> np.ndarray | None:
     name, options = case.function.__name__, dict(case.attributes)
     op = options.pop("op", None)
-    if name in ("where", "reduce") and operands[0].dtype.kind == "c":  # refused as a condition, or to be reduced
+    if (
+        name in ("where", "reduce", "arg_top_k") and operands[0].dtype.kind == "c"
+    ):  # refused as a condition, or to be reduced or ranked
         return None
     if name == "binary" or (name == "eltwise" and isinstance(getattr(np, op, None), np.ufunc) and op != "reciprocal"):
         return np.asarray(getattr(np, op)(*operands))
@@ -45,6 +47,12 @@ def by_numpy(case: Any, operands: list[Any]) -> np.ndarray | None:
         return np.where(*operands)
     if name == "take":
         return np.asarray(np.take(*operands, **options))
+    if name == "cumsum" and operands[0].dtype != np.float16:  # NumPy sums those in their own type
+        return np.cumsum(*operands, **options)
+    if name == "arg_top_k":
+        ranks = np.unique(operands[0], return_inverse=True)[1].reshape(operands[0].shape)  # which can be negated
+        order = np.argsort(-ranks if options["largest"] else ranks, options["axis"], kind="stable")
+        return order.take(range(options["k"]), options["axis"])
     if name == "matmul" and len(operands) == 2 and not options:
         both_bytes = all(each.dtype in (np.int8, np.uint8) for each in operands)
         return np.asarray(np.matmul(*operands, dtype=np.int32 if both_bytes else None))

@@ -23,6 +23,7 @@ _ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
     "hardsigmoid": lambda x, alpha, beta: functional.hardsigmoid(6 * (alpha * x + beta) - 3),
     "softplus": partial(functional.softplus, threshold=700),
 }
+_MODES = {"linear": "bilinear", "cubic": "bicubic"}
 
 
 def _elementwise(*tensors: Tensor, op: str, reverse: bool = False, **options: Any) -> Tensor:
@@ -92,6 +93,25 @@ def _batch_norm(x: Tensor, mean: Tensor, variance: Tensor, *affine: Tensor, **op
     return functional.batch_norm(centred, torch.zeros_like(mean), variance, *affine, **options)
 
 
+def _grid_sample(x: Tensor, grid: Tensor, *, mode: str, padding_mode: str, align_corners: bool) -> Tensor:
+    """PyTorch has no cubic in 3-D. It reflects a place before it finds the nearest pixel, which shows at ties."""
+    at_ties = mode == "nearest" and padding_mode == "reflection" and (grid % 1 == 0).any()
+    if at_ties or (mode == "cubic" and x.ndim == 5):
+        return None
+    form = _MODES.get(mode, mode), padding_mode, align_corners
+    if x.ndim == 3:  # as an image of one row, read at its centre
+        return functional.grid_sample(x[:, :, None], functional.pad(grid, (0, 1))[:, None], *form)[:, :, 0]
+    return functional.grid_sample(x, grid, *form)
+
+
+def _resize(x: Tensor, *, size: tuple[int, ...], mode: str, align_corners: bool) -> Tensor:
+    if mode == "nearest":  # which PyTorch finds in float32, so that ties fall on either side
+        ties = any((old * (2 * i + 1)) % (2 * new) == 0 for old, new in zip(x.shape[2:], size) for i in range(new))
+        return None if align_corners or ties else functional.interpolate(x, size, mode="nearest-exact")
+    name = ("", "bi", "tri")[len(size) - 1] + mode
+    return None if name in ("cubic", "tricubic") else functional.interpolate(x, size, None, name, align_corners)
+
+
 _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "binary": _elementwise,
     "eltwise": _elementwise,
@@ -111,6 +131,9 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "avg_pool": partial(_pool, "avg"),
     "reduce": _reduce,
     "attention": _attention,
+    "grid_sample": _grid_sample,
+    "resize": _resize,
+    "cumsum": lambda x, axis: torch.cumsum(x, axis),
 }
 
 
@@ -138,6 +161,8 @@ def by_torch(case: Any, operands: list[Any]) -> np.ndarray | None:
     on_bits = any(re.match("bitwise|invert|.*shift", op or "") for op in case.operations)  # no float is taken
     if name not in _FUNCTIONS or other_types or on_bits or "out_dtype" in case.attributes:
         return None
+    if name in ("grid_sample", "resize") and case.post_ops and not case.real:
+        return None  # between small integers lie zeros and ties, which the libraries round to either side
     result, rest = (
         _FUNCTIONS[name](*tensors[: len(case.tensors)], **case.attributes),
         iter(tensors[len(case.tensors) :]),
