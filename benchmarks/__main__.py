@@ -9,11 +9,12 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from . import peers, report, startup
+from . import operators, peers, report, startup
 from .cases import SUITES
 from .contest import Contest, Row
 
-NAMES = {suite: [case.name for case in cases] for suite, cases in SUITES.items()} | {"startup": list(startup.PROBES)}
+NAMES = {suite: [case.name for case in cases] for suite, cases in SUITES.items()}
+NAMES |= {"operators": list(operators.NODES), "startup": list(startup.PROBES)}
 
 
 def parse() -> argparse.Namespace:
@@ -35,12 +36,15 @@ def parse() -> argparse.Namespace:
         parser.error(f"no suite {', '.join(unknown)}; there are {', '.join(NAMES)}")
     if missing := {*args.peers, *["onednn"] * bool(args.onednn)} - set(found):
         parser.error(f"cannot find {', '.join(missing)}")
+    if "operators" in args.suites and not operators.can_run():
+        parser.error(f"the suite operators needs onnx and {operators.PEER}")
     if args.threads < 1:
         parser.error("--threads must be at least 1")
     for path in filter(None, (args.chart, args.markdown)):
         if not path.parent.is_dir():
             parser.error(f"no folder {path.parent}")
-    chosen = {suite: [name for name in NAMES[suite] if args.only in name] for suite in args.suites or NAMES}
+    suites = args.suites or [suite for suite in NAMES if suite != "operators" or operators.can_run()]
+    chosen = {suite: [name for name in NAMES[suite] if args.only in name] for suite in suites}
     args.cases = {suite: names for suite, names in chosen.items() if names}
     if not args.cases:
         parser.error(f"no case's name holds {args.only!r}")
@@ -48,12 +52,15 @@ def parse() -> argparse.Namespace:
 
 
 def run_suite(contest: Contest, suite: str, args: argparse.Namespace, progress: tqdm) -> tuple[list[Row], str]:
-    rivals = ["float32"] if suite == "int4" else args.peers
+    rivals = {"int4": ["float32"], "operators": [operators.PEER]}.get(suite, args.peers)
     rows, table = [], [report.header(rivals)]
     tqdm.write(report.aligned(table[0]))
     for name in args.cases[suite]:
         progress.set_description(f"{suite} {name}")
-        rows.append(contest.measure(suite, NAMES[suite].index(name), rivals))
+        if suite == "operators":
+            rows.append(operators.measure(name, args.threads))
+        else:
+            rows.append(contest.measure(suite, NAMES[suite].index(name), rivals))
         table.append(report.cells(rows[-1], rivals))
         tqdm.write(report.aligned(table[-1]))
         progress.update()
@@ -75,7 +82,7 @@ def run_startup(args: argparse.Namespace, progress: tqdm) -> tuple[bool, str]:
 
 def main() -> int:
     args = parse()
-    setting = report.setting(args.peers, args.threads)
+    setting = report.setting(args.peers + [operators.PEER] * ("operators" in args.cases), args.threads)
     sections, results, failed = [setting, report.METHOD], {}, False
     print(*sections, sep="\n\n")
     with (

@@ -11,7 +11,7 @@ from .peers import onednn_library
 
 METHOD = f"""\
 Times are in microseconds: the best of {ROUNDS} rounds, each the median of its calls.
-Results are checked against NumPy in float64.
+Results are checked against NumPy in float64, and those of `operators` against ONNX Runtime.
 A ratio is the fastest correct peer's time over ours, so above 1 stridewise is faster.
 The limit is the tighter of two, both measured on all threads: the FMA peak (chains of multiply-adds in registers;
 float32's for all types but float64), or a vector copy over as many bytes as the case reads and writes.
@@ -47,7 +47,7 @@ def header(peers: list[str]) -> list[str]:
 
 def cells(row: Row, peers: list[str]) -> list[str]:
     ours, times = row.replies[OURS], [_time(row.replies.get(name, {})) for name in (OURS, *peers)]
-    limit = "-" if row.failed else _limit(row.limits, ours["seconds"])
+    limit = "-" if row.failed or not row.limits else _limit(row.limits, ours["seconds"])
     failures = [f"{name}: {reply['failure']}" for name, reply in row.replies.items() if "failure" in reply]
     notes = "; ".join(filter(None, [ours.get("impl"), *failures]))
     return [row.name, *times, f"{row.ratio:.2f}" if row.ratio else "-", limit, notes]
@@ -64,7 +64,7 @@ def summary(rows: list[Row]) -> str:
 
 def aligned(row: list[str]) -> str:
     name, *numbers, limit, notes = row
-    return f"{name:24}{''.join(f'{each:>11}' for each in numbers)}  {limit:22}{notes}"
+    return f"{name:24}{''.join(f'{each:>12}' for each in numbers)}  {limit:22}{notes}"
 
 
 def markdown(title: str, table: list[list[str]]) -> str:

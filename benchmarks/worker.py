@@ -13,7 +13,7 @@ import numpy as np
 from . import contenders, problems
 from .cases import SUITES
 
-_ROUND_SECONDS = 0.08
+ROUND_SECONDS = 0.08
 
 
 def median_seconds(run: Callable[[], Any], budget: float) -> float:
@@ -49,7 +49,7 @@ def answer(name: str, request: dict[str, Any], held: dict[str, Any]) -> dict[str
         if not error <= case.tolerance:
             return {"failure": f"wrong result, error {error:.1e}"}
         held.update(case=case, job=job, args=args)
-    return {"seconds": median_seconds(held["job"].run, _ROUND_SECONDS), "impl": held["job"].impl}
+    return {"seconds": median_seconds(held["job"].run, ROUND_SECONDS), "impl": held["job"].impl}
 
 
 def serve(name: str) -> None:
