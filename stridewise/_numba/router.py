@@ -16,7 +16,7 @@ from ..jit.codegen.builder import Builder, Record
 from ..jit.codegen.values import ADDRESS, Value
 from ..jit.isa import BASELINE, Isa
 from ..jit.runtime import tape
-from ..jit.runtime.entry import Expected, Program, stage_runner
+from ..jit.runtime.entry import RAN, Expected, Program, stage_runner
 from ..jit.schedule import DST, FIRST_INPUT, FIRST_LOCAL, LINE, WORD, Address
 from ..primitives.dtypes import BOOL, FLOAT64, INT64
 from .frame import ADDRESSES, DESCRIPTION, MAX_INPUTS, Allocator, CallFrame, Site
@@ -124,7 +124,7 @@ def _follower(beside: Builder) -> Builder:
 
     def run(program: Value, result: Value) -> Value:
         k.store(registers + DST * WORD, result)
-        return k.call(run_stages, program, registers, k.constant(0, ADDRESS))
+        return k.call(run_stages, program, registers, k.constant(0, ADDRESS)).equals(RAN)
 
     result = _result_of(k, route.program)
     with k.when(site.allocates.differs(0)):

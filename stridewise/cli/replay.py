@@ -108,15 +108,16 @@ def _operands(signature: Signature, problem: Problem, generator: np.random.Gener
     """Values for which the problem is defined. Scales bring their operands near 1, so that few results saturate."""
     bits = {role: scheme.bits for role, scheme in zip(("src", "wei"), signature.schemes) if scheme}
     all_positive = any(step.op in OPERATIONS and OPERATIONS[step.op].needs_positive for step in problem.steps)
-    positive, values = problem.roles if all_positive else PRIMITIVES[problem.primitive].positive_roles, []
+    positive, values = problem.roles if all_positive else PRIMITIVES[problem.primitive].positive_roles, list[Any]()
+    limits = {each.slot: each for each in PRIMITIVES[problem.primitive].limits(problem)}
     for operand, role in zip(signature.operands, problem.roles):
         width = bits.get(role.partition("_")[0], 8)
         size = 2.0 ** (2 - width) if role.endswith("_scale") else 1 if role in positive else None
         array = _laid_out(generator, operand.desc, bits=width, size=size)
-        if role == "indices" and (indexed_size := signature.definition.indexed_size):
-            array[...] = generator.integers(
-                min(indexed_size(problem), np.iinfo(array.dtype).max) or 1, size=array.shape
-            )
+        if (limit := limits.get(len(values))) and array.dtype.kind in "iu":
+            array[...] = generator.integers(min(int(limit.high) + 1, np.iinfo(array.dtype).max) or 1, size=array.shape)
+        elif limit:
+            array[...] = np.clip(array.astype(float), limit.low, limit.high)
         values.append(Constant(array) if operand.constant else array)
     return values
 

@@ -16,7 +16,7 @@ from ..primitives.window import IMAGE_RANKS, per_dim
 from ..verbose.reading import spelling
 from ..verbose.reading.draft import Draft
 from ..verbose.reading.sizes import IMAGE, Sizes
-from ..verbose.writing import parts
+from ..verbose.writing import parts, words
 from .grid_sample import ALIGN_CORNERS, FARTHEST, MODE, SamplingDetails, sampling_details
 
 if TYPE_CHECKING:
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 _SIZES = (*IMAGE, "od", "oh", "ow")
 _PLACES = "places0", "places1", "places2"
+LISTED = "listed"
+"""The mode of `RESIZE_BY`."""
 
 
 def spacing(problem: Problem, dim: int) -> tuple[int, int, int]:
@@ -65,11 +67,19 @@ def _rule_at(x: Operand, *rest: Any) -> Outline:
     return _outline(x, tuple([each.shape[0] for each in places]), details, places=places)
 
 
+def _rule_by(x: Operand, taps: Operand) -> Outline:
+    if taps.desc.dtype != dtypes.FLOAT64 or taps.desc.shape[0] != 2 or not taps.desc.shape[1]:
+        raise ArgumentError(f"taps must be float64 pixels and weights, not {taps.desc.dtype} {taps.desc.shape}")
+    details = sampling_details(x, mode=LISTED, padding="border", align_corners=False)
+    return _outline(x, taps.desc.shape[2:], details, places=[taps.desc])
+
+
 def _log(problem: Problem) -> LogFields:
     (mode, _, align_corners), (images, channels, *old) = problem.details_as(SamplingDetails), problem.inputs[0].shape
     dims = zip("dhw"[-len(old) :], old, problem.dst.shape[2:])
     sizes = f"mb{images}ic{channels}" + "".join(f"_i{dim}{before}o{dim}{after}" for dim, before, after in dims)
     auxiliary = f"alg:resampling_{mode}" + " align_corners:1" * align_corners
+    auxiliary += f" taps:{problem.inputs[1].shape[1]}" if mode == LISTED else ""
     return LogFields(parts.described(problem, whole=problem.own_inputs), sizes, auxiliary)
 
 
@@ -79,6 +89,11 @@ def _read(draft: Draft) -> None:
     places = {name: draft.desc(name, (length,)) for name, length in zip(_PLACES, size) if name in draft.memories}
     draft.definition, draft.out = RESIZE_AT if places else RESIZE, draft.desc("dst", sizes.image[:2] + size)
     draft.tensors = {"x": draft.desc("src", sizes.image), **places}
+    if draft.out.dtype.kind in "iu" and draft.saturates:  # as oneDNN does, after the post-ops
+        draft.attributes["steps"] = f"v{len(draft.entries('post-ops'))}:saturate:{words.dtype(draft.out.dtype)}"
+    if "taps" in draft.memories:
+        draft.definition = RESIZE_BY
+        draft.tensors["taps"] = draft.desc("taps", (2, spelling.integer(draft.word("taps")), *size))
     draft.values |= {
         "size": size,
         "mode": draft.word("alg").removeprefix("resampling_"),
@@ -112,5 +127,14 @@ RESIZE_AT = Definition(
     tensors=(_X, *[TensorParameter(name, name, range(1, 2), optional=True) for name in _PLACES]),
     attributes=(MODE,),
     rule=_rule_at,
+    public=False,
+)
+
+RESIZE_BY = Definition(
+    "resize_by",
+    _PRIMITIVE,
+    doc="For any other filter, along one dim. `taps` has the pixels and then the weights, each as (taps, outputs).",
+    tensors=(_X._replace(ranks=range(3, 4)), TensorParameter("taps", "taps", range(3, 4))),
+    rule=_rule_by,
     public=False,
 )

@@ -1,14 +1,13 @@
 """Picking slices along one axis by their indices."""
 
-from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..primitives import dtypes
 from ..primitives.attributes import Attribute
 from ..primitives.definition import AXIS, Definition, Operand, Outline, TensorParameter, dim_of
-from ..primitives.errors import ArgumentError
+from ..primitives.errors import ArgumentError, IndexRangeError
 from ..primitives.memory import Dims
-from ..primitives.primitive import BenchdnnDriver, LogFields, Primitive
+from ..primitives.primitive import BenchdnnDriver, Limit, LogFields, Primitive
 from ..primitives.problem import Problem
 from ..primitives.tensors import MAX_RANK
 from ..verbose.reading import spelling
@@ -35,6 +34,15 @@ def _rule(x: Operand, indices: Operand, axis: int) -> Outline:
         raise ArgumentError(f"the result would have shape {shape}, and its rank can be at most {MAX_RANK}")
     inputs, details = [x.desc, indices.desc], TakeDetails(dim)
     return Outline(inputs, shape, order=None, dtype=dtype, accumulator=dtype, steps=[], details=details)
+
+
+def _limits(problem: Problem) -> list[Limit]:
+    size = problem.inputs[0].shape[problem.details.axis]
+
+    def error(index: int) -> Exception:
+        return IndexRangeError(f"index {index} is out of bounds for an axis of size {size}")
+
+    return [Limit(1, low=-size, high=size - 1, error=error)]
 
 
 def _log(problem: Problem) -> LogFields:
@@ -64,6 +72,7 @@ TAKE = Definition(
         "take",
         log=_log,
         readers={"take": _read},
+        limits=_limits,
         benchdnn=(BenchdnnDriver("take", "take", options={"axis": "0"}, complete=_complete),),
     ),
     doc="`numpy.take`. Negative `indices` count from the end. One out of range is an error, and nothing is written.",
@@ -74,8 +83,4 @@ TAKE = Definition(
     attributes=(Attribute("axis", AXIS.type),),
     rule=_rule,
     positional="x indices axis",
-    indexed_size=lambda problem: problem.inputs[0].shape[problem.details.axis],
 )
-
-TAKE_TRUSTED = replace(TAKE, name="take_trusted", indexed_size=None, public=False)
-"""For indices that a graph has made itself. With nothing to check, it stays within the graph's native call."""

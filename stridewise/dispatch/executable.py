@@ -17,7 +17,7 @@ from ..jit.schedule import Variables
 from ..primitives import memory
 from ..primitives.definition import Operand
 from ..primitives.dtypes import FLOAT16, DType
-from ..primitives.errors import ArgumentError, IndexRangeError, ScalarRangeError, TooLargeError
+from ..primitives.errors import ArgumentError, ScalarRangeError, TooLargeError
 from ..primitives.formulate import Signature, formulate
 from ..primitives.layout import memory_order
 from ..primitives.memory import MemoryDesc
@@ -104,12 +104,6 @@ def _integer_powers(problem: Problem) -> list[Step]:
     return [step for step in problem.steps if step.op == "power" and step.dtype.kind == "i"]
 
 
-def check_indices(indices: np.ndarray, size: int) -> None:
-    for index in (int(indices.min()), int(indices.max())) if indices.size else ():
-        if not -size <= index < size:
-            raise IndexRangeError(f"index {index} is out of bounds for an axis of size {size}")
-
-
 def _scalars(signature: Signature, problem: Problem) -> list[tuple[int, type, DType]]:
     """The operands that are Python scalars: each one's slot, its type, and the dtype that kernels take it in."""
     return [(slot, each.weak, problem.inputs[slot].dtype) for slot, each in enumerate(signature.operands) if each.weak]
@@ -130,8 +124,8 @@ def _enter_with_scalars(entry: Entry, scalars: list[tuple[int, type, DType]], ou
 
 
 def entry_for(launcher: Launcher, signature: Signature, problem: Problem) -> Entry | None:
-    """The entry that a repeated call can use directly. None if Python must check values: exponents or indices."""
-    if _integer_powers(problem) or signature.definition.indexed_size:
+    """The entry that a repeated call can use directly. None if Python must check values, as a plan cannot."""
+    if _integer_powers(problem) or (signature.definition.primitive.limits(problem) and 0 in problem.dst.shape):
         return None
     scalars = _scalars(signature, problem)
     return partial(_enter_with_scalars, launcher.entry, scalars) if scalars else launcher.entry
@@ -184,8 +178,8 @@ class Executable:
         for slot in self._exponents:
             if np.min(operands[slot]) < 0:
                 raise ArgumentError("power: integers cannot be raised to negative integer powers")
-        if indexed_size := self.signature.definition.indexed_size:
-            check_indices(arrays_of(operands)[1], indexed_size(self.problem))
+        for limit in self.signature.definition.primitive.limits(self.problem):
+            limit.check(arrays_of(operands)[limit.slot])
         return operands
 
     def derive(self, operands: Sequence[Any]) -> None:

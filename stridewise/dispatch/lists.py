@@ -72,9 +72,11 @@ LISTS = {
     "grid_sample": _list(sampling.GRID_SAMPLE),
     "resize": _list(sampling.RESIZE),
     "cumsum": _list(scans.CUMSUM),
-    "take": _list(sampling.TAKE),
+    "take": _list(scans.TAKE),
     "dft": _list(fourier.DFT),
     "top_k": _list(scans.TOP_K),
+    "roi_align": _list(sampling.ROI_ALIGN),
+    "nms": _list(scans.NMS),
 }
 """For every CPU. An implementation joins the test battery by being here."""
 

@@ -15,6 +15,8 @@ NUMBER_LIKE = "sw.number"
 """The operator that gives a Python number the type of its input."""
 NUMPY_CALL = "sw.numpy"
 """The operator for a NumPy function, method or operator that was applied to a graph's values."""
+KEPT_BOXES, LISTED_BOXES = "sw.NonMaxSuppression", "sw.listed_boxes"
+"""The two operators that a NonMaxSuppression is split into."""
 
 
 class GraphError(ArgumentError):

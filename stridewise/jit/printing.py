@@ -41,7 +41,7 @@ def printed(plan: Plan, roles: Sequence[str]) -> str:
 
 def _stages(stages: Sequence[Stage], names: dict[int, str]) -> Iterator[str]:
     for number, stage in enumerate(stages, 1):
-        yield f"stage {number}, {stage.tasks} task{'s' * (stage.tasks != 1)}:"
+        yield f"stage {number}, {stage.tasks} task{'s' * (stage.tasks != 1)}{', which may refuse' * stage.may_refuse}:"
         yield from _body(stage.body, names, 1)
 
 

@@ -123,6 +123,8 @@ class Stage(NamedTuple):
 
     tasks: int
     body: list[KernelCall | Loop]
+    may_refuse: bool = False
+    """See `Schedule.refusal`."""
 
 
 class Derivation(NamedTuple):
@@ -273,6 +275,15 @@ class Schedule:
         """Memory in which a stage can leave something for the next."""
         offset, self._shared_bytes = self._shared_bytes, self._shared_bytes + round_up(size, LINE)
         return Affine(offset, ((SHARED, 1),))
+
+    def refusal(self) -> Affine:
+        """A word that the present stage can set to end the call, which then counts as declined.
+
+        It is the first of the shared memory, so only stages that come before any other use of that can have it.
+        """
+        self._stages[-1] = self._stages[-1]._replace(may_refuse=True)
+        self._shared_bytes = LINE
+        return register(SHARED)
 
     @contextmanager
     def deriving(self, slot: int | None, layout: tuple[Any, ...], size: int) -> Iterator[Affine]:

@@ -14,7 +14,7 @@ from .errors import ArgumentError, ArgumentTypeError
 from .layout import broadcast
 from .memory import Dims, MemoryDesc, describe, with_rank
 from .primitive import Primitive
-from .problem import Problem, Step, Window
+from .problem import Step, Window
 from .tensors import MAX_RANK
 
 DEFINITIONS: dict[str, "Definition"] = {}
@@ -102,8 +102,6 @@ class Definition:
     """For other functions of its primitive, by name: turns their keywords into its own, or says why it cannot."""
     reshaped: Callable[[Outline, MemoryDesc | None], Outline] | None = None
     """If its post-ops may change the shape: takes an outline with their steps and tensors, and `out`, and fits it."""
-    indexed_size: Callable[[Problem], int] | None = None
-    """If its second tensor holds a user's indices: the size that they must lie in. Python checks each call's."""
     public: bool = True
     """False for a form of a public primitive that only graphs call."""
 

@@ -5,6 +5,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .problem import Problem
 
 PRIMITIVES: dict[str, "Primitive"] = {}
@@ -20,6 +22,21 @@ class LogFields(NamedTuple):
     auxiliary: str = ""
     attributes: Mapping[str, list[str]] = {}
     """The entries of each of its `log_attributes`. One without entries is left out."""
+
+
+class Limit(NamedTuple):
+    """The range that every element of one input must lie in, with both ends. NaN is outside all."""
+
+    slot: int
+    low: float
+    high: float
+    error: Callable[[Any], Exception]
+    """Takes an element that is outside."""
+
+    def check(self, values: np.ndarray) -> None:
+        for extreme in (values.min().item(), values.max().item()) if values.size else ():
+            if not self.low <= extreme <= self.high:
+                raise self.error(extreme)
 
 
 class InPlace(Enum):
@@ -78,6 +95,8 @@ class Primitive:
     """Without any, its name is its driver, and a descriptor is the shapes of its required tensors joined by colons."""
     positive_roles: tuple[str, ...] = ()
     """The tensors for which generated values must be positive."""
+    limits: Callable[[Problem], list[Limit]] = lambda problem: []
+    """For inputs such as indices. Python checks them, and each plan must too: see `jit/limits.py`."""
     propagates: bool = True
     """Whether oneDNN gives it a direction, forward or backward."""
     in_place: InPlace = InPlace.NONE

@@ -3,12 +3,11 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from functools import partial
 
 import numpy as np
 
-from ..definitions.grid_sample import CUBIC_COEFFICIENT, FARTHEST, TAPS, SamplingDetails, place_dtype
-from ..definitions.resize import spacing
+from ..definitions.grid_sample import CUBIC_COEFFICIENT, FARTHEST, SamplingDetails, place_dtype
+from ..definitions.resize import LISTED, spacing
 from ..primitives.problem import Problem
 from .bounds import of_sum
 from .pieces import Box, Piece, boxes, computes, finite_magnitude
@@ -49,10 +48,9 @@ def _taps(places: np.ndarray, size: int, details: SamplingDetails) -> _Taps:
     return taps
 
 
-def _piece(problem: Problem, x: np.ndarray, box: Box, places: Sequence[np.ndarray]) -> Piece:
-    """`places` has an array for each spatial dim, which broadcasts to the box."""
-    details, leading = problem.details_as(SamplingDetails), np.ogrid[box][:2]
-    by_dim = [_taps(each, size, details) for each, size in zip(places, x.shape[2:])]
+def _piece(problem: Problem, x: np.ndarray, box: Box, by_dim: Sequence[_Taps]) -> Piece:
+    """The taps' arrays broadcast to the box."""
+    leading = np.ogrid[box][:2]
 
     def total(term: Term) -> np.ndarray:
         result = np.zeros(())
@@ -62,9 +60,9 @@ def _piece(problem: Problem, x: np.ndarray, box: Box, places: Sequence[np.ndarra
             result = result + np.where(weight == 0, 0, weight * term(x[(*leading, *pixels)].astype(float)))
         return result
 
-    if problem.primitive == "resize" and details.mode == "nearest":
+    if problem.primitive == "resize" and problem.details.mode == "nearest":
         return Piece(box, x[(*leading, *[taps[0][0] for taps in by_dim])])
-    terms = TAPS[details.mode] ** len(by_dim) + _ROUNDINGS_IN_A_WEIGHT * len(by_dim)
+    terms = math.prod(map(len, by_dim)) + _ROUNDINGS_IN_A_WEIGHT * len(by_dim)
     return Piece(box, total(np.asarray), lambda: of_sum(total(finite_magnitude), terms, problem.accumulator))
 
 
@@ -78,7 +76,7 @@ def grid_sample(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
             share * dtype.type(size - 1) / 2 if align_corners else (share * dtype.type(size) - 1) / 2
             for share, size in zip(shares, x.shape[2:])
         ]
-        yield _piece(problem, x, box, places)
+        yield _piece(problem, x, box, [_taps(each, size, problem.details) for each, size in zip(places, x.shape[2:])])
 
 
 def _spaced(problem: Problem, dim: int, outputs: np.ndarray) -> np.ndarray:
@@ -88,9 +86,17 @@ def _spaced(problem: Problem, dim: int, outputs: np.ndarray) -> np.ndarray:
     return np.floor(places + 0.5) if problem.details_as(SamplingDetails).mode == "nearest" else places
 
 
+def _taps_of_resize(problem: Problem, given: list[np.ndarray], dim: int, outputs: np.ndarray) -> _Taps:
+    size = problem.inputs[0].shape[dim]
+    if problem.details.mode == LISTED:
+        pixels, weights = given[0][:, :, outputs]
+        return list(zip(np.rint(np.nan_to_num(pixels)).clip(0, size - 1).astype(np.int64), weights))
+    return _taps(given[dim - 2][outputs] if given else _spaced(problem, dim, outputs), size, problem.details)
+
+
 @computes("resize")
 def resize(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
     x, *given = inputs
-    finders = [each.__getitem__ for each in given] or [partial(_spaced, problem, dim) for dim in range(2, x.ndim)]
     for box in boxes(problem.dst.shape):
-        yield _piece(problem, x, box, [find(outputs) for find, outputs in zip(finders, np.ogrid[box][2:])])
+        by_dim = [_taps_of_resize(problem, given, dim, np.ogrid[box][dim]) for dim in range(2, x.ndim)]
+        yield _piece(problem, x, box, by_dim)

@@ -25,7 +25,7 @@ def network():
     x = m.input(integers((2, 16, 4, 4)), ["batch", 16, 4, 4])
     y = m.Relu(m.Mul(m.Conv(x, integers((16, 16, 1, 1), seed=1)), integers((16, 1, 1), seed=2)))
     y = m.MatMul(m.Reshape(y, [0, 16, 16]), m.Transpose(integers((32, 16), seed=3)))
-    y = m.Add(m.Gather(y, [3, 1], axis=1), 1.0)
+    y = m.Add(m.ScatterND(m.Gather(y, [3, 1], axis=1), [[0, 0, 0]], [1.0]), 1.0)
     return m, m.session(m.QuantizeLinear(y, 64.0, output_dtype=17), fallback=True)
 
 
@@ -117,7 +117,7 @@ def test_a_failed_run_leaves_the_session_as_it_was():
     m = Sketch()
     y = m.Neg(m.Gather(m.Neg(m.input([1.0, 2])), m.input([1]), name="lookup"))
     session = m.session(y)
-    with pytest.raises(ArgumentError, match=r"node 'lookup' \(Gather\): index 2 is out of bounds"):
+    with pytest.raises(ArgumentError, match=r"node 'lookup' \(Gather\).*: index 2 is out of bounds"):
         session.run(None, m.feeds | {"x1": np.int64([2])})
     assert_same(session.run(None, m.feeds)[0], f32([2]))
 
@@ -193,7 +193,7 @@ def test_the_log_has_a_line_for_each_step_that_explain_shows(log):
     rows = [line.split(",") for line in log()]
     assert [row[6] for row in rows] == [step.impl for step in steps]
     assert {len(row) for row in rows} == {13}
-    assert {"convolution", "matmul", "onnx_Gather", "onnx_QuantizeLinear"} <= {row[5] for row in rows}
+    assert {"convolution", "matmul", "take", "onnx_ScatterND", "onnx_QuantizeLinear"} <= {row[5] for row in rows}
     assert "attr-post-ops:eltwise_relu" in rows[0][9] and rows[-1][6] == "onnx:reference"
     assert "tensor(float8e4m3fn) is not lowered" in session.explain(m.feeds).partitions[-1].reason
     session.run(None, m.feeds)
@@ -245,7 +245,7 @@ def test_names_stay_text(name, log):
     with sw.config(verbose=1):
         session.run([y], m.feeds)
     rows = [line.split(",") for line in log()]
-    assert [len(row) for row in rows] == [13] * 3 and unquote(rows[1][10]) == f"node:{name}gather1"
+    assert [len(row) for row in rows] == [13] * 3 and unquote(rows[2][10]) == f"node:{name}det2"
     lines = str(session.explain(m.feeds)).split("\n")
     assert len(lines) == 4 and all(map(str.isprintable, lines))
     with pytest.raises(ArgumentError) as caught:

@@ -46,7 +46,7 @@ def test_every_implementation_has_a_plan_to_show(target):
     args, kwargs = case.arguments(described(case), case.out)
     with target.forced():
         plan = sw.explain(case.function, *args, **kwargs).plan
-    assert re.search(r"^stage 1, \d+ tasks?:\n  \S", plan, re.MULTILINE)
+    assert re.search(r"^stage 1, \d+ tasks?(, which may refuse)?:\n  \S", plan, re.MULTILINE)
     assert "dst" in plan and " at 0x" not in plan
 
 

@@ -5,7 +5,7 @@ tests/differential compares the ONNX operators that use them with ONNX Runtime.
 
 import numpy as np
 import pytest
-from helpers import DTYPES, Fenced, assert_same, integers, reals
+from helpers import DTYPES, Fenced, assert_same, integers, reals, vector_targets
 
 import stridewise as sw
 
@@ -100,6 +100,18 @@ def test_nan_is_largest_and_the_first_of_equals_wins(each_way):
     x = np.array([-0.0, np.inf, -np.nan, 0.0, -np.inf, np.nan, -1, *[0.0] * 30], "float32")
     assert sw.arg_top_k(x, 5).tolist() == [2, 5, 1, 0, 3]
     assert sw.arg_top_k(x, 4, largest=False).tolist() == [4, 6, 0, 3]
+
+
+@pytest.mark.parametrize("target", vector_targets("top_k"), ids=str)
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_the_best_of_long_lines_in_any_order(target, dtype):
+    """The buffer fills many times, and the best come first, last, in the middle or everywhere."""
+    rising = np.arange(3001)
+    lines = [rising, -rising, -abs(rising - 2000), rising % 37, 0 * rising, reals(rising.shape) * 99]
+    x = np.array(lines).astype(dtype)
+    for k in (3, 32, 33, 700, 3001):
+        with target.forced():
+            assert_same(sw.arg_top_k(x, k), np.argsort(-x, kind="stable")[:, :k])
 
 
 def test_top_k_takes_a_graphs_values():

@@ -107,6 +107,18 @@ def test_every_kind_of_line_that_we_log_is_read(log, environment):
     assert {parsed(line) for line in lines} == {problem_of(sw.add, repeated, tensor(2, 3))}
 
 
+@pytest.mark.parametrize(("stored", "dtype"), [("f32", "float32"), ("u8", "uint8")])
+def test_onednns_resampling(stored, dtype):
+    problem = parsed(
+        f"{logs.NEW}resampling,jit:avx2,forward_inference,src:f32::blocked:acdb::f0 dst:{stored}:a:blocked:acdb::f0,"
+        "attr-post-ops:eltwise_relu,alg:resampling_linear,mb2ic8_ih3oh6_iw5ow7,0.5"
+    )
+    plain = problem_of(sw.resize, nhwc(2, 8, 3, 5), (6, 7), post_ops=[post.relu()])
+    assert (problem.inputs, problem.details, problem.dst.shape) == (plain.inputs, plain.details, plain.dst.shape)
+    assert [step.op for step in problem.steps] == ["relu"] + ["saturate"] * (stored == "u8")
+    assert problem.dst.dtype == dtype
+
+
 def test_onednns_lines():
     weights, fused = sw.constant(tensor(32, 8, 3, 3)), [post.add(nhwc(1, 32, 4, 4)), post.leaky_relu(0.1)]
     geometry = {"stride": 2, "padding": [(0, 1)] * 2, "groups": 2}

@@ -110,6 +110,8 @@ def apply(recipe: Recipe, inputs: Sequence[Tensor]) -> Tensor:
         if op in BINARY_OPERATIONS and (op != "power" or result.dtype.kind == "f"):
             return BINARY_OPERATIONS[op].typed_like(*arrays)
         problem, desc = formulate(recipe.signature([Operand(memory.of_expressible(each)) for each in arrays]))
+        for limit in recipe.definition.primitive.limits(problem):
+            limit.check(arrays[limit.slot])
         out = allocate(desc)
         with importing("stridewise.reference"):
             from ... import reference

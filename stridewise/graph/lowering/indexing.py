@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..._functions.generated import arg_top_k
-from ..._symbolic import has_formulas, typical
+from ..._symbolic import has_formulas
 from ...definitions.reduce import REDUCE
 from ...definitions.take import TAKE
 from ...definitions.top_k import ARG_TOP_K
@@ -22,8 +22,6 @@ from ..model import GraphError
 from .registry import check_room, lowers, only, unless_among
 
 _REDUCTIONS: dict[str, Any] = {"none": None, "add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
-_FEWEST_TAKEN = 1 << 17
-"""For a smaller Gather, NumPy is done before the primitive has been dispatched and has checked the indices."""
 _KNOWN_REDUCTION = unless_among(reduction=list(_REDUCTIONS))
 
 
@@ -32,7 +30,7 @@ def _gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     axis = axis_of(axis, x.rank)
     taken = take(x, indices, axis)
     suits = dtypes.name(x.dtype) in dtypes.NAMES and max(x.rank, taken.rank) <= MAX_RANK and 0 not in x.shape
-    if taken.op == "numpy" and suits and typical(taken.size) >= _FEWEST_TAKEN and x.op != "expand":
+    if taken.op == "numpy" and suits and x.op != "expand":
         return call(TAKE, x, indices, axis=axis)
     return taken
 

@@ -1,9 +1,8 @@
 """Resize and Upsample. NumPy works out where the outputs lie, and the primitive reads the image there.
 
-What that lacks, such as antialiasing, goes one axis at a time, as a weighted sum of gathered inputs.
+Other filters, such as antialiasing ones, go one axis at a time, and NumPy works out their weights too.
 """
 
-import functools
 import math
 from typing import Any, NamedTuple
 
@@ -11,13 +10,13 @@ import numpy as np
 
 from ..._symbolic import as_float, has_formulas, pinned
 from ...definitions.grid_sample import CUBIC_COEFFICIENT
-from ...definitions.resize import RESIZE_AT
+from ...definitions.resize import RESIZE_AT, RESIZE_BY
 from ...primitives import dtypes
 from ...primitives.dtypes import DType
-from ..expressions.calls import add, call, cast, multiply, saturate, where
+from ..expressions.calls import call, cast, multiply, saturate, unary, where
 from ..expressions.sizes import converted
 from ..expressions.tensors import Tensor, axes_of, by_numpy, known, of_sizes, positions
-from ..expressions.views import along, filled, reshape, take, transpose
+from ..expressions.views import along, filled, reshape, swap_last_two, take, transpose
 from ..model import GraphError
 from .registry import check_room, lowers, unless_among
 
@@ -69,9 +68,14 @@ def _positions(sizes: np.ndarray, numbers: np.ndarray, transform: str, dtype: DT
     return shift + (index + 0.5) / scale - 0.5
 
 
+def _reach(cubic: float | None, stretch: float) -> int:
+    """The taps on either side of a position."""
+    return math.ceil((1 if cubic is None else 2) * stretch)
+
+
 def taps_around(at: np.ndarray, cubic: float | None, stretch: float = 1) -> tuple[np.ndarray, np.ndarray]:
     """The inputs around each position and their weights, along a new first dim. `stretch` widens the kernel."""
-    reach = math.ceil((1 if cubic is None else 2) * stretch)
+    reach = _reach(cubic, stretch)
     sources = np.add.outer(np.arange(1 - reach, reach + 1, dtype=at.dtype), np.floor(at))
     distance = np.abs(sources - at) / stretch
     if cubic is None:
@@ -94,8 +98,9 @@ def _within(sizes: np.ndarray, numbers: np.ndarray, transform: str) -> np.ndarra
     return (at >= 0) & (at <= sizes[0] - 1)
 
 
-def _table(sizes: np.ndarray, numbers: np.ndarray, transform: str, kernel: _Kernel, stretch: float = 1) -> np.ndarray:
+def _table(sizes: np.ndarray, numbers: np.ndarray, transform: str, kernel: _Kernel, widens: bool) -> np.ndarray:
     """The sources and the weights of `taps_around`, stacked."""
+    stretch = 1 / numbers[0] if widens else 1
     sources, weights = taps_around(_positions(sizes, numbers, transform, dtypes.FLOAT64), kernel.cubic, stretch)
     if kernel.inside:
         weights = weights * ((sources >= 0) & (sources < sizes[0]))
@@ -103,21 +108,10 @@ def _table(sizes: np.ndarray, numbers: np.ndarray, transform: str, kernel: _Kern
     return np.stack([sources.clip(0, sizes[0] - 1), weights / np.where(totals, totals, 1)])
 
 
-def _antialiased(x: np.ndarray, sizes: np.ndarray, numbers: np.ndarray, dim: int, *form: Any) -> np.ndarray:
-    (transform, kernel), lines = form, np.ascontiguousarray(np.moveaxis(x, dim, 0))
-    sources, weights = _table(sizes, numbers, transform, kernel, max(1, 1 / numbers[0]))
-    weights = weights.astype(x.dtype).reshape(weights.shape + (1,) * (x.ndim - 1))
-    terms = (lines[source] * weight for source, weight in zip(sources.astype(int), weights))
-    return np.moveaxis(functools.reduce(np.add, terms), 0, dim)
-
-
-def _interpolated(x: Tensor, table: Tensor, dim: int) -> Tensor:
-    sources, weights = (cast(take(table, known(row), 0), kind) for row, kind in enumerate((dtypes.INT64, x.dtype)))
-    terms = [
-        multiply(take(x, take(sources, tap, 0), dim), along(take(weights, tap, 0), dim, x.rank))
-        for tap in map(known, range(table.shape[1]))
-    ]
-    return functools.reduce(add, terms)
+def _filtered(x: Tensor, table: Tensor, dim: int) -> Tensor:
+    before, after = x.shape[:dim], x.shape[dim + 1 :]
+    lines = swap_last_two(reshape(x, (math.prod(before), x.shape[dim], math.prod(after))))
+    return reshape(swap_last_two(call(RESIZE_BY, lines, table)), (*before, table.shape[2], *after))
 
 
 def _resized_at(x: Tensor, places: dict[int, Tensor], mode: str) -> Tensor:
@@ -198,21 +192,20 @@ def _resize(
     is_usual = mode == "nearest" or not (antialias or (mode == "cubic" and kernel != (CUBIC_COEFFICIENT, False)))
     by_primitive = is_usual and dtypes.kind(dtype) in dtypes.REAL and 0 < len(changes) <= 3 and x.rank <= 5
     places = {}
-    for dim, (new_size, scale, inputs) in changes.items():
+    # The innermost pass has to gather, so it should see the smaller image. Integers keep ONNX Runtime's order.
+    shrinks = antialias and not whole and all([scale < 1 for _, scale, _ in changes.values()])
+    for dim, (new_size, scale, inputs) in reversed(changes.items()) if shrinks else changes.items():
         if mode == "nearest":
             rounding = nearest_mode if opset >= 11 else "floor" if scale > 1 else "ceil"
             places[dim] = by_numpy(_nearest, inputs, (new_size,), dtypes.FLOAT64, transform, rounding)
             x = x if by_primitive else take(x, cast(places[dim], dtypes.INT64), dim)
         elif by_primitive:
             places[dim] = by_numpy(_positions, inputs, (new_size,), dtypes.FLOAT64, transform, dtypes.FLOAT64)
-        elif antialias and scale < 1:
-            smaller = *x.shape[:dim], new_size, *x.shape[dim + 1 :]
-            x = by_numpy(_antialiased, (x, *inputs), smaller, x.dtype, dim, transform, kernel)
         else:
-            table = by_numpy(
-                _table, inputs, (2, 4 if mode == "cubic" else 2, new_size), dtypes.FLOAT64, transform, kernel
-            )
-            x = _interpolated(x, table, dim)
+            widens = bool(antialias and scale < 1)
+            taps = 2 * _reach(kernel.cubic, 1 / as_float(scale) if widens else 1)
+            table = by_numpy(_table, inputs, (2, taps, new_size), dtypes.FLOAT64, transform, kernel, widens)
+            x = _filtered(x, table, dim)
         if whole and antialias and mode != "nearest":  # each pass is stored, as in ONNX Runtime and Pillow
             x = cast(saturate(x, dtype), x.dtype)
         if crops:
@@ -222,7 +215,7 @@ def _resize(
     for mask in masks:
         x = where(mask, x, cast(known(extrapolation_value), x.dtype))
     if whole and mode == "linear" and not antialias:  # truncated, but not for a rounding error just below an integer
-        return cast(multiply(x, 1 + 2**-40), dtype)
+        x = unary("trunc", multiply(x, 1 + 2**-40))
     return saturate(x, dtype)
 
 

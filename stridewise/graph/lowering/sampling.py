@@ -9,6 +9,7 @@ import numpy as np
 
 from ...definitions.grid_sample import GRID_SAMPLE
 from ...definitions.matmul import MATMUL
+from ...definitions.roi_align import ROI_ALIGN
 from ...primitives import dtypes
 from ...primitives.memory import Dims
 from ...primitives.window import IMAGE_RANKS
@@ -129,30 +130,6 @@ def _image_of(x: np.ndarray, index: Any) -> np.ndarray:
     return x[int(index)]
 
 
-def _bin_taps(start: Any, length: Any, *, bins: int, ratio: int, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """The pixels that each bin reads along one dim, and their weights, as (bins, 2 * samples)."""
-    width = length / bins
-    samples = np.arange(ratio if ratio > 0 else math.ceil(width), dtype=start.dtype)
-    at = start + np.arange(bins, dtype=start.dtype)[:, None] * width + (samples + 0.5) * width / len(samples)
-    sources, weights = taps_around(at.clip(0, size - 1), None)
-    return np.hstack(list(sources.clip(0, size - 1).astype(int))), np.hstack(list(weights * (at >= -1) * (at <= size)))
-
-
-def _aligned_regions(x: np.ndarray, boxes: np.ndarray, images: np.ndarray, *form: Any) -> np.ndarray:
-    bins, ratio, scale, half_pixel, largest = form
-    result = np.zeros((len(boxes), x.shape[1], *bins), x.dtype)
-    for out, box, index in zip(result, boxes.reshape(-1, 2, 2)[..., ::-1] * scale - 0.5 * half_pixel, images):
-        lengths = box[1] - box[0] if half_pixel else np.maximum(box[1] - box[0], 1)
-        (rows, by_row), (columns, by_column) = (
-            _bin_taps(start, length, bins=count, ratio=ratio, size=size)
-            for start, length, count, size in zip(box[0], lengths, bins, x.shape[2:])
-        )
-        terms = _image_of(x, index)[:, rows[..., None, None], columns] * np.multiply.outer(by_row, by_column)
-        if terms.size:
-            out[...] = terms.max((2, 4)) if largest else 4 * terms.mean((2, 4))
-    return result
-
-
 @lowers("RoiAlign", unless=unless_among(mode=["avg", "max"]))
 def _roi_align(
     x: Tensor,
@@ -167,11 +144,18 @@ def _roi_align(
     spatial_scale: float = 1.0,
     opset: int,
 ) -> Tensor:
-    bins, half_pixel = (output_height, output_width), opset >= 16 and coordinate_transformation_mode == "half_pixel"
-    if x.rank != 4 or boxes.shape != (*images.shape, 4) or images.rank != 1 or min(bins) < 1:
-        raise GraphError(f"boxes {boxes.shape} and indices {images.shape} give no {bins} bins of shape {x.shape}")
-    form = bins, sampling_ratio, spatial_scale, half_pixel, mode == "max"
-    return by_numpy(_aligned_regions, (x, boxes, images), (images.size, x.shape[1], *bins), x.dtype, *form)
+    return call(
+        ROI_ALIGN,
+        x,
+        boxes,
+        images,
+        height=output_height,
+        width=output_width,
+        mode=mode,
+        samples=max(sampling_ratio, 0),
+        half_pixel=opset >= 16 and coordinate_transformation_mode == "half_pixel",
+        scale=spatial_scale,
+    )
 
 
 def _largest_in_regions(x: np.ndarray, regions: np.ndarray, bins: Dims, scale: float) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Removes unused nodes and folds constants, before any shape is known."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +11,7 @@ from .. import fallback
 from ..expressions.tensors import Tensor, known, set_aside
 from ..lowering import LOWERINGS, why_not_lowered
 from ..lowering.arithmetic import ELEMENT_TYPES
-from ..model import Model, Node, blaming
+from ..model import KEPT_BOXES, LISTED_BOXES, Model, Node, blaming
 from .quantized import DEQUANTIZING, join_casts, join_dequantizing
 
 
@@ -82,6 +82,17 @@ def skip_widening(nodes: Sequence[Node], constants: Mapping[str, Any]) -> list[N
     return list(map(direct, nodes))
 
 
+def split_suppression(nodes: Sequence[Node]) -> Iterator[Node]:
+    """The work of each NonMaxSuppression joins a partition. Only the listing of its boxes runs between two."""
+    for node in nodes:
+        if node.op == "NonMaxSuppression" and not why_not_lowered(node):
+            kept = (f"{node.outputs[0]}\0kept",)
+            yield replace(node, op=KEPT_BOXES, outputs=kept)
+            yield replace(node, op=LISTED_BOXES, inputs=kept, attributes={})
+        else:
+            yield node
+
+
 def simplified(model: Model, outer_constants: Mapping[str, Any], rewrite: bool) -> Model:
     """The model with its constants folded, and only the nodes and constants that are still needed."""
     constants = {**outer_constants, **{name: as_constant(value) for name, value in model.constants.items()}}
@@ -90,6 +101,6 @@ def simplified(model: Model, outer_constants: Mapping[str, Any], rewrite: bool) 
         nodes = needed(skip_widening(nodes, constants), model.outputs)
         nodes = fold(nodes, constants, but=DEQUANTIZING)
         nodes = needed(join_dequantizing(join_casts(nodes, model.outputs), constants), model.outputs)
-    nodes = fold(nodes, constants)
+    nodes = list(split_suppression(fold(nodes, constants)))
     read = {*model.outputs, *[name for node in nodes for name in node.reads]}
     return model._replace(nodes=nodes, constants={name: value for name, value in constants.items() if name in read})

@@ -56,6 +56,10 @@ class Record:
         """The record that many places on, in an array of them."""
         return Record(self._k, self._layout, self.address_ + index * (WORD * len(self._layout._fields)))
 
+    def loaded(self) -> Any:
+        """All the fields, read now. LLVM would read one again after every store, even in a loop."""
+        return self._layout._make([getattr(self, name) for name in self._layout._fields])
+
     @property
     def tail(self) -> Value:
         """The address after the last field."""

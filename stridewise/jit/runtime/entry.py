@@ -21,6 +21,8 @@ from .layouts import OBJECT_BYTES, WRITEABLE, Array
 
 STALE, FITS, MISFITS = range(3)
 """Values of `Program.fit`."""
+RAN, REFUSED, OUT_OF_MEMORY = range(3)
+"""What `run_stages` answers. With the last two, it has written no result."""
 _PAGE = 4096
 """Working memory starts on a page, so that its place in the caches' sets is the same in every call."""
 _MEMORY_KEPT = 64 << 20
@@ -93,6 +95,7 @@ class StageEntry(NamedTuple):
     tasks: int
     body_offset: int
     calls: int
+    may_refuse: int
 
 
 def type_of_object(k: Builder, instance: Value) -> Value:
@@ -128,13 +131,13 @@ def _matches(beside: Builder) -> Builder:
 
 
 def stage_runner(beside: Builder) -> Builder:
-    """Adds run_stages(program, registers, holder), which needs no GIL. It returns false at once if memory is short.
+    """Adds run_stages(program, registers, holder), which needs no GIL.
 
     `holder` is from `pool.new_holder`, or null for a program that is not one of a sequence. Memory comes from CPython,
     since a Windows process can have several `malloc`s, and each module would bind to any of them.
     """
     run_job = pool.run_job(beside)
-    k = Builder(BASELINE, (ADDRESS,) * 3, BOOL, beside)
+    k = Builder(BASELINE, (ADDRESS,) * 3, INT64, beside)
     program, (_, registers, holder), own_holder = k.arguments(Program), k.parameters, pool.new_holder(k)
     spare, holder = program.pool + pool.SPARE_MEMORY, holder.equals(0).choose(own_holder, holder)
     size, null = program.shared_bytes + program.threads * program.scratch_bytes, k.constant(0, ADDRESS)
@@ -147,7 +150,7 @@ def stage_runner(beside: Builder) -> Builder:
         with k.when(block.value.equals(null)):
             block.value = k.call("PyMem_RawMalloc", size + _PAGE + WORD, returns=ADDRESS)
             with k.when(block.value.equals(null)):
-                k.leave(k.constant(0, BOOL))
+                k.leave(OUT_OF_MEMORY)
             k.store(block.value, size)
     shared = (block.value.cast("ptrtoint", INT64) + (_PAGE + WORD - 1)) & -_PAGE
     k.store(registers + PROGRAM * WORD, program.address_)
@@ -155,17 +158,22 @@ def stage_runner(beside: Builder) -> Builder:
     k.store(registers + SCRATCH * WORD, shared + program.shared_bytes)
     job = k.record(pool.Job, k.stack(len(pool.Job._fields) * WORD))
     job.driver, job.registers, job.scratch_bytes = program.driver, registers, program.scratch_bytes
-    with k.loop(0, program.stages) as index:
+    answer, refusal = k.variable(RAN), shared.cast("inttoptr", ADDRESS)
+    with k.loop(0, program.stages) as index, k.when(answer.value.equals(RAN)):
         stage = k.record(StageEntry, program.address_ + program.stages_offset)[index]
         job.body, job.calls, job.tasks = program.address_ + stage.body_offset, stage.calls, stage.tasks
         job.threads = program.threads.at_most(stage.tasks)
+        with k.when(stage.may_refuse.differs(0)):
+            k.store(refusal, k.integer(0))
         k.call(run_job, program.pool, job.address_, holder)
+        with k.when(stage.may_refuse.differs(0)), k.when(k.load(refusal).differs(0)):
+            answer.value = k.integer(REFUSED)
     pool.give_back(k, own_holder)
     with k.when(size > 0):
         with k.when(k.load(block.value) <= _MEMORY_KEPT):
             block.value = exchange(k, spare, block.value)
         k.call("PyMem_RawFree", block.value)
-    k.leave(k.constant(1, BOOL))
+    k.leave(answer.value)
     return k
 
 
@@ -324,11 +332,12 @@ class EntryFunction(NamedTuple):
         thread = k.variable(k.constant(0, ADDRESS))
         with k.when(program.release_gil.differs(0)):
             thread.value = k.call("PyEval_SaveThread", returns=ADDRESS)
-        ran = k.call(run_stages, program.address_, registers, k.constant(0, ADDRESS))
+        answer = k.call(run_stages, program.address_, registers, k.constant(0, ADDRESS))
         with k.when(program.release_gil.differs(0)):
             k.call("PyEval_RestoreThread", thread.value)
-        with k.when(~ran, likely=False):
+        with k.when(answer.differs(RAN), likely=False):
             k.call("Py_DecRef", out.value)
+            decline(answer.equals(REFUSED))
             k.leave(k.call("PyErr_NoMemory", returns=ADDRESS))
         return k.finish(out.value)
 

@@ -102,7 +102,10 @@ def _link(
         linker.place(_expected(each, register=FIRST_INPUT + slot, in_place=slot in in_place, varies=not each.constant))
     strides_offset = linker.place([s * result.dtype.itemsize for s in result.strides]) if is_dense(result) else 0
     derived = [DerivedEntry(each.slot, to_object(each.key), each.register) for each in plan.derivations]
-    stages = [StageEntry(stage.tasks, linker.place_body(stage.body), len(stage.body)) for stage in plan.stages]
+    stages = [
+        StageEntry(stage.tasks, linker.place_body(stage.body), calls=len(stage.body), may_refuse=int(stage.may_refuse))
+        for stage in plan.stages
+    ]
     derivations_offset = linker.place([word for entry in derived for word in entry])
     stages_offset = linker.place([word for entry in stages for word in entry])
     threads = minimum(plan.threads, maximum(1, *[stage.tasks for stage in stages]))

@@ -18,7 +18,19 @@ from ..isa import BASELINE, Isa
 from ..schedule import FIRST_LOCAL, WORD, Address
 from . import pool, tape
 from .compiler import Code
-from .entry import Program, array_of, decline_if, fitter, new_array, rank_of, set_variable, stage_runner, type_of_object
+from .entry import (
+    OUT_OF_MEMORY,
+    REFUSED,
+    Program,
+    array_of,
+    decline_if,
+    fitter,
+    new_array,
+    rank_of,
+    set_variable,
+    stage_runner,
+    type_of_object,
+)
 from .launcher import immortal, resident
 from .system import nanoseconds
 
@@ -211,7 +223,9 @@ class _Runner(NamedTuple):
                 binding = k.record(Binding, item.tail)[index]
                 address = word(binding.base) + word(binding.offset) + frame.turn * word(binding.turn_step)
                 k.store(registers + binding.register * WORD, address)
-            leave_if(~k.call(run_stages, choice.program, registers, holder), NO_MEMORY)
+            answer = k.call(run_stages, choice.program, registers, holder)
+            leave_if(answer.equals(REFUSED), NO_PROGRAM)  # Python then runs the item, and says what is wrong
+            leave_if(answer.equals(OUT_OF_MEMORY), NO_MEMORY)
 
         going = k.variable(k.constant(1, BOOL))
         with k.repeat(lambda: going.value & (frame.position < frame.items)):

@@ -1,13 +1,14 @@
-"""Primitives whose outputs are weighted sums of a few inputs, which a table names: `grid_sample`, `resize`, `take`.
+"""Primitives whose outputs are weighted sums of a few inputs, which a table names.
 
-`table.py` has the kernel that fills such a table, and `reading.py` those that follow one.
+For `grid_sample` and `resize`, `table.py` has the kernels that fill such a table, and `reading.py` those that follow
+one. `bins.py` has both for `roi_align`.
 """
 
 from ..algorithm import Algorithm
 from ..elementwise.plan import decline
 from .plan import plan_grid_sample, plan_resize
-from .take import plan_take
+from .roi_align import plan_roi_align
 
 GRID_SAMPLE = Algorithm("uni", decline, plan_grid_sample)
 RESIZE = Algorithm("uni", decline, plan_resize)
-TAKE = Algorithm("uni", decline, plan_take)
+ROI_ALIGN = Algorithm("uni", decline, plan_roi_align)

@@ -4,7 +4,7 @@ import math
 
 from ..._symbolic import maximum, minimum, same
 from ...definitions.grid_sample import TAPS, SamplingDetails, place_dtype
-from ...definitions.resize import spacing
+from ...definitions.resize import LISTED, spacing
 from ...primitives.dtypes import FLOAT64
 from ...primitives.problem import Problem
 from .. import isa as machine
@@ -12,7 +12,7 @@ from ..isa import Isa
 from ..schedule import NOTHING, Block, Plan, Schedule, ceil_div, even_step, whole
 from ..views import epilogue_of, input_view, merge_axes
 from .reading import TapTable, read_taps
-from .table import FindTaps, FindTapsArguments, TableFormat
+from .table import CopyTaps, CopyTapsArguments, FindTaps, FindTapsArguments, TableFormat
 
 _MOST_CHANNELS = 512
 """In a task. This bounds the scratch memory."""
@@ -42,7 +42,8 @@ def plan_grid_sample(problem: Problem, isa: Isa, threads: int) -> Plan:
     most_points = machine.host_caches().l1 // (2 * form.size(1, taps**dims)) * form.lanes
     *outer, points = [each.limit for each in spans]
     cuts = [(images, 1), (channels, even_step(channels, _MOST_CHANNELS)), *[(each, 1) for each in outer]]
-    find = FindTaps(isa, form, details, values=grid.dtype, meaning="grid", dtype=place_dtype(problem))
+    apart = dims if same(grid.steps[-1], dims * grid.dtype.itemsize) else 0
+    find = FindTaps(isa, form, details, values=grid.dtype, meaning="grid", dtype=place_dtype(problem), spacing=apart)
     with schedule.tasks(*cuts, (points, even_step(points, most_points, form.lanes))) as task:
         table = TapTable(form, schedule.scratch(form.size(task[-1].limit, taps**dims)), taps**dims)
         for coordinate in range(dims):
@@ -76,6 +77,35 @@ def _fill(schedule: Schedule, problem: Problem, table: TapTable, *, dim: int, ou
     schedule.call(find, arguments)
 
 
+def _plan_listed(problem: Problem, isa: Isa, threads: int) -> Plan:
+    """One table in shared memory serves all the lines."""
+    (images, channels, points), taps = problem.dst.shape, problem.inputs[1].shape[1]
+    x, listed, form = input_view(problem, 0), input_view(problem, 1), TableFormat.of(isa, problem.accumulator, True)
+    schedule = Schedule(isa, threads, images * channels * points * taps * _CYCLES_PER_GATHERED_TAP)
+    table = TapTable(form, schedule.shared(form.size(points, taps)), taps, unit=x.steps[2])
+    with schedule.tasks((1, 1)):
+        arguments = CopyTapsArguments(
+            points=points,
+            table=table.address,
+            taps=taps,
+            size=problem.inputs[0].shape[2],
+            listed=listed.address,
+            weights_step=listed.steps[0],
+            tap_step=listed.steps[1],
+            point_step=listed.steps[2],
+        )
+        schedule.call(CopyTaps(isa, form), arguments)
+    room = machine.host_caches().l2 // (_L2_SHARE * problem.accumulator.itemsize)
+    room = minimum(room, ceil_div(images * channels * points, schedule.threads))
+    channel_block = even_step(channels, _MOST_CHANNELS)
+    band = even_step(points, room // channel_block, form.lanes)
+    cuts = (images, even_step(images, room // (channel_block * band))), (channels, channel_block), (points, band)
+    with schedule.tasks(*cuts) as task:
+        table = table._replace(address=table.address + task[2].start * (form.size(1, taps) // form.lanes))
+        read_taps(schedule, table, task, source=x.at(task[:2]), axis=2, epilogue=epilogue_of(problem).at(task))
+    return schedule.plan()
+
+
 def plan_resize(problem: Problem, isa: Isa, threads: int) -> Plan:
     """For each image, block of channels and band of outputs: one pass along each spatial dim, the outermost first.
 
@@ -83,6 +113,8 @@ def plan_resize(problem: Problem, isa: Isa, threads: int) -> Plan:
     """
     if 0 in problem.dst.shape:
         return NOTHING
+    if problem.details.mode == LISTED:
+        return _plan_listed(problem, isa, threads)
     (images, channels, height, *widths), old = problem.dst.shape, problem.inputs[0].shape
     x, dtype, taps = input_view(problem, 0), problem.accumulator, TAPS[problem.details_as(SamplingDetails).mode]
     form = TableFormat.of(isa, dtype, weighted=taps > 1)

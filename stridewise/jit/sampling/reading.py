@@ -9,14 +9,15 @@ The numbers here are estimates, not tuned for one CPU.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._symbolic import same
 from ...primitives.dtypes import INT32, INT64, DType
 from ..codegen import access
-from ..codegen.builder import Builder, Record
+from ..codegen.builder import Builder, Record, Variable
 from ..codegen.conversion import convert
 from ..codegen.values import Value
 from ..elementwise.emit import emit
@@ -28,7 +29,8 @@ from .table import TableFormat
 _FEWEST_DENSE_LINES = 4
 """Fewer would leave so many lanes idle that gathering is faster."""
 _VECTORS_AT_ONCE = 4
-"""Across the lines. They share the reading of the table."""
+"""Of different lines. They share the reading of the table."""
+_COLOURS = 3
 
 
 class TapTable(NamedTuple):
@@ -55,6 +57,13 @@ class ReadTapsArguments(NamedTuple):
     target_point_step: int
 
 
+class _Point(NamedTuple):
+    chunk: Value
+    lane: Value
+    source: Value
+    target: Value
+
+
 class AcrossLines(NamedTuple):
     isa: Isa
     format: TableFormat
@@ -62,24 +71,37 @@ class AcrossLines(NamedTuple):
 
     def generate(self) -> str:
         k = Builder(self.isa)
-        args, form = k.arguments(ReadTapsArguments), self.format
+        args, form = k.arguments(ReadTapsArguments).loaded(), self.format
         lanes, lines = self.isa.lanes(self.source) if form.weights is None else form.lanes, args.lines
         grouped, ragged = lines & (-_VECTORS_AT_ONCE * lanes), lines & -lanes
         with k.loop(0, args.rows) as row, k.loop(0, args.points) as point:
+            at = _Point(
+                chunk=form.chunk(args.table, point, args.taps),
+                lane=point % form.lanes,
+                source=args.source + row * args.source_row_step,
+                target=args.target + row * args.target_row_step + point * args.target_point_step,
+            )
             with k.loop(0, grouped, _VECTORS_AT_ONCE * lanes) as line:
-                self._sum(k, args, (row, point, line), lanes=lanes, vectors=_VECTORS_AT_ONCE)
+                self._sum(k, args, at, line=line, lanes=lanes, vectors=_VECTORS_AT_ONCE)
             with k.loop(grouped, ragged, lanes) as line:
-                self._sum(k, args, (row, point, line), lanes=lanes)
+                self._sum(k, args, at, line=line, lanes=lanes)
             with k.when(ragged < lines):
-                self._sum(k, args, (row, point, ragged), lanes=lanes, count=lines - ragged)
+                self._sum(k, args, at, line=ragged, lanes=lanes, count=lines - ragged)
         return k.finish()
 
     def _sum(
-        self, k: Builder, args: Record, at: Sequence[Value], *, lanes: int, vectors: int = 1, count: Value | None = None
+        self,
+        k: Builder,
+        args: Any,
+        at: _Point,
+        *,
+        line: Value,
+        lanes: int,
+        vectors: int = 1,
+        count: Value | None = None,
     ) -> None:
-        (row, point, line), form, dtype = at, self.format, self.format.weights
-        chunk, lane = form.chunk(args.table, point, args.taps), point % form.lanes
-        source = args.source + row * args.source_row_step + line * self.source.itemsize
+        (chunk, lane, source, target), form, dtype = at, self.format, self.format.weights
+        source += line * self.source.itemsize
 
         def read(tap: Value) -> list[Value]:
             start, step = source + k.load(tap + lane * WORD) * args.unit, lanes * self.source.itemsize
@@ -97,7 +119,7 @@ class AcrossLines(NamedTuple):
                         total.value = convert(vector, dtype).times_plus(weight.splat(lanes), total.value)
             results = [total.value for total in totals]
         itemsize = results[0].dtype.itemsize
-        target = args.target + row * args.target_row_step + point * args.target_point_step + line * itemsize
+        target += line * itemsize
         access.store(k, [(target + index * lanes * itemsize, each) for index, each in enumerate(results)], count)
 
 
@@ -107,54 +129,75 @@ class AlongPoints(NamedTuple):
     source: DType
     padded: bool
     """Whether two vectors can be read from any element of the source on, and the unit is a positive number of those."""
+    lines_at_once: int
 
     def generate(self) -> str:
         k = Builder(self.isa)
-        args, form, lanes = k.arguments(ReadTapsArguments), self.format, self.format.lanes
-        points, taps, unit, itemsize = args.points, args.taps, args.unit, self.source.itemsize
-        table, dtype = args.table, self.source if form.weights is None else form.weights
-        with k.loop(0, args.rows) as row, k.loop(0, args.lines) as line:
-            source = args.source + row * args.source_row_step + line * args.source_line_step
-            target = args.target + row * args.target_row_step + line * args.target_line_step
-            with k.loop(0, points, lanes) as point:
-                chunk, result = form.chunk(table, point, taps), k.variable(k.constant(0, dtype, lanes))
-
-                def gathered(tap: Value) -> Value:
-                    vector = k.constant(0, self.source, lanes)
-                    for lane in range(lanes):
-                        offset = k.load(tap + lane * WORD, INT64) * unit
-                        vector = vector.with_lane(lane, k.load(source + offset, self.source))
-                    return vector
-
-                def picked(tap: Value) -> Value:
-                    picks = k.load(tap + form.picks_at, INT32, lanes) * convert(unit // itemsize, INT32).splat(lanes)
-                    low, high = [_permuted(each, picks & (lanes - 1)) for each in window]
-                    return (picks < lanes).choose(low, high)
-
-                if self.padded:
-                    with k.either(k.load(chunk + WORD) * unit < 2 * lanes * itemsize) as (close, far):
-                        with close:
-                            start = source + k.load(chunk) * unit
-                            window = [k.load(start + half * lanes * itemsize, self.source, lanes) for half in (0, 1)]
-                            result.value = self._sum(k, chunk, taps, read=picked)
-                        with far:
-                            result.value = self._sum(k, chunk, taps, read=gathered)
-                else:
-                    result.value = self._sum(k, chunk, taps, read=gathered)
-                access.store(k, [(target + point * dtype.itemsize, result.value)], (points - point).at_most(lanes))
+        args = k.arguments(ReadTapsArguments)
+        grouped = args.lines - args.lines % self.lines_at_once
+        with k.loop(0, args.rows) as row:
+            for first, stop, count in (0, grouped, self.lines_at_once), (grouped, args.lines, 1):
+                with k.loop(first, stop, count) as line:
+                    self._follow(k, args, row, [line + each for each in range(count)])
         return k.finish()
 
-    def _sum(self, k: Builder, chunk: Value, taps: Value, *, read: Callable[[Value], Value]) -> Value:
+    def _follow(self, k: Builder, args: Record, row: Value, lines: list[Value]) -> None:
+        form, lanes, itemsize = self.format, self.format.lanes, self.source.itemsize
+        table, points, taps, unit = args.table, args.points, args.taps, args.unit
+        dtype = self.source if form.weights is None else form.weights
+        sources = [args.source + row * args.source_row_step + line * args.source_line_step for line in lines]
+        targets = [args.target + row * args.target_row_step + line * args.target_line_step for line in lines]
+        ahead = args.target_line_step * len(lines)
+
+        def gathered(tap: Value) -> list[Value]:
+            vectors = [k.constant(0, self.source, lanes)] * len(lines)
+            for lane in range(lanes):
+                offset = k.load(tap + lane * WORD, INT64) * unit
+                vectors = [each.with_lane(lane, k.load(at + offset, self.source)) for each, at in zip(vectors, sources)]
+            return vectors
+
+        def picked(windows: list[list[Value]], tap: Value) -> list[Value]:
+            picks = k.load(tap + form.picks_at, INT32, lanes) * convert(unit // itemsize, INT32).splat(lanes)
+            halves = [[_permuted(half, picks & (lanes - 1)) for half in window] for window in windows]
+            return [reduce((picks < lanes).choose, each) for each in halves]
+
+        def pick(chunk: Value, totals: list[Variable], vectors: int) -> None:
+            starts = [k.load(chunk) * unit + each * lanes * itemsize for each in range(vectors)]
+            windows = [[k.load(at + start, self.source, lanes) for start in starts] for at in sources]
+            self._sum(k, chunk, taps, totals=totals, read=partial(picked, windows))
+
+        with k.loop(0, points, lanes) as point:
+            chunk, totals = form.chunk(table, point, taps), [k.variable(k.constant(0, dtype, lanes)) for _ in lines]
+            if self.padded:
+                span = k.load(chunk + WORD) * unit
+                with k.either(span < 2 * lanes * itemsize) as (close, far):
+                    with close, k.either(span < lanes * itemsize) as branches:
+                        for vectors, branch in enumerate(branches, 1):
+                            with branch:
+                                pick(chunk, totals, vectors)
+                    with far:
+                        self._sum(k, chunk, taps, totals=totals, read=gathered)
+            else:
+                self._sum(k, chunk, taps, totals=totals, read=gathered)
+            stores = [(at + point * dtype.itemsize, total.value) for at, total in zip(targets, totals)]
+            for address, _ in stores:  # the CPU does not foresee several short rows that are written side by side
+                k.prefetch(address + ahead)
+            access.store(k, stores, (points - point).at_most(lanes))
+
+    def _sum(
+        self, k: Builder, chunk: Value, taps: Value, *, totals: list[Variable], read: Callable[[Value], list[Value]]
+    ) -> None:
         form, dtype = self.format, self.format.weights
         if dtype is None:
-            return read(form.tap(chunk, 0))
-        total = k.variable(k.constant(0, dtype, form.lanes))
+            for total, vector in zip(totals, read(form.tap(chunk, 0))):
+                total.value = vector
+            return
         with k.loop(0, taps) as index:
             tap = form.tap(chunk, index)
             weights = k.load(tap + form.weights_at, dtype, form.lanes)
-            added = convert(read(tap), dtype).times_plus(weights, total.value)
-            total.value = weights.differs(0).choose(added, total.value)
-        return total.value
+            for total, vector in zip(totals, read(tap)):
+                added = convert(vector, dtype).times_plus(weights, total.value)
+                total.value = weights.differs(0).choose(added, total.value)
 
 
 def _permuted(vector: Value, picks: Value) -> Value:
@@ -195,9 +238,10 @@ def read_taps(
     missing = max(0, 2 - len(found))
     *outer, rows, lines = [whole(1)] * missing + merged
     views = [each.pick([*[None] * missing, *found]) for each in (source, target)]
-    moves_bits = form.weights is None and dtype.itemsize <= WORD
-    read = np.dtype(f"uint{8 * dtype.itemsize}") if moves_bits else source.dtype
-    kernel = AcrossLines(schedule.isa, form, read) if across else AlongPoints(schedule.isa, form, read, padded)
+    read = np.dtype(f"uint{8 * dtype.itemsize}") if form.weights is None else source.dtype  # a copy only moves bits
+    at_once = _COLOURS if same(lines.limit, _COLOURS) else _VECTORS_AT_ONCE
+    along = AlongPoints(schedule.isa, form, read, padded=padded, lines_at_once=at_once)
+    kernel = AcrossLines(schedule.isa, form, read) if across else along
     with schedule.loops(*[(block, 1) for block in outer]) as position:
         arguments = ReadTapsArguments(
             rows=rows.size,

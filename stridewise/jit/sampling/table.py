@@ -1,4 +1,4 @@
-"""Tables of taps, and the kernel that fills them. It clamps every tap to the image, so readers need check nothing.
+"""Tables of taps, and the kernels that fill them. They clamp every tap to the image, so readers need check nothing.
 
 A table has a chunk for each vector of points. The spare lanes of the last repeat the last point.
 
@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from ...definitions.grid_sample import CUBIC_COEFFICIENT, FARTHEST, SamplingDetails
 from ...primitives.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
+from ..codegen import access
 from ..codegen.builder import Builder, Record
 from ..codegen.conversion import convert
 from ..codegen.values import Value
@@ -79,6 +80,8 @@ class FindTaps(NamedTuple):
     """Of the values. A "grid" spans the image from -1 to 1, and "places" count pixels."""
     dtype: DType
     """Of the places."""
+    spacing: int = 0
+    """The elements from one value to the next, if that is known to be few."""
 
     def generate(self) -> str:
         k = Builder(self.isa)
@@ -104,14 +107,24 @@ class FindTaps(NamedTuple):
             scaled = convert(points * args.value_step.splat(lanes) + args.origin.splat(lanes), FLOAT64)
             places = scaled / convert(args.divisor, FLOAT64).splat(lanes)
             return (places + 0.5).intrinsic("floor") if self.details.mode == "nearest" else places
-        values, address, step = k.constant(0, self.values, lanes), args.values, args.value_step
-        for lane in range(lanes):
-            values = values.with_lane(lane, k.load(address + (point + lane).at_most(last) * step, self.values))
-        values = convert(values, self.dtype)
+        values = convert(self._values(k, args, point), self.dtype)
         if self.meaning != "grid":
             return values
         length = convert(args.size - int(self.details.align_corners), self.dtype).splat(lanes)
         return (values + 1) * length * 0.5 if self.details.align_corners else ((values + 1) * length - 1) * 0.5
+
+    def _values(self, k: Builder, args: Record, point: Value) -> Value:
+        assert self.values is not None
+        lanes, last, address, step = self.format.lanes, args.points - 1, args.values, args.value_step
+        values = k.variable(k.constant(0, self.values, lanes))
+        with k.either((point + lanes <= args.points) & bool(self.spacing)) as (whole, other):
+            with whole:
+                values.value = access.load_spaced(k, address + point * step, self.spacing or 1, self.values, lanes)
+            with other:
+                for lane in range(lanes):
+                    value = k.load(address + (point + lane).at_most(last) * step, self.values)
+                    values.value = values.value.with_lane(lane, value)
+        return values.value
 
     def _taps(self, places: Value, size: Value) -> tuple[list[Value], list[Value]]:
         """The pixels, each on the image, and their weights."""
@@ -169,3 +182,35 @@ class FindTaps(NamedTuple):
             offset, weight = k.load(tap, INT64, form.lanes), k.load(tap + form.weights_at, weights[0].dtype, form.lanes)
             offsets, weights = [offset + each for each in offsets], [weight * each for each in weights]
             self._store(k, tap, earlier * form.tap_bytes, offsets=offsets, weights=weights)
+
+
+class CopyTapsArguments(NamedTuple):
+    points: int
+    table: Address
+    taps: int
+    size: int
+    listed: Address
+    """The float64 pixels, and `weights_step` bytes on, their weights."""
+    weights_step: int
+    tap_step: int
+    point_step: int
+
+
+class CopyTaps(NamedTuple):
+    """Fills a table with taps that are given. It leaves out the int32 offsets, which only padded sources need."""
+
+    isa: Isa
+    format: TableFormat
+
+    def generate(self) -> str:
+        k = Builder(self.isa)
+        args, form = k.arguments(CopyTapsArguments), self.format
+        assert form.weights is not None
+        with k.loop(0, args.points, form.lanes) as start, k.loop(0, args.taps) as index:
+            tap = form.tap(form.chunk(args.table, start, args.taps), index)
+            with k.loop(0, form.lanes) as lane:
+                given = args.listed + index * args.tap_step + (start + lane).at_most(args.points - 1) * args.point_step
+                k.store(tap + lane * WORD, convert(k.load(given, FLOAT64), INT64).at_least(0).at_most(args.size - 1))
+                weight = convert(k.load(given + args.weights_step, FLOAT64), form.weights)
+                k.store(tap + form.weights_at + lane * form.weights.itemsize, weight)
+        return k.finish()

@@ -20,7 +20,9 @@ from ..schedule import LINE, NOTHING, WORD, Address, Expr, Plan, Schedule, whole
 from ..views import dense_view
 from .lines import each_block_of_lines
 
-_INTERLEAVED_LINES = 4
+_INTERLEAVED_LINES = 4, 2, 1
+_FEWEST_SIDE_BY_SIDE = 5
+"""The sums of fewer lines are better kept in scalar registers than in a vector in memory."""
 _BLOCK_ELEMENTS = 1 << 13
 """What is summed before the post-ops run on it, or it is converted to the result's type."""
 
@@ -75,11 +77,11 @@ class RunningSums(NamedTuple):
                 with k.when(ragged < lines):
                     add(ragged, lines - ragged)
         else:
-            grouped = lines & -_INTERLEAVED_LINES
-            with k.loop(0, grouped, _INTERLEAVED_LINES) as line:
-                self._in_turns(k, args, [line + each for each in range(_INTERLEAVED_LINES)])
-            with k.loop(grouped, lines) as line:
-                self._in_turns(k, args, [line])
+            done: Value | int = 0
+            for count in _INTERLEAVED_LINES:
+                with k.loop(done, lines & -count, count) as line:
+                    self._in_turns(k, args, [line + each for each in range(count)])
+                done = lines & -count
         return k.finish()
 
     def _in_turns(self, k: Builder, args: Record, lines: list[Value]) -> None:
@@ -112,7 +114,8 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
                 order, limits = [1, 0] if dense else [0, 1], (lines.limit, part.limit)
                 buffer = schedule.scratch(math.prod(limits) * dtype.itemsize)
                 target = dense_view(buffer, [limits[each] for each in order], dtype).pick(order)
-            kernel = RunningSums(isa, x.dtype, dtype, side_by_side=dense and target.steps[0] == dtype.itemsize)
+            side_by_side = dense and target.steps[0] == dtype.itemsize and lines.limit >= _FEWEST_SIDE_BY_SIDE
+            kernel = RunningSums(isa, x.dtype, dtype, side_by_side=bool(side_by_side))
             arguments = RunningSumsArguments(
                 lines=lines.size,
                 length=part.size,

@@ -1,165 +1,112 @@
-"""Plans `top_k`, and has its kernel.
-
-A heap holds the best k so far, with the worst of them at its root. Whole vectors are compared with that one, so most
-elements cost a fraction of a cycle, and none more than log k steps. The numbers here are estimates.
-"""
+"""Plans `top_k`, and has its kernels. Both order the same entries, so the choice between them never shows."""
 
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from ..._symbolic import maximum
 from ...definitions.top_k import TopKDetails
-from ...primitives import dtypes
-from ...primitives.dtypes import INT32, INT64, DType
+from ...primitives.dtypes import INT64
 from ...primitives.problem import Problem
 from ..codegen import access
 from ..codegen.builder import Builder
-from ..codegen.conversion import convert
-from ..codegen.values import Value, ir
 from ..elementwise.emit import emit
 from ..isa import Isa
 from ..schedule import NOTHING, WORD, Address, Expr, Plan, Schedule, whole
 from ..views import dense_view
 from .lines import each_block_of_lines
+from .ranking import RankedLine, Ranking, rank
+from .sorting import better_and_worse, entry_of, place_of, worst_entry
 
-_CYCLES_PER_ELEMENT, _CYCLES_PER_RESULT = 0.25, 100
+_CYCLES_PER_ELEMENT, _CYCLES_PER_RESULT = 0.25, 20
 _BUFFERED_RESULTS = 1 << 12
 """What is found before the post-ops run on it, unless one line has more."""
+_HELD_COUNTS = 1, 2, 4, 8, 16
+"""The lengths of list that `BestAcrossLines` is compiled for. More would not fit in registers."""
+_LONGEST_GATHERED_LINE = 128
+"""Gathering costs about a cycle for each element, and `BestAlongLines` a few hundred for each line. Set on Zen 5."""
 
 
 class BestOfLinesArguments(NamedTuple):
     lines: Expr
     length: int
     wanted: int
-    heap: Address
     source: Address
     source_line_step: int
     source_step: int
     target: Address
     target_line_step: int
     target_step: int
+    buffer: Address = 0
+    buffer_pitch: int = 0
 
 
-class _Ranked(NamedTuple):
-    key: Value
-    place: Value
+class BestAlongLines(NamedTuple):
+    """One line at a time."""
 
-    def is_worse_than(self, other: "_Ranked") -> Value:
-        return (self.key < other.key) | (self.key.equals(other.key) & (self.place > other.place))
-
-
-_ENTRY_BYTES = 2 * WORD
-
-
-class _Heap:
-    def __init__(self, k: Builder, address: Value) -> None:
-        self._k, self._address = k, address
-
-    def __getitem__(self, slot: Value | int) -> _Ranked:
-        at = self._address + slot * _ENTRY_BYTES
-        return _Ranked(self._k.load(at), self._k.load(at + WORD))
-
-    def __setitem__(self, slot: Value, candidate: _Ranked) -> None:
-        for word, value in enumerate(candidate):
-            self._k.store(self._address + slot * _ENTRY_BYTES + word * WORD, value)
-
-    def sink(self, candidate: _Ranked, slot: Value | int, size: Value) -> None:
-        """Puts it in the place of `slot`'s, and moves it down until no child is worse."""
-        k = self._k
-        hole, end = k.variable(slot), k.variable(size)
-        with k.repeat(lambda: hole.value * 2 + 1 < end.value):
-            left = hole.value * 2 + 1
-            right = (left + 1).at_most(size - 1)
-            child = left + (convert(self[right].is_worse_than(self[left]), INT64))
-            with k.either(self[child].is_worse_than(candidate)) as (deeper, settled):
-                with deeper:
-                    self[hole.value] = self[child]
-                    hole.value = child
-                with settled:
-                    end.value = k.integer(0)
-        self[hole.value] = candidate
-
-
-class BestOfLines(NamedTuple):
     isa: Isa
-    source: DType
-    dense: bool
-    largest: bool
-
-    @property
-    def _key_dtype(self) -> DType:
-        return INT64 if self.source.itemsize > 4 else INT32
-
-    def _key(self, value: Value) -> Value:
-        """A signed integer that is greater for a better value. Both zeros have one key, and so do all NaNs."""
-        dtype, limits = self._key_dtype, np.iinfo(self._key_dtype)
-        if dtypes.kind(self.source) == "f":
-            value = convert(value, dtypes.widened(self.source))
-            bits = value.bits_as(dtype)
-            key = value.differs(value).choose(limits.max, (bits < 0).choose(-(bits & limits.max), bits))
-        elif self.source.kind == "u" and self.source.itemsize == dtype.itemsize:
-            key = value.bits_as(dtype) ^ limits.min
-        else:
-            key = convert(value, dtype)
-        return key if self.largest else ~key
+    ranking: Ranking
 
     def generate(self) -> str:
         k = Builder(self.isa)
         args = k.arguments(BestOfLinesArguments)
-        heap, count, step = _Heap(k, args.heap), args.wanted, args.source_step
+        entries, wanted, target_step = (
+            self.ranking.entries(k, args.buffer, args.buffer_pitch),
+            args.wanted,
+            args.target_step,
+        )
         with k.loop(0, args.lines) as line:
             source, target = args.source + line * args.source_line_step, args.target + line * args.target_line_step
-
-            def candidate(place: Value) -> _Ranked:
-                return _Ranked(convert(self._key(k.load(source + place * step, self.source)), INT64), place)
-
-            with k.loop(0, count) as done:
-                heap.sink(candidate(count - 1 - done), count - 1 - done, count)
-            with k.loop(count, args.length, self.isa.lanes(self._key_dtype)) as start:
-                keys = self._keys(k, source + start * step, step=step, left=args.length - start)
-                hopeful = k.variable(_bits_of(k, keys, above=heap[0].key, left=args.length - start))
-                with k.repeat(lambda: hopeful.value.differs(0)):
-                    bits = hopeful.value
-                    hopeful.value = bits & (bits - 1)
-                    new = candidate(start + (~bits & (bits - 1)).intrinsic("ctpop"))
-                    with k.when(new.key > heap[0].key):
-                        heap.sink(new, 0, count)
-            with k.loop(0, count) as done:
-                last = count - 1 - done
-                k.store(target + last * args.target_step, heap[0].place)
-                heap.sink(heap[last], 0, last)
+            elements = RankedLine(source, args.source_step, args.length)
+            rank(entries, self.ranking, elements, wanted=wanted, bar=self.ranking.lowest_bar(k))
+            with k.loop(0, wanted) as position:
+                k.store(target + position * target_step, place_of(entries.load(position)))
         return k.finish()
 
-    def _keys(self, k: Builder, address: Value, *, step: Value, left: Value) -> Value:
-        lanes = self.isa.lanes(self._key_dtype)
-        if not self.dense:
-            return self._key(access.gather(k, address, step, self.source, lanes, left.at_most(lanes)))
-        vector = k.variable(k.constant(0, self.source, lanes))
-        with k.either(left >= lanes) as branches:
-            for branch, count in zip(branches, (None, left)):
-                with branch:
-                    vector.value = access.load(k, address, self.source, lanes, count)
-        return self._key(vector.value)
 
+class BestAcrossLines(NamedTuple):
+    """Each lane has a line, and a sorted list of its best in registers, down which every element is passed."""
 
-def _bits_of(k: Builder, keys: Value, *, above: Value, left: Value) -> Value:
-    """A bit for each of the first `left` lanes whose key is above that one."""
-    mask = keys > convert(above, keys.dtype).splat(keys.lanes)
-    bits = Value(k.code, k.code.zext(k.code.bitcast(mask.raw, ir.IntType(keys.lanes)), ir.IntType(64)), INT64)
-    return bits & ((k.integer(1) << left.at_most(keys.lanes)) - 1)
+    isa: Isa
+    ranking: Ranking
+    held: int
+
+    def generate(self) -> str:
+        k = Builder(self.isa)
+        args, lanes, words = k.arguments(BestOfLinesArguments), self.isa.lanes(INT64), self.ranking.words
+        lines, line_step, step = args.lines, args.source_line_step, args.source_step
+        with k.loop(0, lines, lanes) as line:
+            source, target = args.source + line * line_step, args.target + line * args.target_line_step
+            best = [list(map(k.variable, worst_entry(k, words))) for _ in range(self.held)]
+            with k.loop(0, args.length) as place:
+                keys = self.ranking.keys(k, source + place * step, step=line_step, lanes=lanes, left=lines - line)
+                passed = entry_of(keys, place.splat(lanes), words)
+                for variables in best:
+                    better, passed = better_and_worse([each.value for each in variables], passed)
+                    for variable, word in zip(variables, better):
+                        variable.value = word
+            places = k.stack(self.held * lanes * WORD)
+            for position, variables in enumerate(best):
+                k.store(places + position * lanes * WORD, place_of([each.value for each in variables]))
+            target_line_step, filled = args.target_line_step, (lines - line).at_most(lanes)
+            with k.loop(0, args.wanted) as index:
+                found = k.load(places + index * (lanes * WORD), INT64, lanes)
+                access.scatter(k, target + index * args.target_step, target_line_step, found, filled)
+        return k.finish()
 
 
 def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     if 0 in problem.dst.shape:
         return NOTHING
     (axis, largest), shape = problem.details_as(TopKDetails), problem.inputs[0].shape
-    count = problem.dst.shape[axis]
+    length, count = shape[axis], problem.dst.shape[axis]
     cycles = math.prod(shape) * _CYCLES_PER_ELEMENT + math.prod(problem.dst.shape) * _CYCLES_PER_RESULT
-    schedule = Schedule(isa, threads, cycles)
+    schedule, held = Schedule(isa, threads, cycles), next((each for each in _HELD_COUNTS if count <= each), None)
     with each_block_of_lines(schedule, problem, axis) as (lines, x, epilogue):
-        buffered = epilogue.dst.dtype != INT64
+        buffered, strided = epilogue.dst.dtype != INT64, x.steps[1] != x.dtype.itemsize
+        # With `and`, each condition on a run-time size would be a guard of the template. Their product is just one.
+        across = held and (lines.limit >= isa.lanes(INT64)) * (1 if strided else length <= _LONGEST_GATHERED_LINE)
+        step = x.steps[0 if across else 1]
+        ranking = Ranking.of(x.dtype, step=step, length=length, largest=largest, nan_wins=largest)
         with schedule.loop(lines, maximum(_BUFFERED_RESULTS // count, 1)) as some:
             x, epilogue = x.at([some]), epilogue.at([some])
             target = epilogue.dst
@@ -167,9 +114,8 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
                 target = dense_view(schedule.scratch(some.limit * count * WORD), (some.limit, count), INT64)
             arguments = BestOfLinesArguments(
                 lines=some.size,
-                length=shape[axis],
+                length=length,
                 wanted=count,
-                heap=schedule.scratch(count * _ENTRY_BYTES),
                 source=x.address,
                 source_line_step=x.steps[0],
                 source_step=x.steps[1],
@@ -177,7 +123,11 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
                 target_line_step=target.steps[0],
                 target_step=target.steps[1],
             )
-            schedule.call(BestOfLines(isa, x.dtype, x.steps[1] == x.dtype.itemsize, largest), arguments)
+            if held and across:
+                schedule.call(BestAcrossLines(isa, ranking, held), arguments)
+            else:
+                buffer, pitch = ranking.buffer(schedule, length=length, wanted=count)
+                schedule.call(BestAlongLines(isa, ranking), arguments._replace(buffer=buffer, buffer_pitch=pitch))
             if buffered or epilogue.steps:
                 emit(schedule, [some, whole(count)], target, epilogue)
     return schedule.plan()

@@ -56,13 +56,14 @@ def substitutions(record: LogRecord, problem: Problem) -> list[str]:
     if record.ours:
         return []
     converts = problem.steps or problem.accumulator != problem.dst.dtype
+    saturates = problem.saturate or any([step.op == "saturate" for step in problem.steps[-1:]])
     applies = {
         "a plain layout stands in for a blocked one": re.search(
             r"[a-zA-Z][0-9]+[a-z](:|\+| |$)", f"{record.descriptors} {record.attributes}"
         ),
         "the scales are float32": re.search(r"scales:\S*:(bf16|f16|f8_|e8m0)", record.attributes),
         "an integer that overflows wraps as in NumPy, where oneDNN saturates it": (
-            problem.dst.dtype.kind in "iu" and converts and not problem.saturate
+            problem.dst.dtype.kind in "iu" and converts and not saturates
         ),
     }
     return [note for note, found in applies.items() if found]
