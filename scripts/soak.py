@@ -264,8 +264,8 @@ def exhaustion(quick: bool) -> str:
         "a temporary": (lambda: sw.minimum(out.T, 1, out=out), 1),
     }
     with sw.config(num_threads=1):  # so that the pool, too, must start its workers within the limit
-        for call, _ in needs.values():
-            call()
+        held = [call() for call, _ in needs.values()]
+        held.append(sw.add(a, a))  # which takes the memory that was kept of the temporary
     if not quick:
         x, w = np.ones((1, 1024, 8, 8), np.float32), a.reshape(1024, 1024, 3, 3)
         with sw.config(impls="jit:direct"):
@@ -284,6 +284,7 @@ def exhaustion(quick: bool) -> str:
                 resource.setrlimit(resource.RLIMIT_AS, unlimited)
         assert room > 4 * MIB, f"there was always room for {need}"
         assert result.min() == result.max() == value, need
+        held.append(result)
     return f"{refusals} MemoryErrors, and right results after them"
 
 

@@ -134,11 +134,11 @@ class Script:
         tape = np.array(self._assembler.instructions, np.int64)
         items = as_words([word for item in self._items for word in item])
         table = as_words([to_data(items, WORD * at) for at in itertools.accumulate(map(len, self._items), initial=0)])
-        none, array_type, new_array = python_words()
+        none, array_type, recycler = python_words()
         head = native.FrameHead(
             none=none,
             array_type=array_type,
-            new_array=new_array,
+            recycler=recycler,
             tape_start=to_data(tape),
             tape_stop=to_data(tape, tape.nbytes),
             inputs=self._inputs,

@@ -166,12 +166,17 @@ def test_a_cache_write_that_fails_leaves_no_file(tmp_path, monkeypatch, owner, n
     assert list((tmp_path / "kernels").iterdir()) == []
 
 
+def _swapped(a, b):
+    return collections.namedtuple("Array", [{a: b, b: a}.get(name, name) for name in layouts.Array._fields])
+
+
 @pytest.mark.parametrize(
     ("name", "value", "words"),
     [
         ("OBJECT_BYTES", layouts.OBJECT_BYTES + 8, "objects have another header"),
-        ("Array", collections.namedtuple("Array", "data rank strides shape base dtype flags"), "lays its arrays out"),
-        ("Array", collections.namedtuple("Array", "data shape rank strides base dtype flags"), "lays its arrays out"),
+        ("Array", _swapped("shape", "strides"), "lays its arrays out"),
+        ("Array", _swapped("rank", "shape"), "lays its arrays out"),
+        ("Array", _swapped("buffer_info", "handler"), "lays its arrays out"),
         ("WRITEABLE", 0x800, "lays its arrays out"),
         ("_ABI_MAJOR", 3, "version 2 of its C interface"),
     ],

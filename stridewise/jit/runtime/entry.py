@@ -18,6 +18,7 @@ from ..isa import BASELINE, Isa
 from ..schedule import FIRST_LOCAL, PROGRAM, SCRATCH, SHARED, WORD, Address
 from . import pool, tape
 from .layouts import OBJECT_BYTES, WRITEABLE, Array
+from .results import new_array
 
 STALE, FITS, MISFITS = range(3)
 """Values of `Program.fit`."""
@@ -36,7 +37,7 @@ class Program(NamedTuple):
     driver: Address
     none: Address
     array_type: Address
-    new_array: Address
+    recycler: Address
     float_type: Address
     constant_type: Address
     array_name: Address
@@ -340,11 +341,3 @@ class EntryFunction(NamedTuple):
             decline(answer.equals(REFUSED))
             k.leave(k.call("PyErr_NoMemory", returns=ADDRESS))
         return k.finish(out.value)
-
-
-def new_array(k: Builder, head: Record, result: Record, strides: Value) -> Value:
-    """Calls PyArray_NewFromDescr, which gives null if it fails. The shape follows `result`."""
-    null, rank = k.constant(0, ADDRESS), result.rank
-    k.call("Py_IncRef", result.dtype)  # which NumPy takes over
-    described = head.array_type, result.dtype, rank.cast("trunc", INT32), result.tail, strides
-    return k.call(head.new_array, *described, null, k.constant(0, INT32), null, returns=ADDRESS)

@@ -18,10 +18,11 @@ from ...primitives.layout import is_dense
 from ...primitives.memory import MemoryDesc
 from ...primitives.tensors import Constant
 from ..schedule import DST, FIRST_INPUT, LINE, WORD, Kernel, Plan, Variables
-from . import layouts, pool
+from . import layouts, pool, results
 from .compiler import Code, load
 from .driver import DRIVER
 from .entry import STALE, DerivedEntry, EntryFunction, Expected, Fit, FittingEntry, Program, StageEntry
+from .layouts import immortal
 from .linker import Linker
 from .tape import Assembler, word_of
 from .words import Pointer, Words, as_words, to_object
@@ -33,12 +34,6 @@ _ARRAY, _DERIVED = sys.intern("_array"), sys.intern("_derived")
 
 class _MethodDef(ctypes.Structure):
     _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
-
-
-def immortal(thing: Any) -> Any:
-    """Keeps it from ever being freed. Workers and daemon threads may still run our code while Python shuts down."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
-    return thing
 
 
 @lru_cache(maxsize=None, typed=True)
@@ -60,9 +55,9 @@ def bound(code: Code, words: Words) -> Callable[..., Any]:
 
 @cache
 def python_words() -> tuple[int, int, int]:
-    """The addresses of None, of the array type, and of the function that makes arrays."""
+    """The addresses of None, of the array type, and of what makes arrays."""
     layouts.check()
-    return to_object(None), to_object(np.ndarray), Pointer(layouts.new_array_function)
+    return to_object(None), to_object(np.ndarray), Pointer(results.recycler)
 
 
 def _expected(operand: Operand, *, register: int, in_place: bool, varies: bool) -> tuple[int, ...]:
@@ -109,13 +104,13 @@ def _link(
     derivations_offset = linker.place([word for entry in derived for word in entry])
     stages_offset = linker.place([word for entry in stages for word in entry])
     threads = minimum(plan.threads, maximum(1, *[stage.tasks for stage in stages]))
-    none, array_type, new_array = python_words()
+    none, array_type, recycler = python_words()
     head = Program(
         pool=Pointer(pool.address),
         driver=resident(DRIVER).pointer(),
         none=none,
         array_type=array_type,
-        new_array=new_array,
+        recycler=recycler,
         float_type=to_object(float),
         constant_type=to_object(Constant),
         array_name=to_object(_ARRAY),

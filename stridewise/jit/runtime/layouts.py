@@ -12,10 +12,10 @@ from ..schedule import WORD, Address
 
 OBJECT_BYTES = object.__basicsize__
 """Of the header that every object starts with. Its last word is the type."""
-C_CONTIGUOUS, ALIGNED, WRITEABLE = 0x1, 0x100, 0x400
+C_CONTIGUOUS, OWNS_DATA, ALIGNED, WRITEABLE = 0x1, 0x4, 0x100, 0x400
 """An array's flags."""
 _ABI_MAJOR = 2
-_GET_ABI_VERSION, _NEW_FROM_DESCR = 0, 94
+_GET_ABI_VERSION, _NEW_FROM_DESCR, _GET_HANDLER, _DEFAULT_HANDLER = 0, 94, 305, 306
 """Places in NumPy's C API table."""
 
 
@@ -29,6 +29,16 @@ class Array(NamedTuple):
     base: Address
     dtype: Address
     flags: int
+    weak_references: Address
+    buffer_info: Address
+    handler: Address
+    """The capsule of the functions that free its data."""
+
+
+def immortal(thing: Any) -> Any:
+    """Keeps it from ever being freed. Workers and daemon threads may still run our code while Python shuts down."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
+    return thing
 
 
 def python_function(name: str, returns: Any, *parameters: Any) -> Any:
@@ -45,6 +55,16 @@ def _numpy_api() -> Any:
 def new_array_function() -> int:
     """The address of PyArray_NewFromDescr."""
     return _numpy_api()[_NEW_FROM_DESCR]
+
+
+def current_handler_function() -> int:
+    """The address of PyDataMem_GetHandler."""
+    return _numpy_api()[_GET_HANDLER]
+
+
+def default_handler() -> int:
+    """The address of its capsule."""
+    return _words(_numpy_api()[_DEFAULT_HANDLER], 1)[0]
 
 
 def _words(address: int, count: int) -> tuple[int, ...]:
@@ -64,6 +84,8 @@ def _difference() -> str | None:
     flags = found.flags & (C_CONTIGUOUS | ALIGNED | WRITEABLE)
     fields = found.data, found.rank & 0xFFFFFFFF, found.base, found.dtype, flags
     in_place = fields == (probe.ctypes.data, 2, id(probe.base), id(probe.dtype), ALIGNED | WRITEABLE)
+    owner = Array(*_words(id(probe.base) + OBJECT_BYTES, len(Array._fields)))
+    in_place &= owner.handler == id(ctypes.PYFUNCTYPE(ctypes.py_object)(current_handler_function())())
     if not in_place or (_words(found.shape, 2), _words(found.strides, 2)) != (probe.shape, probe.strides):
         return f"NumPy {np.__version__} lays its arrays out in another way"
     return None

@@ -25,13 +25,14 @@ from .entry import (
     array_of,
     decline_if,
     fitter,
-    new_array,
     rank_of,
     set_variable,
     stage_runner,
     type_of_object,
 )
-from .launcher import immortal, resident
+from .launcher import resident
+from .layouts import immortal
+from .results import new_array
 from .system import nanoseconds
 
 _TICK_BITS = 26
@@ -48,7 +49,7 @@ class FrameHead(NamedTuple):
 
     none: Address
     array_type: Address
-    new_array: Address
+    recycler: Address
     tape_start: Address
     tape_stop: Address
     inputs: int
