@@ -70,6 +70,8 @@ def _cases(family: Any, dtypes: tuple[str, ...], seed: int) -> Iterator[Any]:
         described = [each for each in case.operands if isinstance(each, sw.MemoryDesc)]
         if case.function is sw.take:
             del described[1]  # indices are integers whatever the data is
+        if case.function is sw.recurrence:
+            del described[5:6]  # and so are lengths
         if all(each.dtype.name in (*dtypes, "bool") for each in described):
             yield case
 

@@ -112,7 +112,31 @@ def _resize(x: Tensor, *, size: tuple[int, ...], mode: str, align_corners: bool)
     return None if name in ("cubic", "tricubic") else functional.interpolate(x, size, None, name, align_corners)
 
 
+def _recurrence(x: Tensor, *tensors: Tensor, cell: str, direction: str, **others: Any) -> Tensor:
+    """One direction of one item at a time, since PyTorch has no lone reverse direction and no empty item."""
+    given: list[Tensor] = [*tensors, *[None] * 6]
+    w_ih, w_hh, b_ih, b_hh, lengths, h0, c0, peepholes = given[:8]
+    if others or peepholes is not None or cell not in ("lstm", "gru", "rnn"):
+        return None
+    (steps, batch, features), size, ways = x.shape, w_hh.shape[-1], 1 + (direction == "bidirectional")
+    module = getattr(torch.nn, cell.upper())(features, size, dtype=x.dtype).requires_grad_(False)
+    result = torch.zeros(steps + 1 + (cell == "lstm"), ways, batch, size, dtype=x.dtype)
+    for state, first in zip(result[steps:], (h0, c0)):
+        state[...] = 0 if first is None else first
+    for way in range(ways):
+        for parameter, own in zip(module.all_weights[0], (w_ih, w_hh, b_ih, b_hh)):
+            parameter[...] = 0 if own is None else own.reshape(ways, *parameter.shape)[way]
+        for item in range(batch):
+            times = torch.arange(steps if lengths is None else min(steps, int(lengths[item])))
+            times, states = times.flip(0) if way or direction == "reverse" else times, result[steps:, way, item, None]
+            if len(times):
+                result[times, way, item], last = module(x[times, item], (*states,) if cell == "lstm" else states[0])
+                states[...] = torch.stack([*last]) if cell == "lstm" else last
+    return result
+
+
 _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
+    "recurrence": _recurrence,
     "binary": _elementwise,
     "eltwise": _elementwise,
     "prelu": _ELEMENTWISE["prelu"],
@@ -156,7 +180,7 @@ def _differs_by_design(op: str, x: Tensor, last: bool) -> bool:
 def by_torch(case: Any, operands: list[Any]) -> np.ndarray | None:
     name = case.function.__name__
     tensors = [torch.from_numpy(np.array(each, getattr(each, "dtype", float), order="C")) for each in operands]
-    masks = {"where": [0], "attention": [3]}.get(name, [])
+    masks = {"where": [0], "attention": [3], "recurrence": [5]}.get(name, [])
     other_types = any(each.dtype != torch.float64 for slot, each in enumerate(tensors) if slot not in masks)
     on_bits = any(re.match("bitwise|invert|.*shift", op or "") for op in case.operations)  # no float is taken
     if name not in _FUNCTIONS or other_types or on_bits or "out_dtype" in case.attributes:

@@ -16,6 +16,9 @@ from ._functions.general import prepare as prepare
 from ._functions.general import register as register
 from ._functions.general import top_k as top_k
 from ._functions.generated import *  # noqa: F403
+from ._functions.recurrences import gru as gru
+from ._functions.recurrences import lstm as lstm
+from ._functions.recurrences import rnn as rnn
 from ._schema import schema as schema
 from ._tracing.compiled import compile as compile
 from ._tracing.einsum import einsum as einsum
@@ -36,8 +39,9 @@ __version__ = _VERSION
 if not _TYPE_CHECKING:  # which cannot follow a computed list, and goes by the imports
     __all__ = [
         "ConfigError", "Error", "Graph", "MemoryDesc", "NoImplementationError", "Quantized", "VerificationError",
-        "__version__", "compile", "config", "constant", "correlate", "einsum", "eltwise", "explain", "implementations",
-        "post", "prepare", "register", "schema", "set_config", "top_k", *_generated.__all__,
+        "__version__", "compile", "config", "constant", "correlate", "einsum", "eltwise", "explain", "gru",
+        "implementations", "lstm", "post", "prepare", "register", "rnn", "schema", "set_config", "top_k",
+        *_generated.__all__,
     ]  # fmt: skip
 
 _numba.register_from_checkout()

@@ -58,6 +58,9 @@ def values_for(case):
         size = min(case.tensors[0].shape[case.attributes["axis"]], np.iinfo(values[1].dtype).max)
         least, random = -size * (values[1].dtype.kind == "i"), np.random.default_rng(case.seed)
         values[1] = np.asarray(random.integers(least, size, values[1].shape, values[1].dtype))
+    if case.function is sw.recurrence and len(case.tensors) > 5:
+        steps, random = case.tensors[0].shape[0], np.random.default_rng(case.seed)
+        values[5] = random.integers(0, steps + 2, values[5].shape, values[5].dtype)
     if case.function is sw.attention and len(case.tensors) > 3 and values[3].dtype.kind == "f":
         values[3][integers(values[3].shape, seed=9) < -1] = -np.inf
     parts = iter(range(len(values) - len(case.parts), len(values)))

@@ -16,6 +16,7 @@ APPROXIMATED = {
     *("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2", "sinh", "cosh", "arcsinh", "arccosh", "arctanh"),
     *("exp2", "expm1", "log2", "log10", "log1p", "logaddexp", "cbrt", "hypot"),
     *("softmax", "log_softmax", "layer_norm", "rms_norm", "group_norm", "batch_norm", "grid_sample", "resize"),
+    "recurrence",
 }
 APPROXIMATED_IF_COMPLEX = {"abs", "sign", "sqrt"}
 PRODUCTS = (sw.matmul, sw.gemm, sw.conv)

@@ -11,6 +11,7 @@ import numpy as np
 from helpers import DTYPES, REDUCTIONS
 
 import stridewise as sw
+from stridewise.definitions.rnn import CELLS
 
 UNARY = (
     ("relu", {}),
@@ -501,6 +502,36 @@ def decoding(random, sizes):
     return _attention(random, random.choice([1, 1, 2, 3]), sizes.columns * random.choice([1, 13]), sizes.depth)
 
 
+# Recurrences
+
+_ACTIVATIONS = ("relu", "softsign", "softplus", "elu", "leaky_relu:0.25", "hardsigmoid:0.2:0.5", "thresholded_relu:0.5")
+_ACTIVATIONS += ("affine:0.25:0.5", "scaled_tanh:1.5:0.5", "sigmoid", "tanh")
+
+
+def _recurrence(random, *, steps, batch, sizes):
+    cell, direction = random.choice(list(CELLS)), random.choice(["forward", "bidirectional", "reverse"])
+    (gates, states, usual, _), ways, size = CELLS[cell], 1 + (direction == "bidirectional"), sizes.columns
+    lead = (ways,) if ways == 2 or one_in(random, 2) else ()
+    shapes = [(steps, batch, sizes.depth), (*lead, gates * size, sizes.depth), (*lead, gates * size, size)]
+    optional = [*[(*lead, gates * size)] * 2, (batch,), *[(*lead, batch, size)] * states, (*lead, 3 * size)]
+    shapes += optional[: random.randint(0, 4 if states == 1 else 6)]
+    attributes = {"cell": cell, "direction": direction}
+    if one_in(random, 4):
+        attributes["activations"] = "+".join(random.choice(_ACTIVATIONS) for _ in usual.split("+"))
+        attributes["clip"] = random.choice([None, 1.5])
+    lengths = ((5, random.choice(["int64", "int32", "uint8"])),)
+    return Outline(sw.recurrence, shapes, (steps + states, ways, batch, size), attributes, lengths)
+
+
+def recurrences(random, sizes):
+    return _recurrence(random, steps=1 + sizes.height % 4, batch=sizes.rows, sizes=sizes)
+
+
+def long_sequences(random, sizes):
+    """More steps than one chunk holds."""
+    return _recurrence(random, steps=2 * sizes.height + 5, batch=9 + sizes.rows % 12, sizes=sizes)
+
+
 QUANTIZED = (quantized_weights, quantized_matrices, quantized_anyhow, quantized_conv, quantized_conv_anyhow)
 FAMILIES = {
     "binary": (same_shapes, broadcast_shapes),
@@ -522,4 +553,5 @@ FAMILIES = {
     "cumsum": (running_sums,),
     "take": (lookups,),
     "top_k": (rankings,),
+    "rnn": (recurrences, long_sequences),
 }

@@ -20,6 +20,7 @@ LARGE = {
     "take": (100, 200, 300),
     "top_k": (100, 400, 1),
     "attention": (200, 900, 80),
+    "rnn": (20, 150, 60),
 }
 """The most rows, columns and depth of a large problem, where they are not those of element-wise work."""
 

@@ -34,6 +34,8 @@ from stridewise.jit import isa
 every_target = pytest.mark.parametrize("target", TARGETS, ids=str)
 ONE_KERNEL_FOR_ALL = ("grid_sample", "resize", "cumsum", "take", "top_k")
 """Their kernels have no tiles or blocking that depend on sizes, so a few problems cover them."""
+FEW_PROBLEMS = (*ONE_KERNEL_FOR_ALL, "rnn")
+"""A recurrence's tiles are those of the products, and its bounds are slow to work out."""
 
 
 def is_vector(target):
@@ -48,7 +50,7 @@ def is_varied(target):
 
 def share(target, vector, others):
     """How many problems a target gets. Most of a problem's cost is compiling its kernels."""
-    if target.primitive in ONE_KERNEL_FOR_ALL:
+    if target.primitive in FEW_PROBLEMS:
         return (others + 1) // 2
     count = vector if is_vector(target) and not target.sampled else others
     if count > 2 and {*niche(target)[0]} <= {*QUANTIZED}:  # one family is all that it has to cover
@@ -99,7 +101,7 @@ def test_every_dtype(target, effort):
     families = [family for family in families if family not in QUANTIZED] or families
     by_numba = target.implementation.name == "jit:numba"
     sampled = target.emulated or (by_numba and not is_varied(target))
-    sampled |= target.primitive in ONE_KERNEL_FOR_ALL and is_vector(target)
+    sampled |= target.primitive in FEW_PROBLEMS and is_vector(target)
     for dtype in dtypes[: (2 if target.emulated else 3) * effort] if sampled else dtypes:
 
         def generate(random, _, dtype=dtype):
@@ -175,7 +177,7 @@ def test_every_tail(target, effort):
         drawn = (random.random() for _ in range(200))
         usable = (n for n in drawn if takes(target, plain_case(Random(n), family, Sizes(9, 20, 24), dtype, turned)))
         seeds = list(itertools.islice(usable, 1 if family in QUANTIZED or target.sampled else share(target, 5, 3)))
-        count = min(limit, 10 * effort) if target.sampled or target.primitive in ONE_KERNEL_FOR_ALL else limit
+        count = min(limit, 10 * effort) if target.sampled or target.primitive in FEW_PROBLEMS else limit
         for rows, columns, depth in zip(*(random.sample(range(1, limit + 1), count) for _ in range(3))):
             sizes, constant = Sizes(rows, columns, depth, random.randint(1, 5)), one_in(random, 2)
             attempts = (plain_case(Random(random.choice(seeds)), family, sizes, dtype, turned) for _ in range(8))

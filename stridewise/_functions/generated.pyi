@@ -4,7 +4,7 @@ import numpy as np
 
 from .._typing import DTypeLike, Factor, Out, Padding, PerDim, PostOps, TensorLike, public
 
-__all__ = ['abs', 'add', 'arccos', 'arccosh', 'arcsin', 'arcsinh', 'arctan', 'arctan2', 'arctanh', 'arg_top_k', 'attention', 'avg_pool', 'batch_norm', 'binary', 'bitwise_and', 'bitwise_or', 'bitwise_xor', 'cbrt', 'ceil', 'clip', 'conjugate', 'conv', 'conv_transpose', 'copysign', 'cos', 'cosh', 'cumsum', 'divide', 'elu', 'equal', 'erf', 'exp', 'exp2', 'expm1', 'floor', 'floor_divide', 'fmax', 'fmin', 'fmod', 'gelu', 'gemm', 'greater', 'greater_equal', 'grid_sample', 'group_norm', 'hardsigmoid', 'hardswish', 'hypot', 'imag', 'invert', 'isfinite', 'isinf', 'isnan', 'layer_norm', 'leaky_relu', 'left_shift', 'less', 'less_equal', 'log', 'log10', 'log1p', 'log2', 'log_softmax', 'logaddexp', 'logical_and', 'logical_not', 'logical_or', 'logical_xor', 'matmul', 'max_pool', 'maximum', 'minimum', 'mish', 'multiply', 'negative', 'not_equal', 'power', 'prelu', 'real', 'reciprocal', 'reduce', 'relu', 'remainder', 'reorder', 'resize', 'right_shift', 'rms_norm', 'round', 'sigmoid', 'sign', 'signbit', 'silu', 'sin', 'sinh', 'softmax', 'softplus', 'sqrt', 'square', 'subtract', 'take', 'tan', 'tanh', 'trunc', 'where']
+__all__ = ['abs', 'add', 'arccos', 'arccosh', 'arcsin', 'arcsinh', 'arctan', 'arctan2', 'arctanh', 'arg_top_k', 'attention', 'avg_pool', 'batch_norm', 'binary', 'bitwise_and', 'bitwise_or', 'bitwise_xor', 'cbrt', 'ceil', 'clip', 'conjugate', 'conv', 'conv_transpose', 'copysign', 'cos', 'cosh', 'cumsum', 'divide', 'elu', 'equal', 'erf', 'exp', 'exp2', 'expm1', 'floor', 'floor_divide', 'fmax', 'fmin', 'fmod', 'gelu', 'gemm', 'greater', 'greater_equal', 'grid_sample', 'group_norm', 'hardsigmoid', 'hardswish', 'hypot', 'imag', 'invert', 'isfinite', 'isinf', 'isnan', 'layer_norm', 'leaky_relu', 'left_shift', 'less', 'less_equal', 'log', 'log10', 'log1p', 'log2', 'log_softmax', 'logaddexp', 'logical_and', 'logical_not', 'logical_or', 'logical_xor', 'matmul', 'max_pool', 'maximum', 'minimum', 'mish', 'multiply', 'negative', 'not_equal', 'power', 'prelu', 'real', 'reciprocal', 'recurrence', 'reduce', 'relu', 'remainder', 'reorder', 'resize', 'right_shift', 'rms_norm', 'round', 'sigmoid', 'sign', 'signbit', 'silu', 'sin', 'sinh', 'softmax', 'softplus', 'sqrt', 'square', 'subtract', 'take', 'tan', 'tanh', 'trunc', 'where']
 
 @public
 def abs(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
@@ -340,6 +340,13 @@ def real(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarra
 @public
 def reciprocal(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
     """`1 / x`, in floats even for integers."""
+
+@public
+def recurrence(x: TensorLike, w_ih: TensorLike, w_hh: TensorLike, b_ih: TensorLike | None = None, b_hh: TensorLike | None = None, lengths: TensorLike | None = None, h0: TensorLike | None = None, c0: TensorLike | None = None, peepholes: TensorLike | None = None, *, cell: str = 'lstm', direction: str = 'forward', activations: str | None = None, clip: float | None = None, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """The hidden states of a recurrent layer on `x` (steps, batch, features), followed by its final states.
+
+    The result is (steps + 1, directions, batch, hidden), and has one step more for an LSTM's cell state. This is the
+    primitive behind `lstm`, `gru` and `rnn`, which describe the tensors."""
 
 @public
 def reduce(op: str, x: TensorLike, axis: PerDim | None = None, *, keepdims: bool = False, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:

@@ -22,7 +22,8 @@ from ..primitives.operations import BINARY_OPERATIONS, OPERATIONS, Operation
 
 _ANNOTATIONS = {
     "integer": "int", "axis": "int", "boolean": "bool", "float": "float", "scalar": "complex", "choice": "str",
-    "layout": "str", "dtype": "DTypeLike", "axes": "PerDim", "per_dim": "PerDim", "padding": "Padding",
+    "layout": "str", "activations": "str",
+    "dtype": "DTypeLike", "axes": "PerDim", "per_dim": "PerDim", "padding": "Padding",
 }  # fmt: skip
 """By the name of an attribute's type, in the words of `_typing`."""
 

@@ -39,6 +39,7 @@ The `name` of a tensor or an attribute is its keyword in the function.
 | `axis`, `axes` | A dim of `x`, or several different ones. Negative ones count from the end |
 | `per_dim` | One integer for all the spatial dims of `x`, or one for each |
 | `padding` | The same, where an entry may be a (before, after) pair, or a word |
+| `activations` | [Names](primitives.md#recurrences) joined by `+`, each with any parameters after colons |
 | `layout` | A [tag](primitives.md#layouts) with a letter for each dim of `x` |
 """
 

@@ -1,7 +1,20 @@
 """The implementations of each primitive, best first."""
 
 from ..definitions.eltwise import ELTWISE
-from ..jit import attention, conv, elementwise, fourier, fused, matmul, pooling, portable, sampling, scans, statistics
+from ..jit import (
+    attention,
+    conv,
+    elementwise,
+    fourier,
+    fused,
+    matmul,
+    pooling,
+    portable,
+    recurrent,
+    sampling,
+    scans,
+    statistics,
+)
 from ..jit.algorithm import Algorithm
 from ..jit.contraction import rounding
 from ..jit.isa import VECTOR_ISAS, Isa
@@ -77,6 +90,7 @@ LISTS = {
     "top_k": _list(scans.TOP_K),
     "roi_align": _list(sampling.ROI_ALIGN),
     "nms": _list(scans.NMS),
+    "rnn": _list(recurrent.UNI),
 }
 """For every CPU. An implementation joins the test battery by being here."""
 

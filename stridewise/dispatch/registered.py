@@ -59,6 +59,10 @@ def _keywords(target: Target, signature: Signature, tensors: Sequence[Any]) -> K
         if value in getattr(each.type, "private", ()):
             return f"{each.name} {value!r} is the library's own"
         keywords[each.name] = each.default if each in STORAGE else unparsed(each, value)  # we do the storing
+    if wanted is None and not called.public:  # a form for graphs, whose keywords may mean something else
+        for public in [each for each in public_definitions() if called.name in each.restates]:
+            restated = public.restates[called.name](**keywords)
+            return restated if isinstance(restated, str) else {"op": public.name} | restated
     if wanted is None:
         return {"op": called.name} | keywords
     if wanted is not called:

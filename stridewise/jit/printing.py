@@ -43,6 +43,8 @@ def _stages(stages: Sequence[Stage], names: dict[int, str]) -> Iterator[str]:
     for number, stage in enumerate(stages, 1):
         yield f"stage {number}, {stage.tasks} task{'s' * (stage.tasks != 1)}{', which may refuse' * stage.may_refuse}:"
         yield from _body(stage.body, names, 1)
+        if stage.repeats:
+            yield f"from stage {number + 1 - stage.repeats} again, {stage.turns} times in all, with further tasks"
 
 
 def _body(body: Sequence[KernelCall | Loop], names: dict[int, str], depth: int) -> Iterator[str]:
@@ -55,6 +57,8 @@ def _body(body: Sequence[KernelCall | Loop], names: dict[int, str], depth: int) 
         head = (
             f"if {total} > 0:" if item.step == CONDITION_STEP else f"{kind} {index} in range(0, {total}, {item.step}):"
         )
+        if item.task_divisor == CONDITION_STEP:
+            head = f"with {index} as the first {item.step} of {total}:"
         yield _INDENT * depth + head
         block = dict(enumerate([index, f"{index}.size", f"{index}.is_first", f"{index}.is_last"], item.register))
         yield from _body(item.body, names | block, depth + 1)

@@ -125,6 +125,10 @@ class Stage(NamedTuple):
     body: list[KernelCall | Loop]
     may_refuse: bool = False
     """See `Schedule.refusal`."""
+    repeats: int = 0
+    turns: int = 1
+    """The last stage of a loop has the number of stages that the loop repeats, and how often it runs them. The numbers
+    of a stage's tasks go on from turn to turn."""
 
 
 class Derivation(NamedTuple):
@@ -178,6 +182,10 @@ class Block(NamedTuple):
 
 def whole(size: int) -> Block:
     return Block(start=0, size=size, first=1, last=1, limit=size)
+
+
+def single(index: Expr) -> Block:
+    return Block(start=index, size=1, first=1, last=1, limit=1)
 
 
 def scaled(block: Block, factor: int) -> Block:
@@ -322,6 +330,22 @@ class Schedule:
         ]
         return nest
 
+    @contextmanager
+    def repeating(self, turns: int) -> Iterator[None]:
+        """The stages inside run in order, that many times over, and at least once. `turn_in` tells them the turn."""
+        first = len(self._stages)
+        yield
+        self._stages[-1] = self._stages[-1]._replace(repeats=len(self._stages) - first, turns=turns)
+
+    def turn_in(self, total: int, step: int) -> _Nest:
+        """In a task of a repeated stage: the block of `step` out of `total` that holds the number of the turn.
+
+        After the last block, the first comes again.
+        """
+        nest = _Nest(self)
+        nest.value = self._open(total, total, step, task_divisor=self._stages[-1].tasks * step)
+        return nest
+
     def loops(self, *cuts: tuple[Block, int]) -> _Nest:
         """Nested loops that cut each block into smaller ones, whose starts count from the block's."""
         nest = _Nest(self)
@@ -331,6 +355,13 @@ class Schedule:
     def loop(self, block: Block, step: int) -> _Nest:
         nest = self.loops((block, step))
         nest.value = nest.value[0]
+        return nest
+
+    def block_at(self, block: Block, start: Expr, step: int) -> _Nest:
+        """Runs the body once, on up to `step` of the block from `start` on, unless the block ends before that."""
+        nest = self.when(block.size - start)
+        found = self._open(block.size - start, block.limit, step, task_divisor=CONDITION_STEP)
+        nest.value = found._replace(start=block.start + start)
         return nest
 
     def when(self, *conditions: Expr) -> _Nest:

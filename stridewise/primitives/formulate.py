@@ -47,6 +47,8 @@ def formulate(signature: Signature) -> tuple[Problem, MemoryDesc]:
     if definition.takes_quantized:
         attributes, (out_dtype, out_scale, out_zero_point) = attributes[: -len(STORAGE)], attributes[-len(STORAGE) :]
     main, roles = _main_operands(signature)
+    if len(operands) > MAX_INPUTS and all([form.is_chained for form in post_ops]):
+        raise ArgumentError(f"a call can have at most {MAX_INPUTS} tensors")
     if schemes:
         outline = definition.rule(*quantization.as_real(operands, schemes), *main[2:], *attributes)
         outline, quantized = quantization.attach(outline, operands, schemes)
@@ -135,8 +137,8 @@ def _main_operands(signature: Signature) -> tuple[list[Operand | None], list[str
             continue
         operand, ranks = signature.operands[len(roles)], tensor.ranks
         if len(operand.desc.shape) not in ranks:
-            shape = operand.desc.shape
-            raise ArgumentError(f"{tensor.name} of shape {shape} must have rank {ranks[0]} to {ranks[-1]}")
+            allowed = f"{ranks[0]} to {ranks[-1]}" if len(ranks) > 1 else ranks[0]
+            raise ArgumentError(f"{tensor.name} of shape {operand.desc.shape} must have rank {allowed}")
         check_kind(tensor.name, operand, tensor.kinds)
         main.append(operand)
         roles.append(tensor.role)

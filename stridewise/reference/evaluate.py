@@ -8,7 +8,7 @@ import numpy as np
 from ..primitives.memory import MemoryDesc
 from ..primitives.problem import Problem
 from . import bounds, steps
-from .pieces import MAKERS, Box, Estimate, Liberties, Piece, boxes, within
+from .pieces import FOLLOWERS, MAKERS, Box, Estimate, Liberties, Piece, boxes, within
 from .values import StepValues
 
 _NO_LIBERTIES = Liberties()
@@ -68,7 +68,8 @@ def _outcomes(
         return
     values = StepValues(problem, inputs, bounded=liberties is not None)
     if problem.primitive in MAKERS:
-        results = ((each.box, _after_steps(problem, values, each, liberties)) for each in _pieces(problem, inputs))
+        pieces = _pieces(problem, inputs, checked=None if liberties is None else dst)
+        results = ((each.box, _after_steps(problem, values, each, liberties)) for each in pieces)
     else:
         values.fold()
         for number, step in enumerate(problem.steps, 1):
@@ -100,7 +101,9 @@ def _as_described(array: np.ndarray, desc: MemoryDesc) -> np.ndarray:
     return array.reshape(desc.shape)
 
 
-def _pieces(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
+def _pieces(problem: Problem, inputs: list[np.ndarray], checked: np.ndarray | None) -> Iterator[Piece]:
     """The primitive's own value: worked out wide, then rounded once to the accumulator."""
-    for piece in MAKERS[problem.primitive](problem, inputs[: problem.own_inputs]):
+    own, follower = inputs[: problem.own_inputs], FOLLOWERS.get(problem.primitive)
+    follows = follower and checked is not None and follower(problem, own, checked)
+    for piece in follows or MAKERS[problem.primitive](problem, own):
         yield piece._replace(value=np.asarray(piece.value).astype(problem.accumulator, copy=False))

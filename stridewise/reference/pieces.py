@@ -3,13 +3,14 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, SupportsFloat
+from typing import NamedTuple, SupportsFloat, TypeVar
 
 import numpy as np
 
 from ..primitives.dtypes import DType, widened
 from ..primitives.problem import Problem
 
+_Function = TypeVar("_Function", bound=Callable[..., Iterator["Piece"]])
 Box = tuple[slice, ...]
 PIECE = 1 << 18
 """The most elements in a box: 2 MiB of float64, which is enough to hide the cost of a NumPy call."""
@@ -71,6 +72,20 @@ def computes(*primitives: str) -> Callable[[Maker], Maker]:
     def register(maker: Maker) -> Maker:
         MAKERS.update(dict.fromkeys(primitives, maker))
         return maker
+
+    return register
+
+
+FOLLOWERS: dict[str, Callable[[Problem, list[np.ndarray], np.ndarray], Iterator[Piece]]] = {}
+"""By primitive, where later parts of the result are made from earlier ones. Each also takes the result to check."""
+
+
+def follows(primitive: str) -> Callable[[_Function], _Function]:
+    """Makes a function the one that checks that primitive's results."""
+
+    def register(follower: _Function) -> _Function:
+        FOLLOWERS[primitive] = follower
+        return follower
 
     return register
 

@@ -20,6 +20,8 @@ ENTRIES |= {f"post.{name}": (getattr(sw.post, name), entry) for name, entry in S
 CANDIDATES = [None, True, -1, 0, 1, 2**31, -(2**31) - 1, 0.5, -0.5, "", "nonsense", [], [0], [1] * 4, [[1, 1, 1]], {}]
 
 every_entry = pytest.mark.parametrize("name", ENTRIES)
+every_entry_of_any_size = pytest.mark.parametrize("name", [name for name in ENTRIES if name != "recurrence"])
+"""No one rank, and no dims of size 1, suit all of a recurrence's tensors. jit/test_recurrent.py checks its entry."""
 pytestmark = pytest.mark.usefixtures("reference_only")
 
 
@@ -110,7 +112,7 @@ def test_the_signature_agrees(name):
     assert [key for key in parameters if key in tensors] == tensors
 
 
-@every_entry
+@every_entry_of_any_size
 def test_ranks(name):
     entry = ENTRIES[name][1]
     for tensor in inputs(entry):
@@ -128,7 +130,7 @@ def test_ranks(name):
         assert accepts(name, given)
 
 
-@every_entry
+@every_entry_of_any_size
 def test_dtypes(name):
     entry = ENTRIES[name][1]
     for tensor in inputs(entry):
@@ -138,7 +140,7 @@ def test_dtypes(name):
             assert (accepts(name, mixed) or (alike and accepts(name, alike))) == (dtype in tensor["dtypes"]), dtype
 
 
-@every_entry
+@every_entry_of_any_size
 def test_optional_and_quantized_tensors(name):
     entry = ENTRIES[name][1]
     for tensor in inputs(entry):
@@ -149,7 +151,7 @@ def test_optional_and_quantized_tensors(name):
             assert accepts(name, given | {tensor["name"]: quantized}) == tensor["quantizable"]
 
 
-@every_entry
+@every_entry_of_any_size
 def test_attributes(name):
     entry = ENTRIES[name][1]
     fields = {each["name"] for each in entry["tensors"] + entry["attributes"]} | {"x"}

@@ -244,8 +244,8 @@ def test_a_test_file_takes_its_driver_from_its_name_and_counts_what_it_skips(tmp
         "--reset --inplace=true,false --match=.*kept.* --dir=FWD_D,BWD_D,BWD_W --dt=f32,f8_e5m2\n"
         "--attr-post-ops=relu, \\\n  sum:0.5\n--batch=shapes_small\n--xyz=1 --batch=shapes_small\n"
     )
-    (tmp_path / "test_rnn_ci").write_text("--prop=FWD_I l1t1mb1sic4")
-    files = tmp_path / "test_deconv_ci", tmp_path / "test_rnn_ci"
+    (tmp_path / "test_lrn_ci").write_text("ic4ih4")
+    files = tmp_path / "test_deconv_ci", tmp_path / "test_lrn_ci"
     found = stridewise("check", "--json", *files).document
     assert [each["problem"] for each in found["problems"]] == [
         'deconvolution --dir=FWD_D --dt=f32 --attr-post-ops=relu ic2iw3oc2kw2n"kept"'
@@ -256,7 +256,7 @@ def test_a_test_file_takes_its_driver_from_its_name_and_counts_what_it_skips(tmp
         "unknown option '--xyz=' (did you mean '--axis='?)": 2,
         "left out by --match": 2,
         "stridewise has no sum post-op with a scale or a zero point": 1,
-        "stridewise has no rnn primitive": 1,
+        "stridewise has no lrn primitive": 1,
     }
     assert found["nothing_can_run_in"] == [str(files[1])]
     text = stridewise("bench", "--seconds=0", *files).out

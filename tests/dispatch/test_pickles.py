@@ -41,6 +41,7 @@ CALLS = {
     sw.cumsum: ((X,), {"axis": 1}),
     sw.take: ((X, integers((6,), "int32") % 5), {"axis": 2}),
     sw.arg_top_k: ((X,), {"k": 2, "largest": False}),
+    sw.recurrence: ((X[0], X[0, 0, :2], X[0, 0, :2, :2]), {"cell": "rnn", "activations": "elu:0.5"}),
     sw.attention: ((X, X, X), {"scale": 0.25, "causal": True}),
 }
 

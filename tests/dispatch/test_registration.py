@@ -156,6 +156,8 @@ def test_every_function_gets_the_keywords_of_the_schema(function):
         for each in entry["tensors"]
         if not each["optional"]
     }
+    if name == "recurrence":
+        call = {"x": x[0], "w_ih": x.reshape(8, 2), "w_hh": x.reshape(8, 2)}
     with sw.register(name, "mine:again", lambda **keywords: seen.update(keywords) or function(**keywords)):
         with sw.config(impls="mine", verify=True):
             function(**call, post_ops=[post.multiply(3)])

@@ -72,6 +72,7 @@ CALLS = [
     (sw.cumsum, [IMAGE, 1], {}),
     (sw.take, [IMAGE, np.array([[4, -1, 0]]), 2], {}),
     (sw.arg_top_k, [IMAGE, 2], {"largest": False}),
+    (sw.recurrence, [(4, 2, 3), (15, 3), (15, 5), (15,)], {"cell": "gru", "clip": 2.0}),
     (sw.attention, [IMAGE, IMAGE, IMAGE, (5, 5)], {"causal": True}),
 ]
 

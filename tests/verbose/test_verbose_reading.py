@@ -144,7 +144,7 @@ def test_onednns_lines():
     ("old", "new", "cause"),
     [
         ("forward_training", "backward_data", "no backward passes"),
-        ("cpu,convolution", "cpu,rnn", "no rnn primitive"),
+        ("cpu,convolution", "cpu,lrn", "no lrn primitive"),
         ("cpu,convolution", "cpu,convolutoin", "did you mean 'convolution'"),
         ("eltwise_relu:0.1", "eltwise_swish:2", "no eltwise_swish with the parameters 2"),
         ("sum+", "sum:0.5+", "sum post-op with a scale"),
@@ -310,7 +310,9 @@ def test_benchdnns_descriptors_and_defaults(text):
         ("bnorm --flags= ic3iw4", "without given means"),
         ("sum --scales=0.5:2 2x3", "scales that differ"),
         ("sdpa --mask=causal_top_left 1x3x4:1x4x5:1x5x4", "as many queries as keys"),
-        ("--rnn --prop=FWD_I l1t1mb1sic4", "no rnn primitive"),
+        ("--lrn ic4ih4", "no lrn primitive"),
+        ("--rnn --prop=FWD_I l2t1mb1sic4", "one layer in each call"),
+        ("--rnn --alg=VANILLA_LSTM --with-projection=true t1mb1sic4", "no projection"),
     ],
 )
 def test_a_descriptor_never_becomes_another_problem(text, cause):

@@ -9,12 +9,9 @@ from collections.abc import Sequence
 
 from .tensors import Tensor, in_order
 
-REPEATING = "repeated", "scan"
-"""The operations that end a loop."""
-
 
 class Turns:
-    """One loop. Its body is all that is computed from `each(x)`. Values leave it only through `joined` or `scan`."""
+    """One loop. Its body is all that is computed from `each(x)`. Values leave it only through `joined`."""
 
     def __init__(self, count: int) -> None:
         """`count` is the number of turns, and at least 1."""
@@ -29,14 +26,6 @@ class Turns:
         shape = self.count * part.shape[0], *part.shape[1:]
         return Tensor("repeated", (part,), params=self, shape=shape, dtype=part.dtype)
 
-    def history(self, first: Tensor) -> Tensor:
-        """The states of a `scan`: entry 0 is `first`, and turn i writes entry i + 1. So `each` gives the last state."""
-        return Tensor("history", (first,), params=self, shape=(self.count + 1, *first.shape[1:]), dtype=first.dtype)
-
-    def scan(self, history: Tensor, following: Tensor) -> Tensor:
-        """The filled `history`, where `following` is the new state that a turn computes."""
-        return Tensor("scan", (history, following), params=self, shape=history.shape, dtype=history.dtype)
-
 
 def hoist(results: Sequence[Tensor]) -> None:
     """Makes `in_order(results)` list each loop's body in one piece, after all that the body reads from outside.
@@ -46,7 +35,7 @@ def hoist(results: Sequence[Tensor]) -> None:
     turns_of: dict[Tensor, Turns] = {}
     outside: dict[Turns, list[Tensor]] = defaultdict(list)
     for tensor in in_order(results):
-        if tensor.op in REPEATING:
+        if tensor.op == "repeated":
             *others, last = tensor.inputs
             tensor.inputs = [*others, *dict.fromkeys(outside[tensor.params]), last]
             continue

@@ -20,14 +20,14 @@ from ...primitives.primitive import GraphLayout, InPlace
 from ...primitives.tensors import Constant
 from ..expressions.calls import Recipe, asked_layout, result_of
 from ..expressions.tensors import Routine, Tensor, in_order
-from ..expressions.turns import REPEATING, Turns, hoist
+from ..expressions.turns import Turns, hoist
 from ..expressions.views import VIEWS, Span, behind_views, whole_spans
 from ..model import blame, blaming
 from .places import ARENA, FIRST_ARRAY, FRAME, Buffer, Place, new_place, pack, place_of_weight
 from .write_backs import direct_write_backs
 
 _COPY = Recipe(REORDER, (None, None), (True,))
-_JOINS = "concat", "history", *REPEATING
+_JOINS = "concat", "repeated"
 """The operations whose result is assembled from parts."""
 _BROADCAST = Recipe(FUSED, (), (True,))
 """A copy of a source that is smaller than its target."""
@@ -104,7 +104,7 @@ class Placement:
                 self._places[tensor] = self._compute(tensor)
             except Exception as error:
                 raise blame(culprit(tensor), error) from error
-            if tensor.op in REPEATING and len(self.steps) > (start := first_steps[tensor.params]):
+            if tensor.op == "repeated" and len(self.steps) > (start := first_steps[tensor.params]):
                 self.steps[-1] = self.steps[-1]._replace(repeats=(start, tensor.params.count))
         for result, place in zip(results, self.outputs):
             self._copy(result, place, result)
@@ -148,8 +148,6 @@ class Placement:
         """Notes where `tensor` wants its inputs."""
         if tensor.op in _JOINS:
             whole = self._wanted.get(tensor) or self._wanted.setdefault(tensor, self._usual_place(tensor))
-            if tensor.op == "scan":
-                self._wanted[tensor.inputs[0]] = whole
             for part, place in self._parts(tensor, whole):
                 runs = [typical(size) for size, stride in zip(part.shape, place.desc.strides) if same(stride, 1)]
                 if max(runs, default=0) >= _SHORTEST_RUN:
@@ -166,11 +164,7 @@ class Placement:
     def _parts(joined: Tensor, whole: Place) -> list[tuple[Tensor, Place]]:
         """Each input of one of `_JOINS`, with its slice of the result."""
         last = joined.inputs[-1]
-        if joined.op == "history":
-            return [(last, whole.sliced(whole_spans(last.shape)))]
-        if joined.op == "scan":
-            whole = whole.sliced([Span(1, joined.shape[0] - 1), *whole_spans(joined.shape[1:])])
-        if joined.op in REPEATING:
+        if joined.op == "repeated":
             return [(last, whole.in_turn(last.shape[0]))]
         places, start, spans = [], 0, whole_spans(joined.shape)
         for part in joined.inputs:

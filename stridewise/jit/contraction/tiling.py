@@ -111,9 +111,9 @@ def _edge_tile(model: Tile, vectors: int, only_rows: int = 0) -> Tile:
     return general._replace(rows=rows, vectors=vectors)
 
 
-def _lower_tile(model: Tile, rows: int) -> Tile:
+def _lower_tile(model: Tile, rows: int, any_width: bool) -> Tile:
     """For fewer rows than the model has. There are at most three such heights, so that few kernels are compiled."""
-    if model.vectors != _usual_vectors(model.isa) or is_low(model.arithmetic, model.rows):
+    if (model.vectors != _usual_vectors(model.isa) and not any_width) or is_low(model.arithmetic, model.rows):
         return _edge_tile(model, model.vectors)
     if model.rows <= FEW_ROWS:
         return model._replace(rows=rows)
@@ -140,10 +140,11 @@ def _panels_spanned(model: Tile) -> int:
     return ceil_div(panels, 2) if model.arithmetic.emulated else panels
 
 
-def outer_tiling(model: Tile, row_counts: Sequence[int], columns: int | None) -> Tiling:
+def outer_tiling(model: Tile, row_counts: Sequence[int], columns: int | None, *, lower_tiles: bool = False) -> Tiling:
     """For tiles like `model`, on blocks whose numbers of rows are among `row_counts`.
 
-    `columns` is N, which the blocks cut at whole panels. With None a block may have any number of columns.
+    `columns` is N, which the blocks cut at whole panels. With None a block may have any number of columns. With
+    `lower_tiles`, a panel of an unusual width also gets tiles of its own for fewer rows than MR.
     """
     model = pinned(model)
     lanes = model.isa.lanes(model.dtype)
@@ -153,7 +154,7 @@ def outer_tiling(model: Tile, row_counts: Sequence[int], columns: int | None) ->
         for which, spanned in enumerate((panels, 1)):
             if columns is None or possibly(columns >= spanned * narrow):
                 whole = model._replace(vectors=spanned * model.vectors)
-                kernels[2 * rows + which] = whole if rows == model.rows else _lower_tile(model, rows)
+                kernels[2 * rows + which] = whole if rows == model.rows else _lower_tile(model, rows, lower_tiles)
     only_rows = 0 if has_formulas(row_counts) else max(pinned(row_counts))
     edges: list[Any] = [0] * (model.vectors + 1)
     for vectors in range(1, model.vectors + 1):

@@ -15,7 +15,7 @@ from ..codegen.atomics import exchange
 from ..codegen.builder import Builder, Record
 from ..codegen.values import ADDRESS, Value
 from ..isa import BASELINE, Isa
-from ..schedule import FIRST_LOCAL, PROGRAM, SCRATCH, SHARED, WORD, Address
+from ..schedule import FIRST_LOCAL, PROGRAM, SCRATCH, SHARED, TASK, WORD, Address
 from . import pool, tape
 from .layouts import OBJECT_BYTES, WRITEABLE, Array
 from .results import new_array
@@ -97,6 +97,8 @@ class StageEntry(NamedTuple):
     body_offset: int
     calls: int
     may_refuse: int
+    repeats: int
+    turns: int
 
 
 def type_of_object(k: Builder, instance: Value) -> Value:
@@ -159,9 +161,10 @@ def stage_runner(beside: Builder) -> Builder:
     k.store(registers + SCRATCH * WORD, shared + program.shared_bytes)
     job = k.record(pool.Job, k.stack(len(pool.Job._fields) * WORD))
     job.driver, job.registers, job.scratch_bytes = program.driver, registers, program.scratch_bytes
-    answer, refusal = k.variable(RAN), shared.cast("inttoptr", ADDRESS)
-    with k.loop(0, program.stages) as index, k.when(answer.value.equals(RAN)):
-        stage = k.record(StageEntry, program.address_ + program.stages_offset)[index]
+    answer, refusal, index, turn = k.variable(RAN), shared.cast("inttoptr", ADDRESS), k.variable(0), k.variable(0)
+    with k.repeat(lambda: (index.value < program.stages) & answer.value.equals(RAN)):
+        stage = k.record(StageEntry, program.address_ + program.stages_offset)[index.value]
+        k.store(registers + TASK * WORD, turn.value * stage.tasks)
         job.body, job.calls, job.tasks = program.address_ + stage.body_offset, stage.calls, stage.tasks
         job.threads = program.threads.at_most(stage.tasks)
         with k.when(stage.may_refuse.differs(0)):
@@ -169,6 +172,10 @@ def stage_runner(beside: Builder) -> Builder:
         k.call(run_job, program.pool, job.address_, holder)
         with k.when(stage.may_refuse.differs(0)), k.when(k.load(refusal).differs(0)):
             answer.value = k.integer(REFUSED)
+        index.value += 1
+        with k.when(stage.repeats.differs(0)):
+            again = turn.value + 1 < stage.turns
+            index.value, turn.value = index.value - again.choose(stage.repeats, 0), again.choose(turn.value + 1, 0)
     pool.give_back(k, own_holder)
     with k.when(size > 0):
         with k.when(k.load(block.value) <= _MEMORY_KEPT):

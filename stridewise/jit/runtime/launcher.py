@@ -98,7 +98,14 @@ def _link(
     strides_offset = linker.place([s * result.dtype.itemsize for s in result.strides]) if is_dense(result) else 0
     derived = [DerivedEntry(each.slot, to_object(each.key), each.register) for each in plan.derivations]
     stages = [
-        StageEntry(stage.tasks, linker.place_body(stage.body), calls=len(stage.body), may_refuse=int(stage.may_refuse))
+        StageEntry(
+            stage.tasks,
+            linker.place_body(stage.body),
+            calls=len(stage.body),
+            may_refuse=int(stage.may_refuse),
+            repeats=stage.repeats,
+            turns=stage.turns,
+        )
         for stage in plan.stages
     ]
     derivations_offset = linker.place([word for entry in derived for word in entry])

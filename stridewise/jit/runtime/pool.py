@@ -48,7 +48,7 @@ class Job(NamedTuple):
 
     driver: Address
     registers: Address
-    """The caller's, from which each thread copies the tensors' addresses."""
+    """The caller's, from which each thread copies the tensors' addresses and the number of the first task."""
     body: Address
     calls: int
     tasks: int
@@ -154,7 +154,7 @@ class _TaskRunner:
     def __init__(self, k: Builder) -> None:
         self._k, self._registers = k, k.stack((REGISTERS + MAX_ARGUMENTS) * WORD)
         self._loop = k.record(LoopArguments, k.stack(len(LoopArguments._fields) * WORD))  # of one turn
-        self._driver = k.variable(k.constant(0, ADDRESS))
+        self._driver, self._first_task = k.variable(k.constant(0, ADDRESS)), k.variable(0)
 
     def take_up(self, job: Record, number: Value | int) -> None:
         k, registers, loop = self._k, self._registers, self._loop
@@ -162,9 +162,10 @@ class _TaskRunner:
         k.store(registers + SCRATCH * WORD, k.load(job.registers + SCRATCH * WORD) + job.scratch_bytes * number)
         loop.total, loop.step, loop.register, loop.task_divisor = 1, 1, REGISTERS - 4, 0
         loop.body, loop.calls, self._driver.value = job.body, job.calls, job.driver
+        self._first_task.value = k.load(job.registers + TASK * WORD)
 
     def run(self, task: Value) -> None:
-        self._k.store(self._registers + TASK * WORD, task)
+        self._k.store(self._registers + TASK * WORD, self._first_task.value + task)
         self._k.call(self._driver.value, self._loop.address_, self._registers)
 
 

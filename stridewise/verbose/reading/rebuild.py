@@ -14,7 +14,7 @@ from .draft import Draft
 from .records import LogRecord
 from .steps import steps
 
-_NOT_OURS = ("concat", "lrn", "rnn", "shuffle", "gemm_api", "zero_pad")
+_NOT_OURS = ("concat", "lrn", "shuffle", "gemm_api", "zero_pad")
 
 
 def signature_of(record: LogRecord) -> Signature:

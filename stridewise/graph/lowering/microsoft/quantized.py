@@ -284,5 +284,5 @@ def _lstm(
         x = where(binary("less", along(positions(x.shape[0]), 0, 3), longest), x, known(0, x.dtype))
     inputs = _dynamically_rounded(x), expanded(w, *rest[5:7]), expanded(r, *rest[7:]), *rest[:5]
     functions = {"activations": activations, "activation_alpha": activation_alpha, "activation_beta": activation_beta}
-    cell = {"hidden_size": hidden_size, "input_forget": input_forget, "clip": clip, "rounded": _dynamically_rounded}
+    cell = {"hidden_size": hidden_size, "input_forget": input_forget, "clip": clip, "rounds_hidden": True}
     return _standard("LSTM")(*inputs, direction=direction, **functions, **cell)
