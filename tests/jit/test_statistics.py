@@ -37,3 +37,32 @@ def test_channels_last_groups_have_the_same_bits_by_images_and_by_parts(dtype):
             results.append(sw.group_norm(x, scale, scale, groups=3, post_ops=[sw.post.relu()], out=out))
     for result in results[1:]:
         assert_same(result, results[0])
+
+
+@pytest.mark.parametrize("function", [sw.softmax, sw.log_softmax, sw.layer_norm, sw.rms_norm])
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_many_short_lines_keep_apart(function, dtype):
+    """They are copied to lie side by side. One line has NaN, and one is huge."""
+    x = reals((3, 1201, 7), dtype)[..., :5]
+    x[0, 3, 1], x[1, 1200] = np.nan, x[1, 1200] / 8 * np.finfo(dtype).max
+    affine = [reals((5,), dtype)] * (function in (sw.layer_norm, sw.rms_norm))
+    with sw.config(verify=True):
+        for implementation, result in results_everywhere(function, x, *affine):
+            assert np.isnan(result).sum() == 5, implementation.name
+
+
+def test_a_softmax_over_planes_whose_size_is_a_power_of_two():
+    x = reals((2, 21, 32, 32))
+    expected = np.exp(x) / np.exp(x).sum(1, keepdims=True)
+    for implementation, result in results_everywhere(sw.softmax, x, axis=1):
+        np.testing.assert_allclose(result, expected, 1e-5, err_msg=implementation.name)
+
+
+@pytest.mark.parametrize("op", ["sum", "mean", "max", "argmin", "l2"])
+@pytest.mark.parametrize("axis", [None, (0, 2)])
+def test_many_short_rows_in_one_result(op, axis):
+    x = np.random.default_rng(0).integers(-99, 99, (2500, 6, 7)).astype("float32")[..., :5]
+    with sw.config(impls="ref"):
+        expected = sw.reduce(op, x, axis)
+    for implementation, result in results_everywhere(sw.reduce, op, x, axis):
+        np.testing.assert_allclose(result, expected, 1e-6, err_msg=implementation.name)

@@ -4,11 +4,12 @@ The axes are put in the order (other axes..., the line's axes...). A task takes 
 innermost of the other axes:
 
     parallel for each few lines:
-        copy them to scratch memory, as [lines][length]    only if the kernel cannot read them where they are
+        copy them to scratch memory, as [lines][length]    unless the kernel reads them where they are
         `Softmax` or `Normalize`
         run the post-ops, and copy the lines back          only if there is either to do
 
-The kernel reads lines in place if they have its dtype and are either dense or side by side (see `line.Line`).
+The kernel reads lines in place if they have its dtype and are either dense or side by side (see `line.Line`). Many
+short lines are copied even so, as [length][lines], which puts them side by side.
 
 A few long lines would leave threads idle, so each of those is cut into parts, and takes two stages:
 
@@ -33,7 +34,7 @@ from ...primitives.problem import Problem, chain_length
 from ..boxes import run_of, run_size
 from ..elementwise.emit import emit
 from ..isa import Isa
-from ..schedule import LINE, Address, Block, Plan, Schedule, ceil_div, even_step, part_of, whole
+from ..schedule import LINE, Address, Block, Plan, Schedule, ceil_div, even_step, odd_lines, part_of, whole
 from ..views import (
     Epilogue,
     View,
@@ -53,6 +54,13 @@ _TASK_BYTES = 64 << 10
 FEWEST_SIDE_BY_SIDE, _SIDE_BY_SIDE_MULTIPLE = 4, 16
 """Fewer lines side by side would leave most lanes idle, so they are copied. A task takes whole vectors of such lines on
 every ISA."""
+_MOST_CROSSED_VECTORS = 3
+"""Folding the lanes of a line this short takes longer than transposing it, on Zen 5."""
+_LONGEST_COPIED_SIDE_BY_SIDE = 4096
+"""One vector of such lines then takes 256 KiB of scratch memory."""
+_ALIASED_STEP = 1024
+"""Elements that lie a multiple of this many bytes apart compete for a few sets of the caches, as the channels of a
+512x512 image do."""
 _SOFTMAX_BYTES_PER_CYCLE, _NORMALIZE_BYTES_PER_CYCLE = 2, 6
 """The cost model, which only decides how many threads to use."""
 
@@ -123,6 +131,16 @@ def plan_lines(
         and others[-1].limit >= FEWEST_SIDE_BY_SIDE
     )
     kernel, affine = kernel._replace(along=dense or not side_by_side), ScaleAndBias()
+    # With `and`, each condition on a run-time size would be a guard of the template. Their product is just one.
+    if kernel.along:
+        neighbours = x.steps[rank - 1] == x.dtype.itemsize
+        longest = _LONGEST_COPIED_SIDE_BY_SIDE if neighbours else _MOST_CROSSED_VECTORS * kernel.isa.lanes(dtype)
+        crossed = (length <= longest) * (others[-1].limit >= _SIDE_BY_SIDE_MULTIPLE)
+        kernel = kernel._replace(along=not crossed * (math.prod(shape) >= SHORTEST_PARTED_LINE))
+        in_place = dense and kernel.along
+    else:
+        aliased = sum([cast(int, step) % _ALIASED_STEP == 0 for step in steps])
+        in_place = not aliased * (length <= _LONGEST_COPIED_SIDE_BY_SIDE)
     if isinstance(kernel, Normalize):
         affine, epilogue = take_scale_and_bias(
             epilogue, dtype, lambda view: line_step(view) == dtype.itemsize and not any(view.steps[:rank])
@@ -142,9 +160,9 @@ def plan_lines(
         block: list[Block] = [*task, *line]
         source, result = x.at(task), epilogue.at(task)
         target = result.dst
-        if not dense and not side_by_side:
-            sides = [*[1] * (rank - 1), task_lines, *[part.limit for part in line]]
-            target = dense_view(schedule.scratch(task_lines * length * dtype.itemsize), sides, dtype)
+        if not in_place:
+            sides = [part.limit for part in line]
+            target = _copies(schedule, kernel, rank=rank, lines=task_lines, sides=sides)
             emit(schedule, block, source, copy_to(target))
             source = target
         source_step, target_step = (
@@ -165,6 +183,17 @@ def plan_lines(
         if result.steps or target is not result.dst:
             emit(schedule, block, target, result)
     return schedule.plan()
+
+
+def _copies(schedule: Schedule, kernel: Softmax | Normalize, *, rank: int, lines: int, sides: list[int]) -> View:
+    """Scratch memory for a task's lines, with steps for the `rank` other axes and then for the line's."""
+    dtype, length = kernel.dtype, math.prod(sides)
+    between, along = length * dtype.itemsize, dtype.itemsize
+    if not kernel.along:
+        between, along = dtype.itemsize, odd_lines(lines * dtype.itemsize)
+    steps = [step * along for step in dense_view(0, sides, UINT8).steps]
+    size = lines * between if kernel.along else length * along
+    return View(schedule.scratch(size), (*[0] * (rank - 1), between, *steps), dtype)
 
 
 def _write_parts(

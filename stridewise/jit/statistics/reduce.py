@@ -55,6 +55,9 @@ hardware prefetcher follows only so many. Rows of at most 16 vectors lie close t
 _LONGEST_SHORT_ROW, _SHORT_LANES = 256, (8, 16, 32)
 """Up to this length, rows are folded several at once. Rows of up to 8, 32 and 128 elements take only so many lanes."""
 
+_LONGEST_ADDED_ROW = 64
+"""Up to this length, folding a row's lanes takes longer than reading it."""
+
 _MOST_GATHERED_COLUMNS, _FEWEST_GATHERED_ROWS = 4, 64
 """Adding up many rows of so few columns would leave most lanes idle. Each column is gathered into vectors instead."""
 
@@ -120,6 +123,17 @@ def _arranged(
     return reduction, picked
 
 
+def _ends_in_short_rows(reduction: _Reduction) -> bool:
+    """Whether many short rows go into each result. They are then added up lane by lane, and folded only once."""
+    sizes, reduced = reduction.sizes, reduction.reduced
+    if not reduced[-1] or sum(reduced) < 3:  # one is the axis of size 1 that `_arranged` adds
+        return False
+    rows = math.prod([size for size, gone in zip(sizes[:-1], reduced) if gone])
+    return bool(
+        (sizes[-1] <= _LONGEST_ADDED_ROW) * (rows >= _FEWEST_GATHERED_ROWS) * (math.prod(sizes) >= _TASK_ELEMENTS)
+    )
+
+
 def write_reduce(
     schedule: Schedule, op: str, shape: Sequence[int], axes: Collection[int], source: View | Terms, epilogue: Epilogue,
     *, lane_axis: int | None = None,
@@ -139,6 +153,11 @@ def write_reduce(
         op, shape, axes, terms=terms, epilogue=epilogue, lane_axis=lane_axis, mergeable=range(len(shape))
     )
     sizes, reduced, long_axes = reduction.sizes, reduction.reduced, []
+    if lane_axis is None and _ends_in_short_rows(reduction):
+        last, partial_shape = len(sizes) - 1, [*reduction.kept_shape[:-1], sizes[-1]]
+        partial, outer = shared_view(schedule, partial_shape, dtype), [x for x in range(last) if reduced[x]]
+        write_reduce(schedule, op, sizes, outer, reduction.terms, copy_to(partial))
+        return write_reduce(schedule, COMBINED_BY[op], partial_shape, [last], partial, reduction.epilogue)
     # Where rows are added up, a task takes a whole row of results, so it is the rows of results that must be few.
     if math.prod(sizes) >= 2 * reduction.task_elements and math.prod(reduction.kept_shape) < (
         _PARTS if reduced[-1] else minimum(_MOST_TASK_RESULTS + 1, _PARTS * sizes[-1])
