@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 from battery import finely_cut
-from helpers import BFLOAT16, HOST_ISA, assembly_for, needs_vector_isa, planned_kernels, reals
+from helpers import BFLOAT16, HOST_ISA, assembly_for, needs_vector_isa, planned_kernels, reals, results_everywhere
 
 import stridewise as sw
 from stridewise.dispatch.lists import LISTS
@@ -101,3 +101,12 @@ def test_a_new_instruction_takes_one_entry(monkeypatch):
 def test_an_instruction_of_another_shape_is_refused():
     with pytest.raises(NotImplementedError, match="one row of A"):
         dataclasses.replace(DOT_INSTRUCTIONS[0], shape=DotShape(m=4, n=1, k=8))
+
+
+def test_bfloat16_of_an_odd_depth_never_meets_what_follows_its_rows():
+    wide = np.full((40, 38), np.nan, "bfloat16")
+    wide[:, :37] = np.arange(37) % 5
+    a, b = wide[:, :37], np.ones((37, 50), "bfloat16")
+    sw.matmul(wide, np.ones((38, 50), "bfloat16")[::-1], post_ops=[sw.post.relu()])  # leaves NaN in scratch memory
+    for implementation, result in results_everywhere(sw.matmul, a, b):
+        assert (result == 71).all(), implementation.name

@@ -2,6 +2,7 @@
 
 from random import Random
 
+import numpy as np
 import pytest
 from battery import check, described
 from cases import Case, Post, usual_layout
@@ -58,3 +59,17 @@ def test_any_small_sizes(target, effort):
         reached += is_tiny(target, case)
         check(target, case)
     assert reached >= count // 3
+
+
+@every_gemm
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_corners_of_larger_matrices(target, dtype):
+    poses = np.random.default_rng(0).integers(-4, 5, (2100, 4, 4)).astype(dtype)
+    rotations, points, out = poses[:, :3, :3], poses[::-1, :3, 3:], np.zeros((2100, 4, 1), dtype)
+    options = {"post_ops": [sw.post.add(points)], "out": out[:, :3]}
+    kernels = planned_kernels(target.implementation, sw.matmul, rotations, points, **options)
+    assert any(isinstance(each, Tiny) for each in kernels)
+    with target.forced():
+        sw.matmul(rotations, points, **options)
+    np.testing.assert_array_equal(out[:, :3], rotations @ points + points)
+    assert not out[:, 3].any()

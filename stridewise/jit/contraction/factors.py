@@ -68,9 +68,9 @@ def factors_of(schedule: Schedule, problem: Problem, *, dot_instructions: bool =
     factors = plain_factors(problem)
     arithmetic = dot_arithmetic(problem, schedule.isa) if dot_instructions else None
     if arithmetic and arithmetic.sums.kind == "f":
-        # K must fill whole lanes. B's padding is zero, but what it meets after the end of A's row could be NaN.
-        depth = problem.inputs[0].shape[-1] if problem.window is None else problem.inputs[1].shape[1]
-        return factors._replace(arithmetic=arithmetic) if depth % arithmetic.per_lane == 0 else factors
+        # B's padding is zero, but what it meets after the end of a pixel could be NaN. A matrix's rows are padded.
+        fits = problem.window is None or problem.inputs[1].shape[1] % arithmetic.per_lane == 0
+        return factors._replace(arithmetic=arithmetic) if fits else factors
     if arithmetic:
         factors = _with_range(schedule, problem, factors._replace(arithmetic=arithmetic))
         return _with_corrections(schedule, problem, factors)

@@ -27,8 +27,8 @@ from ..elementwise.emit import emit
 from ..elementwise.kernel import Stores
 from ..elementwise.operands import lanes_for
 from ..isa import Isa
-from ..schedule import Address, Block, Expr, Schedule, odd_lines
-from ..views import Epilogue, View, copy_to
+from ..schedule import Address, Block, Expr, Schedule, odd_lines, whole
+from ..views import Epilogue, View, copy_to, number_view
 from .arithmetic import shift_between
 
 _ROWS_AT_ONCE = 8
@@ -154,9 +154,12 @@ def as_factor(source: View, target: View) -> Epilogue:
     return copy_to(target).after(flips)
 
 
-def dense_copy(schedule: Schedule, source: View, *, rows: Block, depth: Block, dtype: DType) -> View:
-    """Copies a block to scratch memory, with each row dense along K."""
-    pitch = odd_lines(depth.limit * dtype.itemsize)
+def dense_copy(schedule: Schedule, source: View, *, rows: Block, depth: Block, dtype: DType, zeros: int = 0) -> View:
+    """Copies a block to scratch memory, with each row dense along K and followed by so many `zeros`."""
+    pitch = odd_lines((depth.limit + zeros) * dtype.itemsize)
     copy = View(schedule.scratch(rows.limit * pitch), (pitch, dtype.itemsize), dtype)
+    if zeros:
+        ends = copy._replace(address=copy.address + depth.size * dtype.itemsize)
+        emit(schedule, [rows, whole(zeros)], number_view(0, dtype, 2), copy_to(ends))
     emit(schedule, [rows, depth], source, as_factor(source, copy))
     return copy

@@ -40,7 +40,7 @@ _BATCHES_AT_ONCE = 16
 
 
 def write_product(schedule: Schedule, product: Product) -> None:
-    if not product.arithmetic.dot and not product.expand_b and (tiny := tiny_kernel_for(product, schedule.isa)):
+    if tiny := tiny_kernel_for(product, schedule.isa):
         return write_tiny(schedule, *tiny)
     method = choose_method(product, schedule.isa)
     if method.depth_parts == 1:

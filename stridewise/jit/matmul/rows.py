@@ -49,7 +49,9 @@ class RowSource:
             gains = self._gains.at([*items, depth]).address
             copy = round_rows(schedule, arithmetic, a.pick((-2, -1)), rows=rows, depth=depth, gains=gains)
         else:
-            copy = dense_copy(schedule, a.pick((-2, -1)), rows=rows, depth=depth, dtype=arithmetic.a)
+            # B is padded with zeros to whole lanes. Floats that meet those must not be NaN.
+            zeros = arithmetic.per_lane - 1 if arithmetic.sums.kind == "f" else 0
+            copy = dense_copy(schedule, a.pick((-2, -1)), rows=rows, depth=depth, dtype=arithmetic.a, zeros=zeros)
         return copy.pick((None, 0, 1))
 
     def _round_all(self, product: Product, gains: View) -> View:

@@ -14,14 +14,14 @@ import math
 from typing import NamedTuple
 
 from ..._symbolic import maximum, minimum, pinned
-from ...primitives.dtypes import DType
+from ...primitives.dtypes import DType, widened
 from .. import isa as machine
 from ..codegen.builder import Builder
 from ..codegen.values import Value
 from ..elementwise.emit import emit
 from ..isa import Isa
-from ..schedule import Address, Expr, Schedule, ceil_div, even_step, whole
-from ..views import View, dense_view
+from ..schedule import Address, Block, Expr, Schedule, ceil_div, even_step, whole
+from ..views import View, copy_to, dense_view
 from .product import Product
 
 _LONGEST_SIDE = 8
@@ -130,42 +130,55 @@ def tiny_kernel_for(product: Product, isa: Isa) -> tuple[Tiny, Product] | None:
     rows, columns, depth = product.rows, product.columns, product.depth
     a, b, epilogue = product.a, product.b, product.epilogue
     dtype, items = epilogue.accumulator, product.batch[0]
-    if len(product.batch) > 1 or maximum(columns, depth) > _LONGEST_SIDE or not a.dtype == b.dtype == dtype:
+    is_exact = not product.arithmetic.dot or dtype != a.dtype  # or else the factors are to be rounded
+    if not widened(a.dtype) == widened(b.dtype) == dtype or not is_exact or product.expand_b:
+        return None
+    if len(product.batch) > 1 or maximum(columns, depth) > _LONGEST_SIDE:
         return None
     if items == 1 and rows >= _SHORTEST_BATCH:  # each row is a product of its own
         items, rows = rows, 1
-        a, epilogue = a.pick((1, None, 2)), epilogue.map(lambda view: view.pick((1, None, 2)))
+        a, b, epilogue = a.pick((1, None, 2)), b.pick((None, 1, 2)), epilogue.map(lambda view: view.pick((1, None, 2)))
+        if not _is_flat(a, (items, rows, depth)):  # the tiles read such rows where they lie
+            return None
     if items < _SHORTEST_BATCH or rows > _LONGEST_SIDE:
         return None
     rows, columns, depth = pinned((rows, columns, depth))
-    b_steps = None
-    if b.steps[0] and _is_flat(b, (items, depth, columns)):
-        b_steps = columns, 1
-    elif b.steps[0] and _is_flat(b.pick((0, 2, 1)), (items, columns, depth)):
-        b_steps = 1, depth
-    kernel, dst = Tiny(isa, dtype, rows=rows, columns=columns, depth=depth, b_steps=b_steps), epilogue.dst
-    flat = _is_flat(a, (items, rows, depth)) and _is_flat(dst, (items, rows, columns)) and dst.dtype == dtype
-    small = kernel.at_once * rows * columns * depth <= _MOST_MULTIPLY_ADDS * isa.lanes(dtype)
-    if flat and small and (b_steps or not b.steps[0]):
-        return kernel, product._replace(batch=[items], rows=rows, a=a, epilogue=epilogue)
-    return None
+    by_columns = not _is_flat(b, (items, depth, columns)) and _is_flat(b.pick((0, 2, 1)), (items, columns, depth))
+    b_steps = None if not b.steps[0] else (1, depth) if by_columns else (columns, 1)
+    kernel = Tiny(isa, dtype, rows=rows, columns=columns, depth=depth, b_steps=b_steps)
+    if kernel.at_once * rows * columns * depth > _MOST_MULTIPLY_ADDS * isa.lanes(dtype):
+        return None
+    return kernel, product._replace(batch=[items], rows=rows, a=a, b=b, epilogue=epilogue)
 
 
 def write_tiny(schedule: Schedule, kernel: Tiny, product: Product) -> None:
-    items, rows, columns, b = product.batch[0], product.rows, product.columns, product.b
-    # A task's results take up to a quarter of L2, so that they are still there for the epilogue.
-    fitting = machine.host_caches().l2 // (4 * rows * columns * kernel.dtype.itemsize)
-    most = minimum(fitting, ceil_div(items, _TASKS_FOR_A_THREAD * schedule.threads))
-    with schedule.tasks((items, even_step(items, most, kernel.at_once))) as task:
-        result = product.epilogue.at(task)
+    """An operand that has gaps, another order or a narrower type goes through scratch memory."""
+    items, dtype, (_, _, rows, columns, depth, b_steps) = product.batch[0], kernel.dtype, kernel
+    # A task's matrices take up to half of L2, so that copies and results are still there when they are read.
+    fitting = machine.host_caches().l2 // (2 * sum(kernel.sizes) * dtype.itemsize)
+    step = even_step(items, minimum(fitting, ceil_div(items, _TASKS_FOR_A_THREAD * schedule.threads)), kernel.at_once)
+
+    def scratch_unless_flat(view: View, *sides: int) -> View | None:
+        if view.dtype == dtype and _is_flat(view, (items, *sides)):
+            return None
+        return dense_view(schedule.scratch(step * math.prod(sides) * dtype.itemsize), (step, *sides), dtype)
+
+    def readable(view: View, batch: Block, *sides: int) -> View:
+        if copy := scratch_unless_flat(view, *sides):
+            emit(schedule, [batch, *map(whole, sides)], view, copy_to(copy))
+        return copy or view
+
+    with schedule.tasks((items, step)) as task:
+        (batch,), b, result = task, product.b.at(task), product.epilogue.at(task)
+        a = readable(product.a.at(task), batch, rows, depth)
+        if b_steps == (columns, 1) or (b_steps is None and b.dtype != dtype):
+            b = readable(b, batch if b_steps else whole(1), depth, columns)
+        elif b_steps:
+            b = readable(b.pick((0, 2, 1)), batch, columns, depth)
+        c = scratch_unless_flat(result.dst, rows, columns) or result.dst
         arguments = TinyArguments(
-            items=task[0].size,
-            a=product.a.at(task).address,
-            b=b.at(task).address,
-            b_depth_step=b.steps[1],
-            b_column_step=b.steps[2],
-            c=result.dst.address,
+            items=batch.size, a=a.address, b=b.address, b_depth_step=b.steps[1], b_column_step=b.steps[2], c=c.address
         )
         schedule.call(kernel, arguments)
-        if result.steps:
-            emit(schedule, [*task, whole(rows), whole(columns)], result.dst, result)
+        if result.steps or c is not result.dst:
+            emit(schedule, [batch, whole(rows), whole(columns)], c, result)
