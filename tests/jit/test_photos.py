@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from battery import finely_cut
-from helpers import TARGETS, Fenced, assert_same, channels_last, integers, on_reference, reals
+from helpers import TARGETS, Fenced, assert_same, channels_last, integers, on_reference, reals, results_everywhere
 from numpy.lib.stride_tricks import sliding_window_view
 
 import stridewise as sw
@@ -167,3 +167,22 @@ def test_correlate_saturates_and_works_in_a_compiled_function():
 def test_correlate_names_what_is_wrong(shape, kernel, options, message):
     with pytest.raises(ValueError, match=message):
         sw.correlate(np.ones(shape), np.ones(kernel), **options)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int16", "complex64"])
+@pytest.mark.parametrize("kept", [2, 3, 4])
+def test_some_channels_of_each_pixel(dtype, kept):
+    pixels = (np.arange(301 * 5) % 50).reshape(301, 5).astype(dtype)
+    a, b = pixels[:, :kept], pixels[::-1, 1 : 1 + kept]
+    for implementation, result in results_everywhere(sw.subtract, a, b):
+        np.testing.assert_array_equal(result, a - b, err_msg=implementation.name)
+
+
+def test_one_constant_on_images_so_small_that_different_taps_are_idle():
+    w = sw.constant(integers((20, 3, 5, 3), "float32"))
+    for size, padding in [((1, 1), (2, 1)), ((2, 9), (2, 1)), ((2, 1), [(3, 0), (2, 0)]), ((2, 1), [(0, 3), (0, 2)])]:
+        x = integers((2, 3, *size), "float32")
+        with sw.config(impls="ref"):
+            expected = sw.conv(x, w, padding=padding)
+        with sw.config(impls="jit:direct,ref"):
+            assert_same(sw.conv(x, w, padding=padding), expected)

@@ -41,7 +41,7 @@ from ..matmul import gemm
 from ..schedule import LINE, WORD, Address, Block, Expr, Plan, Schedule, ceil_div, even_step, round_up, scaled, whole
 from ..views import View
 from ..windows.staging import Staging, gathering
-from .geometry import Conv, conv_of, cycles_of, grid_offsets
+from .geometry import Conv, conv_of, cycles_of, grid_offsets, without_idle_taps
 from .weights import PackedWeights, pack_weights, round_weights, weights_layout
 from .zero_points import corrected
 
@@ -99,11 +99,13 @@ def _with_narrow_weights(conv: Conv, isa: Isa) -> Conv:
 def plan(problem: Problem, isa: Isa, threads: int, rounds_to: str | None = None) -> Plan:
     schedule = Schedule(isa, threads, cycles_of(problem))
     conv = corrected(schedule, conv_of(problem, gemm.factors_for(schedule, problem, rounds_to)))
+    counts_every_tap = rounds_to or conv.arithmetic.sums.kind == "i"  # in its bounds, or its zero points' corrections
+    conv, taps = (conv, []) if counts_every_tap else without_idle_taps(conv)
     conv = _with_narrow_weights(conv, isa)
     weights = layout_for(conv, isa)
     layout = "direct", conv.groups, weights.panel, weights.channel_block, conv.arithmetic.dot, conv.arithmetic.b.char
     gain_bytes = conv.groups * conv.channels * FLOAT32.itemsize if conv.arithmetic.segment else 0
-    with schedule.deriving(conv.constant_w, layout, weights.size + gain_bytes) as address:
+    with schedule.deriving(conv.constant_w, (*layout, repr(taps)), weights.size + gain_bytes) as address:
         weights = weights._replace(address=address)
         if conv.arithmetic.segment:
             round_weights(schedule, conv, weights)

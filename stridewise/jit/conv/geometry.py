@@ -4,10 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..._symbolic import maximum, minimum, pinned
 from ...primitives.problem import Problem
 from ..contraction.arithmetic import Arithmetic
 from ..contraction.factors import Factors, plain_factors
-from ..schedule import Address
+from ..schedule import Address, ceil_div
 from ..views import Epilogue, View
 from ..windows.axis import Axis
 
@@ -115,6 +116,22 @@ def transposed_conv_of(problem: Problem) -> Conv:
         arithmetic=factors.arithmetic,
         x_zero=0,
     )
+
+
+def without_idle_taps(conv: Conv) -> tuple[Conv, list[range]]:
+    """Drops the taps that lie on zero padding for every output, as on a tiny image or with a wide dilation.
+
+    Also returns those that are left on each axis.
+    """
+    axes, address, left = list(conv.axes), conv.w.address, [range(axis.kernel) for axis in conv.axes]
+    for index, (axis, step) in enumerate(zip(conv.axes, conv.w.steps)):
+        first = maximum(0, ceil_div(axis.before - (axis.outputs - 1) * axis.stride, axis.dilation))
+        kept = minimum(axis.kernel, (axis.before + axis.inputs - 1) // axis.dilation + 1) - first
+        if axis.padding_mode == "zeros" and (kept > 0) * (kept < axis.kernel) * (axis.before >= first * axis.dilation):
+            first, kept = pinned((first, kept))
+            axes[index] = axis._replace(kernel=kept, before=axis.before - first * axis.dilation)
+            address, left[index] = address + first * step, range(first, first + kept)
+    return conv._replace(axes=axes, w=conv.w._replace(address=address)), left
 
 
 def grid_offsets(offsets_by_axis: Sequence[Sequence[int]]) -> list[int]:

@@ -39,7 +39,10 @@ _FAR_APART = Access.STRIDED, Access.EVERY_FOURTH
 
 _LONGEST_SHORT_ROW, _MOST_PLANES = 16, 4
 """Rows of a few elements, such as RGB pixels, would leave most lanes idle, so a special kernel runs several together.
-It can also weave rows from a few planes. For more of those, transposing takes fewer shuffles."""
+It can also weave rows from a few planes, or join those that have gaps between them. Longer ones take too many
+shuffles for that."""
+_NARROWEST_SPACED = 2
+"""Bytes in an element. A vector of single bytes would be joined from too many rows."""
 _FEWEST_SHORT_ROWS = 256
 """That kernel is compiled for one row length, which fewer rows would not repay."""
 
@@ -151,7 +154,9 @@ def _short_row_access(view: View, length: int) -> Access | None:
         return Access.SAME_ROW if column_step else Access.SCALAR
     if same((row_step, column_step), (length * itemsize, itemsize)):
         return Access.DENSE
-    return None if row_step != itemsize else Access.PLANAR if column_step else Access.BROADCAST
+    if row_step == itemsize:
+        return Access.PLANAR if column_step else Access.BROADCAST
+    return Access.SPACED_ROWS if column_step == itemsize and itemsize >= _NARROWEST_SPACED else None
 
 
 def _short_rows(isa: Isa, blocks: Sequence[Block], views: list[View], written: list[bool]) -> list[Access] | None:
@@ -162,7 +167,7 @@ def _short_rows(isa: Isa, blocks: Sequence[Block], views: list[View], written: l
     short = [how for view in views if (how := _short_row_access(view, length))]
     if len(short) < len(views) or any([how is not Access.DENSE for how, x in zip(short, written) if x]):
         return None
-    longest = _MOST_PLANES if Access.PLANAR in short else _LONGEST_SHORT_ROW
+    longest = _MOST_PLANES if {Access.PLANAR, Access.SPACED_ROWS} & set(short) else _LONGEST_SHORT_ROW
     ragged = length % lanes_for(isa, [view.dtype for view in views])
     # With `and`, each condition on a run-time size would be a guard of the template. Their product is just one.
     return short if (length <= longest) * (rows.limit >= _FEWEST_SHORT_ROWS) * ragged else None

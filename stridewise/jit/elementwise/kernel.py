@@ -32,7 +32,8 @@ _MOST_CHEAP_CYCLES, _MOST_SHORT_CYCLES = 12, 40
 """Cheap steps that take longer than the first have values enough to fill the registers, and count as costly. Steps that
 take longer than the second are *long*: they gain nothing from aligned stores or a loop for single vectors, and each
 copy of them takes tens of milliseconds to compile."""
-
+_WOVEN = Access.BROADCAST, Access.PLANAR, Access.SPACED_ROWS
+"""The operands of short rows whose vectors are shuffled together anew for each turn."""
 
 _Picker = Callable[[Any], Value]
 """Gives one of an operand's vectors by its number."""
@@ -181,6 +182,11 @@ class _Generator:
                 source, picks = k.constant(0, dtype, length), [each % length for each in elements]
                 for column in range(length):
                     source = source.with_lane(column, k.load(start + step * column, dtype))
+            elif how is Access.SPACED_ROWS:
+                row_step = self.places[index].row_step
+                first = starts[index] + row_step * first_row
+                source = joined([k.load(first + row_step * row, dtype, length) for row in range(lanes)])
+                picks = list(elements)
             elif how is Access.BROADCAST:
                 source, picks = k.load(start, dtype, lanes), [each // length for each in elements]
             else:
@@ -204,7 +210,7 @@ class _Generator:
         }
         covered = rows & -lanes
         with k.loop(0, covered, lanes) as first_row:
-            changing = [index for index, (_, how) in kinds.items() if how in (Access.BROADCAST, Access.PLANAR)]
+            changing = [index for index, (_, how) in kinds.items() if how in _WOVEN]
             pickers = same_rows | {index: picker(woven(index, first_row)) for index in changing}
 
             def run(number: Value | int) -> None:

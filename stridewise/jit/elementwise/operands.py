@@ -22,7 +22,7 @@ _COSTLY_STEP_CYCLES = 12
 
 
 class Access(Enum):
-    """How an operand is read along a row. The last three are only for kernels with `short_row`."""
+    """How an operand is read along a row. The last four are only for kernels with `short_row`."""
 
     DENSE = "dense"
     BROADCAST = "one element for the row"
@@ -33,6 +33,7 @@ class Access(Enum):
     STRIDED = "any step"
     POSITIONS = "not read at all; see `views.Positions`"
     PLANAR = "short rows whose columns are each dense"
+    SPACED_ROWS = "short rows that are dense, with gaps between them"
     SAME_ROW = "short rows that are all the same"
     SCALAR = "one element for all the short rows"
 
