@@ -1,4 +1,4 @@
-"""Chooses between the algorithms, by rough counts of cycles. The numbers were set on Zen 4."""
+"""Chooses between the algorithms, by rough counts of cycles. The numbers fit 600 random pools on Zen 5."""
 
 import math
 
@@ -10,9 +10,9 @@ from ..schedule import ceil_div
 from ..windows.axis import Axis
 from .separable import PooledImage, Pyramid, group_of, pooled_image
 
-_WINDOW, _ROW_OF_TAPS, _LATENCY = 12, 2, 1
+_WINDOW, _ROW_OF_TAPS, _LATENCY = 8, 1, 1.5
 """For `uni`: starting a window and each of its rows, and what a tap takes beside its vectors."""
-_TRANSPOSED_VECTOR, _STRIDED_VECTOR = 6, 16
+_TRANSPOSED_VECTOR, _STRIDED_VECTOR = 4, 16
 """Copying a vector to or from another layout, and gathering one."""
 _TASK, _ROW = 500, 40
 """For `separable`: the kernel calls of a task, and starting a row in all of its passes."""
@@ -20,12 +20,12 @@ _SLIDE, _LEVEL, _STORE = 7, 6, 3
 """For each vector: a `Slide` by groups, a level of a pyramid, and the end of any other pass."""
 
 
-def _uni_cycles(problem: Problem, image: PooledImage, lanes: int) -> int:
+def _uni_cycles(problem: Problem, image: PooledImage, lanes: int) -> float:
     (images, channels, *_), axes = problem.dst.shape, image.axes
     *outer, taps = [minimum(axis.kernel, axis.inputs) for axis in axes]
     vectors, pixels = ceil_div(channels, lanes), math.prod([axis.outputs for axis in axes])
 
-    def window(vectors: int) -> int:
+    def window(vectors: int) -> float:
         return _WINDOW + vectors * _STORE + math.prod(outer) * (_ROW_OF_TAPS + taps * (vectors + _LATENCY))
 
     if not image.planar or channels == 1:
