@@ -94,7 +94,8 @@ class _Reduction(NamedTuple):
 
     @property
     def task_elements(self) -> int:
-        return _TASK_ELEMENTS // max(1, cycles_of(self.terms.steps) // _FREE_CYCLES)
+        parts = 2 if any([view.dtype.kind == "c" for view in self.terms.views]) else 1
+        return _TASK_ELEMENTS // (parts * max(1, cycles_of(self.terms.steps) // _FREE_CYCLES))
 
 
 def _arranged(
