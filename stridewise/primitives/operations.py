@@ -158,8 +158,6 @@ OPERATIONS = BINARY_OPERATIONS | UNARY_OPERATIONS
 LOGICAL = "logical_and", "logical_or", "logical_xor", "logical_not"
 PREDICATES = frozenset([*COMPARISONS, *LOGICAL, "isnan", "isinf", "isfinite", "signbit"])
 """The operations whose result is a bool."""
-COMPLEX_ON_REFERENCE = "power", "log1p"
-"""No kernel has these for complex numbers. NumPy's formulas magnify their own roundings, so no other would agree."""
 POSITION_FOLDS = "argmax", "argmin"
 """The reductions whose result is an index."""
 WITH_TENSOR = frozenset([*BINARY_OPERATIONS, "prelu"])

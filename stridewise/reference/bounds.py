@@ -23,6 +23,8 @@ FLUSHED_TINIES = 64
 """An approximation may flush to zero a result below this many times the smallest normal number."""
 _FLUSHED_TINIES_OF_GATES = 1024
 """silu and mish may flush their gate before x, which is then near -88 in float32 or -709 in float64, multiplies it."""
+_NOT_FINITE = complex(math.nan, math.nan), complex(math.inf, math.inf), complex(-math.inf, -math.inf)
+"""Which part of a computed complex number is NaN and which infinite depends on the formula. Later steps may tell."""
 
 
 def epsilon(dtype: DType) -> float:
@@ -136,7 +138,10 @@ def _neighbours(value: np.ndarray, bound: np.ndarray) -> list[np.ndarray]:
     exact = value.astype(wide(dtypes.widened(value.dtype)))
     directions = (1, -1, 1j, -1j) if value.dtype.kind == "c" else (1, -1)
     reach = np.where(bound > 0, bound + epsilon(value.dtype) * finite_magnitude(value), 0)
-    return [np.where(bound > 0, exact + direction * reach, exact).astype(value.dtype) for direction in directions]
+    ends = [np.where(bound > 0, exact + direction * reach, exact).astype(value.dtype) for direction in directions]
+    if value.dtype.kind == "c" and (overflowed := (bound > 0) & ~np.isfinite(value)).any():
+        ends += [np.where(overflowed, form, value) for form in _NOT_FINITE]
+    return ends
 
 
 def _between_ends(step: Step, values: list[np.ndarray], bounds: list[np.ndarray]) -> np.ndarray | float:

@@ -29,12 +29,20 @@ def _softplus(x: np.ndarray) -> np.ndarray:
     return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
 
 
+def _log1p(z: np.ndarray) -> np.ndarray:
+    """For a complex number NumPy takes the logarithm of |1 + z|, which loses a small real part and can overflow."""
+    result = np.array(np.log1p(z))
+    if z.dtype.kind == "c":
+        result.real = np.where(np.abs(z) < 0.5, np.log1p(z.real * (z.real + 2) + z.imag**2) / 2, np.log(z + 1).real)
+    return result
+
+
 def _leaky(x: np.ndarray, slope: np.ndarray) -> np.ndarray:
     return np.where(x < 0, x * slope, x)
 
 
 _UFUNCS = (
-    np.exp, np.exp2, np.expm1, np.log, np.log2, np.log10, np.log1p, np.logaddexp, np.cbrt, np.hypot,
+    np.exp, np.exp2, np.expm1, np.log, np.log2, np.log10, np.logaddexp, np.cbrt, np.hypot,
     np.sin, np.cos, np.tan, np.arcsin, np.arccos, np.arctan, np.arctan2,
     np.sinh, np.cosh, np.tanh, np.arcsinh, np.arccosh, np.arctanh,
 )  # fmt: skip
@@ -49,6 +57,7 @@ APPROXIMATED: dict[str, Callable[..., np.ndarray]] = {
     "hardsigmoid": lambda x, alpha, beta: np.clip(alpha * x + beta, 0, 1),
     "elu": lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x),
     "softplus": _softplus,
+    "log1p": _log1p,
     **{function.__name__: function for function in _UFUNCS},
     "erf": lambda x: _mapped(math.erf, x),
 }

@@ -10,7 +10,7 @@ pytestmark = needs_vector_isa
 COMPLEX = "complex64", "complex128"
 UNARY = (
     *("abs", "sign", "sqrt", "reciprocal", "square", "round", "isnan", "isinf", "isfinite", "exp", "exp2", "expm1"),
-    *("log", "log10", "sin", "cos", "tan", "arcsin", "arccos", "arctan", "arccosh", "conjugate", "imag"),
+    *("log", "log1p", "log10", "sin", "cos", "tan", "arcsin", "arccos", "arctan", "arccosh", "conjugate", "imag"),
 )
 """The other hyperbolic functions are these with the parts swapped."""
 BINARY = "multiply", "divide", "maximum", "fmin", "less", "greater_equal", "not_equal", "logical_and"
@@ -46,6 +46,19 @@ def test_awkward_numbers(name, dtype):
 def test_division_does_not_overflow_before_its_result():
     z = np.array([2.0**100 + 2.0**100 * 1j, 2.0**-100 * (3 + 4j)], "complex64")
     assert_same(sw.divide(z * 2, z), np.array([2, 2], "complex64"))
+
+
+def test_log1p_of_a_small_number():
+    assert sw.log1p(np.array(1e-20 + 1e-30j)) == 1e-20 + 1e-30j
+
+
+@pytest.mark.parametrize("step", ["abs", "imag", "isnan", "exp"])
+def test_a_step_after_an_infinite_sum_verifies(step):
+    a, b = reals((4, 5), "complex64"), reals((5, 9), "complex64", seed=1)
+    a[1, 2] = np.inf
+    with sw.config(verify=True):
+        assert not np.isfinite(sw.matmul(a, b)[1]).any()
+        assert np.isfinite(sw.matmul(a, b, post_ops=[getattr(sw.post, step)()])[[0, 2, 3]]).all()
 
 
 def test_a_mean_does_not_overflow_with_its_sum():

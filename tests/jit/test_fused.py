@@ -152,8 +152,7 @@ def test_complex_programs_and_their_lines(target, effort):
         shape = [random.choice([1, 3, random.randint(5, 70)]) for _ in range(random.randint(1, 3))]
         program = random_program(random, shape, dtype=random.choice(["complex64", "complex128"]), plain=False)
         assert formulate(signature_of(record_of(line_of(program.problem, "ref:any"))))[0] == program.problem
-        if not target.implementation.decline(program.problem):  # as it does for log1p
-            check(target, program, random)
+        check(target, program, random)
 
 
 @pytest.mark.parametrize("target", TARGETS, ids=str)

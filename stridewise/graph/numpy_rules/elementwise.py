@@ -8,7 +8,7 @@ import numpy as np
 from ...definitions.eltwise import ELTWISE
 from ...primitives import dtypes
 from ...primitives.dtypes import BOOL, INT64, DType
-from ...primitives.operations import BINARY_OPERATIONS, COMPARISONS, COMPLEX_ON_REFERENCE
+from ...primitives.operations import BINARY_OPERATIONS, COMPARISONS
 from ..expressions import calls
 from ..expressions.tensors import Tensor, known
 from ..expressions.views import expand, filled
@@ -38,8 +38,6 @@ def ufunc(function: np.ufunc, *operands: Any, dtype: Any = None) -> Tensor:
     if has_integer and op in COMPARISONS and types[0].kind in "iu" and types[0].itemsize < 8:
         types = [INT64, INT64]  # it is compared by value, even if the other side's type cannot hold it
     tensors = list(map(tensor_of, operands, types))
-    if op in COMPLEX_ON_REFERENCE:
-        real(*tensors)
     if op == "square":
         result = calls.multiply(*tensors * 2)
     elif op == "positive" or (op == "conjugate" and result_type.kind != "c"):

@@ -67,7 +67,7 @@ def _conjugate(z: Value) -> Value:
 
 FUNCTIONS: dict[str, Callable[..., Value]] = {
     "divide": divide,
-    "divide_by": lambda z, count: from_parts(*[part / parts_of(count)[0] for part in parts_of(z)]),
+    "divide_by": divide,
     "reciprocal": reciprocal,
     "maximum": lambda a, b: (is_nan(a) | compare(">=", a, b)).choose(a, b),
     "minimum": lambda a, b: (is_nan(a) | compare("<=", a, b)).choose(a, b),

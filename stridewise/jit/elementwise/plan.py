@@ -13,7 +13,6 @@ from ..._symbolic import choose, maximum, same
 from ...definitions.normalization import BatchNormDetails
 from ...primitives import dtypes
 from ...primitives.fusion import MAX_STEPS
-from ...primitives.operations import COMPLEX_ON_REFERENCE
 from ...primitives.problem import Problem, Step
 from .. import isa as machine
 from ..algorithm import unsupported_steps
@@ -51,9 +50,8 @@ def decline(problem: Problem, isa: Isa) -> str | None:
     for role, desc in zip((*problem.roles, "dst"), (*problem.inputs, problem.dst)):
         if dtypes.name(desc.dtype) not in dtypes.NAMES:
             return f"{role} is {dtypes.name(desc.dtype)}"
-    for step in problem.steps:
-        if step.dtype.kind == "c" and step.op in COMPLEX_ON_REFERENCE:
-            return f"a complex {step.op}"
+    if any([step.dtype.kind == "c" and step.op == "power" for step in problem.steps]):
+        return "a complex power"  # the exponent magnifies the rounding of the angle beyond the reference's bound
     if sum([len(step.parameters) * ceil_div(step.dtype.itemsize, WORD) for step in problem.steps]) > MAX_STEPS:
         return "the steps have more numbers than a kernel takes"
     return unsupported_steps(problem)

@@ -16,7 +16,7 @@ from ....primitives.definition import Operand
 from ....primitives.dtypes import DType
 from ....primitives.fusion import FOLDS, step_of
 from ....primitives.memory import Dims
-from ....primitives.operations import COMPLEX_ON_REFERENCE, OPERATIONS, POSITION_FOLDS
+from ....primitives.operations import OPERATIONS, POSITION_FOLDS
 from ....primitives.post_ops import PostOpForm, binary_step, form_of
 from ....primitives.problem import Step
 from ...expressions.calls import Recipe, result_of
@@ -68,15 +68,13 @@ def _kernels_take(tensor: Tensor, first_operand: int) -> bool:
     types = [each.dtype for each in (tensor, *tensor.inputs[first_operand:])]
     if any([dtypes.name(each) not in dtypes.NAMES for each in types]):
         return False
-    if any([each.kind == "c" for each in types]) and any([op in COMPLEX_ON_REFERENCE for op in _operations(tensor)]):
-        return False
     if is_astype(tensor) and types[1].kind == "c" and types[0].kind != "c":
         return False
     if any([0 in each.shape for each in (tensor, *tensor.inputs)]):
         return False
     may_compare_signs = np.dtype("uint64") in types and any([each.kind == "i" for each in types])
-    has_integers = any([dtypes.kind(each) != "f" for each in types])
-    return not may_compare_signs and not (has_integers and "power" in _operations(tensor))
+    all_floats = all([dtypes.kind(each) == "f" for each in types])
+    return not may_compare_signs and (all_floats or "power" not in _operations(tensor))
 
 
 def _operations(tensor: Tensor) -> Iterator[str]:

@@ -132,6 +132,14 @@ def _log(k: Builder, x: Value, y: Value) -> _Parts:
     return convert(of_scale, x.dtype).times_plus(math.log(2), twice * 0.5), arctan2(k, y, x)
 
 
+def _log1p(k: Builder, x: Value, y: Value) -> _Parts:
+    """Near 0, what rounding took from 1 + x counts, by the slope of the logarithm."""
+    rounded = x + 1
+    real, imaginary = _log(k, rounded, y)
+    correction = (x - (rounded - 1)) * rounded / rounded.times_plus(rounded, y * y)
+    return (abs(x) + abs(y) < 0.75).choose(real + correction, real), imaginary
+
+
 def _in_base(base: float) -> _OnParts:
     def logarithm(k: Builder, x: Value, y: Value) -> _Parts:
         real, imaginary = _log(k, x, y)
@@ -210,7 +218,8 @@ def _in_double(function: _OnParts) -> Callable[[Builder, Value], Value]:
 
 # fmt: off
 _ON_PARTS: dict[str, _OnParts] = {
-    "sign": _sign, "sqrt": _sqrt, "exp": _exp, "log": _log, "log2": _in_base(2), "log10": _in_base(10),
+    "sign": _sign, "sqrt": _sqrt, "exp": _exp,
+    "log": _log, "log1p": _log1p, "log2": _in_base(2), "log10": _in_base(10),
     "sinh": _sinh, "cosh": _cosh, "tanh": _tanh,
     "sin": _mirrored(_sinh), "cos": lambda k, x, y: _cosh(k, -y, x), "tan": _mirrored(_tanh),
     "arcsin": _arcsin, "arccos": _arccos, "arctan": _mirrored(_arctanh),
