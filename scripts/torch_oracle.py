@@ -13,6 +13,8 @@ Tensor = Any
 Pairs = tuple[tuple[int, int], ...]
 
 _ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
+    "conjugate": torch.conj,
+    "imag": torch.zeros_like,
     "power": torch.pow,
     "equal": torch.eq,
     "cbrt": lambda x: x.abs().pow(1 / 3).copysign(x),
