@@ -72,7 +72,7 @@ COMPILED_ONLY = cases("""
     x.astype(np.float32, copy=False) ; np.array([v, v + 1]) ; np.array([x.sum(), s]) ; np.split(x, 2)
     np.split(x + 1, [1], 1) ; x.sum() ** 2 ; x.sum()[None] ; x.sum().astype(int) ; np.asarray(x.sum())
     np.where(x.sum() > 0, 1, 2) ; np.float32(y.max()) ; {"a": x + 1, "b": [None, "text", (s, x)]} ; (x + 1,) * 2
-    (x + 1, x + 1) ; sum([x, y, v]) ; np.broadcast_to(v, x.shape)
+    (x + 1, x + 1) ; sum([x, y, v]) ; np.broadcast_to(v, x.shape) ; sw.top_k(x, 2)
     isinstance(x, np.ndarray) and isinstance(s, float) and type(x) is np.ndarray
     np.isscalar(x.sum()) and x.dtype == np.float32
     x.astype(np.result_type(x, i, s)) + np.finfo(x.dtype).eps ; np.eye(3) @ np.ones((3, 1)) * v ; np.r_[1, 2]
@@ -95,7 +95,6 @@ WITH_STEPS = {
     "np.linalg.eigh(y @ y.T).eigenvalues + 1": ["eigh"],
     "v * np.arange(len(v))": ["arange"],
     "np.take_along_axis(y, x.argmax(0, keepdims=True), 0)": ["take_along_axis"],
-    "sw.top_k(x, 2)": ["top_k"],
     "x - np.median(x)": ["median"],
     "x / float(x.max())": ["float"],
     "x[:, : int(abs(i).max()) % 3 + 2]": ["int"],

@@ -24,6 +24,23 @@ def test_a_nearest_neighbour_is_not_tipped_by_the_rounding_of_its_scale():
     assert_same(run_node("Resize", f32(range(5)), None, f32([0.6]), nearest_mode="floor"), f32([0, 2, 3]))
 
 
+@pytest.mark.parametrize("transform", ["half_pixel", "pytorch_half_pixel", "align_corners", "half_pixel_symmetric"])
+@pytest.mark.parametrize("rounding", ["round_prefer_floor", "floor"])
+def test_resize_picks_the_same_neighbours_if_its_sizes_vary(transform, rounding):
+    m, form = Sketch(), {"coordinate_transformation_mode": transform, "nearest_mode": rounding}
+    varying = m.session(m.Resize(m.input(f32(range(3)), ["n"]), None, None, m.input([5]), **form))
+    for old, new in (14, 4), (10, 6), (7, 1), (6, 15), (3, 9000):
+        fixed, x = Sketch(), f32(range(old))
+        expected = fixed.run(fixed.Resize(fixed.input(x), None, None, [new], **form))
+        assert_same(varying.run(None, {"x0": x, "x1": np.array([new])})[0], expected)
+
+
+def test_a_linear_resize_truncates_no_flat_image_of_bytes():
+    x = np.arange(256, dtype=np.uint8).reshape(256, 1, 1) + np.zeros((5, 7), np.uint8)
+    with sw.config(impls=""):
+        assert (run_node("Resize", x, None, None, [256, 23, 31], mode="linear") == x[:, :1, :1]).all()
+
+
 def test_resize_has_tensorflows_half_pixels_in_opset_11():
     form = {"coordinate_transformation_mode": "tf_half_pixel_for_nn", "nearest_mode": "floor"}
     assert_same(run_node("Resize", f32(range(4)), f32([]), f32([0.5]), opset=11, **form), f32([1, 3]))

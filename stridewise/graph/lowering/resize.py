@@ -1,6 +1,6 @@
-"""Resize and Upsample. NumPy works out where the outputs lie, and the primitive reads the image there.
+"""Resize and Upsample. A vector for each dim says where the outputs lie, and the primitive reads the image there.
 
-Other filters, such as antialiasing ones, go one axis at a time, and NumPy works out their weights too.
+Other filters, such as antialiasing ones, go one axis at a time, with weights that NumPy works out.
 """
 
 import math
@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._symbolic import as_float, has_formulas, pinned
+from ..._symbolic import as_float, has_formulas, maximum, pinned
 from ...definitions.grid_sample import CUBIC_COEFFICIENT
 from ...definitions.resize import RESIZE_AT, RESIZE_BY
 from ...primitives import dtypes
 from ...primitives.dtypes import DType
-from ..expressions.calls import call, cast, multiply, saturate, unary, where
+from ..expressions.calls import add, binary, call, cast, multiply, saturate, unary, where
+from ..expressions.picking import counted
 from ..expressions.sizes import converted
 from ..expressions.tensors import Tensor, axes_of, by_numpy, known, of_sizes, positions
 from ..expressions.views import along, filled, reshape, swap_last_two, take, transpose
@@ -22,12 +23,14 @@ from .registry import check_room, lowers, unless_among
 
 _HALF = 0.5 + 1e-6
 """ONNX Runtime takes what is this close to halfway for a tie."""
-_ROUNDINGS: dict[str, Any] = {
-    "round_prefer_floor": lambda at: np.ceil(at.astype(float) - _HALF),
-    "round_prefer_ceil": lambda at: np.floor(at.astype(float) + _HALF),
-    "floor": np.floor,
-    "ceil": np.ceil,
+_ROUNDINGS = {
+    "round_prefer_floor": ("ceil", -_HALF),
+    "round_prefer_ceil": ("floor", _HALF),
+    "floor": ("floor", 0.0),
+    "ceil": ("ceil", 0.0),
 }
+"""The function, and what is added before it."""
+_ROUGH_SIZES = 2**22
 _TRANSFORMS = [
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn", "align_corners", "asymmetric",
     "tf_crop_and_resize",
@@ -47,25 +50,39 @@ class _Kernel(NamedTuple):
     """Whether taps beyond the ends have no weight. Otherwise they read the end."""
 
 
+def _terms(size: int, new_size: int, scale: float, transform: str) -> list[float]:
+    """Output i lies at (i * a + b) / c + d - e, rounded in that order. These are a to e. They may be formulas."""
+    if transform == "align_corners":
+        return [size - 1, 0, maximum(1, new_size - 1), 0, 0]
+    if transform == "pytorch_half_pixel" and new_size == 1:
+        return [0, 0, 1, 0, 0]
+    shift = size / 2 * (1 - new_size / (size * scale)) if transform == "half_pixel_symmetric" else 0
+    before, after = {"asymmetric": (0, 0), "tf_half_pixel_for_nn": (0.5, 0)}.get(transform, (0.5, 0.5))
+    return [1, before, scale, shift, after]
+
+
 def _positions(sizes: np.ndarray, numbers: np.ndarray, transform: str, dtype: DType) -> np.ndarray:
     """Where each output lies among the inputs. `sizes` are old and new; `numbers` the scale and the region's ends."""
     (size, new_size), (scale, start, end) = sizes.tolist(), numbers.tolist()
     index = np.arange(new_size, dtype=dtype)
-    if transform == "asymmetric":
-        return index / scale
-    if transform == "tf_half_pixel_for_nn":
-        return (index + 0.5) / scale
-    if transform == "align_corners":
-        return index * (size - 1) / max(1, new_size - 1)
     if transform == "tf_crop_and_resize":
         first, last = np.array([start, end], dtype)
         if new_size == 1:
             return index + (first + last) / 2 * (size - 1)
         return first * (size - 1) + index * (last - first) * (size - 1) / (new_size - 1)
-    if transform == "pytorch_half_pixel" and new_size == 1:
-        return index * 0
-    shift = size / 2 * (1 - new_size / (size * scale)) if transform == "half_pixel_symmetric" else 0
-    return shift + (index + 0.5) / scale - 0.5
+    a, b, c, d, e = _terms(size, new_size, scale, transform)
+    return (index * a + b) / c + d - e
+
+
+def _varying_places(sizes: tuple[int, int], scale: float, transform: str, rounding: str | None) -> Tensor:
+    """`_positions`, or with a `rounding` `_nearest`, as a native step. NumPy's would take longer than a small image."""
+    dtype = dtypes.FLOAT32 if rounding and maximum(*sizes) < _ROUGH_SIZES else dtypes.FLOAT64
+    terms = [of_sizes([as_float(each)], (), dtypes.FLOAT64) for each in _terms(*sizes, scale, transform)]
+    places = cast(counted(sizes[1]), dtype)
+    for op, term in zip(("multiply", "add", "divide", "add", "subtract"), terms):
+        places = binary(op, places, cast(term, dtype))
+    places = cast(places, dtypes.FLOAT64)
+    return unary(_ROUNDINGS[rounding][0], add(places, _ROUNDINGS[rounding][1])) if rounding else places
 
 
 def _reach(cubic: float | None, stretch: float) -> int:
@@ -86,11 +103,14 @@ def taps_around(at: np.ndarray, cubic: float | None, stretch: float = 1) -> tupl
 
 def _rough_positions(sizes: np.ndarray, numbers: np.ndarray, transform: str) -> np.ndarray:
     # A scale is a float32. In wider arithmetic its rounding error would tip the choice of a nearest neighbour.
-    return _positions(sizes, numbers, transform, dtypes.FLOAT32 if sizes.max() < 2**22 else dtypes.FLOAT64)
+    return _positions(sizes, numbers, transform, dtypes.FLOAT32 if sizes.max() < _ROUGH_SIZES else dtypes.FLOAT64)
 
 
 def _nearest(sizes: np.ndarray, numbers: np.ndarray, transform: str, rounding: str) -> np.ndarray:
-    return _ROUNDINGS[rounding](_rough_positions(sizes, numbers, transform)).clip(0, sizes[0] - 1)
+    function, added = _ROUNDINGS[rounding]
+    return getattr(np, function)(_rough_positions(sizes, numbers, transform).astype(float) + added).clip(
+        0, sizes[0] - 1
+    )
 
 
 def _within(sizes: np.ndarray, numbers: np.ndarray, transform: str) -> np.ndarray:
@@ -180,8 +200,10 @@ def _resize(
     ends = roi if crops and roi else [0] * len(dims) + [1] * len(dims)
     if len(ends) != 2 * len(dims):
         raise GraphError(f"roi {roi} must have two entries for each of {len(dims)} axes")
+    truncates = whole and mode == "linear" and not antialias
     if mode != "nearest":
-        x = cast(x, dtypes.FLOAT64 if whole else dtypes.widened(dtype))
+        wide = dtypes.FLOAT32 if truncates and dtype.itemsize == 1 else dtypes.FLOAT64
+        x = cast(x, wide if whole else dtypes.widened(dtype))
     kernel, masks = _Kernel(cubic_coeff_a if mode == "cubic" else None, bool(exclude_outside)), []
     by_dim = zip(dims, sizes, scales, ends, ends[len(dims) :])
     changes = {}
@@ -195,8 +217,10 @@ def _resize(
     # The innermost pass has to gather, so it should see the smaller image. Integers keep ONNX Runtime's order.
     shrinks = antialias and not whole and all([scale < 1 for _, scale, _ in changes.values()])
     for dim, (new_size, scale, inputs) in reversed(changes.items()) if shrinks else changes.items():
-        if mode == "nearest":
-            rounding = nearest_mode if opset >= 11 else "floor" if scale > 1 else "ceil"
+        rounding = None if mode != "nearest" else nearest_mode if opset >= 11 else "floor" if scale > 1 else "ceil"
+        if by_primitive and not crops and has_formulas([x.shape[dim], new_size, scale]):
+            places[dim] = _varying_places((x.shape[dim], new_size), scale, transform, rounding)
+        elif rounding:
             places[dim] = by_numpy(_nearest, inputs, (new_size,), dtypes.FLOAT64, transform, rounding)
             x = x if by_primitive else take(x, cast(places[dim], dtypes.INT64), dim)
         elif by_primitive:
@@ -214,8 +238,8 @@ def _resize(
         x = _resized_at(x, places, mode)
     for mask in masks:
         x = where(mask, x, cast(known(extrapolation_value), x.dtype))
-    if whole and mode == "linear" and not antialias:  # truncated, but not for a rounding error just below an integer
-        x = unary("trunc", multiply(x, 1 + 2**-40))
+    if truncates:  # but not for a rounding error just below an integer
+        x = unary("trunc", multiply(x, 1 + (2**-20 if x.dtype == dtypes.FLOAT32 else 2**-40)))
     return saturate(x, dtype)
 
 
