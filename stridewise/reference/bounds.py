@@ -138,10 +138,10 @@ def _neighbours(value: np.ndarray, bound: np.ndarray) -> list[np.ndarray]:
     exact = value.astype(wide(dtypes.widened(value.dtype)))
     directions = (1, -1, 1j, -1j) if value.dtype.kind == "c" else (1, -1)
     reach = np.where(bound > 0, bound + epsilon(value.dtype) * finite_magnitude(value), 0)
-    ends = [np.where(bound > 0, exact + direction * reach, exact).astype(value.dtype) for direction in directions]
+    near = [np.where(bound > 0, exact + direction * reach, exact).astype(value.dtype) for direction in directions]
     if value.dtype.kind == "c" and (overflowed := (bound > 0) & ~np.isfinite(value)).any():
-        ends += [np.where(overflowed, form, value) for form in _NOT_FINITE]
-    return ends
+        near += [np.where(overflowed, form, value) for form in _NOT_FINITE]
+    return near
 
 
 def _between_ends(step: Step, values: list[np.ndarray], bounds: list[np.ndarray]) -> np.ndarray | float:
