@@ -98,3 +98,10 @@ def test_compiled_functions_always_fold(log):
         result = sw.compile(lambda a, b: a @ b + np.broadcast_to(b[0, 0], (3, 4, 6)))(a, b)
     lines = log()
     assert (result == a @ b + b[0, 0]).all() and lines and not any("ref:any" in line for line in lines)
+
+
+def test_a_compiled_product_does_not_copy_a_broadcast_operand():
+    a, b = np.arange(120.0).reshape(6, 5, 4), np.broadcast_to(np.arange(12.0).reshape(4, 3), (6, 4, 3))
+    product = sw.compile(lambda a, b: a @ b)
+    np.testing.assert_array_equal(product(a, b), a @ b)
+    assert [step.op for each in product.explain(a, b).partitions for step in each.steps] == ["matmul"]

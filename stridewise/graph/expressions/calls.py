@@ -1,5 +1,7 @@
 """Primitives as operations on a graph's tensors."""
 
+import contextlib
+import itertools
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -7,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._guard import importing
-from ..._symbolic import Formula
+from ..._symbolic import Formula, same
 from ...definitions.binary import BINARY
 from ...definitions.eltwise import ELTWISE
 from ...definitions.reduce import REDUCE
@@ -15,8 +17,9 @@ from ...definitions.reorder import REORDER
 from ...definitions.where import WHERE
 from ...dispatch.executable import allocate
 from ...primitives import dtypes, memory
-from ...primitives.definition import STORAGE, Definition, Operand
+from ...primitives.definition import NO_DIMS, STORAGE, Definition, Operand
 from ...primitives.dtypes import DType
+from ...primitives.errors import ArgumentError
 from ...primitives.formulate import Signature, formulate
 from ...primitives.layout import broadcast
 from ...primitives.memory import Dims, MemoryDesc
@@ -24,7 +27,7 @@ from ...primitives.operations import BINARY_OPERATIONS
 from ...primitives.post_ops import PostOpForm
 from ...primitives.quantized import Schemes
 from .tensors import Tensor, by_numpy, known, make, of_sizes, positions
-from .views import expand, reshape, unexpanded
+from .views import expand, reshape, unexpanded, with_rank
 
 
 class Recipe(NamedTuple):
@@ -101,6 +104,20 @@ def asked_layout(tensor: Tensor) -> MemoryDesc | None:
     return _result(recipe, *[(each.shape, each.dtype) for each in tensor.inputs])
 
 
+def _unexpanded_operands(recipe: Recipe, inputs: Sequence[Tensor], shape: Dims) -> list[Tensor]:
+    """Leaves to the primitive the broadcasting that it can do itself, as of a product's batch, so nothing is copied."""
+    operands = list(inputs)
+    for slot, (x, parameter) in enumerate(zip(inputs, itertools.compress(recipe.definition.tensors, recipe.present))):
+        if x.op == "expand" and parameter.broadcast != NO_DIMS and not recipe.schemes:
+            core, sizes = with_rank(unexpanded(x), x.rank), list(x.shape)
+            sizes[parameter.broadcast] = core.shape[parameter.broadcast]
+            tried = [*operands[:slot], expand(core, sizes), *operands[slot + 1 :]]
+            with contextlib.suppress(ArgumentError):
+                if same(_result(recipe, *[(each.shape, each.dtype) for each in tried]).shape, shape):
+                    operands = tried
+    return operands
+
+
 def apply(recipe: Recipe, inputs: Sequence[Tensor]) -> Tensor:
     """A primitive's result. Its `op` is the function's name, or "fused" if it has post-ops or quantized operands."""
     plain = not recipe.post_ops and not recipe.schemes
@@ -119,6 +136,7 @@ def apply(recipe: Recipe, inputs: Sequence[Tensor]) -> Tensor:
         return out
 
     result = _result(recipe, *[(each.shape, each.dtype) for each in inputs])
+    inputs = _unexpanded_operands(recipe, inputs, result.shape)
     return make(op, inputs, params=recipe, shape=result.shape, dtype=result.dtype, fold=fold)
 
 
