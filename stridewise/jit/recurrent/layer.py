@@ -5,7 +5,7 @@ through reversed views.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..._symbolic import possibly
@@ -27,7 +27,7 @@ from .gates import (
     parameter_words,
 )
 from .rounding import RoundToBytes, RoundToBytesArguments
-from .weights import Group, Weights, groups_of
+from .weights import Group, Units, Weights, groups_of
 
 
 class Part(NamedTuple):
@@ -36,6 +36,14 @@ class Part(NamedTuple):
     direction: int
     items: Block
     """Of the batch."""
+
+
+class TimeStep(NamedTuple):
+    number: Expr
+    parity: Expr
+    """The number modulo 2."""
+    place: Expr
+    """Of its projection, among the reserved steps."""
 
 
 class _Memory(NamedTuple):
@@ -65,6 +73,13 @@ class Layer:
         self._of_input = Weights(schedule, problem, 1, groups=self.groups, rows=steps * batch)
         self._of_hidden = Weights(schedule, problem, 2, groups=self.groups, rows=batch)
         self._memory: list[_Memory] = []
+        self._scratches: dict[Hashable, Expr] = {}
+
+    def _scratch(self, purpose: Hashable, size: int) -> Expr:
+        """A plan may have the same work in several branches, which need only one piece of memory."""
+        if purpose not in self._scratches:
+            self._scratches[purpose] = self._schedule.scratch(size)
+        return self._scratches[purpose]
 
     def reserve(self, *, items: int, steps: int, shared: bool) -> None:
         """Sets memory aside for parts of that many items, with the input's product for that many steps."""
@@ -131,7 +146,7 @@ class Layer:
         x = x._replace(steps=(-x.steps[0], *x.steps[1:])) if self._details.backwards[part.direction] else x
         pitch = odd_lines(weights.depth_block * dtype.itemsize)
         step_bytes = items.limit * pitch
-        copy = View(schedule.scratch(steps.limit * step_bytes), (step_bytes, pitch, dtype.itemsize), dtype)
+        copy = View(self._scratch("x", steps.limit * step_bytes), (step_bytes, pitch, dtype.itemsize), dtype)
         spare = whole(items.limit)._replace(start=items.size, size=items.limit - items.size)
         with schedule.loop(whole(weights.depth), weights.depth_block) as depth:
             if weights.depth:
@@ -142,48 +157,53 @@ class Layer:
                     )
             yield copy.pick((1, 2)), depth
 
-    def project(self, part: Part, x: View, *, steps: Block, depth: Block, place: Expr, units: Block) -> None:
+    def project(self, part: Part, x: View, *, steps: Block, depth: Block, place: Expr, units: Units) -> None:
         """Multiplies a block of `inputs` by its weights. The sums are kept from that place among the reserved steps."""
-        items = part.items.limit
-        for group, sums in self._memory[part.direction].projected.items():
-            self._of_input.multiply(
-                group, x, direction=part.direction, rows=scaled(steps, items), depth=depth, units=units,
-                sums=sums.at([single(place * items), single(0), units]),
-            )  # fmt: skip
+        rows = scaled(steps, part.items.limit)
+        for group in self.groups:
+            sums = self._projected(part, group, place=place, units=units.block)
+            self._of_input.multiply(group, x, rows=rows, depth=depth, units=units, sums=sums)
 
-    def advance(self, part: Part, group: Group, *, step: Expr, place: Expr, parity: Expr, units: Block) -> None:
-        """One step of some units. `place` is where its projection is, and `parity` is `step` modulo 2."""
+    def _projected(self, part: Part, group: Group, *, place: Expr, units: Block) -> View:
+        return self._memory[part.direction].projected[group].at([single(place * part.items.limit), single(0), units])
+
+    def factor(self, part: Part, group: Group, step: TimeStep) -> View:
+        """What a step multiplies by the group's weights, as (item, unit)."""
+        state = _plane(self._memory[part.direction], GATED if group.first else step.parity)
+        if not self._details.rounds_hidden:
+            return state
+        rounded = self._scratch("rounded", part.items.limit * state.steps[0])
+        arguments = RoundToBytesArguments(
+            rows=part.items.size, units=self._size, pitch=state.steps[0], source=state.address, target=rounded
+        )
+        self._schedule.call(RoundToBytes(self._schedule.isa, self._dtype), arguments)
+        return state._replace(address=rounded)
+
+    def advance(self, part: Part, group: Group, factor: View, *, step: TimeStep, units: Units) -> None:
+        """One step of some units."""
         schedule, weights, items, memory = self._schedule, self._of_hidden, part.items, self._memory[part.direction]
-        address = schedule.scratch(items.limit * weights.row_bytes(group, units.limit))
-        sums, factor = weights.sums(group, address, units.limit), _plane(memory, GATED if group.first else parity)
-        if self._details.rounds_hidden:
-            source, factor = factor, factor._replace(address=schedule.scratch(items.limit * factor.steps[0]))
-            rounding = RoundToBytesArguments(
-                rows=items.size, units=self._size, pitch=source.steps[0], source=source.address, target=factor.address
-            )
-            schedule.call(RoundToBytes(schedule.isa, self._dtype), rounding)
+        block, itemsize, time = units.block, self._dtype.itemsize, self._time(part, step.number)
+        address = self._scratch(group, items.limit * weights.row_bytes(group, block.limit))
+        sums = weights.sums(group, address, block.limit)
         with schedule.loop(whole(weights.depth), weights.depth_block) as depth:
-            a = factor.at([single(0), depth])
-            weights.multiply(group, a, direction=part.direction, rows=items, depth=depth, units=units, sums=sums)
-        time = self._time(part, step)
-        result = self._result(part, time, units)
-        output, itemsize = result.dst, self._dtype.itemsize
+            weights.multiply(group, factor.at([single(0), depth]), rows=items, depth=depth, units=units, sums=sums)
+        result = self._result(part, time, block)
+        output = result.dst
         direct = not result.steps and output.dtype == self._dtype and output.steps[1] == itemsize
         if not direct:
-            output = dense_view(schedule.scratch(items.limit * units.limit * itemsize), [1, units.limit], self._dtype)
-        hidden, following, carried, gated = [
-            _plane(memory, plane).at([single(0), units]).address for plane in (parity, 1 - parity, CARRIED, GATED)
-        ]
+            shape = items.limit, block.limit
+            output = dense_view(self._scratch("output", math.prod(shape) * itemsize), shape, self._dtype)
+        planes = step.parity, 1 - step.parity, CARRIED, GATED
+        hidden, following, carried, gated = [_plane(memory, each).at([single(0), block]).address for each in planes]
         arguments = GatesArguments(
-            rows=items.size, units=units.size, pitch=memory.parameters.steps[0],
-            parameters=memory.parameters.at([single(0), units]).address,
+            rows=items.size, units=block.size, pitch=memory.parameters.steps[0],
+            parameters=memory.parameters.at([single(0), block]).address,
             hidden=hidden, next_hidden=following, carried=carried, gated=gated,
             output=output.address, output_step=output.steps[0], lengths=memory.lengths.address, time=time,
         )  # fmt: skip
-        projected = memory.projected[group].at([single(place * items.limit), single(0), units])
-        self._call_gates(group, arguments, [projected, sums])
+        self._call_gates(group, arguments, [self._projected(part, group, place=step.place, units=block), sums])
         if not direct and group is self.groups[-1]:
-            emit(schedule, [items, units], output, result)
+            emit(schedule, [items, block], output, result)
 
     def _call_gates(self, group: Group, arguments: GatesArguments, sums: Sequence[View]) -> None:
         functions = self._details.functions(self._dtype)

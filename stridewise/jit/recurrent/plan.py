@@ -19,9 +19,9 @@ from ...definitions.rnn import RecurrenceDetails
 from ...primitives.problem import Problem
 from ..isa import Isa
 from ..schedule import Block, Expr, Plan, Schedule, ceil_div, part_of, whole
-from .layer import Layer, Part
+from .layer import Layer, Part, TimeStep
 from .sharing import Sharing, Sizes, Way, choose_sharing, cycles_on_one_core, sizes_of
-from .weights import Group
+from .weights import Group, Units
 
 _PIECES_FOR_A_THREAD = 2
 """Of a chunk's projection, when that is made ahead. The thread that runs the steps can then still take a share."""
@@ -55,36 +55,37 @@ class _Loops:
         with self._schedule.tasks((self._sizes.directions, 1)) as (direction,):
             yield from self._parts(direction, self._batch)
 
-    def _blocks(self, units: Block, backwards: bool = False) -> Iterator[Block]:
+    def _blocks(self, part: Part, units: Block, backwards: bool = False) -> Iterator[Units]:
         """Those of a task's units. Only the block that ends all the units counts as the last."""
         schedule, step = self._schedule, self._sharing.block
         count = ceil_div(units.limit, step)
         if surely(count == 1):
-            yield units
+            yield Units(part.direction, units)
             return
         with schedule.loop(whole(count), 1) as number:
             start = (count - 1 - number.start if backwards else number.start) * step
             with schedule.block_at(self._units, units.start + start, step) as block:
-                yield block
+                yield Units(part.direction, block, backwards)
 
     def _project(self, part: Part, *, steps: Block, place: Expr, units: Block) -> None:
         for x, depth in self._layer.inputs(part, steps):
-            for block in self._blocks(units):
+            for block in self._blocks(part, units):
                 self._layer.project(part, x, steps=steps, depth=depth, place=place, units=block)
 
-    def _step(self, part: Part, group: Group, *, step: Expr, place: Expr, parity: Expr, units: Block) -> None:
-        turns_back = possibly(self._sharing.block < units.limit)
-        for backwards, condition in [(False, 1 - parity), (True, parity)] if turns_back else [(False, 1)]:
+    def _step(self, part: Part, group: Group, step: TimeStep, *, units: Block) -> None:
+        factor, turns_back = self._layer.factor(part, group, step), possibly(self._sharing.block < units.limit)
+        for backwards, condition in [(False, 1 - step.parity), (True, step.parity)] if turns_back else [(False, 1)]:
             with self._schedule.when(condition):
-                for block in self._blocks(units, backwards):
-                    self._layer.advance(part, group, step=step, place=place, parity=parity, units=block)
+                for block in self._blocks(part, units, backwards):
+                    self._layer.advance(part, group, factor, step=step, units=block)
 
     def _steps(self, part: Part, chunk: Block, place: Expr = 0) -> None:
         """All of a chunk whose projection starts at that place."""
         with self._schedule.loop(chunk, 2) as pair, self._schedule.loop(pair, 1) as parity:
             at = pair.start + parity.start
+            step = TimeStep(chunk.start + at, parity=parity.start, place=place + at)
             for group in self._layer.groups:
-                self._step(part, group, step=chunk.start + at, place=place + at, parity=parity.start, units=self._units)
+                self._step(part, group, step, units=self._units)
 
     def apart(self) -> None:
         schedule, layer, sizes = self._schedule, self._layer, self._sizes
@@ -115,9 +116,8 @@ class _Loops:
                         if group is layer.groups[0]:
                             with schedule.when(at.first):
                                 self._project(part, steps=chunk, place=0, units=units)
-                        self._step(
-                            part, group, step=chunk.start + at.start, place=at.start, parity=parity.start, units=units
-                        )
+                        step = TimeStep(chunk.start + at.start, parity=parity.start, place=at.start)
+                        self._step(part, group, step, units=units)
         for part in self._stage_of_directions():
             layer.finish(part)
 

@@ -9,12 +9,13 @@ So any whole number of runs is a plain block of columns, and it has all that the
 units are padded to whole runs, and there are no edge tiles.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from ..._symbolic import maximum, possibly
 from ...definitions.rnn import CELLS, RecurrenceDetails
-from ...primitives.dtypes import DType
+from ...primitives.dtypes import DType, widened
 from ...primitives.problem import Problem
 from .. import isa as machine
 from ..contraction.arithmetic import plain
@@ -56,10 +57,6 @@ class Group(NamedTuple):
     panel: int
     """NR."""
 
-    @property
-    def gates_in_panel(self) -> int:
-        return self.panel // self.run
-
 
 def _group(isa: Isa, dtype: DType, *, first: int, count: int, size: int) -> Group:
     """One or two gates fill a panel with longer runs, as far as a layer of that size has the units."""
@@ -76,28 +73,38 @@ def groups_of(problem: Problem, isa: Isa) -> list[Group]:
     return [_group(isa, problem.accumulator, first=at, count=count, size=problem.dst.shape[-1]) for at, count in spans]
 
 
+class Units(NamedTuple):
+    """The hidden units of one product."""
+
+    direction: int
+    block: Block
+    backwards: bool = False
+    """Whether the next product has the block before this one."""
+
+
 class Weights:
     """One of the layer's two tensors of weights, (directions, gates * units, depth), ready for its products."""
 
     def __init__(self, schedule: Schedule, problem: Problem, slot: int, *, groups: Sequence[Group], rows: int) -> None:
         """`rows` is the most that one product could have."""
-        self._schedule, self._dtype = schedule, problem.accumulator
+        self._schedule, self._dtype, self._rows = schedule, problem.accumulator, rows
         (self._directions, _, self.depth), self._size = problem.inputs[slot].shape, problem.dst.shape[-1]
         self.depth_block = even_step(maximum(self.depth, 1), DEPTH_BLOCK)
         given, (steps, batch, _) = input_view(problem, slot), problem.inputs[0].shape
         direction_step, unit_step, depth_step = given.steps
         self._given = given._replace(steps=(direction_step, unit_step * self._size, depth_step, unit_step))
         """As (direction, gate, depth, unit)."""
+        self._stored = given.dtype if widened(given.dtype) == self._dtype else self._dtype
+        """16-bit floats are packed as they are, since a step of few items waits for its weights."""
         self._packed: dict[Group, View] = {}
         readable = given.dtype == self._dtype and depth_step == self._dtype.itemsize
-        self.in_place = not problem.constants[slot] and readable and bool(steps * batch <= _MOST_ROWS_IN_PLACE)
-        self._rows_at_once = rows
-        if not self.in_place:
+        self._in_place = not problem.constants[slot] and readable and bool(steps * batch <= _MOST_ROWS_IN_PLACE)
+        if not self._in_place:
             self._pack(slot if problem.constants[slot] else None, groups)
 
     def _pack(self, constant: int | None, groups: Sequence[Group]) -> None:
         """For each group: [direction][run of units][panel][depth][gate within the panel][unit within the run]."""
-        schedule, dtype, size = self._schedule, self._dtype, self._size
+        schedule, dtype, size = self._schedule, self._stored, self._size
         unit_steps = [group.gates * self.depth * dtype.itemsize for group in groups]
         direction_steps = [round_up(size, group.run) * step for group, step in zip(groups, unit_steps)]
         layout = "gates", self._given.steps, self._directions, size, self.depth, dtype.char, tuple(groups)
@@ -111,27 +118,20 @@ class Weights:
                         self._pack_units(group, direction, units)
 
     def _pack_units(self, group: Group, direction: Block, units: Block) -> None:
-        schedule, dtype, packed = self._schedule, self._dtype, self._packed[group]
+        schedule, dtype, packed = self._schedule, self._stored, self._packed[group]
         if possibly(self._size % group.run > 0):  # the padding might otherwise hold denormals, which are slow
             with schedule.when(units.last):
-                last_run = packed.at([direction, single((self._size - 1) // group.run * group.run)])
-                elements = whole(group.run * group.gates * self.depth)
-                emit(
-                    schedule, [elements], number_view(0, dtype, 1), copy_to(last_run._replace(steps=(dtype.itemsize,)))
-                )
-        row_bytes, together = group.panel * dtype.itemsize, group.gates_in_panel
-        _, gate_step, depth_step, unit_step = self._given.steps
+                start = packed.at([direction, single((self._size - 1) // group.run * group.run)]).address
+                last_run = copy_to(View(start, (dtype.itemsize,), dtype))
+                emit(schedule, [whole(group.run * group.gates * self.depth)], number_view(0, dtype, 1), last_run)
+        # To `pack`, a run is a panel, and the gates are further axes of K.
+        row_bytes, together = group.panel * dtype.itemsize, group.panel // group.run
         source = self._given.at([direction, single(group.first), single(0), units])
-        pack(
-            schedule,
-            source._replace(steps=(together * gate_step, gate_step, depth_step, unit_step)),
-            packed.at([direction, units])._replace(
-                steps=(self.depth * row_bytes, group.run * dtype.itemsize, row_bytes, packed.steps[1])
-            ),
-            depth=[whole(group.gates // together), whole(together), whole(self.depth)],
-            columns=units,
-            panel=group.run,
-        )
+        source = source._replace(steps=(together * source.steps[1], *source.steps[1:]))
+        steps = self.depth * row_bytes, group.run * dtype.itemsize, row_bytes, packed.steps[1]
+        depth = [whole(group.gates // together), whole(together), whole(self.depth)]
+        target = packed.at([direction, units])._replace(steps=steps)
+        pack(schedule, source, target, depth=depth, columns=units, panel=group.run)
 
     def row_bytes(self, group: Group, units: int) -> int:
         """Of the sums for that many units."""
@@ -140,38 +140,50 @@ class Weights:
     def sums(self, group: Group, address: Expr, units: int) -> View:
         """Rows of the sums for that many units, as (row, gate, unit). The last step holds only from run to run."""
         itemsize = self._dtype.itemsize
-        if self.in_place:
+        if self._in_place:
             inner = round_up(units, group.run) * itemsize, itemsize
         else:
             inner = group.run * itemsize, group.gates * itemsize
         return View(address, (self.row_bytes(group, units), *inner), self._dtype)
 
-    def multiply(
-        self, group: Group, a: View, *, direction: int, rows: Block, depth: Block, units: Block, sums: View
-    ) -> None:
+    def multiply(self, group: Group, a: View, *, rows: Block, depth: Block, units: Units, sums: View) -> None:
         """`a` is (row, depth), and starts at the blocks, as `sums` does. Later blocks of the depth add to the sums."""
-        schedule, isa, dtype = self._schedule, self._schedule.isa, self._dtype
-        columns, gates, prefetch, ahead = units.size, 1, NO_PREFETCH, 0
-        if self.in_place:
-            height = 1 if self._rows_at_once == 1 else FEW_ROWS if self._rows_at_once <= FEW_ROWS else 2 * FEW_ROWS
-            tiling, gates = inner_tiling(inner_tile(isa, dtype, rows=height, columns=isa.lanes(dtype) * 4)), group.gates
-            b = self._given.at([single(direction), single(group.first), depth, units])
-            panels = Panels(b.address, panel_step=b.steps[3], batch_step=b.steps[1])
-        else:
-            columns = (units.size + units.last * (-self._size % group.run)) * group.gates
-            b, row_bytes = self._packed[group].at([single(direction), units]), group.panel * dtype.itemsize
-            panels = Panels(b.address + depth.start * row_bytes, self.depth * row_bytes, depth_step=row_bytes)
-            height = tile_height(isa, plain(dtype), panel=group.panel, rows=rows.limit)
-            if height > FEW_ROWS and b.steps[0] > machine.host_caches().l2 // 2:
-                prefetch = prefetch_for(row_bytes, rows.limit // height)
-                ahead = b.address + units.limit * b.steps[1]
-            model = panel_tile(isa, plain(dtype), rows=height, panel=group.panel)._replace(prefetches=prefetch.lines)
-            counts = [rows.size] if isinstance(rows.size, int) else range(1, height + 1)
-            padded = round_up(self._size, group.run) * group.gates
-            tiling = outer_tiling(model, counts, padded, lower_tiles=group.gates > 1)
-        target = View(sums.address, (sums.steps[1], sums.steps[0], dtype.itemsize), dtype)
-        multiply(
-            schedule, tiling, a=a.pick((None, 0, 1)), b=panels, batches=gates, batches_at_once=gates,
-            destination=Output(schedule, copy_to(target), shape=[1, 1, 1]).words((), depth=depth),
-            rows=rows.size, columns=columns, depth=depth.size, prefetch=ahead, prefetch_step=prefetch.step,
+        row_step, gate_step, _ = sums.steps
+        target = copy_to(sums._replace(steps=(gate_step, row_step, self._dtype.itemsize)))
+        product = partial(
+            multiply, self._schedule, a=a.pick((None, 0, 1)), rows=rows.size, depth=depth.size,
+            destination=Output(self._schedule, target, shape=[1, 1, 1]).words((), depth=depth),
         )  # fmt: skip
+        if self._in_place:
+            self._by_inner_products(product, group, depth=depth, units=units)
+        else:
+            self._by_panels(product, group, rows=rows, depth=depth, units=units)
+
+    def _by_inner_products(self, product: Callable[..., None], group: Group, *, depth: Block, units: Units) -> None:
+        """A batch of products, one for each gate. The tile orders the sums, so it ignores how threads share rows."""
+        height = 1 if self._rows == 1 else FEW_ROWS if self._rows <= FEW_ROWS else 2 * FEW_ROWS
+        tile = inner_tile(self._schedule.isa, self._dtype, rows=height, columns=_PACKED_UNITS)
+        b = self._given.at([single(units.direction), single(group.first), depth, units.block])
+        panels = Panels(b.address, panel_step=b.steps[3], batch_step=b.steps[1])
+        product(
+            inner_tiling(tile), b=panels, columns=units.block.size, batches=group.gates, batches_at_once=group.gates
+        )
+
+    def _by_panels(
+        self, product: Callable[..., None], group: Group, *, rows: Block, depth: Block, units: Units
+    ) -> None:
+        isa, block, row_bytes = self._schedule.isa, units.block, group.panel * self._stored.itemsize
+        arithmetic, b = plain(self._dtype)._replace(b=self._stored), self._packed[group]
+        height, prefetch = tile_height(isa, arithmetic, panel=group.panel, rows=rows.limit), NO_PREFETCH
+        if height > FEW_ROWS and b.steps[0] > machine.host_caches().l2 // 2:
+            prefetch = prefetch_for(row_bytes, rows.limit // height)
+        model = panel_tile(isa, arithmetic, rows=height, panel=group.panel)._replace(prefetches=prefetch.lines)
+        row_counts = [rows.size] if isinstance(rows.size, int) else range(1, height + 1)
+        padding, start = -self._size % group.run, b.at([single(units.direction), block]).address
+        product(
+            outer_tiling(model, row_counts, (self._size + padding) * group.gates, lower_tiles=group.gates > 1),
+            b=Panels(start + depth.start * row_bytes, panel_step=self.depth * row_bytes, depth_step=row_bytes),
+            columns=(block.size + block.last * padding) * group.gates,
+            prefetch=start + block.limit * b.steps[1] * (-1 if units.backwards else 1),
+            prefetch_step=prefetch.step,
+        )
