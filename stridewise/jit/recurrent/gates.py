@@ -13,13 +13,16 @@ from ...primitives.memory import Dims
 from ...primitives.problem import Step
 from ..codegen import access, operations
 from ..codegen.builder import Builder, Record
-from ..codegen.values import Value
+from ..codegen.values import Value, joined
 from ..isa import Isa
 from ..schedule import WORD, Address, Expr
 from ..views import words_of
 
 _Function = Callable[[Value], Value]
 
+_VECTORS_AT_ONCE = 2
+"""An activation is one long chain of instructions, so a single vector leaves most units idle. On Zen 5 two save a
+quarter of the time of an LSTM of 32 units, and four save no more."""
 CARRIED, GATED = 2, 3
 """The planes of the states, after two that hold the hidden state in turn. The first is an LSTM's cell state. A GRU
 that resets first keeps its update gate there between its two products, and in the other the reset hidden state."""
@@ -79,18 +82,26 @@ class Gates(NamedTuple):
         sums = k.record(SumsWords, args.tail)
         functions, args = self._functions(k, sums[2].address_), _read_now(args, GatesArguments)
         sources = [_read_now(sums[side], SumsWords) for side in (0, 1)]
-        with k.loop(0, args.rows) as row:
-            live = args.time < k.load(args.lengths + row * WORD) if self.has_lengths else None
-            with k.loop(0, args.units, lanes) as unit:
-                units = _Units(k, self, args, sources=sources, row=row, unit=unit, live=live)
-                hidden = getattr(units, self.cell.removeprefix("coupled_"))(*functions)
-                if hidden is not None:
-                    units.finish(hidden)
+        vectors, row, unit = args.rows * ((args.units + lanes - 1) // lanes), k.variable(0), k.variable(0)
+        with k.loop(0, vectors, _VECTORS_AT_ONCE) as first:
+            places = []
+            for index in range(1, _VECTORS_AT_ONCE + 1):
+                places.append((row.value, unit.value))
+                following = unit.value + (first + index < vectors).choose(k.integer(lanes), 0)  # the last is repeated
+                wraps = following >= args.units
+                row.value, unit.value = wraps.choose(row.value + 1, row.value), wraps.choose(0, following)
+            units = _Units(k, self, args, sources=sources, places=places)
+            hidden = getattr(units, self.cell.removeprefix("coupled_"))(*functions)
+            if hidden is not None:
+                units.finish(hidden)
         return k.finish()
 
     def _functions(self, k: Builder, words: Value) -> list[_Function]:
         """The activations, with their parameters read from that address on."""
-        lanes, addresses = self.isa.lanes(self.dtype), (words + offset for offset in itertools.count(0, WORD))
+        lanes, addresses = (
+            self.isa.lanes(self.dtype) * _VECTORS_AT_ONCE,
+            (words + offset for offset in itertools.count(0, WORD)),
+        )
 
         def bound(step: Step) -> tuple[Step, list[Value]]:
             return step, [k.load(next(addresses), self.dtype).splat(lanes) for _ in step.parameters]
@@ -111,39 +122,49 @@ def _read_now(record: Record, layout: Any) -> Any:
 
 
 class _Units:
-    """One vector of hidden units in one row. It has a method for each cell, which gives the next hidden state."""
+    """A few vectors of hidden units, joined into one. It has a method for each cell, which gives the next hidden state.
+
+    A vector may be there twice, so nothing is loaded after it has been stored.
+    """
 
     def __init__(
-        self, k: Builder, kernel: Gates, args: Any, *, sources: list[Any], row: Value, unit: Value, live: Value | None
+        self, k: Builder, kernel: Gates, args: Any, *, sources: list[Any], places: list[tuple[Value, Value]]
     ) -> None:
-        self._k, self._kernel, self._args, self._live = k, kernel, args, live
-        self._lanes, itemsize = k.isa.lanes(kernel.dtype), kernel.dtype.itemsize
-        within = unit % kernel.run if kernel.run > self._lanes else k.integer(0)
-        self._sums = [
-            (each.address + row * each.row_step + (unit - within) * each.unit_step + within * itemsize, each.gate_step)
-            for each in sources
-        ]
-        self._parameters, self._place = args.parameters + unit * itemsize, row * args.pitch + unit * itemsize
-        self._output = args.output + row * args.output_step + unit * itemsize
-        self._count = (args.units - unit).at_most(self._lanes)
+        """`places` has each vector's row and its first unit."""
+        self._k, self._kernel, self._args, self._sources, self._places = k, kernel, args, sources, places
+        self._lanes, self._itemsize = k.isa.lanes(kernel.dtype), kernel.dtype.itemsize
+        self._offsets = [row * args.pitch + unit * self._itemsize for row, unit in places]
+        self._live = None
+        if kernel.has_lengths:
+            self._live = joined(
+                [(args.time < k.load(args.lengths + row * WORD)).splat(self._lanes) for row, _ in places]
+            )
 
-    def _load(self, address: Value) -> Value:
-        return self._k.load(address, self._kernel.dtype, self._lanes)
+    def _load(self, start: Value, offsets: list[Value]) -> Value:
+        return joined([self._k.load(start + offset, self._kernel.dtype, self._lanes) for offset in offsets])
 
     def _parameter(self, row: int) -> Value:
-        return self._load(self._parameters + self._args.pitch * row)
+        start = self._args.parameters + self._args.pitch * row
+        return self._load(start, [unit * self._itemsize for _, unit in self._places])
 
     def _state(self, plane: Value) -> Value:
-        return self._load(plane + self._place)
+        return self._load(plane, self._offsets)
+
+    def _store(self, plane: Value, state: Value) -> None:
+        for offset, vector in zip(self._offsets, state.split(self._lanes)):
+            self._k.store(plane + offset, vector)
 
     def _advance(self, old: Value, target: Value, new: Value) -> None:
         """An item that has ended keeps its state."""
-        self._k.store(target + self._place, new if self._live is None else self._live.choose(new, self._state(old)))
+        self._store(target, new if self._live is None else self._live.choose(new, self._state(old)))
 
     def _sum(self, side: int, gate: int) -> Value:
-        (address, gate_step), place = self._sums[side], self._kernel.gate_places[gate]
-        bias = self._parameter((INPUT_BIASES, HIDDEN_BIASES)[side] + place)
-        return self._load(address + gate_step * (place - self._kernel.first_gate)) + bias
+        source, place, offsets = self._sources[side], self._kernel.gate_places[gate], []
+        for row, unit in self._places:
+            within = unit % self._kernel.run if self._kernel.run > self._lanes else 0
+            offsets.append(row * source.row_step + (unit - within) * source.unit_step + within * self._itemsize)
+        sums = self._load(source.address + source.gate_step * (place - self._kernel.first_gate), offsets)
+        return sums + self._parameter((INPUT_BIASES, HIDDEN_BIASES)[side] + place)
 
     def _both(self, gate: int) -> Value:
         return self._sum(0, gate) + self._sum(1, gate)
@@ -163,8 +184,8 @@ class _Units:
         if self._kernel.first_gate:
             return self._blended(candidate(self._both(2)), self._state(args.carried))
         reset, update = gate(self._both(0)), gate(self._both(1))
-        self._k.store(args.gated + self._place, reset * self._state(args.hidden))
-        self._k.store(args.carried + self._place, update)
+        self._store(args.gated, reset * self._state(args.hidden))
+        self._store(args.carried, update)
         return None
 
     def lstm(self, gate: _Function, candidate: _Function, squash: _Function) -> Value:
@@ -184,6 +205,9 @@ class _Units:
         return shown * squash(cell)
 
     def finish(self, hidden: Value) -> None:
-        self._advance(self._args.hidden, self._args.next_hidden, hidden)
+        args = self._args
+        self._advance(args.hidden, args.next_hidden, hidden)
         output = hidden if self._live is None else self._live.choose(hidden, 0)
-        access.store(self._k, [(self._output, output)], self._count)
+        for (row, unit), vector in zip(self._places, output.split(self._lanes)):
+            address = args.output + row * args.output_step + unit * self._itemsize
+            access.store(self._k, [(address, vector)], (args.units - unit).at_most(self._lanes))
