@@ -104,4 +104,4 @@ def _recurrent(
 
 
 for _op in ("RNN", "GRU", "LSTM"):
-    lowers(_op, waits=True)(partial(_recurrent, _op.lower()))
+    lowers(_op, waits=True, narrow=("w", "r"))(partial(_recurrent, _op.lower()))

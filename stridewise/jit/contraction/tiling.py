@@ -111,9 +111,9 @@ def _edge_tile(model: Tile, vectors: int, only_rows: int = 0) -> Tile:
     return general._replace(rows=rows, vectors=vectors)
 
 
-def _lower_tile(model: Tile, rows: int, any_width: bool) -> Tile:
+def _lower_tile(model: Tile, rows: int, always: bool) -> Tile:
     """For fewer rows than the model has. There are at most three such heights, so that few kernels are compiled."""
-    if (model.vectors != _usual_vectors(model.isa) and not any_width) or is_low(model.arithmetic, model.rows):
+    if not always and (model.vectors != _usual_vectors(model.isa) or is_low(model.arithmetic, model.rows)):
         return _edge_tile(model, model.vectors)
     if model.rows <= FEW_ROWS:
         return model._replace(rows=rows)
@@ -144,7 +144,7 @@ def outer_tiling(model: Tile, row_counts: Sequence[int], columns: int | None, *,
     """For tiles like `model`, on blocks whose numbers of rows are among `row_counts`.
 
     `columns` is N, which the blocks cut at whole panels. With None a block may have any number of columns. With
-    `lower_tiles`, a panel of an unusual width also gets tiles of its own for fewer rows than MR.
+    `lower_tiles`, even a low or unusually wide model gets tiles of its own for fewer rows, not the edge tile.
     """
     model = pinned(model)
     lanes = model.isa.lanes(model.dtype)

@@ -23,9 +23,6 @@ from .layer import Layer, Part, TimeStep
 from .sharing import Sharing, Sizes, Way, choose_sharing, cycles_on_one_core, sizes_of
 from .weights import Group, Units
 
-_PIECES_FOR_A_THREAD = 2
-"""Of a chunk's projection, when that is made ahead. The thread that runs the steps can then still take a share."""
-
 
 def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     sizes = sizes_of(problem, isa)
@@ -124,7 +121,7 @@ class _Loops:
     def ahead(self) -> None:
         """In each turn, a direction's first task runs the steps of the chunk before, and the others project."""
         schedule, layer, sizes, length = self._schedule, self._layer, self._sizes, self._chunk
-        chunks, piece = ceil_div(sizes.steps, length), ceil_div(length, _PIECES_FOR_A_THREAD * schedule.threads)
+        chunks, piece = ceil_div(sizes.steps, length), sizes.piece(schedule.threads)
         layer.reserve(items=sizes.batch, steps=2 * length, shared=True)
         with (
             schedule.repeating(chunks),

@@ -26,6 +26,10 @@ _ROWS_IN_A_CHUNK = 96
 push out of the cache. Their sums take 384 KiB for an LSTM of 256."""
 _MOST_ITEMS = 64
 """In one task. More would reuse the weights no better, and take more scratch memory."""
+_PIECES_FOR_A_THREAD = 2
+"""Of a chunk's projection, when that is made ahead. The thread that runs the steps can then still take a share."""
+_FEWEST_ROWS_IN_A_PIECE = 12
+"""Two tiles' worth, since each piece fetches all the input's weights."""
 # Measured on Zen 5:
 _MEETING = 3000
 """A stage that has no work."""
@@ -59,6 +63,11 @@ class Sizes(NamedTuple):
     def chunk(self, items: int) -> int:
         """The steps in one. They are even, so that a step's parity is that of its place in the chunk."""
         return even_step(maximum(self.steps, 1), _ROWS_IN_A_CHUNK // items, 2)
+
+    def piece(self, threads: int) -> int:
+        """The steps that a task projects ahead."""
+        share = ceil_div(self.chunk(self.batch), _PIECES_FOR_A_THREAD * threads)
+        return maximum(share, ceil_div(_FEWEST_ROWS_IN_A_PIECE, self.batch))
 
     def block(self, units: int) -> int:
         """Cuts that many units into blocks whose weights take at most a quarter of L2, beside the next block's."""
@@ -125,7 +134,8 @@ def _fastest(sizes: Sizes, isa: Isa, threads: int, *, items: int, units: int) ->
     stepping += steps * batch * sizes.units * sizes.unit_bytes // LINE * _FROM_ANOTHER_CORE
     chunks = ceil_div(steps, sizes.chunk(batch))
     overlapped = maximum(stepping, directions * (projecting + stepping) // threads)
-    ahead = (overlapped * (chunks - 1) + directions * projecting // threads + stepping) // chunks + chunks * _MEETING
+    first = directions * projecting // minimum(threads, directions * ceil_div(sizes.chunk(batch), sizes.piece(threads)))
+    ahead = (first + overlapped * (chunks - 1) + stepping) // chunks + (chunks + 1) * _MEETING
 
     # A meeting waits for the slowest thread, which the estimates leave out. So working apart wins a close race.
     if apart * costs.MARGIN <= minimum(in_step, ahead):

@@ -181,7 +181,7 @@ class Weights:
         row_counts = [rows.size] if isinstance(rows.size, int) else range(1, height + 1)
         padding, start = -self._size % group.run, b.at([single(units.direction), block]).address
         product(
-            outer_tiling(model, row_counts, (self._size + padding) * group.gates, lower_tiles=group.gates > 1),
+            outer_tiling(model, row_counts, (self._size + padding) * group.gates, lower_tiles=True),
             b=Panels(start + depth.start * row_bytes, panel_step=self.depth * row_bytes, depth_step=row_bytes),
             columns=(block.size + block.last * padding) * group.gates,
             prefetch=start + block.limit * b.steps[1] * (-1 if units.backwards else 1),
