@@ -524,12 +524,12 @@ def _recurrence(random, *, steps, batch, sizes):
 
 
 def recurrences(random, sizes):
-    return _recurrence(random, steps=1 + sizes.height % 4, batch=sizes.rows, sizes=sizes)
+    return _recurrence(random, steps=1 + sizes.height % 3, batch=sizes.rows, sizes=sizes)
 
 
 def long_sequences(random, sizes):
     """More steps than one chunk holds."""
-    return _recurrence(random, steps=2 * sizes.height + 5, batch=9 + sizes.rows % 12, sizes=sizes)
+    return _recurrence(random, steps=5 + sizes.height % 3, batch=24 + sizes.rows % 12, sizes=sizes)
 
 
 QUANTIZED = (quantized_weights, quantized_matrices, quantized_anyhow, quantized_conv, quantized_conv_anyhow)

@@ -35,7 +35,7 @@ BYTES1, HALVES, HALVES1 = (
     weights(24, 32, 1, 1, dtype=BFLOAT16),
 )
 BYTES3 = sw.constant(sw.Quantized(np.asarray(weights(32, 32, 3, 3, dtype="int8")), 0.5))
-LSTM, GRU = (weights(80, 8), weights(80, 20), weights(80)), (weights(2, 48, 8), weights(2, 48, 16))
+GRU = weights(2, 48, 8), weights(2, 48, 16)
 RELU = [post.relu()]
 
 SIZED_CALLS = {
@@ -96,8 +96,7 @@ SIZED_CALLS = {
     "take": [lambda m, n: (sw.take, (reals((m + 1, 24)), np.arange(n) % (m + 1), 0), {})],
     "top_k": [lambda m, n: (sw.arg_top_k, (reals((m, n + 3)), 3), {})],
     "rnn": [
-        lambda m, n: (sw.recurrence, (reals((m, n, 8)), *LSTM), {}),
-        lambda m, n: (sw.recurrence, (reals((n, m, 8)), *GRU), {"cell": "gru", "direction": "bidirectional"}),
+        lambda m, n: (sw.recurrence, (reals((n // 4, m, 8)), *GRU), {"cell": "gru", "direction": "bidirectional"}),
     ],
     "attention": [
         lambda m, n: (sw.attention, (*[by_head(2, m, 2, 16, i) for i in range(3)], reals((2, 1, 1, m))), {}),

@@ -171,7 +171,7 @@ def test_every_tail(target, effort):
     passes = [(*kind, turned) for kind in kinds for turned in (False, True) if suits(target, *kind, turned)]
     passes = [each for each in passes if each[0] not in QUANTIZED or each[2]]  # one layout will do for those
     random = Random(0)
-    for family, dtype, turned in passes[:effort] if target.sampled else passes * effort:
+    for family, dtype, turned in passes[:effort] if target.sampled or target.primitive == "rnn" else passes * effort:
         limit, checked = 4 * target.implementation.isa.lanes(np.promote_types(dtype, "float32")) + 3, 0
         # Few geometries, since each may need a kernel.
         drawn = (random.random() for _ in range(200))

@@ -1,5 +1,6 @@
 """`sw.lstm`, `sw.gru` and `sw.rnn`: a `recurrence`, whose result is cut into what PyTorch's layers return."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -63,14 +64,15 @@ def rnn(
 
 def _layer(x: Any, tensors: tuple[Any, ...], *, lengths: Any, batch_first: bool, **attributes: str) -> list[Any]:
     """The output, and then each final state. `tensors` are the four weights and biases, `h0` and `c0`."""
-    x = x if isinstance(x, np.ndarray | Symbol) else view_of(x, "x")
-    unbatched = isinstance(x, np.ndarray) and x.ndim == 2
-    batch_first = FLAG.parse(batch_first, "batch_first") and getattr(x, "ndim", 3) == 3
+    x = _indexable(x, "x")
+    rank = getattr(x, "ndim", 3)  # which a graph's values do not tell
+    unbatched, batch_first = rank == 2, FLAG.parse(batch_first, "batch_first") and rank == 3
     if unbatched:
         x, states = x[:, None], [_with_batch(each, name) for each, name in zip(tensors[4:], ("h0", "c0"))]
         tensors = *tensors[:4], *states
     x = x.swapaxes(0, 1) if batch_first else x
-    result: Any = recurrence(x, *tensors[:4], lengths, *tensors[4:], **attributes)
+    primitive: Any = partial(x._call, recurrence) if isinstance(x, Symbol) else recurrence
+    result = primitive(x, *tensors[:4], lengths, *tensors[4:], **attributes)
     count = 2 if attributes["cell"] == "lstm" else 1
     if isinstance(result, Symbol):
         directions = 1 + (attributes["direction"].strip().lower() == "bidirectional")
@@ -84,8 +86,15 @@ def _layer(x: Any, tensors: tuple[Any, ...], *, lengths: Any, batch_first: bool,
     return [each[:, 0] for each in parts] if unbatched else parts
 
 
+def _indexable(tensor: Any, argument: str) -> Any:
+    return tensor if isinstance(tensor, np.ndarray | Symbol) else view_of(tensor, argument)
+
+
 def _with_batch(state: Any, argument: str) -> Any:
-    return state if state is None else np.atleast_1d(view_of(state, argument))[..., None, :]
+    if state is None:
+        return None
+    state = _indexable(state, argument)
+    return state[..., None, :] if getattr(state, "ndim", 2) else state
 
 
 def _check_lengths(lengths: Any, steps: int) -> None:

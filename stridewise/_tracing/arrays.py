@@ -177,6 +177,9 @@ class TracedArray(NumpyLike):
             return self._apply(function, (self, other), {})
         return self._apply(function, (self, other), {"out": self})
 
+    def _call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        return self._apply(function, args, kwargs)
+
     def _record(self, call: Call) -> Any:
         raise Untraceable(f"it reaches {call.definition.name} in a way that is not followed")
 

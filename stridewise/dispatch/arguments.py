@@ -1,7 +1,7 @@
 """Splits a call into its signature and its values."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,6 +37,10 @@ class Symbol(ABC):
 
     @abstractmethod
     def _record(self, call: Call) -> Any: ...
+
+    def _call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """How one of our functions that was given this value calls another."""
+        return function(*args, **kwargs)
 
 
 def symbol_in(call: Call) -> Symbol | None:

@@ -42,12 +42,12 @@ def printed(plan: Plan, roles: Sequence[str]) -> str:
 def _stages(stages: Sequence[Stage], names: dict[int, str]) -> Iterator[str]:
     for number, stage in enumerate(stages, 1):
         yield f"stage {number}, {stage.tasks} task{'s' * (stage.tasks != 1)}{', which may refuse' * stage.may_refuse}:"
-        yield from _body(stage.body, names, 1)
+        yield from _body(stage.body, names, 1, stage.tasks)
         if stage.repeats:
-            yield f"from stage {number + 1 - stage.repeats} again, {stage.turns} times in all, with further tasks"
+            yield f"from stage {number + 1 - stage.repeats} again, for {stage.turns} turns in all"
 
 
-def _body(body: Sequence[KernelCall | Loop], names: dict[int, str], depth: int) -> Iterator[str]:
+def _body(body: Sequence[KernelCall | Loop], names: dict[int, str], depth: int, tasks: int) -> Iterator[str]:
     for item in body:
         if isinstance(item, KernelCall):
             yield from _call(item, names, _INDENT * depth)
@@ -59,9 +59,11 @@ def _body(body: Sequence[KernelCall | Loop], names: dict[int, str], depth: int) 
         )
         if item.task_divisor == CONDITION_STEP:
             head = f"with {index} as the first {item.step} of {total}:"
+        elif item.task_divisor >= tasks:
+            head = f"with {index} as the block of range(0, {total}, {item.step}) that the turn is in:"
         yield _INDENT * depth + head
         block = dict(enumerate([index, f"{index}.size", f"{index}.is_first", f"{index}.is_last"], item.register))
-        yield from _body(item.body, names | block, depth + 1)
+        yield from _body(item.body, names | block, depth + 1, tasks)
 
 
 def _call(call: KernelCall, names: dict[int, str], indent: str) -> Iterator[str]:

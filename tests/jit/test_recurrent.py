@@ -112,6 +112,20 @@ def test_a_users_implementation_gets_a_models_gates_in_pytorchs_order(target):
     assert calls == ["recurrence" if target == "rnn" else None]
 
 
+def test_a_compiled_function_keeps_them_in_its_one_call():
+    constants, plain = [*map(sw.constant, layer(4, 5, 20))], layer(1, 20, 20)
+
+    def model(x, start):
+        output, (h, c) = sw.lstm(np.tanh(x), *constants, batch_first=True)
+        return sw.rnn(output[0], *plain, h0=start)[1] + h[0] * c[0]
+
+    compiled = sw.compile(model)
+    for steps in (4, 9):
+        arguments = reals((2, steps, 5)), reals((1, 20))
+        np.testing.assert_allclose(compiled(*arguments), model(*arguments), atol=1e-6, strict=True)
+    assert "NumPy" not in str(compiled.explain(*arguments))
+
+
 def test_they_take_a_graphs_values():
     graph, x, weights = sw.Graph(), reals((2, 4, 5)), layer(4, 5, 20, directions=2)
     options = {"direction": "bidirectional", "batch_first": True}
