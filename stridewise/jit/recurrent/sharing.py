@@ -32,7 +32,7 @@ _FEWEST_ROWS_IN_A_PIECE = 12
 """Two tiles' worth, since each piece fetches all the input's weights."""
 # Measured on Zen 5:
 _MEETING = 3000
-"""A stage that has no work."""
+"""A stage that has no work, on two cores."""
 _CALLS = 800
 """The calls of one step, and the wait for its last activation."""
 _GATE = 16
@@ -147,8 +147,11 @@ def choose_sharing(sizes: Sizes, isa: Isa, threads: int, *, whole_batch: bool) -
     """With `whole_batch`, the items depend on each other."""
     batch, for_a_direction = sizes.batch, ceil_div(threads, sizes.directions)
     items = batch if whole_batch else even_step(batch, minimum(ceil_div(batch, for_a_direction), _MOST_ITEMS))
-    block = sizes.block(ceil_div(sizes.units, for_a_direction))
-    units = round_up(ceil_div(sizes.units, for_a_direction), block)
+    # More threads take longer to meet, so a step is cut only into parts that each take as long as two meetings.
+    worthwhile = _product_time(sizes, isa, rows=batch, units=sizes.units, depth=sizes.units) // (2 * _MEETING)
+    share = ceil_div(sizes.units, minimum(for_a_direction, maximum(worthwhile, 2)))
+    block = sizes.block(share)
+    units = round_up(share, block)
     way = Way.APART if threads == 1 or not sizes.steps else _fastest(sizes, isa, threads, items=items, units=units)
     if way is Way.IN_STEP:
         return Sharing(way, batch, units=units, block=block)
