@@ -144,6 +144,8 @@ class Tile(NamedTuple):
     spare_rows: bool = False
     """Whether the last rows may be outside the block. They then repeat its last row."""
     finishing: Finishing | None = None
+    fixed_steps: int = 0
+    """If not 0, the steps along K in each tap, which are then unrolled as one turn."""
 
     @property
     def dtype(self) -> DType:
@@ -228,21 +230,24 @@ class Tile(NamedTuple):
             k, arithmetic, a_rows=a_rows, a_step=a_step, b_row=panel, b_step=b_step, vectors=self.vectors, load_b=load_b
         )
 
-        def unrolled_turn() -> None:
+        def unrolled_turn(steps: int = UNROLL) -> None:
             for line in range(self.prefetches):
                 k.prefetch(ahead.value + line * LINE, level=2)
             if self.b_packed and b_type.itemsize < self.dtype.itemsize:
-                for offset, line in itertools.product(panel_offsets, range(0, UNROLL * row_bytes, LINE)):
+                for offset, line in itertools.product(panel_offsets, range(0, steps * row_bytes, LINE)):
                     k.prefetch(tile.b_row.value + offset + (_NARROW_B_AHEAD + line))
             if self.prefetches:
                 ahead.value += prefetch_step
             if arithmetic.emulated:
-                with k.loop(0, UNROLL):
+                with k.loop(0, steps):
                     tile.advance()
             else:
-                tile.advance(UNROLL, by_lane=self.isa.by_lane and self.a_dense and lanes == UNROLL)
+                for some in (min(UNROLL, steps - done) for done in range(0, steps, UNROLL)):
+                    tile.advance(some, by_lane=self.isa.by_lane and self.a_dense and lanes == some == UNROLL)
 
         def sum_over(depth: Value) -> None:
+            if self.fixed_steps:
+                return unrolled_turn(self.fixed_steps)
             steps = (depth + (arithmetic.per_lane - 1)) // arithmetic.per_lane
             if self.panel_vectors:
                 with k.loop(0, steps // UNROLL):

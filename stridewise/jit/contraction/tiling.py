@@ -35,6 +35,11 @@ _LOW_TILE_RESERVE = 4
 """Registers that a tile of `FEW_ROWS` leaves for A and B."""
 _PAIRED_RESERVE = 4
 """Registers that a tile of paired rows leaves for B, and for the halves of A that it joins."""
+LEAST_WORK = 1 << 16
+"""The multiply-adds of vectors that a task should have. Starting one costs up to a thousand, mostly while the stores of
+the one before drain. Measured on Zen 5."""
+_TALL_BLOCK = 256
+"""Rows. From here on, a B of under one panel repays compiling a full tile in place of the edge tile."""
 _COVER = Cover()
 
 
@@ -107,7 +112,7 @@ def _edge_tile(model: Tile, vectors: int, only_rows: int = 0) -> Tile:
     """
     rows = _most_rows(model.isa, model.arithmetic, vectors)
     rows = even_step(only_rows, rows) if only_rows > FEW_ROWS else rows
-    general = model._replace(panel_vectors=0, ragged=True, b_packed=False, prefetches=0, spare_rows=True)
+    general = model._replace(panel_vectors=0, ragged=True, b_packed=False, prefetches=0, spare_rows=True, fixed_steps=0)
     return general._replace(rows=rows, vectors=vectors)
 
 
@@ -140,6 +145,11 @@ def _panels_spanned(model: Tile) -> int:
     return ceil_div(panels, 2) if model.arithmetic.emulated else panels
 
 
+def is_tall_and_ragged(rows: int, columns: int, panel: int) -> bool:
+    """Whether the edge tile would have all the work, and that is much. The product makes one guard of a template."""
+    return bool((rows >= _TALL_BLOCK) * (columns < panel))
+
+
 def outer_tiling(model: Tile, row_counts: Sequence[int], columns: int | None, *, lower_tiles: bool = False) -> Tiling:
     """For tiles like `model`, on blocks whose numbers of rows are among `row_counts`.
 
@@ -149,6 +159,8 @@ def outer_tiling(model: Tile, row_counts: Sequence[int], columns: int | None, *,
     model = pinned(model)
     lanes = model.isa.lanes(model.dtype)
     narrow, panels = model.vectors * lanes, _panels_spanned(model)
+    if columns is not None and is_tall_and_ragged(maximum(*row_counts), columns, narrow):
+        model, narrow, panels = model._replace(ragged=True), columns, 1
     kernels: list[Any] = [0] * (2 * model.rows + 2)
     for rows in _heights(model.rows, row_counts):
         for which, spanned in enumerate((panels, 1)):

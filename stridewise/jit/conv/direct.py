@@ -27,6 +27,7 @@ from ..codegen.builder import Builder
 from ..contraction.output import Output
 from ..contraction.rounding import round_rows, rounded_pitch, step_for_blocks
 from ..contraction.tiling import (
+    LEAST_WORK,
     NO_PREFETCH,
     Panels,
     multiply,
@@ -52,6 +53,8 @@ _GROUP_BYTES = 4 * LINE
 """A task takes enough narrow groups to use this much of each pixel, so that tasks seldom share a cache line."""
 _FEWEST_TILES, _MOST_TILES = 16, 64
 """The limits on MC, in tiles. Fewer would not repay fetching the weights, and more would make threads end unevenly."""
+_MOST_FIXED_STEPS = 12
+"""Up to this depth, as in a 3x3 kernel on four channels, joined taps get a tile without a loop over K."""
 _WEIGHTS_COST = 4
 """Fetching a task's weights costs about this many more pixels. Set on Zen 3, with a model of many cores."""
 
@@ -71,6 +74,11 @@ def _task_size(conv: Conv, schedule: Schedule, panel: int) -> _TaskSize:
     # A box's inputs take a quarter of L2, beside the weights. With 512 KiB and 128 float32 channels it has 256 pixels.
     fitting = machine.host_caches().l2 // (4 * inputs_per_pixel * itemsize)
     most_pixels = minimum(maximum(fitting, _FEWEST_TILES * tile_rows), _MOST_TILES * tile_rows)
+    # With few channels that is too little work, so the box grows while its inputs and outputs fit.
+    vectors = groups * ceil_div(conv.filters, schedule.isa.lanes(conv.arithmetic.sums))
+    multiply_adds = vectors * conv.taps * ceil_div(conv.channels, conv.arithmetic.per_lane)
+    with_outputs = machine.host_caches().l2 // (4 * (inputs_per_pixel * itemsize + vectors * schedule.isa.vector_bytes))
+    most_pixels = maximum(most_pixels, minimum(LEAST_WORK // multiply_adds, with_outputs))
     threads_for_a_group = threads // gcd(threads, ceil_div(conv.groups, groups))
     inputs_cost = _WEIGHTS_COST * inputs_per_pixel / (conv.taps * conv.channels)  # the same for each byte that is read
     pixel_parts, filters = share_out(
@@ -258,8 +266,11 @@ def write_direct(schedule: Schedule, conv: Conv, weights: PackedWeights) -> None
     model = panel_tile(isa, arithmetic, rows=tile_rows, panel=panel)._replace(
         prefetches=prefetch.lines, indirect=True, finishing=output.finishing
     )
-    tiling = outer_tiling(model, run_sizes(totals, sides), conv.filters)
     image = (_RoundedImage if arithmetic.segment else _Image)(schedule, conv, size, weights=weights)
+    steps = ceil_div(conv.channels + image.further_depth, arithmetic.per_lane)
+    if image.joined > 1 and steps <= _MOST_FIXED_STEPS:
+        model = model._replace(fixed_steps=steps)
+    tiling = outer_tiling(model, run_sizes(totals, sides), conv.filters)
     next_channels, next_filters = weights.channel_block * weights.channel_step, filter_block * weights.filter_step
 
     with schedule.tasks((conv.filters, size.filters), *zip(totals, sides), (conv.groups, size.groups)) as task:

@@ -16,9 +16,9 @@ from ...primitives import dtypes
 from .. import isa as machine
 from ..boxes import idleness
 from ..contraction.arithmetic import Arithmetic
-from ..contraction.tiling import inner_tile, is_low, panel_width, tile_height
+from ..contraction.tiling import LEAST_WORK, inner_tile, is_low, is_tall_and_ragged, panel_width, tile_height
 from ..isa import Isa
-from ..schedule import ceil_div, even_step, round_up
+from ..schedule import LINE, ceil_div, even_step, round_up
 from . import order
 from .product import Product, is_dense
 
@@ -108,6 +108,8 @@ def _reading(product: Product, isa: Isa, tile_rows: int) -> Reading:
     if constant and not (readable and depth * columns < _TINY_B_VECTORS * lanes):
         return Reading.PREPACKED
     fits_l1 = depth * abs(b.steps[-2]) <= machine.host_caches().l1 * 3 // 4  # the rest is for A and C
+    if fits_l1 and is_tall_and_ragged(rows, columns, panel_width(isa, product.arithmetic.sums, columns)):
+        return Reading.PACKED  # which pads it, so that the tiles need no mask
     return Reading.IN_PLACE if readable and (fits_l1 or rows <= _UNPACKED_PASSES * tile_rows) else Reading.PACKED
 
 
@@ -187,6 +189,8 @@ def largest_block(product: Product, method: Method) -> tuple[int, int]:
     column_bytes = minimum(product.depth, method.depth_block) * method.arithmetic.b.itemsize
     columns = minimum(_MOST_COLUMNS, b_bytes // column_bytes)
     rows = _MOST_ROWS_IF_PACKING if method.reading.copies_in_task else _MOST_ROWS
+    vectors = ceil_div(minimum(product.columns, columns) * method.arithmetic.sums.itemsize, LINE)
+    rows = maximum(rows, LEAST_WORK // (vectors * product.depth))
     if epilogue.dst.dtype != epilogue.accumulator or not is_dense(epilogue.dst, -1):  # the sums go to a buffer
         row_bytes = minimum(product.columns, columns) * epilogue.accumulator.itemsize
         rows = minimum(rows, _MOST_BUFFER_L2S * l2 // row_bytes)
