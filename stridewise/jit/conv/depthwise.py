@@ -38,6 +38,9 @@ _LISTING_VECTORS = 4
 Set on Zen 3, with a model of many cores."""
 _LOWEST_BAND = 3
 """While each thread can have this many rows, threads share out the rows and not the channels. Set on Ice Lake."""
+_ALIASING_STEP, _WIDE_POSITIONS, _LONGEST_WIDE_RUN = 1024, 4, 3
+"""Windows that are a multiple of that many bytes apart share four sets of L1 or fewer. On Zen 5 a wide tile then takes
+as little as half the time, unless its run of taps is longer."""
 _LEAST_FILL = 0.75
 """With this share of the lanes in use, or less, `jit:planar` is faster. Set on Zen 4."""
 
@@ -103,20 +106,20 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
 def _task_sides(schedule: Schedule, axes: list[Axis], *, kernel: Sliding, channels: int) -> tuple[int, int, int]:
     """A task's rows, columns and channels."""
     batch, deep, down, along = axes
-    itemsize, lanes = kernel.dtype.itemsize, schedule.isa.lanes(kernel.dtype)
+    itemsize, lanes = kernel.dtype.itemsize, kernel.vectors * schedule.isa.lanes(kernel.dtype)
     # The input rows under the kernel, and an output row, stay in half of L2 until the next output row has used them.
     # With 512 KiB, 128 float32 channels and a 3x3 kernel, a span is 65,536 / (128 * 4) = 128 pixels.
     room = machine.host_caches().l2 // (2 * itemsize)
-    channel_block = even_step(channels, _MOST_CHANNELS, _CHANNEL_MULTIPLE)
+    channel_block = even_step(channels, _MOST_CHANNELS, max(_CHANNEL_MULTIPLE, lanes))
     width = even_step(along.outputs, room // (channel_block * (down.kernel * along.stride + 1)), kernel.positions)
     planes = batch.outputs * deep.outputs * ceil_div(along.outputs, width)
 
     threads = ceil_div(schedule.threads, planes)
     threads = choose(_LOWEST_BAND * threads > down.outputs, threads, 1)
     _, shared_channels = share_out(
-        threads, down.outputs, channels, LINE // itemsize,
+        threads, down.outputs, channels, max(LINE // itemsize, lanes),
         extra_rows=(down.reach - 1) / 2,  # neighbouring bands both read the rows between them
-        extra_filters=_LISTING_VECTORS * lanes,
+        extra_filters=_LISTING_VECTORS * lanes // kernel.vectors,
     )  # fmt: skip
     channel_block = minimum(channel_block, shared_channels)
 
@@ -125,6 +128,20 @@ def _task_sides(schedule: Schedule, axes: list[Axis], *, kernel: Sliding, channe
     bands = ceil_div(down.outputs * width * channel_block, room // 2)
     bands = round_up(bands * others, schedule.threads) // others
     return ceil_div(down.outputs, bands), minimum(width, along.outputs), channel_block
+
+
+def _against_aliasing(kernel: Sliding, *, channels: int, pixel_step: int) -> Sliding:
+    """A tile of more channels at fewer positions, if its inputs would crowd into a few of the cache's sets.
+
+    The registers hold its sums, its weights and one input: 4 x (4 + 3 + 1), or 2 x (4 + 3 + 1).
+    """
+    vectors = kernel.isa.registers // (_WIDE_POSITIONS + _LONGEST_WIDE_RUN + 1)
+    is_plain = kernel.group == 1 and kernel.source == kernel.dtype and kernel.run <= _LONGEST_WIDE_RUN
+    if not is_plain or pixel_step * kernel.stride % _ALIASING_STEP + channels % (
+        vectors * kernel.isa.lanes(kernel.dtype)
+    ):
+        return kernel
+    return kernel._replace(vectors=vectors, positions=_WIDE_POSITIONS)
 
 
 def write_depthwise(schedule: Schedule, conv: Conv) -> None:
@@ -156,6 +173,7 @@ def write_depthwise(schedule: Schedule, conv: Conv) -> None:
         ragged=channels % lanes > 0,
         zero_points=(conv.x_zero != 0, conv.w_zero is not None),
     )
+    kernel = _against_aliasing(kernel, channels=channels, pixel_step=x.steps[3])
     rows, columns, channel_block = _task_sides(schedule, axes, kernel=kernel, channels=channels)
     shape = [1, 1, rows, columns, minimum(channels, channel_block)]
     output = Output(schedule, epilogue, shape=shape, may_finish=x.dtype.itemsize == 1)

@@ -129,10 +129,12 @@ class Sliding(NamedTuple):
     finishing: Finishing | None = None
     periodic: bool = False
     """Whether a row's pixels have several channels. A tap's weights are then those of one pixel, again and again."""
+    vectors: int = 1
+    """Of channels, side by side at each position. More than one only for groups of one channel, and whole vectors."""
 
     def generate(self) -> str:
         k = Builder(self.isa)
-        args, lanes = k.arguments(SlidingArguments), self.isa.lanes(self.dtype)
+        args, lanes = k.arguments(SlidingArguments), self.vectors * self.isa.lanes(self.dtype)
         with k.loop(0, args.batches) as batch, k.loop(0, args.positions, self.positions) as position:
             x = args.x + args.x_batch_step * batch + args.x_step * position * self.stride
             rows = [(position + i).at_most(args.positions - 1) for i in range(self.positions)]
@@ -203,7 +205,7 @@ class Sliding(NamedTuple):
     ) -> None:
         """Adds one run. Reads the image where it lies, and skips what is off it."""
         x, w = tap.x + column * self.source.itemsize, tap.w + column * self.dtype.itemsize
-        lanes = self.isa.lanes(self.dtype)
+        lanes = sums[0].value.lanes
         w_zero = k.load(args.w_zero + column * self.dtype.itemsize, self.dtype, lanes) if self.zero_points[1] else None
         with k.either(tap.inside.differs(0)) as (inside, at_edge):
             with inside:
@@ -216,7 +218,7 @@ class Sliding(NamedTuple):
         count: Value | None, edge: tuple[Value, Value] | None = None,
     ) -> None:  # fmt: skip
         """With `edge`, which is the first input's place and the row's length, each input is checked."""
-        dtype, lanes, x_step, w_step = self.dtype, self.isa.lanes(self.dtype), args.x_step, args.w_step
+        dtype, lanes, x_step, w_step = self.dtype, sums[0].value.lanes, args.x_step, args.w_step
         zero = k.load(args.x_zero, dtype).splat(lanes) if self.zero_points[0] else None
 
         def add_channel(channel: Value | int) -> None:
