@@ -9,7 +9,7 @@ Numbers that name no CPU are estimates.
 import math
 from collections.abc import Sequence
 
-from ..._symbolic import choose, maximum, same
+from ..._symbolic import choose, maximum, possibly, same
 from ...definitions.normalization import BatchNormDetails
 from ...primitives import dtypes
 from ...primitives.fusion import MAX_STEPS
@@ -71,9 +71,11 @@ def write_elementwise(schedule: Schedule, shape: Sequence[int], source: View, ep
     source, epilogue = source.pick(axes), epilogue.map(lambda view: view.pick(axes))
     sizes = [block.limit for block in blocks]
     size = math.prod(sizes) * epilogue.dst.dtype.itemsize
-    # A plain store first reads its cache line. That is wasted on an output of over half the L3, which cannot stay there
-    # beside its input, so such an output gets non-temporal stores. The half was set on AMD Zen 1.
-    streams = 2 * size > machine.host_caches().l3 and sizes[-1] * epilogue.dst.dtype.itemsize >= SHORTEST_ALIGNED_ROW
+    # A plain store first reads its cache line. That is wasted on an output that cannot stay in L3 beside its one or two
+    # inputs, so such an output gets non-temporal stores. Set on AMD Zen 1 and Zen 5.
+    full_inputs = [view for view in (source, *epilogue.views[1:]) if all([possibly(step != 0) for step in view.steps])]
+    is_large = (3 if len(full_inputs) > 1 else 2) * size > machine.host_caches().l3
+    streams = is_large and sizes[-1] * epilogue.dst.dtype.itemsize >= SHORTEST_ALIGNED_ROW
     stores = Stores.STREAMED if streams else Stores.ALIGNED
     parts = round_up(ceil_div(size, _TASK_BYTES), schedule.threads)
     parts = choose(size > _MOST_BYTES_IN_ONE_TASK, parts, 1) if schedule.threads > 1 else 1
@@ -84,9 +86,10 @@ def write_elementwise(schedule: Schedule, shape: Sequence[int], source: View, ep
 
 def _cuts(sizes: list[int], parts: int, inputs: list[View]) -> list[tuple[int, int]]:
     """A (size, step) for each axis, which together make about `parts` tasks. The outer axes are cut first."""
-    cuts = []
+    # An input with one element for a row, such as a channel's scale, is no reason to keep rows together.
+    cuts, along_rows = [], [view for view in inputs if sizes and view.steps[-1]]
     for axis, size in enumerate(sizes):
-        dense = axis == len(sizes) - 1 or any([view.steps[axis] == view.dtype.itemsize for view in inputs])
+        dense = axis == len(sizes) - 1 or any([view.steps[axis] == view.dtype.itemsize for view in along_rows])
         uncut = parts <= 1 if axis else same(parts, 1)
         multiple = _DENSE_CUT_MULTIPLE if dense else 1
         step = size if uncut else even_step(size, ceil_div(size, parts) + (multiple - 1), multiple)
