@@ -186,3 +186,14 @@ def test_one_constant_on_images_so_small_that_different_taps_are_idle():
             expected = sw.conv(x, w, padding=padding)
         with sw.config(impls="jit:direct,ref"):
             assert_same(sw.conv(x, w, padding=padding), expected)
+
+
+@pytest.mark.parametrize(
+    ("height", "dtype", "stride", "dilation"),
+    [(17, "float32", 1, 1), (37, "int32", 2, 1), (19, "float64", 1, 2), (16, "complex64", 1, 1)],
+)
+def test_a_kernel_that_is_higher_than_the_registers_hold(height, dtype, stride, dilation):
+    x, w = channels_last(integers((1, 3, 70, 21), dtype)), integers((3, 1, height, 2), dtype, seed=1)
+    attributes = {"groups": 3, "padding": 3, "stride": (stride, 1), "dilation": (dilation, 1)}
+    with sw.config(impls={"conv": "jit:planar"}):
+        assert_same(sw.conv(x, w, **attributes), on_reference(sw.conv, x, w, **attributes))

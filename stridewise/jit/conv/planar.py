@@ -24,7 +24,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-from ..._symbolic import maximum, minimum
+from ..._symbolic import maximum, minimum, surely
 from ...primitives.problem import Problem
 from .. import elementwise
 from .. import isa as machine
@@ -137,13 +137,14 @@ def _kernel(isa: Isa, conv: Conv) -> Sliding:
         isa, dtype, source=dtype, positions=0, ragged=down.outputs != 1, periodic=period > 1,
         zero_points=(False, conv.w_zero is not None and period == 1),
     )  # fmt: skip
-    longest = longest_run(isa)
+    run = even_step(down.kernel, longest_run(isa))
     extent = down.outputs if kernel.ragged else ceil_div(along.outputs, isa.lanes(dtype))
-    kernel = kernel._replace(positions=tile_positions(isa, run=minimum(down.kernel, longest), outputs=extent))
+    kernel = kernel._replace(positions=tile_positions(isa, run=run, outputs=extent))
     tile = gathering(down, kernel.positions)
-    if kernel.ragged and tile.runs == tile.step == 1 and 1 < down.kernel <= longest:
-        # The staged rows are consecutive, so each column of the window is one run.
-        return kernel._replace(run=down.kernel, stride=tile.pitch, dilation=down.dilation)
+    if kernel.ragged and tile.runs == tile.step == 1 and run > 1:
+        # The staged rows are consecutive, so each column of the window is one run, or a few.
+        height = down.kernel if down.kernel > run else 0
+        return kernel._replace(run=run, height=height, stride=tile.pitch, dilation=down.dilation)
     return kernel
 
 
@@ -239,7 +240,9 @@ def _write_region(schedule: Schedule, conv: Conv, kernel: Sliding, *, in_place: 
         schedule, epilogue, shape=[1, *ones, *arranged(group_block, rows, written)], flatten=flatten,
         overruns=one_row, may_finish=stored.kind in "iu" and stored.itemsize <= 2, joined_columns=interleaved,
     )  # fmt: skip
-    kernel = kernel._replace(finishing=output.finishing)
+    is_large = surely(conv.pixels * conv.groups * conv.filters * stored.itemsize > 2 * machine.host_caches().l2)
+    prefetches = in_place, is_large and not one_row and stored == kernel.dtype and not output.finishing
+    kernel = kernel._replace(finishing=output.finishing, prefetches=prefetches)
     w_group_step, w_channel_step, w_filter_step = w.steps[-3:]
     cuts = [(axis.outputs, side) for axis, side in zip(axes, sides)]
     with schedule.tasks(*cuts[:-2], (conv.groups, group_block), *cuts[-2:]) as task:

@@ -35,6 +35,8 @@ _SHORT_TILES = 7, 4
 """For short rows. Seven divides the sides of the usual networks' images: 7, 14 and 28."""
 _TILE_COST = 2
 """A guess at what starting and ending a tile costs, in positions."""
+_PREFETCH_BYTES = 320
+"""Ahead on each row. On Zen 5, anything from 200 to 500 takes a third off the time to filter a photo with AVX-512."""
 
 
 class SlidingArguments(NamedTuple):
@@ -131,6 +133,10 @@ class Sliding(NamedTuple):
     """Whether a row's pixels have several channels. A tap's weights are then those of one pixel, again and again."""
     vectors: int = 1
     """Of channels, side by side at each position. More than one only for groups of one channel, and whole vectors."""
+    height: int = 0
+    """The taps along the sliding axis, if those are more than one run. Each entry of the table then stands for all."""
+    prefetches: tuple[bool, bool] = False, False
+    """Whether the inputs, and whether the destination, are rows of an image that is too large for L2."""
 
     def generate(self) -> str:
         k = Builder(self.isa)
@@ -145,6 +151,7 @@ class Sliding(NamedTuple):
                 count = (args.columns - column).at_most(lanes) if self.ragged else None
                 sums = [k.variable(k.constant(0, self.dtype, lanes)) for _ in rows]
                 if live_taps is None:
+                    self._prefetch(k, args, x=x, own_offsets=offsets, column=column)
                     weights = w + column % args.period * self.dtype.itemsize if self.periodic else w
                     with k.loop(0, args.taps) as index:
                         tap = k.record(Tap, args.tap_table)[index]
@@ -162,29 +169,48 @@ class Sliding(NamedTuple):
                 )  # fmt: skip
         return k.finish()
 
-    def _uses(self) -> dict[int, list[tuple[int, int]]]:
+    def _prefetch(self, k: Builder, args: Record, *, x: Value, own_offsets: list[Value], column: Value) -> None:
+        """A tile walks along some 30 rows at once, which is more than the CPU's own prefetcher follows."""
+        at, (inputs, outputs) = column * self.dtype.itemsize, self.prefetches
+        for row in self._uses(self.height or self.run) if inputs else ():
+            k.prefetch(x + args.x_step * row + at + _PREFETCH_BYTES)
+        for offset in own_offsets if outputs else ():
+            k.prefetch(k.record(Destination, args.tail).address + offset + at + _PREFETCH_BYTES)
+
+    def _uses(self, run: int) -> dict[int, list[tuple[int, int]]]:
         """For each input of a tile, the (output, tap) pairs that it takes part in."""
         uses: dict[int, list[tuple[int, int]]] = {}
         for output in range(self.positions):
-            for tap in range(self.run):
+            for tap in range(run):
                 uses.setdefault(output * self.stride + tap * self.dilation, []).append((output, tap))
         return dict(sorted(uses.items()))
 
     def _add_planar(self, k: Builder, args: Record, sums: list[Variable], *, x: Value, w: Value, batch: Value) -> None:
-        """Adds one run for each channel. Reads a staged image, which has room for whole tiles."""
+        """Adds a column of taps for each channel. Reads a staged image, which has room for whole tiles."""
         lanes, x_step, w_step = sums[0].value.lanes, args.x_step, args.w_step
         zero = k.load(args.w_zero + args.w_zero_batch_step * batch, self.dtype) if self.zero_points[1] else None
-        with k.loop(0, args.depth) as channel:
-            address, previous = x + channel * args.x_depth_step, 0
-            first = w + channel * args.w_depth_step
-            weights = [k.load(first + w_step * tap, self.dtype, lanes * self.periodic) for tap in range(self.run)]
+        # With more than one run, LLVM puts off the multiply-adds, which halves their speed in AVX2's few registers.
+        would_spill = self.height and self.isa.architecture == "x86_64" and self.isa.registers < 32
+
+        def add_run(channel: Value, start: Value | int, run: int) -> None:
+            address, previous = x + channel * args.x_depth_step + x_step * start * self.dilation, 0
+            first = w + channel * args.w_depth_step + w_step * start
+            weights = [k.load(first + w_step * tap, self.dtype, lanes * self.periodic) for tap in range(run)]
             if not self.periodic:
                 weights = [(each if zero is None else each - zero).splat(lanes) for each in weights]
-            for offset, uses in self._uses().items():
+            for offset, uses in self._uses(run).items():
                 address, previous = address + x_step * (offset - previous), offset
                 vector = k.load(address, self.dtype, lanes)
                 for output, tap in uses:
-                    sums[output].value = vector.times_plus(weights[tap], sums[output].value)
+                    total = vector.times_plus(weights[tap], sums[output].value)
+                    sums[output].value = k.settled(total) if would_spill else total
+
+        runs, rest = divmod(self.height or self.run, self.run)
+        with k.loop(0, args.depth) as channel:
+            with k.loop(0, runs * self.run, self.run) if runs > 1 else contextlib.nullcontext(0) as start:
+                add_run(channel, start, self.run)
+            if rest:
+                add_run(channel, runs * self.run, rest)
 
     def _live_taps(self, k: Builder, args: Record, *, batch: Value, position: Value, x: Value, w: Value) -> Value:
         """Writes the tile's list of `LiveTap`s, and returns the list's size in bytes."""
@@ -196,7 +222,7 @@ class Sliding(NamedTuple):
                 live = k.record(LiveTap, args.live_taps + size.value)
                 first = args.origin_x + position * self.stride + tap.x
                 live.x, live.w, live.first = x + tap.x_offset, w + tap.w_offset, first
-                live.inside = ((first >= 0) & (first + max(self._uses()) < args.size_x)).cast("zext", INT64)
+                live.inside = ((first >= 0) & (first + max(self._uses(self.run)) < args.size_x)).cast("zext", INT64)
                 size.value += len(LiveTap._fields) * WORD
         return size.value
 
@@ -226,7 +252,7 @@ class Sliding(NamedTuple):
             weights = [k.load(w + args.w_depth_step * channel + w_step * tap, dtype, lanes) for tap in range(self.run)]
             weights = weights if w_zero is None else [each - w_zero for each in weights]
             address, previous = x, 0
-            for offset, uses in self._uses().items():
+            for offset, uses in self._uses(self.run).items():
                 address, previous = address + x_step * (offset - previous), offset
                 with k.when((edge[0] + offset).within(edge[1]), likely=True) if edge else contextlib.nullcontext():
                     if isinstance(channel, Value):
