@@ -13,15 +13,18 @@ from ..contraction import costs
 from ..isa import Isa
 from ..schedule import ceil_div, even_step, round_up
 from ..windows.axis import Axis
+from . import depthwise
 from .geometry import axes_of
 from .parts import real_problem
-from .sliding import longest_run
+from .sliding import LONGEST_RUN, longest_run
 
 _SHORTEST = 512
 """Elements. Each half of a block must be a square of the widest vectors."""
 _SIZES_TRIED = 7
-_PITCH_MULTIPLE = 16
-"""A constant's spectrum depends on the length of a block's rows, so similar images should agree on that."""
+_FEWEST_TAPS_FOR_AN_INPUT = 20
+"""With fewer, as in a network's strided first layer, the estimates need not even be worked out."""
+_CONSTANT_LENGTHS = 4
+"""A constant keeps a spectrum for each length of a block's rows, so images of all sizes choose among this many."""
 _ROW_COST = 16
 """Copying one more row of a box takes as long as transforming this many more elements."""
 _HALVING_COST, _COPY_COST, _PRODUCT_COST = 1.3, 18, 3
@@ -36,9 +39,11 @@ _SPILL_COST = 8
 _GUARDED_TRANSFORMS, _MOST_GUARDED_LOSS = 6, 3
 """A channel that fails the screen costs each filter about as much as the first number of transforms. Activations often
 fail it, so even that must not take more than the second number times as long as the direct sum."""
-_DEPTHWISE_COST = 3
-"""For each multiply-add of `jit:depthwise`, on kernels of this size."""
-_MULTIPLY_ADD_COST, _UNALIGNED_LOAD_COST = 0.9, {64: 2.7, 32: 1.9}
+_DEPTHWISE_COST = 4
+"""For each multiply-add of `jit:depthwise`, if a row of taps is more than one run."""
+_RESTAGING_COST = 0.6
+"""For each row of taps of `jit:planar`, whose bands overlap by that many."""
+_MULTIPLY_ADD_COST, _UNALIGNED_LOAD_COST = 1, {64: 2.7, 32: 1.9}
 """Of a direct kernel: a vector's multiply-add, and by its bytes its load, where each tap needs one."""
 
 
@@ -56,26 +61,33 @@ class Blocks(NamedTuple):
     """If every channel fails the screen."""
 
 
-def _cut(axes: list[Axis], size: int) -> tuple[list[int], list[int]]:
-    """The sides and lengths. A box wastes least if its lengths are in proportion to what each axis wastes."""
-    kernel, sides, lengths, room = [axis.kernel for axis in axes], list[int](), list[int](), size
+def _best_lengths(kernel: list[int], size: int) -> list[int]:
+    """A box wastes least if its lengths are in proportion to what each axis wastes."""
+    if len(kernel) == 1:
+        return [size]
     wasted = [*[taps - 1 for taps in kernel[:-1]], kernel[-1] + _ROW_COST]
     scale = (size / math.prod(filter(None, wasted))) ** (1 / len(list(filter(None, wasted))))
-    for index, axis in reversed(list(enumerate(axes))):
+    return [max(taps, int(each * scale)) for taps, each in zip(kernel, wasted)]
+
+
+def _cut(axes: list[Axis], size: int, constant: bool) -> tuple[list[int], list[int]]:
+    """The sides and lengths, for weights that are `constant` or not."""
+    kernel, sides, lengths, room = [axis.kernel for axis in axes], list[int](), list[int](), size
+    for index, (axis, best) in reversed(list(enumerate(zip(axes, _best_lengths(kernel, size))))):
         most = room // math.prod(kernel[:index])
         spare = room // math.prod([each.span for each in axes[:index]])  # even if the outer axes are whole
-        wanted = maximum(axis.kernel, int(wasted[index] * scale), spare)
-        side = even_step(axis.outputs, (minimum(wanted, most) - axis.kernel) // axis.stride + 1)
+        side = even_step(axis.outputs, (minimum(maximum(best, spare), most) - axis.kernel) // axis.stride + 1)
         length = (side - 1) * axis.stride + axis.kernel
-        if 0 < index == len(axes) - 1:
-            length = minimum(round_up(length, _PITCH_MULTIPLE), most)
+        if index and constant:
+            length = minimum(round_up(length, ceil_div(best, _CONSTANT_LENGTHS)), most)
         sides, lengths, room = [side, *sides], [length, *lengths], room // length
     return sides, lengths
 
 
 def _with_size(problem: Problem, isa: Isa, axes: list[Axis], size: int) -> Blocks:
     assert problem.window is not None
-    (sides, lengths), groups, itemsize = _cut(axes, size), problem.window.groups, problem.accumulator.itemsize
+    sides, lengths = _cut(axes, size, problem.constants[1])
+    groups, itemsize = problem.window.groups, problem.accumulator.itemsize
     channels, filters = problem.inputs[1].shape[1], problem.inputs[1].shape[0] // groups
     count = problem.dst.shape[0] * math.prod([ceil_div(axis.outputs, side) for axis, side in zip(axes, sides)])
     vectors, spills = size * itemsize // isa.vector_bytes, _BUFFERS * size * itemsize > machine.host_caches().l2
@@ -94,17 +106,25 @@ def _is_channels_last(problem: Problem) -> bool:
     return bool(x.shape[1] > 1 and x.steps[1] == x.dtype.itemsize)
 
 
+def _candidates(problem: Problem, isa: Isa) -> list[Blocks]:
+    """Larger blocks overlap less, but cost more for each element."""
+    axes, smallest = axes_of(problem)[1:], _SHORTEST
+    if len(axes) > 1:
+        axes = [axis._replace(kernel=pinned(axis.kernel)) for axis in axes]
+    while smallest <= math.prod([axis.kernel for axis in axes]):
+        smallest *= 2
+    return [_with_size(problem, isa, axes, smallest << power) for power in range(_SIZES_TRIED)]
+
+
 def blocks_of(problem: Problem, isa: Isa) -> Blocks:
-    """Larger blocks overlap less, but cost more for each element. They settle the rounding, so threads play no part."""
-    axes = [axis._replace(kernel=pinned(axis.kernel)) for axis in axes_of(problem)[1:]]
-    smallest = max(_SHORTEST, 1 << math.prod([axis.kernel for axis in axes]).bit_length())
-    tried = [_with_size(problem, isa, axes, smallest << power) for power in range(_SIZES_TRIED)]
+    """They settle the rounding, so the threads have no say."""
+    tried = _candidates(problem, isa)
     least = minimum(*[each.time for each in tried])
     return next(each for each in tried if each.time <= least)
 
 
 def _direct_time(problem: Problem, isa: Isa) -> Any:
-    """By the best of `jit:direct`, `jit:planar` and `jit:depthwise`."""
+    """By `jit:depthwise` if it takes the problem, and else by the better of `jit:direct` and `jit:planar`."""
     assert problem.window is not None
     (images, outputs, *pixels), (_, channels, *kernel) = problem.dst.shape, problem.inputs[1].shape
     lanes, groups = isa.lanes(problem.accumulator), problem.window.groups
@@ -112,17 +132,26 @@ def _direct_time(problem: Problem, isa: Isa) -> Any:
     multiply_add = _MULTIPLY_ADD_COST * (2 if problem.accumulator.kind == "c" else 1)
     rows = images * math.prod(pixels[:-1]) * channels * math.prod(kernel)
     direct = rows * pixels[-1] * groups * ceil_div(outputs // groups, lanes) * multiply_add
-    run = kernel[-2] if len(kernel) > 1 and kernel[-2] <= longest_run(isa) else 1
-    planar = rows * ceil_div(pixels[-1], lanes) * outputs * maximum(multiply_add, load / run)
-    if channels == 1 and groups == outputs and _is_channels_last(problem):
-        return minimum(planar, rows * pixels[-1] * ceil_div(outputs, lanes) * _DEPTHWISE_COST)
+    run = even_step(kernel[-2], longest_run(isa)) if len(kernel) > 1 else 1
+    restaging = _RESTAGING_COST / kernel[-1] * (len(kernel) > 1)
+    planar = rows * ceil_div(pixels[-1], lanes) * outputs * (maximum(multiply_add, load / run) + restaging)
+    if not depthwise.decline(problem, isa) and not depthwise.defer(problem, isa):
+        return (
+            rows
+            * pixels[-1]
+            * ceil_div(outputs, lanes)
+            * (_DEPTHWISE_COST if kernel[-1] > LONGEST_RUN else multiply_add)
+        )
     return minimum(direct, planar)
 
 
 def defer(problem: Problem, isa: Isa) -> str | None:
-    blocks, direct = blocks_of(real_problem(problem), isa), _direct_time(problem, isa)
-    if blocks.time >= costs.MARGIN * direct:
-        return "too few taps or outputs to repay the transforms"
-    if problem.inputs[1].shape[1] > 1 and blocks.guarded_time > _MOST_GUARDED_LOSS * direct:
+    """It chooses no blocks, which would leave guards in the template of another algorithm."""
+    assert problem.window is not None
+    (_, channels, *kernel), too_few = problem.inputs[1].shape, "too few taps or outputs to repay the transforms"
+    if math.prod(kernel) < _FEWEST_TAPS_FOR_AN_INPUT * math.prod(problem.window.stride):
+        return too_few
+    tried, direct = _candidates(real_problem(problem), isa), _direct_time(problem, isa)
+    if channels > 1 and minimum(*[each.guarded_time for each in tried]) > _MOST_GUARDED_LOSS * direct:
         return "too few taps to repay the guards, if the channels have quiet places"
-    return None
+    return too_few if minimum(*[each.time for each in tried]) >= costs.MARGIN * direct else None
