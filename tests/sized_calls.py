@@ -36,6 +36,7 @@ BYTES1, HALVES, HALVES1 = (
 )
 BYTES3 = sw.constant(sw.Quantized(np.asarray(weights(32, 32, 3, 3, dtype="int8")), 0.5))
 GRU = weights(2, 48, 8), weights(2, 48, 16)
+TEMPLATES = weights(2, 1, 5, 8)
 RELU = [post.relu()]
 
 SIZED_CALLS = {
@@ -59,6 +60,8 @@ SIZED_CALLS = {
         lambda m, n: (sw.matmul, (reals((m, 40), BFLOAT16), HALVES), {}),
     ],
     "conv": [
+        lambda m, n: (sw.conv, (reals((1, 1, m * n + 200)), reals((1, 1, n + 130))), {}),
+        lambda m, n: (sw.conv, (image(1, 2, m + 1, n + 1), TEMPLATES), {"padding": "same", "groups": 2}),
         lambda m, n: (sw.conv, (image(1, 32, m + 1, n + 1), W3), {"padding": 1, "post_ops": RELU}),
         lambda m, n: (sw.conv, (reals((m % 3, 3, m, n)), STEM), {"padding": "same", "stride": 2}),
         lambda m, n: (sw.conv, (image(2, 32, m + 1, n + 1), W1), {}),
