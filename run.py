@@ -29,6 +29,7 @@ JOBS = {
         "[test,test-pytorch]",
         [
             "python -m pytest --require-pytorch tests/dispatch/test_pytorch.py tests/test_docs.py",
+            "python -m pytest --require-pytorch -n auto tests/pytorch",
             "python -m pytest --require-pytorch tests/onnx/test_differential.py -k exports",
         ],
     ),

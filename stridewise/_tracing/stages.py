@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._symbolic import Formula, Size, Trace, same, settled, traced_values
+from .._symbolic import Formula, Size, Trace, same, settled
 from .._symbolic.formulas import OPERATIONS
 from ..dispatch.sequence import Input
 from ..dispatch.settings import Settings
@@ -19,7 +19,7 @@ from ..graph.expressions.views import expand
 from ..graph.placement.places import place_of_weight
 from ..graph.placement.steps import Placement
 from ..graph.running.plan import Arenas, PartitionPlan
-from ..graph.running.tracing import fused
+from ..graph.running.tracing import fused, traced_layout
 from ..primitives import dtypes, memory
 from ..primitives.dtypes import INT64
 from ..primitives.memory import Dims, MemoryDesc
@@ -139,31 +139,11 @@ class Stages:
         if array.flags.c_contiguous:
             self._unchecked.append(tensor := held(local, shape))
             return tensor
-        steps = self._steps(local, shape)
-        own = tuple([size if stride else 1 for size, stride in zip(shape, array.strides)])
-        desc = memory.describe(
-            own, array.dtype, tuple([0 if step is None else step // array.itemsize for step in steps])
-        )
-        self._strided[local.name] = Input(array.dtype, shape, in_c_order=False, strides=steps), desc
-        self._unchecked.append(tensor := held(local, own))
+        expected, desc, strides = traced_layout(self.trace, array, shape)
+        self._variables += [_Variable(step, local, f".strides[{dim}]") for dim, step in strides.items()]
+        self._strided[local.name] = expected, desc
+        self._unchecked.append(tensor := held(local, desc.shape))
         return expand(tensor, shape)
-
-    def _steps(self, local: Local, shape: Dims) -> list[Any]:
-        """Formulas for an array's byte strides. Only one that leaves a gap, or runs backwards, is a new variable."""
-        array, steps = local.value, list[Any]([None] * len(shape))
-        span = inner = array.itemsize
-        for dim in sorted(range(array.ndim), key=lambda dim: abs(array.strides[dim])):
-            if array.shape[dim] == 1:
-                continue
-            if (step := array.strides[dim]) == traced_values(span):
-                step = span
-            elif type(step := signed_variable(self.trace, step, least=array.itemsize)) is Size:
-                self._variables.append(_Variable(step, local, f".strides[{dim}]"))
-                # These leave guards. The last two keep other layouts from a plan that would give them other bits.
-                _ = bool(step % array.itemsize == 0), bool(step != span), bool(abs(step) >= abs(inner))
-            steps[dim] = step
-            span, inner = (step * shape[dim], step) if array.strides[dim] else (span, inner)
-        return steps
 
     def run(self, results: Sequence[Tensor], spared: Sequence[Local] = ()) -> list[Local]:
         """Adds a plan that checks the guards so far, and computes each of `results` into a new array.

@@ -14,7 +14,7 @@ from .expressions.calls import Recipe
 from .expressions.tensors import Routine, Tensor
 from .model import printable
 
-NUMPY, FALLBACK = "numpy", "onnx:reference"
+NUMPY, FALLBACK, PYTORCH = "numpy", "onnx:reference", "pytorch"
 _NAMES_SHOWN = 3
 
 
@@ -104,13 +104,14 @@ def of_step(tensor: Tensor, work: Executable | Routine, seconds: float) -> Repor
 
 
 def log(step: ReportedStep, results: Sequence[Any], settings: Settings) -> None:
-    """Logs a step that NumPy or `onnx.reference` ran, in the format of a primitive's line."""
+    """Logs a step that NumPy, `onnx.reference` or PyTorch ran, in the format of a primitive's line."""
     if settings.quiet or settings.log.verbosity.primitives or "profile_exec" not in settings.log.verbosity.kinds:
         return
     shapes = ":".join("x".join(map(str, getattr(each, "shape", ()))) for each in results)
     names = " ".join(f"node:{quote(name)}" for name in step.nodes)
     seconds = step.seconds or 0.0
-    fields = f"cpu,onnx_{quote(step.op)},{step.impl},undef,,,{names},{shapes}"
+    prefix = "torch" if step.impl == PYTORCH else "onnx"
+    fields = f"cpu,{prefix}_{quote(step.op)},{step.impl},undef,,,{names},{shapes}"
     settings.log.write("exec", fields, seconds, time.time() - seconds)
 
 

@@ -1,14 +1,19 @@
 """PyTorch's CPU tensors as arrays on the same memory. Whoever has a tensor has imported PyTorch already."""
 
+import ctypes
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from . import dtypes
 from .errors import ArgumentTypeError
+
+_NOWHERE = 64
+"""An aligned address for an empty tensor, which may have none."""
 
 
 def is_tensor(value: Any) -> bool:
@@ -38,6 +43,36 @@ def array_of(tensor: Any, argument: str) -> np.ndarray:
         return tensor.numpy(force=True)
     except (TypeError, RuntimeError) as error:
         raise ArgumentTypeError(f"{argument} of dtype {tensor.dtype} cannot be read as an array: {error}") from error
+
+
+@cache
+def _all_memory() -> np.ndarray:
+    """From address 1 on, since no buffer starts at 0."""
+    return np.frombuffer(memoryview((ctypes.c_char * (sys.maxsize // 2)).from_address(1)), np.uint8)
+
+
+@cache
+def _dtype_of(dtype: Any) -> np.dtype:
+    name = str(dtype).removeprefix("torch.")
+    return dtypes.bfloat16("a tensor") if name == "bfloat16" else dtypes.canonical(np.dtype(name))
+
+
+def borrowed(tensor: Any) -> np.ndarray:
+    """An array on a plain tensor's memory, for reading while the caller keeps that alive.
+
+    Unlike `tensor.numpy()`, this leaves no trace on the tensor, which can still grow and stays copy-on-write.
+    """
+    dtype, offset = _dtype_of(tensor.dtype), (tensor.const_data_ptr() or _NOWHERE) - 1
+    steps = None if tensor.is_contiguous() else [each * dtype.itemsize for each in tensor.stride()]
+    return np.ndarray(tensor.shape, dtype, _all_memory(), offset, steps)
+
+
+def tensor_of(array: np.ndarray) -> Any:
+    """A tensor on the array's memory."""
+    torch = sys.modules["torch"]
+    if array.dtype.kind == "V":
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
 
 
 def _watcher(torch: Any, tensor: Any) -> str | None:

@@ -1,7 +1,7 @@
 """Turns expressions into steps on memory: chooses layouts, describes the calls, and adds copies."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -67,8 +67,11 @@ class Placement:
     sweep then places each tensor and adds its steps.
     """
 
-    def __init__(self, inputs: dict[Tensor, MemoryDesc], results: Sequence[Tensor]) -> None:
-        """Each result gets an array of its own, in C order unless it is a reorder to a named layout."""
+    def __init__(self, inputs: dict[Tensor, MemoryDesc], results: Sequence[Tensor], free: Collection[int] = ()) -> None:
+        """Each result gets an array of its own, in C order unless it is a reorder to a named layout.
+
+        Those whose indices are in `free` are laid out as intermediate tensors are.
+        """
         self.steps: list[PlacedStep] = []
         self._places = {x: new_place(desc, FIRST_ARRAY + index) for index, (x, desc) in enumerate(inputs.items())}
         self._inputs = {each.buffer for each in self._places.values()}
@@ -85,8 +88,10 @@ class Placement:
                 self._further[tensor.inputs[0]].append(tensor)
         first = FIRST_ARRAY + len(inputs)
         self.outputs = [
-            new_place(asked_layout(x) or memory.dense(x.shape, x.dtype), first + index)
-            for index, x in enumerate(results)
+            new_place(
+                asked_layout(x) or (self._usual_layout(x) if i in free else memory.dense(x.shape, x.dtype)), first + i
+            )
+            for i, x in enumerate(results)
         ]
         for result, place in zip(results, self.outputs):
             with blaming(culprit(result)):
@@ -130,11 +135,13 @@ class Placement:
         ):
             self._channels_last.add(tensor)
 
+    def _usual_layout(self, tensor: Tensor) -> MemoryDesc:
+        order = (0, *range(2, tensor.rank), 1) if tensor in self._channels_last else None
+        return memory.dense(tensor.shape, tensor.dtype, order)
+
     def _usual_place(self, tensor: Tensor) -> Place:
         """A new buffer in the arena, channels-last or in C order."""
-        order = (0, *range(2, tensor.rank), 1) if tensor in self._channels_last else None
-        desc = memory.dense(tensor.shape, tensor.dtype, order)
-        check_allocatable(desc)
+        check_allocatable(desc := self._usual_layout(tensor))
         return new_place(desc)
 
     def _want(self, tensor: Tensor, place: Place | None) -> None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._guard import importing
-from ..._symbolic import Trace
+from ..._symbolic import Size, Trace, traced_values
 from ...dispatch.sequence import Input
 from ...dispatch.variables import LARGEST, signed_variable
 from ...primitives import memory
@@ -63,6 +63,31 @@ def _shape(trace: Trace, sizes: Dims, declared: Sequence[Any] | None, named: dic
         elif isinstance(said, str):
             named[said] = variable
     return tuple(shape)
+
+
+def traced_layout(trace: Trace, array: np.ndarray, shape: Dims) -> tuple[Input, MemoryDesc, dict[int, Size]]:
+    """For an input with any strides: what it must be, how its tensor lies in it, and the new variables by dim.
+
+    Only a stride that leaves a gap, or runs backwards, is a variable. The tensor has size 1 where the array repeats.
+    """
+    if array.flags.c_contiguous:
+        return Input(array.dtype, shape, in_c_order=True), memory.dense(shape, array.dtype), {}
+    steps, variables = list[Any]([None] * len(shape)), {}
+    span = inner = array.itemsize
+    for dim in sorted(range(array.ndim), key=lambda dim: abs(array.strides[dim])):
+        if array.shape[dim] == 1:
+            continue
+        if (step := array.strides[dim]) == traced_values(span):
+            step = span
+        elif type(step := signed_variable(trace, step, least=array.itemsize)) is Size:
+            variables[dim] = step
+            # These leave guards. The last two keep other layouts from a plan that would give them other bits.
+            _ = bool(step % array.itemsize == 0), bool(step != span), bool(abs(step) >= abs(inner))
+        steps[dim] = step
+        span, inner = (step * shape[dim], step) if array.strides[dim] else (span, inner)
+    own = tuple([size if stride else 1 for size, stride in zip(shape, array.strides)])
+    desc = memory.describe(own, array.dtype, tuple([0 if step is None else step // array.itemsize for step in steps]))
+    return Input(array.dtype, shape, in_c_order=False, strides=steps), desc, variables
 
 
 def _by_value(trace: Trace, array: np.ndarray) -> tuple[Input, Tensor]:

@@ -19,7 +19,7 @@ _NOT_OURS = ("concat", "lrn", "shuffle", "gemm_api", "zero_pad")
 
 def signature_of(record: LogRecord) -> Signature:
     """The call is not validated here: `formulate` does that."""
-    if record.primitive.startswith("onnx_"):
+    if record.primitive.startswith(("onnx_", "torch_")):
         raise ArgumentError("a graph ran this node outside the primitives")
     readers = {name: read for primitive in PRIMITIVES.values() for name, read in primitive.readers.items()}
     if record.primitive in _NOT_OURS and record.primitive not in readers:

@@ -1,0 +1,93 @@
+"""The backend. AOTAutograd calls it back with a graph for inference, or with one for each pass of training."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import fx
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._guards import TracingContext
+
+from ..graph.expressions.tensors import known
+from ..primitives.errors import ArgumentError
+from ..primitives.pytorch import borrowed
+from ._decompositions import decompositions
+from ._lowering import obstacle
+from ._rules import UNREAD
+from ._splitting import Splitter
+from ._weights import Weights
+
+
+def _drop_unread_arguments(graph: fx.Graph) -> None:
+    """So that the forward pass neither makes nor saves what our backward primitives do without, such as indices."""
+    for node in graph.nodes:
+        unread = UNREAD.get(node.target) or UNREAD.get(getattr(node.target, "overloadpacket", None))
+        if unread and not obstacle(node):
+            names = [each.name for each in node.target._schema.arguments]
+            node.args = tuple([None if name in unread else each for name, each in zip(names, node.args)])
+    graph.eliminate_dead_code()
+
+
+def _weight_places() -> set[int]:
+    """Among the inputs of the graph at hand: the parameters and buffers that it does not change itself."""
+    context = TracingContext.try_get()
+    facts = context and context.fw_metadata
+    if not facts:
+        return set()
+    return {place for place in facts.static_input_indices if not facts.input_info[place].mutates_data}
+
+
+def _compiled(splitter: Splitter, module: fx.GraphModule, weights: set[int]) -> Callable[[list[Any]], Sequence[Any]]:
+    function = splitter.function()
+    read = {node for partition in splitter.partitions for node in partition.inputs}
+    inputs = module.graph.find_nodes(op="placeholder")
+    stored = {node: operator.attrgetter(node.target)(module) for node in read if node.op == "get_attr"}
+    constants = {node: known(borrowed(tensor).copy()) for node, tensor in stored.items()}
+    plans_for = Weights(
+        {i: node for i, node in enumerate(inputs) if i in weights and node in read}, constants
+    ).plans_for
+
+    def run(arguments: list[Any]) -> Sequence[Any]:
+        return function(plans_for(arguments), *arguments)
+
+    run._boxed_call = True  # type: ignore[attr-defined]  # tells AOTAutograd to pass one list
+    return run
+
+
+class _Passes:
+    """The callbacks for one of Dynamo's graphs."""
+
+    def __init__(self) -> None:
+        self._returned: int | None = None
+
+    def partition(self, joint: fx.GraphModule, inputs: Any, *, num_fwd_outputs: int, **options: Any) -> Any:
+        self._returned = num_fwd_outputs
+        _drop_unread_arguments(joint.graph)
+        return min_cut_rematerialization_partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **options)
+
+    def inference(self, module: fx.GraphModule, examples: Any) -> Any:
+        splitter = Splitter(module, returned=None, is_backward=False, is_inference=True)
+        return _compiled(splitter, module, _weight_places())
+
+    def forward(self, module: fx.GraphModule, examples: Any) -> Any:
+        return _compiled(
+            Splitter(module, returned=self._returned, is_backward=False, is_inference=False), module, set()
+        )
+
+    def backward(self, module: fx.GraphModule, examples: Any) -> Any:
+        return _compiled(Splitter(module, returned=None, is_backward=True, is_inference=False), module, set())
+
+
+def backend(module: fx.GraphModule, example_inputs: Sequence[Any], **options: Any) -> Callable[..., Any]:
+    """For `torch.compile(model, backend=...)`, which also finds it by the name "stridewise"."""
+    if options:
+        raise ArgumentError(f"the backend takes no {' or '.join(options)}; use stridewise.set_config for settings")
+    passes = _Passes()
+    return aot_autograd(
+        inference_compiler=passes.inference,
+        fw_compiler=passes.forward,
+        bw_compiler=passes.backward,
+        partition_fn=passes.partition,
+        decompositions=decompositions(),
+    )(module, example_inputs)
