@@ -37,7 +37,11 @@ class _Cell:
         return Estimate(result, bounds.after_step(step, given, result)) if self._bounded else Estimate(result)
 
     def _binary(self, op: str, *given: Estimate) -> Estimate:
-        return self._apply(Step(op, self.dtype), given)
+        result = self._apply(Step(op, self.dtype), given)
+        if op != "multiply" or not self._bounded:
+            return result
+        overflows = np.isinf(result.value) & np.isfinite(given[0].value) & np.isfinite(given[1].value)
+        return result._replace(bound=np.where(overflows, np.inf, result.bound))  # a fused multiply-add might not
 
     def _activated(self, which: int, value: Estimate) -> Estimate:
         made = [value]

@@ -72,6 +72,13 @@ def test_verification_is_still_tight_after_many_steps(cell):
             right[place, 0, 0, 3] -= 3e-4
 
 
+def test_verification_lets_a_fused_multiply_add_avoid_an_overflow():
+    w_ih, c0 = np.float32([[2e19], [1], [2e19], [1]]), np.float32([[-2e38]])
+    with sw.config(verify=True):
+        states = sw.recurrence(np.ones((1, 1, 1), "f"), w_ih, 0 * w_ih, c0=c0, activations="relu+relu+tanh")
+    assert states[-1].item() in (pytest.approx(2e38), np.inf)
+
+
 def test_a_sequence_in_pieces_gives_the_same_bits():
     x, weights, pieces, (h, c) = reals((9, 2, 5)), [*map(sw.constant, layer(4, 5, 20))], [], (None, None)
     for start, stop in itertools.pairwise([0, 0, 4, 4, 5, 9]):
