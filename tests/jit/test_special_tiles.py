@@ -23,6 +23,24 @@ def test_depthwise_pixels_that_share_cache_sets(channels, stride):
     assert_everywhere(on_reference(sw.conv, x, w, **options), sw.conv, x, w, **options)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"stride": 2, "padding": 1},
+        {"stride": (1, 2), "padding": [(0, 3), (4, 0)], "padding_mode": "reflect"},
+        {"dilation": 2, "padding": 2, "padding_mode": "circular"},
+    ],
+    ids=str,
+)
+def test_a_stem_whose_interior_is_read_in_place(options):
+    x, w = channels_last(integers((2, 3, 133, 140))), integers((12, 3, 3, 3), seed=1)
+    expected = on_reference(sw.conv, x, w, **options)
+    with sw.config(impls={"conv": "jit:direct"}):
+        for out in (np.ones_like(expected), np.ones(expected.shape, np.float32)):
+            sw.conv(x, w, out=out, post_ops=[sw.post.add(out)], **options)
+            assert_same(out, expected + 1)
+
+
 def test_a_result_beyond_the_caches_is_right_in_place_too():
     a, b = integers((9001,)), integers((9001,), seed=1)
     expected = a + b

@@ -5,7 +5,7 @@ pixel plus that of its tap, each from a table. So a tile runs on across the ends
 
     pack the weights as [group][block of channels][panel][tap][channel][NR filters]
     for each (filters, box of pixels, groups), in parallel
-      stage the box's inputs, unless they can be read in place
+      stage the box's inputs, unless they can be read in place, as the interior of a stem is (see `regions.py`)
       for each NC filters
         for each block of channels, which with all its taps is KC
           for each MR pixels, for each NR filters: a tile
@@ -43,6 +43,7 @@ from ..schedule import LINE, WORD, Address, Block, Expr, Plan, Schedule, ceil_di
 from ..views import View
 from ..windows.staging import Staging, gathering
 from .geometry import Conv, conv_of, cycles_of, grid_offsets, without_idle_taps
+from .regions import stem_regions
 from .weights import PackedWeights, pack_weights, round_weights, weights_layout
 from .zero_points import corrected
 
@@ -119,7 +120,8 @@ def plan(problem: Problem, isa: Isa, threads: int, rounds_to: str | None = None)
             round_weights(schedule, conv, weights)
         else:
             pack_weights(schedule, conv, weights)
-    write_direct(schedule, conv, weights)
+    for part, is_interior in stem_regions(conv, isa):
+        write_direct(schedule, part, weights, by_rows=is_interior)
     return schedule.plan()
 
 
@@ -243,19 +245,27 @@ class _RoundedImage:
         return self._address
 
 
-def write_direct(schedule: Schedule, conv: Conv, weights: PackedWeights) -> None:
+def write_direct(schedule: Schedule, conv: Conv, weights: PackedWeights, *, by_rows: bool = False) -> None:
+    """`by_rows` is for one group that is read in place, and whose outputs have gaps between their rows.
+
+    The tiles' batch is then the rows of a box in place of the groups, so that they can store to those outputs.
+    """
     isa, arithmetic, panel, l2 = schedule.isa, conv.arithmetic, weights.panel, machine.host_caches().l2
     size = _task_size(conv, schedule, panel)
     totals, sides = [axis.outputs for axis in conv.axes], size.sides
+    if by_rows:
+        sides, size = [1, *sides[1:]], size._replace(sides=[1, 1, sides[2]])
     # KC x NC of the weights takes a third of L2, as in matmul.
     filter_block = minimum(size.filters, even_step(size.filters, l2 // (3 * weights.filter_step), panel))
-    tile_rows = tile_height(isa, arithmetic, panel=panel, rows=math.prod(sides))
+    tile_rows = tile_height(isa, arithmetic, panel=panel, rows=math.prod(size.sides))
     row_bytes, itemsize = panel * arithmetic.per_lane * arithmetic.b.itemsize, arithmetic.a.itemsize
     streamed = weights.size > l2 // 2 and size.groups == 1
     prefetch = prefetch_for(row_bytes, math.prod(sides) // tile_rows) if streamed else NO_PREFETCH
 
     def flatten(view: View) -> tuple[int, ...] | None:
-        """To (group, pixel, filter)."""
+        """To (batch, pixel, filter)."""
+        if by_rows:
+            return view.pick([1, 2, -1]).steps
         step = run_step(view.steps, sides)
         return None if step is None else (view.steps[-2], step, view.steps[-1])
 
@@ -270,32 +280,32 @@ def write_direct(schedule: Schedule, conv: Conv, weights: PackedWeights) -> None
     steps = ceil_div(conv.channels + image.further_depth, arithmetic.per_lane)
     if image.joined > 1 and steps <= _MOST_FIXED_STEPS:
         model = model._replace(fixed_steps=steps)
-    tiling = outer_tiling(model, run_sizes(totals, sides), conv.filters)
+    tiling = outer_tiling(model, run_sizes(totals, size.sides), conv.filters, lower_tiles=by_rows)
+    a_batch_step = conv.axes[1].stride * conv.x.steps[1] if by_rows else image.group_step
     next_channels, next_filters = weights.channel_block * weights.channel_step, filter_block * weights.filter_step
 
     with schedule.tasks((conv.filters, size.filters), *zip(totals, sides), (conv.groups, size.groups)) as task:
         task_filters, *box, groups = task
+        batches, rows = (box[1], box[2].size) if by_rows else (groups, run_size(box))
         first_input = image.fetch(box, groups)
         with schedule.loop(task_filters, filter_block) as filters:
             filters = filters._replace(start=filters.start + task_filters.start)
             block = [*box, groups, filters]
             with schedule.loop(whole(conv.channels), weights.channel_block) as channels:
-                a = View(
-                    first_input + channels.start * image.channel_step, (image.group_step, 0, itemsize), arithmetic.a
-                )
+                a = View(first_input + channels.start * image.channel_step, (a_batch_step, 0, itemsize), arithmetic.a)
                 b = Panels(
                     address=weights.at(groups, channels, filters),
                     panel_step=weights.filter_step * panel,
                     depth_step=row_bytes,
-                    batch_step=weights.group_step,
+                    batch_step=0 if by_rows else weights.group_step,
                     tap_step=weights.tap_step * image.joined,
                 )
                 # The next block of channels or, after the last, the first block of the next filters.
                 ahead = b.address + next_channels + channels.last * (next_filters - weights.group_step)
                 multiply(
                     schedule, tiling, a=a, b=b, destination=output.words(block, depth=channels),
-                    batches=groups.size, rows=run_size(box), columns=filters.size,
-                    depth=channels.size + image.further_depth,
+                    batches=batches.size, rows=rows, columns=filters.size, depth=channels.size + image.further_depth,
+                    batches_at_once=batches.limit if by_rows else 1,
                     tap_offsets=image.tap_offsets, row_offsets=image.row_offsets,
                     prefetch=ahead, prefetch_step=prefetch.step, b_range=conv.w_range,
                 )  # fmt: skip
