@@ -1,4 +1,4 @@
-"""Writes the files that are made from the definitions: two stubs for type checkers, and docs/operators.md."""
+"""Writes the files that are made from the definitions: stubs for type checkers, and docs/operators.md."""
 
 import inspect
 import textwrap
@@ -34,9 +34,13 @@ def _stub(imports: str, sources: Iterable[Source], decorator: str, result: str) 
 
 def generated() -> dict[str, str]:
     """By path."""
-    functions = [source for source, _ in function_sources()]
+    functions, backward = (
+        [source for source, meaning in function_sources() if meaning.definition.primitive.is_backward == wanted]
+        for wanted in (False, True)
+    )
     return {
         "stridewise/_functions/generated.pyi": _stub(_FUNCTIONS_IMPORTS, functions, "@public\n", "np.ndarray"),
+        "stridewise/backward/_generated.pyi": _stub(_FUNCTIONS_IMPORTS, backward, "@public\n", "np.ndarray"),
         "stridewise/post.pyi": _stub(_POST_IMPORTS, post_op_sources(), "", "PostOp"),
         "docs/operators.md": page(schema()),
     }

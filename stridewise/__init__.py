@@ -1,11 +1,12 @@
 """Fast CPU primitives for NumPy arrays: JIT vector kernels behind a dispatcher that shows its work.
 
-The names in `__all__` are the public interface. Of the subpackages, only `onnx` is public.
+The names in `__all__` are the public interface. Of the subpackages, only `backward`, `onnx` and `torch` are public.
 """
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from . import _numba
+from . import backward as backward
 from . import post as post
 from ._functions import generated as _generated
 from ._functions.correlation import correlate as correlate
@@ -39,8 +40,8 @@ __version__ = _VERSION
 if not _TYPE_CHECKING:  # which cannot follow a computed list, and goes by the imports
     __all__ = [
         "ConfigError", "Error", "Graph", "MemoryDesc", "NoImplementationError", "Quantized", "VerificationError",
-        "__version__", "compile", "config", "constant", "correlate", "einsum", "eltwise", "explain", "gru",
-        "implementations", "lstm", "post", "prepare", "register", "rnn", "schema", "set_config", "top_k",
+        "__version__", "backward", "compile", "config", "constant", "correlate", "einsum", "eltwise", "explain",
+        "gru", "implementations", "lstm", "post", "prepare", "register", "rnn", "schema", "set_config", "top_k",
         *_generated.__all__,
     ]  # fmt: skip
 

@@ -288,6 +288,11 @@ def softmaxes(random, sizes):
     return Outline(random.choice([sw.softmax, sw.log_softmax]), [shape], shape, {"axis": axis})
 
 
+def softmax_gradients(random, sizes):
+    function, (shape,), _, attributes, *_ = softmaxes(random, sizes)
+    return Outline(getattr(sw.backward, function.__name__), [shape, shape], shape, attributes)
+
+
 def layer_norms(random, sizes):
     shape = _any_rank(random, sizes, least=1)
     axis, centred = random.choice([-1, -1, *range(len(shape))]), not one_in(random, 3)
@@ -541,6 +546,7 @@ FAMILIES = {
     "where": (choices,),
     "reorder": (conversions, permutations),
     "softmax": (softmaxes,),
+    "softmax_backward": (softmax_gradients,),
     "layer_norm": (layer_norms,),
     "group_norm": (group_norms,),
     "batch_norm": (batch_norms,),

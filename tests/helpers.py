@@ -227,6 +227,23 @@ TARGETS = tuple([each for each in ALL_TARGETS if each.primitive in PUBLIC_PRIMIT
 STRICT_TARGETS = tuple([each for each in TARGETS if each.implementation.fpmath == "strict"])
 
 
+FORWARD_FUNCTIONS = [function for function, each in FUNCTIONS.items() if not each.definition.primitive.is_backward]
+"""test_backward.py has the tests that all the others get."""
+
+
+def assert_gradients(forward, backward, *tensors):
+    """Holds `backward(grad, *tensors)`, a gradient for each float64 tensor, to central differences of `forward`."""
+    grad, step = reals(forward(*tensors).shape, "float64", seed=77), 1e-6
+    for slot, (tensor, got) in enumerate(zip(tensors, backward(grad, *tensors), strict=True)):
+        expected = np.empty(tensor.shape)
+        for index in np.ndindex(tensor.shape):
+            nudge = np.zeros(tensor.shape)
+            nudge[index] = step
+            high, low = (forward(*tensors[:slot], tensor + each, *tensors[slot + 1 :]) for each in (nudge, -nudge))
+            expected[index] = (grad * (high - low)).sum() / (2 * step)
+        np.testing.assert_allclose(got, expected, 1e-6, 1e-6, strict=True)
+
+
 def vector_targets(*primitives):
     return [x for x in STRICT_TARGETS if x.primitive in primitives and is_vector_kernel(x.implementation.name)]
 

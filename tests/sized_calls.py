@@ -82,6 +82,7 @@ SIZED_CALLS = {
         lambda m, n: (sw.avg_pool, (image(1, 3, m + 1, n + 1), (5, 9)), {"stride": 1, "padding": (2, 4)}),
     ],
     "softmax": [lambda m, n: (sw.softmax, (reals((m, n)),), {}), lambda m, n: (sw.softmax, (reals((m, n)), 0), {})],
+    "softmax_backward": [lambda m, n: (sw.backward.softmax, (reals((m, n)), reals((m, n), seed=1)), {})],
     "layer_norm": [lambda m, n: (sw.layer_norm, (reals((m, 3, n)), reals((n,))), {"eps": 1 / (m + 9)})],
     "group_norm": [lambda m, n: (sw.group_norm, (image(2, 8, m, n),), {"groups": 2})],
     "batch_norm": [lambda m, n: (sw.batch_norm, (reals((m, 4, n)), reals((4,)), np.ones(4, "f")), {})],

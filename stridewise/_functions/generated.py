@@ -1,6 +1,7 @@
 """A function for each definition. Type checkers read `generated.pyi`, which `python run.py regenerate` writes."""
 
-from .making import FUNCTIONS
+from .making import functions_of
 
-globals().update({function.__name__: function for function in FUNCTIONS})
-__all__ = [function.__name__ for function in FUNCTIONS]
+_FUNCTIONS = functions_of(backward=False)
+globals().update(_FUNCTIONS)
+__all__ = list(_FUNCTIONS)

@@ -40,6 +40,11 @@ class Meaning(NamedTuple):
     fixed: dict[str, str]
     """The attribute that the function's name gives, as "add" does for `op`."""
 
+    @property
+    def name(self) -> str:
+        """The function's, within `stridewise`."""
+        return next(iter(self.fixed.values()), self.definition.name)
+
 
 def _declared(attribute: Attribute) -> str:
     kind = attribute.type
@@ -87,7 +92,7 @@ def function_sources() -> Iterator[tuple[Source, Meaning]]:
         for name, doc in {definition.name: definition.doc, **definition.shorthands}.items():
             fixed = {} if name == definition.name else {definition.attributes[0].name: name}
             yield (
-                Source(name, _parameters(definition, fixed), doc, _body(definition, fixed)),
+                Source(name.removeprefix("backward."), _parameters(definition, fixed), doc, _body(definition, fixed)),
                 Meaning(definition, fixed),
             )
 
@@ -130,7 +135,8 @@ def _function(source: Source, meaning: Meaning) -> Callable[..., Any]:
     defaults = {f"default_{each.name}": each.default for each in definition.attributes}
     names = {"run": run, "run_pair": run_pair, "run_single": run_single, "Call": Call, "NO_POST_OPS": ()}
     names |= {"definition": definition, **defaults}
-    return _compiled(source, "stridewise._functions", "np.ndarray", fixed=fixed, **names)
+    module = "stridewise.backward" if definition.primitive.is_backward else "stridewise._functions"
+    return _compiled(source, module, "np.ndarray", fixed=fixed, **names)
 
 
 FUNCTIONS = {_function(source, meaning): meaning for source, meaning in function_sources()}
@@ -140,3 +146,8 @@ POST_OP_FUNCTIONS = {
     )
     for source in post_op_sources()
 }
+
+
+def functions_of(backward: bool) -> dict[str, Callable[..., Any]]:
+    """Those of `stridewise.backward`, or of `stridewise` itself, by name."""
+    return {f.__name__: f for f, meaning in FUNCTIONS.items() if meaning.definition.primitive.is_backward == backward}

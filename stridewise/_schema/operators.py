@@ -26,7 +26,8 @@ class Operator(NamedTuple):
 
 
 def _out(definition: Definition) -> TensorParameter:
-    return TensorParameter("out", "dst", definition.out_ranks or definition.tensors[0].ranks, optional=True)
+    ranks = definition.out_ranks or definition.tensors[0].ranks
+    return TensorParameter("out", definition.primitive.result_role, ranks, optional=True)
 
 
 def _taken_by(name: str, *tensors: TensorParameter) -> tuple[TensorParameter, ...]:
@@ -36,14 +37,14 @@ def _taken_by(name: str, *tensors: TensorParameter) -> tuple[TensorParameter, ..
 
 
 OPERATORS = {
-    function.__name__: Operator(
+    name: Operator(
         function,
-        (*_taken_by(function.__name__, *definition.tensors), _out(definition)),
+        (*_taken_by(name, *definition.tensors), _out(definition)),
         tuple([each for each in definition.attributes if each.name not in fixed]),
         definition.primitive.name,
         definition.takes_quantized,
     )
-    for function, (definition, fixed) in sorted(FUNCTIONS.items(), key=lambda item: item[0].__name__)
+    for name, function, (definition, fixed) in sorted([(each.name, f, each) for f, each in FUNCTIONS.items()])
 }
 
 POST_OPS = {

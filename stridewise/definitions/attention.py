@@ -159,7 +159,7 @@ ATTENTION = Definition(
         readers={"sdpa": _read},
         benchdnn=(_driver("attention", keys_transposed=False), _driver("sdpa", keys_transposed=True)),
         log_attributes=("score-scale",),
-        propagates=False,
+        propagation="undef",
         graph_layout=GraphLayout.ROWS,
         multiply_adds=_multiply_adds,
     ),

@@ -98,7 +98,7 @@ _PRIMITIVE = Primitive(
     log=_log,
     readers={"binary": _read, "sum": _read_sum},
     benchdnn=(_DRIVER, _SUM_DRIVER),
-    propagates=False,
+    propagation="undef",
     in_place=InPlace.ANY,
     broadcasts=True,
 )

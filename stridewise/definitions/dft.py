@@ -84,7 +84,7 @@ def _read(draft: Draft) -> None:
 
 DFT = Definition(
     "dft",
-    Primitive("dft", log=_log, readers={"dft": _read}, propagates=False, public=False),
+    Primitive("dft", log=_log, readers={"dft": _read}, propagation="undef", public=False),
     doc="",
     tensors=(
         TensorParameter("x", "src", range(_RANK, _RANK + 1), kinds="f"),

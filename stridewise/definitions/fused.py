@@ -48,7 +48,7 @@ def _read(draft: Draft) -> None:
 
 FUSED = Definition(
     "fused",
-    Primitive("fused", log=_log, readers={"fused": _read}, propagates=False, in_place=InPlace.ANY, public=False),
+    Primitive("fused", log=_log, readers={"fused": _read}, propagation="undef", in_place=InPlace.ANY, public=False),
     doc="",
     tensors=(TensorParameter("x", "src"),),
     rule=_rule,

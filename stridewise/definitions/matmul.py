@@ -225,7 +225,7 @@ _PRIMITIVE = Primitive(
     readers={"matmul": _read, "inner_product": _read_inner_product},
     benchdnn=(_DRIVER, _INNER_PRODUCT_DRIVER),
     log_attributes=("alpha", "beta"),
-    propagates=False,
+    propagation="undef",
     graph_layout=GraphLayout.ROWS,
     multiply_adds=lambda problem: math.prod(problem.dst.shape) * problem.inputs[0].shape[-1],
 )

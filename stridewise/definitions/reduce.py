@@ -110,7 +110,7 @@ REDUCE = Definition(
         readers={"reduction": _read},
         benchdnn=(_DRIVER,),
         log_attributes=("axes",),
-        propagates=False,
+        propagation="undef",
     ),
     doc='The "sum", "mean", "max", "min", "prod", "l1", "l2", "var", "std", "logsumexp", "any", "all", "argmax" or '
     '"argmin" over the given axes, or over all.',

@@ -65,7 +65,7 @@ _PRIMITIVE = Primitive(
     log=_log,
     readers={"reorder": _read},
     benchdnn=(BenchdnnDriver("reorder", "reorder", complete=_complete),),
-    propagates=False,
+    propagation="undef",
     in_place=InPlace.ANY,
 )
 

@@ -44,7 +44,7 @@ def _log(problem: Problem) -> LogFields:
     return LogFields(parts.described(problem), parts.shapes(problem.dst), auxiliary)
 
 
-def _read(draft: Draft) -> None:
+def read_softmax(draft: Draft) -> None:
     log = "log" in draft.record.primitive + draft.auxiliary.get("alg", "").lower()
     draft.set_unary(LOG_SOFTMAX if log else SOFTMAX, *draft.shapes(1))
     draft.values["axis"] = spelling.integer(draft.word("axis"))
@@ -71,7 +71,7 @@ _DRIVER = BenchdnnDriver(
 _PRIMITIVE = Primitive(
     "softmax",
     log=_log,
-    readers=dict.fromkeys(["softmax", "softmax_v2", "logsoftmax"], _read),
+    readers=dict.fromkeys(["softmax", "softmax_v2", "logsoftmax"], read_softmax),
     benchdnn=(_DRIVER,),
     in_place=InPlace.FIRST,
 )

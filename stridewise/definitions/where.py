@@ -59,7 +59,7 @@ _PRIMITIVE = Primitive(
     log=_log,
     readers={"where": _read, "binary_select": read_select},
     benchdnn=(BenchdnnDriver("where", "where", inputs="src src src", complete=_complete),),
-    propagates=False,
+    propagation="undef",
     in_place=InPlace.ANY,
     broadcasts=True,
 )

@@ -74,6 +74,7 @@ LISTS = {
     "where": _list(elementwise.WHERE),
     "reorder": _list(elementwise.UNI, loops=portable.ELEMENTWISE),
     "softmax": _list(statistics.SOFTMAX),
+    "softmax_backward": _list(fused.SOFTMAX_BACKWARD),
     "layer_norm": _list(statistics.LAYER_NORM),
     "group_norm": _list(statistics.GROUP_NORM),
     "batch_norm": _list(elementwise.BATCH_NORM),
@@ -94,7 +95,8 @@ LISTS = {
 }
 """For every CPU. An implementation joins the test battery by being here."""
 
-_ALIASES = {each.logged_name: name for name, each in PRIMITIVES.items() if each.logged_name != name}
+_ALIASES = {each.logged_name: name for name, each in PRIMITIVES.items() if not each.is_backward}
+_ALIASES = {logged: name for logged, name in _ALIASES.items() if logged not in LISTS}
 _ALIASES |= {name: each.primitive.name for name, each in DEFINITIONS.items() if name not in (*LISTS, *ELTWISE)}
 """The log's names, and those of functions that share a list."""
 

@@ -84,6 +84,7 @@ class Definition:
     """Making one registers it. Its public function, its graph node and its entry in the schema are made from it."""
 
     name: str
+    """That of its function within `stridewise`, such as "softmax" or "backward.softmax"."""
     primitive: Primitive
     """Whose implementations run it."""
     _: KW_ONLY

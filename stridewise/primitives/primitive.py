@@ -88,17 +88,24 @@ class Primitive:
     _: KW_ONLY
     log: Callable[[Problem], LogFields]
     readers: Mapping[str, Callable[[Any], None]]
-    """Each fills in a `verbose.reading.draft.Draft` from a line with that name. The first name is the one we write."""
+    """Each fills in a `verbose.reading.draft.Draft` from a line with that name. The first name is the one we write.
+
+    A backward primitive's are for lines with its own `propagation`. A name such as "inner_product:backward_data" is for
+    lines with that one.
+    """
     log_attributes: tuple[str, ...] = ()
     """Those of its lines that oneDNN does not have, without their "attr-"."""
     benchdnn: tuple[BenchdnnDriver, ...] = ()
-    """Without any, its name is its driver, and a descriptor is the shapes of its required tensors joined by colons."""
+    """Without any, its name is its driver, and a descriptor is the shapes of its required tensors joined by colons.
+    A backward primitive needs none: the forward one's takes --dir."""
     positive_roles: tuple[str, ...] = ()
     """The tensors for which generated values must be positive."""
     limits: Callable[[Problem], list[Limit]] = lambda problem: []
     """For inputs such as indices. Python checks them, and each plan must too: see `jit/limits.py`."""
-    propagates: bool = True
-    """Whether oneDNN gives it a direction, forward or backward."""
+    propagation: str = "forward_inference"
+    """oneDNN's `prop_kind`, such as "backward_data", or "undef" where it has none."""
+    result_role: str = "dst"
+    """The result's name in logs."""
     in_place: InPlace = InPlace.NONE
     graph_layout: GraphLayout = GraphLayout.LIKE_INPUTS
     broadcasts: bool = False
@@ -114,3 +121,7 @@ class Primitive:
     @property
     def logged_name(self) -> str:
         return next(iter(self.readers))
+
+    @property
+    def is_backward(self) -> bool:
+        return self.propagation.startswith("backward")

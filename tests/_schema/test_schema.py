@@ -3,6 +3,7 @@
 import inspect
 import json
 import re
+from operator import attrgetter
 
 import jsonschema
 import ml_dtypes  # noqa: F401  (gives NumPy the name bfloat16)
@@ -15,13 +16,15 @@ from stridewise._schema import page, run_file
 
 DOCS = ROOT / "docs"
 SCHEMA = json.loads(json.dumps(sw.schema(), allow_nan=False))
-ENTRIES = {name: (getattr(sw, name), entry) for name, entry in SCHEMA["operators"].items()}
+ENTRIES = {name: (attrgetter(name)(sw), entry) for name, entry in SCHEMA["operators"].items()}
 ENTRIES |= {f"post.{name}": (getattr(sw.post, name), entry) for name, entry in SCHEMA["post_ops"].items()}
 CANDIDATES = [None, True, -1, 0, 1, 2**31, -(2**31) - 1, 0.5, -0.5, "", "nonsense", [], [0], [1] * 4, [[1, 1, 1]], {}]
 
 every_entry = pytest.mark.parametrize("name", ENTRIES)
-every_entry_of_any_size = pytest.mark.parametrize("name", [name for name in ENTRIES if name != "recurrence"])
-"""No one rank, and no dims of size 1, suit all of a recurrence's tensors. jit/test_recurrent.py checks its entry."""
+every_entry_of_any_size = pytest.mark.parametrize(
+    "name", [name for name in ENTRIES if name != "recurrence" and not name.startswith("backward.")]
+)
+"""No one rank or size suits all of the others' tensors. test_recurrent.py and test_backward.py have them."""
 pytestmark = pytest.mark.usefixtures("reference_only")
 
 
@@ -87,10 +90,11 @@ def accepts(name, keywords):
 
 def test_it_covers_every_public_primitive_and_post_op():
     def takes_out(name):
-        return inspect.isfunction(getattr(sw, name)) and "out" in inspect.signature(getattr(sw, name)).parameters
+        return inspect.isfunction(found := attrgetter(name)(sw)) and "out" in inspect.signature(found).parameters
 
     assert SCHEMA["version"] == 1
-    assert {*SCHEMA["operators"], "eltwise"} == set(filter(takes_out, sw.__all__))
+    names = [*sw.__all__, *[f"backward.{name}" for name in sw.backward.__all__]]
+    assert {*SCHEMA["operators"], "eltwise"} == set(filter(takes_out, names))
     assert set(SCHEMA["post_ops"]) == set(sw.post.__all__)
 
 

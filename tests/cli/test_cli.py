@@ -185,7 +185,7 @@ def test_a_shapes_file(saved, tmp_path):
         ("--attr-post-ops=rleu 2x3:3x5", "did you mean 'eltwise_relu'"),
         ("4x5", "name the primitive"),
         ("matmul 100000x100000:100000x1", "the limit is 2 GiB"),
-        ("conv --dir=BWD_D ic3ih8oc4kh3", "no backward passes"),
+        ("cumsum --dir=BWD_D 3x8", "no backward_data pass of cumsum"),
         ("--cnov --reset ic3ih8oc4kh3", "did you mean '--conv'"),
         ("--match=(x+)+y 2x2:2x2", "--match is limited"),
         (logs.OLD_BINARY[:60], "cut short"),
@@ -241,7 +241,7 @@ def reasons(document):
 def test_a_test_file_takes_its_driver_from_its_name_and_counts_what_it_skips(tmp_path):
     (tmp_path / "shapes_small").write_text('ic2iw3oc2kw2n"kept" ic2iw4oc2kw2n"other"')
     (tmp_path / "test_deconv_ci").write_text(
-        "--reset --inplace=true,false --match=.*kept.* --dir=FWD_D,BWD_D,BWD_W --dt=f32,f8_e5m2\n"
+        "--reset --inplace=true,false --match=.*kept.* --dir=FWD_D,UP,UP --dt=f32,f8_e5m2\n"
         "--attr-post-ops=relu, \\\n  sum:0.5\n--batch=shapes_small\n--xyz=1 --batch=shapes_small\n"
     )
     (tmp_path / "test_lrn_ci").write_text("ic4ih4")
@@ -251,7 +251,7 @@ def test_a_test_file_takes_its_driver_from_its_name_and_counts_what_it_skips(tmp
         'deconvolution --dir=FWD_D --dt=f32 --attr-post-ops=relu ic2iw3oc2kw2n"kept"'
     ]
     assert reasons(found) == {
-        "stridewise has no backward passes": 16,
+        "unknown direction 'UP'": 16,
         "stridewise has no data type 'f8_e5m2'": 4,
         "unknown option '--xyz=' (did you mean '--axis='?)": 2,
         "left out by --match": 2,
@@ -260,7 +260,7 @@ def test_a_test_file_takes_its_driver_from_its_name_and_counts_what_it_skips(tmp
     }
     assert found["nothing_can_run_in"] == [str(files[1])]
     text = stridewise("bench", "--seconds=0", *files).out
-    assert "26 skipped" in text and "16  stridewise has no backward passes" in text and "Nothing can run in" in text
+    assert "26 skipped" in text and "16  unknown direction 'UP'" in text and "Nothing can run in" in text
     stridewise("check", "--dt=f32,f23", files[0]).refused("unknown data type 'f23'")
 
 

@@ -19,7 +19,7 @@ MIXED = "\n".join(
         *logs.REPLAYABLE,
         "epoch 1 " + logs.BLOCKED_CONV.replace("v1,", "v1,1700000000000.125,"),
         logs.BLOCKED_CONV.replace(",exec,", ",create:cache_miss,"),
-        logs.BLOCKED_CONV.replace("forward_training", "backward_weights"),
+        logs.BLOCKED_CONV.replace("forward_training", "backward_bias"),
         logs.BLOCKED_CONV[:150],
         "mkldnn_verbose,exec,reorder,jit:uni,undef,in:f32_nchw out:f32_nChw8c,num:1,2x8x3x3,0.75",
         "",
@@ -48,7 +48,7 @@ def test_a_mixed_log_is_broken_down(report):
     assert summary(found["fallbacks"], "implementation", "milliseconds") == [("gemm:ref", 2)]
     assert summary(found["not_replayable"], "first_line", "calls", "reason") == [
         (16, 1, "the line is cut short, or in the format of a oneDNN before 1.0"),
-        (14, 1, "stridewise has no backward passes"),
+        (14, 1, "stridewise has no backward_bias pass of convolution"),
         (15, 1, "the line does not end in a time; it may be cut short"),
     ]
     assert sum(bool(row["pick"]) for row in found["problems"]) == len(logs.REPLAYABLE)

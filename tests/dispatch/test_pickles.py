@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from helpers import assert_same, channels_last, f32, integers, usual_dtype
+from helpers import FORWARD_FUNCTIONS, assert_same, channels_last, f32, integers, usual_dtype
 
 import stridewise as sw
 from stridewise._functions.making import FUNCTIONS
@@ -46,7 +46,7 @@ CALLS = {
 }
 
 
-@pytest.mark.parametrize("function", FUNCTIONS, ids=lambda function: function.__name__)
+@pytest.mark.parametrize("function", FORWARD_FUNCTIONS, ids=lambda function: function.__name__)
 def test_every_primitive(function, reference_only):
     required = [each for each in FUNCTIONS[function][0].tensors if not each.optional]
     usual = [each.astype(usual_dtype(function.__name__)) for each in (X, MATRIX)]

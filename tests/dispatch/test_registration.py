@@ -8,11 +8,10 @@ import runpy
 import numba
 import numpy as np
 import pytest
-from helpers import BFLOAT16, ROOT, assert_same, integers, on_reference, reals, usual_dtype
+from helpers import BFLOAT16, FORWARD_FUNCTIONS, ROOT, assert_same, integers, on_reference, reals, usual_dtype
 
 import stridewise as sw
 from stridewise import post
-from stridewise._functions.making import FUNCTIONS
 from stridewise.cli import main
 from stridewise.dispatch import settings
 
@@ -144,7 +143,7 @@ def test_a_whole_list_gets_the_function_as_op():
     assert seen == [("clip", {"low", "high"}), ("tanh", set())]
 
 
-@pytest.mark.parametrize("function", FUNCTIONS, ids=lambda function: function.__name__)
+@pytest.mark.parametrize("function", FORWARD_FUNCTIONS, ids=lambda function: function.__name__)
 def test_every_function_gets_the_keywords_of_the_schema(function):
     name, seen = function.__name__, {}
     entry = sw.schema()["operators"][name]

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from helpers import (
     BFLOAT16,
+    FORWARD_FUNCTIONS,
     OPERATIONS,
     RARER_OPERATIONS,
     SIGN_READERS,
@@ -78,7 +79,7 @@ CALLS = [
 
 
 def test_the_calls_below_cover_every_primitive():
-    assert {function for function, _, _ in CALLS} >= FUNCTIONS.keys()
+    assert {function for function, _, _ in CALLS} >= set(FORWARD_FUNCTIONS)
 
 
 @pytest.mark.parametrize(("function", "arguments", "keywords"), CALLS, ids=[each[0].__name__ for each in CALLS])

@@ -143,7 +143,7 @@ def test_onednns_lines():
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ("forward_training", "backward_data", "no backward passes"),
+        ("forward_training", "backward_bias", "no backward_bias pass of convolution"),
         ("cpu,convolution", "cpu,lrn", "no lrn primitive"),
         ("cpu,convolution", "cpu,convolutoin", "did you mean 'convolution'"),
         ("eltwise_relu:0.1", "eltwise_swish:2", "no eltwise_swish with the parameters 2"),

@@ -5,6 +5,7 @@
 | `nodes.py` | A problem's steps as a graph, with each reduction spelled in those that the kernel has |
 | `passes.py` | Which values are held in memory, and the pass that computes each |
 | `plan.py` | The passes as stages, or all in one task while its rows are in the cache |
+| `gradients.py` | Backward primitives that are such graphs |
 """
 
 from ...definitions.reduce import EXTENT, ReduceDetails
@@ -14,6 +15,7 @@ from ..elementwise.plan import decline
 from ..isa import Isa
 from ..schedule import Plan
 from ..statistics.extent import plan_extent
+from .gradients import plan_softmax_backward
 from .plan import plan_fused, plan_reduction
 
 
@@ -26,3 +28,4 @@ def _plan_reduce(problem: Problem, isa: Isa, threads: int) -> Plan:
 
 FUSED = Algorithm("uni", decline, plan_fused)
 REDUCE = Algorithm("uni", decline, _plan_reduce)
+SOFTMAX_BACKWARD = Algorithm("uni", decline, plan_softmax_backward)

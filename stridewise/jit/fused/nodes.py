@@ -64,7 +64,7 @@ def _applied(step: Step, arguments: Sequence[StepNode]) -> StepNode:
     return StepNode(step, arguments, axes=Axes().union(*[each.axes for each in arguments]), dtype=step.result)
 
 
-def _converted(node: StepNode, dtype: DType) -> StepNode:
+def converted(node: StepNode, dtype: DType) -> StepNode:
     return node if node.dtype == dtype else stepped("convert", dtype, node)
 
 
@@ -74,7 +74,7 @@ def _folded(op: str, x: StepNode, axes: Axes, dtype: DType) -> StepNode:
 
 class StepGraph:
     def __init__(self, problem: Problem) -> None:
-        self._problem = problem
+        self.problem = problem
         self.sizes = list(problem.dst.shape)
         """Of each axis, where a tensor varies along it."""
         self.inputs = [self._input(slot) for slot in range(len(problem.inputs))]
@@ -82,20 +82,20 @@ class StepGraph:
         """What is stored where. The last is the problem's `dst`."""
 
     def _input(self, slot: int) -> StepNode:
-        desc = self._problem.inputs[slot]
+        desc = self.problem.inputs[slot]
         axes = Axes([axis for axis, size in enumerate(desc.shape) if size != 1])
         self.sizes = [desc.shape[axis] if axis in axes else size for axis, size in enumerate(self.sizes)]
-        return StepNode(None, [], axes=axes, dtype=desc.dtype, view=input_view(self._problem, slot))
+        return StepNode(None, [], axes=axes, dtype=desc.dtype, view=input_view(self.problem, slot))
 
     def add_steps(self, own_value: StepNode) -> None:
-        problem, values = self._problem, [own_value]
+        problem, values = self.problem, [own_value]
         for step in problem.steps:
             arguments = [values[-back] for back in step.reads]
             arguments += [] if step.operand is None else [self.inputs[step.operand]]
             if step.op == "store":
                 self.results.append((arguments[0], input_view(problem, step.operand or 0)))
             if step.op in ("load", "store"):
-                values.append(_converted(arguments[0], step.dtype))
+                values.append(converted(arguments[0], step.dtype))
             elif step.op in FOLDS:
                 values.append(self.reduced(step.op, arguments[0], step.axes))
             else:
@@ -106,23 +106,23 @@ class StepGraph:
         """For any of the primitive's reductions."""
         axes, dtype = x.axes & Axes(over), fold_types(op, x.dtype)[1]
         if op in POSITION_FOLDS:
-            return self._position(op.removeprefix("arg"), _converted(x, UINT8 if dtype == BOOL else dtype), axes)
+            return self._position(op.removeprefix("arg"), converted(x, UINT8 if dtype == BOOL else dtype), axes)
         if op in ("var", "std"):  # float32's squares overflow long before their mean's root would
             deviation = stepped("subtract", FLOAT64, x, self._mean(x, axes))
             variance = self._mean(stepped("multiply", FLOAT64, deviation, deviation), axes)
-            return _converted(stepped("sqrt", FLOAT64, variance) if op == "std" else variance, dtype)
+            return converted(stepped("sqrt", FLOAT64, variance) if op == "std" else variance, dtype)
         if op == "logsumexp":
             most = float(np.finfo(dtype).max)
             peak = stepped("clip", dtype, _folded("max", x, axes, dtype), parameters=(-most, most))
             total = _folded("sum", stepped("exp", dtype, stepped("subtract", dtype, x, peak)), axes, dtype)
             return stepped("add", dtype, stepped("log", dtype, total), peak)
         if op == "l2":  # the same reason as for "std"
-            return _converted(stepped("sqrt", FLOAT64, _folded(op, x, axes, FLOAT64)), dtype)
+            return converted(stepped("sqrt", FLOAT64, _folded(op, x, axes, FLOAT64)), dtype)
         if op == "mean":
-            return _converted(self._mean(x, axes), dtype)
+            return converted(self._mean(x, axes), dtype)
         op = {"any": "max", "all": "min"}.get(op, op)
         if dtype == BOOL:  # as bytes, since LLVM shuffles the lanes of a mask one by one
-            return _converted(_folded(op, _converted(x, BOOL), axes, UINT8), BOOL)
+            return converted(_folded(op, converted(x, BOOL), axes, UINT8), BOOL)
         return _folded(op, x, axes, dtype)
 
     def _mean(self, x: StepNode, axes: Axes) -> StepNode:
@@ -141,4 +141,4 @@ class StepGraph:
         if dtypes.kind(x.dtype) == "f":
             found = stepped("add", BOOL, found, stepped("not_equal", x.dtype, x, x))
         nowhere = stepped("number", dtype, parameters=(int(np.iinfo(dtype).max),))
-        return _converted(_folded("min", stepped("select", dtype, found, positions, nowhere), axes, dtype), INT64)
+        return converted(_folded("min", stepped("select", dtype, found, positions, nowhere), axes, dtype), INT64)

@@ -275,14 +275,18 @@ class _Planner:
                 emit(schedule, blocks, source, epilogue, Stores.PLAIN if each.held else Stores.ALIGNED)
 
 
+def plan_graph(graph: StepGraph, own_value: StepNode, isa: Isa, threads: int) -> Plan:
+    """For the graph's problem, whose steps start from that value."""
+    graph.add_steps(own_value)
+    return _Planner(graph.results, graph.sizes, graph.problem.saturate).plan(isa, threads)
+
+
 def plan_fused(problem: Problem, isa: Isa, threads: int) -> Plan:
     graph = StepGraph(problem)
-    graph.add_steps(graph.inputs[0])
-    return _Planner(graph.results, graph.sizes, problem.saturate).plan(isa, threads)
+    return plan_graph(graph, graph.inputs[0], isa, threads)
 
 
 def plan_reduction(problem: Problem, *, op: str, axes: Collection[int], isa: Isa, threads: int) -> Plan:
     """For a problem whose own value is that reduction of its first input."""
     graph = StepGraph(problem)
-    graph.add_steps(graph.reduced(op, graph.inputs[0], axes))
-    return _Planner(graph.results, graph.sizes, problem.saturate).plan(isa, threads)
+    return plan_graph(graph, graph.reduced(op, graph.inputs[0], axes), isa, threads)

@@ -36,6 +36,14 @@ def _attributes(field: str) -> dict[str, str]:
     return found
 
 
+def _with_gradients(memories: dict[str, Memory]) -> dict[str, Memory]:
+    """Where a line describes only one of a tensor and its gradient, as oneDNN's mostly do, that stands for both."""
+    of_tensors = {f"diff_{name}": each for name, each in memories.items() if not name.startswith("diff")}
+    of_gradients = {name.removeprefix("diff_"): each for name, each in memories.items()}
+    shared = memories.get("diff") or memories.get("diff_data")
+    return of_tensors | of_gradients | (dict.fromkeys(("diff_src", "diff_dst"), shared) if shared else {}) | memories
+
+
 def common_shape(*shapes: Dims) -> Dims:
     """The shape that they broadcast to. If there is none, any will do: the primitive's rule then raises the error."""
     return functools.reduce(lambda first, second: broadcast(first, second) or first, shapes)
@@ -58,6 +66,8 @@ class Draft:
         self.memories = spelling.descriptors(record.descriptors)
         if "data" in self.memories:  # some of oneDNN's primitives describe their source and destination as one
             self.memories = dict.fromkeys(("src", "dst"), self.memories["data"]) | self.memories
+        if record.propagation.startswith("backward"):
+            self.memories = _with_gradients(self.memories)
         self.constants = set(self.entries("constant"))
         self.values: dict[str, Any] = {}
         """Those of the definition's attributes, where they are not the defaults."""

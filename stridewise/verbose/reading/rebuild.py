@@ -4,6 +4,7 @@ oneDNN's lines become the nearest call that we have, or raise an error that says
 """
 
 import re
+from collections.abc import Callable
 
 from ...primitives.errors import ArgumentError
 from ...primitives.formulate import Signature
@@ -17,16 +18,27 @@ from .steps import steps
 _NOT_OURS = ("concat", "lrn", "shuffle", "gemm_api", "zero_pad")
 
 
-def signature_of(record: LogRecord) -> Signature:
-    """The call is not validated here: `formulate` does that."""
+def _reader(record: LogRecord) -> Callable[[Draft], None]:
     if record.primitive.startswith(("onnx_", "torch_")):
         raise ArgumentError("a graph ran this node outside the primitives")
-    readers = {name: read for primitive in PRIMITIVES.values() for name, read in primitive.readers.items()}
+    readers = {
+        f"{name}:{primitive.propagation}" if primitive.is_backward and ":" not in name else name: read
+        for primitive in PRIMITIVES.values()
+        for name, read in primitive.readers.items()
+    }
+    if read := readers.get(f"{record.primitive}:{record.propagation}"):
+        return read
     if record.primitive in _NOT_OURS and record.primitive not in readers:
         raise ArgumentError(f"stridewise has no {record.primitive} primitive")
-    read = spelling.lookup("primitive", record.primitive, readers)
+    read = spelling.lookup("primitive", record.primitive, {name: readers[name] for name in readers if ":" not in name})
     if record.propagation.startswith("backward"):
-        raise ArgumentError("stridewise has no backward passes")
+        raise ArgumentError(f"stridewise has no {record.propagation} pass of {record.primitive}")
+    return read
+
+
+def signature_of(record: LogRecord) -> Signature:
+    """The call is not validated here: `formulate` does that."""
+    read = _reader(record)
     draft = Draft(record)
     read(draft)
     definition, given = draft.definition, draft.tensors

@@ -21,11 +21,10 @@ def fields(
     """
     primitive = PRIMITIVES[problem.primitive]
     own = primitive.log(problem)
-    descriptors = " ".join([*own.inputs, descriptor("dst", problem.dst)])
-    propagation = "forward_inference" if primitive.propagates else "undef"
+    descriptors = " ".join([*own.inputs, descriptor(primitive.result_role, problem.dst)])
     fpmath = "bf16" if problem.allows_int8 else fpmath  # so that a replay has the same candidates
     mode = [f"attr-fpmath:{fpmath}"] * bool(primitive.multiply_adds and fpmath != "strict")
     changed = [f"attr-{word}:{'+'.join(roles)}" for word, roles in (("fold", folded), ("copy", copied)) if roles]
     extras = " ".join(mode + attributes(problem, own.attributes) + changed)
-    head = ["cpu", primitive.logged_name, implementation, propagation]
+    head = ["cpu", primitive.logged_name, implementation, primitive.propagation]
     return ",".join([*head, descriptors, extras, own.auxiliary, own.sizes])

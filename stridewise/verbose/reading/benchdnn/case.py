@@ -15,7 +15,12 @@ from . import attributes
 from .tags import logged_tag
 
 DIRECTIONS = dict.fromkeys(("fwd_b", "fwd_d", "fwd_i"), "forward_inference")
-DIRECTIONS |= dict.fromkeys(("bwd_d", "bwd_w", "bwd_wb", "bwd_dw"), "backward")
+DIRECTIONS |= {
+    "bwd_d": "backward_data",
+    "bwd_w": "backward_weights",
+    "bwd_wb": "backward_weights",
+    "bwd_dw": "backward",
+}
 
 
 class BenchdnnCase:

@@ -8,6 +8,7 @@ from pathlib import Path
 from ....primitives.definition import DEFINITIONS
 from ....primitives.errors import ArgumentError
 from ....primitives.primitive import PRIMITIVES, BenchdnnDriver, Primitive
+from .case import DIRECTIONS
 
 _ALL_OF_BENCHDNNS = (
     "binary", "bnorm", "brgemm", "concat", "conv", "deconv", "eltwise", "gnorm", "graph", "ip", "lnorm", "lrn",
@@ -26,7 +27,7 @@ def _default(primitive: Primitive) -> BenchdnnDriver:
 
 def _names() -> Iterator[tuple[str, BenchdnnDriver]]:
     """A later entry wins over an earlier one of the same name."""
-    for primitive in [each for each in PRIMITIVES.values() if each.public]:
+    for primitive in [each for each in PRIMITIVES.values() if each.public and not each.is_backward]:
         drivers = primitive.benchdnn or (_default(primitive),)
         yield primitive.name, drivers[0]
         for driver in drivers:
@@ -36,9 +37,17 @@ def _names() -> Iterator[tuple[str, BenchdnnDriver]]:
         yield from ((driver.name, driver) for driver in drivers)
 
 
+def _backward(primitive: Primitive) -> BenchdnnDriver:
+    """Its own driver or else the forward primitive's, with the --dir that means it."""
+    driver = primitive.benchdnn[0] if primitive.benchdnn else DRIVERS.get(primitive.logged_name) or _default(primitive)
+    direction = next(word for word, propagation in DIRECTIONS.items() if propagation == primitive.propagation)
+    return replace(driver, options={**driver.options, "dir": direction}, named_options=("dir",))
+
+
 DRIVERS = dict(_names())
 """By benchdnn's names, the log's, and those of our functions that need no parameters."""
-MAIN_NAMES = list(dict.fromkeys(driver.name for driver in DRIVERS.values()))
+DRIVERS |= {name: _backward(each) for name, each in PRIMITIVES.items() if each.public and each.is_backward}
+MAIN_NAMES = list(dict.fromkeys(driver.name for driver in DRIVERS.values() if driver.name in DRIVERS))
 LACKING = [name for name in _ALL_OF_BENCHDNNS if name not in DRIVERS]
 
 

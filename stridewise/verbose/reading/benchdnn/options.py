@@ -48,8 +48,8 @@ class OptionValues(NamedTuple):
 def _screen(name: str, value: str) -> None:
     if name in LACKING and not re.fullmatch(LACKING[name], value.lower()):
         raise ArgumentError(f"stridewise has nothing like --{name}")
-    if name == "dir" and spelling.lookup("direction", value, DIRECTIONS) == "backward":
-        raise ArgumentError("stridewise has no backward passes")
+    if name == "dir":
+        spelling.lookup("direction", value, DIRECTIONS)
     if name == "attr-post-ops":
         attributes.post_op_entries(value)
     for word in value.split(":") if name.endswith("dt") else ():

@@ -1,0 +1,11 @@
+"""Backward passes. Each function takes `grad`, the gradient of a forward function's result, and gives its inputs'.
+
+Those with one result are primitives, like the functions of `stridewise`. The others call several primitives.
+"""
+
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from ._generated import *  # noqa: F403
+
+if not _TYPE_CHECKING:  # which cannot follow a computed list, and goes by the imports
+    __all__ = sorted(name for name in globals() if not name.startswith("_"))
