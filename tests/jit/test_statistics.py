@@ -15,9 +15,9 @@ def test_a_log_probability_near_zero_keeps_its_digits(dtype, gap):
 
 
 @pytest.mark.parametrize(("factor", "offset"), [(1, 0), (1, 5e4), (1e30, 0), (1e-30, 0), (1e-41, 0), (0, 3), (0, 1e30)])
-@pytest.mark.parametrize("groups", [1, 5, 20])
-def test_channels_last_groups_are_normalised_whatever_their_size(factor, offset, groups):
-    x, scale = channels_last(reals((2, 20, 9, 11)) * np.float32(factor) + np.float32(offset)), reals((20,))
+@pytest.mark.parametrize(("channels", "groups"), [(20, 1), (20, 5), (20, 20), (3, 3)])
+def test_channels_last_groups_are_normalised_whatever_their_size(factor, offset, channels, groups):
+    x, scale = channels_last(reals((2, channels, 9, 11)) * np.float32(factor) + np.float32(offset)), reals((channels,))
     x[1, 0, 0, 0], eps = np.nan, 0 if factor else 1e-5
     grouped = x.astype(float).reshape(2, groups, -1)
     normal = (grouped - grouped.mean(-1, keepdims=True)) / np.sqrt(grouped.var(-1, keepdims=True) + eps)

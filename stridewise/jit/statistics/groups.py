@@ -36,6 +36,7 @@ from ..views import (
     merge_axes,
     number_view,
     outermost_first,
+    with_operand,
     words_of,
 )
 from . import group_kernels as kernels
@@ -51,6 +52,8 @@ _FEWEST_PIXELS_IN_A_PART, _MOST_PARTS = 256, 32
 change the order of the sums, so neither may depend on the thread count."""
 _IMAGES_FOR_A_THREAD = 4
 """From here on, threads end evenly enough with whole images."""
+_FEW_CHANNELS = 6
+"""Up to here the element-wise kernel applies the coefficients, since it can fill a vector from several pixels."""
 _STRIP_BYTES = 16 << 10
 """Of the pixels that wait in L1 for the post-ops."""
 
@@ -128,6 +131,11 @@ def _write_results(
 ) -> None:
     """The views have steps for the axes of `block`, which are (image, pixel axes..., channel)."""
     *outer, line, channels = block
+    if channels.limit <= _FEW_CHANNELS:
+        operands = [table.at([whole(1)._replace(start=row)]) for row in range(kernels.COEFFICIENTS)]
+        steps = [with_operand(op, FLOAT32) for op in ("multiply", "add", "multiply", "add")]
+        normalizing = epilogue.at(block).after(steps, [row.pick([*[None] * len(outer), None, 1]) for row in operands])
+        return emit(schedule, block, x.at(block), normalizing)
     affine, epilogue = take_scale_and_bias(
         epilogue, FLOAT32, lambda view: view.steps[-1] == FLOAT32.itemsize and not any(view.steps[:-1])
     )
