@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import importlib.util
 import os
 import sys
 import tempfile
@@ -9,12 +10,18 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from . import operators, peers, report, startup
+from . import operators, peers, report, science, startup
 from .cases import SUITES
 from .contest import Contest, Row
 
 NAMES = {suite: [case.name for case in cases] for suite, cases in SUITES.items()}
-NAMES |= {"operators": list(operators.NODES), "startup": list(startup.PROBES)}
+OWN_PEERS = {"operators": operators, "science": science}
+"""The suites that bring a peer of their own, and time it in this process."""
+NAMES |= {suite: list(module.CASES) for suite, module in OWN_PEERS.items()} | {"startup": list(startup.PROBES)}
+
+
+def can_run(suite: str) -> bool:
+    return suite not in OWN_PEERS or all(map(importlib.util.find_spec, OWN_PEERS[suite].NEEDS))
 
 
 def parse() -> argparse.Namespace:
@@ -36,14 +43,14 @@ def parse() -> argparse.Namespace:
         parser.error(f"no suite {', '.join(unknown)}; there are {', '.join(NAMES)}")
     if missing := {*args.peers, *["onednn"] * bool(args.onednn)} - set(found):
         parser.error(f"cannot find {', '.join(missing)}")
-    if "operators" in args.suites and not operators.can_run():
-        parser.error(f"the suite operators needs onnx and {operators.PEER}")
+    for suite in [each for each in args.suites if not can_run(each)]:
+        parser.error(f"the suite {suite} needs {' and '.join(OWN_PEERS[suite].NEEDS)}")
     if args.threads < 1:
         parser.error("--threads must be at least 1")
     for path in filter(None, (args.chart, args.markdown)):
         if not path.parent.is_dir():
             parser.error(f"no folder {path.parent}")
-    suites = args.suites or [suite for suite in NAMES if suite != "operators" or operators.can_run()]
+    suites = args.suites or list(filter(can_run, NAMES))
     chosen = {suite: [name for name in NAMES[suite] if args.only in name] for suite in suites}
     args.cases = {suite: names for suite, names in chosen.items() if names}
     if not args.cases:
@@ -52,13 +59,13 @@ def parse() -> argparse.Namespace:
 
 
 def run_suite(contest: Contest, suite: str, args: argparse.Namespace, progress: tqdm) -> tuple[list[Row], str]:
-    rivals = {"int4": ["float32"], "operators": [operators.PEER]}.get(suite, args.peers)
+    rivals = [OWN_PEERS[suite].PEER] if suite in OWN_PEERS else ["float32"] if suite == "int4" else args.peers
     rows, table = [], [report.header(rivals)]
     tqdm.write(report.aligned(table[0]))
     for name in args.cases[suite]:
         progress.set_description(f"{suite} {name}")
-        if suite == "operators":
-            rows.append(operators.measure(name, args.threads))
+        if suite in OWN_PEERS:
+            rows.append(OWN_PEERS[suite].measure(name, args.threads))
         else:
             rows.append(contest.measure(suite, NAMES[suite].index(name), rivals))
         table.append(report.cells(rows[-1], rivals))

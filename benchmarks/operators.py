@@ -1,7 +1,6 @@
 """The suite `operators`: ONNX models of one node, beside ONNX Runtime, whose results ours are checked against."""
 
 import importlib
-import importlib.util
 import os
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -12,7 +11,7 @@ import numpy as np
 from .contest import OURS, ROUNDS, Reply, Row
 from .worker import ROUND_SECONDS, median_seconds
 
-PEER = "onnxruntime"
+PEER, NEEDS = "onnxruntime", ("onnx", "onnxruntime")
 _TOLERANCE = 2e-4
 """Relative to the largest output. ONNX Runtime places Resize's samples in float32."""
 
@@ -88,7 +87,7 @@ def _stft(*, samples: int, window: int, hop: int) -> Node:
 
 
 _AS_PYTORCH = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-NODES: dict[str, Callable[[], Node]] = {
+CASES: dict[str, Callable[[], Node]] = {
     "grid_sample_photo": partial(_warp, 1, 3, 256, 256),
     "grid_sample_features": partial(_warp, 1, 64, 64, 64),
     "grid_sample_attention": lambda: Node("GridSample", [_normal(8, 32, 80, 80), _normal(8, 300, 4, 2)], {}),
@@ -111,10 +110,6 @@ NODES: dict[str, Callable[[], Node]] = {
     "dft_real_rows": lambda: Node("DFT", [_normal(256, 1024, 1)], {"onesided": 1}),
     "dft_complex_long": lambda: Node("DFT", [_normal(1, 65536, 2)], {}),
 }
-
-
-def can_run() -> bool:
-    return all(map(importlib.util.find_spec, ("onnx", PEER)))
 
 
 def _model(node: Node) -> tuple[bytes, dict[str, np.ndarray]]:
@@ -161,7 +156,7 @@ def _agrees(got: np.ndarray, expected: np.ndarray) -> bool:
 
 def measure(name: str, threads: int) -> Row:
     """Each of the peer's sessions lasts only for its round, since its idle threads spin."""
-    model, feed = _model(NODES[name]())
+    model, feed = _model(CASES[name]())
     ours, replies = _session(OURS, model, threads), dict[str, Reply]()
     if not all(map(_agrees, ours.run(None, feed), _session(PEER, model, threads).run(None, feed))):
         return Row("operators", name, {OURS: {"failure": f"the result is not that of {PEER}"}}, {})

@@ -11,7 +11,7 @@ from .peers import onednn_library
 
 METHOD = f"""\
 Times are in microseconds: the best of {ROUNDS} rounds, each the median of its calls.
-Results are checked against NumPy in float64, and those of `operators` against ONNX Runtime.
+Results are checked against NumPy in float64, and those of `operators` and `science` against their peer's.
 A ratio is the fastest correct peer's time over ours, so above 1 stridewise is faster.
 The limit is the tighter of two, both measured on all threads: the FMA peak (chains of multiply-adds in registers;
 float32's for all types but float64), or a vector copy over as many bytes as the case reads and writes.

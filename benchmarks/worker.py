@@ -28,6 +28,15 @@ def median_seconds(run: Callable[[], Any], budget: float) -> float:
     return statistics.median(samples)
 
 
+def wait_for_idle_threads() -> None:
+    """Each library's threads spin for a while after its last call, and would take a core from the next library."""
+    for _ in range(300):
+        used = time.process_time()
+        time.sleep(0.001)
+        if time.process_time() - used < 0.0003:
+            return
+
+
 def answer(name: str, request: dict[str, Any], held: dict[str, Any]) -> dict[str, Any]:
     """An empty answer means that the library has no such operation. `held` keeps a job between rounds."""
     case = SUITES[request["suite"]][request["index"]]

@@ -149,6 +149,21 @@ def grid_sample(draw: Draw) -> Trial:
     return Trial("grid_sample", [x, grid.astype(dtype)], options, torch=peer)
 
 
+def recurrence(draw: Draw) -> Trial:
+    (name, gates), dtype = draw.one_of({("lstm", 4): 3, ("gru", 3): 2, ("rnn", 1): 1}), draw.one_of(FLOATS)
+    hidden, features, batch = draw.size(16, 1024), draw.size(4, 512), draw.batch()
+    steps = min(1000, max(1, draw.multiply_adds() // 4 // (gates * hidden * (hidden + features) * batch)))
+    weights = [_weights(draw, (gates * hidden, each), dtype) for each in (features, hidden)]
+    tensors = [draw.dense((steps, batch, features), dtype), *weights, *draw.dense((2, gates * hidden), dtype)]
+
+    def peer(x: Any, *parameters: Any) -> Any:
+        state = x.new_zeros(1, batch, hidden)
+        layer = getattr(torch, name.replace("rnn", "rnn_tanh"))
+        return layer(x, (state, state) if name == "lstm" else state, parameters, True, 1, 0, False, False, False)
+
+    return Trial(name, tensors, torch=peer, constants=(1, 2) * draw.chance(0.7))
+
+
 FAMILIES = {
     conv: 16,
     conv_transpose: 4,
@@ -160,4 +175,5 @@ FAMILIES = {
     attention: 4,
     resize: 3,
     grid_sample: 2,
+    recurrence: 3,
 }

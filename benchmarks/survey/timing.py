@@ -1,9 +1,12 @@
 """Runs one trial on every contender, checks our result, and times them in turns."""
 
 import contextlib
+import io
+import operator
 import time
 from collections.abc import Callable
 from fnmatch import fnmatch
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +14,10 @@ import torch
 
 import stridewise as sw
 
+from ..worker import wait_for_idle_threads
 from .drawing import Trial
 
-PICK, PEERS = "pick", ("numpy", "torch")
+PICK, PEERS, _REFERENCE = "pick", ("numpy", "torch"), "ref:any"
 OWN_LIMIT, PEER_LIMIT, LEAST_SECONDS = 1.25, 2, 50e-6
 _ROUNDS, _ROUNDS_IF_CLOSE, _ROUND_SECONDS = 2, 6, 0.003
 _HOPELESS = 10
@@ -76,18 +80,9 @@ def _error(ours: Any, theirs: Any) -> float:
     return float(np.abs(got - wanted).sum() / max(np.abs(wanted).sum(), 1e-30))
 
 
-def _wait_for_idle_threads() -> None:
-    """Each library's threads spin for a while after its last call, and would take a core from the next library."""
-    for _ in range(300):
-        used = time.process_time()
-        time.sleep(0.001)
-        if time.process_time() - used < 0.0003:
-            return
-
-
 def _round(run: Run) -> float:
     """The fastest of a few calls."""
-    _wait_for_idle_threads()
+    wait_for_idle_threads()
     best, end = np.inf, time.perf_counter() + _ROUND_SECONDS
     for count in range(1, 1000):
         start = time.perf_counter()
@@ -109,41 +104,44 @@ def _race(outcome: Outcome, rounds: dict[str, Callable[[], float]]) -> None:
             return
 
 
+def _logged(run: Run) -> tuple[Any, str, str]:
+    """The result, and the primitive and the implementation that took longest."""
+    with sw.config(verbose="profile_exec"), contextlib.redirect_stdout(io.StringIO()) as log:
+        result = run()
+    lines = [line.split(",") for line in log.getvalue().splitlines() if ",exec," in line]
+    primitive, implementation = max(lines, key=lambda fields: float(fields[-1]))[5:7]
+    return result, primitive, implementation
+
+
 def measure(trial: Trial, *, seed: int, family: str, rivals: str) -> Outcome | None:
     """None if no peer has the operation. `rivals` is a pattern for the implementations to time beside the pick."""
     peers = _peers(trial)
     if not peers:
         return None
     tensors = [sw.constant(each) if slot in trial.constants else each for slot, each in enumerate(trial.tensors)]
-    function, options = getattr(sw, trial.function), dict(trial.options)
+    options = dict(trial.options)
     arguments = [options.pop("op"), *tensors] if "op" in options else tensors
-    primitive = "arg_top_k" if trial.function == "top_k" else trial.function
+    run = partial(operator.attrgetter(trial.function)(sw), *arguments, **options)
+    result, primitive, picked = _logged(run)
 
-    def run() -> Any:
-        return function(*arguments, **options)
+    def forced(name: str, work: Run) -> Any:
+        with sw.config(impls={primitive: name}):
+            return work()
 
-    def round_of(name: str) -> Callable[[], float]:
-        def forced() -> float:
-            with sw.config(impls=f"{name},ref"):
-                return _round(run)
-
-        return forced
-
-    def chosen() -> str:
-        return sw.explain(getattr(sw, primitive), *arguments, **options).chosen
-
-    outcome = Outcome(seed, family, str(trial), chosen(), {})
-    error = min(_error(run(), peer()) for peer in peers.values())
+    outcome = Outcome(seed, family, str(trial), picked, {})
+    error = min(_error(result, peer()) for peer in peers.values())
     # PyTorch rounds the partial results of narrow types, and finds the places to resize from in float32.
     is_rough = trial.function == "resize" or min(np.asarray(each).itemsize for each in trial.tensors) <= 2
     if not error < (0.02 if is_rough else 1e-3):
         return outcome._replace(failure=f"differs from the peers by {error:.1e}")
-    rounds: dict[str, Callable[[], float]] = {PICK: lambda: _round(run)}
-    for name in sw.implementations(family if family in ("binary", "eltwise") else trial.function):
-        with sw.config(impls=f"{name},ref"):
-            if name != outcome.picked and fnmatch(name, rivals) and chosen() == name:
-                if name != "ref:any":
-                    run()  # compiles
-                rounds[name] = round_of(name)
-    _race(outcome, rounds | {name: (lambda peer=peer: _round(peer)) for name, peer in peers.items()})
+    rounds: dict[str, Callable[[], float]] = {PICK: partial(_round, run)}
+    for name in sw.implementations(primitive):
+        if name != picked and fnmatch(name, rivals):
+            with contextlib.suppress(sw.NoImplementationError):
+                clock = time.perf_counter()
+                forced(name, run)  # compiles
+                if name == _REFERENCE:  # which needs no warming up, and mostly no second round
+                    outcome.seconds[name] = time.perf_counter() - clock
+                rounds[name] = partial(forced, name, partial(_round, run))
+    _race(outcome, rounds | {name: partial(_round, peer) for name, peer in peers.items()})
     return outcome
