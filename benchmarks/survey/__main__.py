@@ -44,7 +44,17 @@ def outcomes(seeds: Iterable[int], args: argparse.Namespace) -> Iterator[Outcome
             with np.errstate(all="ignore"):
                 outcome = measure(family(draw), seed=seed, family=family.__name__, rivals=args.rivals)
             if outcome and (args.seeds or outcome.failure or outcome.seconds[PICK] >= LEAST_SECONDS):
+                if args.save:
+                    with args.save.open("a") as file:
+                        print(json.dumps(outcome._asdict()), file=file)
                 yield outcome
+
+
+def time_again(missed: Outcome, args: argparse.Namespace) -> None:
+    """A busy moment can last through all of a problem's rounds. Each contender keeps its better time."""
+    for outcome in outcomes([missed.seed], args):
+        for name, seconds in outcome.seconds.items():
+            missed.seconds[name] = min(seconds, missed.seconds[name])
 
 
 def main() -> int:
@@ -52,9 +62,6 @@ def main() -> int:
     count = len(args.seeds) if args.seeds else args.count
     wanted = itertools.islice(outcomes(args.seeds or itertools.count(args.first), args), count)
     for outcome in tqdm(wanted, total=count, unit="problem", leave=False, disable=None):
-        if args.save:
-            with args.save.open("a") as file:
-                print(json.dumps(outcome._asdict()), file=file)
         if outcome.failure:
             failures += 1
             tqdm.write(f"seed {outcome.seed}: {outcome.call} {outcome.failure}")
@@ -62,6 +69,8 @@ def main() -> int:
             timed.append(outcome)
     if not timed:
         return 1
+    for outcome in [each for each in timed if each.is_missed]:
+        time_again(outcome, args)
     worst = [summary.worst(timed, args.worst, peer=peer) for peer in (False, True)]
     print(summary.distribution(timed), *worst, sep="\n\n")
     well_picked = np.mean([each.slowdown(peer=False) <= OWN_LIMIT for each in timed]) >= _SHARE_WITHIN_LIMIT

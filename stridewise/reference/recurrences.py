@@ -19,7 +19,7 @@ from . import bounds, steps
 from .pieces import Estimate, Piece, computes, finite_magnitude, follows, magnitude, wide
 
 
-class _Cell:
+class _Equations:
     """One direction's step. With `bounded` it works in the accumulator, as kernels do; otherwise wide."""
 
     def __init__(self, problem: Problem, tensors: dict[str, np.ndarray], bounded: bool) -> None:
@@ -130,7 +130,7 @@ def recurrence(problem: Problem, inputs: list[np.ndarray], checked: np.ndarray |
 
     for direction, backwards in enumerate(details.backwards):
         tensors = {name: each[direction].astype(problem.accumulator) for name, each in given.items()}
-        cell = _Cell(problem, tensors, bounded=checked is not None)
+        cell = _Equations(problem, tensors, bounded=checked is not None)
         states = [Estimate(tensors.get(name, zeros)) for name in ("h0", "c0")[: CELLS[details.cell].states]]
         for time in range(len(x))[:: -1 if backwards else 1]:
             live, following = time < lengths, cell.following(Estimate(x[time].astype(problem.accumulator)), states)

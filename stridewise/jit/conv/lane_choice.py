@@ -23,6 +23,8 @@ _MOST_FILTER_VECTORS = 3
 """With more filters in a group, the lanes hold them."""
 _BYTES_IN_A_LANE = 4
 """Channels that a dot instruction multiplies at once."""
+_INNER_SHARE = 4
+"""Filters that fill at most this part of a vector, over channels that fill this many, are better as inner products."""
 _LOWEST_TILE = 4
 """Of `planar`, in rows."""
 
@@ -38,7 +40,7 @@ _PANEL_VECTOR, _STRIDED_PANEL_VECTOR, _STRIDED_ROW = 3.5, 32, 250
 """For `pointwise` on planes: a vector in or out. With a stride, also a vector in, and each row, which is a product."""
 
 
-class _Sizes(NamedTuple):
+class _ConvSizes(NamedTuple):
     lanes: int
     groups: int
     channels: int
@@ -55,7 +57,7 @@ class _Sizes(NamedTuple):
     channels_last: bool
 
     @classmethod
-    def of(cls, problem: Problem, isa: Isa) -> "_Sizes":
+    def of(cls, problem: Problem, isa: Isa) -> "_ConvSizes":
         x, (filters, channels, *kernel), window = problem.inputs[0], problem.inputs[1].shape, problem.window
         assert window is not None
         images, _, *outer, width = problem.dst.shape
@@ -73,7 +75,7 @@ class _Sizes(NamedTuple):
         )
 
 
-def _planar_time(problem: Problem, sizes: _Sizes) -> float:
+def _planar_time(problem: Problem, sizes: _ConvSizes) -> float:
     lanes, groups, channels, filters, rows, width, taps, inputs, strided, channels_last = sizes
     window, kernel = problem.window, problem.inputs[1].shape[2:]
     assert window is not None
@@ -91,7 +93,7 @@ def _planar_time(problem: Problem, sizes: _Sizes) -> float:
     return time + vectors * (channels * inputs * _TO_PLANES + (filters * _FROM_PLANES if groups * filters > 1 else 0))
 
 
-def _direct_time(problem: Problem, isa: Isa, sizes: _Sizes) -> float:
+def _direct_time(problem: Problem, isa: Isa, sizes: _ConvSizes) -> float:
     """Or Winograd's, if that is less."""
     lanes, groups, channels, filters, rows, width, taps, inputs, strided, channels_last = sizes
     vectors, terms = ceil_div(filters, lanes), taps * ceil_div(channels, _BYTES_IN_A_LANE if sums_bytes(problem) else 1)
@@ -103,7 +105,7 @@ def _direct_time(problem: Problem, isa: Isa, sizes: _Sizes) -> float:
     return rows * width * time
 
 
-def _strided_pointwise_time(sizes: _Sizes) -> float:
+def _strided_pointwise_time(sizes: _ConvSizes) -> float:
     """On planes."""
     channels, filters = sizes.channels, sizes.filters
     for_a_vector = channels * (filters + _STRIDED_PANEL_VECTOR) + (channels + filters) * _PANEL_VECTOR
@@ -120,9 +122,11 @@ def defer_pointwise(problem: Problem, isa: Isa) -> str | None:
     has_stride = max(problem.window.stride) > 1
     if not has_stride and problem.window.groups == 1:
         return None
-    sizes = _Sizes.of(problem, isa)
+    sizes = _ConvSizes.of(problem, isa)
     if sizes.channels_last and not has_stride:
         return "a task of `direct` takes several groups, and so whole cache lines"
+    if sizes.channels_last and sizes.filters * _INNER_SHARE <= sizes.lanes <= sizes.channels / _INNER_SHARE:
+        return None  # inner products fill the lanes with channels
     if has_stride and (sizes.channels_last or _strided_pointwise_time(sizes) > _direct_time(problem, isa, sizes)):
         return "with a stride the pixels are no single matrix"
     return None
@@ -131,7 +135,7 @@ def defer_pointwise(problem: Problem, isa: Isa) -> str | None:
 def defer_planar(problem: Problem, isa: Isa) -> str | None:
     if gemm.decline(problem, isa):  # the rival cannot run it
         return None
-    sizes = _Sizes.of(problem, isa)
+    sizes = _ConvSizes.of(problem, isa)
     reason = f"lanes for a group's {sizes.filters} filters should be faster than lanes along a row"
     if sizes.filters > _MOST_FILTER_VECTORS * sizes.lanes or 0 in problem.dst.shape:
         return reason

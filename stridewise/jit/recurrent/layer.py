@@ -27,7 +27,7 @@ from .gates import (
     parameter_words,
 )
 from .rounding import RoundToBytes, RoundToBytesArguments
-from .weights import Group, Units, Weights, groups_of
+from .weights import GateGroup, LayerWeights, Units, groups_of
 
 
 class Part(NamedTuple):
@@ -54,7 +54,7 @@ class _Memory(NamedTuple):
     parameters: View
     """The biases and the peepholes, as (row, unit)."""
     lengths: View
-    projected: dict[Group, View]
+    projected: dict[GateGroup, View]
     """The sums of the input's product, with a row for each step and item."""
 
 
@@ -70,8 +70,8 @@ class Layer:
         )
         self.groups = groups_of(problem, schedule.isa)
         steps, batch, _ = problem.inputs[0].shape
-        self._of_input = Weights(schedule, problem, 1, groups=self.groups, rows=steps * batch)
-        self._of_hidden = Weights(schedule, problem, 2, groups=self.groups, rows=batch)
+        self._of_input = LayerWeights(schedule, problem, 1, groups=self.groups, rows=steps * batch)
+        self._of_hidden = LayerWeights(schedule, problem, 2, groups=self.groups, rows=batch)
         self._memory: list[_Memory] = []
         self._scratches: dict[Hashable, Expr] = {}
 
@@ -164,10 +164,10 @@ class Layer:
             sums = self._projected(part, group, place=place, units=units.block)
             self._of_input.multiply(group, x, rows=rows, depth=depth, units=units, sums=sums)
 
-    def _projected(self, part: Part, group: Group, *, place: Expr, units: Block) -> View:
+    def _projected(self, part: Part, group: GateGroup, *, place: Expr, units: Block) -> View:
         return self._memory[part.direction].projected[group].at([single(place * part.items.limit), single(0), units])
 
-    def factor(self, part: Part, group: Group, step: TimeStep) -> View:
+    def factor(self, part: Part, group: GateGroup, step: TimeStep) -> View:
         """What a step multiplies by the group's weights, as (item, unit)."""
         state = _plane(self._memory[part.direction], GATED if group.first else step.parity)
         if not self._details.rounds_hidden:
@@ -179,7 +179,7 @@ class Layer:
         self._schedule.call(RoundToBytes(self._schedule.isa, self._dtype), arguments)
         return state._replace(address=rounded)
 
-    def advance(self, part: Part, group: Group, factor: View, *, step: TimeStep, units: Units) -> None:
+    def advance(self, part: Part, group: GateGroup, factor: View, *, step: TimeStep, units: Units) -> None:
         """One step of some units."""
         schedule, weights, items, memory = self._schedule, self._of_hidden, part.items, self._memory[part.direction]
         block, itemsize, time = units.block, self._dtype.itemsize, self._time(part, step.number)
@@ -205,7 +205,7 @@ class Layer:
         if not direct and group is self.groups[-1]:
             emit(schedule, [items, block], output, result)
 
-    def _call_gates(self, group: Group, arguments: GatesArguments, sums: Sequence[View]) -> None:
+    def _call_gates(self, group: GateGroup, arguments: GatesArguments, sums: Sequence[View]) -> None:
         functions = self._details.functions(self._dtype)
         kernel = Gates(
             self._schedule.isa,

@@ -20,8 +20,8 @@ from ...primitives.problem import Problem
 from ..isa import Isa
 from ..schedule import Block, Expr, Plan, Schedule, ceil_div, part_of, whole
 from .layer import Layer, Part, TimeStep
-from .sharing import Sharing, Sizes, Way, choose_sharing, cycles_on_one_core, sizes_of
-from .weights import Group, Units
+from .sharing import LayerSizes, Sharing, Way, choose_sharing, cycles_on_one_core, sizes_of
+from .weights import GateGroup, Units
 
 
 def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
@@ -38,7 +38,7 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
 class _Loops:
     """Its generators are loops of the plan: the body of a `for` over one is written inside those."""
 
-    def __init__(self, schedule: Schedule, layer: Layer, *, sizes: Sizes, sharing: Sharing) -> None:
+    def __init__(self, schedule: Schedule, layer: Layer, *, sizes: LayerSizes, sharing: Sharing) -> None:
         self._schedule, self._layer, self._sizes, self._sharing = schedule, layer, sizes, sharing
         self._chunk, self._batch, self._units = sizes.chunk(sharing.items), whole(sizes.batch), whole(sizes.units)
 
@@ -69,7 +69,7 @@ class _Loops:
             for block in self._blocks(part, units):
                 self._layer.project(part, x, steps=steps, depth=depth, place=place, units=block)
 
-    def _step(self, part: Part, group: Group, step: TimeStep, *, units: Block) -> None:
+    def _step(self, part: Part, group: GateGroup, step: TimeStep, *, units: Block) -> None:
         factor, turns_back = self._layer.factor(part, group, step), possibly(self._sharing.block < units.limit)
         for backwards, condition in [(False, 1 - step.parity), (True, step.parity)] if turns_back else [(False, 1)]:
             with self._schedule.when(condition):

@@ -47,7 +47,7 @@ class Way(Enum):
     AHEAD = auto()
 
 
-class Sizes(NamedTuple):
+class LayerSizes(NamedTuple):
     steps: int
     directions: int
     batch: int
@@ -77,10 +77,10 @@ class Sizes(NamedTuple):
         return even_step(units, fitting, self.unit_multiple)
 
 
-def sizes_of(problem: Problem, isa: Isa) -> Sizes:
+def sizes_of(problem: Problem, isa: Isa) -> LayerSizes:
     (steps, batch, features), (_, directions, _, units) = problem.inputs[0].shape, problem.dst.shape
     groups, itemsize = groups_of(problem, isa), problem.accumulator.itemsize
-    return Sizes(
+    return LayerSizes(
         steps=steps, directions=directions, batch=batch, features=features, units=units,
         unit_bytes=CELLS[problem.details_as(RecurrenceDetails).cell].gates * itemsize,
         unit_multiple=max([LINE // itemsize, *[group.run for group in groups]]), products=len(groups),
@@ -96,13 +96,13 @@ class Sharing(NamedTuple):
     """The units in one product. A task that has not all of them has whole blocks."""
 
 
-def _product_time(sizes: Sizes, isa: Isa, *, rows: int, units: int, depth: int) -> int:
+def _product_time(sizes: LayerSizes, isa: Isa, *, rows: int, units: int, depth: int) -> int:
     size = units * sizes.unit_bytes * depth
     fetch = max(_FROM_L2, round(costs.fetch_time(size, isa)))
     return size // isa.vector_bytes * maximum(rows + fetch // 3, fetch)
 
 
-def _times(sizes: Sizes, isa: Isa, *, items: int, units: int) -> tuple[int, int]:
+def _times(sizes: LayerSizes, isa: Isa, *, items: int, units: int) -> tuple[int, int]:
     """Of a task's projections, and of its steps."""
     chunk = minimum(sizes.chunk(items), maximum(sizes.steps, 1))
     projection = _product_time(sizes, isa, rows=chunk * items, units=units, depth=sizes.features)
@@ -111,7 +111,7 @@ def _times(sizes: Sizes, isa: Isa, *, items: int, units: int) -> tuple[int, int]
     return projection * sizes.steps // chunk, step * sizes.steps
 
 
-def cycles_on_one_core(sizes: Sizes, isa: Isa) -> float:
+def cycles_on_one_core(sizes: LayerSizes, isa: Isa) -> float:
     """A rough count, which takes each weight to cost a cycle for the fetch and half a cycle for each item."""
     vectors = (
         sizes.directions * sizes.units * sizes.unit_bytes * (sizes.features + sizes.units + _GATE) / isa.vector_bytes
@@ -119,7 +119,7 @@ def cycles_on_one_core(sizes: Sizes, isa: Isa) -> float:
     return vectors * maximum(sizes.steps, 1) * (sizes.batch + 2) / 2
 
 
-def _fastest(sizes: Sizes, isa: Isa, threads: int, *, items: int, units: int) -> Way:
+def _fastest(sizes: LayerSizes, isa: Isa, threads: int, *, items: int, units: int) -> Way:
     """`items` are those of a task that works apart, and `units` those of one that works in step."""
     steps, directions, batch = sizes[:3]
     rounds = ceil_div(directions * ceil_div(batch, items), threads)
@@ -143,7 +143,7 @@ def _fastest(sizes: Sizes, isa: Isa, threads: int, *, items: int, units: int) ->
     return Way.IN_STEP if in_step <= ahead else Way.AHEAD
 
 
-def choose_sharing(sizes: Sizes, isa: Isa, threads: int, *, whole_batch: bool) -> Sharing:
+def choose_sharing(sizes: LayerSizes, isa: Isa, threads: int, *, whole_batch: bool) -> Sharing:
     """With `whole_batch`, the items depend on each other."""
     batch, for_a_direction = sizes.batch, ceil_div(threads, sizes.directions)
     items = batch if whole_batch else even_step(batch, minimum(ceil_div(batch, for_a_direction), _MOST_ITEMS))

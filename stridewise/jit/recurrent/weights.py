@@ -48,7 +48,7 @@ _PACKED_UNITS = 64
 """For each task that packs. It is a multiple of every run."""
 
 
-class Group(NamedTuple):
+class GateGroup(NamedTuple):
     """Consecutive gates whose sums come from one product."""
 
     first: int
@@ -58,15 +58,15 @@ class Group(NamedTuple):
     """NR."""
 
 
-def _group(isa: Isa, dtype: DType, *, first: int, count: int, size: int) -> Group:
+def _group(isa: Isa, dtype: DType, *, first: int, count: int, size: int) -> GateGroup:
     """One or two gates fill a panel with longer runs, as far as a layer of that size has the units."""
     run, usual = isa.lanes(dtype), usual_panel(isa, dtype)
     while 2 * run * count <= usual and run < size:
         run *= 2
-    return Group(first, count, run, panel=run * count if count == 3 else min(run * count, usual))
+    return GateGroup(first, count, run, panel=run * count if count == 3 else min(run * count, usual))
 
 
-def groups_of(problem: Problem, isa: Isa) -> list[Group]:
+def groups_of(problem: Problem, isa: Isa) -> list[GateGroup]:
     """All the gates are one group, unless the reset gate is needed for the product of the last."""
     cell = problem.details_as(RecurrenceDetails).cell
     spans = [(0, 2), (2, 1)] if cell == "reset_first_gru" else [(0, CELLS[cell].gates)]
@@ -82,10 +82,12 @@ class Units(NamedTuple):
     """Whether the next product has the block before this one."""
 
 
-class Weights:
+class LayerWeights:
     """One of the layer's two tensors of weights, (directions, gates * units, depth), ready for its products."""
 
-    def __init__(self, schedule: Schedule, problem: Problem, slot: int, *, groups: Sequence[Group], rows: int) -> None:
+    def __init__(
+        self, schedule: Schedule, problem: Problem, slot: int, *, groups: Sequence[GateGroup], rows: int
+    ) -> None:
         """`rows` is the most that one product could have."""
         self._schedule, self._dtype, self._rows = schedule, problem.accumulator, rows
         (self._directions, _, self.depth), self._size = problem.inputs[slot].shape, problem.dst.shape[-1]
@@ -96,13 +98,13 @@ class Weights:
         """As (direction, gate, depth, unit)."""
         self._stored = given.dtype if widened(given.dtype) == self._dtype else self._dtype
         """16-bit floats are packed as they are, since a step of few items waits for its weights."""
-        self._packed: dict[Group, View] = {}
+        self._packed: dict[GateGroup, View] = {}
         readable = given.dtype == self._dtype and depth_step == self._dtype.itemsize
         self._in_place = not problem.constants[slot] and readable and bool(steps * batch <= _MOST_ROWS_IN_PLACE)
         if not self._in_place:
             self._pack(slot if problem.constants[slot] else None, groups)
 
-    def _pack(self, constant: int | None, groups: Sequence[Group]) -> None:
+    def _pack(self, constant: int | None, groups: Sequence[GateGroup]) -> None:
         """For each group: [direction][run of units][panel][depth][gate within the panel][unit within the run]."""
         schedule, dtype, size = self._schedule, self._stored, self._size
         unit_steps = [group.gates * self.depth * dtype.itemsize for group in groups]
@@ -117,7 +119,7 @@ class Weights:
                     for group in groups:
                         self._pack_units(group, direction, units)
 
-    def _pack_units(self, group: Group, direction: Block, units: Block) -> None:
+    def _pack_units(self, group: GateGroup, direction: Block, units: Block) -> None:
         schedule, dtype, packed = self._schedule, self._stored, self._packed[group]
         if possibly(self._size % group.run > 0):  # the padding might otherwise hold denormals, which are slow
             with schedule.when(units.last):
@@ -133,11 +135,11 @@ class Weights:
         target = packed.at([direction, units])._replace(steps=steps)
         pack(schedule, source, target, depth=depth, columns=units, panel=group.run)
 
-    def row_bytes(self, group: Group, units: int) -> int:
+    def row_bytes(self, group: GateGroup, units: int) -> int:
         """Of the sums for that many units."""
         return odd_lines(group.gates * round_up(units, group.run) * self._dtype.itemsize)
 
-    def sums(self, group: Group, address: Expr, units: int) -> View:
+    def sums(self, group: GateGroup, address: Expr, units: int) -> View:
         """Rows of the sums for that many units, as (row, gate, unit). The last step holds only from run to run."""
         itemsize = self._dtype.itemsize
         if self._in_place:
@@ -146,7 +148,7 @@ class Weights:
             inner = group.run * itemsize, group.gates * itemsize
         return View(address, (self.row_bytes(group, units), *inner), self._dtype)
 
-    def multiply(self, group: Group, a: View, *, rows: Block, depth: Block, units: Units, sums: View) -> None:
+    def multiply(self, group: GateGroup, a: View, *, rows: Block, depth: Block, units: Units, sums: View) -> None:
         """`a` is (row, depth), and starts at the blocks, as `sums` does. Later blocks of the depth add to the sums."""
         row_step, gate_step, _ = sums.steps
         target = copy_to(sums._replace(steps=(gate_step, row_step, self._dtype.itemsize)))
@@ -159,7 +161,7 @@ class Weights:
         else:
             self._by_panels(product, group, rows=rows, depth=depth, units=units)
 
-    def _by_inner_products(self, product: Callable[..., None], group: Group, *, depth: Block, units: Units) -> None:
+    def _by_inner_products(self, product: Callable[..., None], group: GateGroup, *, depth: Block, units: Units) -> None:
         """A batch of products, one for each gate. The tile orders the sums, so it ignores how threads share rows."""
         height = 1 if self._rows == 1 else FEW_ROWS if self._rows <= FEW_ROWS else 2 * FEW_ROWS
         tile = inner_tile(self._schedule.isa, self._dtype, rows=height, columns=_PACKED_UNITS)
@@ -170,7 +172,7 @@ class Weights:
         )
 
     def _by_panels(
-        self, product: Callable[..., None], group: Group, *, rows: Block, depth: Block, units: Units
+        self, product: Callable[..., None], group: GateGroup, *, rows: Block, depth: Block, units: Units
     ) -> None:
         isa, block, row_bytes = self._schedule.isa, units.block, group.panel * self._stored.itemsize
         arithmetic, b = plain(self._dtype)._replace(b=self._stored), self._packed[group]
