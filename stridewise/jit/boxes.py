@@ -14,13 +14,18 @@ from .schedule import Block, Expr, ceil_div, even_step, round_up
 
 _ROUNDING_SHARE = 32
 """A run may grow by one part in this many, to hold whole tiles."""
+_WORTH_BALANCING = 0.96
+"""The estimate is rough, so shorter runs must promise to take no more than this share of the time."""
 
 
-def run_of(totals: Sequence[int], most: int, parts: int = 1, multiple: int = 1) -> list[int]:
+def run_of(totals: Sequence[int], most: int, parts: int = 1, multiple: int = 1, overhead: int = 0) -> list[int]:
     """The sides of a run of at most `most` positions in a grid of `totals`.
 
     The runs are made as even as they can be, and their number close to a multiple of `parts`, so that this many threads
     finish together. Where there is room, the positions in a run are a multiple of `multiple`.
+
+    Even runs may have no such number: 28 rows in eight runs of 4 are only seven. Given a task's `overhead` in
+    positions, shorter runs are tried too, and those win whose last thread ends first.
     """
     sides, inner = [1] * len(totals), 1
     most = minimum(most, ceil_div(math.prod(totals), parts))
@@ -34,10 +39,22 @@ def run_of(totals: Sequence[int], most: int, parts: int = 1, multiple: int = 1) 
             side = ceil_div(totals[axis], count)
             rounded = round_up(side, unit)  # which must not unbalance the threads: 28 as 9 + 9 + 9 + 1
             sides[axis] = minimum(totals[axis], choose(_ROUNDING_SHARE * (rounded - side) <= side, rounded, side))
+            if overhead:
+                sides[axis] = _balanced(totals[axis], sides[axis], outer=outer, parts=parts, overhead=overhead / inner)
             break
         sides[axis] = totals[axis]
         inner *= totals[axis]
     return sides
+
+
+def _balanced(total: int, side: int, *, outer: int, parts: int, overhead: float) -> int:
+    def time(side: int) -> float:
+        return ceil_div(outer * ceil_div(total, side), parts) * (side + overhead)
+
+    best = side
+    for shorter in (maximum(1, side - 1), ceil_div(side, 2)):
+        best = choose(time(shorter) < _WORTH_BALANCING * time(best), shorter, best)
+    return best
 
 
 def idleness(threads: int, tasks: int) -> int:

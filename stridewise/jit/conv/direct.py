@@ -85,7 +85,9 @@ def _task_size(conv: Conv, schedule: Schedule, panel: int) -> _TaskSize:
     pixel_parts, filters = share_out(
         threads_for_a_group, conv.pixels, conv.filters, panel, extra_rows=_WEIGHTS_COST, extra_filters=inputs_cost
     )
-    sides = run_of([axis.outputs for axis in conv.axes], most_pixels, parts=pixel_parts, multiple=tile_rows)
+    sides = run_of(
+        [axis.outputs for axis in conv.axes], most_pixels, parts=pixel_parts, multiple=tile_rows, overhead=_WEIGHTS_COST
+    )
     return _TaskSize(sides, groups, filters)
 
 
