@@ -61,8 +61,9 @@ def values_for(case):
     if case.function is sw.recurrence and len(case.tensors) > 5:
         steps, random = case.tensors[0].shape[0], np.random.default_rng(case.seed)
         values[5] = random.integers(0, steps + 2, values[5].shape, values[5].dtype)
-    if case.function is sw.attention and len(case.tensors) > 3 and values[3].dtype.kind == "f":
-        values[3][integers(values[3].shape, seed=9) < -1] = -np.inf
+    mask_slot = {sw.attention: 3, sw.backward.attention_joined: 4}.get(case.function)
+    if mask_slot and len(case.tensors) > mask_slot and values[mask_slot].dtype.kind == "f":
+        values[mask_slot][integers(values[mask_slot].shape, seed=9) < -1] = -np.inf
     parts = iter(range(len(values) - len(case.parts), len(values)))
     for scheme in case.schemes:
         scale = next(parts)

@@ -17,6 +17,7 @@ APPROXIMATED = {
     *("exp2", "expm1", "log2", "log10", "log1p", "logaddexp", "cbrt", "hypot"),
     *("softmax", "log_softmax", "layer_norm", "rms_norm", "group_norm", "batch_norm", "grid_sample", "resize"),
     "recurrence",
+    "attention_joined",
 }
 APPROXIMATED_IF_COMPLEX = {"abs", "sign", "sqrt"}
 PRODUCTS = (sw.matmul, sw.gemm, sw.conv)
@@ -25,6 +26,8 @@ ON_IMAGES = (
     sw.conv_transpose,
     sw.max_pool,
     sw.avg_pool,
+    sw.backward.max_pool,
+    sw.backward.avg_pool,
     sw.group_norm,
     sw.batch_norm,
     sw.grid_sample,

@@ -4,6 +4,7 @@ Every choice comes from a `random.Random`, which is either seeded or Hypothesis'
 the simplest, so that failures shrink well.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -388,6 +389,11 @@ def global_pools(random, sizes):
     return Outline(function, [shape], (*shape[:2], 1, 1), {"kernel": shape[2:]})
 
 
+def pool_gradients(random, sizes):
+    function, (image,), result, attributes, *_ = (global_pools if one_in(random, 8) else pools)(random, sizes)
+    return Outline(getattr(sw.backward, function.__name__), [result, image], image, attributes)
+
+
 def _transposed(random, sizes, groups, inputs, outputs):
     """Strides fall on both sides of the kernel's size."""
     spatial, dims = random.choice([2, 2, 1, 3]), []
@@ -507,6 +513,14 @@ def decoding(random, sizes):
     return _attention(random, random.choice([1, 1, 2, 3]), sizes.columns * random.choice([1, 13]), sizes.depth)
 
 
+def attention_gradients(random, sizes):
+    """Sometimes with enough queries for a head to be cut into parts."""
+    queries = 200 + sizes.rows if one_in(random, 4) else sizes.rows
+    _, shapes, result, attributes, dtypes, _ = _attention(random, queries, sizes.columns, sizes.depth)
+    joined, dtypes = (sum(map(math.prod, shapes[:3])),), tuple([(slot + 1, dtype) for slot, dtype in dtypes])
+    return Outline(sw.backward.attention_joined, [result, *shapes], joined, attributes, dtypes)
+
+
 # Recurrences
 
 _ACTIVATIONS = ("relu", "softsign", "softplus", "elu", "leaky_relu:0.25", "hardsigmoid:0.2:0.5", "thresholded_relu:0.5")
@@ -551,9 +565,11 @@ FAMILIES = {
     "group_norm": (group_norms,),
     "batch_norm": (batch_norms,),
     "pooling": (pools, global_pools),
+    "pooling_backward": (pool_gradients,),
     "reduce": (reductions, long_reductions),
     "conv_transpose": (transposed, transposed_depthwise, transposed_3x3),
     "attention": (attentions, long_contexts, decoding),
+    "attention_backward": (attention_gradients,),
     "grid_sample": (grids,),
     "resize": (resizes,),
     "cumsum": (running_sums,),

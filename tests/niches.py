@@ -13,6 +13,7 @@ LARGE = {
     "conv": (44, 100, 70),
     "conv_transpose": (24, 50, 70),
     "pooling": (44, 100, 1),
+    "pooling_backward": (44, 100, 1),
     "group_norm": (60, 130, 1),
     "batch_norm": (60, 130, 1),
     "grid_sample": (40, 12, 30),
@@ -20,6 +21,7 @@ LARGE = {
     "take": (100, 200, 300),
     "top_k": (100, 400, 1),
     "attention": (200, 900, 80),
+    "attention_backward": (200, 300, 80),
     "rnn": (20, 150, 60),
 }
 """The most rows, columns and depth of a large problem, where they are not those of element-wise work."""

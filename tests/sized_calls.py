@@ -81,6 +81,10 @@ SIZED_CALLS = {
         lambda m, n: (sw.avg_pool, (reals((1, 5, m + 2, n + 2)), 2), {}),
         lambda m, n: (sw.avg_pool, (image(1, 3, m + 1, n + 1), (5, 9)), {"stride": 1, "padding": (2, 4)}),
     ],
+    "pooling_backward": [
+        lambda m, n: (sw.backward.max_pool, (image(2, 12, m + 1, n + 1), image(2, 12, m + 3, n + 3), 3), {"stride": 1}),
+        lambda m, n: (sw.backward.avg_pool, (reals((1, 5, m + 1, n + 1)), reals((1, 5, 2 * m + 3, 2 * n + 2)), 2), {}),
+    ],
     "softmax": [lambda m, n: (sw.softmax, (reals((m, n)),), {}), lambda m, n: (sw.softmax, (reals((m, n)), 0), {})],
     "softmax_backward": [lambda m, n: (sw.backward.softmax, (reals((m, n)), reals((m, n), seed=1)), {})],
     "layer_norm": [lambda m, n: (sw.layer_norm, (reals((m, 3, n)), reals((n,))), {"eps": 1 / (m + 9)})],
@@ -101,6 +105,14 @@ SIZED_CALLS = {
     "top_k": [lambda m, n: (sw.arg_top_k, (reals((m, n + 3)), 3), {})],
     "rnn": [
         lambda m, n: (sw.recurrence, (reals((n // 4, m, 8)), *GRU), {"cell": "gru", "direction": "bidirectional"}),
+    ],
+    "attention_backward": [
+        lambda m, n: (sw.backward.attention_joined, [by_head(2, m, 2, 16, i) for i in range(4)], {"causal": True}),
+        lambda m, n: (
+            sw.backward.attention_joined,
+            [reals((size, 8), seed=i) for i, size in enumerate((m, m, n, n))] + [reals((m, n))],
+            {},
+        ),
     ],
     "attention": [
         lambda m, n: (sw.attention, (*[by_head(2, m, 2, 16, i) for i in range(3)], reals((2, 1, 1, m))), {}),

@@ -85,16 +85,16 @@ def _rule(q: Operand, k: Operand, v: Operand, mask: Operand | None, scale: float
     )
 
 
-def _log(problem: Problem) -> LogFields:
+def log_attention(problem: Problem, first: int = 0) -> LogFields:
+    """`first` is the slot of `q`."""
     scale, causal = problem.details_as(AttentionDetails)
     auxiliary = "alg:softmax_accurate_inf_as_zero" + " msk:causal_bottom_right" * causal
     attributes = {"score-scale": [words.number(scale)]}
-    return LogFields(
-        parts.described(problem, whole=3), parts.shapes(*problem.inputs[:3]), auxiliary=auxiliary, attributes=attributes
-    )
+    sizes = parts.shapes(*problem.inputs[first : first + 3])
+    return LogFields(parts.described(problem, whole=first + 3), sizes, auxiliary=auxiliary, attributes=attributes)
 
 
-def _read(draft: Draft) -> None:
+def read_attention(draft: Draft) -> None:
     """Our lines have the keys as (length, dim), and state the scale. oneDNN's have them as (dim, length)."""
     q, k, v = shapes = draft.shapes(3)
     if min(map(len, shapes)) < 3:
@@ -155,8 +155,8 @@ ATTENTION = Definition(
     "attention",
     Primitive(
         "attention",
-        log=_log,
-        readers={"sdpa": _read},
+        log=log_attention,
+        readers={"sdpa": read_attention},
         benchdnn=(_driver("attention", keys_transposed=False), _driver("sdpa", keys_transposed=True)),
         log_attributes=("score-scale",),
         propagation="undef",

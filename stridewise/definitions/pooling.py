@@ -71,7 +71,7 @@ def _log(problem: Problem) -> LogFields:
     return LogFields(parts.described(problem), sizes, f"alg:pooling_{word}")
 
 
-def _read(draft: Draft) -> None:
+def read_pooling(draft: Draft) -> None:
     sizes = Sizes(draft.record.sizes, WINDOW)
     counts_padding = spelling.lookup("algorithm", draft.word("alg"), _COUNTS_PADDING)
     window = geometry(sizes)
@@ -99,7 +99,9 @@ _DRIVER = BenchdnnDriver(
     complete=_complete,
     aliases={"max_pool": {"alg": "max"}, "avg_pool": {"alg": "avg_np"}},
 )
-_PRIMITIVE = Primitive("pooling", log=_log, readers={"pooling": _read, "pooling_v2": _read}, benchdnn=(_DRIVER,))
+_PRIMITIVE = Primitive(
+    "pooling", log=_log, readers=dict.fromkeys(["pooling", "pooling_v2"], read_pooling), benchdnn=(_DRIVER,)
+)
 _TENSORS = (TensorParameter("x", "src", IMAGE_RANKS, kinds=dtypes.REAL),)
 _GEOMETRY = (
     Attribute("kernel", PerDim()),

@@ -9,65 +9,87 @@ import numpy as np
 
 from ..definitions.attention import AttentionDetails
 from ..primitives.dtypes import DType
+from ..primitives.memory import Dims
 from ..primitives.problem import Problem
 from . import rounded
 from .bounds import APPROXIMATION_ULPS, FLUSHED_TINIES, epsilon, of_sum, roundings, tiny, where_finite
 from .pieces import PIECE, Box, Liberties, Piece, computes, finite_magnitude, part, shape_of, wide
 
 
+def head_of(array: np.ndarray, head: Dims, heads: Dims) -> np.ndarray:
+    """The matrix that serves one of all the `heads`: the only one on a broadcast dim, or that of the head's group."""
+    return array[tuple([at * size // full for at, size, full in zip(head, array.shape, heads)])]
+
+
+def added_scores(problem: Problem, mask: np.ndarray | None, *, head: Dims, span: slice, scores: Dims) -> np.ndarray:
+    """What the mask and causality add for a span of one head's queries. `scores` counts its queries and keys."""
+    (queries, keys), added = scores, np.zeros((span.stop - span.start, scores[1]))
+    if mask is not None:
+        mask = part(mask, (*[slice(at, at + 1) for at in head], span))[(0,) * len(head)]
+        added += np.where(mask, 0, -np.inf) if mask.dtype.kind == "b" else mask.astype(problem.accumulator)
+    if problem.details_as(AttentionDetails).causal:
+        added[np.arange(keys) > np.arange(span.start, span.stop)[:, None] + keys - queries] = -np.inf
+    return added
+
+
+class Softmax:
+    """The `weights` of the keys for some queries, which are already scaled."""
+
+    def __init__(self, q: np.ndarray, k: np.ndarray, added: np.ndarray) -> None:
+        self._q, self._k, self.seen = q, k, added != -np.inf
+        self.scores = np.where(self.seen, q @ k.T + added, -np.inf)
+        largest = self.scores.max(axis=1, keepdims=True, initial=-np.inf)
+        self._shifted = self.scores - np.where(largest == -np.inf, 0, largest)
+        self._total = np.exp(self._shifted).sum(axis=1, keepdims=True)
+        self._total[self._total == 0] = 1
+        self.weights = np.exp(self._shifted) / self._total
+
+    def score_bound(self, dtype: DType) -> np.ndarray:
+        of_products = of_sum(finite_magnitude(self._q) @ finite_magnitude(self._k).T, self._k.shape[1] + 2, dtype)
+        return of_products + 2 * epsilon(dtype) * (finite_magnitude(self.scores) + finite_magnitude(self._shifted))
+
+    def weight_bounds(self, of_scores: np.ndarray, dtype: DType) -> tuple[np.ndarray, float]:
+        """What the errors of the scores do to each weight before the division, and the relative error of the rest."""
+        raised = np.exp(self._shifted + of_scores) / self._total
+        relative = 2 * epsilon(dtype) * (APPROXIMATION_ULPS + roundings(len(self._k), dtype))
+        return np.where(self.seen, raised - self.weights + FLUSHED_TINIES * tiny(dtype), 0), relative
+
+
 @computes("attention")
 def attention(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
     assert isinstance(problem.details, AttentionDetails)
     (scale, causal), dtype, shape = problem.details, problem.accumulator, problem.dst.shape
-    length, keys = shape[-2], inputs[1].shape[-2]
+    length, keys, mask = shape[-2], inputs[1].shape[-2], inputs[3] if len(inputs) > 3 else None
     rows = max(1, PIECE // max(keys, shape[-1]))
     for head in np.ndindex(shape[:-2]):
-        # at * size // full is 0 on a broadcast dim, and picks the shared head for grouped queries.
-        q, k, v = (
-            each[tuple([at * size // full for at, size, full in zip(head, each.shape, shape)])].astype(wide(dtype))
-            for each in inputs[:3]
-        )
+        q, k, v = (head_of(each, head, shape).astype(wide(dtype)) for each in inputs[:3])
         for start in range(0, length, rows):
             span = slice(start, min(start + rows, length))
             box = (*[slice(at, at + 1) for at in head], span, slice(0, shape[-1]))
-            added = np.zeros((span.stop - start, keys))
-            if len(inputs) > 3:
-                mask = part(inputs[3], box[:-1])[(0,) * len(head)]
-                added += np.where(mask, 0, -np.inf) if mask.dtype.kind == "b" else mask.astype(dtype)
-            if causal:
-                added[np.arange(keys) > np.arange(start, span.stop)[:, None] + keys - length] = -np.inf
             yield _piece(
                 box,
                 q=q[span] * scale,
                 k=k,
                 v=v,
-                added=added,
+                added=added_scores(problem, mask, head=head, span=span, scores=(length, keys)),
                 dtype=dtype,
-                rounds_values=len(inputs) == 3 and not causal,
+                rounds_values=mask is None and not causal,
             )
 
 
 def _piece(
     box: Box, *, q: np.ndarray, k: np.ndarray, v: np.ndarray, added: np.ndarray, dtype: DType, rounds_values: bool
 ) -> Piece:
-    seen = added != -np.inf
-    scores = np.where(seen, q @ k.T + added, -np.inf)
-    largest = scores.max(axis=1, keepdims=True, initial=-np.inf)
-    shifted = scores - np.where(largest == -np.inf, 0, largest)
-    total = np.exp(shifted).sum(axis=1, keepdims=True)
-    total[total == 0] = 1
-    weights, finite = np.exp(shifted) / total, np.isfinite(v)
+    softmax = Softmax(q, k, added)
+    seen, weights, finite = softmax.seen, softmax.weights, np.isfinite(v)
     value = weights @ np.where(finite, v, 0)
     if not finite.all():
         for special, found in ((np.inf, v == np.inf), (-np.inf, v == -np.inf), (np.nan, np.isnan(v))):
             value += np.where(seen @ found, special, 0)
 
     def bound(rounds: bool = False) -> np.ndarray:
-        of_scores = of_sum(finite_magnitude(q) @ finite_magnitude(k).T, k.shape[1] + 2, dtype)
-        of_scores += rounded.of_rows(q, k) if rounds else 0
-        of_scores += 2 * epsilon(dtype) * (finite_magnitude(scores) + finite_magnitude(shifted))
-        of_weights = np.where(seen, np.exp(shifted + of_scores) / total - weights + FLUSHED_TINIES * tiny(dtype), 0)
-        relative = 2 * epsilon(dtype) * (APPROXIMATION_ULPS + roundings(len(k), dtype))
+        of_scores = softmax.score_bound(dtype) + (rounded.of_rows(q, k) if rounds else 0)
+        of_weights, relative = softmax.weight_bounds(of_scores, dtype)
         sizes = finite_magnitude(v)
         error = of_weights @ sizes + (weights @ sizes) * (of_weights.sum(axis=1, keepdims=True) + relative)
         if rounds and rounds_values:  # a value that is not finite is summed again, in floats

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..definitions.pooling import PoolDetails
+from ..primitives.memory import Dims
 from ..primitives.problem import Problem
 from .bounds import of_sum
 from .contractions import taps
@@ -15,13 +16,11 @@ from .pieces import Box, Piece, boxes, computes, extreme, finite_magnitude, shap
 from .reductions import Term
 
 
-def _divisors(problem: Problem, box: Box) -> np.ndarray:
-    """How many positions each window of an average counts."""
+def divisors(problem: Problem, image: Dims, box: Box) -> np.ndarray:
+    """How many positions each window of an average counts. `image` has the spatial dims of `x`."""
     assert isinstance(problem.details, PoolDetails) and problem.window is not None
     (_, kernel, count_padding), window, counts = problem.details, problem.window, np.ones((), np.int64)
-    geometry = zip(
-        problem.inputs[0].shape[2:], kernel, box[2:], window.stride, window.dilation, window.before, window.after
-    )
+    geometry = zip(image, kernel, box[2:], window.stride, window.dilation, window.before, window.after)
     for size, length, span, stride, dilation, before, after in geometry:
         low, high = (-before, size + after) if count_padding else (0, size)
         starts = np.arange(span.start, span.stop) * stride - before
@@ -44,10 +43,11 @@ def pooling(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
         return total
 
     def bound(box: Box) -> np.ndarray:
-        return of_sum(fold(box, finite_magnitude) / np.maximum(_divisors(problem, box), 1), math.prod(kernel), dtype)
+        counts = np.maximum(divisors(problem, x.shape[2:], box), 1)
+        return of_sum(fold(box, finite_magnitude) / counts, math.prod(kernel), dtype)
 
     for box in boxes(problem.dst.shape):
         if op == "max":
             yield Piece(box, fold(box, np.asarray, np.maximum, extreme(wide(dtype), highest=False)))
         else:
-            yield Piece(box, fold(box, np.asarray) / _divisors(problem, box), partial(bound, box))
+            yield Piece(box, fold(box, np.asarray) / divisors(problem, x.shape[2:], box), partial(bound, box))

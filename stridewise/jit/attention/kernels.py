@@ -49,9 +49,28 @@ def _statistic(block: Record, query: Value, which: int, *, dtype: DType) -> Valu
     return block.statistics + (query * len(STATISTICS_AT_START) + which) * dtype.itemsize
 
 
-def _reciprocal(total: Value) -> Value:
+def reciprocal_of(total: Value) -> Value:
     """A query that sees no key has a total of 0, and gets zeros."""
     return total.like(1) / total.equals(0).choose(1, total)
+
+
+def origin_of(largest: Value) -> Value:
+    """What to subtract from the scores. With all keys masked, -inf - -inf would be NaN."""
+    return (largest > -math.inf).choose(largest, 0)
+
+
+def with_mask(scores: Value, mask: Value) -> Value:
+    """A key that is masked gets -inf, whatever its score was."""
+    if mask.dtype != BOOL:
+        added = convert(mask, scores.dtype)
+        scores, mask = scores + added, added.differs(-math.inf)
+    return mask.choose(scores, -math.inf)
+
+
+def is_seen(weight: Value) -> Value:
+    """All but -0.0, which marks a masked key."""
+    bits = np.dtype(f"int{8 * weight.dtype.itemsize}")
+    return weight.bits_as(bits).differs(np.iinfo(bits).min)
 
 
 class Weigh(NamedTuple):
@@ -80,7 +99,7 @@ class Weigh(NamedTuple):
 
             before = k.load(statistics[LARGEST], dtype).splat(lanes)
             largest = line.fold(LARGEST_NUMBER, score)[0].at_least(before)
-            origin = (largest > -math.inf).choose(largest, 0)  # with all keys masked, -inf - -inf would be NaN
+            origin = origin_of(largest)
 
             def weight(spot: Spot) -> list[Value]:
                 scores = spot.load(*row, dtype)
@@ -90,7 +109,7 @@ class Weigh(NamedTuple):
 
             earlier = k.load(statistics[TOTAL], dtype) * approximations.exp_of_negative(before - origin).lane(0)
             total = earlier + line.fold(SUM, weight, chains=2)[0].lane(0)
-            reciprocal = _reciprocal(total)
+            reciprocal = reciprocal_of(total)
             for address, value in zip(statistics, (largest.lane(0), total, earlier * reciprocal, reciprocal)):
                 k.store(address, value)
         return k.finish()
@@ -102,10 +121,7 @@ class Weigh(NamedTuple):
                 mask = spot.load(start, self.mask.itemsize, self.mask)
             else:
                 mask = access.gather(k, start + spot.place * step, step, self.mask, spot.lanes, spot.kept)
-            if self.mask != BOOL:
-                added = convert(mask, self.dtype)
-                scores, mask = scores + added, added.differs(-math.inf)
-            scores = mask.choose(scores, -math.inf)
+            scores = with_mask(scores, mask)
         if self.causal:
             visible = (args.visible + query - spot.place).at_least(0).at_most(spot.lanes)
             scores = access.first_lanes(k, visible, spot.lanes).choose(scores, -math.inf)
@@ -163,8 +179,7 @@ class Merge(NamedTuple):
         total = k.variable(k.constant(0, dtype, lanes))
         with k.loop(0, block.keys) as key:
             weight = k.load(block.scores + query * block.scores_step + key * dtype.itemsize, dtype)
-            bits = weight.bits_as(np.dtype(f"int{8 * dtype.itemsize}"))
-            with k.when(weight.differs(0) | (bits >= 0)):  # all but -0.0, which marks a masked key
+            with k.when(is_seen(weight)):
                 start = args.values + key * args.values_key_step + column * args.values_step
                 values = access.gather(k, start, args.values_step, self.values, lanes, count)
                 total.value = (weight.splat(lanes) * reciprocal).times_plus(convert(values, dtype), total.value)
@@ -199,7 +214,7 @@ class Join(NamedTuple):
             largest, total = k.variable(k.constant(-math.inf, dtype)), k.variable(k.constant(0, dtype))
             with k.loop(0, args.parts) as part:
                 largest.value = largest.value.at_least(statistic(part, LARGEST))
-            origin = (largest.value > -math.inf).choose(largest.value, 0)
+            origin = origin_of(largest.value)
             row = args.totals + query * args.row_step
 
             def part_total(part: Value) -> Value:
@@ -208,11 +223,32 @@ class Join(NamedTuple):
 
             with k.loop(0, args.parts) as part:
                 total.value += part_total(part)
-            reciprocal = _reciprocal(total.value)
+            reciprocal = reciprocal_of(total.value)
             with k.loop(0, args.parts) as part:
                 weight = (part_total(part) * reciprocal).splat(lanes)
                 with k.loop(0, args.width * dtype.itemsize, self.isa.vector_bytes) as at:
                     before = (part > 0).choose(k.load(row + at, dtype, lanes), 0)
                     own = k.load(row + part * args.totals_part_step + at, dtype, lanes)
                     k.store(row + at, own.times_plus(weight, before))
+        return k.finish()
+
+
+class KeepFiniteArguments(NamedTuple):
+    start: Address
+    size: int
+    """In bytes, which make whole vectors."""
+
+
+class KeepFinite(NamedTuple):
+    """Replaces NaN and the infinities by zeros."""
+
+    isa: Isa
+    dtype: DType
+
+    def generate(self) -> str:
+        k = Builder(self.isa)
+        start, size = k.arguments(KeepFiniteArguments).loaded()
+        with k.loop(0, size, self.isa.vector_bytes) as at:
+            vector = k.load(start + at, self.dtype, self.isa.lanes(self.dtype))
+            k.store(start + at, (abs(vector) < math.inf).choose(vector, 0))
         return k.finish()

@@ -35,7 +35,7 @@ from ..contraction.tiling import (
 from ..elementwise import plan as elementwise
 from ..elementwise.emit import emit
 from ..isa import Isa
-from ..schedule import Block, Expr, Plan, Schedule, block_sizes, ceil_div, odd_lines, part_of, round_up, whole
+from ..schedule import Block, Expr, Plan, Schedule, block_sizes, ceil_div, part_of, round_up, whole
 from ..views import (
     Epilogue,
     View,
@@ -48,7 +48,7 @@ from ..views import (
     words_of,
 )
 from . import kernels
-from .products import StripProduct, Strips, reads_in_place
+from .products import StripProduct, matrix_at, pitch, reads_in_place, scratch_matrix
 
 _STRIP = 48
 """Queries whose scores are in scratch memory at once: eight tiles of six rows."""
@@ -63,19 +63,19 @@ _KEYS_IN_A_TASK = 128
 """For a lone query: some microseconds of reading. Fixed, so that the order of the sum ignores the thread count."""
 
 
-def _pitch(width: int, dtype: DType) -> int:
-    """The elements from one row of working memory to the next."""
-    return odd_lines(width * dtype.itemsize) // dtype.itemsize
+class _Strips(NamedTuple):
+    """How a task cuts its queries and keys."""
 
-
-def _scratch_matrix(schedule: Schedule, dtype: DType, *, rows: int, width: int) -> View:
-    shape = rows, _pitch(width, dtype)
-    return dense_view(schedule.scratch(math.prod(shape) * dtype.itemsize), shape, dtype)
-
-
-def _matrix_at(view: View, blocks: Sequence[Block]) -> View:
-    """Moved to the blocks, and with only its last two axes."""
-    return view.at(blocks).pick((-2, -1))
+    queries: int
+    keys: int
+    """The most at a time."""
+    query_counts: list[int]
+    """The sizes that a strip can have, starting with `queries`."""
+    few: bool
+    """Whether there are too few queries to repay packing."""
+    rounds_scores: bool = False
+    rounds_values: bool = False
+    """Whether each of the two products is of int16."""
 
 
 class _Sums(NamedTuple):
@@ -85,11 +85,11 @@ class _Sums(NamedTuple):
     statistics: View
 
     def at(self, blocks: Sequence[Block]) -> "_Sums":
-        return _Sums(_matrix_at(self.total, blocks), _matrix_at(self.statistics, blocks))
+        return _Sums(matrix_at(self.total, blocks), matrix_at(self.statistics, blocks))
 
 
 def _sums_in(allocate: Callable[[int], Expr], queries: list[int], *, width: int, dtype: DType) -> _Sums:
-    shapes = [[*queries, size] for size in (_pitch(width, dtype), len(kernels.STATISTICS_AT_START))]
+    shapes = [[*queries, size] for size in (pitch(width, dtype), len(kernels.STATISTICS_AT_START))]
     return _Sums(*[dense_view(allocate(math.prod(shape) * dtype.itemsize), shape, dtype) for shape in shapes])
 
 
@@ -100,8 +100,8 @@ class _Inputs(NamedTuple):
     mask: View | None = None
 
     def of_head(self, place: Sequence[Block]) -> "_Inputs":
-        q, k, v = [_matrix_at(view, place) for view in (self.q, self.k, self.v)]
-        return _Inputs(q, k, v, mask=self.mask and _matrix_at(self.mask, place))
+        q, k, v = [matrix_at(view, place) for view in (self.q, self.k, self.v)]
+        return _Inputs(q, k, v, mask=self.mask and matrix_at(self.mask, place))
 
     def from_key(self, keys: Block) -> "_Inputs":
         """For one head."""
@@ -123,7 +123,7 @@ class _HeadWriter:
     """Writes the work on one head's strips of queries."""
 
     def __init__(
-        self, schedule: Schedule, problem: Problem, head: _Inputs, *, strips: Strips, keys: Block, causal: bool
+        self, schedule: Schedule, problem: Problem, head: _Inputs, *, strips: _Strips, keys: Block, causal: bool
     ) -> None:
         """The head's views start at the first of `keys`."""
         isa, dtype, mask = schedule.isa, problem.accumulator, head.mask
@@ -131,14 +131,14 @@ class _HeadWriter:
         self._depth, self._width = whole(problem.inputs[1].shape[-1]), problem.dst.shape[-1]
         self._scale = words_of(problem.details_as(AttentionDetails).scale, dtype)[0]
         padded_keys = round_up(strips.keys, usual_panel(isa, dtype))
-        self._scores = _scratch_matrix(schedule, dtype, rows=strips.queries, width=padded_keys)
-        self._product = _scratch_matrix(schedule, dtype, rows=strips.queries, width=self._width)
+        self._scores = scratch_matrix(schedule, dtype, rows=strips.queries, width=padded_keys)
+        self._product = scratch_matrix(schedule, dtype, rows=strips.queries, width=self._width)
         self._by_keys = StripProduct(
-            schedule, strips, b=head.k.pick((1, 0)), depth=self._depth, columns=keys,
+            schedule, strips.query_counts, b=head.k.pick((1, 0)), depth=self._depth, columns=keys, few=strips.few,
             result=self._scores, fixed_columns=None, rounded_depth=self._depth.limit * strips.rounds_scores,
         )  # fmt: skip
         self._by_values = StripProduct(
-            schedule, strips, b=head.v, depth=keys, columns=whole(self._width),
+            schedule, strips.query_counts, b=head.v, depth=keys, columns=whole(self._width), few=strips.few,
             result=self._product, fixed_columns=self._width, rounded_depth=strips.keys * strips.rounds_values,
         )  # fmt: skip
         dense_mask = mask is not None and mask.steps[-1] == mask.dtype.itemsize
@@ -254,7 +254,7 @@ def _write_by_queries(schedule: Schedule, problem: Problem, heads: _Heads, *, lo
     queries, keys, width = heads.queries, problem.inputs[1].shape[-2], problem.dst.shape[-1]
     causal = not lone and problem.details_as(AttentionDetails).causal  # a lone query is the last, and sees every key
     few, rounds_values = lone or bool(queries <= _FEW_QUERIES), rounds and _sees_all_keys(problem)
-    strips = Strips(
+    strips = _Strips(
         queries=minimum(queries, _STRIP),
         keys=minimum(keys, LONGEST_SEGMENT if rounds_values else _KEYS_AT_ONCE),
         query_counts=block_sizes(queries, _STRIP),
@@ -275,14 +275,14 @@ def _write_by_queries(schedule: Schedule, problem: Problem, heads: _Heads, *, lo
             visible: Expr = strip.start + keys - queries + 1
             seen = whole(keys)._replace(size=visible + strip.size - 1) if causal else whole(keys)
             writer.attend(strip, sums, seen=seen, visible=visible)
-            result = heads.epilogue.map(lambda view: _matrix_at(view, [*place, strip]))
+            result = heads.epilogue.map(lambda view: matrix_at(view, [*place, strip]))
             emit(schedule, [strip, whole(width)], sums.total, result)
 
 
 def _write_by_keys(schedule: Schedule, problem: Problem, heads: _Heads) -> None:
     queries, keys, width = heads.queries, problem.inputs[1].shape[-2], problem.dst.shape[-1]
     parts, cuts = ceil_div(keys, _KEYS_IN_A_TASK), [(size, 1) for size in heads.shape]
-    strips = Strips(queries=queries, keys=_KEYS_IN_A_TASK, query_counts=[queries], few=True)
+    strips = _Strips(queries=queries, keys=_KEYS_IN_A_TASK, query_counts=[queries], few=True)
     partial = _sums_in(schedule.shared, [*heads.shape, parts, queries], width=width, dtype=problem.accumulator)
     with schedule.tasks(*cuts, (parts, 1)) as (*place, part):
         task_keys = part_of(part, keys, _KEYS_IN_A_TASK)
@@ -297,5 +297,5 @@ def _write_by_keys(schedule: Schedule, problem: Problem, heads: _Heads) -> None:
             statistics=first.statistics.address, statistics_part_step=partial.statistics.steps[-3],
         )  # fmt: skip
         schedule.call(kernels.Join(schedule.isa, problem.accumulator), arguments)
-        result = heads.epilogue.map(lambda view: _matrix_at(view, place))
+        result = heads.epilogue.map(lambda view: matrix_at(view, place))
         emit(schedule, [whole(queries), whole(width)], first.total, result)

@@ -16,6 +16,7 @@ import contextlib
 import functools
 import math
 import operator
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ..._symbolic import maximum, minimum
@@ -84,6 +85,26 @@ class _Span(NamedTuple):
     divisor: Value
 
 
+def taps_before(axis: Record, distance: Value, dilated: bool) -> Value:
+    """How many of a window's taps are less than `distance` from its first."""
+    distance = distance.at_least(0)
+    return ((distance + axis.dilation - 1) // axis.dilation if dilated else distance).at_most(axis.kernel)
+
+
+def each_vector(k: Builder, channels: Value, lanes: int, visit: Callable[..., None]) -> None:
+    """Covers a pixel's channels, several vectors at a time.
+
+    `visit` takes `channels`, where each vector starts, and `count`, the lanes of one that may be ragged.
+    """
+    done = k.integer(0)
+    for chains in (CHAINS, 2):
+        start, done = done, channels & (-chains * lanes)
+        with k.loop(start, done, chains * lanes) as channel:
+            visit(channels=[channel + i * lanes for i in range(chains)], count=None)
+    with k.loop(done, channels, lanes) as channel:
+        visit(channels=[channel], count=(channels - channel).at_most(lanes))
+
+
 class Pool(NamedTuple):
     isa: Isa
     op: str
@@ -103,26 +124,15 @@ class Pool(NamedTuple):
                 output = loops.enter_context(k.loop(0, axis.outputs))
                 origin = axis.origin + output * axis.stride
                 first, stop, padded_stop = [
-                    self._taps_before(axis, end - origin) for end in (0, axis.inputs, axis.padded_end)
+                    taps_before(axis, end - origin, self.dilated) for end in (0, axis.inputs, axis.padded_end)
                 ]
                 source += (origin + first * axis.dilation) * axis.source_step
                 target += output * axis.target_step
                 divisor = padded_stop if self.counts_padding else stop - first
                 spans.append(_Span(stop - first, axis.dilation * axis.source_step, divisor))
-            lanes, channels = lanes_for(self.isa, [self.source, self.dtype]), args.channels
-            done, window = k.integer(0), functools.partial(self._window, k, spans, source=source, target=target)
-            for chains in (CHAINS, 2):
-                start, done = done, channels & (-chains * lanes)
-                with k.loop(start, done, chains * lanes) as channel:
-                    window(channels=[channel + i * lanes for i in range(chains)], count=None)
-            with k.loop(done, channels, lanes) as channel:
-                window(channels=[channel], count=(channels - channel).at_most(lanes))
+            window = functools.partial(self._window, k, spans, source=source, target=target)
+            each_vector(k, args.channels, lanes_for(self.isa, [self.source, self.dtype]), window)
         return k.finish()
-
-    def _taps_before(self, axis: Record, distance: Value) -> Value:
-        """How many of a window's taps are less than `distance` from its first."""
-        distance = distance.at_least(0)
-        return ((distance + axis.dilation - 1) // axis.dilation if self.dilated else distance).at_most(axis.kernel)
 
     def _window(
         self,

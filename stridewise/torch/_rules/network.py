@@ -95,10 +95,14 @@ def _avg_pool(
     return reshape(means, means.shape[-x.rank :])
 
 
-def _adaptive_avg_pool(dims: int, result: Result, x: Tensor, output_size: Ints) -> Tensor:
-    pairs = list(zip(x.shape[-dims:], output_size))
+def adaptive_kernel(x: Tensor, output_size: Ints) -> Ints:
+    pairs = list(zip(x.shape[-len(output_size) :], output_size))
     require(all([same(size % count, 0) for size, count in pairs]), "its windows differ in size")
-    return _avg_pool(dims, result, x, [size // count for size, count in pairs])
+    return [size // count for size, count in pairs]
+
+
+def _adaptive_avg_pool(dims: int, result: Result, x: Tensor, output_size: Ints) -> Tensor:
+    return _avg_pool(dims, result, x, adaptive_kernel(x, output_size))
 
 
 for _dims in 2, 3:

@@ -1,0 +1,42 @@
+"""The backward passes of pooling and attention, against PyTorch's autograd."""
+
+import pytest
+import torch
+from comparing import check, randn
+from torch.nn import functional
+
+
+def test_pooling():
+    def pools(image, volume):
+        return (
+            functional.max_pool2d(image, 3, 2, 1),
+            functional.max_pool2d(image[0], (2, 3), dilation=2, ceil_mode=True),
+            functional.max_pool1d(image[1], 2),
+            functional.avg_pool2d(image, 3, 2, 1, ceil_mode=True),
+            functional.avg_pool2d(image, 4, 3, 2, count_include_pad=False),
+            functional.adaptive_avg_pool2d(image, (2, 3)),
+            functional.max_pool3d(volume, 2, 1),
+            functional.avg_pool3d(volume, (1, 2, 3)),
+            functional.adaptive_avg_pool3d(volume, 2),
+        )
+
+    with_ties = randn(2, 5, 10, 9).round()
+    with_ties[:, 0, 3:5, 3:6] = torch.nan
+    check(pools, with_ties.requires_grad_(), randn(1, 3, 4, 4, 6, grad=True))
+
+
+@pytest.mark.parametrize(("dtype", "dynamic"), [(torch.float32, True), (torch.bfloat16, False)])
+def test_attention(dtype, dynamic):
+    def attentions(x, memory, mask):
+        attend = functional.scaled_dot_product_attention
+        q, k = (each.unflatten(2, (-1, 8)).transpose(1, 2) for each in (x, memory))
+        return (
+            attend(q, q, q, is_causal=True).transpose(1, 2).flatten(2),
+            attend(q, k, -k, mask, scale=0.3, enable_gqa=True),
+            attend(q, k, k, is_causal=True, enable_gqa=True),
+        )
+
+    mask = randn(3, 1, 70, 19) > 0
+    mask[:, :, 5] = False
+    x, memory = randn(3, 70, 32, dtype=dtype, grad=True), randn(3, 19, 16, dtype=dtype, grad=True)
+    check(attentions, x, memory, mask, dynamic=dynamic)
