@@ -97,7 +97,9 @@ def launcher_for(
     expected = [
         Operand(each.used_as(desc.dtype), each.constant) for each, desc in zip(signature.operands, problem.inputs)
     ]
-    return Launcher(plan, expected, result, in_place=problem.in_place_inputs, variables=variables)
+    return Launcher(
+        plan, expected, result, thread_setting=threads, in_place=problem.in_place_inputs, variables=variables
+    )
 
 
 def _integer_powers(problem: Problem) -> list[Step]:

@@ -7,6 +7,7 @@ the options are imported at first use, where a fork cannot interrupt it.
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Mapping
@@ -112,6 +113,8 @@ class Scope:
 
 
 _process: Options = {}
+_default_threads: int | None = None
+"""The count that the process started with, unless the user has given one of ours, even the same."""
 _resolved: weakref.WeakSet[Scope] = weakref.WeakSet()
 _outermost = Scope({})
 scope: ContextVar[Scope] = ContextVar("stridewise.config", default=_outermost)
@@ -152,6 +155,7 @@ def _values(within: Scope) -> Options:
 
 
 def _process_options() -> Options:
+    global _default_threads
     if "cache_dir" not in _process:  # until then it holds no more than threadpoolctl's limit
         with importing("stridewise.dispatch.options"):
             from . import options
@@ -159,6 +163,7 @@ def _process_options() -> Options:
         values = options.from_environment()
         store.configure(values["cache_dir"], values["jit_dump"], values["model_cache"])
         perf_map.enabled = bool(values["perf_map"]) and sys.platform == "linux"
+        _default_threads = None if os.environ.get("STRIDEWISE_NUM_THREADS", "").strip() else values["num_threads"]
         _process.update(values | _process)
     return _process
 
@@ -171,6 +176,19 @@ def current() -> Settings:
             settings = here.settings = _shared(frozenset(_values(here).items()))
             _resolved.add(here)
     return settings
+
+
+def current_or_on(threads: int) -> Settings:
+    """The current settings, but on another library's number of threads unless the user has set ours."""
+    settings = current()
+    if settings.threads == threads or settings.threads != _default_threads or "num_threads" in scope.get().overrides:
+        return settings
+    return _on_threads(settings, min(threads, MAX_THREADS))
+
+
+@lru_cache(maxsize=16)
+def _on_threads(settings: Settings, threads: int) -> Settings:
+    return _shared(frozenset((settings._values | {"num_threads": threads}).items()))
 
 
 def _changes(impls: Impls, **others: Any) -> Options:
@@ -193,6 +211,7 @@ def set_config(
 
     `impls` is one list for all primitives, or a mapping from some of them to theirs; "" restores the default.
     """
+    global _default_threads
     changes = _changes(
         impls,
         max_isa=max_isa,
@@ -204,6 +223,7 @@ def set_config(
     )
     with FORK_GUARD:
         _process_options().update(changes)
+        _default_threads = _default_threads if num_threads is None else None
         _outdate_settings()
 
 

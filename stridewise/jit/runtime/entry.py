@@ -49,6 +49,8 @@ class Program(NamedTuple):
     """The byte strides of a result that the call allocates; 0 if it has gaps, so that the caller must bring it."""
     release_gil: int
     threads: int
+    thread_setting: int
+    """The number that it was allowed, which is the same for all the programs of a sequence."""
     scratch_bytes: int
     shared_bytes: int
     derivations: int
@@ -133,6 +135,10 @@ def _matches(beside: Builder) -> Builder:
     return k
 
 
+def restart_on_team(k: Builder, program: Record, holder: Value) -> None:
+    pool.restart_on_team(k, program.pool, holder=holder, threads=program.threads, thread_setting=program.thread_setting)
+
+
 def stage_runner(beside: Builder) -> Builder:
     """Adds run_stages(program, registers, holder), which needs no GIL.
 
@@ -143,6 +149,7 @@ def stage_runner(beside: Builder) -> Builder:
     k = Builder(BASELINE, (ADDRESS,) * 3, INT64, beside)
     program, (_, registers, holder), own_holder = k.arguments(Program), k.parameters, pool.new_holder(k)
     spare, holder = program.pool + pool.SPARE_MEMORY, holder.equals(0).choose(own_holder, holder)
+    restart_on_team(k, program, holder)
     size, null = program.shared_bytes + program.threads * program.scratch_bytes, k.constant(0, ADDRESS)
     block = k.variable(null)  # starts with its own size
     with k.when(size > 0):

@@ -4,7 +4,7 @@ import copy
 import ctypes
 import sys
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -80,6 +80,7 @@ def _link(
     operands: dict[int, Operand],
     result: MemoryDesc,
     *,
+    thread_setting: int,
     register: int = DST,
     in_place: Sequence[int] = (),
     variables: Variables | None = None,
@@ -127,6 +128,7 @@ def _link(
         new_strides_offset=strides_offset,
         release_gil=1 - plan.brief,
         threads=threads,
+        thread_setting=thread_setting,
         scratch_bytes=plan.scratch_bytes,
         shared_bytes=plan.shared_bytes,
         derivations=len(derived),
@@ -178,10 +180,12 @@ class Launcher:
         operands: Sequence[Operand],
         result: MemoryDesc,
         *,
+        thread_setting: int,
         in_place: Sequence[int],
         variables: Variables | None = None,
     ) -> None:
-        self.program = _link(plan, dict(enumerate(operands)), result, in_place=in_place, variables=variables)
+        self._link = partial(_link, thread_setting=thread_setting)
+        self.program = self._link(plan, dict(enumerate(operands)), result, in_place=in_place, variables=variables)
         """What `run_stages` takes. It keeps the kernels that it calls loaded."""
         self.entry = bound(resident(FittingEntry() if variables else EntryFunction()), self.program)
         self._plan = traced_values(plan._replace(stages=[]))
@@ -206,7 +210,9 @@ class Launcher:
                 space = np.empty(size + LINE, UINT8)
                 derived = space[-space.ctypes.data % LINE :][:size]
                 plan = self._plan._replace(stages=stages, derivations=[], brief=False)
-                program = _link(plan, {slot: self._operands[slot]}, memory.dense((size,), UINT8), register=register)
+                program = self._link(
+                    plan, {slot: self._operands[slot]}, memory.dense((size,), UINT8), register=register
+                )
                 bound(resident(EntryFunction()), program)(derived, operands[slot])
                 operands[slot]._derived.setdefault(key, derived)  # never replace one that another thread is reading
                 drop_pages(operands[slot]._array)

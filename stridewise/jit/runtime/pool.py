@@ -9,6 +9,10 @@ for the share's start. So nothing is reset between stages, and a worker that com
 
 The caller works too, and waits only for tasks that have begun. An idle worker spins briefly, yielding its core to
 whoever wants it, and then sleeps on a lock. Threads and locks come from CPython's C layer, which needs no GIL.
+
+OpenMP's threads spin for milliseconds after each of PyTorch's operators, on the cores that workers would want. So a
+caller that works with PyTorch borrows them instead: its call runs in one parallel region, in which the rest of its
+*team* serve a slot that no worker sees.
 """
 
 import ctypes
@@ -29,6 +33,7 @@ from ..isa import BASELINE
 from ..schedule import FIRST_LOCAL, LINE, MAX_ARGUMENTS, MAX_THREADS, REGISTERS, SCRATCH, TASK, WORD, Address, round_up
 from . import system
 from .driver import LoopArguments
+from .layouts import python_function
 
 SLOTS = 16
 """A further caller runs alone. With so many there is no core to spare for it."""
@@ -62,6 +67,32 @@ class _Head(NamedTuple):
     workers: int
     hiring: int
     slots_used: int
+    team_key: Address
+    """Of a thread-local word, which is the address of an `OpenMp` in the threads that may borrow a team."""
+
+
+class OpenMp(NamedTuple):
+    """A runtime's functions."""
+
+    GOMP_parallel: Address
+    omp_get_max_threads: Address
+    omp_get_thread_num: Address
+    omp_in_parallel: Address
+
+
+class _Holder(NamedTuple):
+    """Where a caller keeps its slot from stage to stage."""
+
+    slot: Address
+    has_team: int
+
+
+class _Region(NamedTuple):
+    """What a team shares. Followed by the arguments of the function that the caller runs meanwhile."""
+
+    openmp: Address
+    slot: Address
+    answer: int
 
 
 class _Seat(NamedTuple):
@@ -122,6 +153,23 @@ def address() -> int:
     cpus = sum(1 << cpu for cpu in affinity.before_openmp() if cpu < 64 * system.CPU_SET_WORDS)
     memory.data[_FURTHER_CPUS:_HEAD] = cpus.to_bytes(_HEAD - _FURTHER_CPUS, "little")
     return memory.ctypes.data
+
+
+@cache
+def _team_key() -> int:
+    """0 if the system has none to spare. A forked child's pool forgets it, and so borrows no team."""
+    key = python_function("PyThread_tss_alloc", ctypes.c_void_p)()
+    if not key or python_function("PyThread_tss_create", ctypes.c_int, ctypes.c_void_p)(key):
+        return 0
+    _memory()[_HEAD:_SEATS].view(np.int64)[_Head._fields.index("team_key")] = key
+    return key
+
+
+def offer_team(openmp: int) -> None:
+    """Lets this thread borrow its team from the `OpenMp` at that address."""
+    with FORK_GUARD:
+        if key := _team_key():
+            python_function("PyThread_tss_set", ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)(key, openmp)
 
 
 def _seat(k: Builder, pool: Value, number: Value) -> Record:
@@ -289,11 +337,79 @@ def _take_slot(k: Builder, pool: Value, holder: Value) -> None:
                 exchange(k, slots_used, index.value, "max")
 
 
+def _write_serve(k: Builder) -> None:
+    """serve(slot, the thread's number), for a member of a team. It returns when the slot is given back."""
+    (slot, number), work, served, own_float_mode = k.parameters, _work(k), k.variable(0), k.stack(WORD)
+    latest = k.record(_Notice, slot).field("stop")
+
+    def held() -> Value:
+        return peek(k, slot + _HELD).differs(0)
+
+    system.save_float_mode(k, own_float_mode)
+    with k.repeat(held):
+        _spin(k, lambda: peek(k, latest).equals(served.value) & held())
+        served.value = peek(k, latest)
+        k.call(work, slot, served.value, number)
+    system.adopt_float_mode(k, own_float_mode)
+
+
+def _member(function: Builder) -> Builder:
+    """member(region), which each thread of a team runs. The caller's thread calls `function`, and the others serve."""
+    k = Builder(BASELINE, (ADDRESS,), beside=function)
+    region, holder = k.arguments(_Region), k.record(_Holder, new_holder(k))
+    number = k.call(k.record(OpenMp, region.openmp).omp_get_thread_num, returns=INT32).cast("sext", INT64)
+    with k.either(number.equals(0)) as (calling, serving):
+        with calling:
+            holder.slot, holder.has_team = region.slot, 1
+            arguments = [k.load(region.tail + i * WORD, x.dtype) for i, x in enumerate(function.parameters[:-1])]
+            region.answer = k.call(function, *arguments, holder.address_)
+            give_back(k, holder.address_)
+        with serving:
+            k.call(k.helper("serve", (ADDRESS, INT64), _write_serve), region.slot, number)
+    k.leave()
+    return k
+
+
+def _openmp_with_team(k: Builder, pool: Value, size: Value) -> Value:
+    """The address of the `OpenMp` that has a team of at least that size for this thread, or null."""
+    key, null = k.record(_Head, pool + _HEAD).team_key, k.constant(0, ADDRESS)
+    found = k.variable(null)
+    with k.when(key.differs(0)):
+        openmp = k.record(OpenMp, k.call("PyThread_tss_get", key, returns=ADDRESS))
+        with k.when(openmp.address_.differs(0)), k.when(k.call(openmp.omp_in_parallel, returns=INT32).equals(0)):
+            members = k.call(openmp.omp_get_max_threads, returns=INT32).cast("sext", INT64)
+            found.value = (members >= size).choose(openmp.address_, null)
+    return found.value
+
+
+def restart_on_team(k: Builder, pool: Value, *, holder: Value, threads: Value, thread_setting: Value) -> None:
+    """If `threads` are wanted and the caller's team can be them, calls the function that `k` writes once more, in a
+    parallel region, and leaves with its answer. That function's last parameter is a holder.
+
+    A team that is smaller than the setting will not do. A larger one comes whole, since GNU's runtime would end the
+    threads that a region leaves out, and PyTorch would have to start them again.
+    """
+    with k.when((threads > 1) & k.record(_Holder, holder).slot.equals(0)):
+        openmp, memory = _openmp_with_team(k, pool, thread_setting), k.variable(k.constant(0, ADDRESS))
+        with k.when(openmp.differs(0)):
+            memory.value = k.call("PyMem_RawCalloc", 1, _COUNTERS + (thread_setting + 1) * _APART, returns=ADDRESS)
+        with k.when(memory.value.differs(0)):
+            region = k.record(_Region, k.stack((len(_Region._fields) + len(k.parameters)) * WORD))
+            region.openmp, region.slot = openmp, (memory.value.cast("ptrtoint", INT64) + _APART) & -_APART
+            k.store(region.slot + _HELD, k.integer(1))
+            for index, argument in enumerate(k.parameters[:-1]):
+                k.store(region.tail + index * WORD, argument)
+            member, default = Value(k.code, _member(k).function, ADDRESS), k.constant(0, INT32)
+            k.call(k.record(OpenMp, openmp).GOMP_parallel, member, region.address_, default, default)
+            k.call("PyMem_RawFree", memory.value)
+            k.leave(region.answer)
+
+
 def new_holder(k: Builder) -> Value:
-    """The address of a word for `run_job` to keep a slot in, until `give_back`."""
-    holder = k.stack(WORD)
-    k.store(holder, k.integer(0))
-    return holder
+    """The address of a place for `run_job` to keep a slot in, until `give_back`."""
+    holder = k.record(_Holder, k.stack(len(_Holder._fields) * WORD))
+    holder.slot = holder.has_team = 0
+    return holder.address_
 
 
 def give_back(k: Builder, holder: Value) -> None:
@@ -308,20 +424,23 @@ def run_job(beside: Builder) -> Builder:
     k = Builder(BASELINE, (ADDRESS,) * 3, beside=beside)
     pool, job, holder = k.parameters[0], k.record(Job, k.parameters[1]), k.parameters[2]
     with k.when(job.threads > 1):
-        _hire(k, pool, job.threads - 1, worker)
-        _take_slot(k, pool, holder)
-        threads = job.threads.at_most(peek(k, k.record(_Head, pool + _HEAD).field("workers")) + 1)
-        slot = k.load(holder, ADDRESS)
+        needs_workers, available = k.record(_Holder, holder).has_team.equals(0), k.variable(job.threads)
+        with k.when(needs_workers):
+            _hire(k, pool, job.threads - 1, worker)
+            _take_slot(k, pool, holder)
+            available.value = peek(k, k.record(_Head, pool + _HEAD).field("workers")) + 1
+        slot, threads = k.load(holder, ADDRESS), job.threads.at_most(available.value)
         with k.when(slot.differs(0) & (threads > 1)):
             system.save_float_mode(k, job.field("float_mode"))
-            release(k, slot + _HELD, peek(k, slot + _HELD).at_least(threads))
+            with k.when(needs_workers):
+                release(k, slot + _HELD, peek(k, slot + _HELD).at_least(threads))
             notice, ended = k.record(_Notice, slot), peek(k, slot + _ENDED)
             start, stop = notice.stop, notice.stop + job.tasks
             addresses = [each.cast("ptrtoint", INT64) for each in (job.address_, job.registers)]
             for name, word in zip(_Notice._fields, (start, threads, *addresses)):
                 release(k, notice.field(name), word)
             exchange(k, notice.field("stop"), stop)
-            with k.loop(1, threads) as number:
+            with k.when(needs_workers), k.loop(1, threads) as number:
                 seat = _seat(k, pool, number)
                 with k.when(peek(k, seat.field("state")).equals(_ASLEEP), likely=False):
                     with k.when(replace(k, seat.field("state"), _ASLEEP, _AWAKE)):

@@ -26,6 +26,7 @@ from .entry import (
     decline_if,
     fitter,
     rank_of,
+    restart_on_team,
     set_variable,
     stage_runner,
     type_of_object,
@@ -196,6 +197,50 @@ def _chooser(beside: Builder) -> Builder:
     return k
 
 
+def _item_runner(beside: Builder) -> Builder:
+    """Adds run_items(frame, request, holder), which goes on from the frame's position."""
+    k = Builder(BASELINE, (ADDRESS, INT64, ADDRESS), INT64, beside)
+    run_stages, choose, registers = stage_runner(k), _chooser(k), k.stack(FIRST_LOCAL * WORD)
+    frame, (_, request, holder), began = k.arguments(FrameHead), k.parameters, nanoseconds(k) >> _TICK_BITS
+
+    def leave_if(condition: Value, answer: int) -> None:
+        with k.when(condition, likely=False):
+            k.leave(answer)
+
+    def word(offset: Value) -> Value:
+        return k.load(frame.address_ + offset)
+
+    def run(item: Record) -> None:
+        choice = k.record(OfferedProgram, k.call(choose, frame.address_, item.address_))
+        leave_if(choice.address_.equals(0), NO_PROGRAM)
+        restart_on_team(k, k.record(Program, choice.program), holder)
+        with k.loop(0, choice.derivations * (2 * WORD), 2 * WORD) as at:
+            k.store(registers + k.load(choice.tail + at) * WORD, k.load(choice.tail + at + WORD))
+        with k.loop(0, item.bindings) as index:
+            binding = k.record(Binding, item.tail)[index]
+            address = word(binding.base) + word(binding.offset) + frame.turn * word(binding.turn_step)
+            k.store(registers + binding.register * WORD, address)
+        answer = k.call(run_stages, choice.program, registers, holder)
+        leave_if(answer.equals(REFUSED), NO_PROGRAM)  # Python then runs the item, and says what is wrong
+        leave_if(answer.equals(OUT_OF_MEMORY), NO_MEMORY)
+
+    going = k.variable(k.constant(1, BOOL))
+    with k.repeat(lambda: going.value & (frame.position < frame.items)):
+        item = k.record(Item, k.load(frame.item_table + frame.position * WORD, ADDRESS))
+        with k.when(request.differs(SKIP)):
+            run(item)
+        frame.position += 1
+        with k.when(item.repeats_from >= 0):
+            again = frame.turn + 1 < word(item.turns)
+            frame.position, frame.turn = (
+                again.choose(item.repeats_from, frame.position),
+                again.choose(frame.turn + 1, 0),
+            )
+        going.value = request.equals(ALL) & (nanoseconds(k) >> _TICK_BITS).equals(began)
+    k.leave((frame.position < frame.items).choose(k.integer(PAUSED), FINISHED))
+    return k
+
+
 class _Runner(NamedTuple):
     """run(frame, request). It pauses about sixteen times a second, so that Python can see to signals such as Ctrl-C."""
 
@@ -203,46 +248,10 @@ class _Runner(NamedTuple):
 
     def generate(self) -> str:
         k = Builder(self.isa, (ADDRESS, INT64), INT64)
-        run_stages, choose, registers = stage_runner(k), _chooser(k), k.stack(FIRST_LOCAL * WORD)
-        frame, request, began = k.arguments(FrameHead), k.parameters[1], nanoseconds(k) >> _TICK_BITS
         holder = pool.new_holder(k)
-
-        def leave_if(condition: Value, answer: int) -> None:
-            with k.when(condition, likely=False):
-                pool.give_back(k, holder)
-                k.leave(answer)
-
-        def word(offset: Value) -> Value:
-            return k.load(frame.address_ + offset)
-
-        def run(item: Record) -> None:
-            choice = k.record(OfferedProgram, k.call(choose, frame.address_, item.address_))
-            leave_if(choice.address_.equals(0), NO_PROGRAM)
-            with k.loop(0, choice.derivations * (2 * WORD), 2 * WORD) as at:
-                k.store(registers + k.load(choice.tail + at) * WORD, k.load(choice.tail + at + WORD))
-            with k.loop(0, item.bindings) as index:
-                binding = k.record(Binding, item.tail)[index]
-                address = word(binding.base) + word(binding.offset) + frame.turn * word(binding.turn_step)
-                k.store(registers + binding.register * WORD, address)
-            answer = k.call(run_stages, choice.program, registers, holder)
-            leave_if(answer.equals(REFUSED), NO_PROGRAM)  # Python then runs the item, and says what is wrong
-            leave_if(answer.equals(OUT_OF_MEMORY), NO_MEMORY)
-
-        going = k.variable(k.constant(1, BOOL))
-        with k.repeat(lambda: going.value & (frame.position < frame.items)):
-            item = k.record(Item, k.load(frame.item_table + frame.position * WORD, ADDRESS))
-            with k.when(request.differs(SKIP)):
-                run(item)
-            frame.position += 1
-            with k.when(item.repeats_from >= 0):
-                again = frame.turn + 1 < word(item.turns)
-                frame.position, frame.turn = (
-                    again.choose(item.repeats_from, frame.position),
-                    again.choose(frame.turn + 1, 0),
-                )
-            going.value = request.equals(ALL) & (nanoseconds(k) >> _TICK_BITS).equals(began)
+        answer = k.call(_item_runner(k), *k.parameters, holder)
         pool.give_back(k, holder)
-        return k.finish((frame.position < frame.items).choose(k.integer(PAUSED), FINISHED))
+        return k.finish(answer)
 
 
 def kernels() -> tuple[Code, Code]:
