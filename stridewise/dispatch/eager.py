@@ -8,6 +8,8 @@ A call tries three ways in turn:
 2. The entries of templates, under a key that leaves the sizes out too.
 3. The checked path of `execution.py`, which leaves its entries under both keys.
 
+Entries take only arrays. If the shortcuts decline a call on PyTorch's tensors, they are tried again on arrays.
+
 Every line before the third counts in the time of a tiny call, which is why arguments go by position here.
 """
 
@@ -28,6 +30,7 @@ from .execution import PLAN_CACHE_SIZE, ErrorsLogged, create, execute, plan_cach
 from .folding import folding_of
 from .settings import current, scope
 from .templates import TEMPLATES_KEPT
+from .unwrapping import unwrapped
 from .variables import numbers_of, without_numbers
 
 Key = tuple[Any, ...]
@@ -46,11 +49,21 @@ def _outline(tensor: Any) -> Any:
     return (tensor.ndim, tensor.dtype) if kind is np.ndarray else tensor.shape if kind is Constant else kind
 
 
-def _by_template(key: Key, general: Key, out: Any, arguments: Sequence[Any]) -> np.ndarray | None:
+def _by_template(key: Key, general: Key, arguments: Sequence[Any]) -> np.ndarray | None:
     for entry in _find(general, ()):
-        if (result := entry(out, *arguments)) is not None:
+        if (result := entry(*arguments)) is not None:
             _remember(key, entry, _ENTRIES_PER_KEY)
             return result
+    return None
+
+
+def _on_tensors(entries: Sequence[Entry], arguments: list[Any]) -> np.ndarray | None:
+    """`arguments` start with `out`. Any tensors among them are replaced by arrays, on which the entries are tried."""
+    if arrays := unwrapped(arguments):
+        arguments[:] = arrays
+        for entry in entries:
+            if (result := entry(*arrays)) is not None:
+                return result
     return None
 
 
@@ -75,26 +88,34 @@ def run_pair(definition: Definition, attribute: str | None, a: Any, b: Any, out:
         if (result := entry(out, a, b)) is not None:
             return result
     if key:
-        general = key[0], key[1], out is None, "any size", _outline(a), _outline(b)
-        if (result := _by_template(key, general, out, (a, b))) is not None:
-            return result
+        if (result := _on_tensors(entries, arguments := [out, a, b])) is None:
+            general = key[0], key[1], out is None, "any size", _outline(arguments[1]), _outline(arguments[2])
+            result = _by_template(key, general, arguments)
+        if result is not None:
+            return result if out is None else out
     attributes = (attribute,) if attribute else tuple([each.default for each in definition.attributes])
     call = Call(definition, (a, b, None)[: len(definition.tensors)], attributes, (), out)
-    return _run_checked(call, [key, general], (a, b)) if key and Quantized not in (type(a), type(b)) else run(call)
+    return _run_checked(call, [key, general]) if key and Quantized not in (type(a), type(b)) else run(call)
 
 
 def run_single(definition: Definition, x: Any, out: Any) -> np.ndarray:
     """As `run_pair`, for one tensor and no attributes."""
-    if type(x) is not np.ndarray:
+    if type(x) is not np.ndarray and not pytorch.is_tensor(x):
         return run(Call(definition, (x,), (), (), out))
     settings = _scope().settings
-    key = settings, definition, x.shape, out is None
-    for entry in _find(key, ()):
+    try:
+        key = settings, definition, x.shape, out is None
+        entries = _find(key, ())
+    except (TypeError, RuntimeError):
+        return run(Call(definition, (x,), (), (), out))
+    for entry in entries:
         if (result := entry(out, x)) is not None:
             return result
-    general = settings, definition, out is None, "any size", _outline(x)
-    result = _by_template(key, general, out, (x,))
-    return _run_checked(Call(definition, (x,), (), (), out), [key, general], (x,)) if result is None else result
+    if (result := _on_tensors(entries, arguments := [out, x])) is None:
+        general = settings, definition, out is None, "any size", _outline(arguments[1])
+        if (result := _by_template(key, general, arguments)) is None:
+            return _run_checked(Call(definition, (x,), (), (), out), [key, general])
+    return result if out is None else out
 
 
 def run(call: Call) -> np.ndarray:
@@ -105,18 +126,19 @@ def run(call: Call) -> np.ndarray:
         key = _scope().settings, call.definition, blanked, present, schemes, call.out is None, *shapes
         entries = _find(key, ())
     except (Error, TypeError, RuntimeError):  # the checked path reports it
-        return _run_checked(call, [], ())
+        return _run_checked(call, [])
     for entry in entries:
         if (result := entry(call.out, *tensors, *numbers)) is not None:
             return result
-    general = *key[: -len(shapes)], "any size", *map(_outline, tensors)
-    if (result := _by_template(key, general, call.out, tensors + numbers)) is not None:
-        return result
-    return _run_checked(call, [key, general], tensors)
+    if (result := _on_tensors(entries, arguments := [call.out, *tensors, *numbers])) is None:
+        general = *key[: -len(shapes)], "any size", *map(_outline, arguments[1 : 1 + len(tensors)])
+        if (result := _by_template(key, general, arguments)) is None:
+            return _run_checked(call, [key, general])
+    return result if call.out is None else call.out
 
 
-def _run_checked(call: Call, keys: list[Key], tensors: Sequence[Any]) -> np.ndarray:
-    """`keys` are those of the call's shortcut and of its template's, if it can have them. Those will get `tensors`."""
+def _run_checked(call: Call, keys: list[Key]) -> np.ndarray:
+    """`keys` are those of the call's shortcut and of its template's, if it can have them."""
     if (symbol := symbol_in(call)) is not None:
         return symbol._record(call)
     settings = current()
@@ -131,11 +153,9 @@ def _run_checked(call: Call, keys: list[Key], tensors: Sequence[Any]) -> np.ndar
             signature, values = comparands.within_range(executable, values)
             result, keys = execute(create(signature, settings), values, settings), []
     if keys and settings.quiet:
-        takes_tensors = any(map(pytorch.is_tensor, (call.out, *tensors)))
         general = executable.template.entry if executable.template else None
         entries = general if numbers_of(signature) else executable.entry, None if folding.changes else general
         for key, entry, most in zip(keys, entries, (_ENTRIES_PER_KEY, TEMPLATES_KEPT)):
             if entry:
-                entry = folding.entry(entry, given)
-                _remember((settings, *key[1:]), pytorch.Unwrapping(entry) if takes_tensors else entry, most)
+                _remember((settings, *key[1:]), folding.entry(entry, given), most)
     return result if call.out is None else call.out

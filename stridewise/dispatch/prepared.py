@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..primitives import memory, pickles, pytorch
+from ..primitives import memory, pickles
 from ..primitives.definition import Operand
 from ..primitives.errors import ArgumentError, ArgumentTypeError, ScalarRangeError
 from ..primitives.formulate import Signature, argument_names, formulate
@@ -21,6 +21,7 @@ from .executable import BoundedCache, Entry, Executable
 from .execution import ErrorsLogged, create, execute
 from .folding import folding_of
 from .settings import Settings, current, scope
+from .unwrapping import unwrapped
 from .variables import numbers_of
 
 _scope = scope.get
@@ -79,6 +80,11 @@ class Prepared:
             suits = settings is _scope().settings and allocates is (out is None)
             if suits and (result := entry(out, *tensors)) is not None:
                 return result
+        if arrays := unwrapped((out, *tensors)):
+            for settings, allocates, entry in self._shortcuts:
+                suits = settings is _scope().settings and allocates is (out is None)
+                if suits and (result := entry(*arrays)) is not None:
+                    return result if out is None else out
         return self._run_checked(tensors, out)
 
     def _run_checked(self, tensors: tuple[Any, ...], out: Any) -> np.ndarray:
@@ -113,14 +119,13 @@ class Prepared:
             except ScalarRangeError:
                 result = self._compare_by_value(executable, values, settings)
         if settings.quiet and executable.entry and (self._listed or executable.result == self._executable.result):
-            self._remember(executable, settings, tensors, out=out, adapt=partial(folding.entry, unfolded=unfolded))
+            self._remember(executable, settings, out=out, adapt=partial(folding.entry, unfolded=unfolded))
         return result if out is None else out
 
     def _remember(
         self,
         executable: Executable,
         settings: Settings,
-        tensors: tuple[Any, ...],
         *,
         out: Any,
         adapt: Callable[[Entry], Entry],
@@ -133,8 +138,6 @@ class Prepared:
             entry = partial(_enter_with, executable.template.entry, numbers) if numbers else executable.template.entry
         assert entry is not None
         entry = adapt(entry)
-        if any(map(pytorch.is_tensor, (out, *tensors))):
-            entry = pytorch.Unwrapping(entry)
         if signature.schemes:
             entry = partial(_enter_flat, entry, signature.schemes, self._required)
         self._shortcuts = ((settings, out is None, entry), *self._shortcuts)[:_VARIANTS_KEPT]

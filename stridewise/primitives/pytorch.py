@@ -2,9 +2,8 @@
 
 import ctypes
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Iterable, Sequence
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,10 @@ from .errors import ArgumentTypeError
 
 _NOWHERE = 64
 """An aligned address for an empty tensor, which may have none."""
+_ALL_MEMORY = memoryview((ctypes.c_char * (sys.maxsize // 2)).from_address(1))
+"""From address 1 on, since no buffer starts at 0."""
+_ARRAYS_KEPT = 1024
+"""Making an array takes twice as long as finding it, and in a loop the same addresses come again. They own nothing."""
 
 
 def is_tensor(value: Any) -> bool:
@@ -31,8 +34,8 @@ def array_of(tensor: Any, argument: str) -> np.ndarray:
         raise ArgumentTypeError(f"{argument} has the layout {tensor.layout}; pass its .to_dense()")
     if tensor.requires_grad and torch.is_grad_enabled():
         raise ArgumentTypeError(
-            f"{argument} requires gradients, which stridewise does not compute; pass its .detach(), "
-            "or call under torch.no_grad()"
+            f"{argument} requires gradients, which a plain call does not record; pass its .detach(), call under "
+            'torch.no_grad(), or write the model in PyTorch and use torch.compile(model, backend="stridewise")'
         )
     if watcher := _watcher(torch, tensor):
         raise ArgumentTypeError(f"{argument} {watcher}")
@@ -46,15 +49,17 @@ def array_of(tensor: Any, argument: str) -> np.ndarray:
 
 
 @cache
-def _all_memory() -> np.ndarray:
-    """From address 1 on, since no buffer starts at 0."""
-    return np.frombuffer(memoryview((ctypes.c_char * (sys.maxsize // 2)).from_address(1)), np.uint8)
-
-
-@cache
 def _dtype_of(dtype: Any) -> np.dtype:
     name = str(dtype).removeprefix("torch.")
     return dtypes.bfloat16("a tensor") if name == "bfloat16" else dtypes.canonical(np.dtype(name))
+
+
+def _array_at(address: int, dtype: Any, shape: Sequence[int], strides: Sequence[int]) -> np.ndarray:
+    dtype = _dtype_of(dtype)
+    return np.ndarray(shape, dtype, _ALL_MEMORY, (address or _NOWHERE) - 1, [each * dtype.itemsize for each in strides])
+
+
+_recent_array_at = lru_cache(maxsize=_ARRAYS_KEPT)(_array_at)
 
 
 def borrowed(tensor: Any) -> np.ndarray:
@@ -62,9 +67,12 @@ def borrowed(tensor: Any) -> np.ndarray:
 
     Unlike `tensor.numpy()`, this leaves no trace on the tensor, which can still grow and stays copy-on-write.
     """
-    dtype, offset = _dtype_of(tensor.dtype), (tensor.const_data_ptr() or _NOWHERE) - 1
-    steps = None if tensor.is_contiguous() else [each * dtype.itemsize for each in tensor.stride()]
-    return np.ndarray(tensor.shape, dtype, _all_memory(), offset, steps)
+    return _array_at(tensor.const_data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
+
+
+def borrowed_for_one_call(tensors: Iterable[Any]) -> list[np.ndarray]:
+    """As `borrowed`, but other calls may get the same array objects, so their flags and shapes must stay."""
+    return [_recent_array_at(x.const_data_ptr(), x.dtype, x.shape, x.stride()) for x in tensors]
 
 
 def tensor_of(array: np.ndarray) -> Any:
@@ -87,26 +95,62 @@ def _watcher(torch: Any, tensor: Any) -> str | None:
     return None
 
 
+def _count_change(torch: Any, tensor: Any) -> None:
+    """So that autograd refuses a backward pass that needs the old values."""
+    if not tensor.is_inference():
+        torch.autograd.graph.increment_version(tensor)
+
+
 def writable_array_of(out: Any) -> np.ndarray:
-    """Counts as a change in place, so that autograd refuses a backward pass that needs the old values."""
+    """Counts as a change in place."""
     array = array_of(out, "out")
     if array.size and array.ctypes.data != out.data_ptr():
         raise ArgumentTypeError("out is a lazy tensor, such as a conjugated view, which cannot be written in place")
-    if not out.is_inference():
-        sys.modules["torch"].autograd.graph.increment_version(out)
+    _count_change(sys.modules["torch"], out)
     return array
 
 
-@dataclass(frozen=True)
-class Unwrapping:
-    """A compiled entry, which takes only arrays, made to take tensors too. Like it, this declines by returning None."""
+def _is_unobserved(torch: Any) -> bool:
+    """Whether PyTorch has no trace, mode or forward-mode level open. False if this version cannot tell."""
+    try:
+        core = torch._C
+        modes = core._len_torch_dispatch_stack() or core._is_torch_function_mode_enabled()
+        return not modes and not core._is_tracing() and torch.autograd.forward_ad._current_level < 0
+    except AttributeError:
+        return False
 
-    entry: Callable[..., np.ndarray | None]
 
-    def __call__(self, out: Any, *operands: Any) -> Any:
-        try:
-            arrays = [array_of(each, "") if is_tensor(each) else each for each in operands]
-            result = self.entry(writable_array_of(out) if is_tensor(out) else out, *arrays)
-        except ArgumentTypeError:
+def _borrowed_if_ordinary(torch: Any, tensor: Any, is_out: bool) -> np.ndarray | None:
+    """None for any that `array_of` might refuse or copy. Sparse, nested and wrapped ones lack an address or a shape."""
+    if not tensor.is_cpu or (tensor.requires_grad and torch.is_grad_enabled()) or tensor.is_neg():
+        return None
+    try:
+        # `data_ptr` gives a copy-on-write tensor memory of its own. PyTorch before 2.13 has no other.
+        address = tensor.data_ptr() if is_out or not hasattr(tensor, "const_data_ptr") else tensor.const_data_ptr()
+        dtype = tensor.dtype
+        if not address or (dtype.is_complex and tensor.is_conj()):
             return None
-        return result if result is None or out is None else out
+        array = _recent_array_at(address, dtype, tensor.shape, tensor.stride())
+    except (RuntimeError, TypeError, ValueError):
+        return None
+    if is_out:
+        _count_change(torch, tensor)
+    return array
+
+
+def arrays_for_one_call(torch: Any, arguments: Sequence[Any]) -> list[Any] | None:
+    """`out` and then the inputs, with arrays in place of tensors, or None if there is no tensor among them.
+
+    It refuses what `array_of` and `writable_array_of` do, but borrows ordinary tensors in a fraction of their time.
+    """
+    arrays: list[Any] | None = None
+    plain: tuple[type, ...] = ()
+    for index, each in enumerate(arguments):
+        if each is not None and isinstance(each, torch.Tensor):
+            if arrays is None:
+                arrays, plain = list(arguments), (torch.Tensor, torch.nn.Parameter) if _is_unobserved(torch) else ()
+            array = _borrowed_if_ordinary(torch, each, not index) if type(each) in plain else None
+            if array is None:
+                array = array_of(each, "") if index else writable_array_of(each)
+            arrays[index] = array
+    return arrays

@@ -11,7 +11,7 @@ from torch._prims_common import compute_elementwise_output_logical_to_physical_p
 
 from .._symbolic import Trace
 from ..dispatch.sequence import Input
-from ..dispatch.settings import current
+from ..dispatch.settings import current_or_on
 from ..dispatch.variables import signed_variable
 from ..graph import report
 from ..graph.expressions.tensors import Tensor, unattributed
@@ -21,10 +21,11 @@ from ..graph.placement.steps import Placement
 from ..graph.running.engine import PLANS_KEPT
 from ..graph.running.plan import Arenas, PartitionPlan
 from ..graph.running.tracing import fused, traced_layout
+from ..jit.runtime.openmp import share_threads
 from ..primitives import memory
 from ..primitives.dtypes import INT64
 from ..primitives.memory import Dims
-from ..primitives.pytorch import borrowed, tensor_of
+from ..primitives.pytorch import borrowed_for_one_call, tensor_of
 from ._lowering import example_of, input_for, lowered
 from ._profiling import recordings
 from ._sizes import Symbol
@@ -69,10 +70,11 @@ class Partition:
         self._inverses = [(index, tuple(np.argsort(each).tolist())) for index, each in enumerate(self._orders) if each]
 
     def run(self, plans: Plans, sizes: tuple[int, ...], tensors: tuple[torch.Tensor, ...]) -> list[torch.Tensor]:
-        settings, partitions = current(), recordings.get()
+        share_threads()
+        settings, partitions = current_or_on(torch.get_num_threads()), recordings.get()
         record = None if partitions is None else report.Recording(note=plans.note)
         fed, kept = plans.kept.get(self) or ([i for i, x in enumerate(self.inputs) if x not in plans.constants], ())
-        arrays = [borrowed(tensors[index]) for index in fed]
+        arrays = borrowed_for_one_call(map(tensors.__getitem__, fed))
         if sizes:
             arrays.append(np.array(sizes, INT64))
         for plan, threads in kept:

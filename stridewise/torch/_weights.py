@@ -13,6 +13,8 @@ import contextlib
 import mmap
 import weakref
 from collections.abc import Mapping, Sequence
+from itertools import compress
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -30,6 +32,7 @@ _PRESENT, _SWAPPED, _OF_FILE = 63, 62, 61
 """Bits of an entry of the page table."""
 
 _is_marked, _address = torch._C._is_cow_tensor, torch._C.TensorBase.const_data_ptr
+_is_void = attrgetter("is_void")
 
 
 class _Mark:
@@ -88,10 +91,10 @@ class _Watch:
         self.calls, self._addresses = 0, list(map(_address, weights))
         self._storages = [each.untyped_storage() for each in weights]  # so that no other tensor gets their addresses
         marks = list(map(_marked, weights))
-        self._marks, self._marked = list(filter(None, marks)), [index for index, mark in enumerate(marks) if mark]
+        self._marks, self._has_mark = list(filter(None, marks)), list(map(bool, marks))
         others = [index for index, mark in enumerate(marks) if not mark]
         self._spans: list[range] = []
-        watched = list(self._marked)
+        watched = [index for index, mark in enumerate(marks) if mark]
         for mapped in _private_files() if others else ():
             if inside := [index for index in others if self._addresses[index] in mapped]:
                 ends = [end for index in inside for end in np.lib.array_utils.byte_bounds(borrowed(weights[index]))]
@@ -105,8 +108,8 @@ class _Watch:
     def sees_no_change(self, weights: Sequence[torch.Tensor]) -> bool:
         return (
             list(map(_address, weights)) == self._addresses
-            and all([_is_marked(weights[index]) for index in self._marked])
-            and not any([mark.is_void for mark in self._marks])
+            and all(map(_is_marked, compress(weights, self._has_mark)))
+            and not any(map(_is_void, self._marks))
             and all(map(_is_as_in_file, self._spans))
         )
 

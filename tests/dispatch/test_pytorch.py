@@ -1,6 +1,7 @@
 """PyTorch's tensors as inputs and as `out`. The last tests use a stand-in, and so run without PyTorch."""
 
 import importlib
+import operator
 import pickle
 import sys
 import types
@@ -156,6 +157,47 @@ def test_bfloat16_from_pytorchs_dlpack(torch):
     only = types.SimpleNamespace(__dlpack__=x.__dlpack__, __dlpack_device__=x.__dlpack_device__)
     assert sw.add(only, only, out=only) is only
     assert x.tolist() == [[3, 6], [-4, 8]]
+
+
+@pytest.mark.parametrize("version", ["this", "without const_data_ptr"])
+@pytest.mark.filterwarnings("ignore::UserWarning")  # about prototypes
+def test_a_shortcut_takes_each_tensor_as_the_first_call_would(torch, version, monkeypatch):
+    if version != "this":
+        monkeypatch.setattr(torch.Tensor, "const_data_ptr", property(operator.attrgetter("absent")), raising=False)
+    x = torch.tensor([[1 + 2j, 3], [4, 5j]])
+    refused = [
+        x.to("meta"),
+        x.to_sparse(),
+        x.to_sparse_csr(),
+        x.clone().requires_grad_(),
+        torch._to_functional_tensor(x),
+    ]
+    refused += [torch.nested.nested_tensor(list(x)), torch.nn.Parameter(x), torch.masked.masked_tensor(x.real, x != 3)]
+    for call in (sw.add, sw.prepare(sw.add, x, x), lambda a, b, out=None: sw.add(a, b, out=out, post_ops=[])):
+        for each in (x, x, x.conj(), x._neg_view(), x * 2, torch._efficientzerotensor(2, 2, dtype=x.dtype)):
+            assert call(x, each).tolist() == call(x, each, out=x.clone()).tolist() == (x + each).tolist()
+        for odd in refused:
+            with pytest.raises(sw.Error, match=r"^b "):
+                call(x, odd)
+        for odd in (*refused, x.conj(), x._neg_view()):
+            with pytest.raises(sw.Error, match=r"^out "):
+                call(x, x, out=odd)
+
+
+def test_a_shortcut_counts_its_change_and_spares_a_lazy_clone(torch):
+    x = torch.ones(3)
+    for _ in range(3):
+        out = torch._lazy_clone(twin := torch.zeros(3))
+        assert sw.negative(x, out=out) is out
+        assert (out.tolist(), twin.tolist()) == ([-1] * 3, [0] * 3)
+        assert out._version > 0
+
+
+def test_a_tensor_is_read_anew_when_its_memory_or_layout_changes(torch):
+    x = torch.arange(4.0).reshape(2, 2)
+    for change in (x.t_, x.t_, x.t_, lambda: x.set_(x + 1), lambda: x.unsqueeze_(0), lambda: x.mul_(2)):
+        change()
+        assert sw.negative(x).tolist() == sw.negative(x).tolist() == (-x).tolist()
 
 
 class StandIn:
