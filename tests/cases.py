@@ -24,6 +24,8 @@ PRODUCTS = (sw.matmul, sw.gemm, sw.conv)
 ON_IMAGES = (
     sw.conv,
     sw.conv_transpose,
+    *(sw.backward.conv_data, sw.backward.conv_transpose_data),
+    *(sw.backward.conv_weights, sw.backward.conv_transpose_weights),
     sw.max_pool,
     sw.avg_pool,
     sw.backward.max_pool,

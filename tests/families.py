@@ -430,6 +430,27 @@ def transposed_depthwise(random, sizes):
     return _transposed(random, sizes, max(1, sizes.columns), 1, random.choice([1, 1, 2]))
 
 
+def _gradients(forward_families, of):
+    """For each family of convolutions, that of their gradients by "data" or by "weights"."""
+
+    def of_family(forward):
+        def family(random, sizes):
+            function, (x, w, _), y, attributes, *_ = forward(random, sizes)
+            gradient = getattr(sw.backward, f"{function.__name__}_{of}")
+            if of == "data":
+                return Outline(gradient, [y, w], x, attributes | {"size": x[2:]})
+            return Outline(gradient, [y, x], w, attributes | {"kernel": w[2:]})
+
+        family.__name__ = f"{forward.__name__}_{of}"
+        return family
+
+    return tuple(map(of_family, forward_families))
+
+
+_PLAIN_CONVS = general, depthwise, one_by_one, three_by_three
+_TRANSPOSED_CONVS = transposed, transposed_depthwise, transposed_3x3
+
+
 # Sampling
 
 
@@ -567,7 +588,11 @@ FAMILIES = {
     "pooling": (pools, global_pools),
     "pooling_backward": (pool_gradients,),
     "reduce": (reductions, long_reductions),
-    "conv_transpose": (transposed, transposed_depthwise, transposed_3x3),
+    "conv_transpose": _TRANSPOSED_CONVS,
+    "conv_data": _gradients(_PLAIN_CONVS, "data"),
+    "conv_weights": _gradients(_PLAIN_CONVS, "weights"),
+    "conv_transpose_data": _gradients(_TRANSPOSED_CONVS, "data"),
+    "conv_transpose_weights": _gradients(_TRANSPOSED_CONVS, "weights"),
     "attention": (attentions, long_contexts, decoding),
     "attention_backward": (attention_gradients,),
     "grid_sample": (grids,),

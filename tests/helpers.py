@@ -176,7 +176,8 @@ class Target(NamedTuple):
     @property
     def sampled(self):
         """Whether it gets fewer problems, since the planner that it shares with others is tested through those."""
-        return self.emulated or self.rounds_floats
+        is_restated = self.primitive in ("conv_data", "conv_transpose_data", "conv_transpose_weights")
+        return self.emulated or self.rounds_floats or is_restated
 
     @property
     def rounds_floats(self):

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import tracemalloc
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -38,6 +39,11 @@ BYTES3 = sw.constant(sw.Quantized(np.asarray(weights(32, 32, 3, 3, dtype="int8")
 GRU = weights(2, 48, 8), weights(2, 48, 16)
 TEMPLATES = weights(2, 1, 5, 8)
 RELU = [post.relu()]
+
+
+def _by_weights(function, groups, m, n):
+    return function, (*[image(1, 32, m + 1, n + 1)] * 2, 3), {"padding": 1, "groups": groups}
+
 
 SIZED_CALLS = {
     "binary": [
@@ -76,6 +82,13 @@ SIZED_CALLS = {
         lambda m, n: (sw.conv_transpose, (image(1, 32, m + 1, n + 1), WT), {"stride": 2}),
         lambda m, n: (sw.conv_transpose, (image(1, 32, m + 1, n + 1), W3), {"padding": 1}),
     ],
+    "conv_data": [lambda m, n: (sw.backward.conv_data, (image(m, 32, 4, 5), W3, (4, 5)), {"padding": 1})],
+    "conv_transpose_data": [
+        lambda m, n: (sw.backward.conv_transpose_data, (image(m, 32, 6, 7), W3, (4, 5)), {}),
+        lambda m, n: (sw.backward.conv_transpose_data, (image(m, 32, 6, 7), DEPTHWISE, (4, 5)), {"groups": 32}),
+    ],
+    "conv_weights": [partial(_by_weights, sw.backward.conv_weights, groups) for groups in (1, 32)],
+    "conv_transpose_weights": [partial(_by_weights, sw.backward.conv_transpose_weights, groups) for groups in (1, 32)],
     "pooling": [
         lambda m, n: (sw.max_pool, (image(2, 12, m + 1, n + 1), 3), {"stride": 2, "padding": 1, "ceil_mode": True}),
         lambda m, n: (sw.avg_pool, (reals((1, 5, m + 2, n + 2)), 2), {}),

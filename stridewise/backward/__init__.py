@@ -6,6 +6,8 @@ Those with one result are primitives, like the functions of `stridewise`. The ot
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from ._attention import attention as attention
+from ._conv import conv as conv
+from ._conv import conv_transpose as conv_transpose
 from ._generated import *  # noqa: F403
 
 if not _TYPE_CHECKING:  # which cannot follow a computed list, and goes by the imports

@@ -17,6 +17,7 @@ from ..jit import (
 )
 from ..jit.algorithm import Algorithm
 from ..jit.contraction import rounding
+from ..jit.conv import by_weights
 from ..jit.isa import VECTOR_ISAS, Isa
 from ..primitives.definition import DEFINITIONS
 from ..primitives.errors import ConfigError, unknown
@@ -47,6 +48,10 @@ def _list(*vector: Algorithm | tuple[Algorithm, ...], loops: Algorithm | None = 
         if base.name in (isa.name, isa.extends) and _is_listed(algorithm, isa)
     ]
     return (*kernels, *[Implementation("jit:numba", loops)] * bool(loops), Implementation("ref:any"))
+
+
+def _without_extensions(entries: tuple[Implementation, ...]) -> tuple[Implementation, ...]:
+    return tuple([each for each in entries if not each.isa.extends])
 
 
 LISTS = {
@@ -83,6 +88,10 @@ LISTS = {
     "reduce": _list(fused.REDUCE),
     "fused": _list(fused.FUSED),
     "conv_transpose": _list(conv.TRANSPOSED_WINOGRAD, conv.OVERLAP_ADD, conv.TRANSPOSED),
+    "conv_data": _list(conv.TRANSPOSED_WINOGRAD, conv.OVERLAP_ADD, conv.TRANSPOSED),
+    "conv_transpose_data": _without_extensions(_list(conv.DEPTHWISE, conv.PLANAR, conv.WINOGRAD, conv.DIRECT)),
+    "conv_weights": _list(by_weights.DEPTHWISE, by_weights.WINOGRAD, by_weights.DIRECT),
+    "conv_transpose_weights": _list(by_weights.DEPTHWISE, by_weights.WINOGRAD, by_weights.DIRECT),
     "attention": _list(attention.FLASH_INT16, attention.FLASH),
     "attention_backward": _list(attention.FLASH_BACKWARD),
     "grid_sample": _list(sampling.GRID_SAMPLE),

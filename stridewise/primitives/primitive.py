@@ -22,6 +22,8 @@ class LogFields(NamedTuple):
     auxiliary: str = ""
     attributes: Mapping[str, list[str]] = {}
     """The entries of each of its `log_attributes`. One without entries is left out."""
+    result: str = ""
+    """Its descriptor, if that is not simply the destination's."""
 
 
 class Limit(NamedTuple):

@@ -6,17 +6,17 @@ from .._symbolic import maximum
 from .attributes import Attribute, OneOf, Padding, PerDim
 from .errors import ArgumentError
 from .memory import Dims, placed
-from .problem import Problem
+from .problem import Problem, Window
 
 
-def per_dim(argument: str, value: Any, shape: Dims) -> Any:
+def per_dim(argument: str, value: Any, shape: Dims, tensor: str = "x") -> Any:
     spatial = len(shape) - 2
     if type(value) is int:
         return (value,) * spatial
     if len(value) != spatial:
         hint = "; write one dim's pair as [(before, after)]" if argument == "padding" and spatial == 1 else ""
         raise ArgumentError(
-            f"{argument} has {len(value)} entries but x of shape {shape} has {spatial} spatial dims{hint}"
+            f"{argument} has {len(value)} entries but {tensor} of shape {shape} has {spatial} spatial dims{hint}"
         )
     return value
 
@@ -40,6 +40,11 @@ STRIDE = Attribute("stride", PerDim(), 1)
 PADDING = Attribute("padding", Padding(), 0)
 PADDING_MODE = Attribute("padding_mode", OneOf(("zeros", "reflect", "replicate", "circular")), "zeros")
 DILATION = Attribute("dilation", PerDim(), 1)
+
+
+def reversed_window(window: Window) -> Window:
+    """That of the convolution which goes the other way, from this one's result to its input."""
+    return window._replace(transposed=not window.transposed)
 
 
 def mirrored(problem: Problem) -> Problem:

@@ -133,7 +133,22 @@ def conv_transpose(x: np.ndarray, w: np.ndarray, window: Window, box: Box, read:
     return np.concatenate(totals, axis=1)
 
 
+def _folded(problem: Problem, grad: np.ndarray, w: np.ndarray, *, box: Box, read: Reader) -> np.ndarray:
+    """A transposed convolution whose padding repeats the image, so that each pixel also gets what its copies do."""
+    window, sizes = problem.window, problem.dst.shape[2:]
+    assert window is not None
+    positions = [np.arange(-before, size + after) for size, before, after in zip(sizes, window.before, window.after)]
+    unpadded = window._replace(before=(0,) * len(sizes), padding_mode="zeros")
+    padded = conv_transpose(grad, w, unpadded, (*box[:2], *[slice(0, len(each)) for each in positions]), read)
+    total = np.zeros((*padded.shape[:2], *sizes), padded.dtype)
+    pixels = np.ix_(*[repeated(each, size, window.padding_mode) for each, size in zip(positions, sizes)])
+    np.add.at(total, (slice(None), slice(None), *pixels), padded)  # type: ignore[arg-type]
+    return total[(slice(None), slice(None), *box[2:])]
+
+
 def product(problem: Problem, a: np.ndarray, b: np.ndarray, box: Box, read: Reader) -> np.ndarray:
     if problem.window is None:
         return matmul(a, b, box, read)
+    if problem.window.transposed and problem.window.padding_mode != "zeros":
+        return _folded(problem, a, b, box=box, read=read)
     return (conv_transpose if problem.window.transposed else conv)(a, b, problem.window, box, read)

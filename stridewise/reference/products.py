@@ -11,7 +11,7 @@ from .dequantized import main_operands
 from .pieces import Box, Liberties, Piece, boxes, computes, wide
 
 
-@computes("matmul", "conv", "conv_transpose")
+@computes("matmul", "conv", "conv_transpose", "conv_data", "conv_transpose_data")
 def products(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
     dtype = wide(problem.accumulator)
     (a, b), (a_size, b_size) = main_operands(problem, inputs), main_operands(problem, inputs, magnitudes=True)

@@ -52,7 +52,7 @@ class TileArguments(NamedTuple):
     rows: Expr
     columns: Expr
     depth: Expr
-    taps: int
+    taps: Expr
     tap_offsets: Address
     a: Address
     a_batch_step: int

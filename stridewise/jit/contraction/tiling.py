@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from ..._symbolic import has_formulas, highest, maximum, pinned, possibly
 from ...primitives.dtypes import DType
 from ..isa import Isa
-from ..schedule import LINE, Expr, Schedule, ceil_div, even_step, round_up
+from ..schedule import LINE, Address, Expr, Schedule, ceil_div, even_step, round_up
 from ..views import View
 from .arithmetic import Arithmetic
 from .inner_tile import InnerTile
@@ -234,7 +234,8 @@ def multiply(
     rows: Expr,
     columns: Expr,
     depth: Expr,
-    tap_offsets: list[int] | None = None,
+    taps: Expr = 0,
+    tap_offsets: Address = 0,
     row_offsets: Expr = 0,
     prefetch: Expr = 0,
     prefetch_step: int = 0,
@@ -245,7 +246,7 @@ def multiply(
     a_batch_step, a_row_step, a_depth_step = a.steps
     arguments = TileArguments(
         batches=batches, rows=rows, columns=columns, depth=depth,
-        taps=len(tap_offsets or ()), tap_offsets=tap_offsets or 0, row_offsets=row_offsets,
+        taps=taps, tap_offsets=tap_offsets, row_offsets=row_offsets,
         a=a.address, a_batch_step=a_batch_step, a_row_step=a_row_step, a_depth_step=a_depth_step,
         b=b.address, b_batch_step=b.batch_step, b_tap_step=b.tap_step, b_depth_step=b.depth_step,
         b_panel_step=b.panel_step, b_range=b_range, prefetch=prefetch, prefetch_step=prefetch_step,

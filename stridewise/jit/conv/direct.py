@@ -308,7 +308,7 @@ def write_direct(schedule: Schedule, conv: Conv, weights: PackedWeights, *, by_r
                     schedule, tiling, a=a, b=b, destination=output.words(block, depth=channels),
                     batches=batches.size, rows=rows, columns=filters.size, depth=channels.size + image.further_depth,
                     batches_at_once=batches.limit if by_rows else 1,
-                    tap_offsets=image.tap_offsets, row_offsets=image.row_offsets,
+                    taps=len(image.tap_offsets), tap_offsets=image.tap_offsets, row_offsets=image.row_offsets,
                     prefetch=ahead, prefetch_step=prefetch.step, b_range=conv.w_range,
                 )  # fmt: skip
             output.finish(block)

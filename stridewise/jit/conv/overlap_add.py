@@ -41,7 +41,7 @@ from ..schedule import LINE, WORD, Address, Block, Expr, Plan, Schedule, ceil_di
 from ..views import View, copy_to, dense_view, merge_axes, number_view
 from ..windows.axis import Axis
 from .direct import layout_for, write_grid
-from .geometry import Conv, cycles_of, grid_offsets, transposed_conv_of
+from .geometry import Conv, cycles_of, grid_offsets, transposed_conv_of, unless_zero_padded
 from .weights import PackedWeights
 
 _LARGEST_PATCH = 1 << 16
@@ -104,7 +104,7 @@ def decline(problem: Problem, isa: Isa) -> str | None:
         return f"an input's patch of outputs extents more than {_LARGEST_PATCH} pixels"
     if any([axis.before >= axis.reach for axis in axes]):
         return "the padding cuts off whole patches"
-    return gemm.decline(problem, isa)
+    return unless_zero_padded(problem) or gemm.decline(problem, isa)
 
 
 def filter_block(conv: Conv) -> int:

@@ -28,7 +28,7 @@ from ..windows.axis import Axis
 from . import winograd
 from .depthwise import write_depthwise
 from .direct import layout_for, write_direct
-from .geometry import Conv, cycles_of, transposed_conv_of
+from .geometry import Conv, cycles_of, transposed_conv_of, unless_zero_padded
 from .planar import beats_direct, write_planar
 from .weights import pack_weights
 
@@ -73,7 +73,7 @@ def decline(problem: Problem, isa: Isa) -> str | None:
     assert problem.window is not None
     if math.prod(map(minimum, problem.window.stride, problem.dst.shape[2:])) > _MOST_PHASES:
         return f"the strides make more than {_MOST_PHASES} phases"
-    return gemm.decline(problem, isa)
+    return unless_zero_padded(problem) or gemm.decline(problem, isa)
 
 
 def _sampled(view: View, starts: list[int], steps: list[int]) -> View:

@@ -50,7 +50,7 @@ def _to_points(matrix: list[list[Fraction]], values: Sequence[Value]) -> list[Va
     return [*results, _combination(matrix[-1], values)]
 
 
-def _from_points(matrix: list[list[Fraction]], values: Sequence[Value]) -> list[Value]:
+def from_points(matrix: list[list[Fraction]], values: Sequence[Value]) -> list[Value]:
     """`matrix @ values`. Row i has the points' i-th powers, so it needs only the sums of the values at p and -p if i is
     even, and only their differences if it is odd."""
     pairs = list(zip(values[1:-1:2], values[2:-1:2]))
@@ -142,20 +142,23 @@ def strided(start: Value, step: Value, count: int) -> list[Value]:
 class InputTransform(NamedTuple):
     isa: Isa
     m: int
+    of_outputs: bool = False
+    """Whether it takes the gradients of m x m outputs to the points, by the transpose of `OutputTransform`."""
 
     def generate(self) -> str:
         k = Builder(self.isa)
         args, lanes, side = k.arguments(TransformArguments), self.isa.lanes(FLOAT32), self.m + 2
-        matrix, size = transforms(self.m).input, self.isa.vector_bytes
+        matrix = list(map(list, zip(*transforms(self.m).output))) if self.of_outputs else transforms(self.m).input
+        pixels, size = len(matrix[0]), self.isa.vector_bytes
         halfway = k.stack(side * side * size)
         row_step, pixel_step, point_step = args.row_step, args.pixel_step, args.point_step
         with each_tile(k, args, self.m) as tile, k.loop(0, args.channels * _SIZE, size) as at:
-            for y, row in enumerate(strided(tile.corner + at, row_step, side)):
-                inputs = [k.load(address, FLOAT32, lanes) for address in strided(row, pixel_step, side)]
+            for y, row in enumerate(strided(tile.corner + at, row_step, pixels)):
+                inputs = [k.load(address, FLOAT32, lanes) for address in strided(row, pixel_step, pixels)]
                 for point, value in enumerate(_to_points(matrix, inputs)):
                     k.store(halfway + (point * side + y) * size, value)
             with k.loop(0, side) as x:
-                inputs = [k.load(halfway + (x * side + y) * size, FLOAT32, lanes) for y in range(side)]
+                inputs = [k.load(halfway + (x * side + y) * size, FLOAT32, lanes) for y in range(pixels)]
                 first = args.points + tile.number * args.tile_step + at + x * point_step
                 for address, value in zip(strided(first, point_step * side, side), _to_points(matrix, inputs)):
                     k.store(address, value)
@@ -180,11 +183,11 @@ class OutputTransform(NamedTuple):
                 with k.loop(0, side) as x:
                     first = args.points + tile.number * args.tile_step + at + x * point_step
                     inputs = [k.load(address, FLOAT32, lanes) for address in strided(first, point_step * side, side)]
-                    for y, value in enumerate(_from_points(matrix, inputs)):
+                    for y, value in enumerate(from_points(matrix, inputs)):
                         k.store(halfway + (x + y * side) * size, value)
                 total = k.constant(0, FLOAT32, lanes)
                 for y, row in enumerate(strided(tile.corner + at, row_step, m)):
-                    outputs = _from_points(
+                    outputs = from_points(
                         matrix, [k.load(halfway + (y * side + x) * size, FLOAT32, lanes) for x in range(side)]
                     )
                     for address, value in zip(strided(row, pixel_step, m), outputs):

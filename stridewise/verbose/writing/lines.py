@@ -21,7 +21,7 @@ def fields(
     """
     primitive = PRIMITIVES[problem.primitive]
     own = primitive.log(problem)
-    descriptors = " ".join([*own.inputs, descriptor(primitive.result_role, problem.dst)])
+    descriptors = " ".join([*own.inputs, own.result or descriptor(primitive.result_role, problem.dst)])
     fpmath = "bf16" if problem.allows_int8 else fpmath  # so that a replay has the same candidates
     mode = [f"attr-fpmath:{fpmath}"] * bool(primitive.multiply_adds and fpmath != "strict")
     changed = [f"attr-{word}:{'+'.join(roles)}" for word, roles in (("fold", folded), ("copy", copied)) if roles]
