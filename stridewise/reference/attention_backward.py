@@ -55,7 +55,7 @@ class _Strip:
         of_scores[unknown.any(axis=1, keepdims=True) & self._seen] = np.inf
 
         def of_product(a: np.ndarray, of_a: np.ndarray, b: np.ndarray, terms: int) -> np.ndarray:
-            lost = np.isinf(of_a)
+            lost = np.isinf(of_a) | (np.isnan(of_a) & ~np.isnan(a))
             bound = np.nan_to_num(of_a, nan=0, posinf=0) @ b + of_sum(finite_magnitude(a) @ b, terms, dtype)
             return np.where(lost.any(axis=1, keepdims=True), np.inf, bound)
 

@@ -40,3 +40,13 @@ def test_attention(dtype, dynamic):
     mask[:, :, 5] = False
     x, memory = randn(3, 70, 32, dtype=dtype, grad=True), randn(3, 19, 16, dtype=dtype, grad=True)
     check(attentions, x, memory, mask, dynamic=dynamic)
+
+
+def test_gradients_go_from_attention_to_linear_layers_without_a_copy():
+    def layer(x, *weights):
+        q, k, v = (functional.linear(x, each).unflatten(2, (4, 8)).transpose(1, 2) for each in weights)
+        return functional.scaled_dot_product_attention(q, k, v)
+
+    report = check(layer, randn(3, 20, 32, grad=True), *[randn(32, 32).roll(i).requires_grad_() for i in range(3)])
+    steps = [step.op for step in report.partitions[-1].steps]
+    assert "backward.attention_joined" in steps and "reorder" not in steps

@@ -15,24 +15,25 @@ import contextlib
 import functools
 import math
 import operator
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._symbolic import choose, maximum, minimum, surely
+from ..._symbolic import choose, maximum, minimum, same, surely
 from ...definitions.pooling import PoolDetails
-from ...primitives.dtypes import DType
+from ...primitives.dtypes import BOOL, DType
 from ...primitives.problem import Problem
 from .. import isa as machine
 from ..codegen import access
-from ..codegen.builder import Builder
+from ..codegen.builder import Builder, Record
 from ..codegen.conversion import convert
 from ..codegen.values import Value
 from ..elementwise.emit import emit
 from ..elementwise.kernel import Stores
 from ..isa import BASELINE, Isa
 from ..schedule import (
+    LINE,
     WORD,
     Address,
     Affine,
@@ -47,14 +48,19 @@ from ..schedule import (
     whole,
 )
 from ..statistics.reduce import BYTES_PER_CYCLE
-from ..views import View, copy_to, dense_view, epilogue_of, input_view, number_view
+from ..views import View, copy_to, dense_view, epilogue_of, input_view, merge_axes, number_view
 from ..windows.axis import Axis
 from .uni import each_vector, taps_before
 
 _MOST_CHANNELS, _MOST_STAGED_CHANNELS = 512, 32
 """In a task. Dense channels come in long runs. Copied ones are two vectors, which share a window's loops."""
-_L2_SHARE = 8
-"""A box may take an eighth of L2, so that it is still there after it has been cleared and its inputs have been read."""
+_NARROWEST_VECTOR = 16
+"""Bytes. Few channels take narrow vectors, which less often straddle cache lines."""
+_WIDEST_UNROLLED = 3
+_AHEAD = 2048
+"""Bytes to prefetch by. The CPU's prefetchers lose track of overlapping windows: this halves a large image's time."""
+_L2_SHARE = 4
+"""A box may take a quarter of L2, so that it is still there after it has been cleared and its inputs have been read."""
 
 
 class Touched(NamedTuple):
@@ -124,22 +130,42 @@ class SpreadAxis(NamedTuple):
 
 
 class _Taps(NamedTuple):
-    """Of one window along one axis. Those on the image are numbered from 0."""
+    """Of one window along one axis. Those on the image are numbered from 0. Plain integers make unrolled loops."""
 
-    on_image: Value
-    box_start: Value
-    box_stop: Value
+    on_image: Value | int
+    box_start: Value | int
+    box_stop: Value | int
     x_step: Value
     target_step: Value
+    divisor: Value | int
+
+
+class _Window(NamedTuple):
+    """The addresses of its gradient, and of its first tap on the image."""
+
+    grad: Value
+    x: Value
+    target: Value
+    taps: tuple[_Taps, ...] = ()
+
+    def along(self, axis: Record, *, index: Value, position: Value, taps: _Taps) -> "_Window":
+        """With one more axis, on which that tap is at `position`."""
+        x, target = self.x + position * axis.x_step, self.target + position * axis.target_step
+        return _Window(self.grad + index * axis.grad_step, x, target, taps=(*self.taps, taps))
 
 
 class Spread(NamedTuple):
     isa: Isa
     dtype: DType
+    lanes: int
+    one_vector: bool
+    """Whether that holds all the channels."""
     grad: DType
     x: DType | None
     """None for an average."""
     axes: int
+    width: int
+    """If not 0, the taps on the last axis. They are then unrolled wherever the box has them all."""
     dilated: bool
     counts_padding: bool
     overlaps: bool
@@ -147,82 +173,134 @@ class Spread(NamedTuple):
 
     def generate(self) -> str:
         k = Builder(self.isa)
-        record, lanes = k.arguments(SpreadArguments), self.isa.lanes(self.dtype)
-        axes = [k.record(SpreadAxis, record.tail)[index].loaded() for index in range(self.axes)]
-        channels, grad, x, target = record.loaded()
-        taps, divisors = [], []
+        record = k.arguments(SpreadArguments)
+        *outer, last = [k.record(SpreadAxis, record.tail)[index].loaded() for index in range(self.axes)]
+        channels, *addresses = record.loaded()
+
+        def spread(window: _Window) -> None:
+            if self.one_vector:
+                return _Vectors(k, self, window, channels=[k.integer(0)], count=channels).spread()
+            each_vector(k, channels, self.lanes, lambda **vectors: _Vectors(k, self, window, **vectors).spread())
+
         with contextlib.ExitStack() as loops:
-            for axis in axes:
-                window = loops.enter_context(k.loop(axis.first_window, axis.window_stop))
-                origin = window * axis.stride - axis.before
-                first, box_start, box_stop, stop, padded_stop = [
-                    taps_before(axis, edge - origin, self.dilated)
-                    for edge in (0, axis.box_start, axis.box_stop, axis.inputs, axis.padded_end)
-                ]
-                position = origin + first * axis.dilation
-                grad, x = grad + window * axis.grad_step, x + position * axis.x_step
-                target += position * axis.target_step
-                steps = axis.dilation * axis.x_step, axis.dilation * axis.target_step
-                taps.append(_Taps(stop - first, box_start - first, box_stop - first, *steps))
-                divisors.append(convert(padded_stop if self.counts_padding else stop - first, self.dtype))
-
-            def spread(channels: list[Value], count: Value | None) -> None:
-                shares = self._load(k, grad, self.grad, channels=channels, count=count)
-                if self.x is None:
-                    shares = [share / functools.reduce(operator.mul, divisors).splat(lanes) for share in shares]
-                else:
-                    winners = self._winners(k, taps, x=x, channels=channels, count=count)
-                spans = [(each.box_start, each.box_stop, each.target_step) for each in taps]
-                with self._each_tap(k, taps, spans, target) as (pixel, number):
-                    if self.x is not None:
-                        shares = [winner.equals(number).choose(share, 0) for winner, share in zip(winners, shares)]
-                    if self.overlaps:
-                        sums = self._load(k, pixel, self.dtype, channels=channels, count=count)
-                        shares = list(map(operator.add, sums, shares))
-                    places = [pixel + channel * self.dtype.itemsize for channel in channels]
-                    access.store(k, list(zip(places, shares)), count)
-
-            each_vector(k, channels, lanes, spread)
+            row = _Window(*addresses)
+            for axis in outer:
+                row = self._clipped(row, axis, loops.enter_context(k.loop(axis.first_window, axis.window_stop)))
+            with k.loop(last.first_window, last.window_stop) as index:
+                origin, width = index * last.stride - last.before, self.width
+                inside = k.constant(False, BOOL)
+                if width:
+                    inside = (origin >= last.box_start) & (origin + last.dilation * (width - 1) < last.box_stop)
+                    with k.when(inside):
+                        taps = _Taps(width, 0, width, *_tap_steps(last), divisor=width)
+                        spread(row.along(last, index=index, position=origin, taps=taps))
+                with k.when(~inside):
+                    spread(self._clipped(row, last, index))
         return k.finish()
 
-    @property
-    def _number_type(self) -> DType:
-        return np.dtype(f"int{8 * self.dtype.itemsize}")
+    def _clipped(self, window: _Window, axis: Record, index: Value) -> _Window:
+        origin = index * axis.stride - axis.before
+        first, box_start, box_stop, stop, padded_stop = [
+            taps_before(axis, edge - origin, self.dilated)
+            for edge in (0, axis.box_start, axis.box_stop, axis.inputs, axis.padded_end)
+        ]
+        divisor = padded_stop if self.counts_padding else stop - first
+        taps = _Taps(stop - first, box_start - first, box_stop - first, *_tap_steps(axis), divisor=divisor)
+        return window.along(axis, index=index, position=origin + first * axis.dilation, taps=taps)
 
-    def _load(
-        self, k: Builder, pixel: Value, dtype: DType, *, channels: list[Value], count: Value | None
-    ) -> list[Value]:
-        lanes = self.isa.lanes(self.dtype)
-        return [convert(access.load(k, pixel + c * dtype.itemsize, dtype, lanes, count), self.dtype) for c in channels]
 
-    @contextlib.contextmanager
+def _tap_steps(axis: Record) -> tuple[Value, Value]:
+    return axis.dilation * axis.x_step, axis.dilation * axis.target_step
+
+
+class _Vectors:
+    """Writes the work on one window, for the vector that starts at each of `channels`."""
+
+    def __init__(
+        self, k: Builder, kernel: Spread, window: _Window, *, channels: list[Value], count: Value | None
+    ) -> None:
+        self._k, self._kernel, self._window, self._channels, self._count = k, kernel, window, channels, count
+        self._number_type = np.dtype(f"int{8 * kernel.dtype.itemsize}")
+
+    def spread(self) -> None:
+        k, kernel, window = self._k, self._kernel, self._window
+        shares = self._read(window.grad, kernel.grad)
+        if kernel.x is None:
+            divisors = [convert(k.integer(each.divisor), kernel.dtype) for each in window.taps]
+            shares = [share / functools.reduce(operator.mul, divisors).splat(kernel.lanes) for share in shares]
+        winners = None if kernel.x is None else self._winners(kernel.x)
+
+        def add(pixel: Value, number: Value) -> None:
+            before, after = [share.like(0) for share in shares], shares
+            if kernel.overlaps:
+                before = self._load(pixel, kernel.dtype)
+                after = list(map(operator.add, before, shares))
+            if winners:
+                after = [winner.equals(number).choose(*pair) for winner, *pair in zip(winners, after, before)]
+            places = [pixel + channel * kernel.dtype.itemsize for channel in self._channels]
+            access.store(k, list(zip(places, after)), self._count)
+
+        self._each_tap(window.target, [(x.box_start, x.box_stop, x.target_step) for x in window.taps], add)
+
+    def _load(self, pixel: Value, dtype: DType) -> list[Value]:
+        places, kernel = [pixel + channel * dtype.itemsize for channel in self._channels], self._kernel
+        return [convert(access.load(self._k, at, dtype, kernel.lanes, self._count), kernel.dtype) for at in places]
+
+    def _read(self, pixel: Value, dtype: DType) -> list[Value]:
+        """Loads what may come from memory."""
+        for channel in self._channels[:: max(1, LINE // (self._kernel.lanes * dtype.itemsize))]:
+            self._k.prefetch(pixel + channel * dtype.itemsize + _AHEAD)
+        return self._load(pixel, dtype)
+
     def _each_tap(
-        self, k: Builder, taps: list[_Taps], spans: list[tuple[Value, Value, Value]], pixel: Value
-    ) -> Iterator[tuple[Value, Value]]:
-        """Loops over a (start, stop, step in bytes) on each axis. Yields the tap's address and number."""
-        number = k.integer(0)
-        with contextlib.ExitStack() as loops:
-            for axis, (start, stop, step) in zip(taps, spans):
-                tap = loops.enter_context(k.loop(start, stop))
-                pixel, number = pixel + tap * step, number * axis.on_image + tap
-            yield pixel, convert(number, self._number_type).splat(self.isa.lanes(self.dtype))
+        self, pixel: Value, spans: list[tuple[Any, Any, Value]], visit: Callable[[Value, Value], None]
+    ) -> None:
+        """Takes a (start, stop, step in bytes) on each axis. `visit` gets a tap's address and C-order number."""
+        k = self._k
 
-    def _winners(
-        self, k: Builder, taps: list[_Taps], *, x: Value, channels: list[Value], count: Value | None
-    ) -> list[Value]:
+        def walk(axis: int, pixel: Value, number: Value) -> None:
+            if axis == len(spans):
+                numbers = convert(number, self._number_type).splat(self._kernel.lanes)
+                # Unless it is settled, LLVM broadcasts it again for each use.
+                return visit(pixel, numbers if self._kernel.x is None else k.settled(numbers))
+            (start, stop, step), first = spans[axis], number * self._window.taps[axis].on_image
+            if isinstance(stop, int):
+                for tap in range(start, stop):
+                    walk(axis + 1, pixel + step * tap, first + tap)
+            else:
+                with k.loop(start, stop) as index:
+                    walk(axis + 1, pixel + step * index, first + index)
+
+        walk(0, pixel, k.integer(0))
+
+    def _winners(self, dtype: DType) -> list[Value]:
         """The number of each channel's last NaN, or else of its first largest element."""
-        assert self.x is not None
-        lanes = self.isa.lanes(self.dtype)
-        largest = [k.variable(k.constant(-math.inf, self.dtype, lanes)) for _ in channels]
-        winners = [k.variable(k.constant(0, self._number_type, lanes)) for _ in channels]
-        spans = [(k.integer(0), each.on_image, each.x_step) for each in taps]
-        with self._each_tap(k, taps, spans, x) as (pixel, number):
-            for best, winner, vector in zip(
-                largest, winners, self._load(k, pixel, self.x, channels=channels, count=count)
-            ):
-                wins = (vector > best.value) | vector.differs(vector)
+        winners, total = self._search(dtype, sees_nan=False)
+        found = list(map(self._k.variable, winners))
+        with self._k.when(total.differs(total).any(), likely=False):
+            for variable, winner in zip(found, self._search(dtype, sees_nan=True)[0]):
+                variable.value = winner
+        return [each.value for each in found]
+
+    def _search(self, dtype: DType, sees_nan: bool) -> tuple[list[Value], Value]:
+        """Also sums all the elements, which tells of a NaN more cheaply than comparisons would."""
+        k, kernel, window = self._k, self._kernel, self._window
+        largest, totals, winners = [
+            [k.variable(k.constant(start, type_, kernel.lanes)) for _ in self._channels]
+            for start, type_ in ((-math.inf, kernel.dtype), (0, kernel.dtype), (0, self._number_type))
+        ]
+
+        def compare(pixel: Value, number: Value) -> None:
+            for vector, best, total, winner in zip(self._read(pixel, dtype), largest, totals, winners):
+                wins = (vector > best.value) | vector.differs(vector) if sees_nan else vector > best.value
                 best.value, winner.value = wins.choose(vector, best.value), wins.choose(number, winner.value)
-        return [winner.value for winner in winners]
+                total.value += vector
+
+        taps = [
+            k.integer(each.on_image) if sees_nan else each.on_image for each in window.taps
+        ]  # rare, so not unrolled
+        self._each_tap(window.x, [(0, count, each.x_step) for count, each in zip(taps, window.taps)], compare)
+        return [each.value for each in winners], functools.reduce(operator.add, [each.value for each in totals])
 
 
 def _touched(schedule: Schedule, axis: Axis, part: Block) -> tuple[Block, Block]:
@@ -271,9 +349,12 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     assert window is not None
     (images, channels, *inputs), outputs = problem.dst.shape, problem.inputs[0].shape[2:]
     axes = list(map(Axis, inputs, outputs, kernel, window.stride, window.dilation, window.before))
-    order = [0, *range(2, len(problem.dst.shape)), 1]  # channels last
-    sources = [input_view(problem, slot).pick(order) for slot in range(2 if op == "max" else 1)]
-    epilogue = epilogue_of(problem).map(lambda view: view.pick(order))
+    sources, epilogue = [input_view(problem, slot) for slot in range(2 if op == "max" else 1)], epilogue_of(problem)
+    order: list[int | None] = [0, *range(2, 2 + len(axes)), 1]  # channels last
+    planes, found = merge_axes([whole(images), whole(channels)], [*sources, *epilogue.views], [0, 1], equal=same)
+    if len(planes) == 1:  # all the planes then count as one image's channels, which fills the lanes
+        images, channels, order = 1, planes[0].limit, [None, *order[1:-1], *found]
+    sources, epilogue = [view.pick(order) for view in sources], epilogue.map(lambda view: view.pick(order))
     accesses = math.prod(problem.inputs[0].shape) * math.prod(kernel) * len(sources) + math.prod(problem.dst.shape)
     schedule = Schedule(isa, threads, accesses * dtype.itemsize / BYTES_PER_CYCLE)
 
@@ -284,6 +365,9 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     sides = _sides(axes, machine.host_caches().l2 // (_L2_SHARE * pixel_bytes))
     too_few_tasks = images * ceil_div(channels, channel_block) < schedule.threads
     sides[0] = choose(too_few_tasks, minimum(sides[0], ceil_div(inputs[0], schedule.threads)), sides[0])
+    lanes = isa.lanes(dtype)
+    while channels <= lanes // 2 and lanes * dtype.itemsize > _NARROWEST_VECTOR:
+        lanes //= 2
     overlaps = any([axis.reach > axis.stride for axis in axes])
     tiles = all([x.kernel == x.reach == x.stride and surely(x.span - x.before >= x.inputs) for x in axes])
 
@@ -318,6 +402,7 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
         spread = Spread(
             isa, dtype, grad=grad.dtype, x=x.dtype if op == "max" else None, axes=len(axes),
             dilated=max(window.dilation) > 1, counts_padding=counts_padding, overlaps=overlaps,
+            lanes=lanes, one_vector=bool(channels <= lanes), width=kernel[-1] if kernel[-1] <= _WIDEST_UNROLLED else 0,
         )  # fmt: skip
         schedule.call(spread, SpreadArguments(some_channels.size, grad.address, x.address, target.address), tail)
         if buffered or result.steps:
