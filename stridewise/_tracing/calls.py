@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .. import backward
 from .._functions import general, recurrences
 from .._functions.making import FUNCTIONS
 from .._symbolic import same
@@ -148,8 +149,9 @@ def _answered(recording: TracedCall, function: Any, args: Arguments, kwargs: Key
 def _translated(recording: TracedCall, function: Any, args: Arguments, kwargs: Keywords) -> Any:
     if function is general.eltwise or _among(function, FUNCTIONS):
         return recording.array(recording.attributed(_primitive(function, args, kwargs), function.__name__), False)
-    if _among(function, (recurrences.lstm, recurrences.gru, recurrences.rnn)):  # a primitive and views of its result
-        require(_is_array(args[0] if args else kwargs.get("x")), "its sequence is no array")
+    # Each of these is a primitive and views of its result.
+    if _among(function, (recurrences.lstm, recurrences.gru, recurrences.rnn, backward.attention)):
+        require(_is_array(args[0] if args else kwargs.get("x", kwargs.get("grad"))), "its first tensor is no array")
         return function(*args, **kwargs)
     is_complex = bool(args) and _is_array(args[0]) and args[0].dtype.kind == "c"
     if is_complex and _among(function, (np.ndarray.conj, np.ndarray.conjugate)):  # a real array would give itself

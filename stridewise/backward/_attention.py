@@ -1,5 +1,6 @@
 """`sw.backward.attention`: the primitive's result, cut into its three gradients."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,8 @@ def attention(
 
     They are views of one array. Each lies as (..., length, heads, dim), so merging its heads needs no copy.
     """
-    joined = attention_joined(grad, q, k, v, mask, scale=scale, causal=causal)
+    primitive: Any = partial(grad._call, attention_joined) if isinstance(grad, Symbol) else attention_joined
+    joined = primitive(grad, q, k, v, mask, scale=scale, causal=causal)
     grad_q, grad_k, grad_v = [
         joined[each.start : each.stop].reshape(each.stored_shape).transpose(each.order)
         for each in joined_gradients(_shape(q, "q"), _shape(k, "k"), _shape(v, "v"))

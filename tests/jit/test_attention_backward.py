@@ -80,6 +80,14 @@ def test_memory_is_linear_and_one_head_is_shared_among_threads(target):
     assert short.stages[0].tasks >= 8
 
 
+def test_a_compiled_function_can_call_it():
+    function = sw.compile(lambda *tensors: sw.backward.attention(*tensors, causal=True))
+    for tensors in operands(5, 7), operands(9, 6), operands(11, 12):
+        for got, expected in zip(function(*tensors), sw.backward.attention(*tensors, causal=True)):
+            assert_same(got, expected)
+    assert "NumPy" not in str(function.explain(*tensors))
+
+
 def test_heads_merge_without_a_copy():
     for each in sw.backward.attention(*operands(5, 7)):
         assert each.swapaxes(0, 1).flags.c_contiguous
