@@ -134,3 +134,11 @@ def test_top_k_takes_a_graphs_values():
 def test_errors_name_the_cause(call, message):
     with pytest.raises(sw.Error, match=message):
         call(np.zeros((1, 2, 3, 3), "float32"))
+
+
+@pytest.mark.parametrize(("old", "new"), [((7, 5), (40, 9)), ((37, 9), (18, 4)), ((3, 20, 4), (5, 19, 8))])
+def test_nearest_copies_wide_pixels_row_by_row(old, new):
+    x = np.moveaxis(np.arange(2 * np.prod(old) * 35, dtype=np.float32).reshape(2, *old, 35), -1, 1)
+    with sw.config(impls="ref"):
+        expected = sw.resize(x, new, "nearest") + 1
+    np.testing.assert_array_equal(sw.resize(x, new, "nearest", post_ops=[sw.post.add(1)]), expected)

@@ -51,8 +51,9 @@ def test_many_short_lines_keep_apart(function, dtype):
             assert np.isnan(result).sum() == 5, implementation.name
 
 
-def test_a_softmax_over_planes_whose_size_is_a_power_of_two():
-    x = reals((2, 21, 32, 32))
+@pytest.mark.parametrize("shape", [(2, 21, 32, 32), (901, 7, 3)], ids=["aliasing_planes", "few_side_by_side"])
+def test_a_softmax_over_channels_that_are_copied(shape):
+    x = reals(shape)
     expected = np.exp(x) / np.exp(x).sum(1, keepdims=True)
     for implementation, result in results_everywhere(sw.softmax, x, axis=1):
         np.testing.assert_allclose(result, expected, 1e-5, err_msg=implementation.name)

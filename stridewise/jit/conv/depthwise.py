@@ -16,6 +16,7 @@ import math
 from operator import mul
 
 from ..._symbolic import choose, minimum
+from ...primitives import memory
 from ...primitives.problem import Problem
 from .. import isa as machine
 from ..boxes import share_out
@@ -43,6 +44,7 @@ _ALIASING_STEP, _WIDE_POSITIONS, _LONGEST_WIDE_RUN = 1024, 4, 3
 as little as half the time, unless its run of taps is longer."""
 _LEAST_FILL = 0.75
 """With this share of the lanes in use, or less, `jit:planar` is faster. Set on Zen 4."""
+_L3_SHARE = 4
 
 
 def decline(problem: Problem, isa: Isa) -> str | None:
@@ -67,7 +69,9 @@ def defer(problem: Problem, isa: Isa) -> str | None:
     channels, lanes = w.shape[0], isa.lanes(problem.accumulator)
     if w.shape[1] > 1 or not channels % lanes or problem.dst.shape[-1] < lanes:
         return None
-    is_sparse = problem.window.stride[-1] == 1 and channels <= _LEAST_FILL * round_up(channels, lanes)
+    # Beyond the caches, vectors that straddle lines are slow too.
+    is_large = memory.nbytes(x) > machine.host_caches().l3 // _L3_SHARE
+    is_sparse = problem.window.stride[-1] == 1 and is_large + (channels <= _LEAST_FILL * round_up(channels, lanes))
     loads_tail_by_lanes = x.dtype.itemsize < isa.masked_load_bytes
     return f"a whole row fills the lanes better than {channels} channels" if is_sparse or loads_tail_by_lanes else None
 

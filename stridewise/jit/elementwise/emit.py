@@ -34,6 +34,9 @@ _TRANSPOSED_ROW_MULTIPLE = 8
 """A multiple of every `tile_rows`, so that only the last piece has a ragged tile."""
 _FEWEST_ROWS_TO_TRANSPOSE = 4
 """A float32 tile's. A shorter axis is not worth moving inwards."""
+_FEW_COLUMNS = 4, 8
+_GATHERED_COLUMNS = 32
+"""Of an operand that is gathered with a cache line for each column: so many lines stay in L1 for the next rows."""
 _FAR_APART = Access.STRIDED, Access.EVERY_FOURTH
 """The operands that are worth transposing. Closer elements, as a photo's colours are, are shuffled when read."""
 
@@ -98,12 +101,21 @@ def _needs_transposing(view: View, rows: Block) -> bool:
     return is_transposed and possibly(rows.limit >= tile_rows(view.dtype))
 
 
+def _rereads_lines(view: View, blocks: Sequence[Block]) -> bool:
+    """Whether each column of a long row is in a cache line of its own, which the next rows need too."""
+    if not surely(abs(view.steps[2]) >= LINE) or not surely(blocks[2].limit > _GATHERED_COLUMNS):
+        return False
+    return surely(blocks[1].limit > 1) and surely(view.steps[1] != 0) and surely(abs(view.steps[1]) < LINE)
+
+
 def _transpose(schedule: Schedule, blocks: Sequence[Block], *, source: View, target: View, padded: bool) -> None:
     from_scratch = isinstance(source.address, Affine) and source.address.terms[0][0] == SCRATCH
     kernel = Transpose(
         isa=schedule.isa, source=source.dtype, target=target.dtype, follow_source=not from_scratch, padded=padded
     )
     planes, rows, columns = blocks
+    if not padded and (narrow := [lanes for lanes in _FEW_COLUMNS if surely(columns.limit <= lanes)]):
+        kernel = kernel._replace(most_lanes=narrow[0])
     arguments = TransposeArguments(
         planes=planes.size,
         rows=rows.size,
@@ -127,6 +139,10 @@ def _emit_planes(
     if stores is not Stores.PADDED and (short := _short_rows(schedule.isa, blocks, views, written)):
         return _call(schedule, blocks, views, epilogue=epilogue, stores=stores, short=short)
     transposed = [index for index, view in enumerate(views) if not written[index] and _needs_transposing(view, rows)]
+    if not transposed and stores is not Stores.PADDED and any(_rereads_lines(view, blocks) for view in views[1:]):
+        with schedule.loop(columns, _GATHERED_COLUMNS) as piece:
+            views = [view.at([_ONE, _ONE, piece]) for view in views]
+            return _call(schedule, [planes, rows, piece], views, epilogue=epilogue, stores=Stores.PLAIN)
     if not transposed:
         return _call(schedule, blocks, views, epilogue=epilogue, stores=stores)
     dst, source = views[:2]
@@ -136,12 +152,17 @@ def _emit_planes(
     piece_rows = even_step(rows.limit, _TRANSPOSED_ROWS, _TRANSPOSED_ROW_MULTIPLE)
     column_bytes = minimum(piece_rows, rows.limit) * dst.dtype.itemsize
     piece_columns = even_step(columns.limit, _TRANSPOSED_BYTES // column_bytes, LINE)
-    with schedule.loops((planes, 1), (rows, piece_rows), (columns, piece_columns)) as piece:
+    plane_bytes = minimum(piece_rows, rows.limit) * odd_lines(
+        minimum(piece_columns, columns.limit) * dst.dtype.itemsize
+    )
+    piece_planes = even_step(planes.limit, _TRANSPOSED_BYTES // 2 // plane_bytes)  # several, if they are small
+    with schedule.loops((planes, piece_planes), (rows, piece_rows), (columns, piece_columns)) as piece:
         views = [view.at(piece) for view in views]
         for index in transposed:
             dtype = views[index].dtype
             pitch = odd_lines(piece[2].limit * dtype.itemsize)
-            buffer = View(schedule.scratch(pitch * piece[1].limit), (0, pitch, dtype.itemsize), dtype)
+            steps = pitch * piece[1].limit, pitch, dtype.itemsize
+            buffer = View(schedule.scratch(steps[0] * piece[0].limit), steps, dtype)
             _transpose(schedule, piece, source=views[index], target=buffer, padded=True)
             views[index] = buffer
         _call(schedule, piece, views, epilogue=epilogue, stores=stores if stores is Stores.PADDED else Stores.PLAIN)

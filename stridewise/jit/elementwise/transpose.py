@@ -55,11 +55,13 @@ class Transpose(NamedTuple):
     is less likely to be in the cache."""
     padded: bool
     """Whether to store the last vector of a row whole, with its last element repeated."""
+    most_lanes: int = _MOST_LANES
+    """Fewer waste less on a target with few columns."""
 
     def generate(self) -> str:
         k = Builder(self.isa)
         args, quad = k.arguments(TransposeArguments), tile_rows(self.target)
-        lanes = min(_MOST_LANES, self.isa.lanes(self.target))
+        lanes = min(max(self.most_lanes, quad), self.isa.lanes(self.target))
         source_size, target_size = self.source.itemsize, self.target.itemsize
         rows, columns, column_step, row_step = args.rows, args.columns, args.source_column_step, args.target_row_step
         moved = UINT8 if self.source == self.target == BOOL else self.source

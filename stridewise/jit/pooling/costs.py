@@ -21,7 +21,8 @@ _SLIDE, _LEVEL, _STORE = 7, 6, 3
 
 
 def _uni_cycles(problem: Problem, image: PooledImage, lanes: int) -> float:
-    (images, channels, *_), axes = problem.dst.shape, image.axes
+    images, channels, *outputs = problem.dst.shape
+    axes = image.axes[-len(outputs) :]
     *outer, taps = [minimum(axis.kernel, axis.inputs) for axis in axes]
     vectors, pixels = ceil_div(channels, lanes), math.prod([axis.outputs for axis in axes])
 
@@ -54,12 +55,14 @@ def _separable_cycles(problem: Problem, image: PooledImage, isa: Isa) -> int:
     for axis in deep:
         plane = axis.outputs * (plane + down.inputs * (_ROW + vectors * _slide_cycles(axis)))
     copying = 0 if is_dense else math.prod(problem.inputs[0].shape) // lanes * _STRIDED_VECTOR
-    return problem.dst.shape[0] * (problem.dst.shape[1] if planar else 1) * plane + copying
+    return (
+        problem.dst.shape[0] * (problem.dst.shape[1] if planar and len(problem.dst.shape) > 3 else 1) * plane + copying
+    )
 
 
 def defer(problem: Problem, isa: Isa) -> str | None:
     image = pooled_image(problem)
-    if 0 in problem.dst.shape or all(axis.outputs == 1 for axis in image.axes):
+    if 0 in problem.dst.shape or all(size == 1 for size in problem.dst.shape[2:]):
         return "at most one window for each channel"
     if _separable_cycles(problem, image, isa) >= _uni_cycles(problem, image, isa.lanes(problem.accumulator)):
         return "taking each window by itself should be faster"

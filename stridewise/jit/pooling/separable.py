@@ -86,9 +86,9 @@ class Pyramid(NamedTuple):
 
 class PooledImage(NamedTuple):
     axes: list[Axis]
-    """The spatial ones. A signal has one row."""
+    """The spatial ones. A signal has one row, or if it is planar one for each channel."""
     planar: bool
-    """Whether the channels are taken one by one."""
+    """Whether a row has one channel."""
     pixel: int
     """The elements from one column to the next."""
     is_dense: bool
@@ -101,9 +101,9 @@ def pooled_image(problem: Problem) -> PooledImage:
     axes = list(map(Axis, x.shape[2:], problem.dst.shape[2:], kernel, window.stride, window.dilation, window.before))
     channels, size = x.shape[1], x.dtype.itemsize
     planar = channels == 1 or (x.shape[-1] > 1 and abs(x.steps[-1]) <= abs(x.steps[1]))
-    pixel = 1 if planar else channels
+    pixel = 1 if planar else maximum(channels, 1)
     is_dense = (planar or x.steps[1] == size) and (x.shape[-1] == 1 or x.steps[-1] == pixel * size)
-    return PooledImage([Axis(1, 1)] * (len(axes) == 1) + axes, planar, pixel, is_dense)
+    return PooledImage([Axis(channels // pixel, channels // pixel)] * (len(axes) == 1) + axes, planar, pixel, is_dense)
 
 
 def group_of(axis: Axis) -> int:
@@ -236,6 +236,8 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     # All views are (image, plane, spatial..., element of a pixel), and the channels are the second or the last.
     spatial = [*[None] * (len(image) == 1), *range(2, 2 + len(image))]
     order, planes = ([0, 1, *spatial, None], channels) if planar else ([0, None, *spatial, 1], 1)
+    if planar and len(image) == 1:
+        order, planes = [0, None, 1, 2, None], 1
     x, epilogue = input_view(problem, 0).pick(order), epilogue_of(problem).map(lambda view: view.pick(order))
     shape = [images, planes, *[axis.inputs for axis in axes], pixel]
     if not is_dense:

@@ -1,6 +1,7 @@
 """Plans `grid_sample` and `resize`. The numbers here are estimates, not tuned for one CPU."""
 
 import math
+from contextlib import ExitStack
 
 from ..._symbolic import maximum, minimum, same
 from ...definitions.grid_sample import TAPS, SamplingDetails, place_dtype
@@ -9,10 +10,10 @@ from ...primitives.dtypes import FLOAT64
 from ...primitives.problem import Problem
 from .. import isa as machine
 from ..isa import Isa
-from ..schedule import NOTHING, Block, Plan, Schedule, ceil_div, even_step, whole
+from ..schedule import LINE, NOTHING, Block, Plan, Schedule, ceil_div, even_step, register, whole
 from ..views import epilogue_of, input_view, merge_axes
 from .reading import TapTable, read_taps
-from .table import CopyTaps, CopyTapsArguments, FindTaps, FindTapsArguments, TableFormat
+from .table import CopyTaps, CopyTapsArguments, FindTaps, FindTapsArguments, LookUp, LookUpArguments, TableFormat
 
 _MOST_CHANNELS = 512
 """In a task. This bounds the scratch memory."""
@@ -109,7 +110,8 @@ def _plan_listed(problem: Problem, isa: Isa, threads: int) -> Plan:
 def plan_resize(problem: Problem, isa: Isa, threads: int) -> Plan:
     """For each image, block of channels and band of outputs: one pass along each spatial dim, the outermost first.
 
-    That pass reads whole rows, and leaves the gathering to passes whose source is in scratch memory.
+    That pass reads whole rows, and leaves the gathering to passes whose source is in scratch memory. Wide pixels that
+    are only copied need just the last pass, on one input row at a time.
     """
     if 0 in problem.dst.shape:
         return NOTHING
@@ -130,11 +132,19 @@ def plan_resize(problem: Problem, isa: Isa, threads: int) -> Plan:
     room = maximum(1, minimum(room, ceil_div(images * channels * height * row, schedule.threads)) // row)  # in rows
     channel_block = even_step(channels, _MOST_CHANNELS if x.steps[1] == x.dtype.itemsize else room // height)
     band = even_step(height, room // channel_block)
-    with schedule.tasks((images, 1), (channels, channel_block), (height, band)) as (*leading, rows):
+    copies_pixels = taps == 1 and x.steps[1] == x.dtype.itemsize and channels * x.dtype.itemsize >= LINE
+    with schedule.tasks((images, 1), (channels, channel_block), (height, band)) as task, ExitStack() as loops:
+        *leading, rows = task
         tables.insert(0, TapTable(form, schedule.scratch(form.size(band, taps)), taps))
         _fill(schedule, problem, tables[0], dim=2, outputs=rows)
         blocks, source = [*leading, *map(whole, old[2:])], x.at(leading)
         for dim, (table, outputs) in enumerate(zip(tables, [rows, *map(whole, widths)]), 2):
+            if copies_pixels and dim < len(old) - 1:
+                one, at = loops.enter_context(schedule.loop(outputs, 1)), schedule.locals(1)
+                schedule.call(LookUp(isa, form), LookUpArguments(table.address, one.start, at))
+                source = source._replace(address=source.address + register(at) * source.steps[dim])
+                blocks[dim] = one._replace(start=outputs.start + one.start)
+                continue
             blocks[dim] = outputs
             epilogue = epilogue_of(problem).at(blocks) if dim == len(old) - 1 else None
             table = table._replace(unit=source.steps[dim])

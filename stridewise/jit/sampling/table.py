@@ -214,3 +214,23 @@ class CopyTaps(NamedTuple):
                 weight = convert(k.load(given + args.weights_step, FLOAT64), form.weights)
                 k.store(tap + form.weights_at + lane * form.weights.itemsize, weight)
         return k.finish()
+
+
+class LookUpArguments(NamedTuple):
+    table: Address
+    point: Expr
+    register: int
+
+
+class LookUp(NamedTuple):
+    """Leaves a point's offset in one of the plan's registers. The table has one tap."""
+
+    isa: Isa
+    format: TableFormat
+
+    def generate(self) -> str:
+        k, form = Builder(self.isa), self.format
+        args = k.arguments(LookUpArguments)
+        offsets = form.tap(form.chunk(args.table, args.point, k.integer(1)), 0)
+        k.store(k.parameters[1] + args.register * WORD, k.load(offsets + args.point % form.lanes * WORD))
+        return k.finish()

@@ -79,8 +79,10 @@ class RunningSums(NamedTuple):
         else:
             done: Value | int = 0
             for count in _INTERLEAVED_LINES:
-                with k.loop(done, lines & -count, count) as line:
-                    self._in_turns(k, args, [line + each for each in range(count)])
+                # Lines that take turns lie far apart, so that short ones make a few long streams for the prefetcher.
+                apart = ((lines & -count) - done) // count
+                with k.loop(done, apart + done) as line:
+                    self._in_turns(k, args, [line + apart * each for each in range(count)])
                 done = lines & -count
         return k.finish()
 

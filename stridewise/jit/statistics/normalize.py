@@ -132,11 +132,15 @@ def plan_lines(
     )
     kernel, affine = kernel._replace(along=dense or not side_by_side), ScaleAndBias()
     # With `and`, each condition on a run-time size would be a guard of the template. Their product is just one.
-    if kernel.along:
-        neighbours = x.steps[rank - 1] == x.dtype.itemsize
-        longest = _LONGEST_COPIED_SIDE_BY_SIDE if neighbours else _MOST_CROSSED_VECTORS * kernel.isa.lanes(dtype)
-        crossed = (length <= longest) * (others[-1].limit >= _SIDE_BY_SIDE_MULTIPLE)
-        kernel = kernel._replace(along=not crossed * (math.prod(shape) >= SHORTEST_PARTED_LINE))
+    is_large, short = math.prod(shape) >= SHORTEST_PARTED_LINE, _MOST_CROSSED_VECTORS * kernel.isa.lanes(dtype)
+    joins_two = rank > 2 and is_large * (length <= short) * (others[-1].limit < _SIDE_BY_SIDE_MULTIPLE)
+    if joins_two:  # a task takes all of the innermost other axis, and several of the next
+        kernel, in_place = kernel._replace(along=False), False
+    elif kernel.along:
+        longest = _LONGEST_COPIED_SIDE_BY_SIDE if x.steps[rank - 1] == x.dtype.itemsize else short
+        kernel = kernel._replace(
+            along=not is_large * (length <= longest) * (others[-1].limit >= _SIDE_BY_SIDE_MULTIPLE)
+        )
         in_place = dense and kernel.along
     else:
         aliased = sum([cast(int, step) % _ALIASED_STEP == 0 for step in steps])
@@ -155,21 +159,22 @@ def plan_lines(
         )
         return schedule.plan()
     most = minimum(_TASK_BYTES // (length * dtype.itemsize), ceil_div(lines * outer_lines, schedule.threads))
-    task_lines = minimum(lines, even_step(lines, most, 1 if kernel.along else _SIDE_BY_SIDE_MULTIPLE))
-    with schedule.tasks(*[(block.limit, 1) for block in others[:-1]], (lines, task_lines)) as task:
+    sides = [*[1] * (rank - 1), minimum(lines, even_step(lines, most, 1 if kernel.along else _SIDE_BY_SIDE_MULTIPLE))]
+    if joins_two:
+        sides[-2:] = even_step(others[-2].limit, most // lines), lines
+    with schedule.tasks(*zip([block.limit for block in others], sides)) as task:
         block: list[Block] = [*task, *line]
         source, result = x.at(task), epilogue.at(task)
         target = result.dst
         if not in_place:
-            sides = [part.limit for part in line]
-            target = _copies(schedule, kernel, rank=rank, lines=task_lines, sides=sides)
+            target = _copies(schedule, kernel, lines=sides, line=[part.limit for part in line])
             emit(schedule, block, source, copy_to(target))
             source = target
         source_step, target_step = (
             view.steps[rank - 1] if kernel.along else cast(int, line_step(view)) for view in (source, target)
         )
         arguments = LineArguments(
-            lines=task[-1].size,
+            lines=task[-2].size * lines if joins_two else task[-1].size,
             length=length,
             source=source.address,
             source_step=source_step,
@@ -185,15 +190,16 @@ def plan_lines(
     return schedule.plan()
 
 
-def _copies(schedule: Schedule, kernel: Softmax | Normalize, *, rank: int, lines: int, sides: list[int]) -> View:
-    """Scratch memory for a task's lines, with steps for the `rank` other axes and then for the line's."""
-    dtype, length = kernel.dtype, math.prod(sides)
+def _copies(schedule: Schedule, kernel: Softmax | Normalize, *, lines: list[int], line: list[int]) -> View:
+    """Scratch memory for a task's lines. The lists have its sides on the other axes, and on those of a line."""
+    dtype, count, length = kernel.dtype, math.prod(lines), math.prod(line)
     between, along = length * dtype.itemsize, dtype.itemsize
     if not kernel.along:
-        between, along = dtype.itemsize, odd_lines(lines * dtype.itemsize)
-    steps = [step * along for step in dense_view(0, sides, UINT8).steps]
-    size = lines * between if kernel.along else length * along
-    return View(schedule.scratch(size), (*[0] * (rank - 1), between, *steps), dtype)
+        between, along = dtype.itemsize, odd_lines(count * dtype.itemsize)
+    steps = [
+        step * unit for sides, unit in ((lines, between), (line, along)) for step in dense_view(0, sides, UINT8).steps
+    ]
+    return View(schedule.scratch(count * between if kernel.along else length * along), tuple(steps), dtype)
 
 
 def _write_parts(

@@ -93,6 +93,13 @@ class _Reduction(NamedTuple):
         return [1 if gone else size for size, gone in zip(self.sizes, self.reduced)]
 
     @property
+    def has_scattered_rows(self) -> bool:
+        """Whether short rows are folded, with those of other results between them. Tasks then do best to take all the
+        results, and so read memory in order."""
+        innermost_kept = max([axis for axis, gone in enumerate(self.reduced) if not gone])
+        return self.reduced[-1] and sum(self.reduced[:innermost_kept]) > 1 and self.sizes[-1] < _FEWEST_TASK_COLUMNS
+
+    @property
     def task_elements(self) -> int:
         parts = 2 if any([view.dtype.kind == "c" for view in self.terms.views]) else 1
         return _TASK_ELEMENTS // (parts * max(1, cycles_of(self.terms.steps) // _FREE_CYCLES))
@@ -160,9 +167,12 @@ def write_reduce(
         write_reduce(schedule, op, sizes, outer, reduction.terms, copy_to(partial))
         return write_reduce(schedule, COMBINED_BY[op], partial_shape, [last], partial, reduction.epilogue)
     # Where rows are added up, a task takes a whole row of results, so it is the rows of results that must be few.
-    if math.prod(sizes) >= 2 * reduction.task_elements and math.prod(reduction.kept_shape) < (
-        _PARTS if reduced[-1] else minimum(_MOST_TASK_RESULTS + 1, _PARTS * sizes[-1])
-    ):
+    few = (
+        minimum(_MOST_TASK_RESULTS + 1, _PARTS * sizes[-1])
+        if not reduced[-1] or reduction.has_scattered_rows
+        else _PARTS
+    )
+    if math.prod(sizes) >= 2 * reduction.task_elements and math.prod(reduction.kept_shape) < few:
         long_axes = [axis for axis, size in enumerate(sizes) if reduced[axis] and size >= _SHORTEST_PARTED_AXIS]
     if not long_axes:
         return _write_loops(schedule, reduction)
@@ -197,6 +207,8 @@ def _write_loops(
     count = math.prod([sizes[axis] for axis in gone]) // (sizes[0] if cut else 1)
     room = _MOST_TASK_RESULTS if within else maximum(1, minimum(_MOST_TASK_RESULTS, reduction.task_elements // count))
     most, multiple = (room, 1) if along else (maximum(room, _FEWEST_TASK_COLUMNS), _COLUMN_MULTIPLE)
+    if cut and reduction.has_scattered_rows:
+        most = _MOST_TASK_RESULTS
     width = limits[result_axis]
     side = minimum(width, even_step(width, most, multiple))
     if not (along or cut or within) and math.prod([sizes[axis] for axis in kept[:-1]]) < schedule.threads:
