@@ -53,7 +53,7 @@ class BoundedCache(dict[Any, T], Generic[T]):
 
 
 @cache
-def _physical_memory() -> float:
+def physical_memory() -> float:
     if sys.platform == "win32":
         status = (ctypes.c_uint64 * 8)(64)  # a MEMORYSTATUSEX, which starts with its own size
         return status[1] if ctypes.windll.kernel32.GlobalMemoryStatusEx(status) else float("inf")
@@ -62,7 +62,7 @@ def _physical_memory() -> float:
 
 def check_allocatable(desc: MemoryDesc) -> None:
     """The system may grant more than it has, and kill the process when the pages are touched."""
-    if memory.nbytes(desc) > _physical_memory():
+    if memory.nbytes(desc) > physical_memory():
         size = f"{memory.nbytes(desc) / 2**30:,.0f} GiB"
         raise TooLargeError(f"a {desc.dtype} result of shape {desc.shape} is too large to allocate: {size}")
 

@@ -1,6 +1,7 @@
 """The backend. AOTAutograd calls it back with a graph for inference, or with one for each pass of training."""
 
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +10,9 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext
 
+from ..dispatch.executable import physical_memory
 from ..graph.expressions.tensors import known
+from ..jit.runtime import results
 from ..primitives.errors import ArgumentError
 from ..primitives.pytorch import borrowed
 from ._decompositions import decompositions
@@ -17,6 +20,9 @@ from ._lowering import obstacle
 from ._rules import UNREAD
 from ._splitting import Splitter
 from ._weights import Weights
+
+_KEPT_SHARE = 4
+"""Each step of training frees what it saved, and the next needs it again. Up to this part of the memory is kept."""
 
 
 def _drop_unread_arguments(graph: fx.Graph) -> None:
@@ -63,6 +69,7 @@ class _Passes:
 
     def partition(self, joint: fx.GraphModule, inputs: Any, *, num_fwd_outputs: int, **options: Any) -> Any:
         self._returned = num_fwd_outputs
+        results.keep_up_to(int(min(physical_memory(), sys.maxsize)) // _KEPT_SHARE)
         _drop_unread_arguments(joint.graph)
         return min_cut_rematerialization_partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **options)
 

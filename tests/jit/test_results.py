@@ -46,6 +46,7 @@ def test_the_result_owns_its_data(add_one, x):
     try:
         result = add_one(x)
         assert tracemalloc.get_traced_memory()[0] >= x.nbytes
+        assert result.ctypes.data % 64 == 0
         assert result.base is None and result.flags == np.empty_like(x).flags
         result.resize(3 * x.size, refcheck=False)
         assert_same(result[: x.size], x.ravel() + 1)
@@ -63,7 +64,10 @@ kept = ctypes.c_int64.from_address(results.recycler() + 8 * results._Recycler._f
 x = np.zeros(1 << 20, "float32")
 many = [sw.add(x, 1) for _ in range(10)]
 del many
-assert kept.value == 4 * x.nbytes
+assert kept.value == 10 * x.nbytes
 last = [sw.add(x[: 1 << 19], 1) for _ in range(3)]
-assert kept.value == 0
+assert kept.value == 8 * x.nbytes, "with those in use, no more than the most that was in use"
+many = [sw.add(x, 1) for _ in range(40)]
+del many
+assert kept.value == 128 << 20
 """)

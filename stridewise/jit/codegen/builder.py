@@ -153,12 +153,14 @@ class Builder:
             result = self.code.call(self.code.inttoptr(callee.cast("ptrtoint", INT64).raw, signature.as_pointer()), raw)
         return None if returns is None else Value(self.code, result, returns)
 
-    def helper(self, name: str, parameters: Sequence[DType], write: Callable[[Builder], None]) -> Builder:
-        """A function without a result that `write` fills in, once for the module."""
+    def helper(
+        self, name: str, parameters: Sequence[DType], write: Callable[[Builder], Any], returns: DType | None = None
+    ) -> Builder:
+        """A function that `write` fills in, once for the module. If it `returns` something, `write` gives that."""
         if name not in self._helpers:
-            self._helpers[name] = helper = Builder(self.isa, parameters, beside=self)
-            write(helper)
-            helper.leave()
+            self._helpers[name] = helper = Builder(self.isa, parameters, returns, beside=self)
+            result = write(helper)
+            helper.leave(None if returns is None else result)
         return self._helpers[name]
 
     def patched(self, usual: Sequence[Value], rare: Value, instead: Callable[[], Sequence[Value]]) -> list[Value]:
