@@ -53,7 +53,7 @@ SCENARIO = """
     @ctypes.CFUNCTYPE(None, ctypes.c_void_p)
     def member(_):
         results.append(product())
-    ctypes.CDLL(torch._C.__file__).GOMP_parallel(member, None, 0, 0)
+    ctypes.CDLL(None).GOMP_parallel(member, None, 0, 0)
     assert results == [expected] * 3
     print("nested", workers())
 
