@@ -35,7 +35,7 @@ every_target = pytest.mark.parametrize("target", TARGETS, ids=str)
 ONE_KERNEL_FOR_ALL = ("grid_sample", "resize", "cumsum", "take", "top_k")
 """Their kernels have no tiles or blocking that depend on sizes, so a few problems cover them."""
 FEW_PROBLEMS = (*ONE_KERNEL_FOR_ALL, "rnn", "attention_backward", "conv_weights")
-"""The tiles of the last two are those of the products, and their bounds are slow to work out."""
+"""The tiles of the last three are those of the products, and their bounds are slow to work out."""
 
 
 def is_vector(target):
