@@ -112,7 +112,7 @@ def _divide(result: Result, a: Operand, b: Operand, *, rounding_mode: str | None
 @translates("pow")
 def _power(result: Result, a: Operand, b: Operand) -> Tensor:
     if type(b) in (int, float) and b in (2, 3):
-        square = unary("square", x := as_type(a, result.wide))
+        square = multiply(x := as_type(a, result.wide), x)
         return square if b == 2 else multiply(square, x)
     if type(b) is float and abs(b) == 0.5:  # PyTorch takes a root, which differs from the power for -0 and -inf
         return _unary("sqrt", result, a) if b > 0 else _rsqrt(result, a)
