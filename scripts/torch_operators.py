@@ -99,8 +99,8 @@ def main() -> int:
     args, tally = parser.parse_args(), Counter[str]()
     warnings.simplefilter("ignore")
     sw.set_config(impls="" if args.kernels else "ref")
-    names = {each: any(fnmatch(each.name, pattern) for pattern in args.only) for each in op_db}
-    chosen = [each for each in op_db if names[each] and not any(fnmatch(each.name, x) for x in _UNDEFINED)]
+    chosen = [each for each in op_db if any(fnmatch(each.name, pattern) for pattern in args.only)]
+    chosen = [each for each in chosen if not any(fnmatch(each.name, pattern) for pattern in _UNDEFINED)]
     dtypes = [getattr(torch, name) for name in args.dtypes]
     for operator, dtype in tqdm(list(itertools.product(chosen, dtypes)), leave=False, disable=None):
         if not operator.supports_dtype(dtype, "cpu"):
