@@ -9,7 +9,7 @@ python run.py benchmark [arguments; see --help]
 
 Longer checks, which docs/platforms.md and docs/numerics.md describe:
 
-python run.py random-problems | check-reference | mutants | other-cpus [arguments; see --help]
+python run.py random-problems | check-reference | torch-operators | mutants | other-cpus [arguments; see --help]
 """
 
 import hashlib
@@ -38,6 +38,7 @@ JOBS = {
     "benchmark": ("[benchmark]", ["python -m benchmarks"]),
     "random-problems": ("[test]", ["python scripts/random_problems.py"]),
     "check-reference": ("[test]", ["python scripts/check_reference.py"]),
+    "torch-operators": ("[test,test-pytorch]", ["python scripts/torch_operators.py"]),
     "mutants": ("[test]", ["python scripts/mutants.py"]),
     "other-cpus": ("[test]", ["python scripts/other_cpus.py"]),
 }

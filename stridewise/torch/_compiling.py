@@ -2,7 +2,7 @@
 
 import operator
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch import fx
@@ -13,6 +13,7 @@ from torch._guards import TracingContext
 from ..dispatch.executable import physical_memory
 from ..graph.expressions.tensors import known
 from ..jit.runtime import results
+from ..primitives.attributes import FLAG
 from ..primitives.errors import ArgumentError
 from ..primitives.pytorch import borrowed
 from ._decompositions import decompositions
@@ -61,10 +62,11 @@ def _compiled(splitter: Splitter, module: fx.GraphModule, weights: set[int]) -> 
     return run
 
 
-class _Passes:
+class _Callbacks:
     """The callbacks for one of Dynamo's graphs."""
 
-    def __init__(self) -> None:
+    def __init__(self, constant_weights: bool) -> None:
+        self._constant_weights = constant_weights
         self._returned: int | None = None
 
     def partition(self, joint: fx.GraphModule, inputs: Any, *, num_fwd_outputs: int, **options: Any) -> Any:
@@ -75,7 +77,7 @@ class _Passes:
 
     def inference(self, module: fx.GraphModule, examples: Any) -> Any:
         splitter = Splitter(module, returned=None, is_backward=False, is_inference=True)
-        return _compiled(splitter, module, _weight_places())
+        return _compiled(splitter, module, _weight_places() if self._constant_weights else set())
 
     def forward(self, module: fx.GraphModule, examples: Any) -> Any:
         return _compiled(
@@ -86,11 +88,17 @@ class _Passes:
         return _compiled(Splitter(module, returned=None, is_backward=True, is_inference=False), module, set())
 
 
-def backend(module: fx.GraphModule, example_inputs: Sequence[Any], **options: Any) -> Callable[..., Any]:
-    """For `torch.compile(model, backend=...)`, which also finds it by the name "stridewise"."""
-    if options:
-        raise ArgumentError(f"the backend takes no {' or '.join(options)}; use stridewise.set_config for settings")
-    passes = _Passes()
+def backend(
+    module: fx.GraphModule, example_inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None, mode: Any = None
+) -> Callable[..., Any]:
+    """For `torch.compile(model, backend=...)`, which also finds it by the name "stridewise".
+
+    With `options={"constant_weights": False}`, inference reads the weights anew in each call.
+    """
+    others = dict(options or {})
+    passes = _Callbacks(constant_weights=FLAG.parse(others.pop("constant_weights", True), "constant_weights"))
+    if unknown := [*others, *["mode"] * (mode is not None)]:
+        raise ArgumentError(f"the backend takes no {unknown[0]}; its one option is constant_weights")
     return aot_autograd(
         inference_compiler=passes.inference,
         fw_compiler=passes.forward,

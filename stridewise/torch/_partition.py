@@ -42,7 +42,7 @@ def dense_order(node: fx.Node) -> list[int] | None:
     return list(compute_elementwise_output_logical_to_physical_perm(example)[0])
 
 
-class _Kept(NamedTuple):
+class _ThreadedPlan(NamedTuple):
     plan: PartitionPlan
     threads: int
 
@@ -52,7 +52,7 @@ class Plans:
 
     def __init__(self, constants: Mapping[fx.Node, Tensor], note: str = "") -> None:
         self.constants, self.note = constants, note
-        self.kept: dict[Partition, tuple[list[int], tuple[_Kept, ...]]] = {}
+        self.kept: dict[Partition, tuple[list[int], tuple[_ThreadedPlan, ...]]] = {}
         """For each partition: which of its inputs are no constants, and its plans, the newest first."""
 
 
@@ -85,7 +85,7 @@ class Partition:
                 return self.run(plans, sizes, tuple([each.clone() for each in tensors]))
             clock = time.perf_counter()
             plan = self._plan(plans.constants, arrays, sizes=sizes, threads=settings.threads)
-            plans.kept[self] = fed, (_Kept(plan, settings.threads), *kept[: PLANS_KEPT - 1])
+            plans.kept[self] = fed, (_ThreadedPlan(plan, settings.threads), *kept[: PLANS_KEPT - 1])
             if record is not None:
                 record.planning += time.perf_counter() - clock
             outputs = plan.run(arrays, _ARENAS, settings, record)

@@ -15,7 +15,7 @@ import torch
 from torch import fx
 
 from ._lowering import example_of, is_part, is_tensor, obstacle, symbols_of
-from ._partition import Partition, dense_order
+from ._partition import dense_order
 from ._profiling import observed
 from ._rules import Unsupported
 from ._sizes import Symbol, symbols_in, value_of

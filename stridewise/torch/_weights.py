@@ -84,25 +84,23 @@ def _is_as_in_file(span: range) -> bool:
     return len(entries) > last - first and bool(((entries == states[0]) | (entries == states[1])).all())
 
 
-class _Watch:
+class _WeightWatch:
     """Over one model's weights, from the time that it is made."""
 
-    def __init__(self, nodes: Sequence[fx.Node], weights: Sequence[torch.Tensor]) -> None:
+    def __init__(self, weights: Sequence[torch.Tensor]) -> None:
         self.calls, self._addresses = 0, list(map(_address, weights))
         self._storages = [each.untyped_storage() for each in weights]  # so that no other tensor gets their addresses
         marks = list(map(_marked, weights))
         self._marks, self._has_mark = list(filter(None, marks)), list(map(bool, marks))
         others = [index for index, mark in enumerate(marks) if not mark]
         self._spans: list[range] = []
-        watched = [index for index, mark in enumerate(marks) if mark]
+        self.watched = [index for index, mark in enumerate(marks) if mark]
         for mapped in _private_files() if others else ():
             if inside := [index for index in others if self._addresses[index] in mapped]:
                 ends = [end for index in inside for end in np.lib.array_utils.byte_bounds(borrowed(weights[index]))]
                 if max(ends) <= mapped.stop and _is_as_in_file(span := range(min(ends), max(ends))):
                     self._spans.append(span)
-                    watched += inside
-        self.constants = {nodes[index]: known(borrowed(weights[index])) for index in watched}
-        self.unwatched = len(nodes) - len(watched)
+                    self.watched += inside
         self.plans: Plans | None = None
 
     def sees_no_change(self, weights: Sequence[torch.Tensor]) -> bool:
@@ -121,7 +119,7 @@ class Weights:
         """`inputs` are the weights, by their place among the graph's inputs. `constants` are part of the graph."""
         self._places, self._nodes, self._constants = list(inputs), list(inputs.values()), constants
         self._as_inputs = Plans(constants, "its weights have just changed, so they are inputs" if inputs else "")
-        self._watches: dict[tuple[int, ...], _Watch] = {}
+        self._watches: dict[tuple[int, ...], _WeightWatch] = {}
         self._patience = 0
 
     def plans_for(self, inputs: Sequence[Any]) -> Plans:
@@ -132,12 +130,14 @@ class Weights:
         if watch is None or not watch.sees_no_change(weights):
             if watch is None:
                 weakref.finalize(weights[0], self._watches.pop, key, None).atexit = False
-            watch = self._watches[key] = _Watch(self._nodes, weights)
+            watch = self._watches[key] = _WeightWatch(weights)
         if watch.plans is None:
             watch.calls += 1
             if watch.calls <= self._patience:
                 return self._as_inputs
-            note = f"{watch.unwatched} weights are inputs, as changes to their memory could be missed"
-            watch.plans = Plans({**self._constants, **watch.constants}, note if watch.unwatched else "")
+            constants = {self._nodes[index]: known(borrowed(weights[index])) for index in watch.watched}
+            unwatched = len(weights) - len(constants)
+            note = f"{unwatched} weights are inputs, as changes to their memory could be missed" if unwatched else ""
+            watch.plans = Plans({**self._constants, **constants}, note)
             self._patience = _PATIENCE
         return watch.plans

@@ -16,7 +16,7 @@ from torch.nn import functional
 
 import stridewise as sw
 import stridewise.torch
-from stridewise.torch._partition import Partition
+from stridewise.torch._partition import FxPartition
 
 
 def small_network():
@@ -45,6 +45,11 @@ def test_the_plain_import_leaves_pytorch_alone():
 def test_inductors_options_are_refused():
     with pytest.raises(Exception, match="takes no mode"):
         compiled(torch.relu, mode="max-autotune")(randn(3))
+
+
+@torch.no_grad()
+def test_constant_weights_can_be_turned_off():
+    assert not has_constant_weights(compiled(small_network(), options={"constant_weights": False}), randn(2, 3, 5, 5))
 
 
 def fused_step(model):
@@ -136,7 +141,7 @@ def test_new_sizes_need_no_new_plan(monkeypatch):
     model = nn.Sequential(nn.Linear(8, 8), nn.GELU(), nn.LayerNorm(8))
     ours = compiled(model, dynamic=True)
     ours(randn(2, 5, 8))
-    monkeypatch.delattr(Partition, "_plan")
+    monkeypatch.delattr(FxPartition, "_plan")
     for shape in [(3, 7), (9, 2), (4, 11)]:
         assert_alike(ours(x := randn(*shape, 8)), model(x))
 
