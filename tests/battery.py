@@ -52,10 +52,12 @@ def values_for(case):
     if case.spoilt and isinstance(values[0], np.ndarray) and values[0].size and values[0].dtype.kind not in "biuc":
         places = np.random.default_rng(case.seed).integers(values[0].size, size=len(case.spoilt))
         values[0].flat[places] = case.spoilt
-    if case.function is sw.batch_norm:  # the variance
-        values[2] = np.abs(values[2]) if values[2].dtype.kind != "i" else np.maximum(values[2], 0)
-    if case.function is sw.take:
-        size = min(case.tensors[0].shape[case.attributes["axis"]], np.iinfo(values[1].dtype).max)
+    if case.function.__name__.startswith("batch_norm"):
+        slot = 2 if case.function is sw.batch_norm else 3  # the variance
+        values[slot] = np.abs(values[slot]) if values[slot].dtype.kind != "i" else np.maximum(values[slot], 0)
+    if case.function in (sw.take, sw.backward.embedding):
+        size = case.attributes.get("rows") or case.tensors[0].shape[case.attributes["axis"]]
+        size = min(size, np.iinfo(values[1].dtype).max)
         least, random = -size * (values[1].dtype.kind == "i"), np.random.default_rng(case.seed)
         values[1] = np.asarray(random.integers(least, size, values[1].shape, values[1].dtype))
     if case.function is sw.recurrence and len(case.tensors) > 5:

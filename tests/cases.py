@@ -16,7 +16,8 @@ APPROXIMATED = {
     *("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2", "sinh", "cosh", "arcsinh", "arccosh", "arctanh"),
     *("exp2", "expm1", "log2", "log10", "log1p", "logaddexp", "cbrt", "hypot"),
     *("softmax", "log_softmax", "layer_norm", "rms_norm", "group_norm", "batch_norm", "grid_sample", "resize"),
-    "recurrence",
+    *("recurrence", "batch_statistics"),
+    *[f"{kind}_norm_{part}" for kind in ("layer", "rms", "group", "batch") for part in ("data", "weights")],
     "attention_joined",
 }
 APPROXIMATED_IF_COMPLEX = {"abs", "sign", "sqrt"}
@@ -32,6 +33,8 @@ ON_IMAGES = (
     sw.backward.avg_pool,
     sw.group_norm,
     sw.batch_norm,
+    sw.batch_statistics,
+    *[getattr(sw.backward, f"{kind}_norm_{part}") for kind in ("group", "batch") for part in ("data", "weights")],
     sw.grid_sample,
     sw.resize,
 )

@@ -318,6 +318,27 @@ def batch_norms(random, sizes):
     return Outline(sw.batch_norm, [shape, *[shape[1:2]] * random.randint(2, 4)], shape, attributes)
 
 
+def channel_statistics(random, sizes):
+    shape = _image(random, sizes, sizes.columns)
+    return Outline(sw.batch_statistics, [shape], (2, shape[1]), {})
+
+
+def _norm_gradients(norms, part):
+    """The family of gradients by "data" or by "weights", for a family of normalisations."""
+
+    def gradients(random, sizes):
+        forward, (shape, *others), _, attributes, *_ = norms(random, sizes)
+        function, statistics = getattr(sw.backward, f"{forward.__name__}_{part}"), 2 * (forward is sw.batch_norm)
+        if part == "data":
+            sums = others[:2] * (len(others) > 3)
+            return Outline(function, [shape, shape, *others[: statistics + 1], *sums], shape, attributes)
+        row = shape[attributes["axis"] :] if "axis" in attributes else shape[1:2]
+        result = row if forward is sw.rms_norm else (2, *row)
+        return Outline(function, [shape, shape, *others[:statistics]], result, attributes)
+
+    return gradients
+
+
 def _reduction(random, shape, axes):
     keepdims, gone = one_in(random, 2), range(len(shape)) if axes is None else axes
     result = tuple(1 if dim in gone else size for dim, size in enumerate(shape) if keepdims or dim not in gone)
@@ -497,6 +518,13 @@ def lookups(random, sizes):
     return Outline(sw.take, [shape, indices], result, {"axis": axis}, ((1, dtype),))
 
 
+def table_gradients(random, sizes):
+    indices, rows = random.choice([(sizes.depth,), (), (3, 1 + sizes.depth % 5)]), sizes.rows
+    attributes = {"rows": rows, "padding_index": random.choice([None, 0, -1])}
+    shapes, dtype = [(*indices, sizes.columns), indices], random.choice(["int64", "int64", "int8", "uint32"])
+    return Outline(sw.backward.embedding, shapes, (rows, sizes.columns), attributes, ((1, dtype),))
+
+
 def rankings(random, sizes):
     shape, axis = _with_axis(random, sizes)
     k = min(random.choice([1, 2, 5, 20, 1000]), shape[axis])
@@ -585,6 +613,12 @@ FAMILIES = {
     "layer_norm": (layer_norms,),
     "group_norm": (group_norms,),
     "batch_norm": (batch_norms,),
+    "batch_statistics": (channel_statistics,),
+    **{
+        f"{kind}_norm_backward_{part}": (_norm_gradients(norms, part),)
+        for kind, norms in (("layer", layer_norms), ("group", group_norms), ("batch", batch_norms))
+        for part in ("data", "weights")
+    },
     "pooling": (pools, global_pools),
     "pooling_backward": (pool_gradients,),
     "reduce": (reductions, long_reductions),
@@ -599,6 +633,7 @@ FAMILIES = {
     "resize": (resizes,),
     "cumsum": (running_sums,),
     "take": (lookups,),
+    "embedding_backward": (table_gradients,),
     "top_k": (rankings,),
     "rnn": (recurrences, long_sequences),
 }

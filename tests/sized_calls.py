@@ -22,6 +22,10 @@ def image(*shape, dtype="float32"):
     return channels_last(reals(shape, dtype))
 
 
+def pair(*shape):
+    return reals(shape), reals(shape, seed=1)
+
+
 def by_head(batch, length, heads, width, seed):
     return reals((batch, length, heads, width), seed=seed).swapaxes(1, 2)
 
@@ -38,6 +42,7 @@ BYTES1, HALVES, HALVES1 = (
 BYTES3 = sw.constant(sw.Quantized(np.asarray(weights(32, 32, 3, 3, dtype="int8")), 0.5))
 GRU = weights(2, 48, 8), weights(2, 48, 16)
 TEMPLATES = weights(2, 1, 5, 8)
+ONES = np.ones(4, "f")
 RELU = [post.relu()]
 
 
@@ -103,6 +108,14 @@ SIZED_CALLS = {
     "layer_norm": [lambda m, n: (sw.layer_norm, (reals((m, 3, n)), reals((n,))), {"eps": 1 / (m + 9)})],
     "group_norm": [lambda m, n: (sw.group_norm, (image(2, 8, m, n),), {"groups": 2})],
     "batch_norm": [lambda m, n: (sw.batch_norm, (reals((m, 4, n)), reals((4,)), np.ones(4, "f")), {})],
+    "batch_statistics": [lambda m, n: (sw.batch_statistics, (image(2, 8, m + 1, n + 1),), {})],
+    "layer_norm_backward_data": [lambda m, n: (sw.backward.layer_norm_data, (*pair(m, n), reals((n,))), {})],
+    "layer_norm_backward_weights": [lambda m, n: (sw.backward.layer_norm_weights, pair(m, 3, n), {})],
+    "group_norm_backward_data": [lambda m, n: (sw.backward.group_norm_data, pair(m, 4, n), {"groups": 2})],
+    "group_norm_backward_weights": [lambda m, n: (sw.backward.group_norm_weights, pair(m, 4, n), {"groups": 2})],
+    "batch_norm_backward_data": [lambda m, n: (sw.backward.batch_norm_data, (*pair(m, 4, n), *[ONES] * 5), {})],
+    "batch_norm_backward_weights": [lambda m, n: (sw.backward.batch_norm_weights, (*pair(m, 4, n), ONES, ONES), {})],
+    "embedding_backward": [lambda m, n: (sw.backward.embedding, (reals((m, n)), np.arange(m) % 7, 9), {})],
     "reduce": [
         lambda m, n: (sw.reduce, ("mean", image(1, 24, m, n), (2, 3)), {}),
         lambda m, n: (sw.reduce, ("var", reals((m * 20, n)), 1), {}),

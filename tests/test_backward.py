@@ -1,6 +1,7 @@
 """What every backward primitive gets from its definition, tried on calls from its families, and finite differences."""
 
 import pickle
+from functools import partial
 from random import Random
 
 import numpy as np
@@ -14,6 +15,8 @@ from helpers import assert_gradients, assert_same, reals
 import stridewise as sw
 from stridewise._functions.making import FUNCTIONS
 from stridewise.primitives.primitive import PRIMITIVES
+from stridewise.verbose.reading.rebuild import signature_of
+from stridewise.verbose.reading.records import record_of
 
 pytestmark = pytest.mark.usefixtures("reference_only")
 BACKWARD = {function: meaning for function, meaning in FUNCTIONS.items() if meaning.definition.primitive.is_backward}
@@ -84,3 +87,77 @@ def test_softmax_against_finite_differences(name, axis):
 def test_a_gradient_of_another_shape_is_an_error():
     with pytest.raises(sw.Error, match=r"grad has shape \(2,\) but the forward result has shape \(3,\)"):
         sw.backward.softmax(np.ones(2), np.ones(3))
+
+
+IMAGE, CHANNELS = reals((3, 4, 2, 3), "float64"), [reals((4,), "float64", seed) for seed in range(1, 4)]
+
+
+@pytest.mark.parametrize(("axis", "shape"), [(-1, (3,)), (1, (4, 2, 3)), (1, (4, 1, 1)), (2, (3,))])
+def test_layer_and_rms_norm_against_finite_differences(axis, shape):
+    scale, bias, options = reals(shape, "float64", 1), reals(shape, "float64", 2), {"axis": axis, "eps": 0.1}
+    backward = partial(sw.backward.layer_norm, **options)
+    assert_gradients(partial(sw.layer_norm, **options), lambda *given: backward(*given[:3]), IMAGE, scale, bias)
+    assert_gradients(partial(sw.rms_norm, **options), partial(sw.backward.rms_norm, **options), IMAGE, scale)
+
+
+def test_group_norm_against_finite_differences():
+    backward = partial(sw.backward.group_norm, groups=2)
+    assert_gradients(partial(sw.group_norm, groups=2), lambda *given: backward(*given[:3]), IMAGE, *CHANNELS[:2])
+
+
+def test_batch_norm_against_finite_differences():
+    def training(x, scale, bias):
+        return sw.batch_norm(x, *sw.batch_statistics(x), scale, bias)
+
+    def evaluating(x, scale, bias):
+        return sw.batch_norm(x, **fixed, scale=scale, bias=bias)
+
+    fixed, own = {"mean": CHANNELS[2], "variance": CHANNELS[2] ** 2}, sw.batch_statistics(IMAGE)
+    np.testing.assert_allclose(own, [IMAGE.mean((0, 2, 3)), IMAGE.var((0, 2, 3))], 1e-12)
+    saved = {"mean": own[0], "variance": own[1], "training": True}
+    for forward, options in (training, {}), (training, saved), (evaluating, fixed):
+        backward = partial(sw.backward.batch_norm, **options)
+        assert_gradients(forward, lambda *given, backward=backward: backward(*given[:3]), IMAGE, *CHANNELS[:2])
+
+
+def test_embedding_against_finite_differences():
+    indices, table = np.array([[4, 0, -1], [2, 2, 0]]), reals((5, 3), "float64")
+    assert_gradients(lambda x: sw.take(x, indices, 0), lambda grad, _: [sw.backward.embedding(grad, indices, 5)], table)
+    counts = sw.backward.embedding(np.ones((2, 3, 1)), indices, 5, padding_index=-3)
+    assert counts.ravel().tolist() == [2, 0, 0, 0, 2]
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments", "message"),
+    [
+        (sw.backward.embedding, (np.ones((2, 3)), np.array([1, 5]), 5), "index 5 is out of bounds for a table of 5"),
+        (sw.backward.layer_norm, (IMAGE, IMAGE, IMAGE), "varies before axis"),
+        (sw.backward.batch_norm_data, (IMAGE, IMAGE, *CHANNELS, CHANNELS[0]), "go together"),
+        (sw.batch_statistics, (IMAGE[:0],), "no values to take statistics of"),
+    ],
+)
+def test_errors(function, arguments, message):
+    with pytest.raises(sw.Error, match=message):
+        function(*arguments)
+
+
+_DATA = "f32::blocked:acdb::f0"
+
+
+@pytest.mark.parametrize(
+    ("fields", "function"),
+    [
+        (f"batch_normalization,x,forward_training,data:{_DATA},,flags:CH,mb2ic4ih3iw3", "batch_statistics"),
+        (f"batch_normalization,x,forward_training,data:{_DATA},,flags:GCH,mb2ic4ih3iw3", "batch_norm"),
+        (f"batch_normalization,x,backward,data:{_DATA} diff:{_DATA},,flags:C,mb2ic4ih3iw3", "backward.batch_norm_data"),
+        (f"group_normalization,x,backward,src:{_DATA} dst:{_DATA},,flags:C,g2mb2ic4ih3iw3", "backward.group_norm_data"),
+        (f"layer_normalization,x,backward_data,src:{_DATA} dst:{_DATA},,flags:M,2x3x4x5", "backward.rms_norm_data"),
+        (f"eltwise,x,backward_data,data:{_DATA} diff:{_DATA},,alg:eltwise_relu alpha:0 beta:0,2x3x4x5", "binary"),
+        (f"inner_product,x,backward_data,src:{_DATA} wei:{_DATA} dst:f32::blocked:ab::f0,,,mb2ic3ih4iw5oc6", "gemm"),
+        (f"inner_product,x,backward_weights,src:{_DATA} wei:{_DATA} dst:f32::blocked:ab::f0,,,mb2ic3ih4iw5oc6", "gemm"),
+    ],
+)  # fmt: skip
+def test_onednns_lines_for_training(fields, function):
+    line = f"onednn_verbose,v1,primitive,exec,cpu,{fields},0.5"
+    assert signature_of(record_of(line)).definition.name == function
+    assert not stridewise("check", "--json", line).document["failed"]

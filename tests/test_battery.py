@@ -34,7 +34,11 @@ from stridewise.jit import isa
 every_target = pytest.mark.parametrize("target", TARGETS, ids=str)
 ONE_KERNEL_FOR_ALL = ("grid_sample", "resize", "cumsum", "take", "top_k")
 """Their kernels have no tiles or blocking that depend on sizes, so a few problems cover them."""
-FEW_PROBLEMS = (*ONE_KERNEL_FOR_ALL, "rnn", "attention_backward", "conv_weights")
+ON_FUSED = [
+    name for name in PUBLIC_PRIMITIVES if name.startswith(("softmax_", "batch_stat")) or "norm_backward" in name
+]
+"""Most of their work is done by the planner and the kernels of "fused", which has a battery of its own."""
+FEW_PROBLEMS = (*ONE_KERNEL_FOR_ALL, *ON_FUSED, "embedding_backward", "rnn", "attention_backward", "conv_weights")
 """The tiles of the last three are those of the products, and their bounds are slow to work out."""
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from .._typing import DTypeLike, Factor, Out, Padding, PerDim, PostOps, TensorLike, public
 
-__all__ = ['abs', 'add', 'arccos', 'arccosh', 'arcsin', 'arcsinh', 'arctan', 'arctan2', 'arctanh', 'arg_top_k', 'attention', 'avg_pool', 'batch_norm', 'binary', 'bitwise_and', 'bitwise_or', 'bitwise_xor', 'cbrt', 'ceil', 'clip', 'conjugate', 'conv', 'conv_transpose', 'copysign', 'cos', 'cosh', 'cumsum', 'divide', 'elu', 'equal', 'erf', 'exp', 'exp2', 'expm1', 'floor', 'floor_divide', 'fmax', 'fmin', 'fmod', 'gelu', 'gemm', 'greater', 'greater_equal', 'grid_sample', 'group_norm', 'hardsigmoid', 'hardswish', 'hypot', 'imag', 'invert', 'isfinite', 'isinf', 'isnan', 'layer_norm', 'leaky_relu', 'left_shift', 'less', 'less_equal', 'log', 'log10', 'log1p', 'log2', 'log_softmax', 'logaddexp', 'logical_and', 'logical_not', 'logical_or', 'logical_xor', 'matmul', 'max_pool', 'maximum', 'minimum', 'mish', 'multiply', 'negative', 'not_equal', 'power', 'prelu', 'real', 'reciprocal', 'recurrence', 'reduce', 'relu', 'remainder', 'reorder', 'resize', 'right_shift', 'rms_norm', 'round', 'sigmoid', 'sign', 'signbit', 'silu', 'sin', 'sinh', 'softmax', 'softplus', 'sqrt', 'square', 'subtract', 'take', 'tan', 'tanh', 'trunc', 'where']
+__all__ = ['abs', 'add', 'arccos', 'arccosh', 'arcsin', 'arcsinh', 'arctan', 'arctan2', 'arctanh', 'arg_top_k', 'attention', 'avg_pool', 'batch_norm', 'batch_statistics', 'binary', 'bitwise_and', 'bitwise_or', 'bitwise_xor', 'cbrt', 'ceil', 'clip', 'conjugate', 'conv', 'conv_transpose', 'copysign', 'cos', 'cosh', 'cumsum', 'divide', 'elu', 'equal', 'erf', 'exp', 'exp2', 'expm1', 'floor', 'floor_divide', 'fmax', 'fmin', 'fmod', 'gelu', 'gemm', 'greater', 'greater_equal', 'grid_sample', 'group_norm', 'hardsigmoid', 'hardswish', 'hypot', 'imag', 'invert', 'isfinite', 'isinf', 'isnan', 'layer_norm', 'leaky_relu', 'left_shift', 'less', 'less_equal', 'log', 'log10', 'log1p', 'log2', 'log_softmax', 'logaddexp', 'logical_and', 'logical_not', 'logical_or', 'logical_xor', 'matmul', 'max_pool', 'maximum', 'minimum', 'mish', 'multiply', 'negative', 'not_equal', 'power', 'prelu', 'real', 'reciprocal', 'recurrence', 'reduce', 'relu', 'remainder', 'reorder', 'resize', 'right_shift', 'rms_norm', 'round', 'sigmoid', 'sign', 'signbit', 'silu', 'sin', 'sinh', 'softmax', 'softplus', 'sqrt', 'square', 'subtract', 'take', 'tan', 'tanh', 'trunc', 'where']
 
 @public
 def abs(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
@@ -61,6 +61,10 @@ def avg_pool(x: TensorLike, kernel: PerDim, *, stride: PerDim | None = None, pad
 @public
 def batch_norm(x: TensorLike, mean: TensorLike, variance: TensorLike, scale: TensorLike | None = None, bias: TensorLike | None = None, *, eps: float = 1e-05, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
     """`(x - mean) / sqrt(variance + eps) * scale + bias` for `x` (N, C, ...). The other tensors are per channel."""
+
+@public
+def batch_statistics(x: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:
+    """The mean and the biased variance of each channel of `x` (N, C, ...), as two rows, for training `batch_norm`."""
 
 @public
 def binary(op: str, a: TensorLike, b: TensorLike, *, out: Out = None, post_ops: PostOps = ()) -> np.ndarray:

@@ -11,7 +11,9 @@ from ..primitives.definition import (
     spread,
 )
 from ..primitives.dtypes import REAL
+from ..primitives.errors import ArgumentError
 from ..primitives.layout import memory_order
+from ..primitives.memory import MemoryDesc
 from ..primitives.operations import UNARY_OPERATIONS, WITH_TENSOR, Operation
 from ..primitives.post_ops import PostOpForm, binary_step, form_of, unary_step
 from ..primitives.primitive import BenchdnnDriver, InPlace, LogFields, Primitive
@@ -19,6 +21,7 @@ from ..primitives.problem import Problem
 from ..verbose.reading import fusions
 from ..verbose.reading.draft import Draft
 from ..verbose.writing import parts, words
+from .binary import BINARY
 
 if TYPE_CHECKING:
     from ..verbose.reading.benchdnn.case import BenchdnnCase
@@ -64,6 +67,17 @@ def _read(draft: Draft) -> None:
     draft.values |= {each.name: value for each, value in zip(draft.definition.attributes, parameters)}
 
 
+def _read_backward(draft: Draft) -> None:
+    """The gradient of ReLU is `(x > 0) * grad`. The others' take several steps, which only a graph can join."""
+    _read(draft)
+    if draft.definition is not ELTWISE["relu"]:
+        raise ArgumentError(f"the gradient of {draft.definition.name} is no single primitive; graphs spell it out")
+    x, grad = draft.tensors["x"], draft.memory("diff_dst")
+    draft.definition, draft.values, draft.out = BINARY, {"op": "greater"}, draft.desc("diff_src", x.shape)
+    draft.tensors = {"a": x, "b": MemoryDesc((1,) * len(x.shape), x.dtype)}
+    draft.attributes["post-ops"] = f"binary_mul:{grad.type}:{words.mask(x)}:{words.tag(draft.out)}"
+
+
 def _read_prelu(draft: Draft) -> None:
     shape, slope = draft.shapes(2)
     draft.set_unary(ELTWISE["prelu"], shape)
@@ -105,7 +119,7 @@ _DRIVER = BenchdnnDriver(
 _PRIMITIVE = Primitive(
     "eltwise",
     log=_log,
-    readers={"eltwise": _read, "prelu": _read_prelu},
+    readers={"eltwise": _read, "prelu": _read_prelu, "eltwise:backward_data": _read_backward},
     benchdnn=(_DRIVER, BenchdnnDriver("prelu", "prelu", inputs="src wei", complete=_complete_prelu)),
     in_place=InPlace.ANY,
 )

@@ -150,7 +150,7 @@ def _read(draft: Draft) -> None:
 
 
 def _read_inner_product(draft: Draft) -> None:
-    """A product with transposed weights. Any spatial dims join the channels."""
+    """A product with transposed weights. Any spatial dims join the channels. A bias gets no gradient."""
     sizes = Sizes(draft.record.sizes, ("oc", *IMAGE))
     (rows, *summed), columns = sizes.image, sizes["oc"]
 
@@ -160,8 +160,14 @@ def _read_inner_product(draft: Draft) -> None:
             memory = memory._replace(tag="ba" if memory.tag.endswith("a") and not memory.blocked else "", strides=None)
         return memory.of_shape((count, math.prod(summed)))
 
-    draft.definition, draft.out = GEMM, draft.desc("dst", (rows, columns))
-    draft.tensors = {"a": matrix("src", rows), "b": transposed(matrix("wei", columns))}
+    x, w, y = matrix("src", rows), matrix("wei", columns), draft.desc("dst", (rows, columns))
+    passes = {"backward_data": (y, w, x), "backward_weights": (transposed(y), x, w)}
+    a, b, draft.out = passes.get(draft.record.propagation, (x, transposed(w), y))
+    draft.definition, draft.tensors = GEMM, {"a": a, "b": b}
+    if draft.record.propagation in passes:
+        if draft.record.propagation == "backward_weights":  # there the second factor is no weight
+            draft.memories["wei"] = draft.memories["wei"]._replace(tag="", chosen=False)
+        return
     draft.weights_mask = lambda mask: 2 * (mask & 1) + (mask >> 1 != 0)  # oneDNN's first dim is our second
     if "bia" in draft.memories:
         draft.tensors["c"] = draft.desc("bia", (columns,))
@@ -222,7 +228,8 @@ def _matmul_as_gemm(*, bias: Any, **others: Any) -> Keywords:
 _PRIMITIVE = Primitive(
     "matmul",
     log=_log,
-    readers={"matmul": _read, "inner_product": _read_inner_product},
+    readers={"matmul": _read}
+    | {f"inner_product{each}": _read_inner_product for each in ("", ":backward_data", ":backward_weights")},
     benchdnn=(_DRIVER, _INNER_PRODUCT_DRIVER),
     log_attributes=("alpha", "beta"),
     propagation="undef",

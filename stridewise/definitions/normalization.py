@@ -2,10 +2,20 @@
 
 import re
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..primitives.attributes import POSITIVE, Attribute, Finite
-from ..primitives.definition import AXIS, Definition, Operand, Outline, TensorParameter, dim_of, float_types, spread
+from ..primitives.definition import (
+    AXIS,
+    DEFINITIONS,
+    Definition,
+    Operand,
+    Outline,
+    TensorParameter,
+    dim_of,
+    float_types,
+    spread,
+)
 from ..primitives.dtypes import REAL
 from ..primitives.errors import ArgumentError
 from ..primitives.layout import memory_order
@@ -42,48 +52,44 @@ class BatchNormDetails(NamedTuple):
     eps: float
 
 
-def _outline(
-    x: Operand, details: NormDetails | GroupNormDetails | BatchNormDetails, **others: Operand | None
-) -> Outline:
-    shape = x.desc.shape
-    result, accumulator = float_types(x.desc.dtype)
-    inputs, steps = [x.desc], []
-    for argument, operand in others.items():
+Details = NormDetails | GroupNormDetails | BatchNormDetails
+
+
+def details_of(definition: Definition, shape: Dims, *attributes: Any) -> Details:
+    """From the attributes of one of the four functions, for an x of that shape."""
+    if definition is BATCH_NORM:
+        return BatchNormDetails(*attributes)
+    first, eps = attributes
+    if definition is not GROUP_NORM:
+        return NormDetails(dim_of(first, shape), eps, centred=definition is LAYER_NORM)
+    if shape[1] % first:
+        raise ArgumentError(f"groups={first} does not divide the channels of x of shape {shape}")
+    return GroupNormDetails(first, eps)
+
+
+def fitted(argument: str, desc: MemoryDesc, shape: Dims, details: Details) -> MemoryDesc:
+    """A tensor such as the scale, at the rank of x."""
+    if not isinstance(details, NormDetails):
+        if desc.shape not in ((), (1,), shape[1:2], (1, shape[1]) + (1,) * (len(shape) - 2)):
+            raise ArgumentError(
+                f"{argument} of shape {desc.shape} must have an entry for each channel of x of shape {shape}"
+            )
+        desc = placed(desc, (1,), len(shape)) if len(desc.shape) == 1 else desc
+    return spread(argument, desc, shape)
+
+
+def _rule(name: str, x: Operand, *rest: Any) -> Outline:
+    shape, definition, (result, accumulator) = x.desc.shape, DEFINITIONS[name], float_types(x.desc.dtype)
+    inputs, steps, details = [x.desc], [], details_of(definition, shape, *rest[len(definition.tensors) - 1 :])
+    for tensor, operand in zip(definition.tensors[1:], rest):
         if operand is None:
             continue
-        desc = operand.used_as(accumulator)
-        if isinstance(details, GroupNormDetails | BatchNormDetails):
-            if desc.shape not in ((), (1,), shape[1:2], (1, shape[1]) + (1,) * (len(shape) - 2)):
-                raise ArgumentError(
-                    f"{argument} of shape {desc.shape} must have an entry for each channel of x of shape {shape}"
-                )
-            desc = placed(desc, (1,), len(shape)) if len(desc.shape) == 1 else desc
-        if argument in _STEPS:
-            steps.append(Step(_STEPS[argument], accumulator, operand=len(inputs), operand_dtype=accumulator))
-        inputs.append(spread(argument, desc, shape))
+        if tensor.name in _STEPS:
+            steps.append(Step(_STEPS[tensor.name], accumulator, operand=len(inputs), operand_dtype=accumulator))
+        inputs.append(fitted(tensor.name, operand.used_as(accumulator), shape, details))
     return Outline(
         inputs, shape, order=memory_order(x.desc), dtype=result, accumulator=accumulator, steps=steps, details=details
     )
-
-
-def _layer_norm(x: Operand, scale: Operand | None, bias: Operand | None, axis: int, eps: float) -> Outline:
-    return _outline(x, NormDetails(dim_of(axis, x.desc.shape), eps, True), scale=scale, bias=bias)
-
-
-def _rms_norm(x: Operand, scale: Operand | None, axis: int, eps: float) -> Outline:
-    return _outline(x, NormDetails(dim_of(axis, x.desc.shape), eps, False), scale=scale)
-
-
-def _group_norm(x: Operand, scale: Operand | None, bias: Operand | None, groups: int, eps: float) -> Outline:
-    if x.desc.shape[1] % groups:
-        raise ArgumentError(f"groups={groups} does not divide the channels of x of shape {x.desc.shape}")
-    return _outline(x, GroupNormDetails(groups, eps), scale=scale, bias=bias)
-
-
-def _batch_norm(
-    x: Operand, mean: Operand, variance: Operand, scale: Operand | None, bias: Operand | None, eps: float
-) -> Outline:
-    return _outline(x, BatchNormDetails(eps), mean=mean, variance=variance, scale=scale, bias=bias)
 
 
 def _flags(problem: Problem) -> str:
@@ -96,20 +102,30 @@ def _log_layer_norm(problem: Problem) -> LogFields:
     return LogFields(parts.described(problem), parts.shapes(problem.dst), auxiliary=flags, attributes=attributes)
 
 
-def _log_channel_norm(problem: Problem) -> LogFields:
-    details, (images, channels, *pixels) = problem.details, problem.dst.shape
-    sizes = (f"g{details.groups}" if isinstance(details, GroupNormDetails) else "") + f"mb{images}ic{channels}"
+def channel_sizes(shape: Dims) -> str:
+    images, channels, *pixels = shape
     if len(pixels) > 3:  # more dims than oneDNN has letters for
-        sizes += f"_{words.dims(tuple(pixels))}"
-    else:
-        sizes += "".join(f"i{letter}{size}" for letter, size in zip("dhw"[3 - len(pixels) :], pixels))
+        return f"mb{images}ic{channels}_{words.dims(tuple(pixels))}"
+    return f"mb{images}ic{channels}" + "".join(f"i{dim}{size}" for dim, size in zip("dhw"[3 - len(pixels) :], pixels))
+
+
+def _log_channel_norm(problem: Problem) -> LogFields:
+    details = problem.details
+    sizes = (f"g{details.groups}" if isinstance(details, GroupNormDetails) else "") + channel_sizes(problem.dst.shape)
     return LogFields(
         parts.described(problem), sizes, auxiliary=_flags(problem), attributes={"eps": [words.number(details.eps)]}
     )
 
 
-def _read_tensors(draft: Draft, definition: Definition, shape: Dims, *, dim: int) -> None:
-    """The flags tell which other tensors there are. Unless the line has masks for them, they run along `dim`."""
+def parameter_desc(draft: Draft, role: str, shape: Dims, *, per_channel: bool) -> MemoryDesc:
+    """Unless the line has a mask for it, it runs along the channels, or else along the last dim."""
+    memory, dim = draft.memories.get(role, Memory("f32")), 1 if per_channel else max(0, len(shape) - 1)
+    desc = (Memory(memory.type, mask=1 << dim) if memory.mask is None else memory).broadcast_to(shape)
+    return MemoryDesc(desc.shape[1:2], desc.dtype, desc.strides[1:2]) if per_channel else desc
+
+
+def _read_tensors(draft: Draft, definition: Definition, shape: Dims) -> None:
+    """The flags tell which other tensors there are."""
     flags = draft.word("flags").replace("s", "ch")
     if definition is BATCH_NORM and set(flags) & set("ar"):  # R fuses a ReLU, and A a sum before it
         draft.attributes["post-ops"] = "+".join(["sum"] * ("a" in flags) + ["eltwise_relu", *draft.entries("post-ops")])
@@ -125,28 +141,27 @@ def _read_tensors(draft: Draft, definition: Definition, shape: Dims, *, dim: int
         raise ArgumentError("stridewise has no RMS normalisation with a shift")
     for tensor in definition.tensors[1:]:
         if {"scale": "c", "shift": "h"}.get(tensor.role, "g") in flags:
-            memory = draft.memories.get(tensor.role, Memory("f32"))
-            desc = (Memory(memory.type, mask=1 << dim) if memory.mask is None else memory).broadcast_to(shape)
             per_channel = definition in (GROUP_NORM, BATCH_NORM)
-            draft.tensors[tensor.name] = (
-                MemoryDesc(desc.shape[1:2], desc.dtype, desc.strides[1:2]) if per_channel else desc
-            )
+            draft.tensors[tensor.name] = parameter_desc(draft, tensor.role, shape, per_channel=per_channel)
 
 
 def _read_layer_norm(draft: Draft) -> None:
     definition = RMS_NORM if "m" in draft.word("flags") else LAYER_NORM
-    (shape,) = draft.shapes(1)
-    _read_tensors(draft, definition, shape, dim=max(0, len(shape) - 1))
+    _read_tensors(draft, definition, *draft.shapes(1))
 
 
-def _read_channel_norm(draft: Draft, grouped: bool = False) -> None:
+def channel_shape(draft: Draft, grouped: bool) -> Dims:
+    """That of x. Also sets the groups."""
     named, _, further = draft.record.sizes.rpartition("_")
     if not further[:1].isdigit():  # only ranks above 5 end in plain dims
         named, further = draft.record.sizes, ""
     sizes = Sizes(named, ("g",) * grouped + IMAGE)
     draft.values["groups"] = sizes["g"]
-    shape = sizes.image + (spelling.dims(further) if further else ())
-    _read_tensors(draft, GROUP_NORM if grouped else BATCH_NORM, shape, dim=1)
+    return sizes.image + (spelling.dims(further) if further else ())
+
+
+def _read_channel_norm(draft: Draft, grouped: bool = False) -> None:
+    _read_tensors(draft, GROUP_NORM if grouped else BATCH_NORM, channel_shape(draft, grouped))
 
 
 def _complete_layer_norm(case: "BenchdnnCase", flags: str = "") -> None:
@@ -162,7 +177,7 @@ def _complete_channel_norm(case: "BenchdnnCase", grouped: bool = False) -> None:
         case.attributes["eps"], case.sizes = eps[1], case.sizes.replace(eps[0], "")
     case.fit_named_sizes(("g",) * grouped + IMAGE)
     case.auxiliary["flags"] = case.options.get("flags", "")
-    if not grouped and "flags" not in case.given:
+    if not grouped and "flags" not in case.given and case.options.get("dir", "fwd_i").lower() in ("fwd_i", "fwd_b"):
         case.auxiliary["flags"] = "G"
         case.notes.append("the statistics are given, as with --flags=G, where benchdnn's default is to compute them")
 
@@ -195,7 +210,7 @@ LAYER_NORM = Definition(
     doc="`(x - mean) / sqrt(variance + eps) * scale + bias`, with the statistics over all dims from `axis` on.",
     tensors=(_ROWS, _SCALE, _BIAS),
     attributes=(AXIS, _EPS),
-    rule=_layer_norm,
+    rule=partial(_rule, "layer_norm"),
 )
 
 RMS_NORM = Definition(
@@ -204,7 +219,7 @@ RMS_NORM = Definition(
     doc="`x / sqrt(mean(x**2) + eps) * scale`, with the mean over all dims from `axis` on.",
     tensors=(_ROWS, _SCALE),
     attributes=(AXIS, _EPS),
-    rule=_rms_norm,
+    rule=partial(_rule, "rms_norm"),
 )
 
 GROUP_NORM = Definition(
@@ -222,7 +237,7 @@ GROUP_NORM = Definition(
     doc="Normalises each group of channels of each item of `x` (N, C, ...). `scale` and `bias` are per channel.",
     tensors=(_CHANNELS, _SCALE, _BIAS),
     attributes=(_GROUPS, _EPS),
-    rule=_group_norm,
+    rule=partial(_rule, "group_norm"),
 )
 
 BATCH_NORM = Definition(
@@ -239,5 +254,5 @@ BATCH_NORM = Definition(
     doc="`(x - mean) / sqrt(variance + eps) * scale + bias` for `x` (N, C, ...). The other tensors are per channel.",
     tensors=(_CHANNELS, *_STATISTICS, _SCALE, _BIAS),
     attributes=(_EPS,),
-    rule=_batch_norm,
+    rule=partial(_rule, "batch_norm"),
 )

@@ -83,6 +83,13 @@ LISTS = {
     "layer_norm": _list(statistics.LAYER_NORM),
     "group_norm": _list(statistics.GROUP_NORM),
     "batch_norm": _list(elementwise.BATCH_NORM),
+    "batch_statistics": _list(fused.BATCH_STATISTICS),
+    "layer_norm_backward_data": _list(fused.NORM_BY_DATA),
+    "layer_norm_backward_weights": _list(fused.NORM_BY_WEIGHTS),
+    "group_norm_backward_data": _list(fused.NORM_BY_DATA),
+    "group_norm_backward_weights": _list(fused.NORM_BY_WEIGHTS),
+    "batch_norm_backward_data": _list(fused.NORM_BY_DATA),
+    "batch_norm_backward_weights": _list(fused.NORM_BY_WEIGHTS),
     "pooling": _list(pooling.SEPARABLE, pooling.UNI),
     "pooling_backward": _list(pooling.BACKWARD),
     "reduce": _list(fused.REDUCE),
@@ -98,6 +105,7 @@ LISTS = {
     "resize": _list(sampling.RESIZE),
     "cumsum": _list(scans.CUMSUM),
     "take": _list(scans.TAKE),
+    "embedding_backward": _list(scans.EMBEDDING_BACKWARD),
     "dft": _list(fourier.DFT),
     "top_k": _list(scans.TOP_K),
     "roi_align": _list(sampling.ROI_ALIGN),
@@ -106,7 +114,7 @@ LISTS = {
 }
 """For every CPU. An implementation joins the test battery by being here."""
 
-_ALIASES = {each.logged_name: name for name, each in PRIMITIVES.items() if not each.is_backward}
+_ALIASES = {each.logged_name: name for name, each in PRIMITIVES.items() if not each.is_for_training}
 _ALIASES = {logged: name for logged, name in _ALIASES.items() if logged not in LISTS}
 _ALIASES |= {name: each.primitive.name for name, each in DEFINITIONS.items() if name not in (*LISTS, *ELTWISE)}
 """The log's names, and those of functions that share a list."""

@@ -92,14 +92,16 @@ class Primitive:
     readers: Mapping[str, Callable[[Any], None]]
     """Each fills in a `verbose.reading.draft.Draft` from a line with that name. The first name is the one we write.
 
-    A backward primitive's are for lines with its own `propagation`. A name such as "inner_product:backward_data" is for
-    lines with that one.
+    Those of a primitive for training are for lines with its own `propagation`. A name such as
+    "inner_product:backward_data" is for lines with that one.
     """
+    stands_for: str = ""
+    """If it does only a part of the work of the oneDNN primitive that it is replayed for, a note that says which."""
     log_attributes: tuple[str, ...] = ()
     """Those of its lines that oneDNN does not have, without their "attr-"."""
     benchdnn: tuple[BenchdnnDriver, ...] = ()
     """Without any, its name is its driver, and a descriptor is the shapes of its required tensors joined by colons.
-    A backward primitive needs none: the forward one's takes --dir."""
+    A primitive for training needs none: that of its logged name takes --dir."""
     positive_roles: tuple[str, ...] = ()
     """The tensors for which generated values must be positive."""
     limits: Callable[[Problem], list[Limit]] = lambda problem: []
@@ -127,3 +129,8 @@ class Primitive:
     @property
     def is_backward(self) -> bool:
         return self.propagation.startswith("backward")
+
+    @property
+    def is_for_training(self) -> bool:
+        """Its logged name is then mostly that of a primitive for inference too."""
+        return self.is_backward or self.propagation == "forward_training"

@@ -16,8 +16,8 @@ from ..jit.runtime import results
 from ..primitives.attributes import FLAG
 from ..primitives.errors import ArgumentError
 from ..primitives.pytorch import borrowed
-from ._decompositions import decompositions
-from ._lowering import obstacle
+from ._decompositions import aten, decompositions
+from ._lowering import is_part, obstacle
 from ._rules import UNREAD
 from ._splitting import Splitter
 from ._weights import Weights
@@ -26,13 +26,29 @@ _KEPT_SHARE = 4
 """Each step of training frees what it saved, and the next needs it again. Up to this part of the memory is kept."""
 
 
+def _arguments(node: Any) -> dict[str, Any]:
+    """The positional ones, by name."""
+    return {each.name: value for each, value in zip(node.target._schema.arguments, node.args)}
+
+
+def _forward_argument(result: Any, name: str) -> Any:
+    """Of the operator that `result` is one of the results of, or None."""
+    while result.target in (aten.alias.default, aten.detach.default):
+        result = result.args[0]
+    source = result.args[0] if is_part(result) else None
+    return _arguments(source).get(name) if hasattr(getattr(source, "target", None), "_schema") else None
+
+
 def _drop_unread_arguments(graph: fx.Graph) -> None:
     """So that the forward pass neither makes nor saves what our backward primitives do without, such as indices."""
     for node in graph.nodes:
         unread = UNREAD.get(node.target) or UNREAD.get(getattr(node.target, "overloadpacket", None))
-        if unread and not obstacle(node):
-            names = [each.name for each in node.target._schema.arguments]
-            node.args = tuple([None if name in unread else each for name, each in zip(names, node.args)])
+        if unread:
+            given = _arguments(node)
+            replaced = {name: own and _forward_argument(given[name], own) for name, own in unread.items()}
+            node.args = tuple([replaced.get(name, each) for name, each in given.items()])
+            if obstacle(node):
+                node.args = tuple(given.values())
     graph.eliminate_dead_code()
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._decomp import core_aten_decompositions, get_decompositions
-from torch.fx.experimental.symbolic_shapes import optimization_hint
+from torch.fx.experimental.symbolic_shapes import optimization_hint, statically_known_true
 from torch.nn import functional
 
 from ._rules import RULES
@@ -22,8 +22,10 @@ _COMPOSITE = (
     "binary_cross_entropy_with_logits nll_loss_forward native_dropout_backward softplus softplus_backward elu "
     "elu_backward hardtanh_backward hardswish_backward hardsigmoid_backward leaky_relu_backward silu_backward "
     "threshold threshold_backward _prelu_kernel _prelu_kernel_backward log_sigmoid_forward log_sigmoid_backward "
-    "pixel_shuffle pixel_unshuffle _softmax_backward_data _log_softmax_backward_data"
+    "pixel_shuffle pixel_unshuffle nll_loss2d_forward"
 )
+_MEAN = 1
+"""The `reduction` of a loss."""
 _PADDING_MASK = 1
 """The `mask_type` of one with a row for each item of the batch."""
 
@@ -35,6 +37,47 @@ def _dropout(x: Tensor, p: float, train: bool | None) -> Any:
     order = sorted(range(x.ndim), key=lambda dim: -optimization_hint(x.stride(dim)))
     kept = aten.bernoulli.p(torch.empty_permuted(x.shape, order, dtype=torch.bool), 1 - p)
     return x * kept * (1 / (1 - p) if p < 1 else 0), kept
+
+
+def _training_batch_norm(
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, running_mean: Tensor | None, running_var: Tensor | None,
+    training: bool, momentum: float, eps: float,
+) -> Any:  # fmt: skip
+    """All but the statistics is element-wise. So it joins the activation in one pass, and its result need not be saved
+    for the backward pass, which computes it from `x` again."""
+    if not training or statically_known_true(x.numel() == 0):
+        return NotImplemented
+    wide, axes = x.to(torch.promote_types(x.dtype, torch.float32)), [0, *range(2, x.ndim)]
+    variance, mean = torch.var_mean(wide, axes, correction=0)
+    inverse, along = (variance + eps).rsqrt(), [-1, *[1] * (x.ndim - 2)]
+    y = (wide - mean.view(along)) * (inverse if weight is None else inverse * weight).view(along)
+    parameters = [each for each in (weight, bias, running_mean) if each is not None]
+    saved = [each.to(parameters[0].dtype if parameters else x.dtype) for each in (mean, inverse)]
+    results = [(y if bias is None else y + bias.view(along)).to(x.dtype), *saved]
+    if running_mean is None or running_var is None:
+        return tuple(results)
+    count = math.prod([x.shape[each] for each in axes])
+    pairs = (running_mean, mean), (running_var, variance * count / (count - 1))
+    return *results, *[(old.to(new.dtype) * (1 - momentum) + new * momentum).to(old.dtype) for old, new in pairs]
+
+
+def _untracked_batch_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, *training_momentum_eps: Any) -> Any:
+    return _training_batch_norm(x, weight, bias, None, None, *training_momentum_eps)
+
+
+def _nll_loss_backward(
+    grad: Tensor, x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignore_index: int,
+    total_weight: Tensor,
+) -> Tensor:  # fmt: skip
+    """Compares each class with the label, where PyTorch's own decomposition scatters. The forward pass checked them."""
+    dim, counts = min(1, x.ndim - 1), target != ignore_index
+    grad = grad / total_weight if reduction == _MEAN else grad
+    if weight is not None:
+        grad = grad * weight[torch.where(counts, target, 0).long().flatten()].view(target.shape)
+    labels, picked = [torch.where(counts, *each) for each in ((target.long(), -1), (-grad, 0))]
+    shape = [1 if each == dim else size for each, size in enumerate(x.shape)]
+    classes = torch.arange(x.shape[dim]).view(-1, *[1] * (x.ndim - dim - 1))
+    return torch.where(classes == labels.reshape(shape), picked.reshape(shape), 0)
 
 
 def _unbind(x: Tensor, dim: int = 0) -> list[Tensor]:
@@ -100,6 +143,10 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     table |= get_decompositions([getattr(aten, name) for name in _COMPOSITE.split()])
     table |= {
         aten.native_dropout.default: _dropout,
+        aten._native_batch_norm_legit_functional.default: _training_batch_norm,
+        aten._native_batch_norm_legit.no_stats: _untracked_batch_norm,
+        aten.nll_loss_backward.default: _nll_loss_backward,
+        aten.nll_loss2d_backward.default: _nll_loss_backward,
         aten.unbind.int: _unbind,
         aten.split_with_sizes.default: _split_with_sizes,
         aten._native_multi_head_attention.default: _multi_head_attention,

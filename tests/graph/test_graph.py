@@ -66,6 +66,7 @@ CALLS = [
     (sw.rms_norm, [MATRIX, VECTOR], {"axis": 0}),
     (sw.group_norm, [IMAGE, VECTOR], {"groups": 2}),
     (sw.batch_norm, [IMAGE, VECTOR, VECTOR, None, VECTOR], {"eps": 4.0}),
+    (sw.batch_statistics, [IMAGE], {}),
     (sw.reduce, ["l2", IMAGE, (0, -1)], {"keepdims": True}),
     (sw.reduce, ["sum", IMAGE], {}),
     (sw.grid_sample, [IMAGE, (2, 3, 3, 2)], {"padding_mode": "reflection"}),

@@ -15,7 +15,7 @@ from ..elementwise.plan import decline
 from ..isa import Isa
 from ..schedule import Plan
 from ..statistics.extent import plan_extent
-from .gradients import plan_softmax_backward
+from .gradients import plan_batch_statistics, plan_norm_by_data, plan_norm_by_weights, plan_softmax_backward
 from .plan import plan_fused, plan_reduction
 
 
@@ -29,3 +29,6 @@ def _plan_reduce(problem: Problem, isa: Isa, threads: int) -> Plan:
 FUSED = Algorithm("uni", decline, plan_fused)
 REDUCE = Algorithm("uni", decline, _plan_reduce)
 SOFTMAX_BACKWARD = Algorithm("uni", decline, plan_softmax_backward)
+BATCH_STATISTICS = Algorithm("uni", decline, plan_batch_statistics)
+NORM_BY_DATA = Algorithm("uni", decline, plan_norm_by_data, summed_input=0)
+NORM_BY_WEIGHTS = Algorithm("uni", decline, plan_norm_by_weights, summed_input=0)

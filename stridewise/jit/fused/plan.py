@@ -92,9 +92,9 @@ class _Planner:
     def _count(self, axes: Axes) -> int:
         return math.prod(self._shape(axes))
 
-    def plan(self, isa: Isa, threads: int) -> Plan:
+    def plan(self, isa: Isa, threads: int, after: Schedule | None) -> Plan:
         passes = passes_for(self._results)
-        schedule = Schedule(
+        schedule = after or Schedule(
             isa, threads, sum([self._count(each.walked) * self._cycles(each, passes) for each in passes])
         )
         if (nested := self._nested_reductions(passes)) and not self._block_of_rows(passes):
@@ -275,10 +275,10 @@ class _Planner:
                 emit(schedule, blocks, source, epilogue, Stores.PLAIN if each.held else Stores.ALIGNED)
 
 
-def plan_graph(graph: StepGraph, own_value: StepNode, isa: Isa, threads: int) -> Plan:
-    """For the graph's problem, whose steps start from that value."""
+def plan_graph(graph: StepGraph, own_value: StepNode, isa: Isa, threads: int, *, after: Schedule | None = None) -> Plan:
+    """For the graph's problem, whose steps start from that value. The stages of `after` come first."""
     graph.add_steps(own_value)
-    return _Planner(graph.results, graph.sizes, graph.problem.saturate).plan(isa, threads)
+    return _Planner(graph.results, graph.sizes, graph.problem.saturate).plan(isa, threads, after)
 
 
 def plan_fused(problem: Problem, isa: Isa, threads: int) -> Plan:

@@ -1,4 +1,4 @@
-"""The kernels of channels-last group normalisation. The lanes hold channels, and a few pixels are taken at once.
+"""The kernels of channels-last group normalisation, and sums by channel. The lanes hold channels of a few pixels.
 
 The sums are in float64. There the squares of float32 are exact and cannot overflow, and the mean square minus the
 squared mean loses less than float32's own rounding of the mean. So one pass finds both.
@@ -16,14 +16,18 @@ from ..codegen.conversion import convert
 from ..codegen.values import Value
 from ..isa import Isa
 from ..schedule import LINE, WORD, Address, Expr
+from .line import CHAINS, SUM, Line, Spot
 from .normalize_kernels import zoom_for
 
 PIXELS_AT_ONCE = 4
 """They share the loads of their channels' sums or coefficients. On Zen 5, eight gain nothing."""
 _AHEAD = 2048
 """Bytes to prefetch beyond the next pixels. Zen 5's own prefetcher loses track of several streams within one page."""
-MOMENTS = 2
-"""The sum, and the sum of squares."""
+Products = tuple[tuple[int, ...], ...]
+"""What is summed, each as its one or two factors. 0 is x, and 1 is the gradient of the result."""
+MOMENTS_OF_X: Products = (0,), (0, 0)
+GRADIENTS: Products = (1,), (1, 0)
+MOMENTS = len(MOMENTS_OF_X)
 COEFFICIENTS = 4
 """A channel's result is (x * zoom + origin) * factor + residue. The last puts back what rounding took from the mean."""
 
@@ -40,6 +44,8 @@ class PixelArguments(NamedTuple):
     target_step: int = 0
     scale: Address = 0
     bias: Address = 0
+    grad: Address = 0
+    grad_step: int = 0
 
 
 def _each_block(k: Builder, lanes: int, visit: Callable[[list[Value], Value, Value | None], None]) -> None:
@@ -64,33 +70,57 @@ def _prefetch(k: Builder, first_pixel: Value, step: Value, *, at: Value, size: i
 
 
 class ChannelSums(NamedTuple):
-    """Adds to the table of moments."""
+    """Adds to the table, which has a row for each product."""
 
     isa: Isa
-    source: DType
+    sources: tuple[DType, ...]
+    """The types of x and of any gradient."""
+    products: Products
     prefetches: bool
+    planar: bool = False
+    """Whether the pixels are dense instead, and the steps lead from one channel to the next."""
 
     def generate(self) -> str:
         k = Builder(self.isa)
-        args, lanes, itemsize = k.arguments(PixelArguments), self.isa.lanes(FLOAT64), self.source.itemsize
-        source, source_step, table, table_step = args.source, args.source_step, args.table, args.table_step
+        args, lanes = k.arguments(PixelArguments).loaded(), self.isa.lanes(FLOAT64)
+        tensors = list(zip((args.source, args.grad), (args.source_step, args.grad_step), self.sources))
 
-        def add(pixels: list[Value], channel: Value, count: Value | None) -> None:
-            starts = [source + pixel * source_step + channel * itemsize for pixel in pixels]
-            if self.prefetches:
-                _prefetch(
-                    k, source + pixels[0] * source_step, source_step, at=channel * itemsize, size=lanes * itemsize
-                )
-            loaded = [access.load(k, start, self.source, lanes, count) for start in starts]
-            first, *others = [convert(convert(vector, FLOAT32), FLOAT64) for vector in loaded]
-            total = functools.reduce(operator.add, others, first)
-            squares = functools.reduce(lambda so_far, x: x.times_plus(x, so_far), others, first * first)
-            for row, moment in enumerate((total, squares)):
-                at = table + table_step * row + channel * WORD
-                k.store(at, k.load(at, FLOAT64, lanes) + moment)
+        def wide(vector: Value) -> Value:
+            return convert(convert(vector, FLOAT32), FLOAT64)
 
-        _each_block(k, lanes, add)
+        def add_to_table(channel: Value, sums: list[Value]) -> None:
+            for row, total in enumerate(sums):
+                at = args.table + args.table_step * row + channel * WORD
+                k.store(at, k.load(at, FLOAT64, total.lanes) + total)
+
+        def add_pixels(pixels: list[Value], channel: Value, count: Value | None) -> None:
+            sums: list[Value] = []
+            for start, step, dtype in tensors if self.prefetches else ():
+                _prefetch(k, start + pixels[0] * step, step, at=channel * dtype.itemsize, size=lanes * dtype.itemsize)
+            for pixel in pixels:
+                places = [(start + pixel * step + channel * dtype.itemsize, dtype) for start, step, dtype in tensors]
+                sums = self._added([wide(access.load(k, *place, lanes, count)) for place in places], sums)
+            add_to_table(channel, sums)
+
+        def terms(channel: Value, spot: Spot) -> list[Value]:
+            vectors = [spot.load(start + channel * step, dtype.itemsize, dtype) for start, step, dtype in tensors]
+            return self._added(list(map(wide, vectors)), [])
+
+        if self.planar:
+            with k.loop(0, args.channels) as channel:
+                line, count = Line(k, FLOAT64, lanes, args.pixels), len(self.products)
+                sums = line.fold(SUM, functools.partial(terms, channel), count=count, chains=2 * CHAINS // count)
+                add_to_table(channel, [total.lane(0) for total in sums])
+        else:
+            _each_block(k, lanes, add_pixels)
         return k.finish()
+
+    def _added(self, vectors: list[Value], sums: list[Value]) -> list[Value]:
+        """The products of `vectors`, plus any sums so far."""
+        factors = [[vectors[each] for each in product] for product in self.products]
+        if not sums:
+            return [functools.reduce(operator.mul, each) for each in factors]
+        return [x.times_plus(y[0], total) if y else total + x for (x, *y), total in zip(factors, sums)]
 
 
 class GroupArguments(NamedTuple):

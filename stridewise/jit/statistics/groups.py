@@ -47,7 +47,7 @@ _FEWEST_PIXELS = 4
 """For the way by channel sums. A smaller image is cheaper to copy than to make coefficients for."""
 _BYTES_PER_CYCLE = 8
 """The cost model, which only decides how many threads to use."""
-_FEWEST_PIXELS_IN_A_PART, _MOST_PARTS = 256, 32
+FEWEST_PIXELS_IN_A_PART, MOST_PARTS = 256, 32
 """Summing a part's channels by group takes as long as ten more pixels. The limit is for all the images together. Parts
 change the order of the sums, so neither may depend on the thread count."""
 _IMAGES_FOR_A_THREAD = 4
@@ -82,9 +82,9 @@ def _by_pixels(shape: Sequence[int], views: list[View]) -> tuple[list[int], list
     return [0, *found, 1], [block.limit for block in blocks]
 
 
-def _is_far(problem: Problem) -> bool:
-    """Whether x is likely to come from memory. Prefetching then gains a third, and else it loses up to a tenth."""
-    return bool(4 * memory.nbytes(problem.inputs[0]) > machine.host_caches().l3)
+def is_far(size: int) -> bool:
+    """Whether so many bytes likely come from memory. Prefetching then gains a third, and else loses up to a tenth."""
+    return bool(4 * size > machine.host_caches().l3)
 
 
 def _table(schedule: Schedule, *, rows: int, channels: int, dtype: DType) -> View:
@@ -108,7 +108,8 @@ def _write_summaries(schedule: Schedule, problem: Problem, x: View, *, pixels: l
             pixels=pixels[-1].size, channels=channels, source=x.at(outer).address, source_step=x.steps[-1],
             table=table.address, table_step=table.steps[0],
         )  # fmt: skip
-        schedule.call(kernels.ChannelSums(schedule.isa, x.dtype, prefetches=_is_far(problem)), arguments)
+        prefetches = is_far(memory.nbytes(problem.inputs[0]))
+        schedule.call(kernels.ChannelSums(schedule.isa, (x.dtype,), kernels.MOMENTS_OF_X, prefetches), arguments)
     schedule.call(kernels.GroupSums(schedule.isa), _group_arguments(problem, table, summaries))
 
 
@@ -127,7 +128,7 @@ def _write_coefficients(schedule: Schedule, problem: Problem, summaries: View, *
 
 
 def _write_results(
-    schedule: Schedule, x: View, epilogue: Epilogue, *, block: list[Block], table: View, is_far: bool
+    schedule: Schedule, x: View, epilogue: Epilogue, *, block: list[Block], table: View, prefetches: bool
 ) -> None:
     """The views have steps for the axes of `block`, which are (image, pixel axes..., channel)."""
     *outer, line, channels = block
@@ -140,7 +141,7 @@ def _write_results(
         epilogue, FLOAT32, lambda view: view.steps[-1] == FLOAT32.itemsize and not any(view.steps[:-1])
     )
     kernel = kernels.NormalizeChannels(
-        schedule.isa, x.dtype, scaled=affine.scale != 0, shifted=affine.bias != 0, prefetches=is_far
+        schedule.isa, x.dtype, scaled=affine.scale != 0, shifted=affine.bias != 0, prefetches=prefetches
     )
     x, epilogue, pitch = x.at(block), epilogue.at(block), channels.limit * FLOAT32.itemsize
     is_last_pass = not epilogue.steps and (epilogue.dst.dtype, epilogue.dst.steps[-1]) == (FLOAT32, FLOAT32.itemsize)
@@ -169,7 +170,7 @@ def _plan_channels_last(problem: Problem, isa: Isa, threads: int) -> Plan:
     summed_order, summed = _by_pixels(shape, [x])  # the result's layout must not change the order of the sums
     order, sizes = _by_pixels(shape, [x, *epilogue.views])
     pixels = math.prod(sizes)
-    sides = run_of(summed, maximum(_FEWEST_PIXELS_IN_A_PART, ceil_div(pixels, ceil_div(_MOST_PARTS, images))))
+    sides = run_of(summed, maximum(FEWEST_PIXELS_IN_A_PART, ceil_div(pixels, ceil_div(MOST_PARTS, images))))
     parts = list(map(ceil_div, summed, sides))
     summary_words = round_up(problem.details_as(GroupNormDetails).groups * kernels.MOMENTS, LINE // WORD)
 
@@ -192,7 +193,7 @@ def _plan_channels_last(problem: Problem, isa: Isa, threads: int) -> Plan:
             ordered,
             block=[image, *share, whole(channels)],
             table=table,
-            is_far=_is_far(problem),
+            prefetches=is_far(memory.nbytes(problem.inputs[0])),
         )
 
     shares = schedule.threads // gcd(schedule.threads, images)

@@ -1,6 +1,5 @@
 """The forward passes of products, convolutions, pooling, normalisations, attention and sampling."""
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -12,12 +11,12 @@ from ...definitions.grid_sample import GRID_SAMPLE
 from ...definitions.matmul import GEMM, MATMUL
 from ...definitions.normalization import BATCH_NORM, GROUP_NORM, LAYER_NORM
 from ...definitions.pooling import AVG_POOL, MAX_POOL
-from ...graph.expressions.calls import add, call, cast, divide, multiply, reduce, triangle, unary, widened
+from ...graph.expressions.calls import call, triangle, widened
 from ...graph.expressions.tensors import Tensor, known
 from ...graph.expressions.views import expand, reshape, with_rank
 from ...graph.lowering.network import spread_of
 from ...primitives import dtypes
-from .registry import Result, as_type, require, translates
+from .registry import Result, require, translates
 
 Ints = Sequence[int]
 
@@ -142,31 +141,6 @@ def _batch_norm(
 ) -> list[Tensor]:  # fmt: skip
     nothing = expand(known(0, x.dtype), (0,))
     return [call(BATCH_NORM, x, mean, variance, weight, bias, eps=eps), nothing, nothing]
-
-
-@translates("_native_batch_norm_legit_functional")
-def _training_batch_norm(
-    result: Result, x: Tensor, weight: Tensor | None, bias: Tensor | None, running_mean: Tensor | None,
-    running_var: Tensor | None, training: bool, momentum: float, eps: float,
-) -> list[Tensor]:  # fmt: skip
-    require(training, "it is not training")
-    wide, axes = widened(x), [0, *range(2, x.rank)]
-    mean, variance = [reshape(reduce(op, wide, axes), x.shape[1:2]) for op in ("mean", "var")]
-    results = [call(BATCH_NORM, x, mean, variance, weight, bias, eps=eps), mean]
-    results.append(unary("reciprocal", unary("sqrt", add(variance, eps))))
-    if running_mean is None or running_var is None:
-        return results
-    count = math.prod([x.shape[each] for each in axes])
-    unbiased = multiply(variance, divide(as_type(count, wide.dtype), as_type(count - 1, wide.dtype)))
-    pairs = (running_mean, mean), (running_var, unbiased)
-    return results + [add(multiply(cast(old, new.dtype), 1 - momentum), multiply(new, momentum)) for old, new in pairs]
-
-
-@translates("_native_batch_norm_legit.no_stats")
-def _untracked_batch_norm(
-    result: Result, x: Tensor, weight: Tensor | None, bias: Tensor | None, *training_momentum_eps: Any
-) -> list[Tensor]:
-    return _training_batch_norm(result, x, weight, bias, None, None, *training_momentum_eps)
 
 
 def attention_options(q: Tensor, k: Tensor, mask: Tensor | None, is_causal: bool) -> tuple[Tensor | None, bool]:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from ..._symbolic import maximum
+from ...definitions.batch_statistics import BATCH_STATISTICS
 from ...definitions.cumsum import CUMSUM
 from ...definitions.reduce import REDUCE
 from ...definitions.softmax import LOG_SOFTMAX, SOFTMAX
@@ -12,7 +13,7 @@ from ...graph.expressions.calls import call, cast, divide, multiply, reduce, una
 from ...graph.expressions.tensors import Tensor
 from ...graph.expressions.views import reshape
 from ...primitives.definition import Definition
-from .registry import Result, as_type, dims_of, require, translates
+from .registry import Result, as_type, dims_of, require, rows_of, translates
 
 
 def _reduction(op: str, result: Result, x: Tensor, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Tensor:
@@ -55,6 +56,8 @@ def _deviation(result: Result, *arguments: Any, **keywords: Any) -> Tensor:
 
 @translates("var_mean.correction")
 def _variance_and_mean(result: Result, x: Tensor, dim: Any = None, **keywords: Any) -> list[Tensor]:
+    if x.rank > 1 and keywords.get("correction") == 0 and dims_of(dim, x) == [0, *range(2, x.rank)]:
+        return [reshape(each, result.shape) for each in rows_of(call(BATCH_STATISTICS, x))[::-1]]
     return [_variance(result, x, dim, **keywords), _reduction("mean", result, x, dim)]
 
 

@@ -8,7 +8,7 @@ A rule that cannot do just what PyTorch does raises, and the node then runs in P
 """
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
@@ -18,6 +18,7 @@ import torch
 from ..._symbolic import Formula, type_of
 from ...graph.expressions.calls import cast
 from ...graph.expressions.tensors import Tensor, axis_of, known, of_sizes
+from ...graph.expressions.views import Span, reshape, sliced
 from ...primitives import dtypes
 from ...primitives.dtypes import DType
 from ...primitives.errors import ArgumentError
@@ -48,19 +49,24 @@ class Result(NamedTuple):
 
 RULES: dict[Any, Callable[..., Any]] = {}
 """By operator, or by the packet of all its overloads."""
-UNREAD: dict[Any, tuple[str, ...]] = {}
-"""For backward operators: the arguments that the rule does without, so that the forward pass need not make them."""
+UNREAD: dict[Any, dict[str, str | None]] = {}
+"""For backward operators: the arguments that the rule does without, so that the forward pass need not make them.
+
+In the place of each it gets None, or the named argument of the forward operator which would have made it.
+"""
 
 
-def translates(names: str, *, unread: str = "") -> Callable[[_Function], _Function]:
+def translates(
+    names: str, *, unread: str = "", from_forward: Mapping[str, str] = {}
+) -> Callable[[_Function], _Function]:
     """`names` are those within `torch.ops.aten`, such as "add.Tensor relu", or start with "prims."."""
 
     def register(rule: _Function) -> _Function:
         for name in names.split():
             target = operator.attrgetter(name if name.startswith("prims.") else f"aten.{name}")(torch.ops)
             RULES[target] = rule
-            if unread:
-                UNREAD[target] = tuple(unread.split())
+            if unread or from_forward:
+                UNREAD[target] = {**dict.fromkeys(unread.split()), **from_forward}
         return rule
 
     return register
@@ -92,3 +98,8 @@ def dims_of(dims: Sequence[int] | int | None, x: Tensor) -> list[int]:
     if dims is None or dims in ([], ()) or not x.rank:
         return list(range(x.rank))
     return sorted([axis_of(each, x.rank) for each in ([dims] if isinstance(dims, int) else dims)])
+
+
+def rows_of(stacked: Tensor) -> list[Tensor]:
+    """The two results of a primitive that stacks them."""
+    return [reshape(sliced(stacked, {0: Span(row, 1)}), stacked.shape[1:]) for row in range(2)]

@@ -22,7 +22,7 @@ def _reader(record: LogRecord) -> Callable[[Draft], None]:
     if record.primitive.startswith(("onnx_", "torch_")):
         raise ArgumentError("a graph ran this node outside the primitives")
     readers = {
-        f"{name}:{primitive.propagation}" if primitive.is_backward and ":" not in name else name: read
+        f"{name}:{primitive.propagation}" if primitive.is_for_training and ":" not in name else name: read
         for primitive in PRIMITIVES.values()
         for name, read in primitive.readers.items()
     }
@@ -69,7 +69,9 @@ def substitutions(record: LogRecord, problem: Problem) -> list[str]:
         return []
     converts = problem.steps or problem.accumulator != problem.dst.dtype
     saturates = problem.saturate or any([step.op == "saturate" for step in problem.steps[-1:]])
+    part = PRIMITIVES[problem.primitive].stands_for
     applies = {
+        part: part and (record.propagation != "backward_data" or "diff_scale" in problem.roles),
         "a plain layout stands in for a blocked one": re.search(
             r"[a-zA-Z][0-9]+[a-z](:|\+| |$)", f"{record.descriptors} {record.attributes}"
         ),

@@ -14,7 +14,7 @@ from ..spelling import ANY
 from . import attributes
 from .tags import logged_tag
 
-DIRECTIONS = dict.fromkeys(("fwd_b", "fwd_d", "fwd_i"), "forward_inference")
+DIRECTIONS = {"fwd_i": "forward_inference", "fwd_b": "forward_inference", "fwd_d": "forward_training"}
 DIRECTIONS |= {
     "bwd_d": "backward_data",
     "bwd_w": "backward_weights",

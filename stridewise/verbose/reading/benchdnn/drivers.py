@@ -27,7 +27,7 @@ def _default(primitive: Primitive) -> BenchdnnDriver:
 
 def _names() -> Iterator[tuple[str, BenchdnnDriver]]:
     """A later entry wins over an earlier one of the same name."""
-    for primitive in [each for each in PRIMITIVES.values() if each.public and not each.is_backward]:
+    for primitive in [each for each in PRIMITIVES.values() if each.public and not each.is_for_training]:
         drivers = primitive.benchdnn or (_default(primitive),)
         yield primitive.name, drivers[0]
         for driver in drivers:
@@ -37,7 +37,7 @@ def _names() -> Iterator[tuple[str, BenchdnnDriver]]:
         yield from ((driver.name, driver) for driver in drivers)
 
 
-def _backward(primitive: Primitive) -> BenchdnnDriver:
+def _for_training(primitive: Primitive) -> BenchdnnDriver:
     """Its own driver or else the forward primitive's, with the --dir that means it."""
     driver = primitive.benchdnn[0] if primitive.benchdnn else DRIVERS.get(primitive.logged_name) or _default(primitive)
     direction = next(word for word, propagation in DIRECTIONS.items() if propagation == primitive.propagation)
@@ -46,7 +46,7 @@ def _backward(primitive: Primitive) -> BenchdnnDriver:
 
 DRIVERS = dict(_names())
 """By benchdnn's names, the log's, and those of our functions that need no parameters."""
-DRIVERS |= {name: _backward(each) for name, each in PRIMITIVES.items() if each.public and each.is_backward}
+DRIVERS |= {name: _for_training(each) for name, each in PRIMITIVES.items() if each.public and each.is_for_training}
 MAIN_NAMES = list(dict.fromkeys(driver.name for driver in DRIVERS.values() if driver.name in DRIVERS))
 LACKING = [name for name in _ALL_OF_BENCHDNNS if name not in DRIVERS]
 
