@@ -52,11 +52,11 @@ class Plans:
 
     def __init__(self, constants: Mapping[fx.Node, Tensor], note: str = "") -> None:
         self.constants, self.note = constants, note
-        self.kept: dict[Partition, tuple[list[int], tuple[_ThreadedPlan, ...]]] = {}
+        self.kept: dict[FxPartition, tuple[list[int], tuple[_ThreadedPlan, ...]]] = {}
         """For each partition: which of its inputs are no constants, and its plans, the newest first."""
 
 
-class Partition:
+class FxPartition:
     def __init__(
         self, nodes: Sequence[fx.Node], *, symbols: Sequence[Symbol], inputs: Sequence[fx.Node],
         outputs: Sequence[fx.Node], free: Collection[fx.Node], recognising: bool,

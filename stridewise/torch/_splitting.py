@@ -15,7 +15,7 @@ import torch
 from torch import fx
 
 from ._lowering import example_of, is_part, is_tensor, obstacle, symbols_of
-from ._partition import dense_order
+from ._partition import FxPartition, dense_order
 from ._profiling import observed
 from ._rules import Unsupported
 from ._sizes import Symbol, symbols_in, value_of
@@ -70,7 +70,7 @@ class Splitter:
         self._classify()
         self._graph, self._copies = fx.Graph(), dict[fx.Node, fx.Node]()
         self._plans = self._graph.placeholder("plans")
-        self.partitions: list[Partition] = []
+        self.partitions: list[FxPartition] = []
 
     def _is_ours(self, node: fx.Node) -> bool:
         return node.op == "call_function" and node not in self._obstacles
@@ -214,7 +214,7 @@ class Splitter:
         self, nodes: list[fx.Node], *, inputs: list[fx.Node], outputs: list[fx.Node], free: Collection[fx.Node]
     ) -> None:
         symbols = sorted({each for node in nodes for each in symbols_of(node)}, key=str)
-        partition = Partition(
+        partition = FxPartition(
             nodes, symbols=symbols, inputs=inputs, outputs=outputs, free=free, recognising=self._is_inference
         )
         self.partitions.append(partition)
