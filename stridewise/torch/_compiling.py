@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch import fx
+from torch._dynamo import trace_rules
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext
@@ -21,6 +22,8 @@ from ._lowering import is_part, obstacle
 from ._rules import UNREAD
 from ._splitting import Splitter
 from ._weights import Weights
+
+trace_rules.add("stridewise")  # so a plain call within compiled code is a graph break, and is not traced
 
 _KEPT_SHARE = 4
 """Each step of training frees what it saved, and the next needs it again. Up to this part of the memory is kept."""

@@ -236,3 +236,10 @@ def test_autocast():
     model = nn.Sequential(nn.Linear(16, 32), nn.GELU(), nn.Linear(32, 4))
     with torch.autocast("cpu"):
         check(model, randn(6, 16, grad=True), tolerance=0.03)
+
+
+def test_a_plain_call_within_compiled_code():
+    def function(x):
+        return torch.from_numpy(sw.softmax(x * 2, axis=0)) + 1
+
+    assert_alike(compiled(function, fullgraph=False)(x := randn(5, 3)), (x * 2).softmax(0) + 1)
