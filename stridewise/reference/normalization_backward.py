@@ -62,6 +62,8 @@ class _Normalized:
         self.inverse = 1 / np.sqrt(self.variance + getattr(details, "eps", 0))
         self.error = (self.relative + 4 * epsilon(self.dtype)) * (1 + np.abs(self.mean) * self.inverse)
         """Of `normal`, relative to its `reach`."""
+        self.extent = np.fmax(self.inverse, np.sqrt(self.variance * self.count))
+        """Neither `inverse` nor a deviation is larger."""
 
     def read(self, role: str, box: Box) -> np.ndarray:
         return part(self.tensors[role], box).astype(self.dtype).astype(wide(self.dtype))
@@ -120,7 +122,7 @@ def by_data(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
             inverse, reach = part(x.inverse, box), 0 if size is zero else x.reach(box)
             terms = np.abs(x.weighted(box)) + 2 * reach * part(size, box)
             error = 2 * inverse * (terms * (x.relative if size is zero else part(x.error, box)) + 4 * tiny(dtype))
-            largest = np.fmax(inverse, np.fmax(terms, x.count * part(size, box)) * np.fmax(1, inverse))
+            largest = np.fmax(part(x.extent, box), np.fmax(terms, x.count * part(size, box)) * np.fmax(1, inverse))
             return _bound(value, error, largest, dtype)
 
         yield Piece(box, value, bound)
@@ -140,7 +142,7 @@ def by_weights(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
     def bound() -> np.ndarray:
         size = sums(x.reach, lambda _: np.ones(()), np.abs)
         error = sums(lambda box: x.reach(box) * part(x.error, box), lambda _: np.zeros(()), np.abs)
-        size = np.where(np.isinf(x.inverse).any(), np.inf, size)
+        size = np.where((x.extent > np.finfo(dtype).max / 4).any(), np.inf, size)
         return _bound(value, error + of_sums * size + count * tiny(dtype), size, dtype)
 
     value = sums(x.normal, lambda _: np.ones(()))

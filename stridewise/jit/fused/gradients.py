@@ -18,9 +18,9 @@ from ..schedule import Plan, Schedule
 from ..statistics import row_gradients
 from ..statistics.channel_sums import can_sum_channels, write_channel_sums
 from ..statistics.group_kernels import GRADIENTS, MOMENTS_OF_X
-from ..views import Positions, input_view
-from .nodes import Axes, StepGraph, StepNode, converted, stepped
-from .plan import plan_graph
+from ..views import Positions, input_view, shared_view
+from .nodes import Axes, StepGraph, StepNode, converted, copied, stepped
+from .plan import plan_graph, write_nodes
 
 _BYTES_PER_CYCLE = 4
 """The cost model, which only decides how many threads to use."""
@@ -30,6 +30,8 @@ _times, _minus = partial(stepped, "multiply", FLOAT64), partial(stepped, "subtra
 
 
 def plan_softmax_backward(problem: Problem, isa: Isa, threads: int) -> Plan:
+    if row_gradients.has_dense_rows(problem):
+        return row_gradients.plan_rows_by_data(problem, isa, threads)
     graph, (axis, log), dtype = StepGraph(problem), problem.details_as(SoftmaxDetails), problem.accumulator
     grad, y = (converted(each, dtype) for each in graph.inputs[:2])
     times, minus = partial(stepped, "multiply", dtype), partial(stepped, "subtract", dtype)
@@ -143,9 +145,31 @@ class _Normalization:
         is_first = stepped("equal", INT32, row, stepped("number", INT32, parameters=(0,)))
         return stepped("select", FLOAT64, is_first, first, second)
 
+    def narrow(self, node: StepNode) -> StepNode:
+        return converted(node, self._problem.accumulator)
+
     def plan(self, value: StepNode) -> Plan:
-        value = converted(value, self._problem.accumulator)
-        return plan_graph(self._graph, value, self._isa, self._threads, after=self._schedule)
+        return plan_graph(self._graph, self.narrow(value), self._isa, self._threads, after=self._schedule)
+
+    def plan_data(self, coefficients: dict[str, StepNode]) -> Plan:
+        """`(grad * scale - level - (x - origin) * slope) * inverse`."""
+        dtype, nodes = self._problem.accumulator, {name: self.narrow(each) for name, each in coefficients.items()}
+        if self._schedule:
+            nodes = self._by_channel(self._schedule, nodes)
+        times, minus = partial(stepped, "multiply", dtype), partial(stepped, "subtract", dtype)
+        value, deviation = self.inputs["diff_dst"], self.inputs["src"]
+        value = times(value, self.inputs["scale"]) if "scale" in self.inputs else value
+        if self.centred:
+            value, deviation = minus(value, nodes["level"]), minus(deviation, nodes["origin"])
+        return self.plan(times(minus(value, times(deviation, nodes["slope"])), nodes["inverse"]))
+
+    def _by_channel(self, schedule: Schedule, nodes: dict[str, StepNode]) -> dict[str, StepNode]:
+        """Stores each group's values for all its channels, so that a pixel's channels can be one row."""
+        axes, sizes = self.inputs["src"].axes & {_IMAGE, _GROUP, _CHANNEL}, self._graph.sizes
+        shape = [size if axis in axes else 1 for axis, size in enumerate(sizes)]
+        views = {name: shared_view(schedule, shape, node.dtype) for name, node in nodes.items()}
+        write_nodes(schedule, list(zip(copied(*nodes.values()), views.values())), sizes)
+        return {name: StepNode(None, [], axes=axes, dtype=view.dtype, view=view) for name, view in views.items()}
 
 
 def plan_batch_statistics(problem: Problem, isa: Isa, threads: int) -> Plan:
@@ -165,27 +189,24 @@ def plan_norm_by_weights(problem: Problem, isa: Isa, threads: int) -> Plan:
 def plan_norm_by_data(problem: Problem, isa: Isa, threads: int) -> Plan:
     if isinstance(problem.details, NormDetails) and row_gradients.has_dense_rows(problem):
         return row_gradients.plan_rows_by_data(problem, isa, threads)
-    norm, dtype = _Normalization(problem, isa, threads, is_stacked=False), problem.accumulator
-    inputs, times, minus = norm.inputs, partial(stepped, "multiply", dtype), partial(stepped, "subtract", dtype)
+    norm = _Normalization(problem, isa, threads, is_stacked=False)
 
     def scaled(node: StepNode) -> StepNode:
-        return stepped("multiply", node.dtype, node, inputs["scale"]) if "scale" in inputs else node
+        return _times(node, norm.inputs["scale"]) if "scale" in norm.inputs else node
 
-    if "mean" in inputs:  # each channel has one scale, which can come last
-        mean, inverse, value = inputs["mean"], norm.inverse(norm.wide("variance")), inputs["diff_dst"]
-        factor = converted(scaled(inverse), dtype)
-        if "diff_scale" not in inputs:
-            return norm.plan(times(value, factor))
-        level, slope = norm.share(norm.wide("diff_shift")), _times(norm.share(norm.wide("diff_scale")), inverse)
+    if "mean" in norm.inputs:
+        mean, inverse = norm.wide("mean"), norm.inverse(norm.wide("variance"))
+        if "diff_scale" not in norm.inputs:
+            return norm.plan(
+                stepped("multiply", problem.accumulator, norm.inputs["diff_dst"], norm.narrow(scaled(inverse)))
+            )
+        level, slope = (scaled(norm.share(norm.wide(role))) for role in ("diff_shift", "diff_scale"))
     else:
         mean, variance, grad, with_deviation = norm.moments()
-        inverse, value = norm.inverse(variance), scaled(inputs["diff_dst"])
-        level, slope = (
-            norm.mean_of(scaled(grad)),
-            _times(_times(norm.mean_of(scaled(with_deviation)), inverse), inverse),
-        )
-        factor = converted(inverse, dtype)
-    deviation = inputs["src"]
-    if norm.centred:
-        value, deviation = minus(value, converted(level, dtype)), minus(deviation, converted(mean, dtype))
-    return norm.plan(times(minus(value, times(deviation, converted(slope, dtype))), factor))
+        inverse = norm.inverse(variance)
+        level, slope = norm.mean_of(scaled(grad)), _times(norm.mean_of(scaled(with_deviation)), inverse)
+    origin, slope = norm.narrow(mean), _times(slope, inverse)
+    level = _minus(level, _times(_minus(mean, origin), slope))  # with what rounding took from the mean
+    return norm.plan_data(
+        {"origin": origin, "slope": slope, "inverse": inverse} | ({"level": level} if norm.centred else {})
+    )

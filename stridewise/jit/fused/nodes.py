@@ -48,12 +48,12 @@ def in_order(results: Iterable[StepNode], stop: Callable[[StepNode], bool] = lam
     return list(ordered)
 
 
-def copied(result: StepNode) -> StepNode:
-    """With copies of all that it is made from, for a planner to change."""
+def copied(*results: StepNode) -> list[StepNode]:
+    """With copies of all that they are made from, for a planner to change."""
     copies: dict[StepNode, StepNode] = {}
-    for node in in_order([result]):
+    for node in in_order(results):
         copies[node] = replace(node, arguments=[copies[each] for each in node.arguments])
-    return copies[result]
+    return [copies[each] for each in results]
 
 
 def stepped(op: str, dtype: DType, *arguments: StepNode, parameters: tuple[object, ...] = ()) -> StepNode:

@@ -121,7 +121,7 @@ class _Planner:
         assert reduction.step and reduction.folded is not None
         # Tasks need an axis to cut. If it keeps none, its outermost long one is folded last, by a stage of its own.
         long_first = sorted(reduction.folded, key=lambda axis: (bool(self._sizes[axis] < _FEWEST_LONG_ROWS), axis))
-        part, last = copied(reduction), Axes() if reduction.axes else Axes(long_first[:1])
+        (part,), last = copied(reduction), Axes() if reduction.axes else Axes(long_first[:1])
         part.axes, part.folded = reduction.axes | last, reduction.folded - last
         view = shared_view(schedule, self._shape(part.axes), part.dtype)
         planner = _Planner([(part, view)], self._sizes)
@@ -279,6 +279,12 @@ def plan_graph(graph: StepGraph, own_value: StepNode, isa: Isa, threads: int, *,
     """For the graph's problem, whose steps start from that value. The stages of `after` come first."""
     graph.add_steps(own_value)
     return _Planner(graph.results, graph.sizes, graph.problem.saturate).plan(isa, threads, after)
+
+
+def write_nodes(schedule: Schedule, results: list[tuple[StepNode, View]], sizes: list[int]) -> None:
+    """Adds stages that store each node. The nodes are changed on the way."""
+    _Planner(results, sizes).plan(schedule.isa, schedule.threads, after=schedule)
+    schedule.reuse_scratch()
 
 
 def plan_fused(problem: Problem, isa: Isa, threads: int) -> Plan:

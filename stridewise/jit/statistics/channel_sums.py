@@ -22,6 +22,8 @@ from .reduce import write_reduce
 
 _MOST_CHANNELS = 1024
 """In one task, so that their sums stay in L1."""
+_FEWEST_PLANAR_PIXELS, _PLANAR_TASK = 1 << 13, 1 << 16
+"""In a part, and the elements in a task. Tasks cut planar channels first, so that they read long runs."""
 _SHORTEST_PLANAR_ROW = 16
 """Folding the lanes of a shorter one takes longer than reading it."""
 
@@ -55,12 +57,14 @@ def write_channel_sums(
         prefetches=not planar and is_far(sum([math.prod(shape) * view.dtype.itemsize for view in views])),
         planar=planar,
     )
-    sides = run_of(sizes, maximum(FEWEST_PIXELS_IN_A_PART, ceil_div(math.prod(sizes), ceil_div(MOST_PARTS, images))))
+    fewest = _FEWEST_PLANAR_PIXELS if planar else FEWEST_PIXELS_IN_A_PART
+    sides = run_of(sizes, maximum(fewest, ceil_div(math.prod(sizes), ceil_div(MOST_PARTS, images))))
     parts, count = list(map(ceil_div, sizes, sides)), len(products)
     room = [images, *parts, count, round_up(channels, LINE // WORD)]
     tables, rank = shared_view(schedule, room, FLOAT64), len(room)
     views = [view.pick([0 if by_image else None, *axes, 1]) for view in views]
-    cuts = *[(each, 1) for each in room[:-2]], (channels, even_step(channels, _MOST_CHANNELS, LINE))
+    most, multiple = (_PLANAR_TASK // math.prod(sides), LINE // WORD) if planar else (_MOST_CHANNELS, LINE)
+    cuts = *[(each, 1) for each in room[:-2]], (channels, even_step(channels, most, multiple))
     with schedule.tasks(*cuts) as (image, *part, some):
         table = tables.at([image, *part, whole(count), some]).pick([-2, -1])
         emit(schedule, [whole(count), some], number_view(0, FLOAT64, 2), copy_to(table))

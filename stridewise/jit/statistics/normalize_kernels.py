@@ -196,7 +196,7 @@ class Normalize(NamedTuple):
     def generate(self) -> str:
         return _for_each_line(self.isa, self.dtype, self.along, self._body)
 
-    def measured(self, k: Builder, args: Record, line: Line, read: Reader) -> _Moments:
+    def _measured(self, k: Builder, args: Record, line: Line, read: Reader) -> _Moments:
         dtype, lanes = self.dtype, line.lanes
         length, eps = convert(line.length, dtype).splat(lanes), k.load(args.field("eps"), dtype).splat(lanes)
         zoom, mean, residue, variance, spread = found = [k.variable(eps.like(start)) for start in (1, 0, 0, 0, 1)]
@@ -240,7 +240,7 @@ class Normalize(NamedTuple):
 
     def _body(self, k: Builder, args: Record, line: Line, read: Reader, read_back: Reader, write: Writer) -> None:
         dtype, lanes = self.dtype, line.lanes
-        found = self._joined(k, args, lanes) if self.phase is Phase.FINISH else self.measured(k, args, line, read)
+        found = self._joined(k, args, lanes) if self.phase is Phase.FINISH else self._measured(k, args, line, read)
         if self.phase is Phase.SUMMARISE:
             zoom, mean, residue, variance, _ = [convert(each.lane(0), FLOAT64) for each in found]
             return _summarise(k, args, convert(line.length, FLOAT64), (mean + residue) / zoom, variance / (zoom * zoom))

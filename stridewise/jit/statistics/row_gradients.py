@@ -1,4 +1,4 @@
-"""The gradients of layer and RMS normalisation over dense rows. A row's statistics are taken again while it is in L1.
+"""Plans the gradients of softmax and of layer and RMS normalisation, over dense rows of float32 or less.
 
     by data       parallel for each few rows:           their gradients, and then any post-ops
     by weights    parallel for each part of the rows:   add each row's terms to the part's sums
@@ -8,16 +8,12 @@
 """
 
 import math
-from typing import NamedTuple
 
 from ..._symbolic import maximum, minimum
-from ...definitions.normalization import NormDetails
-from ...primitives.dtypes import DType
+from ...definitions.softmax import SoftmaxDetails
+from ...primitives.dtypes import FLOAT32, FLOAT64
 from ...primitives.problem import Problem
 from ..boxes import run_of
-from ..codegen.builder import Builder
-from ..codegen.conversion import convert
-from ..codegen.values import Value
 from ..elementwise.emit import emit
 from ..isa import Isa
 from ..schedule import Address, Expr, Plan, Schedule, ceil_div, even_step, part_of, whole
@@ -34,82 +30,18 @@ from ..views import (
     words_of,
 )
 from .groups import MOST_PARTS
-from .line import SUM, Line, Spot
 from .normalize import SHORTEST_PARTED_LINE
-from .normalize_kernels import Normalize
 from .reduce import write_reduce
+from .row_gradient_kernels import ROWS_AT_ONCE, NormGradient, RowGradientArguments, SoftmaxGradient
 
 _SHORTEST_ROW = 16
 """Folding the lanes of a shorter one takes longer than reading it."""
-_TASK_BYTES = 16 << 10
-"""Of the results that wait in L1 for the post-ops."""
+_TASK_BYTES, _BUFFER_BYTES = 64 << 10, 16 << 10
+"""Of a task's results, and of those that wait in L1 for the post-ops."""
 _FEWEST_ROWS_IN_A_PART = 32
 """A part's sums cost about as much as two more rows. Parts order the sums, so they ignore the thread count."""
 _BYTES_PER_CYCLE = 4
 """The cost model, which only decides how many threads to use."""
-
-
-class RowGradientArguments(NamedTuple):
-    rows: Expr
-    length: int
-    grad: Address
-    grad_step: int
-    source: Address
-    source_step: int
-    target: Address
-    target_step: int
-    """Between the rows of the result. By weights, those are the sums for the scale and for the bias."""
-    eps: int
-    scale: Address
-
-
-class RowGradient(NamedTuple):
-    isa: Isa
-    dtype: DType
-    inputs: tuple[DType, ...]
-    """The types of the gradient, of x and of any scale."""
-    centred: bool
-    by_weights: bool
-
-    def generate(self) -> str:
-        k = Builder(self.isa)
-        record, dtype, lanes = k.arguments(RowGradientArguments), self.dtype, self.isa.lanes(self.dtype)
-        args, itemsize = record.loaded(), dtype.itemsize
-        line, share = Line(k, dtype, lanes, args.length), k.constant(1, dtype) / convert(args.length, dtype)
-        with k.loop(0, args.rows) as row:
-            starts = args.grad + row * args.grad_step, args.source + row * args.source_step, args.scale
-
-            def read(slot: int, spot: Spot) -> Value:
-                return spot.load(starts[slot], self.inputs[slot].itemsize, self.inputs[slot], dtype)
-
-            forward = Normalize(self.isa, dtype, along=True, centred=self.centred)
-            found = forward.measured(k, record, line, lambda spot: read(1, spot))
-            factor = found.spread.like(1) / found.spread.intrinsic("sqrt")
-
-            def normal(spot: Spot) -> Value:
-                deviation = read(1, spot).times_plus(found.zoom, -found.mean)
-                return (deviation - found.residue if self.centred else deviation) * factor
-
-            def weighted(spot: Spot) -> Value:
-                return read(0, spot) * read(2, spot) if self.inputs[2:] else read(0, spot)
-
-            def terms(spot: Spot) -> list[Value]:
-                return [(vector := weighted(spot)) * normal(spot), vector][: 1 + self.centred]
-
-            def add_terms(spot: Spot) -> None:
-                for start, term in zip((args.target, args.target + args.target_step), terms(spot)):
-                    spot.store(start, itemsize, spot.load(start, itemsize, dtype) + term)
-
-            def write_gradient(spot: Spot) -> None:
-                vector = normal(spot).times_plus(-slope, weighted(spot) - level[0] if level else weighted(spot))
-                spot.store(args.target + row * args.target_step, itemsize, vector * factor * found.zoom)
-
-            if self.by_weights:
-                line.each(add_terms)
-            else:
-                slope, *level = [each * share.splat(lanes) for each in line.fold(SUM, terms, count=1 + self.centred)]
-                line.each(write_gradient)
-        return k.finish()
 
 
 def _inputs(problem: Problem) -> list[View]:
@@ -124,8 +56,10 @@ def _is_dense_row(view: View, row: list[int]) -> bool:
 
 def has_dense_rows(problem: Problem) -> bool:
     """A few long rows are better cut into parts."""
-    axis, shape, views = problem.details_as(NormDetails).axis, problem.inputs[0].shape, _inputs(problem)
+    axis, shape, views = problem.details.axis, problem.inputs[0].shape, _inputs(problem)
     length, rows = math.prod(shape[axis:]), math.prod(shape[:axis])
+    if problem.accumulator != FLOAT32 or (isinstance(problem.details, SoftmaxDetails) and axis < len(shape) - 1):
+        return False
     if any([step for scale in views[2:] for step in scale.steps[:axis]]) or length < _SHORTEST_ROW:
         return False
     is_parted = (length >= SHORTEST_PARTED_LINE) * (rows < _FEWEST_ROWS_IN_A_PART)
@@ -136,7 +70,7 @@ class _Rows:
     """The problem with its other axes merged, as far as `views` allow too. There is at least one."""
 
     def __init__(self, problem: Problem, isa: Isa, threads: int, views: list[View]) -> None:
-        self._problem, self._details, shape = problem, problem.details_as(NormDetails), problem.inputs[0].shape
+        self._details, shape = problem.details, problem.inputs[0].shape
         axis, inputs = self._details.axis, _inputs(problem)
         order = [each for each in outermost_first(inputs[1]) if each < axis]
         blocks, found = merge_axes(list(map(whole, shape)), [*inputs, *views], order)
@@ -146,14 +80,16 @@ class _Rows:
         self.schedule = Schedule(isa, threads, math.prod(shape) * problem.accumulator.itemsize / _BYTES_PER_CYCLE)
 
     def call(self, inputs: list[View], *, rows: Expr, target: Address, target_step: int, by_weights: bool) -> None:
-        (grad, x, *scale), dtype, (_, eps, centred) = inputs, self._problem.accumulator, self._details
+        (grad, x, *scale), details, isa = inputs, self._details, self.schedule.isa
+        types = tuple([view.dtype for view in inputs])
         arguments = RowGradientArguments(
             rows=rows, length=self.length, grad=grad.address, grad_step=grad.steps[-1], source=x.address,
-            source_step=x.steps[-1], target=target, target_step=target_step, eps=words_of(eps, dtype)[0],
-            scale=scale[0].address if scale else 0,
+            source_step=x.steps[-1], target=target, target_step=target_step, scale=scale[0].address if scale else 0,
         )  # fmt: skip
-        types = tuple([view.dtype for view in inputs])
-        self.schedule.call(RowGradient(self.schedule.isa, dtype, types, centred, by_weights), arguments)
+        if isinstance(details, SoftmaxDetails):
+            return self.schedule.call(SoftmaxGradient(isa, types, details.log), arguments)
+        arguments = arguments._replace(eps=words_of(details.eps, FLOAT64)[0])
+        self.schedule.call(NormGradient(isa, types, details.centred, by_weights), arguments)
 
 
 def plan_rows_by_data(problem: Problem, isa: Isa, threads: int) -> Plan:
@@ -162,7 +98,8 @@ def plan_rows_by_data(problem: Problem, isa: Isa, threads: int) -> Plan:
     schedule, (*outer, lines), row_bytes = rows.schedule, rows.sizes, rows.length * dtype.itemsize
     epilogue = epilogue.map(lambda view: view.pick([*rows.axes, *range(rank - len(rows.row), rank)]))
     is_direct = not epilogue.steps and epilogue.dst.dtype == dtype and _is_dense_row(epilogue.dst, rows.row)
-    some = minimum(lines, even_step(lines, _TASK_BYTES // row_bytes))
+    most = minimum(_TASK_BYTES if is_direct else _BUFFER_BYTES, math.prod(rows.sizes) * row_bytes // schedule.threads)
+    some = minimum(lines, even_step(lines, most // row_bytes, ROWS_AT_ONCE))
     with schedule.tasks(*[(size, 1) for size in outer], (lines, some)) as task:
         result = epilogue.at(task)
         target = result.dst

@@ -105,11 +105,12 @@ def product_dtype(tensor: Tensor) -> DType:
 
 
 def is_product(tensor: Tensor) -> bool:
-    """Whether it is a sum of products that can take any cluster's steps as post-ops."""
+    """Whether it is a sum of products that can take any cluster's steps as post-ops. A gradient counts as one."""
     recipe = tensor.params
-    if type(recipe) is not Recipe or not recipe.definition.primitive.multiply_adds or recipe.schemes or recipe.converts:
+    if type(recipe) is not Recipe or recipe.schemes or recipe.converts:
         return False
-    return _kernels_take(tensor, own_inputs(tensor))
+    primitive = recipe.definition.primitive
+    return bool(primitive.multiply_adds or primitive.is_backward) and _kernels_take(tensor, own_inputs(tensor))
 
 
 def own_inputs(tensor: Tensor) -> int:
