@@ -54,6 +54,14 @@ def test_a_user_can_implement_it(call):
         np.testing.assert_allclose(function(*tensors, **attributes), expected, 1e-5, 1e-4)
 
 
+def test_its_bound_catches_a_small_error(call):
+    function, tensors, attributes = call
+    wrong = function(*tensors, **attributes) * 1.002 + 1e-3
+    with sw.register(BACKWARD[function].name, "mine:off", lambda **_: wrong), sw.config(impls="mine", verify=True):
+        with pytest.raises(sw.VerificationError):
+            function(*tensors, **attributes)
+
+
 def test_its_log_line_replays_as_itself(call, capsys):
     function, tensors, attributes = call
     with sw.config(verbose=1):

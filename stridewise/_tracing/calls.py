@@ -43,6 +43,11 @@ _ABOUT_TYPES = (
     np.result_type, np.can_cast, np.iscomplexobj, np.isrealobj, np.isscalar, np.iterable, np.common_type,
     np.finfo, np.iinfo,
 )  # fmt: skip
+_MADE_OF_PRIMITIVES = (
+    recurrences.lstm, recurrences.gru, recurrences.rnn, backward.attention, backward.layer_norm, backward.rms_norm,
+    backward.group_norm, backward.batch_norm,
+)  # fmt: skip
+"""Each only calls primitives and takes views of their results."""
 _ABOUT_MEMORY = np.shares_memory, np.may_share_memory, np.isfortran, np.lib.stride_tricks.as_strided, np.require
 _CHANGING = (
     operator.setitem, np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask,
@@ -149,8 +154,7 @@ def _answered(recording: TracedCall, function: Any, args: Arguments, kwargs: Key
 def _translated(recording: TracedCall, function: Any, args: Arguments, kwargs: Keywords) -> Any:
     if function is general.eltwise or _among(function, FUNCTIONS):
         return recording.array(recording.attributed(_primitive(function, args, kwargs), function.__name__), False)
-    # Each of these is a primitive and views of its result.
-    if _among(function, (recurrences.lstm, recurrences.gru, recurrences.rnn, backward.attention)):
+    if _among(function, _MADE_OF_PRIMITIVES):
         require(_is_array(args[0] if args else kwargs.get("x", kwargs.get("grad"))), "its first tensor is no array")
         return function(*args, **kwargs)
     is_complex = bool(args) and _is_array(args[0]) and args[0].dtype.kind == "c"

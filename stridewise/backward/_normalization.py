@@ -1,10 +1,12 @@
 """All the gradients of each normalisation, from its two primitives."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from .._functions.generated import batch_statistics, reduce
+from .._functions.generated import batch_statistics
 from .._typing import TensorLike
 from ..dispatch.arguments import Symbol
 from ..primitives.attributes import FLAG
@@ -20,8 +22,8 @@ def layer_norm(
     grad: TensorLike, x: TensorLike, scale: _Optional = None, *, axis: int = -1, eps: float = 1e-5
 ) -> _Gradients:
     """The gradients of `x`, the scale and the bias. The last two have the shape of `scale`, or `x.shape[axis:]`."""
-    of_x = primitives.layer_norm_data(grad, x, scale, axis=axis, eps=eps)
-    sums = primitives.layer_norm_weights(grad, x, axis=axis, eps=eps)
+    of_x = _called(primitives.layer_norm_data, grad, x, scale, axis=axis, eps=eps)
+    sums = _called(primitives.layer_norm_weights, grad, x, axis=axis, eps=eps)
     return of_x, _shaped_like(scale, sums[0]), _shaped_like(scale, sums[1])
 
 
@@ -29,16 +31,16 @@ def rms_norm(
     grad: TensorLike, x: TensorLike, scale: _Optional = None, *, axis: int = -1, eps: float = 1e-5
 ) -> tuple[np.ndarray, np.ndarray]:
     """The gradients of `x` and the scale. The last has the shape of `scale`, or else `x.shape[axis:]`."""
-    of_x = primitives.rms_norm_data(grad, x, scale, axis=axis, eps=eps)
-    return of_x, _shaped_like(scale, primitives.rms_norm_weights(grad, x, axis=axis, eps=eps))
+    of_x = _called(primitives.rms_norm_data, grad, x, scale, axis=axis, eps=eps)
+    return of_x, _shaped_like(scale, _called(primitives.rms_norm_weights, grad, x, axis=axis, eps=eps))
 
 
 def group_norm(
     grad: TensorLike, x: TensorLike, scale: _Optional = None, *, groups: int, eps: float = 1e-5
 ) -> _Gradients:
     """The gradients of `x`, the scale and the bias. The last two have an entry for each channel."""
-    sums = primitives.group_norm_weights(grad, x, groups=groups, eps=eps)
-    return primitives.group_norm_data(grad, x, scale, groups=groups, eps=eps), sums[0], sums[1]
+    sums = _called(primitives.group_norm_weights, grad, x, groups=groups, eps=eps)
+    return _called(primitives.group_norm_data, grad, x, scale, groups=groups, eps=eps), sums[0], sums[1]
 
 
 def batch_norm(
@@ -54,21 +56,28 @@ def batch_norm(
         raise ArgumentError("mean and variance go together")
     training = FLAG.parse(training, "training")
     if mean is None or variance is None:
-        statistics = batch_statistics(x)
+        statistics = _called(batch_statistics, x)
         mean, variance, training = statistics[0], statistics[1], True
-    sums = primitives.batch_norm_weights(grad, x, mean, variance, eps=eps)
+    sums = _called(primitives.batch_norm_weights, grad, x, mean, variance, eps=eps)
     rows = sums[0], sums[1]
-    return primitives.batch_norm_data(grad, x, mean, variance, scale, *rows if training else (), eps=eps), *rows
+    return _called(
+        primitives.batch_norm_data, grad, x, mean, variance, scale, *rows if training else (), eps=eps
+    ), *rows
+
+
+def _called(primitive: Callable[..., np.ndarray], first: Any, *others: Any, **attributes: Any) -> np.ndarray:
+    call: Any = partial(first._call, primitive) if isinstance(first, Symbol) else primitive
+    return call(first, *others, **attributes)
 
 
 def _shaped_like(scale: Any, gradient: np.ndarray) -> np.ndarray:
     """Sums over the dims that `scale` broadcasts along. A graph's values do not tell their shapes, so stay whole."""
-    if scale is None or isinstance(gradient, Symbol):
+    if scale is None or not hasattr(gradient, "shape"):
         return gradient
-    shape = np.shape(scale) if np.isscalar(scale) else view_of(scale, "scale").shape
+    shape = () if np.isscalar(scale) else tuple((scale if hasattr(scale, "shape") else view_of(scale, "scale")).shape)
     if shape == gradient.shape:
         return gradient
     if any([size != 1 for size in shape[: -gradient.ndim]]):
         raise ArgumentError(f"scale of shape {shape} varies before axis, so only the gradient of x can be made")
     sizes = ((1,) * gradient.ndim + shape)[-gradient.ndim :]
-    return reduce("sum", gradient, [dim for dim, size in enumerate(sizes) if size == 1]).reshape(shape)
+    return gradient.sum(tuple([dim for dim, size in enumerate(sizes) if size == 1]), keepdims=True).reshape(shape)

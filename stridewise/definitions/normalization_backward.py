@@ -100,7 +100,7 @@ def _primitives(forward: Definition) -> dict[str, Primitive]:
             readers=dict.fromkeys([name, f"{name}:backward"], partial(_read, forward, "data")),
             propagation="backward_data",
             result_role="diff_src",
-            stands_for="only the gradient of src is made" + ", from given sums" * (forward is BATCH_NORM),
+            stands_for="only the gradient of src is made" + ", and no sums are taken" * (forward is BATCH_NORM),
         ),
         "weights": make(
             f"{own.name}_backward_weights",

@@ -61,3 +61,14 @@ def test_a_repeated_call_still_checks_its_indices():
     with pytest.raises(IndexError, match="index 5 is out of bounds"):
         sw.backward.embedding(grad * 2, indices, 5, out=out)
     np.testing.assert_array_equal(out, expected)
+
+
+def test_element_wise_work_joins_a_gradient_in_a_compiled_function():
+    def gradients(grad, x):
+        of_x, of_scale, _ = sw.backward.layer_norm(grad, x, x[0, :1])
+        return of_x * np.tanh(x) + grad * x, of_scale, *sw.backward.batch_norm(grad, x)
+
+    tensors, compiled = (reals((9, 40)), reals((9, 40), seed=1)), sw.compile(gradients)
+    for got, expected in zip(compiled(*tensors), gradients(*tensors), strict=True):
+        np.testing.assert_allclose(got, expected, 1e-5, 1e-5, strict=True)
+    assert "backward.layer_norm_data + " in str(compiled.explain(*tensors))
