@@ -9,6 +9,7 @@ import math
 from ..._symbolic import minimum
 from ...primitives.dtypes import FLOAT32
 from ...primitives.problem import Problem
+from .. import isa as machine
 from ..contraction import costs
 from ..contraction.arithmetic import Arithmetic, plain
 from ..contraction.rounding import rounded_arithmetic, rounded_for
@@ -25,6 +26,8 @@ _STORE_COST = 6
 """Storing a product and loading it again is taken to cost as much as this many more channels."""
 _FILTER_TRANSFORM_COST = 3
 """For each vector of weights that are not constant."""
+_MOST_TILES_BY_BLOCKS = 160
+"""More tiles hide the weights' trip through memory, and their own points would make one instead. Set on Zen 5."""
 _TRANSPOSING_COST = 12
 """For each vector of a planar image, which the strict `jit:pointwise` need not transpose. Measured on Zen 4."""
 
@@ -60,13 +63,22 @@ def _products_time(problem: Problem, isa: Isa, arithmetic: Arithmetic, *, rows: 
     return time + vectors * (costs.fetch_time(vectors * isa.vector_bytes, isa) + _FILTER_TRANSFORM_COST)
 
 
+def transforms_by_blocks(m: int, tiles: int, kernels: int) -> bool:
+    """For so many 3x3 `kernels` that are not constant: whether their points had better never leave the cache."""
+    size = (m + 2) ** 2 * kernels * FLOAT32.itemsize
+    return bool((tiles <= _MOST_TILES_BY_BLOCKS) * (size > machine.host_caches().l3 // 4))
+
+
 def winograd_time(problem: Problem, isa: Isa, m: int, rounds_to: str | None) -> float:
     images, filters, height, width = problem.dst.shape
     channels, lanes, arithmetic = problem.inputs[1].shape[1], isa.lanes(FLOAT32), winograd_arithmetic(m, isa, rounds_to)
     points, tiles = (m + 2) ** 2, images * ceil_div(height, m) * ceil_div(width, m)
     input_vectors, output_vectors = ceil_div(channels, lanes), ceil_div(filters, lanes)
+    products = _products_time(problem, isa, arithmetic, rows=tiles, count=points, filters=filters)
+    if not (problem.constants[1] or rounds_to) and transforms_by_blocks(m, tiles, channels * filters):
+        products = channels * output_vectors * (points * (tiles + _FILTER_TRANSFORM_COST) + 9 * _TRANSPOSING_COST)
     return (
-        _products_time(problem, isa, arithmetic, rows=tiles, count=points, filters=filters)
+        products
         + costs.rounding_time(arithmetic, isa, rows=tiles * points, depth=channels)
         + tiles * points * ((input_vectors + output_vectors) * _TRANSFORM_COST[m] + output_vectors * _STORE_COST)
     )

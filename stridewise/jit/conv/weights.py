@@ -1,7 +1,9 @@
 """Packs a convolution's weights for the contraction tile."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..._symbolic import surely
 from ...primitives.dtypes import UINT8
 from ..contraction.packing import pack
 from ..contraction.rounding import step_for_blocks, write_rounded_panels
@@ -69,13 +71,27 @@ def round_weights(schedule: Schedule, conv: Conv, packed: PackedWeights) -> None
 
 
 def pack_weights(schedule: Schedule, conv: Conv, packed: PackedWeights) -> None:
-    dtype, panel, per_lane = conv.arithmetic.b, packed.panel, conv.arithmetic.per_lane
-    taps = [whole(axis.kernel) for axis in conv.axes]
-    within_panel = dense_view(0, [*[axis.kernel for axis in conv.axes], packed.channel_block, panel], dtype).steps[:-1]
-    most_filters = max(panel, _WEIGHTS_IN_A_TASK // (conv.taps * packed.channel_block))
-    filter_block = even_step(conv.filters, most_filters, panel)
+    most_filters = max(packed.panel, _WEIGHTS_IN_A_TASK // (conv.taps * packed.channel_block))
+    filter_block = even_step(conv.filters, most_filters, packed.panel)
     with schedule.tasks((conv.groups, 1), (conv.channels, packed.channel_block), (conv.filters, filter_block)) as block:
-        group, channels, filters = block
-        source = conv.w.at([*taps, *block]).pick([*range(len(taps)), -2, -1])
-        target = View(packed.at(group, channels, filters), (*within_panel, packed.filter_step), dtype)
-        pack(schedule, source, target, depth=[*taps, channels], columns=filters, panel=panel, per_lane=per_lane)
+        pack_block(schedule, conv, packed, block=block, address=packed.at(*block))
+
+
+def pack_block(schedule: Schedule, conv: Conv, packed: PackedWeights, *, block: Sequence[Block], address: Expr) -> None:
+    """`block` is a group, some channels within one of the layout's blocks, and whole panels of filters."""
+    dtype, panel, kernel = conv.arithmetic.b, packed.panel, [axis.kernel for axis in conv.axes]
+    taps, within_panel = list(map(whole, kernel)), dense_view(0, [*kernel, packed.channel_block, panel], dtype).steps
+    source = conv.w.at([*taps, *block]).pick([*range(len(taps)), -2, -1])
+    target = View(address, (*within_panel[:-1], packed.filter_step), dtype)
+    for axis, length in enumerate(kernel):
+        if surely(source.steps[axis] < 0):  # mirrored taps can be transposed only if they are read forwards
+            source, target = _reversed(source, axis, length), _reversed(target, axis, length)
+    pack(
+        schedule, source, target,
+        depth=[*taps, block[1]], columns=block[2], panel=panel, per_lane=conv.arithmetic.per_lane,
+    )  # fmt: skip
+
+
+def _reversed(view: View, axis: int, length: int) -> View:
+    steps = tuple([-step if index == axis else step for index, step in enumerate(view.steps)])
+    return View(view.address + (length - 1) * view.steps[axis], steps, view.dtype)

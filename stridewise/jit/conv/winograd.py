@@ -11,7 +11,8 @@ then one matrix product, in which M is the tiles, N the filters and K the channe
         transform the products to pixels, repair the flagged tiles, and run the epilogue
 
 So the points never leave the cache. With many threads and few tiles, the two transforms and the products are three
-stages instead. `winograd_guards` explains the screen and the repairs.
+stages instead. So they are for large weights that are not constant, as in training: the task of a panel then transforms
+KC channels of it at a time, just before their products. `winograd_guards` explains the screen and the repairs.
 
 Unless one says otherwise, the numbers were set on Zen 1 (AVX2) by the reasoning given, and no sweep is on record.
 """
@@ -63,7 +64,7 @@ from . import winograd_guards as guards
 from . import winograd_kernels as kernels
 from .geometry import Conv, conv_of, cycles_of
 from .winograd_tiles import count_tiles, pixels_in, transform_arguments, without_groups
-from .winograd_weights import TransformedWeights, transform_weights
+from .winograd_weights import TransformedWeights, room_for_a_block, rows_of_points, transform_weights, write_gains
 
 TOLERANCE = 1e-6
 """See `Algorithm.window_tolerance`. The worst tiles that a search found to pass the screen reach under 4e-7."""
@@ -114,7 +115,7 @@ def _task_size(schedule: Schedule, conv: Conv, weights: TransformedWeights) -> t
 class _Points(NamedTuple):
     """Consecutive tiles between the two transforms. The views have steps for (point, tile, channel or filter).
 
-    For rounded inputs the last holds only for the start of a block of KC.
+    For inputs in blocks the last holds only for the start of a block of KC.
     """
 
     inputs: View
@@ -153,15 +154,16 @@ class _BoxWriter:
             point_step = odd_lines(tiles * width * _SIZE)
             return View(allocate((self._m + 2) ** 2 * point_step), (point_step, width * _SIZE, _SIZE), FLOAT32)
 
-        def rounded() -> View:
-            """[point][block of KC channels][tile][channels and their scales]"""
-            block, pitch = self._weights.channel_block, rounded_pitch(arithmetic, self._weights.channel_block)
+        def blocked() -> View:
+            """[point][block of KC channels][tile][channels and any scales]"""
+            block = self._weights.channel_block
+            pitch = rounded_pitch(arithmetic, block) if arithmetic.segment else block * _SIZE
             channel_step = step_for_blocks(tiles * pitch, block)
             point_step = odd_lines(round_up(self._conv.channels, block) * channel_step)
             return View(allocate((self._m + 2) ** 2 * point_step), (point_step, pitch, channel_step), arithmetic.a)
 
         arithmetic = self._weights.arithmetic
-        inputs = rounded() if arithmetic.segment else view(self._channels)
+        inputs = blocked() if arithmetic.segment or self._weights.by_blocks else view(self._channels)
         return _Points(inputs, view(self._filters), allocate(tiles * WORD))
 
     def _remaining(self, box: Sequence[Block]) -> list[Expr]:
@@ -173,17 +175,23 @@ class _BoxWriter:
         starts = [part.start * scale for part, scale in zip(box, self._scales)]
         self._staging.fill(without_groups(self._conv.x), starts, whole(self._conv.channels), Stores.PADDED)
 
-    def to_points(self, box: Sequence[Block], points: _Points) -> None:
-        schedule = self._schedule
-        tiles = transform_arguments(
-            box, channels=self._channels, pixels=self._staged, points=points.inputs, flags=points.flags
-        )
+    def screen(self, box: Sequence[Block], points: _Points) -> None:
+        room = points.inputs._replace(address=self._screen_room)
+        tiles = transform_arguments(box, channels=self._channels, pixels=self._staged, points=room, flags=points.flags)
         rows, columns = self._remaining(box)
         screen = guards.ScreenArguments(rows, columns, self._weights.gains)
-        schedule.call(guards.Screen(schedule.isa, self._m), tiles._replace(points=self._screen_room), screen)
-        if self._weights.arithmetic.segment:
-            self._to_rounded_points(box, points.inputs)
-        else:
+        self._schedule.call(guards.Screen(self._schedule.isa, self._m), tiles, screen)
+
+    def to_points(self, box: Sequence[Block], points: _Points) -> None:
+        schedule, weights, staged = self._schedule, self._weights, self._staged
+        if weights.arithmetic.segment:
+            return self._to_rounded_points(box, points.inputs)
+        with schedule.loop(
+            whole(self._channels), weights.channel_block if weights.by_blocks else self._channels
+        ) as some:
+            pixels, target = staged._replace(address=staged.address + some.start * _SIZE), points.inputs
+            target = target.at([whole(1), whole(1), some])
+            tiles = transform_arguments(box, channels=some.size, pixels=pixels, points=target)
             schedule.call(kernels.InputTransform(schedule.isa, self._m), tiles)
 
     def _to_rounded_points(self, box: Sequence[Block], inputs: View) -> None:
@@ -209,19 +217,23 @@ class _BoxWriter:
         point_step, row_bytes, arithmetic = weights.steps[0], panel * _SIZE, self._weights.arithmetic
         rows = tile_height(schedule.isa, arithmetic, panel=panel, rows=tile_counts[0])
         # Weights from beyond L2 are prefetched a point ahead, and in full: there are too few tiles to hide a wait.
-        far = (self._m + 2) ** 2 * point_step > machine.host_caches().l2
+        far = not self._weights.by_blocks and (self._m + 2) ** 2 * point_step > machine.host_caches().l2
         prefetch = prefetch_for(row_bytes, ceil_div(tile_counts[0], rows), fewest_passes=1) if far else NO_PREFETCH
         model = panel_tile(schedule.isa, arithmetic, rows=rows, panel=panel)._replace(prefetches=prefetch.lines)
         tiling = outer_tiling(model, tile_counts, conv.filters)
-        output = Output(schedule, copy_to(points.products.at([at])), shape=[at.limit, tile_counts[0], self._filters])
+        by_blocks = self._weights.by_blocks
         with schedule.loop(whole(conv.channels), self._weights.channel_block) as channels:
-            a, first = points.inputs.at([at, whole(1), channels]), weights.at([at, channels, filters]).address
-            b = Panels(first, panel_step=panel * weights.steps[2], depth_step=row_bytes, batch_step=point_step)
-            multiply(
-                schedule, tiling, a=a, b=b, destination=output.words((), depth=channels),
-                batches=at.size, rows=tiles, columns=filters.size, depth=channels.size,
-                prefetch=first + point_step, prefetch_step=prefetch.step,
-            )  # fmt: skip
+            for some in rows_of_points(schedule, conv, self._weights, (channels, filters)) if by_blocks else [at]:
+                first = weights.address if by_blocks else weights.at([some, channels, filters]).address
+                b = Panels(first, panel_step=panel * weights.steps[2], depth_step=row_bytes, batch_step=point_step)
+                products = copy_to(points.products.at([some]))
+                output = Output(schedule, products, shape=[some.limit, tile_counts[0], self._filters])
+                multiply(
+                    schedule, tiling, a=points.inputs.at([some, whole(1), channels]), b=b,
+                    destination=output.words((), depth=channels),
+                    batches=some.size, rows=tiles, columns=filters.size, depth=channels.size,
+                    prefetch=first + point_step, prefetch_step=prefetch.step,
+                )  # fmt: skip
 
     def to_pixels(self, box: Sequence[Block], points: _Points, filters: Block) -> None:
         schedule, conv, staged, taps = self._schedule, self._conv, self._staged, self._weights.taps
@@ -255,8 +267,11 @@ def plan(problem: Problem, isa: Isa, threads: int, rounds_to: str | None = None)
 
 
 def write_winograd(schedule: Schedule, conv: Conv, m: int, *, rounds_to: str | None = None) -> None:
+    tiles, is_constant = math.prod(count_tiles(conv, m)), conv.constant_w is not None
+    if not (is_constant or rounds_to) and choosing.transforms_by_blocks(m, tiles, conv.channels * conv.filters):
+        return _write_by_points(schedule, conv, room_for_a_block(schedule, conv, m))
     weights = transform_weights(schedule, conv, m, choosing.winograd_arithmetic(m, schedule.isa, rounds_to))
-    if math.prod(count_tiles(conv, m)) < _FEWEST_TILES_FOR_A_THREAD * (schedule.threads - 2):
+    if tiles < _FEWEST_TILES_FOR_A_THREAD * (schedule.threads - 2):
         _write_by_points(schedule, conv, weights)
     else:
         _write_by_boxes(schedule, conv, weights)
@@ -269,6 +284,7 @@ def _write_by_boxes(schedule: Schedule, conv: Conv, weights: TransformedWeights)
     points = writer.points_in(schedule.scratch, math.prod(sides))
     with schedule.tasks((conv.filters, filters_in_a_task), *zip(tiles, sides)) as (task_filters, *box):
         writer.copy_inputs(box)
+        writer.screen(box, points)
         writer.to_points(box, points)
         with schedule.loop(task_filters, filter_block) as filters:
             filters = filters._replace(start=task_filters.start + filters.start)
@@ -279,10 +295,10 @@ def _write_by_boxes(schedule: Schedule, conv: Conv, weights: TransformedWeights)
 
 
 def _write_by_points(schedule: Schedule, conv: Conv, weights: TransformedWeights) -> None:
-    """Three stages, so that the products can be shared out by point. No transform or weight is then repeated."""
+    """Three stages, so that the products can be shared out by point or by panel. No transform or weight is then repeated."""
     tiles, point_count, threads = count_tiles(conv, weights.m), (weights.m + 2) ** 2, schedule.threads
     count = math.prod(tiles)
-    sides = run_of(tiles, count, parts=threads)
+    sides = run_of(tiles, _FEWEST_TILES_IN_A_BOX[0], parts=threads)
     writer = _BoxWriter(schedule, conv, weights, sides=sides, filters=conv.filters)
     points = writer.points_in(schedule.shared, count)
 
@@ -294,9 +310,14 @@ def _write_by_points(schedule: Schedule, conv: Conv, weights: TransformedWeights
         writer.to_points(box, in_box(box))
     # The filters are cut too, until the tasks are a multiple of the threads.
     filter_block = round_up(ceil_div(conv.filters, threads // gcd(threads, point_count)), weights.taps.panel)
-    with schedule.tasks((conv.filters, filter_block), (point_count, 1)) as (filters, point):
+    steps = (weights.taps.panel, point_count) if weights.by_blocks else (filter_block, 1)
+    with schedule.tasks(*zip((conv.filters, point_count), steps)) as (filters, point):
         moved = points._replace(products=points.products.at([whole(1), whole(1), filters]))
         writer.multiply(moved, at=point, tiles=count, tile_counts=[count], filters=filters)
+    if weights.by_blocks:
+        with schedule.tasks():
+            write_gains(schedule, conv, weights)
     with schedule.tasks(*zip(tiles, sides)) as box:
-        writer.copy_inputs(box)  # again, for the repairs
+        writer.copy_inputs(box)  # again, for the guards
+        writer.screen(box, in_box(box))
         writer.to_pixels(box, in_box(box), whole(conv.filters))

@@ -76,19 +76,22 @@ class FilterTransform(NamedTuple):
 
     isa: Isa
     m: int
+    row: int | None = None
+    """To make only that row of the points. The norms come with the first."""
 
     def generate(self) -> str:
         k = Builder(self.isa)
-        args, lanes, matrix = k.arguments(FilterArguments), self.isa.lanes(FLOAT32), transforms(self.m).filter
+        args, lanes, matrix = k.arguments(FilterArguments).loaded(), self.isa.lanes(FLOAT32), transforms(self.m).filter
         tap_step, point_step = args.tap_step, args.point_step
         with k.loop(0, args.vectors * self.isa.vector_bytes, self.isa.vector_bytes) as at:
             taps = [
                 [k.load(args.taps + at + tap_step * (3 * y + x), FLOAT32, lanes) for y in range(3)] for x in range(3)
             ]
-            norm = functools.reduce(operator.add, [abs(tap) for column in taps for tap in column])
-            k.store(args.norms + at, norm.like(_LARGEST).at_most(norm))
-            target = args.points + at
-            for row in zip(*[_to_points(matrix, column) for column in taps]):
+            if not self.row:
+                norm = functools.reduce(operator.add, [abs(tap) for column in taps for tap in column])
+                k.store(args.norms + at, norm.like(_LARGEST).at_most(norm))
+            target, rows = args.points + at, list(zip(*[_to_points(matrix, column) for column in taps]))
+            for row in rows if self.row is None else [rows[self.row]]:
                 for value in _to_points(matrix, row):
                     k.store(target, value)
                     target += point_step

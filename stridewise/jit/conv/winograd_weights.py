@@ -1,10 +1,11 @@
 """Transforms a convolution's weights to Winograd's points, as [point][block of KC channels][panel][channel][NR]."""
 
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ..._symbolic import minimum
 from ...primitives.dtypes import FLOAT32
-from ..contraction.arithmetic import Arithmetic
+from ..contraction.arithmetic import Arithmetic, plain
 from ..contraction.rounding import step_for_blocks
 from ..contraction.rounding_kernels import PanelArguments, RoundPanels
 from ..contraction.tiling import (
@@ -25,7 +26,7 @@ from ..views import View, copy_to, number_view
 from . import winograd_guards as guards
 from . import winograd_kernels as kernels
 from .geometry import Conv
-from .weights import PackedWeights, pack_weights, weights_layout
+from .weights import PackedWeights, pack_block, pack_weights, weights_layout
 
 _SIZE = FLOAT32.itemsize
 _DEPTH = {2: 512, 4: 128}
@@ -42,10 +43,13 @@ class TransformedWeights(NamedTuple):
     """It has steps for (point, channel, filter). The last two hold only for the starts of blocks and of panels."""
     channel_block: int
     """KC."""
+    norms: Expr
     gains: Expr
     floors: Expr
-    """As `guards.Gains` leaves them."""
+    """As `guards.Gains` takes and leaves them."""
     arithmetic: Arithmetic
+    by_blocks: bool = False
+    """Whether `points` has room for only one row of the points of one block."""
 
 
 def transform_weights(schedule: Schedule, conv: Conv, m: int, arithmetic: Arithmetic) -> TransformedWeights:
@@ -68,37 +72,85 @@ def transform_weights(schedule: Schedule, conv: Conv, m: int, arithmetic: Arithm
         floats = View(schedule.scratch(point_count * float_step), (float_step, 0, 0), FLOAT32) if segment else points
         cuts = (conv.channels, channel_block), (conv.filters, panel)
 
-        def transform(channels: Block, filters: Block) -> None:
-            arguments = kernels.FilterArguments(
-                vectors=channels.size * (panel // isa.lanes(FLOAT32)),
-                taps=taps.address + filters.start * taps.filter_step + channels.start * (panel * _SIZE),
-                tap_step=taps.tap_step,
-                points=floats.pick((1, 2)).at([channels, filters]).address,
-                point_step=floats.steps[0],
-                norms=norms + (filters.start * conv.channels + channels.start * panel) * _SIZE,
-            )
-            schedule.call(kernels.FilterTransform(isa, m), arguments)
-
+        weights = TransformedWeights(
+            m, taps, points, channel_block=channel_block, norms=norms, gains=gains, floors=floors, arithmetic=arithmetic
+        )
         pack_weights(schedule, conv, taps)
         with schedule.tasks(*cuts) as block:
-            transform(*block)
+            _transform(schedule, weights, block, points=floats)
         with schedule.tasks():
-            gain_arguments = guards.GainArguments(
-                channels=conv.channels, filters=conv.filters, panel=panel, norms=norms, gains=gains, floors=floors
-            )
-            schedule.call(guards.Gains(isa), gain_arguments)
+            write_gains(schedule, conv, weights)
             if segment:  # a loud channel coarsens the rounding for every filter, so the deaf ones get no check
                 no_floors = copy_to(View(floors, (_SIZE,), FLOAT32))
                 emit(schedule, [whole(padded_filters)], number_view(0, FLOAT32, 1), no_floors)
         if segment:
             with schedule.tasks(*cuts) as (channels, filters):
-                transform(channels, filters)
+                _transform(schedule, weights, (channels, filters), points=floats)
                 with schedule.loop(whole(point_count), 1) as point:
                     arguments = PanelArguments(
                         channels.size, filters.size, source=floats.at([point]).address, source_step=0,
                         gains=gains + channels.start * _SIZE, target=points.at([point, channels, filters]).address,
                     )  # fmt: skip
                     schedule.call(RoundPanels(isa, segment, panel), arguments)
-    return TransformedWeights(
-        m, taps, points, channel_block=channel_block, gains=gains, floors=floors, arithmetic=arithmetic
+    return weights
+
+
+def room_for_a_block(schedule: Schedule, conv: Conv, m: int) -> TransformedWeights:
+    """For weights that `rows_of_points` transforms just before their products, so that their points never leave L2."""
+    panel, channel_block = (
+        panel_width(schedule.isa, FLOAT32, conv.filters),
+        even_step(conv.channels, _DEPTH[4], LINE // _SIZE),
     )
+    taps, padded_filters = weights_layout(conv, panel, conv.channels), round_up(conv.filters, panel)
+    point_step = odd_lines(channel_block * panel * _SIZE)
+    return TransformedWeights(
+        m,
+        taps._replace(address=schedule.shared(taps.size)),
+        View(schedule.scratch((m + 2) * point_step), (point_step, 0, 0), FLOAT32),
+        channel_block=channel_block,
+        norms=schedule.shared(padded_filters * conv.channels * _SIZE),
+        gains=schedule.shared(conv.channels * _SIZE),
+        floors=schedule.shared(padded_filters * _SIZE),
+        arithmetic=plain(FLOAT32),
+        by_blocks=True,
+    )
+
+
+def rows_of_points(
+    schedule: Schedule, conv: Conv, weights: TransformedWeights, block: Sequence[Block]
+) -> Iterator[Block]:
+    """For KC channels and a panel of filters: puts each row of their points in `weights.points`, and yields it."""
+    pack_block(schedule, conv, weights.taps, block=[whole(1), *block], address=_taps_of(weights, block))
+    side = weights.m + 2
+    for row in range(side):
+        _transform(schedule, weights, block, points=weights.points, row=row)
+        yield whole(side)._replace(start=row * side)
+
+
+def write_gains(schedule: Schedule, conv: Conv, weights: TransformedWeights) -> None:
+    """Once all the weights have been transformed."""
+    arguments = guards.GainArguments(
+        channels=conv.channels, filters=conv.filters, panel=weights.taps.panel,
+        norms=weights.norms, gains=weights.gains, floors=weights.floors,
+    )  # fmt: skip
+    schedule.call(guards.Gains(schedule.isa), arguments)
+
+
+def _taps_of(weights: TransformedWeights, block: Sequence[Block]) -> Expr:
+    (channels, filters), taps = block, weights.taps
+    return taps.address + filters.start * taps.filter_step + channels.start * (taps.panel * _SIZE)
+
+
+def _transform(
+    schedule: Schedule, weights: TransformedWeights, block: Sequence[Block], *, points: View, row: int | None = None
+) -> None:
+    (channels, filters), taps = block, weights.taps
+    arguments = kernels.FilterArguments(
+        vectors=channels.size * (taps.panel // schedule.isa.lanes(FLOAT32)),
+        taps=_taps_of(weights, block),
+        tap_step=taps.tap_step,
+        points=points.pick((1, 2)).at(block).address,
+        point_step=points.steps[0],
+        norms=weights.norms + (filters.start * taps.channel_block + channels.start * taps.panel) * _SIZE,
+    )
+    schedule.call(kernels.FilterTransform(schedule.isa, weights.m, row), arguments)
