@@ -295,7 +295,7 @@ def _write_by_boxes(schedule: Schedule, conv: Conv, weights: TransformedWeights)
 
 
 def _write_by_points(schedule: Schedule, conv: Conv, weights: TransformedWeights) -> None:
-    """Three stages, so that the products can be shared out by point or by panel. No transform or weight is then repeated."""
+    """Three stages, so that the products can be shared out by point or by panel. No transform is then repeated."""
     tiles, point_count, threads = count_tiles(conv, weights.m), (weights.m + 2) ** 2, schedule.threads
     count = math.prod(tiles)
     sides = run_of(tiles, _FEWEST_TILES_IN_A_BOX[0], parts=threads)

@@ -13,7 +13,7 @@ The numbers were set on Zen 5.
 import math
 from typing import NamedTuple
 
-from ...._symbolic import maximum, minimum
+from ...._symbolic import maximum, minimum, pinned
 from ....primitives.dtypes import DType
 from ....primitives.problem import Problem
 from ...boxes import run_size
@@ -36,6 +36,8 @@ _MOST_TAPS = 9
 """At a time. Each takes an integer register for its offset."""
 _MOST_GROUP_BYTES = 1024
 """Of a pixel, in a task."""
+_MOST_PREFETCHES = 4
+"""Cache lines for each vector of gradients, as two strides of 2 need."""
 _BOX_BYTES = 192 << 10
 """About what a box's inputs take."""
 
@@ -56,6 +58,11 @@ class TapSumArguments(NamedTuple):
     tap_offsets: Address
     sums: Address
     tap_step: int
+    x_ahead: Address
+    x_ahead_step: int
+    grad_ahead: Address
+    grad_ahead_step: int
+    """The next box of each tensor, and the bytes of it to fetch for each vector of gradients."""
 
 
 class TapSums(NamedTuple):
@@ -64,17 +71,24 @@ class TapSums(NamedTuple):
     isa: Isa
     dtype: DType
     taps: int
+    x_prefetches: int
+    """Cache lines for each vector of gradients."""
 
     def generate(self) -> str:
         k = Builder(self.isa)
         args, dtype, lanes = k.arguments(TapSumArguments).loaded(), self.dtype, self.isa.lanes(self.dtype)
         offsets = [k.load(args.tap_offsets + tap * WORD) for tap in range(self.taps)]
+        x_ahead, grad_ahead = k.variable(args.x_ahead), k.variable(args.grad_ahead)
         with k.loop(0, args.groups * dtype.itemsize, self.isa.vector_bytes) as at:
             sums = [k.variable(k.constant(0, dtype, lanes)) for _ in offsets]
             with k.loop(0, args.lines * WORD, WORD) as line:
                 x = k.variable(args.x + at + k.load(args.x_lines + line))
                 grad = k.variable(args.grad + at + k.load(args.grad_lines + line))
                 with k.loop(0, args.length):
+                    for address in [grad_ahead.value, *[x_ahead.value + i * LINE for i in range(self.x_prefetches)]]:
+                        k.prefetch(address, level=2)
+                    x_ahead.value += args.x_ahead_step
+                    grad_ahead.value += args.grad_ahead_step
                     factor = k.load(grad.value, dtype, lanes)
                     for total, offset in zip(sums, offsets):
                         total.value = factor.times_plus(k.load(x.value + offset, dtype, lanes), total.value)
@@ -123,12 +137,16 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     x_lines, grad_lines = [write_grid(schedule, sides[:-1], steps[:-1]) for steps in (x_steps, grad_steps)]
     offsets = grid_offsets(x_staging.tap_offsets)
     at_once = even_step(len(offsets), _MOST_TAPS)
+    runs, vectors = gradient.box_runs(sides, task_groups, task_groups), ceil_div(task_groups, isa.lanes(dtype))
+    x_rate, grad_rate = [minimum(run.size // (math.prod(sides) * vectors), _MOST_PREFETCHES * LINE) for run in runs]
+    kernel = TapSums(isa, dtype, at_once, x_prefetches=pinned(ceil_div(x_rate, LINE)))
 
     with sums.boxes() as ((channel, _, groups), box), sums.strips() as (filter_, totals):
         starts, grads = [side.start for side in box], of_groups(grad, groups, filter_)
         x_staging.fill(of_groups(gradient.x, groups, channel), starts, groups, Stores.PADDED)
         if grad_staging:
             grad_staging.fill(grads, starts, groups, Stores.PADDED)
+        x_ahead, grad_ahead = [run.view.at(box).address + run.size for run in runs]
         for first in range(0, len(offsets), at_once):
             some = offsets[first : first + at_once]
             arguments = TapSumArguments(
@@ -137,6 +155,7 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
                 grad=grad_staging.address if grad_staging else grads.at(box).address, grad_lines=grad_lines,
                 grad_step=grad_steps[-1],
                 tap_offsets=some, sums=totals.address + first * totals.steps[-2], tap_step=totals.steps[-2],
+                x_ahead=x_ahead, x_ahead_step=x_rate, grad_ahead=grad_ahead, grad_ahead_step=grad_rate,
             )  # fmt: skip
-            schedule.call(TapSums(isa, dtype, len(some)), arguments)
+            schedule.call(kernel._replace(taps=len(some)), arguments)
     return schedule.plan()

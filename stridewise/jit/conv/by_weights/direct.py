@@ -21,6 +21,7 @@ from ...boxes import run_size, share_out
 from ...contraction.arithmetic import plain
 from ...contraction.output import Output
 from ...contraction.packing import pack
+from ...contraction.tile import UNROLL
 from ...contraction.tiling import Panels, multiply, outer_tiling, panel_tile, tile_height, usual_panel
 from ...isa import Isa
 from ...schedule import (
@@ -46,18 +47,22 @@ _MOST_PIXELS = 256
 """KC."""
 _STRIP_CHANNELS = 96
 """Enough that staging reads long runs of each pixel, and few enough that it leaves most of L2 to the gradients."""
+_MOST_PREFETCHES = 8
+"""Cache lines for each turn of a tile's inner loop, which is more than memory delivers in that time."""
+_TRANSPOSED_RATE = 0.95
+"""What transposing the result is taken to leave of the speed."""
 _COPYING_COST = 8
 """Packing a task's gradients costs about this many more rows, and staging its inputs this many more filters."""
 
 
 def _fill(size: int, lanes: int) -> float:
-    """The share of the peak rate that a product with so many columns reaches. Low tiles wait on their loads."""
+    """The share of the peak rate that a product with so many columns reaches. Narrow tiles wait on their loads."""
     return size / (round_up(size, lanes) + lanes / 4)
 
 
 def _better_way_round(gradient: Gradient, lanes: int) -> Gradient:
     """In a pointwise one the channels can take the place of the filters, which also spares transposing the result."""
-    if _fill(gradient.channels, lanes) < 0.95 * _fill(gradient.filters, lanes):
+    if _fill(gradient.channels, lanes) < _TRANSPOSED_RATE * _fill(gradient.filters, lanes):
         return gradient
     order = [0, -1, *range(2, 2 + len(gradient.axes)), 1]
     return gradient._replace(
@@ -115,7 +120,13 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     )
     row_counts = [count * gradient.taps for count in block_sizes(gradient.channels, task[1], strip)]
     rows = tile_height(isa, plain(dtype), panel=panel, rows=maximum(*row_counts))
-    model = panel_tile(isa, plain(dtype), rows=rows, panel=panel)._replace(a_dense=False, indirect=True)
+    # The tiles fetch the next box of the larger tensor, so that copying it does not wait for memory.
+    ahead, size = max(gradient.box_runs(sides, task[0] * task[1], task[0] * task[2]), key=lambda run: run.size)
+    turns = ceil_div(task[1] * gradient.taps, rows) * ceil_div(task[2], panel) * ceil_div(math.prod(sides), UNROLL)
+    prefetch_step = minimum(ceil_div(size, turns), _MOST_PREFETCHES * LINE)
+    model = panel_tile(isa, plain(dtype), rows=rows, panel=panel)._replace(
+        a_dense=False, indirect=True, prefetches=ceil_div(prefetch_step, LINE)
+    )
     tiling = outer_tiling(model, row_counts, gradient.filters, lower_tiles=True)
 
     with sums.boxes() as ((groups, _, filters), box):
@@ -134,5 +145,6 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
                 destination=output.words((), depth=whole(1)._replace(first=0)),
                 batches=groups.size, rows=channels.size * gradient.taps, columns=filters.size, depth=box[-1].size,
                 taps=run_size(box[:-1]), tap_offsets=line_offsets, row_offsets=row_offsets,
+                prefetch=ahead.at(box).address + size + channels.start * (size // task[1]), prefetch_step=prefetch_step,
             )  # fmt: skip
     return schedule.plan()

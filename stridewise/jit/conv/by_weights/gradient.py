@@ -3,12 +3,22 @@
 import math
 from typing import NamedTuple
 
+from ...._symbolic import choose, maximum, minimum
 from ....primitives.problem import Problem
 from ...isa import Isa
 from ...schedule import Schedule, whole
 from ...views import Epilogue, View, epilogue_of, input_view, merge_axes
 from ...windows.axis import Axis
 from ..geometry import by_group
+
+
+class BoxRun(NamedTuple):
+    """The memory that a task reads of one tensor for a box of outputs, leaving out what the windows overlap."""
+
+    view: View
+    """With the steps from one output to the next."""
+    size: int
+    """In bytes. 0 unless it is one run, which that of the next box follows."""
 
 
 class Gradient(NamedTuple):
@@ -45,6 +55,16 @@ class Gradient(NamedTuple):
     @property
     def is_pointwise(self) -> bool:
         return self.taps == 1 and not any([axis.padded for axis in self.axes])
+
+    def box_runs(self, sides: list[int], channels: int, filters: int) -> list[BoxRun]:
+        """Of `x` and `grad`, for a task that has so many of all the groups' channels and filters."""
+        runs = []
+        for view, axes, width in (self.x, self.axes, channels), (self.grad, self.grad_axes, filters):
+            steps = [axis.stride * step for axis, step in zip(axes, view.steps)]
+            size = maximum(0, *[choose(side > 1, side * step, 0) for side, step in zip(sides, steps)])
+            read = math.prod([minimum(axis.stride, axis.kernel) for axis in axes]) * math.prod(sides) * width
+            runs.append(BoxRun(view._replace(steps=tuple(steps)), choose(size <= read * view.dtype.itemsize, size, 0)))
+        return runs
 
     def schedule(self, isa: Isa, threads: int) -> Schedule:
         """With a rough count of cycles, as in `geometry.cycles_of`. Reading an input counts as 4 terms."""
