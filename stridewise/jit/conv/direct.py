@@ -174,7 +174,7 @@ class _Image:
         # With one group, a staged pixel is padded to whole lanes, as the weights are, so that taps can be joined.
         channels = round_up(conv.channels, conv.arithmetic.per_lane) if conv.groups == 1 else conv.channels
         if readable and not any([axis.padded for axis in axes]):
-            self._steps = [axis.stride * step for axis, step in zip(axes, x.steps)]
+            self.steps = [axis.stride * step for axis, step in zip(axes, x.steps)]
             self.group_step = x.steps[-2]
             taps = [[(t * a.dilation - a.before) * step for t in range(a.kernel)] for a, step in zip(axes, x.steps)]
         else:
@@ -182,7 +182,7 @@ class _Image:
                 schedule, axes, list(map(gathering, axes, sides)),
                 sides=sides, dtype=dtype, outer=1, inner=size.groups * channels, filler=conv.x_zero,
             )  # fmt: skip
-            self._steps, self.group_step = self._staging.pixel_steps, conv.channels * dtype.itemsize
+            self.steps, self.group_step = self._staging.pixel_steps, conv.channels * dtype.itemsize
             taps = self._staging.tap_offsets
         adjacent = [taps[-1][0] + tap * channels * dtype.itemsize for tap in range(len(taps[-1]))]
         self.joined = len(adjacent) if taps[-1] == adjacent and weights.channel_block == channels else 1
@@ -191,14 +191,14 @@ class _Image:
         self.further_depth = (self.joined - 1) * channels
         """What joining adds to the length of that loop."""
         self.tap_offsets = grid_offsets([*taps[:-1], taps[-1][:: self.joined]])
-        self.row_offsets = write_grid(schedule, sides, self._steps)
+        self.row_offsets = write_grid(schedule, sides, self.steps)
 
     def fetch(self, box: list[Block], groups: Block) -> Expr:
         """Stages a box if that is needed. Returns the address that the tables' offsets count from."""
         if not self._staging:
             x = self._conv.x
             start = x.address + groups.start * x.steps[-2]
-            return View(start, tuple(self._steps), x.dtype).at(box).address
+            return View(start, tuple(self.steps), x.dtype).at(box).address
         _stage(self._staging, self._conv, box, groups)
         return self._staging.address
 
@@ -231,7 +231,8 @@ class _RoundedImage:
             return [offset // self._float_pitch * self._pitch for offset in offsets]
 
         self.tap_offsets = moved(grid_offsets(self._staging.tap_offsets))
-        self.row_offsets = write_grid(schedule, size.sides, moved(self._staging.pixel_steps))
+        self.steps = moved(self._staging.pixel_steps)
+        self.row_offsets = write_grid(schedule, size.sides, self.steps)
 
     def fetch(self, box: list[Block], groups: Block) -> Expr:
         schedule, conv, size = self._schedule, self._conv, FLOAT32.itemsize
@@ -248,7 +249,7 @@ class _RoundedImage:
 
 
 def write_direct(schedule: Schedule, conv: Conv, weights: PackedWeights, *, by_rows: bool = False) -> None:
-    """`by_rows` is for one group that is read in place, and whose outputs have gaps between their rows.
+    """`by_rows` is for one group of images, whose outputs have gaps between their rows.
 
     The tiles' batch is then the rows of a box in place of the groups, so that they can store to those outputs.
     """
@@ -256,10 +257,11 @@ def write_direct(schedule: Schedule, conv: Conv, weights: PackedWeights, *, by_r
     size = _task_size(conv, schedule, panel)
     totals, sides = [axis.outputs for axis in conv.axes], size.sides
     if by_rows:
-        sides, size = [1, *sides[1:]], size._replace(sides=[1, 1, sides[2]])
+        sides, size = [1, *sides[1:]], size._replace(sides=[1, *sides[1:]])
+    row_sides = [1, 1, sides[2]] if by_rows else sides
     # KC x NC of the weights takes a third of L2, as in matmul.
     filter_block = minimum(size.filters, even_step(size.filters, l2 // (3 * weights.filter_step), panel))
-    tile_rows = tile_height(isa, arithmetic, panel=panel, rows=math.prod(size.sides))
+    tile_rows = tile_height(isa, arithmetic, panel=panel, rows=math.prod(row_sides))
     row_bytes, itemsize = panel * arithmetic.per_lane * arithmetic.b.itemsize, arithmetic.a.itemsize
     streamed = weights.size > l2 // 2 and size.groups == 1
     prefetch = prefetch_for(row_bytes, math.prod(sides) // tile_rows) if streamed else NO_PREFETCH
@@ -282,8 +284,8 @@ def write_direct(schedule: Schedule, conv: Conv, weights: PackedWeights, *, by_r
     steps = ceil_div(conv.channels + image.further_depth, arithmetic.per_lane)
     if image.joined > 1 and steps <= _MOST_FIXED_STEPS:
         model = model._replace(fixed_steps=steps)
-    tiling = outer_tiling(model, run_sizes(totals, size.sides), conv.filters, lower_tiles=by_rows)
-    a_batch_step = conv.axes[1].stride * conv.x.steps[1] if by_rows else image.group_step
+    tiling = outer_tiling(model, run_sizes(totals, row_sides), conv.filters, lower_tiles=by_rows)
+    a_batch_step = image.steps[1] if by_rows else image.group_step
     next_channels, next_filters = weights.channel_block * weights.channel_step, filter_block * weights.filter_step
 
     with schedule.tasks((conv.filters, size.filters), *zip(totals, sides), (conv.groups, size.groups)) as task:

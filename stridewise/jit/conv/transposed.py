@@ -32,6 +32,8 @@ from .geometry import Conv, cycles_of, transposed_conv_of, unless_zero_padded
 from .planar import beats_direct, write_planar
 from .weights import pack_weights
 
+_NARROWEST_ROW = 14
+"""In a narrower row, the tiles would be too low or too few."""
 _MOST_PHASES = 4096
 """Each takes about a millisecond to plan, so this keeps planning to seconds."""
 
@@ -98,6 +100,15 @@ def _convs(problem: Problem) -> list[Conv]:
     return convs
 
 
+def _stores_by_rows(conv: Conv) -> bool:
+    """Whether tiles that keep within a row can store a phase's outputs themselves, which spares a copy."""
+    dst = conv.epilogue.dst
+    if len(conv.axes) != 3 or conv.groups > 1 or dst.steps[-1] != conv.epilogue.accumulator.itemsize:
+        return False
+    width = conv.axes[2].outputs
+    return dst.steps[1] != width * dst.steps[2] and width >= _NARROWEST_ROW
+
+
 def _write_on_tiles(schedule: Schedule, convs: list[Conv], constant_w: int | None) -> None:
     """As `jit:direct`, with the weights of all the phases packed together."""
     layouts = [layout_for(conv, schedule.isa) for conv in convs]
@@ -109,7 +120,7 @@ def _write_on_tiles(schedule: Schedule, convs: list[Conv], constant_w: int | Non
             pack_weights(schedule, conv, layout)
     for conv, layout in zip(convs, layouts):
         schedule.reuse_scratch()
-        write_direct(schedule, conv, layout)
+        write_direct(schedule, conv, layout, by_rows=_stores_by_rows(conv))
 
 
 def is_depthwise(conv: Conv) -> bool:
