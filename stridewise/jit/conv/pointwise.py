@@ -4,13 +4,14 @@ M is the pixels, N the filters and K the channels. `matmul` does the rest, and t
 """
 
 from ...primitives.problem import Problem
+from ..contraction.factors import Factors
 from ..isa import Isa
 from ..matmul import gemm
 from ..matmul.plan import write_product
 from ..matmul.product import product_of
 from ..schedule import Plan, Schedule
 from . import choosing, lane_choice
-from .geometry import conv_of, cycles_of
+from .geometry import Conv, conv_of, cycles_of
 from .zero_points import corrected
 
 
@@ -34,7 +35,11 @@ def defer_rounded(problem: Problem, isa: Isa, rounds_to: str) -> str | None:
 def plan(problem: Problem, isa: Isa, threads: int, rounds_to: str | None = None) -> Plan:
     schedule = Schedule(isa, threads, cycles_of(problem))
     factors = gemm.factors_for(schedule, problem, rounds_to)
-    conv = corrected(schedule, conv_of(problem, factors))
+    write_pointwise(schedule, corrected(schedule, conv_of(problem, factors)), factors)
+    return schedule.plan()
+
+
+def write_pointwise(schedule: Schedule, conv: Conv, factors: Factors) -> None:
     pixel_axes = range(len(conv.axes))
     order = [-2, *pixel_axes, -1]  # (group, pixel axes..., channel); `product_of` merges the pixel axes
     strided = [axis.stride * step for axis, step in zip(conv.axes, conv.x.steps)]
@@ -43,5 +48,4 @@ def plan(problem: Problem, isa: Isa, threads: int, rounds_to: str | None = None)
     shape = [conv.groups, *[axis.outputs for axis in conv.axes], conv.filters]
     epilogue = conv.epilogue.map(lambda view: view.pick(order))
     matrices = factors._replace(a=a, b=b, epilogue=epilogue)
-    write_product(schedule, product_of(matrices, isa, shape=shape, depth=conv.channels))
-    return schedule.plan()
+    write_product(schedule, product_of(matrices, schedule.isa, shape=shape, depth=conv.channels))

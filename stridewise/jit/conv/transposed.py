@@ -7,7 +7,7 @@ a stride of 2 and 3 taps:
     y[2i + 1] = x[i] w[1]
 
 The phases run one after another, each as `direct`, `depthwise` or `planar` would, and write interleaved outputs.
-With a stride of 1 there is one phase, which `jit:winograd` may take.
+With a stride of 1 there is one phase, which `jit:winograd` may take. A 1x1 kernel then makes a plain product.
 """
 
 import collections
@@ -19,6 +19,7 @@ from typing import NamedTuple
 from ..._symbolic import minimum, pinned
 from ...primitives.problem import Problem
 from ...primitives.window import mirrored
+from ..contraction.factors import plain_factors
 from ..elementwise.plan import write_elementwise
 from ..isa import Isa
 from ..matmul import gemm
@@ -30,6 +31,7 @@ from .depthwise import write_depthwise
 from .direct import layout_for, write_direct
 from .geometry import Conv, cycles_of, transposed_conv_of, unless_zero_padded
 from .planar import beats_direct, write_planar
+from .pointwise import write_pointwise
 from .weights import pack_weights
 
 _NARROWEST_ROW = 14
@@ -128,8 +130,19 @@ def is_depthwise(conv: Conv) -> bool:
     return conv.groups > conv.channels == conv.filters == 1 and conv.x.steps[-1] == conv.x.dtype.itemsize
 
 
+def is_product(conv: Conv) -> bool:
+    """Whether a transposed convolution takes each input pixel to one output, and so runs as `jit:pointwise`."""
+    if conv.groups > 1 or conv.taps > 1:
+        return False
+    return all([axis.stride == 1 and axis.before == 0 and axis.inputs == axis.outputs for axis in conv.axes])
+
+
 def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
-    schedule, convs = Schedule(isa, threads, cycles_of(problem)), _convs(problem)
+    schedule = Schedule(isa, threads, cycles_of(problem))
+    if is_product(conv := transposed_conv_of(problem)):
+        write_pointwise(schedule, conv, plain_factors(problem))
+        return schedule.plan()
+    convs = _convs(problem)
     first, reached = convs[0], [conv for conv in convs if conv.taps]
     depthwise = is_depthwise(first)
     if depthwise or beats_direct(first.filters, first.axes[-1].outputs, isa.lanes(problem.accumulator)):

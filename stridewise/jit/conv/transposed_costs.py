@@ -82,6 +82,8 @@ def defer_overlap_add(problem: Problem, isa: Isa) -> str | None:
     conv, lanes = transposed_conv_of(problem), isa.lanes(problem.accumulator)
     if transposed.decline(problem, isa) or 0 in (*problem.dst.shape, conv.channels):
         return None
+    if transposed.is_product(conv):
+        return "the patches are single pixels that do not overlap"
     if transposed.is_depthwise(conv) or _phases_time(conv, lanes) <= _overlap_add_time(conv, lanes):
         return "too few channels to repay adding up the patches"
     return None

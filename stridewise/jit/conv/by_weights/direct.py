@@ -14,10 +14,10 @@ The numbers were set on Zen 5.
 
 import math
 
-from ...._symbolic import choose, gcd, maximum, minimum, pinned, same
+from ...._symbolic import choose, maximum, minimum, pinned, same
 from ....primitives.problem import Problem
 from ... import isa as machine
-from ...boxes import run_size, share_out
+from ...boxes import run_size
 from ...contraction.arithmetic import plain
 from ...contraction.output import Output
 from ...contraction.packing import pack
@@ -41,7 +41,7 @@ from ...views import View, copy_to, dense_view
 from ...windows.staging import Staging, gathering
 from ..direct import write_grid
 from .gradient import Gradient, gradient_of, with_merged_pixels
-from .sums import Pixels, Sums, cut_pixels
+from .sums import Pixels, Sums, cut_pixels, share_weights
 
 _MOST_PIXELS = 256
 """KC."""
@@ -52,7 +52,7 @@ _MOST_PREFETCHES = 8
 _TRANSPOSED_RATE = 0.95
 """What transposing the result is taken to leave of the speed."""
 _COPYING_COST = 8
-"""Packing a task's gradients costs about this many more rows, and staging its inputs this many more filters."""
+"""Packing a task's gradients costs about this many more channels, and staging its inputs this many more filters."""
 
 
 def _fill(size: int, lanes: int) -> float:
@@ -76,14 +76,11 @@ def _task_sides(schedule: Schedule, gradient: Gradient, pixels: Pixels, panel: i
     groups, channels, filters = gradient.groups, gradient.channels, gradient.filters
     if groups > 1 and 2 * channels <= _STRIP_CHANNELS:
         return [even_step(groups, _STRIP_CHANNELS // channels), channels, filters]
-    threads = pixels.threads_for_a_part(schedule.threads)
-    row_parts, filters = share_out(
-        threads // gcd(threads, groups), channels * gradient.taps, filters, panel,
-        extra_rows=_COPYING_COST, extra_filters=_COPYING_COST,
-    )  # fmt: skip
+    itemsize = gradient.epilogue.accumulator.itemsize
+    channels, filters = share_weights(schedule, gradient, pixels, panel=panel, copying_cost=_COPYING_COST)
     # The packed gradients take a quarter of L2.
-    most = machine.host_caches().l2 // (4 * _MOST_PIXELS * gradient.epilogue.accumulator.itemsize)
-    return [1, ceil_div(channels, row_parts), minimum(filters, even_step(filters, most, panel))]
+    most = machine.host_caches().l2 // (4 * _MOST_PIXELS * itemsize)
+    return [1, channels, minimum(filters, even_step(filters, most, panel))]
 
 
 def plan(problem: Problem, isa: Isa, threads: int) -> Plan:

@@ -18,11 +18,12 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from ...._symbolic import choose, gcd, maximum, minimum, same
-from ...boxes import run_of
+from ...boxes import run_of, share_out
 from ...elementwise.emit import emit
 from ...elementwise.kernel import Stores
-from ...schedule import Block, Expr, Schedule, ceil_div, even_step, odd_lines, part_of, whole
+from ...schedule import LINE, Block, Expr, Schedule, ceil_div, even_step, odd_lines, part_of, whole
 from ...views import Epilogue, View, copy_to, dense_view, number_view, with_operand
+from .gradient import Gradient
 
 _MOST_PARTS = 32
 """A power of two. Fixed, and so also the most threads that can share one sum."""
@@ -66,6 +67,22 @@ def cut_pixels(totals: list[int], *, most_in_a_box: int, weight_bytes: int, pixe
         return Pixels(totals, box_sides, totals)
     boxes = run_of(counts, math.prod(counts), parts=parts)
     return Pixels(totals, box_sides, [count * side for count, side in zip(boxes, box_sides)])
+
+
+def share_weights(
+    schedule: Schedule, gradient: Gradient, pixels: Pixels, *, panel: int, copying_cost: int
+) -> tuple[int, int]:
+    """A task's channels, in whole cache lines, and its filters, in whole panels, if the parts leave threads idle.
+
+    Preparing its gradients costs as much as `copying_cost` more channels, and its inputs as that many more filters.
+    """
+    threads, line = pixels.threads_for_a_part(schedule.threads), LINE // gradient.epilogue.accumulator.itemsize
+    lines = ceil_div(gradient.channels, line)
+    channel_parts, filters = share_out(
+        threads // gcd(threads, gradient.groups), lines, gradient.filters, panel,
+        extra_rows=copying_cost / line, extra_filters=copying_cost,
+    )  # fmt: skip
+    return minimum(gradient.channels, ceil_div(lines, channel_parts) * line), filters
 
 
 class Sums:

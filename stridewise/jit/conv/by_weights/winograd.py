@@ -23,7 +23,7 @@ from collections.abc import Sequence
 from ...._symbolic import pinned
 from ....primitives.dtypes import FLOAT32
 from ....primitives.problem import Problem
-from ...boxes import run_size, share_out
+from ...boxes import run_size
 from ...contraction import costs
 from ...contraction.arithmetic import plain
 from ...contraction.output import Output
@@ -40,7 +40,7 @@ from ..choosing import unfit_window
 from ..winograd_kernels import InputTransform
 from ..winograd_tiles import pixels_in, transform_arguments, without_groups
 from .gradient import gradient_of
-from .sums import Sums, cut_pixels
+from .sums import Sums, cut_pixels, share_weights
 from .winograd_kernels import M, PeakArguments, Peaks, TapArguments, TapTransform
 
 _SIZE, _POINTS, _SCALES = FLOAT32.itemsize, (M + 2) ** 2, (1, M, M)
@@ -117,11 +117,8 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
         _count_tiles(gradient.axes), most_in_a_box=_MOST_TILES, weight_bytes=math.prod(shape) * 9 * _SIZE,
         pixels_in_each=M * M,
     )  # fmt: skip
-    channel_parts, task_filters = share_out(
-        tiles.threads_for_a_part(schedule.threads), gradient.channels, gradient.filters, panel,
-        extra_rows=_TRANSFORM_COST, extra_filters=_TRANSFORM_COST,
-    )  # fmt: skip
-    task = 1, ceil_div(gradient.channels, channel_parts), even_step(task_filters, _MOST_FILTERS, panel)
+    task_channels, task_filters = share_weights(schedule, gradient, tiles, panel=panel, copying_cost=_TRANSFORM_COST)
+    task = 1, task_channels, even_step(task_filters, _MOST_FILTERS, panel)
     strip = even_step(task[1], _STRIP_CHANNELS, lanes)
     sums = Sums(schedule, gradient.epilogue, tiles, shape=shape, kernel=gradient.kernel, task=task, strip_rows=strip)
     inputs = _Factor(schedule, gradient.axes, sides=tiles.box_sides, width=strip, block=strip)
