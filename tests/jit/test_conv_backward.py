@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from battery import finely_cut
 from command_line import stridewise
 from helpers import assert_gradients, channels_last, on_reference, reals, vector_targets
 
@@ -111,3 +112,14 @@ def test_winograd_keeps_outliers_out_of_other_weights(target, spoil):
 def test_onednns_problems_replay(words, wanted, reference_only):
     (problem,) = stridewise("check", "--json", *([words] if "," in words else words.split())).document["problems"]
     assert wanted in problem["line"]
+
+
+@pytest.mark.parametrize("function", [sw.conv, partial(sw.backward.conv_data, size=(7, 9))], ids=["forward", "by data"])
+@finely_cut()
+def test_weights_that_are_transformed_by_blocks_keep_the_guards(function):
+    """With the small caches, these weights count as large."""
+    x, w = channels_last(reals((2, 140, 7, 9))), reals((140, 140, 3, 3), seed=1)
+    x[0, 3, 2, 2], x[1, 139, 6, 8] = 1e9, np.nan
+    with sw.config(impls="jit:winograd*", num_threads=3):
+        got = function(x, w, padding=1)
+    np.testing.assert_allclose(got, on_reference(function, x, w, padding=1), 2e-3, 1e-5 * abs(got[1, :, :4]).max())

@@ -76,7 +76,9 @@ def winograd_time(problem: Problem, isa: Isa, m: int, rounds_to: str | None) -> 
     input_vectors, output_vectors = ceil_div(channels, lanes), ceil_div(filters, lanes)
     products = _products_time(problem, isa, arithmetic, rows=tiles, count=points, filters=filters)
     if not (problem.constants[1] or rounds_to) and transforms_by_blocks(m, tiles, channels * filters):
-        products = channels * output_vectors * (points * (tiles + _FILTER_TRANSFORM_COST) + 9 * _TRANSPOSING_COST)
+        vectors = channels * output_vectors
+        packing = costs.fetch_time(9 * vectors * isa.vector_bytes, isa) + _TRANSPOSING_COST
+        products = vectors * (points * (tiles + _FILTER_TRANSFORM_COST) + 9 * packing)
     return (
         products
         + costs.rounding_time(arithmetic, isa, rows=tiles * points, depth=channels)
