@@ -142,3 +142,17 @@ def test_nearest_copies_wide_pixels_row_by_row(old, new):
     with sw.config(impls="ref"):
         expected = sw.resize(x, new, "nearest") + 1
     np.testing.assert_array_equal(sw.resize(x, new, "nearest", post_ops=[sw.post.add(1)]), expected)
+
+
+@pytest.mark.parametrize("target", vector_targets("resize"), ids=str)
+@pytest.mark.parametrize(("colours", "dtype", "mode"), [(3, "f4", "cubic"), (4, "u1", "nearest")])
+def test_interleaved_colours_are_resized_as_planes_are(target, *, colours, dtype, mode):
+    """The widths call for windows of each size, and for gathering."""
+    for image in (5, 61), (2, 3, 61), (5, 1):
+        x = Fenced(sw.MemoryDesc((2, *image, colours), dtype), True).array
+        x[...] = np.arange(x.size).reshape(x.shape) % 251
+        x = np.moveaxis(x, -1, 1)
+        for width in 1, 7, 25, 50, 190:
+            size = (*[4] * (len(image) - 1), width)
+            with sw.config(verify=True), target.forced():
+                assert_same(sw.resize(x, size, mode), sw.resize(np.ascontiguousarray(x), size, mode))

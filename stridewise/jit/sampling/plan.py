@@ -3,7 +3,7 @@
 import math
 from contextlib import ExitStack
 
-from ..._symbolic import maximum, minimum, same
+from ..._symbolic import maximum, minimum, pinned, same
 from ...definitions.grid_sample import TAPS, SamplingDetails, place_dtype
 from ...definitions.resize import LISTED, spacing
 from ...primitives.dtypes import FLOAT64
@@ -11,12 +11,14 @@ from ...primitives.problem import Problem
 from .. import isa as machine
 from ..isa import Isa
 from ..schedule import LINE, NOTHING, Block, Plan, Schedule, ceil_div, even_step, register, whole
-from ..views import epilogue_of, input_view, merge_axes
+from ..views import View, epilogue_of, input_view, merge_axes
 from .reading import TapTable, read_taps
 from .table import CopyTaps, CopyTapsArguments, FindTaps, FindTapsArguments, LookUp, LookUpArguments, TableFormat
 
 _MOST_CHANNELS = 512
 """In a task. This bounds the scratch memory."""
+_MOST_COLOURS = 4
+"""Up to so many interleaved channels, `resize` runs its lanes along the elements of a row, across the pixels."""
 _L2_SHARE = 8
 """What one pass of `resize` leaves for the next may take this part of L2."""
 _CYCLES_PER_GATHERED_TAP, _CYCLES_PER_RESIZED_OUTPUT = 1, 0.5
@@ -63,10 +65,12 @@ def plan_grid_sample(problem: Problem, isa: Isa, threads: int) -> Plan:
     return schedule.plan()
 
 
-def _fill(schedule: Schedule, problem: Problem, table: TapTable, *, dim: int, outputs: Block) -> None:
-    """With the taps of those outputs along one dim of `resize`, counted in pixels."""
+def _fill(schedule: Schedule, problem: Problem, table: TapTable, *, dim: int, outputs: Block, colours: int = 1) -> None:
+    """With the taps of those outputs along one dim of `resize`, counted in elements, of which a pixel has `colours`."""
     size, values = problem.inputs[0].shape[dim], None
-    arguments = FindTapsArguments(outputs.size, table.address, taps=table.taps, earlier=0, size=size, pixel_step=1)
+    arguments = FindTapsArguments(
+        outputs.size, table.address, taps=table.taps, earlier=0, size=size, pixel_step=colours
+    )
     if problem.own_inputs > 1:
         address, (step,), values = input_view(problem, dim - 1).at([outputs])
         arguments = arguments._replace(values=address, value_step=step)
@@ -74,7 +78,9 @@ def _fill(schedule: Schedule, problem: Problem, table: TapTable, *, dim: int, ou
         step, origin, divisor = spacing(problem, dim)
         arguments = arguments._replace(value_step=step, origin=outputs.start * step + origin, divisor=divisor)
     details = problem.details_as(SamplingDetails)._replace(align_corners=False)  # the places have it already
-    find = FindTaps(schedule.isa, table.format, details, values=values, meaning="places", dtype=FLOAT64)
+    find = FindTaps(
+        schedule.isa, table.format, details, values=values, meaning="places", dtype=FLOAT64, colours=colours
+    )
     schedule.call(find, arguments)
 
 
@@ -107,6 +113,19 @@ def _plan_listed(problem: Problem, isa: Isa, threads: int) -> Plan:
     return schedule.plan()
 
 
+def _colours(problem: Problem, views: list[View]) -> int:
+    """The channels, if they are few and every view interleaves them along its rows without gaps. Otherwise 1."""
+    channels, x = problem.dst.shape[1], views[0]
+    if len(x.steps) < 4 or x.steps[1] != x.dtype.itemsize or channels > _MOST_COLOURS:
+        return 1
+    return pinned(channels) if all([view.steps[-1] == channels * view.steps[1] for view in views]) else 1
+
+
+def _as_one_channel(view: View) -> View:
+    """With rows of elements in place of rows of pixels."""
+    return view.pick([0, None, *range(2, len(view.steps) - 1), 1])
+
+
 def plan_resize(problem: Problem, isa: Isa, threads: int) -> Plan:
     """For each image, block of channels and band of outputs: one pass along each spatial dim, the outermost first.
 
@@ -119,7 +138,10 @@ def plan_resize(problem: Problem, isa: Isa, threads: int) -> Plan:
         return _plan_listed(problem, isa, threads)
     (images, channels, height, *widths), old = problem.dst.shape, problem.inputs[0].shape
     x, dtype, taps = input_view(problem, 0), problem.accumulator, TAPS[problem.details_as(SamplingDetails).mode]
-    form = TableFormat.of(isa, dtype, weighted=taps > 1)
+    form, epilogue = TableFormat.of(isa, dtype, weighted=taps > 1), epilogue_of(problem)
+    if (colours := _colours(problem, [x, *epilogue.views])) > 1:
+        x, epilogue, channels = _as_one_channel(x), epilogue.map(_as_one_channel), 1
+        widths, old = [*widths[:-1], widths[-1] * colours], (*old[:-1], old[-1] * colours)
     row = math.prod(map(maximum, widths, old[3:]))
     schedule = Schedule(isa, threads, images * channels * height * row * _CYCLES_PER_RESIZED_OUTPUT)
 
@@ -127,7 +149,14 @@ def plan_resize(problem: Problem, isa: Isa, threads: int) -> Plan:
     if tables:
         with schedule.tasks((1, 1)):
             for dim, (table, width) in enumerate(zip(tables, widths), 3):
-                _fill(schedule, problem, table, dim=dim, outputs=whole(width))
+                _fill(
+                    schedule,
+                    problem,
+                    table,
+                    dim=dim,
+                    outputs=whole(width),
+                    colours=colours if dim == len(old) - 1 else 1,
+                )
     room = machine.host_caches().l2 // (_L2_SHARE * dtype.itemsize)
     room = maximum(1, minimum(room, ceil_div(images * channels * height * row, schedule.threads)) // row)  # in rows
     channel_block = even_step(channels, _MOST_CHANNELS if x.steps[1] == x.dtype.itemsize else room // height)
@@ -146,7 +175,7 @@ def plan_resize(problem: Problem, isa: Isa, threads: int) -> Plan:
                 blocks[dim] = one._replace(start=outputs.start + one.start)
                 continue
             blocks[dim] = outputs
-            epilogue = epilogue_of(problem).at(blocks) if dim == len(old) - 1 else None
+            last = epilogue.at(blocks) if dim == len(old) - 1 else None
             table = table._replace(unit=source.steps[dim])
-            source = read_taps(schedule, table, blocks, source=source, axis=dim, epilogue=epilogue, padded=dim > 2)
+            source = read_taps(schedule, table, blocks, source=source, axis=dim, epilogue=last, padded=dim > 2)
     return schedule.plan()

@@ -1,7 +1,7 @@
 """The kernels that follow a table of taps along one axis of a block, and the choice between them.
 
 One table serves all the block's lines. If the source is dense across the lines, the lanes run that way, and each tap is
-a plain load. Otherwise they run along the points, and a tap is gathered, or picked from two vectors where it can be.
+a plain load. Otherwise they run along the points, and a tap is gathered, or picked from a few vectors where it can be.
 
 Both add the taps in the same order, and skip those of weight 0, so a NaN reaches only the outputs that depend on it.
 The numbers here are estimates, not tuned for one CPU.
@@ -9,7 +9,8 @@ The numbers here are estimates, not tuned for one CPU.
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from contextlib import ExitStack
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -128,7 +129,7 @@ class AlongPoints(NamedTuple):
     format: TableFormat
     source: DType
     padded: bool
-    """Whether two vectors can be read from any element of the source on, and the unit is a positive number of those."""
+    """Whether the widest window can be read from any element of the source on, and the unit is 1 or more elements."""
     lines_at_once: int
 
     def generate(self) -> str:
@@ -158,8 +159,7 @@ class AlongPoints(NamedTuple):
 
         def picked(windows: list[list[Value]], tap: Value) -> list[Value]:
             picks = k.load(tap + form.picks_at, INT32, lanes) * convert(unit // itemsize, INT32).splat(lanes)
-            halves = [[_permuted(half, picks & (lanes - 1)) for half in window] for window in windows]
-            return [reduce((picks < lanes).choose, each) for each in halves]
+            return [_picked(window, picks) for window in windows]
 
         def pick(chunk: Value, totals: list[Variable], vectors: int) -> None:
             starts = [k.load(chunk) * unit + each * lanes * itemsize for each in range(vectors)]
@@ -168,16 +168,13 @@ class AlongPoints(NamedTuple):
 
         with k.loop(0, points, lanes) as point:
             chunk, totals = form.chunk(table, point, taps), [k.variable(k.constant(0, dtype, lanes)) for _ in lines]
-            if self.padded:
-                span = k.load(chunk + WORD) * unit
-                with k.either(span < 2 * lanes * itemsize) as (close, far):
-                    with close, k.either(span < lanes * itemsize) as branches:
-                        for vectors, branch in enumerate(branches, 1):
-                            with branch:
-                                pick(chunk, totals, vectors)
-                    with far:
-                        self._sum(k, chunk, taps, totals=totals, read=gathered)
-            else:
+            with ExitStack() as branches:
+                for vectors in form.window_sizes if self.padded else ():
+                    fits = k.load(chunk + WORD) * unit < vectors * lanes * itemsize
+                    close, far = branches.enter_context(k.either(fits))
+                    with close:
+                        pick(chunk, totals, vectors)
+                    branches.enter_context(far)
                 self._sum(k, chunk, taps, totals=totals, read=gathered)
             stores = [(at + point * dtype.itemsize, total.value) for at, total in zip(targets, totals)]
             for address, _ in stores:  # the CPU does not foresee several short rows that are written side by side
@@ -198,6 +195,14 @@ class AlongPoints(NamedTuple):
             for total, vector in zip(totals, read(tap)):
                 added = convert(vector, dtype).times_plus(weights, total.value)
                 total.value = weights.differs(0).choose(added, total.value)
+
+
+def _picked(window: list[Value], picks: Value) -> Value:
+    """Lane i is the element `picks[i]` of the window, whose number of vectors is a power of two."""
+    half, lanes = len(window) // 2, picks.lanes
+    if not half:
+        return _permuted(window[0], picks & (lanes - 1))
+    return (picks & (half * lanes)).equals(0).choose(_picked(window[:half], picks), _picked(window[half:], picks))
 
 
 def _permuted(vector: Value, picks: Value) -> Value:
@@ -231,7 +236,7 @@ def read_taps(
         target, buffered = epilogue.dst, False
     else:
         shape, buffered = [blocks[each].limit for each in order], True
-        address = schedule.scratch((math.prod(shape) + 2 * form.lanes) * dtype.itemsize)
+        address = schedule.scratch((math.prod(shape) + form.window_sizes[-1] * form.lanes) * dtype.itemsize)
         target = dense_view(address, shape, dtype).pick([order.index(each) for each in range(len(order))])
 
     merged, found = merge_axes(blocks, [source, target], others, equal=same)

@@ -43,6 +43,11 @@ class TableFormat(NamedTuple):
     def tap_bytes(self) -> int:
         return self.weights_at + (0 if self.weights is None else self.lanes * self.weights.itemsize)
 
+    @property
+    def window_sizes(self) -> tuple[int, ...]:
+        """The numbers of vectors from which picking a tap's lanes should be faster than gathering them."""
+        return (1, 2, 4) if self.lanes >= 16 else (1, 2)
+
     def size(self, points: int, taps: int) -> int:
         return ceil_div(points, self.lanes) * (LINE + taps * self.tap_bytes)
 
@@ -82,6 +87,8 @@ class FindTaps(NamedTuple):
     """Of the places."""
     spacing: int = 0
     """The elements from one value to the next, if that is known to be few."""
+    colours: int = 1
+    """Of "places": how many points in a row share one, and take the elements of its pixels in turn."""
 
     def generate(self) -> str:
         k = Builder(self.isa)
@@ -89,7 +96,8 @@ class FindTaps(NamedTuple):
         with k.loop(0, args.points, form.lanes) as point:
             chunk = form.chunk(args.table, point, args.taps)
             pixels, weights = self._taps(self._places(k, args, point), args.size)
-            offsets = [each * args.pixel_step.splat(form.lanes) for each in pixels]
+            colour = self._points(k, args, point) % self.colours
+            offsets = [each * args.pixel_step.splat(form.lanes) + colour for each in pixels]
             with k.either(args.earlier.equals(0)) as (first, later):
                 with first:
                     self._store(k, form.tap(chunk, 0), form.tap_bytes, offsets=offsets, weights=weights)
@@ -100,10 +108,14 @@ class FindTaps(NamedTuple):
                         self._multiply(k, chunk, args.earlier, offsets=offsets, weights=weights)
         return k.finish()
 
-    def _places(self, k: Builder, args: Record, point: Value) -> Value:
+    def _points(self, k: Builder, args: Record, first: Value) -> Value:
         lanes, last = self.format.lanes, args.points - 1
+        return (k.constant(list(range(lanes)), INT64, lanes) + first.splat(lanes)).at_most(last.splat(lanes))
+
+    def _places(self, k: Builder, args: Record, point: Value) -> Value:
+        lanes = self.format.lanes
         if self.values is None:
-            points = (k.constant(list(range(lanes)), INT64, lanes) + point.splat(lanes)).at_most(last.splat(lanes))
+            points = self._points(k, args, point) // self.colours
             scaled = convert(points * args.value_step.splat(lanes) + args.origin.splat(lanes), FLOAT64)
             places = scaled / convert(args.divisor, FLOAT64).splat(lanes)
             return (places + 0.5).intrinsic("floor") if self.details.mode == "nearest" else places
@@ -122,7 +134,7 @@ class FindTaps(NamedTuple):
                 values.value = access.load_spaced(k, address + point * step, self.spacing or 1, self.values, lanes)
             with other:
                 for lane in range(lanes):
-                    value = k.load(address + (point + lane).at_most(last) * step, self.values)
+                    value = k.load(address + (point + lane).at_most(last) // self.colours * step, self.values)
                     values.value = values.value.with_lane(lane, value)
         return values.value
 
