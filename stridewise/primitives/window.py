@@ -15,6 +15,10 @@ def per_dim(argument: str, value: Any, shape: Dims, tensor: str = "x") -> Any:
         return (value,) * spatial
     if len(value) != spatial:
         hint = "; write one dim's pair as [(before, after)]" if argument == "padding" and spatial == 1 else ""
+        if tensor == "x" and argument in ("size", "kernel") and len(value) == len(shape) - 1:
+            hint = (
+                f"; {tensor} must be (N, C, spatial...), so pass an (H, W, C) photo as photo.transpose(2, 0, 1)[None]"
+            )
         raise ArgumentError(
             f"{argument} has {len(value)} entries but {tensor} of shape {shape} has {spatial} spatial dims{hint}"
         )

@@ -128,6 +128,7 @@ def test_top_k_takes_a_graphs_values():
         (lambda x: sw.take(x[:0], np.zeros(2, int), 0), "index 0 is out of bounds"),
         (lambda x: sw.grid_sample(x, x), r"needs one of shape \(1, H, W, 2\)"),
         (lambda x: sw.resize(x[:, :, :0], 2), "pixels along each spatial dim"),
+        (lambda x: sw.resize(x[0], (4, 4)), r"photo as photo.transpose\(2, 0, 1\)"),
         (lambda x: sw.resize(x, 2**30), "too large|2\\*\\*"),
     ],
 )
