@@ -117,6 +117,7 @@ LISTS = {
 _ALIASES = {each.logged_name: name for name, each in PRIMITIVES.items() if not each.is_for_training}
 _ALIASES = {logged: name for logged, name in _ALIASES.items() if logged not in LISTS}
 _ALIASES |= {name: each.primitive.name for name, each in DEFINITIONS.items() if name not in (*LISTS, *ELTWISE)}
+_ALIASES |= {"correlate": "conv", "lstm": "rnn", "gru": "rnn"}
 """The log's names, and those of functions that share a list."""
 
 
