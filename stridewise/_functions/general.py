@@ -19,7 +19,9 @@ from ..primitives.errors import ArgumentTypeError
 from ..primitives.quantized import Quantized, snapshot
 from ..primitives.tensors import Constant, view_of
 from . import generated
+from .correlation import as_conv, correlate
 from .making import FUNCTIONS
+from .recurrences import gru, lstm, rnn
 
 if TYPE_CHECKING:
     from ..dispatch.registered import Registration
@@ -67,6 +69,9 @@ def prepare(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> Pr
 
 def explain(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> Explanation:
     """Which implementation would run `function(*args, **kwargs)`, and why not the others. Compiles nothing."""
+    if function is correlate:
+        call = as_conv(**_all_arguments(correlate, args, kwargs))
+        function, args, kwargs = generated.conv, call.tensors, call.keywords
     return explain_call(bind(function, args, kwargs))
 
 
@@ -96,6 +101,22 @@ def _parameters(function: Callable[..., Any]) -> tuple[list[str], set[str], set[
     return positional, required, {each.name for each in parameters}
 
 
+def _all_arguments(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """By name, with the defaults."""
+    try:
+        bound = inspect.signature(function).bind(*args, **kwargs)
+    except TypeError as error:
+        raise ArgumentTypeError(f"{function.__name__}: {error}") from None
+    bound.apply_defaults()
+    return bound.arguments
+
+
+_PRIMITIVE_BEHIND: dict[object, str] = {
+    correlate: "sw.conv", top_k: "sw.arg_top_k", lstm: 'sw.recurrence with cell="lstm"',
+    gru: 'sw.recurrence with cell="gru"', rnn: 'sw.recurrence with cell="rnn"',
+}  # fmt: skip
+
+
 def bind(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
     """The call that `function(*args, **kwargs)` would make."""
     if function is eltwise:
@@ -103,15 +124,16 @@ def bind(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
             raise ArgumentTypeError("eltwise: missing a required argument: 'op'")
         function, args = _eltwise_named(args[0] if args else kwargs.pop("op")), args[1:]
     if not inspect.isfunction(function) or function not in FUNCTIONS:
+        if inspect.isfunction(function) and function in _PRIMITIVE_BEHIND:
+            raise ArgumentTypeError(
+                f"sw.{function.__name__} is no primitive; use {_PRIMITIVE_BEHIND[function]}, which it calls"
+            )
         raise ArgumentTypeError(f"function must be one of stridewise's primitives, such as sw.conv, not {function!r}")
     definition, fixed = FUNCTIONS[function]
     positional, required, known = _parameters(function)
     given = dict(zip(positional, args), **kwargs)
     if len(given) != len(args) + len(kwargs) or not required <= given.keys() <= known:
-        try:  # slow, but it knows how to say what is wrong
-            inspect.signature(function).bind(*args, **kwargs)
-        except TypeError as error:
-            raise ArgumentTypeError(f"{function.__name__}: {error}") from None
+        _all_arguments(function, args, kwargs)  # slow, but it knows how to say what is wrong
     given |= fixed
     tensors = tuple([given.get(tensor.name) for tensor in definition.tensors])
     attributes = tuple([given.get(attribute.name, attribute.default) for attribute in definition.attributes])

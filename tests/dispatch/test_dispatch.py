@@ -35,6 +35,8 @@ def test_lists_run_from_vector_kernels_to_the_reference(primitive):
 
 def test_primitives_have_other_names():
     assert sw.implementations("GEMM") == sw.implementations("matmul")
+    with sw.config(impls={"lstm": "ref", "correlate": "ref"}):
+        assert sw.implementations("gru") == sw.implementations("rnn") == sw.implementations("conv") == ["ref:any"]
     assert sw.implementations("convolution") == sw.implementations("conv")
     with pytest.raises(sw.ConfigError, match="binary, matmul, conv"):
         sw.implementations("pool")
@@ -86,6 +88,12 @@ def test_an_explanation_has_a_reason_for_each_implementation_before_the_chosen_o
     assert [*why.declined, why.chosen] == names[: len(why.declined) + 1]
     rows = [row.split(None, 1) for row in str(why).splitlines()]
     assert rows == [*[[name, f"declined: {reason}"] for name, reason in why.declined.items()], [why.chosen, "chosen"]]
+
+
+@pytest.mark.parametrize(("function", "primitive"), [(sw.gru, 'recurrence with cell="gru"'), (sw.top_k, "arg_top_k")])
+def test_a_function_that_is_no_primitive_names_the_one_to_explain(function, primitive):
+    with pytest.raises(TypeError, match=f"sw.{function.__name__} is no primitive; use sw.{primitive}"):
+        sw.explain(function)
 
 
 def test_explaining_compiles_nothing(tmp_path):

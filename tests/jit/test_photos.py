@@ -143,6 +143,18 @@ def test_correlated_integers_do_not_wrap(dtype, value, kernel, result):
     assert_same(got, np.full((39, 3), value * sum(kernel.tolist()), result))
 
 
+@pytest.mark.parametrize(("dtype", "most"), [("uint8", 255), ("int16", 32767), ("int32", 2**31 - 1)])
+def test_a_long_kernel_of_integers_is_exact_and_takes_the_fft_if_that_can_be(dtype, most):
+    random = np.random.default_rng(0)
+    x, kernel = random.integers(0, most, 9000, dtype), random.integers(-most // 2, most // 2, 1500)
+    x[2000:4000], x[5000:7000] = 0, 1
+    expected = np.correlate(x.astype("int64"), kernel, "valid")
+    assert_same(sw.correlate(x, kernel, padding="valid"), expected)
+    assert (sw.correlate(x, kernel, padding="valid", out_dtype="float64") == expected.astype("float64")).all()
+    if any(":fft:" in name for name in sw.implementations("correlate")):
+        assert (":fft:" in sw.explain(sw.correlate, x, kernel, padding="valid").chosen) == (dtype != "int32")
+
+
 def test_correlate_saturates_and_works_in_a_compiled_function():
     photo, kernel = integers((9, 20, 3), "uint8") * np.uint8(50), np.array([[-1, 0, 3]])
     expected = correlated(photo, kernel, (0, 1), [(0, 0), (1, 1)]).clip(0, 255).astype("uint8")
