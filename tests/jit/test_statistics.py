@@ -27,6 +27,15 @@ def test_channels_last_groups_are_normalised_whatever_their_size(factor, offset,
     np.testing.assert_allclose(x, expected, 1e-5, 1e-5)
 
 
+@pytest.mark.parametrize(("offset", "first"), [(1e6, 1e6), (0, 1e6)], ids=["far_from_zero", "first_is_an_outlier"])
+def test_a_large_channels_last_group_keeps_its_variance(offset, first):
+    x = channels_last(reals((1, 8, 300, 300)) * np.float32(0.3) + np.float32(offset))
+    x[0, :, 0, 0] = first
+    grouped = x.astype(float).reshape(2, -1)
+    expected = (grouped - grouped.mean(-1, keepdims=True)) / np.sqrt(grouped.var(-1, keepdims=True) + 1e-5)
+    np.testing.assert_allclose(sw.group_norm(x, groups=2), expected.reshape(x.shape), 2e-6, 2e-6)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 def test_channels_last_groups_have_the_same_bits_by_images_and_by_parts(dtype):
     """Three threads take an image each, and two share them all. The crop keeps the rows from being joined."""

@@ -1,7 +1,10 @@
 """The kernels of channels-last group normalisation, and sums by channel. The lanes hold channels of a few pixels.
 
-The sums are in float64. There the squares of float32 are exact and cannot overflow, and the mean square minus the
-squared mean loses less than float32's own rounding of the mean. So one pass finds both.
+One pass finds both the mean and the variance, in float64, where the squares of float32 are exact and cannot overflow.
+If the data lie far from 0, a long sum of squares would still round the variance away. So in a group, each square has
+that of a *pivot* p taken off, which is the group's first element:
+
+    variance = mean(x^2 - p^2) - (mean(x) - p) (mean(x) + p)
 """
 
 import functools
@@ -28,6 +31,8 @@ Products = tuple[tuple[int, ...], ...]
 MOMENTS_OF_X: Products = (0,), (0, 0)
 GRADIENTS: Products = (1,), (1, 0)
 MOMENTS = len(MOMENTS_OF_X)
+SUMMARY = MOMENTS + 1
+"""Those, and then p. In a table of channels it is -p^2 times `PIXELS_AT_ONCE`, with which their squares start."""
 COEFFICIENTS = 4
 """A channel's result is (x * zoom + origin) * factor + residue. The last puts back what rounding took from the mean."""
 
@@ -38,7 +43,7 @@ class PixelArguments(NamedTuple):
     source: Address
     source_step: int
     table: Address
-    """The `MOMENTS` or the `COEFFICIENTS`, each as a row of channels with room for one more vector."""
+    """The `SUMMARY` or the `COEFFICIENTS`, each as a row of channels with room for one more vector."""
     table_step: int
     target: Address = 0
     target_step: int = 0
@@ -69,6 +74,10 @@ def _prefetch(k: Builder, first_pixel: Value, step: Value, *, at: Value, size: i
         k.prefetch(ahead + line)
 
 
+def _widened(value: Value) -> Value:
+    return convert(convert(value, FLOAT32), FLOAT64)
+
+
 class ChannelSums(NamedTuple):
     """Adds to the table, which has a row for each product."""
 
@@ -79,14 +88,13 @@ class ChannelSums(NamedTuple):
     prefetches: bool
     planar: bool = False
     """Whether the pixels are dense instead, and the steps lead from one channel to the next."""
+    pivoted: bool = False
+    """Whether `StartSums` has filled the table. Only for `MOMENTS_OF_X`, and not `planar`."""
 
     def generate(self) -> str:
         k = Builder(self.isa)
         args, lanes = k.arguments(PixelArguments).loaded(), self.isa.lanes(FLOAT64)
         tensors = list(zip((args.source, args.grad), (args.source_step, args.grad_step), self.sources))
-
-        def wide(vector: Value) -> Value:
-            return convert(convert(vector, FLOAT32), FLOAT64)
 
         def add_to_table(channel: Value, sums: list[Value]) -> None:
             for row, total in enumerate(sums):
@@ -95,16 +103,19 @@ class ChannelSums(NamedTuple):
 
         def add_pixels(pixels: list[Value], channel: Value, count: Value | None) -> None:
             sums: list[Value] = []
+            if self.pivoted:
+                squares = k.load(args.table + args.table_step * MOMENTS + channel * WORD, FLOAT64, lanes)
+                sums = [-squares.like(0), squares * (len(pixels) / PIXELS_AT_ONCE)]
             for start, step, dtype in tensors if self.prefetches else ():
                 _prefetch(k, start + pixels[0] * step, step, at=channel * dtype.itemsize, size=lanes * dtype.itemsize)
             for pixel in pixels:
                 places = [(start + pixel * step + channel * dtype.itemsize, dtype) for start, step, dtype in tensors]
-                sums = self._added([wide(access.load(k, *place, lanes, count)) for place in places], sums)
+                sums = self._added([_widened(access.load(k, *place, lanes, count)) for place in places], sums)
             add_to_table(channel, sums)
 
         def terms(channel: Value, spot: Spot) -> list[Value]:
             vectors = [spot.load(start + channel * step, dtype.itemsize, dtype) for start, step, dtype in tensors]
-            return self._added(list(map(wide, vectors)), [])
+            return self._added(list(map(_widened, vectors)), [])
 
         if self.planar:
             with k.loop(0, args.channels) as channel:
@@ -131,7 +142,8 @@ class GroupArguments(NamedTuple):
     table_step: int
     """As in `PixelArguments`."""
     summaries: Address
-    """As [part of the image][group][moment]."""
+    """As [part of the image][group][`SUMMARY`]."""
+    first_pixel: Address = 0
     parts: int = 1
     part_step: int = 0
     pixels: int = 0
@@ -139,10 +151,36 @@ class GroupArguments(NamedTuple):
     """The bits of a float64."""
 
 
+def _pivot(k: Builder, first_pixel: Value, channel: Value, source: DType) -> Value:
+    return _widened(k.load(first_pixel + channel * source.itemsize, source))
+
+
+class StartSums(NamedTuple):
+    """Fills a table of channels for `ChannelSums`."""
+
+    isa: Isa
+    source: DType
+
+    def generate(self) -> str:
+        k = Builder(self.isa)
+        args, lanes = k.arguments(GroupArguments), self.isa.lanes(FLOAT64)
+        table, table_step, width, first_pixel = args.table, args.table_step, args.width, args.first_pixel
+        channels = args.groups * width
+        with k.loop(0, channels * WORD, self.isa.vector_bytes) as at:
+            for row in range(MOMENTS):
+                k.store(table + table_step * row + at, k.constant(0, FLOAT64, lanes))
+        with k.loop(0, channels, width) as first:
+            pivot = _pivot(k, first_pixel, first, self.source).splat(lanes)
+            with k.loop(first, first + width, lanes) as channel:  # the next group overwrites the spare lanes
+                k.store(table + table_step * MOMENTS + channel * WORD, pivot * pivot * -PIXELS_AT_ONCE)
+        return k.finish()
+
+
 class GroupSums(NamedTuple):
     """From the table of moments to one part's summaries."""
 
     isa: Isa
+    source: DType
 
     def generate(self) -> str:
         k = Builder(self.isa)
@@ -153,8 +191,9 @@ class GroupSums(NamedTuple):
             with k.loop(group * size, (group + 1) * size, WORD) as at:
                 for row, total in enumerate(totals):
                     total.value += k.load(table + table_step * row + at, FLOAT64)
-            for row, total in enumerate(totals):
-                k.store(summaries + (group * MOMENTS + row) * WORD, total.value)
+            pivot = _pivot(k, args.first_pixel, group * args.width, self.source)
+            for index, number in enumerate([*[total.value for total in totals], pivot]):
+                k.store(summaries + (group * SUMMARY + index) * WORD, number)
         return k.finish()
 
 
@@ -168,13 +207,14 @@ class GroupCoefficients(NamedTuple):
         args, lanes = k.arguments(GroupArguments), self.isa.lanes(FLOAT32)
         table, table_step, size = args.table, args.table_step, args.width * FLOAT32.itemsize
         summaries, part_step, parts = args.summaries, args.part_step, args.parts
-        length, eps = convert(args.pixels * args.width, FLOAT64).splat(MOMENTS), k.load(args.field("eps"), FLOAT64)
+        length, eps = convert(args.pixels * args.width, FLOAT64), k.load(args.field("eps"), FLOAT64)
         with k.loop(0, args.groups) as group:
-            totals = k.variable(k.constant(0, FLOAT64, MOMENTS))
+            totals, summary = k.variable(k.constant(0, FLOAT64, MOMENTS)), summaries + group * (SUMMARY * WORD)
             with k.loop(0, parts) as part:
-                totals.value += k.load(summaries + part * part_step + group * (MOMENTS * WORD), FLOAT64, MOMENTS)
-            mean, mean_square = map((totals.value / length).lane, range(MOMENTS))
-            spread = (mean_square - mean * mean).at_least(0) + eps
+                totals.value += k.load(summary + part * part_step, FLOAT64, MOMENTS)
+            (total, squares), pivot = map(totals.value.lane, range(MOMENTS)), k.load(summary + MOMENTS * WORD, FLOAT64)
+            mean, from_pivot = total / length, pivot.times_plus(-length, total)
+            spread = ((squares - from_pivot * (mean + pivot)) / length).at_least(0) + eps
             zoom = zoom_for(spread, FLOAT32)
             zoom = ((zoom > 1) & (abs(mean) > 1)).choose(1, zoom)  # equal, large values must not be zoomed in
             origin = convert(-mean * zoom, FLOAT32)

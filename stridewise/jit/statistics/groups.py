@@ -29,12 +29,10 @@ from ..schedule import LINE, WORD, Block, Expr, Plan, Schedule, ceil_div, even_s
 from ..views import (
     Epilogue,
     View,
-    copy_to,
     dense_view,
     epilogue_of,
     input_view,
     merge_axes,
-    number_view,
     outermost_first,
     with_operand,
     words_of,
@@ -97,20 +95,25 @@ def _group_arguments(problem: Problem, table: View, summaries: Expr) -> kernels.
     return kernels.GroupArguments(groups, problem.dst.shape[1] // groups, table.address, table.steps[0], summaries)
 
 
-def _write_summaries(schedule: Schedule, problem: Problem, x: View, *, pixels: list[Block], summaries: Expr) -> None:
-    """`x` has steps for the axes of `pixels`, and starts at them."""
-    channels = problem.dst.shape[1]
-    table = _table(schedule, rows=kernels.MOMENTS, channels=channels, dtype=FLOAT64)
-    everything = whole(kernels.MOMENTS * table.steps[0] // WORD)
-    emit(schedule, [everything], number_view(0, FLOAT64, 1), copy_to(table.pick([1])))
+def _write_summaries(
+    schedule: Schedule, problem: Problem, image: View, *, pixels: list[Block], summaries: Expr
+) -> None:
+    """`image` has steps for the axes of `pixels`."""
+    channels, x = problem.dst.shape[1], image.at(pixels)
+    table = _table(schedule, rows=kernels.SUMMARY, channels=channels, dtype=FLOAT64)
+    groups = _group_arguments(problem, table, summaries)._replace(first_pixel=image.address)
+    schedule.call(kernels.StartSums(schedule.isa, x.dtype), groups)
     with schedule.loops(*[(block, 1) for block in pixels[:-1]]) as outer:
         arguments = kernels.PixelArguments(
             pixels=pixels[-1].size, channels=channels, source=x.at(outer).address, source_step=x.steps[-1],
             table=table.address, table_step=table.steps[0],
         )  # fmt: skip
         prefetches = is_far(memory.nbytes(problem.inputs[0]))
-        schedule.call(kernels.ChannelSums(schedule.isa, (x.dtype,), kernels.MOMENTS_OF_X, prefetches), arguments)
-    schedule.call(kernels.GroupSums(schedule.isa), _group_arguments(problem, table, summaries))
+        kernel = kernels.ChannelSums(
+            schedule.isa, (x.dtype,), kernels.MOMENTS_OF_X, prefetches=prefetches, pivoted=True
+        )
+        schedule.call(kernel, arguments)
+    schedule.call(kernels.GroupSums(schedule.isa, x.dtype), groups)
 
 
 def _write_coefficients(schedule: Schedule, problem: Problem, summaries: View, *, parts: int) -> View:
@@ -172,7 +175,7 @@ def _plan_channels_last(problem: Problem, isa: Isa, threads: int) -> Plan:
     pixels = math.prod(sizes)
     sides = run_of(summed, maximum(FEWEST_PIXELS_IN_A_PART, ceil_div(pixels, ceil_div(MOST_PARTS, images))))
     parts = list(map(ceil_div, summed, sides))
-    summary_words = round_up(problem.details_as(GroupNormDetails).groups * kernels.MOMENTS, LINE // WORD)
+    summary_words = round_up(problem.details_as(GroupNormDetails).groups * kernels.SUMMARY, LINE // WORD)
 
     def summaries_in(allocate: Callable[[int], Expr], count: int) -> View:
         """With steps for (image, part on each axis...)."""
@@ -181,7 +184,7 @@ def _plan_channels_last(problem: Problem, isa: Isa, threads: int) -> Plan:
 
     def summarise(image: Block, part: list[Block], summaries: View) -> None:
         block = list(map(part_of, part, summed, sides))
-        source = x.pick(summed_order).at([image, *block]).pick(range(1, len(block) + 1))
+        source = x.pick(summed_order).at([image]).pick(range(1, len(block) + 1))
         _write_summaries(schedule, problem, source, pixels=block, summaries=summaries.at([image, *part]).address)
 
     def finish(image: Block, share: list[Block], summaries: View) -> None:
