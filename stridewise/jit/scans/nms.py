@@ -67,9 +67,9 @@ class Suppress(NamedTuple):
     def generate(self) -> str:
         k = Builder(self.isa)
         args, ranking = k.arguments(SuppressArguments), self.ranking
-        scores, entries = (
+        scores, ratings = (
             RankedLine(args.scores, args.score_step, args.length),
-            ranking.entries(k, args.buffer, args.buffer_pitch),
+            ranking.ratings(k, args.buffer, args.buffer_pitch),
         )
         target, target_step = args.target, args.target_step
         most, bar = k.load(args.most).at_least(0).at_most(args.room), ranking.lowest_bar(k)
@@ -79,9 +79,9 @@ class Suppress(NamedTuple):
         kept, seen, wanted = k.variable(0), k.variable(0), k.variable(most * _FIRST_ROUND)
         with k.repeat(lambda: (kept.value < most) & (seen.value < wanted.value)):
             asked = wanted.value.at_most(args.length)
-            found = rank(entries, ranking, scores, wanted=asked, bar=bar)
+            found = rank(ratings, ranking, scores, wanted=asked, bar=bar)
             with k.repeat(lambda: (kept.value < most) & (seen.value < found)):
-                index = place_of(entries.load(seen.value))
+                index = place_of(ratings.load(seen.value))
                 box = self._box(k, args, index)
                 with k.when(self._is_clear(k, args, box, kept.value)):
                     for field, vector in enumerate(box):  # its copies in the lanes after it do no harm

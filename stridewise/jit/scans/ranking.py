@@ -19,7 +19,7 @@ from ..codegen.conversion import convert
 from ..codegen.values import Value, call_external, ir
 from ..isa import Isa
 from ..schedule import WORD, Address, Schedule
-from .sorting import Entries, entry_of, key_of, unit_of
+from .sorting import Ratings, key_of, rating_of, unit_of
 
 _VECTORS_AT_ONCE = 4
 """Share one branch on whether any key reaches the bar."""
@@ -36,7 +36,7 @@ class Ranking(NamedTuple):
     dense: bool
     """Whether the elements of a vector are next to each other."""
     words: int
-    """Of an `Entry`."""
+    """Of a `Rating`."""
     largest: bool
     nan_wins: bool
 
@@ -92,8 +92,8 @@ class Ranking(NamedTuple):
         pitch = (minimum(4 * wanted, length) + 3 * unit_of(schedule.isa)) // 8 * 8 * WORD
         return schedule.scratch(self.words * pitch), pitch
 
-    def entries(self, k: Builder, buffer: Value, pitch: Value) -> Entries:
-        return Entries(k, [buffer + pitch * word for word in range(self.words)])
+    def ratings(self, k: Builder, buffer: Value, pitch: Value) -> Ratings:
+        return Ratings(k, [buffer + pitch * word for word in range(self.words)])
 
 
 class RankedLine(NamedTuple):
@@ -112,24 +112,26 @@ def _bits_of(mask: Value) -> Value:
     return Value(code, code.zext(code.bitcast(mask.raw, ir.IntType(mask.lanes)), ir.IntType(64)), INT64)
 
 
-def _append(entries: Entries, count: Variable, *, keys: Value, chosen: Value, start: Value) -> None:
-    """Adds the chosen lanes' entries. It may overwrite a vector after them."""
-    k, words, lanes = entries.k, len(entries.arrays), entries.k.isa.lanes(INT64)
+def _append(ratings: Ratings, count: Variable, *, keys: Value, chosen: Value, start: Value) -> None:
+    """Adds the chosen lanes' ratings. It may overwrite a vector after them."""
+    k, words, lanes = ratings.k, len(ratings.arrays), ratings.k.isa.lanes(INT64)
     if _compresses(k.isa):
         for index, (part, mask) in enumerate(zip(keys.split(lanes), chosen.split(lanes))):
             places = start.splat(lanes) + k.constant([index * lanes + lane for lane in range(lanes)], INT64, lanes)
             name, zeros = "llvm.x86.avx512.mask.compress.v8i64", places.like(0).raw
             moved = [
-                call_external(k.code, name, zeros.type, x.raw, zeros, mask.raw) for x in entry_of(part, places, words)
+                call_external(k.code, name, zeros.type, x.raw, zeros, mask.raw) for x in rating_of(part, places, words)
             ]
-            entries.store(count.value, [Value(k.code, each, INT64) for each in moved])
+            ratings.store(count.value, [Value(k.code, each, INT64) for each in moved])
             count.value += _bits_of(mask).intrinsic("ctpop")
         return
     left, held = k.variable(_bits_of(chosen)), k.stack(k.isa.vector_bytes)
     k.store(held, keys)
     with k.repeat(lambda: left.value.differs(0)):
         lane = (~left.value & (left.value - 1)).intrinsic("ctpop")
-        entries.store(count.value, entry_of(k.load(held + lane * keys.dtype.itemsize, keys.dtype), start + lane, words))
+        ratings.store(
+            count.value, rating_of(k.load(held + lane * keys.dtype.itemsize, keys.dtype), start + lane, words)
+        )
         count.value += 1
         left.value &= left.value - 1
 
@@ -145,9 +147,9 @@ def _worst_of_last(k: Builder, ranking: Ranking, line: RankedLine, count: Value)
     return worst.value.fold(Value.at_most)
 
 
-def rank(entries: Entries, ranking: Ranking, line: RankedLine, *, wanted: Value, bar: Value) -> Value:
-    """Leaves the best of the elements whose keys reach `bar` in `entries`, sorted. Returns how many, up to `wanted`."""
-    k, (address, step, length) = entries.k, line
+def rank(ratings: Ratings, ranking: Ranking, line: RankedLine, *, wanted: Value, bar: Value) -> Value:
+    """Leaves the best of the elements whose keys reach `bar` in `ratings`, sorted. Returns how many, up to `wanted`."""
+    k, (address, step, length) = ratings.k, line
     lanes, unit = k.isa.lanes(ranking.key_dtype), unit_of(k.isa)
     count, in_order, kept, raised = k.variable(0), k.variable(0), k.variable(unit), k.variable(bar)
     with k.repeat(lambda: kept.value < wanted):
@@ -166,11 +168,11 @@ def rank(entries: Entries, ranking: Ranking, line: RankedLine, *, wanted: Value,
         with k.loop(group, stop.value, lanes) as start:
             keys = keys_at(address + start * step, left=length - start)
             chosen = (keys >= raised.value.splat(lanes)) & access.first_lanes(k, (length - start).at_most(lanes), lanes)
-            _append(entries, count, keys=keys, chosen=chosen, start=start)
+            _append(ratings, count, keys=keys, chosen=chosen, start=start)
             with k.when(count.value > 2 * kept.value - lanes, likely=False):
-                entries.sort(count.value, in_order.value)
+                ratings.sort(count.value, in_order.value)
                 count.value = in_order.value = kept.value
-                raised.value = ranking.above(convert(key_of(entries.load(wanted - 1)), ranking.key_dtype))
+                raised.value = ranking.above(convert(key_of(ratings.load(wanted - 1)), ranking.key_dtype))
     with k.when(count.value > in_order.value):
-        entries.sort(count.value, in_order.value)
+        ratings.sort(count.value, in_order.value)
     return count.value.at_most(wanted)

@@ -1,4 +1,4 @@
-"""Plans `top_k`, and has its kernels. Both order the same entries, so the choice between them never shows."""
+"""Plans `top_k`, and has its kernels. Both order the same ratings, so the choice between them never shows."""
 
 import math
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from ..schedule import NOTHING, WORD, Address, Expr, Plan, Schedule, whole
 from ..views import dense_view
 from .lines import each_block_of_lines
 from .ranking import RankedLine, Ranking, rank
-from .sorting import better_and_worse, entry_of, place_of, worst_entry
+from .sorting import better_and_worse, place_of, rating_of, worst_rating
 
 _CYCLES_PER_ELEMENT, _CYCLES_PER_RESULT = 0.25, 20
 _BUFFERED_RESULTS = 1 << 12
@@ -49,17 +49,17 @@ class BestAlongLines(NamedTuple):
     def generate(self) -> str:
         k = Builder(self.isa)
         args = k.arguments(BestOfLinesArguments)
-        entries, wanted, target_step = (
-            self.ranking.entries(k, args.buffer, args.buffer_pitch),
+        ratings, wanted, target_step = (
+            self.ranking.ratings(k, args.buffer, args.buffer_pitch),
             args.wanted,
             args.target_step,
         )
         with k.loop(0, args.lines) as line:
             source, target = args.source + line * args.source_line_step, args.target + line * args.target_line_step
             elements = RankedLine(source, args.source_step, args.length)
-            rank(entries, self.ranking, elements, wanted=wanted, bar=self.ranking.lowest_bar(k))
+            rank(ratings, self.ranking, elements, wanted=wanted, bar=self.ranking.lowest_bar(k))
             with k.loop(0, wanted) as position:
-                k.store(target + position * target_step, place_of(entries.load(position)))
+                k.store(target + position * target_step, place_of(ratings.load(position)))
         return k.finish()
 
 
@@ -76,10 +76,10 @@ class BestAcrossLines(NamedTuple):
         lines, line_step, step = args.lines, args.source_line_step, args.source_step
         with k.loop(0, lines, lanes) as line:
             source, target = args.source + line * line_step, args.target + line * args.target_line_step
-            best = [list(map(k.variable, worst_entry(k, words))) for _ in range(self.held)]
+            best = [list(map(k.variable, worst_rating(k, words))) for _ in range(self.held)]
             with k.loop(0, args.length) as place:
                 keys = self.ranking.keys(k, source + place * step, step=line_step, lanes=lanes, left=lines - line)
-                passed = entry_of(keys, place.splat(lanes), words)
+                passed = rating_of(keys, place.splat(lanes), words)
                 for variables in best:
                     better, passed = better_and_worse([each.value for each in variables], passed)
                     for variable, word in zip(variables, better):
