@@ -45,6 +45,7 @@ as little as half the time, unless its run of taps is longer."""
 _LEAST_FILL = 0.75
 """With this share of the lanes in use, or less, `jit:planar` is faster. Set on Zen 4."""
 _L3_SHARE = 4
+"""An input that takes more than one part in this many of L3 is taken to come from memory."""
 
 
 def decline(problem: Problem, isa: Isa) -> str | None:

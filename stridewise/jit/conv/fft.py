@@ -29,11 +29,11 @@ from ..._symbolic import maximum, minimum, pinned
 from ...primitives.problem import Problem
 from .. import elementwise
 from .. import isa as machine
-from ..elementwise.emit import emit
+from ..elementwise.emit import clear, emit
 from ..fourier.transform import Spectra, Transform, Transformer, of_one_line
 from ..isa import Isa
 from ..schedule import WORD, Block, Expr, Plan, Schedule, ceil_div, even_step, odd_lines, register, scaled, whole
-from ..views import View, copy_to, dense_view, number_view
+from ..views import View, copy_to, dense_view
 from ..windows.staging import Gathering, Staging
 from . import fft_guards as guards
 from .fft_blocks import Blocks, blocks_of
@@ -85,7 +85,7 @@ def _transform_weights(schedule: Schedule, conv: Conv, blocks: Blocks, transform
             transformer, points = Transformer(schedule, transform), spectra.at(task).address
             source, copy = [view.at(task).pick(range(len(counts), len(taps.steps))) for view in (w, taps)]
             emit(schedule, window, source, copy_to(copy))
-            emit(schedule, list(map(whole, box)), number_view(0, dtype, len(box)), copy_to(block))
+            clear(schedule, block.address, size=math.prod(box) * dtype.itemsize, dtype=dtype)
             emit(schedule, window, copy, copy_to(block))
             arguments = ToPointsArguments(
                 block.address, math.prod(box), points=points, size=transform.size, level=unused
@@ -150,8 +150,7 @@ class _GroupWriter:
         spectra = Spectra(self._spectra, weights.spectra.address, self._channels, self._spectrum_step)
         self._correlate(spectra, self._spectra if last_use else self._points, target=sums, spoilt=self._spoilt)
         with schedule.when(register(self._spoilt)):  # by an overflow, or by weights that are not finite
-            zeros, elements = number_view(0, dtype, 1), self._size // dtype.itemsize
-            emit(schedule, [whole(elements)], zeros, copy_to(dense_view(sums, [elements], dtype)))
+            clear(schedule, sums, size=self._size, dtype=dtype)
         with schedule.when(register(self._spoilt) + register(self._failures)):
             with schedule.loop(whole(self._channels), 1) as channel:
                 own = _Weights(*[view.at([channel]) for view in weights])

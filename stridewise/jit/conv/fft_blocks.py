@@ -14,7 +14,7 @@ from ..isa import Isa
 from ..schedule import ceil_div, even_step, round_up
 from ..windows.axis import Axis
 from . import depthwise
-from .geometry import axes_of
+from .geometry import axes_of, is_channels_last
 from .parts import real_problem
 from .sliding import LONGEST_RUN, longest_run
 
@@ -92,18 +92,13 @@ def _with_size(problem: Problem, isa: Isa, axes: list[Axis], size: int) -> Block
     count = problem.dst.shape[0] * math.prod([ceil_div(axis.outputs, side) for axis, side in zip(axes, sides)])
     vectors, spills = size * itemsize // isa.vector_bytes, _BUFFERS * size * itemsize > machine.host_caches().l2
     transform = vectors * (math.log2(size) * _HALVING_COST + _COPY_COST + spills * _SPILL_COST) + _BLOCK_COST
-    copy = vectors * _TRANSPOSING_COST * _is_channels_last(problem)
+    copy = vectors * _TRANSPOSING_COST * is_channels_last(problem)
     product = vectors * (_PRODUCT_COST + costs.fetch_time(filters * channels * size * itemsize, isa))
     time = count * ((channels + filters) * (transform + copy) + channels * filters * product)
     if not problem.constants[1]:
         time += channels * filters * transform
     guarded_time = groups * count * channels * filters * _GUARDED_TRANSFORMS * transform
     return Blocks(size=size, sides=sides, lengths=lengths, time=groups * time, guarded_time=guarded_time)
-
-
-def _is_channels_last(problem: Problem) -> bool:
-    x = problem.inputs[0]
-    return bool(x.shape[1] > 1 and x.steps[1] == x.dtype.itemsize)
 
 
 def _candidates(problem: Problem, isa: Isa) -> list[Blocks]:
@@ -136,12 +131,8 @@ def _direct_time(problem: Problem, isa: Isa) -> Any:
     restaging = _RESTAGING_COST / kernel[-1] * (len(kernel) > 1)
     planar = rows * ceil_div(pixels[-1], lanes) * outputs * (maximum(multiply_add, load / run) + restaging)
     if not depthwise.decline(problem, isa) and not depthwise.defer(problem, isa):
-        return (
-            rows
-            * pixels[-1]
-            * ceil_div(outputs, lanes)
-            * (_DEPTHWISE_COST if kernel[-1] > LONGEST_RUN else multiply_add)
-        )
+        cost = _DEPTHWISE_COST if kernel[-1] > LONGEST_RUN else multiply_add
+        return rows * pixels[-1] * ceil_div(outputs, lanes) * cost
     return minimum(direct, planar)
 
 

@@ -55,6 +55,11 @@ def cycles_of(problem: Problem) -> float:
     return (terms + 4 * outputs) * problem.accumulator.itemsize / 48
 
 
+def is_channels_last(problem: Problem) -> bool:
+    x = problem.inputs[0]
+    return bool(x.shape[1] > 1 and x.steps[1] == x.dtype.itemsize)
+
+
 def unless_zero_padded(problem: Problem) -> str | None:
     """The reason of an algorithm that pads only with zeros."""
     assert problem.window is not None

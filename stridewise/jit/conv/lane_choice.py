@@ -18,6 +18,7 @@ from ..isa import Isa
 from ..matmul import gemm
 from ..schedule import ceil_div, round_up
 from .choosing import winograd_gain
+from .geometry import is_channels_last
 
 _MOST_FILTER_VECTORS = 3
 """With more filters in a group, the lanes hold them."""
@@ -58,7 +59,7 @@ class _ConvSizes(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem, isa: Isa) -> "_ConvSizes":
-        x, (filters, channels, *kernel), window = problem.inputs[0], problem.inputs[1].shape, problem.window
+        (filters, channels, *kernel), window = problem.inputs[1].shape, problem.window
         assert window is not None
         images, _, *outer, width = problem.dst.shape
         return cls(
@@ -71,7 +72,7 @@ class _ConvSizes(NamedTuple):
             taps=math.prod(kernel),
             inputs=math.prod(map(minimum, kernel, window.stride)),
             strided=window.stride[-1] > 1,
-            channels_last=x.shape[1] > 1 and x.steps[1] == x.dtype.itemsize,
+            channels_last=is_channels_last(problem),
         )
 
 

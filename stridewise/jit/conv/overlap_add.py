@@ -34,11 +34,11 @@ from ..codegen.values import Value
 from ..contraction.output import Output
 from ..contraction.packing import dense_copy, pack
 from ..contraction.tiling import NO_PREFETCH, Panels, multiply, outer_tiling, panel_tile, prefetch_for, tile_height
-from ..elementwise.emit import emit
+from ..elementwise.emit import clear, emit
 from ..isa import Isa
 from ..matmul import gemm
 from ..schedule import LINE, WORD, Address, Block, Expr, Plan, Schedule, ceil_div, even_step, part_of, round_up, whole
-from ..views import View, copy_to, dense_view, merge_axes, number_view
+from ..views import View, copy_to, dense_view, merge_axes
 from ..windows.axis import Axis
 from .direct import layout_for, write_grid
 from .geometry import Conv, cycles_of, grid_offsets, transposed_conv_of, unless_zero_padded
@@ -101,7 +101,7 @@ class AddPatches(NamedTuple):
 def decline(problem: Problem, isa: Isa) -> str | None:
     axes = transposed_conv_of(problem).axes
     if math.prod([max(axis.reach, axis.stride) for axis in axes]) > _LARGEST_PATCH:
-        return f"an input's patch of outputs extents more than {_LARGEST_PATCH} pixels"
+        return f"an input's patch of outputs spans more than {_LARGEST_PATCH} pixels"
     if any([axis.before >= axis.reach for axis in axes]):
         return "the padding cuts off whole patches"
     return unless_zero_padded(problem) or gemm.decline(problem, isa)
@@ -142,7 +142,7 @@ def _pack(schedule: Schedule, conv: Conv) -> PackedWeights:
         ):
             (group, block, channels), window = task, list(map(whole, taps))
             if conv.filters % filters:  # the last block has spare filters
-                emit(schedule, list(map(whole, shape)), number_view(0, dtype, len(shape)), copy_to(rows))
+                clear(schedule, rows.address, size=math.prod(shape) * dtype.itemsize, dtype=dtype)
             some = part_of(block, conv.filters, filters)
             source = conv.w.at([*window, group, few._replace(start=channels.start + few.start), some])
             emit(schedule, [few, *window, some], source.pick([-2, *range(len(taps)), -1]), copy_to(rows))
@@ -255,7 +255,7 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     with schedule.tasks((conv.groups, 1), (blocks, 1), *[(a.inputs, side) for a, side in zip(axes, sides)]) as task:
         group, block, *box = task
         extents = list(map(_extent, axes, box))
-        emit(schedule, [whole(math.prod(shape))], number_view(0, dtype, 1), copy_to(sums.pick([-1])))
+        clear(schedule, sums.address, size=math.prod(shape) * dtype.itemsize, dtype=dtype)
         inputs = [each.inputs for each in extents]
         x = conv.x.at([*inputs, group])
         merged, found = merge_axes(inputs, [x, entries], range(len(axes)), equal=same)

@@ -17,9 +17,10 @@ The numbers here are estimates, not tuned for one CPU.
 from collections.abc import Sequence
 
 from ..._symbolic import minimum, pinned, possibly, same, surely
+from ...primitives.dtypes import DType
 from ..isa import Isa
-from ..schedule import LINE, SCRATCH, Affine, Block, Schedule, even_step, odd_lines, whole
-from ..views import Epilogue, View, blank, merge_axes, outermost_first
+from ..schedule import LINE, SCRATCH, Affine, Block, Expr, Schedule, even_step, odd_lines, whole
+from ..views import Epilogue, View, blank, copy_to, merge_axes, number_view, outermost_first
 from .kernel import SHORTEST_ALIGNED_ROW, Elementwise, Extents, Stores, is_long
 from .operands import Access, access_to, lanes_for, operand_words
 from .transpose import Transpose, TransposeArguments, tile_rows
@@ -35,6 +36,7 @@ _TRANSPOSED_ROW_MULTIPLE = 8
 _FEWEST_ROWS_TO_TRANSPOSE = 4
 """A float32 tile's. A shorter axis is not worth moving inwards."""
 _FEW_COLUMNS = 4, 8
+"""A block of at most so many columns is transposed with vectors of that many lanes."""
 _GATHERED_COLUMNS = 32
 """Of an operand that is gathered with a cache line for each column: so many lines stay in L1 for the next rows."""
 _FAR_APART = Access.STRIDED, Access.EVERY_FOURTH
@@ -94,6 +96,12 @@ def _axis_to_transpose(blocks: list[Block], axes: list[int | None], views: list[
                 ):
                     return position
     return None
+
+
+def clear(schedule: Schedule, address: Expr, *, size: int, dtype: DType) -> None:
+    """Fills `size` bytes with zeros of that type."""
+    target = copy_to(View(address, (dtype.itemsize,), dtype))
+    emit(schedule, [whole(size // dtype.itemsize)], number_view(0, dtype, 1), target)
 
 
 def _needs_transposing(view: View, rows: Block) -> bool:

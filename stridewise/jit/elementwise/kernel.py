@@ -147,9 +147,8 @@ class _Generator:
             done = (to_line // itemsize).at_most(columns)
             partial(k.integer(0), done)
             stop = (to_line % itemsize).equals(0).choose(columns, done)  # a misaligned array never reaches a line
-        if (
-            kernel.stores is Stores.STREAMED
-        ):  # in place the lines are cached already, and plain stores are twice as fast
+        if kernel.stores is Stores.STREAMED:
+            # In place, the lines are cached already, and plain stores are twice as fast.
             for index in self.read:
                 stop = starts[index].equals(starts[0]).choose(done, stop)
         if all(how is not Access.STRIDED for _, how in kernel.operands):

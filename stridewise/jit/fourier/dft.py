@@ -18,12 +18,12 @@ import numpy as np
 
 from ..._symbolic import minimum
 from ...definitions.dft import DftDetails
-from ...primitives.dtypes import FLOAT32, INT32, DType
+from ...primitives.dtypes import FLOAT32, INT32
 from ...primitives.problem import Problem
 from .. import isa as machine
-from ..elementwise.emit import emit
+from ..elementwise.emit import clear, emit
 from ..isa import Isa
-from ..schedule import Block, Expr, Plan, Schedule, ceil_div, odd_lines, whole
+from ..schedule import Block, Plan, Schedule, ceil_div, odd_lines, whole
 from ..views import Epilogue, View, copy_to, dense_view, epilogue_of, input_view, number_view, with_operand, words_of
 from .dft_kernels import Chirp, MoveArguments, Unscramble
 from .transform import Spectra, Transform, Transformer, of_one_line, radices_of, table_of
@@ -85,11 +85,6 @@ def _lines_of(problem: Problem) -> _Lines:
     )
 
 
-def _clear(schedule: Schedule, address: Expr, size: int, dtype: DType) -> None:
-    shape = [size // dtype.itemsize]
-    emit(schedule, list(map(whole, shape)), number_view(0, dtype, 1), copy_to(dense_view(address, shape, dtype)))
-
-
 def _write_side_by_side(schedule: Schedule, lines: _Lines, transform: Transform) -> None:
     isa, dtype, details = schedule.isa, transform.dtype, lines.details
     steps = 0, dtype.itemsize, 2 * isa.vector_bytes, isa.vector_bytes
@@ -99,7 +94,7 @@ def _write_side_by_side(schedule: Schedule, lines: _Lines, transform: Transform)
     places = np.arange(details.length).reshape(transform.radices).T.ravel()  # their digits are reversed
     bins = np.arange(details.bins) * (-1 if details.inverse else 1)
     with schedule.tasks((lines.counts[0], 1), (lines.counts[1], isa.lanes(dtype))) as task:
-        _clear(schedule, points.address, transform.size, dtype)
+        clear(schedule, points.address, size=transform.size, dtype=dtype)
         lines.read(schedule, task, points)
         Transformer(schedule, transform).forward(points.address)
         table = table_of(places[bins], INT32)
@@ -135,10 +130,10 @@ def _write_by_chirp(schedule: Schedule, lines: _Lines, transform: Transform) -> 
     )
     there = MoveArguments(inputs, planes.address, points, chirp, plane_step=plane_step, **lines.finishing())
     with schedule.tasks(*[(count, 1) for count in lines.counts]) as task:
-        _clear(schedule, planes.address, 2 * plane_step, dtype)
+        clear(schedule, planes.address, size=2 * plane_step, dtype=dtype)
         lines.read(schedule, task, planes)
         schedule.call(Chirp(isa, dtype, to_planes=False), there)
-        _clear(schedule, points + used, transform.size - used, dtype)
+        clear(schedule, points + used, size=transform.size - used, dtype=dtype)
         transformer = Transformer(schedule, transform)
         transformer.forward(points)
         transformer.correlate(Spectra(points, spectrum), points)

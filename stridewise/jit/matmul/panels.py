@@ -36,9 +36,8 @@ class PanelSource:
         if method.reading is Reading.PREPACKED:
             self.view = self._preround() if method.arithmetic.segment else self._prepack()
             beyond_l2 = product.depth * product.columns * self.dtype.itemsize > machine.host_caches().l2 // 2
-            if beyond_l2 and not is_low(
-                method.arithmetic, method.tile_rows
-            ):  # else the hardware's prefetching keeps up
+            # The hardware's own prefetching keeps up with a low tile.
+            if beyond_l2 and not is_low(method.arithmetic, method.tile_rows):
                 passes = minimum(product.rows, split.rows) // method.tile_rows
                 self.prefetch = prefetch_for(self.row_bytes, passes)
 

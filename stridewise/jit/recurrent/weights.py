@@ -34,10 +34,10 @@ from ..contraction.tiling import (
     tile_height,
     usual_panel,
 )
-from ..elementwise.emit import emit
+from ..elementwise.emit import clear
 from ..isa import Isa
 from ..schedule import Block, Expr, Schedule, even_step, odd_lines, round_up, single, whole
-from ..views import View, copy_to, input_view, number_view
+from ..views import View, copy_to, input_view
 
 DEPTH_BLOCK = 1024
 """The most of K in one sum. Six rows of float32 then take 24 KiB of L1. It is fixed, because it orders the sum."""
@@ -124,8 +124,7 @@ class LayerWeights:
         if possibly(self._size % group.run > 0):  # the padding might otherwise hold denormals, which are slow
             with schedule.when(units.last):
                 start = packed.at([direction, single((self._size - 1) // group.run * group.run)]).address
-                last_run = copy_to(View(start, (dtype.itemsize,), dtype))
-                emit(schedule, [whole(group.run * group.gates * self.depth)], number_view(0, dtype, 1), last_run)
+                clear(schedule, start, size=group.run * packed.steps[1], dtype=dtype)
         # To `pack`, a run is a panel, and the gates are further axes of K.
         row_bytes, together = group.panel * dtype.itemsize, group.panel // group.run
         source = self._given.at([direction, single(group.first), single(0), units])

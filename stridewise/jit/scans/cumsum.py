@@ -56,9 +56,8 @@ class RunningSums(NamedTuple):
         args = k.arguments(RunningSumsArguments)
         lanes, lines = self.isa.lanes(self._dtype), args.lines
         with k.when(args.first.differs(0)), k.loop(0, lines, lanes) as line:
-            k.store(
-                args.totals + line * self._dtype.itemsize, -k.constant(0, self._dtype, lanes)
-            )  # -0.0 + x is x, even for -0.0
+            # -0.0 + x is x, even for -0.0.
+            k.store(args.totals + line * self._dtype.itemsize, -k.constant(0, self._dtype, lanes))
         if self.side_by_side:
             totals, ragged = args.totals, lines & -lanes
             with k.loop(0, args.length) as index:
@@ -66,10 +65,9 @@ class RunningSums(NamedTuple):
 
                 def add(line: Value, count: Value | None) -> None:
                     terms = access.load(k, source + line * self.source.itemsize, self.source, lanes, count)
-                    sums = k.load(totals + line * self._dtype.itemsize, self._dtype, lanes) + convert(
-                        terms, self._dtype
-                    )
-                    k.store(totals + line * self._dtype.itemsize, sums)
+                    total = totals + line * self._dtype.itemsize
+                    sums = k.load(total, self._dtype, lanes) + convert(terms, self._dtype)
+                    k.store(total, sums)
                     access.store(k, [(target + line * self.target.itemsize, convert(sums, self.target))], count)
 
                 with k.loop(0, ragged, lanes) as line:
