@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+import stridewise as sw
+
 from .drawing import FLOATS, Draw, Trial
 
 
@@ -47,6 +49,20 @@ def conv(draw: Draw) -> Trial:
     kernel, stride = draw.one_of({1: 3, 3: 6, 5: 1.5, 7: 1, 11: 0.3}), draw.one_of({1: 7, 2: 2.5, 4: 0.3})
     dilation = draw.one_of({1: 9, 2: 1, 6: 0.5}) if kernel > 1 and stride == 1 else 1
     return _layer(draw, "conv", kernel=kernel, stride=stride, dilation=dilation)
+
+
+def conv_gradient(draw: Draw) -> Trial:
+    """By data or by weights."""
+    forward = conv(draw)
+    (x, w, _), options = forward.tensors, forward.options
+    shape = sw.conv(x, w, **options).shape
+    grad, in_torch = draw.image(shape, x.dtype.name), partial(getattr, torch.nn.grad)
+    if draw.chance(0.5):
+        by_data = partial(in_torch(f"conv{x.ndim - 2}d_input"), x.shape, **options)
+        return Trial("backward.conv_data", [grad, w], options | {"size": x.shape[2:]}, torch=lambda g, w: by_data(w, g))
+    by_weights = partial(in_torch(f"conv{x.ndim - 2}d_weight"), **options)
+    options = options | {"kernel": w.shape[2:]}
+    return Trial("backward.conv_weights", [grad, x], options, torch=lambda g, x: by_weights(x, w.shape, g))
 
 
 def conv_transpose(draw: Draw) -> Trial:
@@ -167,6 +183,7 @@ def recurrence(draw: Draw) -> Trial:
 FAMILIES = {
     conv: 16,
     conv_transpose: 4,
+    conv_gradient: 4,
     filtering: 5,
     pooling: 6,
     layer_norm: 3,

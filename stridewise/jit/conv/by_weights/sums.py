@@ -46,6 +46,10 @@ class Pixels(NamedTuple):
     def part_counts(self) -> list[int]:
         return list(map(_count, self.totals, self.part_sides))
 
+    @property
+    def boxes_in_a_part(self) -> int:
+        return math.prod(map(_count, self.part_sides, self.box_sides))
+
     def threads_for_a_part(self, threads: int) -> int:
         return threads // gcd(threads, math.prod(self.part_counts))
 

@@ -151,7 +151,7 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
                     channels=channels.size, filters=some.size,
                     points=products.address, point_step=point_step, channel_step=products.steps[1],
                     sums=totals.address + offset, tap_step=totals.steps[-2],
-                    x_peaks=inputs.peaks, grad_peaks=grads.peaks + offset,
+                    x_peaks=inputs.peaks, grad_peaks=grads.peaks + offset, boxes=tiles.boxes_in_a_part,
                     images=images.size, rows=rows.size, columns=columns.size,
                     x=x.address, x_image_step=x.steps[0], x_row_step=x.steps[1], x_pixel_step=x.steps[2],
                     grad=grad.address + offset, grad_image_step=grad.steps[0], grad_row_step=grad.steps[1],

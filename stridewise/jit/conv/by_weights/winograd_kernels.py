@@ -3,6 +3,9 @@
 The transforms multiply each input of a tile by each of its gradients, and most of those terms must cancel. So the error
 of a box's sums goes by the product of two *peaks*: the channel's largest input in the box, and the filter's largest
 gradient. Where the sums are too small beside that, or are not finite, they are computed again by the definition.
+
+A box's sum also counts its share of the sum before it. Otherwise sparse data, where many weights have no term in some
+box, would be repaired all the time.
 """
 
 import functools
@@ -13,6 +16,7 @@ from typing import Any, NamedTuple
 from ....primitives.dtypes import FLOAT32
 from ...codegen import access
 from ...codegen.builder import Builder
+from ...codegen.conversion import convert
 from ...codegen.values import Value
 from ...isa import Isa
 from ...schedule import Address, Expr
@@ -62,6 +66,8 @@ class TapArguments(NamedTuple):
     tap_step: int
     x_peaks: Address
     grad_peaks: Address
+    boxes: int
+    """The most that add to one sum."""
     # The rest is for repairs: the box's outputs that exist, and where its pixels are staged.
     images: Expr
     rows: Expr
@@ -88,6 +94,7 @@ class TapTransform(NamedTuple):
         k = Builder(self.isa)
         args, lanes, side = k.arguments(TapArguments), self.isa.lanes(FLOAT32), M + 2
         matrix, point_step, tap_step = list(map(list, zip(*transforms(M).filter))), args.point_step, args.tap_step
+        share = (k.constant(1, FLOAT32) / convert(args.boxes, FLOAT32)).splat(lanes)
         with k.loop(0, args.channels) as channel, k.loop(0, args.filters, lanes) as first:
             at, columns = first * _SIZE, []
             for start in strided(args.points + channel * args.channel_step + at, point_step, side):
@@ -97,12 +104,14 @@ class TapTransform(NamedTuple):
 
             mixed = k.load(args.x_peaks + channel * _SIZE, FLOAT32).splat(lanes)
             mixed *= k.load(args.grad_peaks + at, FLOAT32, lanes)
-            sizes = list(map(abs, taps))
+            addresses = strided(args.sums + channel * 9 * tap_step + at, tap_step, 9)
+            before = [k.load(address, FLOAT32, lanes) for address in addresses]
+            sizes = [abs(so_far).times_plus(share, abs(tap)) for so_far, tap in zip(before, taps)]
             least, total = functools.reduce(Value.at_most, sizes), functools.reduce(Value.__add__, sizes)
             unsound = ~(total < math.inf) | (total * RANGE < mixed) | (least * CANCELLATION < mixed)
             unsound &= access.first_lanes(k, args.filters - first, lanes)
             taps = k.patched(taps, unsound, lambda: self._by_definition(k, args, channel=channel, at=at))
-            for address, tap in zip(strided(args.sums + channel * 9 * tap_step + at, tap_step, 9), taps):
+            for address, tap in zip(addresses, taps):
                 k.store(address, k.load(address, FLOAT32, lanes) + tap)
         return k.finish()
 
