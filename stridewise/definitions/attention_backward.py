@@ -12,7 +12,7 @@ from ..verbose.reading.draft import Draft
 from .attention import ATTENTION, log_attention, read_attention
 
 
-class Gradient(NamedTuple):
+class JoinedPart(NamedTuple):
     """Where one lies in the result. Its memory is (..., length, heads, dim): the rows that a linear layer takes."""
 
     start: int
@@ -37,9 +37,9 @@ class Gradient(NamedTuple):
         return tuple([math.prod(self.stored_shape[dim + 1 :]) for dim in self.order])
 
 
-def joined_gradients(*shapes: Dims) -> list[Gradient]:
+def joined_gradients(*shapes: Dims) -> list[JoinedPart]:
     """For the shapes of q, k and v."""
-    return [Gradient(sum(map(math.prod, shapes[:slot])), shape) for slot, shape in enumerate(shapes)]
+    return [JoinedPart(sum(map(math.prod, shapes[:slot])), shape) for slot, shape in enumerate(shapes)]
 
 
 def _rule(

@@ -32,7 +32,7 @@ def added_scores(problem: Problem, mask: np.ndarray | None, *, head: Dims, span:
     return added
 
 
-class Softmax:
+class AttentionWeights:
     """The `weights` of the keys for some queries, which are already scaled."""
 
     def __init__(self, q: np.ndarray, k: np.ndarray, added: np.ndarray) -> None:
@@ -80,7 +80,7 @@ def attention(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Piece]:
 def _piece(
     box: Box, *, q: np.ndarray, k: np.ndarray, v: np.ndarray, added: np.ndarray, dtype: DType, rounds_values: bool
 ) -> Piece:
-    softmax = Softmax(q, k, added)
+    softmax = AttentionWeights(q, k, added)
     seen, weights, finite = softmax.seen, softmax.weights, np.isfinite(v)
     value = weights @ np.where(finite, v, 0)
     if not finite.all():

@@ -13,7 +13,7 @@ from ..definitions.attention import AttentionDetails
 from ..definitions.attention_backward import joined_gradients
 from ..primitives.dtypes import DType
 from ..primitives.problem import Problem
-from .attention import Softmax, added_scores, head_of
+from .attention import AttentionWeights, added_scores, head_of
 from .bounds import epsilon, of_sum, roundings, tiny, where_finite
 from .pieces import PIECE, Box, Piece, boxes, computes, finite_magnitude, wide
 
@@ -27,7 +27,7 @@ class _Strip:
     def __init__(
         self, *, grad: np.ndarray, q: np.ndarray, k: np.ndarray, v: np.ndarray, added: np.ndarray, scale: float
     ) -> None:
-        self._softmax, self._scale, self._grad, self._v = Softmax(q * scale, k, added), scale, grad, v
+        self._softmax, self._scale, self._grad, self._v = AttentionWeights(q * scale, k, added), scale, grad, v
         # One that is not finite has made NaN of its scores' gradients, unless those scores are -inf.
         self._q, self._k = (np.where(np.isfinite(each), each, 0) for each in (q, k))
         self._seen = seen = self._softmax.scores != -np.inf

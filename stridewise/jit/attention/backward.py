@@ -4,7 +4,7 @@
       copy K and V, and clear the sums for their gradients
       for each head of Q that shares them, and each of the part's strips of queries
         for each block of keys that the strip may see:   weights = K Q'     `Exponentiate`
-        for each of those blocks again:                  grads = V dO'      `Normalize`        dV += weights dO
+        for each of those blocks again:                  grads = V dO'      `NormalizeWeights` dV += weights dO
         and again:                                       `Differentiate`    dK += grads Q      dQ += grads' K
     add up the parts, if there are several
 
@@ -22,7 +22,7 @@ from typing import NamedTuple
 
 from ..._symbolic import maximum, minimum
 from ...definitions.attention import AttentionDetails
-from ...definitions.attention_backward import Gradient, joined_gradients
+from ...definitions.attention_backward import JoinedPart, joined_gradients
 from ...primitives.dtypes import DType
 from ...primitives.problem import Problem
 from ..contraction.packing import dense_copy
@@ -63,25 +63,25 @@ def _clear(schedule: Schedule, matrix: View, rows: Block, width: int) -> None:
     emit(schedule, [rows, whole(width)], number_view(0, matrix.dtype, 2), copy_to(matrix), Stores.PADDED)
 
 
-class _Sums(NamedTuple):
+class _GradientSums(NamedTuple):
     """For the gradients of one head's keys and values."""
 
     k: View
     v: View
 
-    def at(self, blocks: Sequence[Block]) -> "_Sums":
-        return _Sums(matrix_at(self.k, blocks), matrix_at(self.v, blocks))
+    def at(self, blocks: Sequence[Block]) -> "_GradientSums":
+        return _GradientSums(matrix_at(self.k, blocks), matrix_at(self.v, blocks))
 
 
-def _sums_in(allocate: Callable[[int], Expr], keys: list[int], *, widths: Sequence[int], dtype: DType) -> _Sums:
+def _sums_in(allocate: Callable[[int], Expr], keys: list[int], *, widths: Sequence[int], dtype: DType) -> _GradientSums:
     shapes = [[*keys, pitch(width, dtype)] for width in widths]
-    return _Sums(*[dense_view(allocate(math.prod(shape) * dtype.itemsize), shape, dtype) for shape in shapes])
+    return _GradientSums(*[dense_view(allocate(math.prod(shape) * dtype.itemsize), shape, dtype) for shape in shapes])
 
 
-class _HeadWriter:
+class _HeadGradientWriter:
     """Writes the work on one head of K and V."""
 
-    def __init__(self, schedule: Schedule, problem: Problem, *, k: View, v: View, sums: _Sums) -> None:
+    def __init__(self, schedule: Schedule, problem: Problem, *, k: View, v: View, sums: _GradientSums) -> None:
         dtype, (keys, depth), (queries, width) = (
             sums.k.dtype,
             problem.inputs[2].shape[-2:],
@@ -123,7 +123,7 @@ class _HeadWriter:
         to_values = self._product(grad, strip, width, self._sums.v, fixed_columns=width.limit)
         with schedule.loop(seen, _KEYS_AT_ONCE) as keys, schedule.when(keys.size):
             to_grads.multiply(self._v.at([keys]), rows=keys, depth=width, columns=strip, first_row=keys.start)
-            schedule.call(kernels.Normalize(schedule.isa, self._grads.dtype), self._block(strip, keys))
+            schedule.call(kernels.NormalizeWeights(schedule.isa, self._grads.dtype), self._block(strip, keys))
             weights = self._weights.at([keys])
             to_values.multiply(weights, rows=keys, depth=strip, columns=width, first_row=keys.start, afresh=0)
 
@@ -146,9 +146,9 @@ class _HeadWriter:
             fixed_columns=fixed_columns,
         )  # fmt: skip
 
-    def _block(self, strip: Block, keys: Block) -> kernels.BlockArguments:
+    def _block(self, strip: Block, keys: Block) -> kernels.GradientBlockArguments:
         largest, total, mean_grad = self._statistics
-        return kernels.BlockArguments(
+        return kernels.GradientBlockArguments(
             keys=keys.size, queries=strip.size, first=keys.first, scale=self._scale,
             weights=self._weights.at([keys]).address, grads=self._grads.at([keys]).address,
             row_step=self._weights.steps[0],
@@ -171,7 +171,7 @@ class _HeadWriter:
         schedule.call(kernel, self._block(strip, keys), arguments)
 
 
-def _part_of(part: Gradient, joined: View) -> View:
+def _part_of(part: JoinedPart, joined: View) -> View:
     """One of the three gradients in the result, or in a tensor that is shaped like it."""
     (step,) = joined.steps
     return View(joined.address + part.start * step, tuple([stride * step for stride in part.strides]), joined.dtype)
@@ -196,13 +196,13 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     else:
         sums, parts = _sums_in(schedule.scratch, [keys], widths=widths, dtype=dtype), 1
 
-    def store(place: Sequence[Block], some_keys: Block, finished: _Sums) -> None:
+    def store(place: Sequence[Block], some_keys: Block, finished: _GradientSums) -> None:
         for source, result, size in zip(finished, others, widths):
             emit(schedule, [some_keys, whole(size)], source, result.map(lambda x: matrix_at(x, [*place, some_keys])))
 
     with schedule.tasks(*cuts, (parts, 1)) as (*place, part):
         own_sums = sums.at([*place, part]) if is_cut else sums
-        writer = _HeadWriter(schedule, problem, k=matrix_at(k, place), v=matrix_at(v, place), sums=own_sums)
+        writer = _HeadGradientWriter(schedule, problem, k=matrix_at(k, place), v=matrix_at(v, place), sums=own_sums)
         # The parts take the strips in turn, so that those of a causal head are about as long.
         with (
             schedule.loops(*[(whole(size), 1) for size in groups], (whole(queries), parts * _STRIP)) as (

@@ -18,7 +18,7 @@ from ..schedule import Address, Expr
 from .kernels import is_seen, origin_of, reciprocal_of, with_mask
 
 
-class BlockArguments(NamedTuple):
+class GradientBlockArguments(NamedTuple):
     keys: Expr
     queries: Expr
     first: Expr
@@ -40,7 +40,7 @@ class BlockArguments(NamedTuple):
 
 
 class MaskArguments(NamedTuple):
-    """Follows `BlockArguments`."""
+    """Follows `GradientBlockArguments`."""
 
     hidden: Expr
     """How many of the queries do not see the first key, by causality. It is one more for each later key."""
@@ -74,13 +74,13 @@ class _Column:
 
 @contextmanager
 def _each_column(k: Builder, dtype: DType) -> Iterator[tuple[Record, _Column]]:
-    block = k.arguments(BlockArguments).loaded()
+    block = k.arguments(GradientBlockArguments).loaded()
     with k.loop(0, block.queries, k.isa.lanes(dtype)) as query:
         yield block, _Column(k, dtype, block, query)
 
 
 def _scale(k: Builder, dtype: DType) -> Value:
-    return k.load(k.arguments(BlockArguments).field("scale"), dtype).splat(k.isa.lanes(dtype))
+    return k.load(k.arguments(GradientBlockArguments).field("scale"), dtype).splat(k.isa.lanes(dtype))
 
 
 class Exponentiate(NamedTuple):
@@ -116,7 +116,10 @@ class Exponentiate(NamedTuple):
         return k.finish()
 
     def _masking(self, k: Builder) -> Callable[[Value, Value, Value], Value]:
-        args, lanes = k.record(MaskArguments, k.arguments(BlockArguments).tail).loaded(), self.isa.lanes(self.dtype)
+        args, lanes = (
+            k.record(MaskArguments, k.arguments(GradientBlockArguments).tail).loaded(),
+            self.isa.lanes(self.dtype),
+        )
 
         def masked(scores: Value, key: Value, query: Value) -> Value:
             if self.mask is not None:
@@ -134,7 +137,7 @@ class Exponentiate(NamedTuple):
         return masked
 
 
-class Normalize(NamedTuple):
+class NormalizeWeights(NamedTuple):
     """Once all the keys' scores are known: makes each query's weights sum to 1, and adds to its `mean_grad`."""
 
     isa: Isa

@@ -4,7 +4,7 @@
         `Touching`: find the windows that touch the box
         copy their gradients and inputs to scratch memory, channels last    each only if its channels are not dense
         clear the box                                                       unless each pixel is in just one window
-        `Spread`: for each of those windows, add its gradient to its taps that are in the box
+        `SpreadGradients`: for each of those windows, add its gradient to its taps that are in the box
         run the post-ops, and copy the box to the result                    only if there is either to do
 
 A window on a border is visited by both boxes. So no two tasks write one pixel, and each pixel sums its windows in C
@@ -129,7 +129,7 @@ class SpreadAxis(NamedTuple):
     target_step: int
 
 
-class _Taps(NamedTuple):
+class _WindowTaps(NamedTuple):
     """Of one window along one axis. Those on the image are numbered from 0. Plain integers make unrolled loops."""
 
     on_image: Value | int
@@ -146,15 +146,15 @@ class _Window(NamedTuple):
     grad: Value
     x: Value
     target: Value
-    taps: tuple[_Taps, ...] = ()
+    taps: tuple[_WindowTaps, ...] = ()
 
-    def along(self, axis: Record, *, index: Value, position: Value, taps: _Taps) -> "_Window":
+    def along(self, axis: Record, *, index: Value, position: Value, taps: _WindowTaps) -> "_Window":
         """With one more axis, on which that tap is at `position`."""
         x, target = self.x + position * axis.x_step, self.target + position * axis.target_step
         return _Window(self.grad + index * axis.grad_step, x, target, taps=(*self.taps, taps))
 
 
-class Spread(NamedTuple):
+class SpreadGradients(NamedTuple):
     isa: Isa
     dtype: DType
     lanes: int
@@ -192,7 +192,7 @@ class Spread(NamedTuple):
                 if width:
                     inside = (origin >= last.box_start) & (origin + last.dilation * (width - 1) < last.box_stop)
                     with k.when(inside):
-                        taps = _Taps(width, 0, width, *_tap_steps(last), divisor=width)
+                        taps = _WindowTaps(width, 0, width, *_tap_steps(last), divisor=width)
                         spread(row.along(last, index=index, position=origin, taps=taps))
                 with k.when(~inside):
                     spread(self._clipped(row, last, index))
@@ -205,7 +205,7 @@ class Spread(NamedTuple):
             for edge in (0, axis.box_start, axis.box_stop, axis.inputs, axis.padded_end)
         ]
         divisor = padded_stop if self.counts_padding else stop - first
-        taps = _Taps(stop - first, box_start - first, box_stop - first, *_tap_steps(axis), divisor=divisor)
+        taps = _WindowTaps(stop - first, box_start - first, box_stop - first, *_tap_steps(axis), divisor=divisor)
         return window.along(axis, index=index, position=origin + first * axis.dilation, taps=taps)
 
 
@@ -217,7 +217,7 @@ class _Vectors:
     """Writes the work on one window, for the vector that starts at each of `channels`."""
 
     def __init__(
-        self, k: Builder, kernel: Spread, window: _Window, *, channels: list[Value], count: Value | None
+        self, k: Builder, kernel: SpreadGradients, window: _Window, *, channels: list[Value], count: Value | None
     ) -> None:
         self._k, self._kernel, self._window, self._channels, self._count = k, kernel, window, channels, count
         self._number_type = np.dtype(f"int{8 * kernel.dtype.itemsize}")
@@ -399,7 +399,7 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
                 inputs=axis.inputs, padded_end=axis.inputs + window.after[index],
                 grad_step=grad.steps[index], x_step=x.steps[index], target_step=target.steps[index],
             )  # fmt: skip
-        spread = Spread(
+        spread = SpreadGradients(
             isa, dtype, grad=grad.dtype, x=x.dtype if op == "max" else None, axes=len(axes),
             dilated=max(window.dilation) > 1, counts_padding=counts_padding, overlaps=overlaps,
             lanes=lanes, one_vector=bool(channels <= lanes), width=kernel[-1] if kernel[-1] <= _WIDEST_UNROLLED else 0,

@@ -74,7 +74,7 @@ def defer(problem: Problem, isa: Isa) -> str | None:
     return "too few channels or pixels to repay the transforms"
 
 
-class _Factor:
+class _TransformedFactor:
     """A box's inputs or gradients for up to `width` channels: staged, with their peaks, and at the points.
 
     The points of each `block` channels are together, as [point][tile][channel].
@@ -121,8 +121,8 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     task = 1, task_channels, even_step(task_filters, _MOST_FILTERS, panel)
     strip = even_step(task[1], _STRIP_CHANNELS, lanes)
     sums = Sums(schedule, gradient.epilogue, tiles, shape=shape, kernel=gradient.kernel, task=task, strip_rows=strip)
-    inputs = _Factor(schedule, gradient.axes, sides=tiles.box_sides, width=strip, block=strip)
-    grads = _Factor(schedule, gradient.grad_axes, sides=tiles.box_sides, width=task[2], block=panel)
+    inputs = _TransformedFactor(schedule, gradient.axes, sides=tiles.box_sides, width=strip, block=strip)
+    grads = _TransformedFactor(schedule, gradient.grad_axes, sides=tiles.box_sides, width=task[2], block=panel)
     point_step = odd_lines(strip * panel * _SIZE)
     products = View(schedule.scratch(_POINTS * point_step), (point_step, panel * _SIZE, _SIZE), FLOAT32)
     output = Output(schedule, copy_to(products), shape=[_POINTS, strip, panel])
