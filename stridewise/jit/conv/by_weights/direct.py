@@ -14,7 +14,7 @@ The numbers were set on Zen 5.
 
 import math
 
-from ...._symbolic import choose, maximum, minimum, pinned, same
+from ...._symbolic import choose, maximum, minimum, pinned, same, surely
 from ....primitives.problem import Problem
 from ... import isa as machine
 from ...boxes import run_size
@@ -26,6 +26,7 @@ from ...contraction.tiling import Panels, multiply, outer_tiling, panel_tile, ti
 from ...isa import Isa
 from ...schedule import (
     LINE,
+    Block,
     Plan,
     Schedule,
     block_sizes,
@@ -47,6 +48,8 @@ _MOST_PIXELS = 256
 """KC."""
 _STRIP_CHANNELS = 96
 """Enough that staging reads long runs of each pixel, and few enough that it leaves most of L2 to the gradients."""
+_MOST_ROWS_IN_PLACE = 32
+"""More rows repay packing even a dense panel, whose vectors may straddle cache lines."""
 _MOST_PREFETCHES = 8
 """Cache lines for each turn of a tile's inner loop, which is more than memory delivers in that time."""
 _TRANSPOSED_RATE = 0.95
@@ -83,6 +86,28 @@ def _task_sides(schedule: Schedule, gradient: Gradient, pixels: Pixels, panel: i
     return [1, channels, minimum(filters, even_step(filters, most, panel))]
 
 
+def _panels(
+    schedule: Schedule, gradient: Gradient, box: list[Block], *, groups: Block, filters: Block, panel: int
+) -> Panels:
+    """A box's gradients, packed unless they are one dense panel already and few tiles read them."""
+    grad, dtype, sides = gradient.grad, gradient.epilogue.accumulator, [side.limit for side in box]
+    row_bytes, pixel_axes = panel * dtype.itemsize, range(len(box))
+    in_box = dense_view(0, [*sides, panel], dtype).steps
+    line_step, panel_step = sides[-1] * row_bytes, math.prod(sides) * row_bytes
+    is_panel = same((gradient.groups, gradient.filters), (1, panel)) and grad.dtype == dtype
+    is_panel = is_panel and surely(gradient.channels * gradient.taps <= _MOST_ROWS_IN_PLACE)
+    steps = zip((*sides, panel), grad.pick([*pixel_axes, -1]).steps, in_box)
+    if is_panel and all([same(side, 1) or same(step, wanted) for side, step, wanted in steps]):
+        return Panels(grad.at(box).address, panel_step, row_bytes, tap_step=line_step)
+    group_step = ceil_div(filters.limit, panel) * panel_step
+    address = schedule.scratch(groups.limit * group_step)
+    with schedule.loop(groups, 1) as group:
+        source = grad.at([*box, single(groups.start + group.start), filters]).pick([*pixel_axes, -1])
+        target = View(address + group.start * group_step, (*in_box[:-1], panel_step // panel), dtype)
+        pack(schedule, source, target, depth=box, columns=filters, panel=panel)
+    return Panels(address, panel_step, row_bytes, batch_step=group_step, tap_step=line_step)
+
+
 def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     gradient, dtype = gradient_of(problem), problem.accumulator
     schedule, lanes, itemsize = gradient.schedule(isa, threads), isa.lanes(dtype), dtype.itemsize
@@ -109,12 +134,6 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     row_offsets = write_grid(schedule, [strip, *gradient.kernel], [channel_step, *tap_steps])
     line_offsets = write_grid(schedule, sides[:-1], pixel_steps[:-1])
 
-    packed_shape = [task[0], ceil_div(task[2], panel), *sides, panel]
-    packed = dense_view(schedule.scratch(math.prod(packed_shape) * itemsize), packed_shape, dtype)
-    group_step, panel_step, *packed_steps, _ = packed.steps
-    b = Panels(
-        packed.address, panel_step, packed_steps[-1], batch_step=group_step, tap_step=sides[-1] * packed_steps[-1]
-    )
     row_counts = [count * gradient.taps for count in block_sizes(gradient.channels, task[1], strip)]
     rows = tile_height(isa, plain(dtype), panel=panel, rows=maximum(*row_counts))
     # The tiles fetch the next box of the larger tensor, so that copying it does not wait for memory.
@@ -127,10 +146,7 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     tiling = outer_tiling(model, row_counts, gradient.filters, lower_tiles=True)
 
     with sums.boxes() as ((groups, _, filters), box):
-        with schedule.loop(groups, 1) as group:
-            source = gradient.grad.at([*box, single(groups.start + group.start), filters]).pick([*range(len(box)), -1])
-            target = View(packed.address + group.start * group_step, (*packed_steps, panel_step // panel), dtype)
-            pack(schedule, source, target, depth=box, columns=filters, panel=panel)
+        b = _panels(schedule, gradient, box, groups=groups, filters=filters, panel=panel)
         with sums.strips() as (channels, totals):
             image = x.at([*[whole(1)] * len(box), groups, channels]).pick([*range(len(box)), -1])
             staged = channels if same(task[0], 1) else scaled(groups, strip)
