@@ -88,6 +88,11 @@ def _subtract(result: Result, a: Operand, b: Operand, alpha: Operand = 1) -> Ten
     return subtract(as_type(a, result.wide), _times(b, alpha, result))
 
 
+@translates("prims.fma")
+def _multiply_add(result: Result, a: Operand, b: Operand, c: Operand) -> Tensor:
+    return add(_times(a, b, result), as_type(c, result.wide))
+
+
 @translates("rsub")
 def _subtract_from(result: Result, a: Operand, b: Operand, alpha: Operand = 1) -> Tensor:
     return _subtract(result, b, a, alpha)
