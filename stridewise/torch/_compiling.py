@@ -6,10 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch import fx
+from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo import trace_rules
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
-from torch._guards import TracingContext
+from torch._guards import TracingContext, detect_fake_mode
+from torch._prims.rng_prims import run_with_rng_state
 
 from ..dispatch.executable import physical_memory
 from ..graph.expressions.tensors import known
@@ -18,7 +20,7 @@ from ..primitives.attributes import FLAG
 from ..primitives.errors import ArgumentError
 from ..primitives.pytorch import borrowed
 from ._decompositions import aten, decompositions
-from ._lowering import is_part, obstacle
+from ._lowering import example_of, is_part, obstacle
 from ._rules import UNREAD
 from ._splitting import Splitter
 from ._weights import Weights
@@ -45,6 +47,9 @@ def _forward_argument(result: Any, name: str) -> Any:
 def _drop_unread_arguments(graph: fx.Graph) -> None:
     """So that the forward pass neither makes nor saves what our backward primitives do without, such as indices."""
     for node in graph.nodes:
+        if node.target is aten.native_batch_norm_backward.default and _arguments(node)["train"]:
+            # Within a checkpoint, the running statistics would be computed again from buffers that have since changed.
+            node.args = (*node.args[:3], None, None, *node.args[5:])
         unread = UNREAD.get(node.target) or UNREAD.get(getattr(node.target, "overloadpacket", None))
         if unread:
             given = _arguments(node)
@@ -53,6 +58,15 @@ def _drop_unread_arguments(graph: fx.Graph) -> None:
             if obstacle(node):
                 node.args = tuple(given.values())
     graph.eliminate_dead_code()
+
+
+def _describe_redrawn(graph: fx.Graph) -> None:
+    """PyTorch gives no example of the random numbers that a checkpoint draws again, such as a dropout's mask."""
+    mode = detect_fake_mode(list(map(example_of, graph.find_nodes(op="placeholder"))))
+    for node in graph.find_nodes(op="call_function", target=run_with_rng_state) if mode else ():
+        (_, draw, *arguments), keywords = fx.map_arg((node.args, node.kwargs), example_of)
+        with mode, enable_python_dispatcher():
+            node.meta["val"] = draw(*arguments, **keywords)
 
 
 def _weight_places() -> set[int]:
@@ -104,6 +118,7 @@ class _Callbacks:
         )
 
     def backward(self, module: fx.GraphModule, examples: Any) -> Any:
+        _describe_redrawn(module.graph)
         return _compiled(Splitter(module, returned=None, is_backward=True, is_inference=False), module, set())
 
 

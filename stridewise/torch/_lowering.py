@@ -80,6 +80,8 @@ def _check_value(example: Any) -> None:
 
 def _try_lowering(node: fx.Node) -> None:
     examples = list(map(example_of, [node, *node.all_input_nodes]))
+    if any([each is None for each in examples]):
+        raise Unsupported("PyTorch does not say what an argument will be")
     for each in tree_leaves(examples):
         _check_value(each)
     trace, symbols = Trace(exact=False), dict[Symbol, Any]()

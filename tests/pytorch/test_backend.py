@@ -13,6 +13,7 @@ import torch
 from comparing import assert_alike, check, compiled, left_to_pytorch, randn
 from torch import nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 import stridewise as sw
 import stridewise.torch
@@ -182,6 +183,12 @@ def test_dropout_draws_eagers_masks_and_splits_nothing():
     model = nn.Sequential(nn.Linear(9, 20), nn.Dropout(0.3), nn.Tanh(), nn.Linear(20, 6), nn.Dropout(0.5))
     report = check(model, randn(7, 9, grad=True), left=["bernoulli"])
     assert [each.reason for each in report.partitions].count("") == 2
+
+
+def test_a_checkpoint_draws_its_masks_again_and_leaves_running_statistics_alone():
+    block = torch.nn.Sequential(torch.nn.BatchNorm1d(6), torch.nn.Dropout(0.3), torch.nn.Linear(6, 5))
+    x = randn(8, 6, grad=True)
+    check(lambda x: checkpoint(block, x, use_reentrant=False), x, left=["run_and_save_rng_state", "run_with_rng_state"])
 
 
 def test_what_we_lack_runs_in_pytorch_and_is_named(capsys):
