@@ -42,6 +42,11 @@ def roundings(terms: int, dtype: DType) -> float:
     return (min(terms, 32 * math.sqrt(terms)) / 2 if epsilon(dtype) > 1e-10 else terms) + 2
 
 
+def roundings_of_mean(count: int) -> float:
+    """In a normalisation. Fewer than in other sums, so that a variance taken as mean(x^2) - mean(x)^2 does not pass."""
+    return min(count / 2, 4 * math.sqrt(count)) + 4
+
+
 def of_sum(total: np.ndarray, terms: int, dtype: DType) -> np.ndarray:
     """For a sum in `dtype` whose finite terms have this total magnitude."""
     bound = roundings(terms, dtype) * epsilon(dtype) * (2 if dtype.kind == "c" else 1) * total + terms * tiny(dtype)

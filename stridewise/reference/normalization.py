@@ -14,7 +14,7 @@ from ..definitions.softmax import SoftmaxDetails
 from ..primitives.dtypes import DType
 from ..primitives.memory import Dims
 from ..primitives.problem import Problem
-from .bounds import APPROXIMATION_ULPS, FLUSHED_TINIES, epsilon, roundings, tiny, where_finite
+from .bounds import APPROXIMATION_ULPS, FLUSHED_TINIES, epsilon, roundings, roundings_of_mean, tiny, where_finite
 from .pieces import Box, Piece, boxes, computes, finite_magnitude, part, shape_of, slabs, wide
 
 
@@ -60,8 +60,7 @@ def _normalized(x: np.ndarray, norm: NormDetails, dtype: DType) -> Iterator[Piec
     axes, count = tuple(range(norm.axis, x.ndim)), math.prod(x.shape[norm.axis :])
 
     def bound(value: np.ndarray, mean: np.ndarray, variance: np.ndarray, spread: np.ndarray) -> np.ndarray:
-        # Tighter than for other sums, so that a variance taken as mean(x^2) - mean(x)^2 does not pass.
-        relative = epsilon(dtype) * (min(count / 2, 4 * math.sqrt(count)) + 4)
+        relative = epsilon(dtype) * roundings_of_mean(count)
         deviation = np.sqrt(variance)
         of_mean = relative * (np.abs(mean) + deviation) * norm.centred
         of_variance = relative * variance + of_mean**2 + 4 * epsilon(dtype) * np.abs(mean) * deviation + tiny(dtype)

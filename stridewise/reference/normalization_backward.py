@@ -15,10 +15,10 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from ..definitions.normalization import GroupNormDetails, NormDetails
-from ..primitives.dtypes import DType
+from ..primitives.dtypes import FLOAT64, DType
 from ..primitives.memory import Dims
 from ..primitives.problem import Problem
-from .bounds import epsilon, roundings, tiny, where_finite
+from .bounds import epsilon, roundings, roundings_of_mean, tiny, where_finite
 from .pieces import Box, Piece, boxes, computes, part, wide
 
 _Terms = Callable[[Box], np.ndarray]
@@ -51,8 +51,7 @@ class _Normalized:
         elif isinstance(details, GroupNormDetails):
             self.axes = self.axes[1:]
         self.count = math.prod([shape[axis] for axis in self.axes]) * (shape[1] // self.groups if self.groups else 1)
-        self.relative = epsilon(self.dtype) * (min(self.count / 2, 4 * math.sqrt(self.count)) + 4)
-        """The error of a mean, as in the forward pass."""
+        self.relative = epsilon(self.dtype) * roundings_of_mean(self.count)
         if "mean" in self.tensors:
             everything = (slice(None),) * len(shape)
             self.mean, self.variance = self.read("mean", everything), self.read("variance", everything)
@@ -60,7 +59,9 @@ class _Normalized:
             self.mean = self.mean_of(lambda box: self.read("src", box)) if self.centred else np.zeros((1,) * len(shape))
             self.variance = self.mean_of(lambda box: self.deviation(box) ** 2)
         self.inverse = 1 / np.sqrt(self.variance + getattr(details, "eps", 0))
-        self.error = (self.relative + 4 * epsilon(self.dtype)) * (1 + np.abs(self.mean) * self.inverse)
+        self.drift = epsilon(FLOAT64) * (roundings_of_mean(self.count) + 4) * np.abs(self.mean)
+        """The part of the mean's error that grows with its distance from 0. Kernels sum it in float64."""
+        self.error = self.relative + 4 * epsilon(self.dtype) + self.drift * self.inverse
         """Of `normal`, relative to its `reach`."""
         self.extent = np.fmax(self.inverse, np.sqrt(self.variance * self.count))
         """Neither `inverse` nor a deviation is larger."""
@@ -93,7 +94,7 @@ def batch_statistics(problem: Problem, inputs: list[np.ndarray]) -> Iterator[Pie
     x, dtype = _Normalized(problem, inputs), problem.accumulator
     deviation = np.sqrt(x.variance)
     of_mean = x.relative * (np.abs(x.mean) + deviation)
-    of_variance = x.relative * x.variance + of_mean**2 + 4 * epsilon(dtype) * np.abs(x.mean) * deviation
+    of_variance = x.relative * x.variance + x.drift * (x.drift + 2 * deviation)
     value, error = (np.reshape(each, (2, -1)) for each in ((x.mean, x.variance), (of_mean, of_variance)))
     yield Piece(tuple([slice(0, size) for size in value.shape]), value, lambda: _bound(value, error, abs(value), dtype))
 

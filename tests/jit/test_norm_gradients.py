@@ -40,9 +40,28 @@ def test_they_stay_within_their_bounds(kind, layout):
         assert np.isfinite(result).all() == (kind != "not finite") or kind in ("huge", "tiny")
 
 
-def test_a_variance_survives_a_large_mean():
-    x = channels_last(reals((4, 8, 30, 30)) + np.float32(1e4))
+@pytest.mark.parametrize(("offset", "first"), [(1e6, 1e6), (0, 1e6)], ids=["far_from_zero", "first_is_an_outlier"])
+@pytest.mark.parametrize("layout", [np.asarray, channels_last])
+def test_a_variance_survives_a_large_mean(layout, offset, first):
+    x = layout(reals((2, 4, 101, 103)) * np.float32(0.3) + np.float32(offset))
+    x[:, :, 0, 0], grad = first, layout(reals(x.shape, seed=1))
     np.testing.assert_allclose(sw.batch_statistics(x)[1], x.astype(float).var((0, 2, 3)), 1e-6)
+    for function, options in (sw.backward.group_norm, {"groups": 2}), (sw.backward.layer_norm, {"axis": 2}):
+        with sw.config(impls="ref"):
+            expected = function(grad, x, **options)
+        for got, wanted in zip(function(grad, x, **options), expected):
+            np.testing.assert_allclose(got, wanted, 0, 2e-6 * abs(wanted).max())
+
+
+def test_verification_catches_a_variance_that_was_rounded_away():
+    def by_squares(x):
+        mean, mean_square = [each.cumsum(0)[-1] / len(x) for each in (x.astype(float), x.astype(float) ** 2)]
+        return np.array([mean, mean_square - mean**2], x.dtype)
+
+    with sw.register("batch_statistics", "mine:squares", by_squares), sw.config(verify=True):
+        sw.batch_statistics(x := reals((20000, 2)))
+        with pytest.raises(sw.VerificationError):
+            sw.batch_statistics(x + np.float32(1e6))
 
 
 @pytest.mark.parametrize("shape", [(0, 20), (4, 0)])

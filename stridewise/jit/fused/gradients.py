@@ -17,7 +17,7 @@ from ..isa import Isa
 from ..schedule import Plan, Schedule
 from ..statistics import row_gradients
 from ..statistics.channel_sums import can_sum_channels, write_channel_sums
-from ..statistics.group_kernels import GRADIENTS, MOMENTS_OF_X
+from ..statistics.group_kernels import GRADIENTS, SUM_AND_SPREAD
 from ..views import Positions, input_view, shared_view
 from .nodes import Axes, StepGraph, StepNode, converted, copied, stepped
 from .plan import plan_graph, write_nodes
@@ -101,7 +101,7 @@ class _Normalization:
         return stepped("reciprocal", FLOAT64, stepped("sqrt", FLOAT64, spread))
 
     def _channel_sums(self) -> list[StepNode]:
-        """Of x and its square unless its statistics are given, and of any gradient and its product with x."""
+        """`SUM_AND_SPREAD` unless the statistics of x are given, and `GRADIENTS` if there is a gradient."""
         problem, by_image = self._problem, isinstance(self._problem.details, GroupNormDetails)
         shape, sizes = problem.inputs[0].shape, self._graph.sizes
         views = [input_view(problem, problem.roles.index(role)) for role in ("src", "diff_dst") if role in self.inputs]
@@ -109,7 +109,7 @@ class _Normalization:
             return []  # the squares of float64 would not be exact
         if not can_sum_channels(shape, views, by_image):
             return []
-        products = MOMENTS_OF_X * ("mean" not in self.inputs) + GRADIENTS * ("diff_dst" in self.inputs)
+        products = SUM_AND_SPREAD * ("mean" not in self.inputs) + GRADIENTS * ("diff_dst" in self.inputs)
         self._schedule = Schedule(self._isa, self._threads, math.prod(shape) * FLOAT32.itemsize / _BYTES_PER_CYCLE)
         axes, nodes = self.inputs["src"].axes & {_GROUP, _CHANNEL, *[_IMAGE] * by_image}, []
         for view in write_channel_sums(self._schedule, shape, views, products=products, by_image=by_image):
@@ -118,16 +118,26 @@ class _Normalization:
             nodes.append(StepNode(None, [], axes=axes, dtype=FLOAT64, view=view))
         return nodes
 
+    def _statistics(self, total: StepNode, spread: StepNode) -> list[StepNode]:
+        """The mean and the variance, from each channel's sums of x and of (x - its first element)^2.
+
+        Squares of x itself would round the variance away where the data lie far from 0.
+        """
+        x, axes = self._graph.inputs[self._problem.roles.index("src")], total.axes
+        assert x.view is not None
+        view = x.view._replace(steps=tuple([step if axis in axes else 0 for axis, step in enumerate(x.view.steps)]))
+        first = converted(StepNode(None, [], axes=axes, dtype=x.dtype, view=view), FLOAT64)
+        pixels = math.prod([self._graph.sizes[axis] for axis in self._line - axes])
+        mean, count = self.mean_of(total), stepped("number", FLOAT64, parameters=(pixels,))
+        about_first, about_mean = [_minus(total, _times(count, each)) for each in (first, mean)]
+        excess = _times(_minus(mean, first), stepped("add", FLOAT64, about_first, about_mean))
+        return [mean, stepped("clip", FLOAT64, self.mean_of(_minus(spread, excess)), parameters=(0, math.inf))]
+
     def moments(self) -> list[StepNode]:
         """The mean and the variance. With a gradient, also that and `grad * (x - mean)`, perhaps summed by channel."""
         given = [self.wide(role) for role in ("mean", "variance") if role in self.inputs]
         if sums := self._channel_sums():
-            if not given:
-                mean, mean_square = map(self.mean_of, sums[:2])
-                given = [
-                    mean,
-                    stepped("clip", FLOAT64, _minus(mean_square, _times(mean, mean)), parameters=(0, math.inf)),
-                ]
+            given = given or self._statistics(*sums[:2])
             if "diff_dst" not in self.inputs:
                 return given
             return [*given, sums[-2], _minus(sums[-1], _times(given[0], sums[-2]))]

@@ -69,12 +69,13 @@ def write_channel_sums(
         table = tables.at([image, *part, whole(count), some]).pick([-2, -1])
         emit(schedule, [whole(count), some], number_view(0, FLOAT64, 2), copy_to(table))
         *outer, line = pixels = list(map(part_of, part, sizes, sides))
+        first_pixel = views[0].at([image, *map(whole, sizes), some]).address
         with schedule.loops(*[(block, 1) for block in outer]) as position:
             x, *grad = [view.at([image, *pixels, some]).at([whole(1), *position]) for view in views]
             across = -1 if planar else -2
             arguments = PixelArguments(
                 pixels=line.size, channels=some.size, source=x.address, source_step=x.steps[across],
-                table=table.address, table_step=table.steps[0],
+                table=table.address, table_step=table.steps[0], first_pixel=first_pixel,
             )  # fmt: skip
             for each in grad:
                 arguments = arguments._replace(grad=each.address, grad_step=each.steps[across])

@@ -27,9 +27,12 @@ PIXELS_AT_ONCE = 4
 _AHEAD = 2048
 """Bytes to prefetch beyond the next pixels. Zen 5's own prefetcher loses track of several streams within one page."""
 Products = tuple[tuple[int, ...], ...]
-"""What is summed, each as its one or two factors. 0 is x, and 1 is the gradient of the result."""
-MOMENTS_OF_X: Products = (0,), (0, 0)
-GRADIENTS: Products = (1,), (1, 0)
+"""What is summed, each as its one or two factors."""
+_X, _GRAD, _FROM_FIRST = range(3)
+"""The factors: x, the gradient of the result, and x minus the first element of its channel."""
+MOMENTS_OF_X: Products = (_X,), (_X, _X)
+SUM_AND_SPREAD: Products = (_X,), (_FROM_FIRST, _FROM_FIRST)
+GRADIENTS: Products = (_GRAD,), (_GRAD, _X)
 MOMENTS = len(MOMENTS_OF_X)
 SUMMARY = MOMENTS + 1
 """Those, and then p. In a table of channels it is -p^2 times `PIXELS_AT_ONCE`, with which their squares start."""
@@ -51,6 +54,8 @@ class PixelArguments(NamedTuple):
     bias: Address = 0
     grad: Address = 0
     grad_step: int = 0
+    first_pixel: Address = 0
+    """For `SUM_AND_SPREAD`. Its channels lie as those of the source do."""
 
 
 def _each_block(k: Builder, lanes: int, visit: Callable[[list[Value], Value, Value | None], None]) -> None:
@@ -95,6 +100,7 @@ class ChannelSums(NamedTuple):
         k = Builder(self.isa)
         args, lanes = k.arguments(PixelArguments).loaded(), self.isa.lanes(FLOAT64)
         tensors = list(zip((args.source, args.grad), (args.source_step, args.grad_step), self.sources))
+        source, from_first = self.sources[0], any([_FROM_FIRST in each for each in self.products])
 
         def add_to_table(channel: Value, sums: list[Value]) -> None:
             for row, total in enumerate(sums):
@@ -108,27 +114,34 @@ class ChannelSums(NamedTuple):
                 sums = [-squares.like(0), squares * (len(pixels) / PIXELS_AT_ONCE)]
             for start, step, dtype in tensors if self.prefetches else ():
                 _prefetch(k, start + pixels[0] * step, step, at=channel * dtype.itemsize, size=lanes * dtype.itemsize)
+            first = None
+            if from_first:
+                first = _widened(access.load(k, args.first_pixel + channel * source.itemsize, source, lanes, count))
             for pixel in pixels:
                 places = [(start + pixel * step + channel * dtype.itemsize, dtype) for start, step, dtype in tensors]
-                sums = self._added([_widened(access.load(k, *place, lanes, count)) for place in places], sums)
+                sums = self._added([_widened(access.load(k, *place, lanes, count)) for place in places], first, sums)
             add_to_table(channel, sums)
 
-        def terms(channel: Value, spot: Spot) -> list[Value]:
+        def terms(channel: Value, first: Value | None, spot: Spot) -> list[Value]:
             vectors = [spot.load(start + channel * step, dtype.itemsize, dtype) for start, step, dtype in tensors]
-            return self._added(list(map(_widened, vectors)), [])
+            return self._added(list(map(_widened, vectors)), None if first is None else first.splat(spot.lanes), [])
 
         if self.planar:
             with k.loop(0, args.channels) as channel:
                 line, count = Line(k, FLOAT64, lanes, args.pixels), len(self.products)
-                sums = line.fold(SUM, functools.partial(terms, channel), count=count, chains=2 * CHAINS // count)
+                first = _widened(k.load(args.first_pixel + channel * args.source_step, source)) if from_first else None
+                sums = line.fold(SUM, functools.partial(terms, channel, first), count=count, chains=2 * CHAINS // count)
                 add_to_table(channel, [total.lane(0) for total in sums])
         else:
             _each_block(k, lanes, add_pixels)
         return k.finish()
 
-    def _added(self, vectors: list[Value], sums: list[Value]) -> list[Value]:
+    def _added(self, vectors: list[Value], first: Value | None, sums: list[Value]) -> list[Value]:
         """The products of `vectors`, plus any sums so far."""
-        factors = [[vectors[each] for each in product] for product in self.products]
+        named = dict(zip((_X, _GRAD), vectors))
+        if first is not None:
+            named[_FROM_FIRST] = named[_X] - first
+        factors = [[named[each] for each in product] for product in self.products]
         if not sums:
             return [functools.reduce(operator.mul, each) for each in factors]
         return [x.times_plus(y[0], total) if y else total + x for (x, *y), total in zip(factors, sums)]

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ...primitives.dtypes import FLOAT32, FLOAT64, DType
+from ..codegen import access
 from ..codegen.approximations.exponentials import exp
 from ..codegen.builder import Builder
 from ..codegen.conversion import convert
@@ -18,7 +19,7 @@ from .normalize_kernels import Reader
 
 ROWS_AT_ONCE = 4
 """They share the division and the root between a normalisation's two passes, whose latency a short row cannot hide."""
-_MOST_NUMBERS = 4
+_MOST_NUMBERS = 5
 """Sums or coefficients of one row."""
 
 
@@ -51,6 +52,9 @@ class _Row:
     def source(self, spot: Spot) -> Value:
         return self._read(1, spot)
 
+    def first(self, k: Builder) -> Value:
+        return convert(k.load(self._starts[1], self._types[1]), FLOAT32)
+
     def grad(self, spot: Spot) -> Value:
         """Times any scale."""
         return self._read(0, spot) * self._read(2, spot) if self._types[2:] else self._read(0, spot)
@@ -82,7 +86,10 @@ class SoftmaxGradient(NamedTuple):
 
 
 class NormGradient(NamedTuple):
-    """The sums are in float64, where products of float32 are exact and in range. So one pass finds them all."""
+    """The sums are in float64, where products of float32 are exact and in range. So one pass finds them all.
+
+    If centred, they are taken about the row's first element. Squares of data far from 0 would round the variance away.
+    """
 
     isa: Isa
     inputs: tuple[DType, ...]
@@ -95,7 +102,8 @@ class NormGradient(NamedTuple):
         args, lanes = k.arguments(RowGradientArguments).loaded(), self.isa.lanes(FLOAT32)
         pitch = ROWS_AT_ONCE * WORD
         table = k.stack(_MOST_NUMBERS * pitch)
-        k.store(table, k.constant(0, FLOAT64, _MOST_NUMBERS * ROWS_AT_ONCE))
+        for slot in range(_MOST_NUMBERS):
+            k.store(table + slot * pitch, k.constant(0, FLOAT64, ROWS_AT_ONCE))
         with k.loop(0, args.rows, ROWS_AT_ONCE) as first:
             count = (args.rows - first).at_most(ROWS_AT_ONCE)
             with k.loop(0, count) as index:
@@ -113,38 +121,49 @@ class NormGradient(NamedTuple):
         return k.finish()
 
     def _sums(self, k: Builder, row: _Row, length: Value) -> list[Value]:
-        """Of `x * x`, by data also of `grad * x`, and then if centred of `x` and by data of `grad`."""
-        readers, narrow = (row.source, row.grad)[: 2 - self.by_weights], self.isa.lanes(FLOAT32)
-        lanes = narrow * (1 + self.by_weights)
+        """The pivot, and with `d = x - pivot` the sums of `d * d`, by data also of `grad * d`, and then if centred of
+        `d` and by data of `grad`."""
+        narrow, first = self.isa.lanes(FLOAT32), row.first(k) if self.centred else k.constant(0, FLOAT32)
+        lanes, pivot = narrow * (1 + self.by_weights), convert(first, FLOAT64)
+
+        def source(spot: Spot) -> Value:
+            if spot.kept is None or not self.centred:
+                return row.source(spot)
+            return access.first_lanes(k, spot.kept, narrow).choose(row.source(spot), first.splat(narrow))
+
+        readers = (source, row.grad)[: 2 - self.by_weights]
         totals = [k.variable(k.constant(0, FLOAT64, lanes)) for _ in readers * (1 + self.centred)]
 
         def add(read_all: Callable[[Reader], Value]) -> None:
             factors = [convert(read_all(read), FLOAT64) for read in readers]
+            if self.centred:
+                factors[0] -= pivot.splat(lanes)
             for total, factor in zip(totals, factors):
                 total.value = factor.times_plus(factors[0], total.value)
             for total, factor in zip(totals[len(factors) :], factors):
                 total.value += factor
 
-        zeros = [k.constant(0, FLOAT32, narrow)] * self.by_weights
+        spare = [first.splat(narrow)] * self.by_weights
         with k.loop(0, length & -lanes, lanes) as place:
             add(lambda read: read(Spot(k, lanes, place, kept=None)))
         with k.loop(length & -lanes, length, narrow) as place:
-            add(lambda read: joined([read(Spot(k, narrow, place, kept=(length - place).at_most(narrow))), *zeros]))
-        return [total.value.fold(SUM.combine) for total in totals]
+            add(lambda read: joined([read(Spot(k, narrow, place, kept=(length - place).at_most(narrow))), *spare]))
+        return [pivot, *[total.value.fold(SUM.combine) for total in totals]]
 
     def _coefficients(self, args: Any, sums: list[Value]) -> list[Value]:
         """An origin near the mean, the inverse deviation, an offset, and by data a slope. See `_finish`."""
         length = convert(args.length, FLOAT64)
         share = (length.like(1) / length).splat(ROWS_AT_ONCE)
-        means, products = [each * share for each in sums], 2 - self.by_weights
+        means, products = [each * share for each in sums[1:]], 2 - self.by_weights
         mean, level = [*means[products:], share.like(0), share.like(0)][:2]
         spread = (means[0] - mean * mean).at_least(0) + args.eps.bits_as(FLOAT64).splat(ROWS_AT_ONCE)
         inverse = share.like(1) / spread.intrinsic("sqrt")
-        origin = convert(convert(mean, FLOAT32), FLOAT64)
+        origin = convert(convert(sums[0] + mean, FLOAT32), FLOAT64)
+        residue = origin - sums[0] - mean
         if self.by_weights:
-            return [origin, inverse, (origin - mean) * inverse]
+            return [origin, inverse, residue * inverse]
         slope = (mean * level - means[1]) * inverse * inverse
-        return [origin, inverse, (origin - mean) * slope - level, slope]
+        return [origin, inverse, residue * slope - level, slope]
 
     def _finish(self, args: Any, row: _Row, spot: Spot, coefficients: list[Value]) -> None:
         origin, inverse, offset, *slope = coefficients
