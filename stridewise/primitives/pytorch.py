@@ -55,6 +55,8 @@ def _dtype_of(dtype: Any) -> np.dtype:
 
 
 def _array_at(address: int, dtype: Any, shape: Sequence[int], strides: Sequence[int]) -> np.ndarray:
+    if not address and all(shape):
+        raise ArgumentTypeError(f"a tensor of shape {tuple(shape)} has no memory; its storage may have been freed")
     dtype = _dtype_of(dtype)
     return np.ndarray(shape, dtype, _ALL_MEMORY, (address or _NOWHERE) - 1, [each * dtype.itemsize for each in strides])
 

@@ -16,7 +16,7 @@ from ..dispatch.variables import signed_variable
 from ..graph import report
 from ..graph.expressions.tensors import Tensor, unattributed
 from ..graph.expressions.views import expand, transpose
-from ..graph.model import blaming
+from ..graph.model import GraphError, blaming
 from ..graph.placement.steps import Placement
 from ..graph.running.engine import PLANS_KEPT
 from ..graph.running.plan import Arenas, PartitionPlan
@@ -89,7 +89,9 @@ class FxPartition:
             if record is not None:
                 record.planning += time.perf_counter() - clock
             outputs = plan.run(arrays, _ARENAS, settings, record)
-            assert outputs is not None, "a plan declined the inputs that it was made for"
+            if outputs is None:
+                shapes = ", ".join([f"{self.inputs[i].name} {each.shape}" for i, each in zip(fed, arrays)])
+                raise GraphError(f"an operator gave another shape than its fake implementation did, among {shapes}")
         if partitions is not None and record is not None:
             partitions.append(record.partition(""))
         for index, inverse in self._inverses:

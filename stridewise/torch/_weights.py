@@ -28,8 +28,8 @@ from ._partition import Plans
 _PATIENCE = 3
 """After a change, weights become constants again once so many calls have found them the same. So a model whose weights
 change for each call, such as a moving average, is not planned and packed again each time."""
-_PRESENT, _SWAPPED, _OF_FILE = 63, 62, 61
-"""Bits of an entry of the page table."""
+_FLAGS_SHIFT, _UNTOUCHED, _READ_FROM_FILE = 61, 0b000, 0b101
+"""The top bits of an entry of the page table say whether the page is present, swapped out, and a file's."""
 
 _is_marked, _address = torch._C._is_cow_tensor, torch._C.TensorBase.const_data_ptr
 _is_void = attrgetter("is_void")
@@ -77,11 +77,11 @@ def _private_files() -> list[range]:
 def _is_as_in_file(span: range) -> bool:
     first, last = span.start // mmap.PAGESIZE, (span.stop - 1) // mmap.PAGESIZE
     try:
-        entries = np.fromfile("/proc/self/pagemap", np.uint64, count=last - first + 1, offset=first * 8) >> _OF_FILE
+        entries = np.fromfile("/proc/self/pagemap", np.uint64, count=last - first + 1, offset=first * 8)
     except OSError:
         return False
-    states = 0, 1 << (_PRESENT - _OF_FILE) | 1
-    return len(entries) > last - first and bool(((entries == states[0]) | (entries == states[1])).all())
+    flags = entries >> _FLAGS_SHIFT
+    return len(flags) > last - first and bool(((flags == _UNTOUCHED) | (flags == _READ_FROM_FILE)).all())
 
 
 class _WeightWatch:
