@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import torch
 from torch import fx
 from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo import trace_rules
@@ -19,9 +20,9 @@ from ..jit.runtime import results
 from ..primitives.attributes import FLAG
 from ..primitives.errors import ArgumentError
 from ..primitives.pytorch import borrowed
-from ._decompositions import aten, decompositions
-from ._lowering import example_of, is_part, obstacle
-from ._rules import UNREAD
+from ._decompositions import decompositions
+from ._lowering import example_of
+from ._saving import drop_unread_arguments, save_what_changed_inputs_gave
 from ._splitting import Splitter
 from ._weights import Weights
 
@@ -29,35 +30,6 @@ trace_rules.add("stridewise")  # so a plain call within compiled code is a graph
 
 _KEPT_SHARE = 4
 """Each step of training frees what it saved, and the next needs it again. Up to this part of the memory is kept."""
-
-
-def _arguments(node: Any) -> dict[str, Any]:
-    """The positional ones, by name."""
-    return {each.name: value for each, value in zip(node.target._schema.arguments, node.args)}
-
-
-def _forward_argument(result: Any, name: str) -> Any:
-    """Of the operator that `result` is one of the results of, or None."""
-    while result.target in (aten.alias.default, aten.detach.default):
-        result = result.args[0]
-    source = result.args[0] if is_part(result) else None
-    return _arguments(source).get(name) if hasattr(getattr(source, "target", None), "_schema") else None
-
-
-def _drop_unread_arguments(graph: fx.Graph) -> None:
-    """So that the forward pass neither makes nor saves what our backward primitives do without, such as indices."""
-    for node in graph.nodes:
-        if node.target is aten.native_batch_norm_backward.default and _arguments(node)["train"]:
-            # Within a checkpoint, the running statistics would be computed again from buffers that have since changed.
-            node.args = (*node.args[:3], None, None, *node.args[5:])
-        unread = UNREAD.get(node.target) or UNREAD.get(getattr(node.target, "overloadpacket", None))
-        if unread:
-            given = _arguments(node)
-            replaced = {name: own and _forward_argument(given[name], own) for name, own in unread.items()}
-            node.args = tuple([replaced.get(name, each) for name, each in given.items()])
-            if obstacle(node):
-                node.args = tuple(given.values())
-    graph.eliminate_dead_code()
 
 
 def _describe_redrawn(graph: fx.Graph) -> None:
@@ -78,6 +50,12 @@ def _weight_places() -> set[int]:
     return {place for place in facts.static_input_indices if not facts.input_info[place].mutates_data}
 
 
+def _in_memory(gradient: Any) -> Any:
+    """Autograd may pass zeros that have no memory, or a pending negation. Dynamo guards the other inputs."""
+    is_lazy = isinstance(gradient, torch.Tensor) and (gradient._is_zerotensor() or gradient.is_neg())
+    return gradient.clone() if is_lazy else gradient
+
+
 def _compiled(splitter: Splitter, module: fx.GraphModule, weights: set[int]) -> Callable[[list[Any]], Sequence[Any]]:
     function = splitter.function()
     read = {node for partition in splitter.partitions for node in partition.inputs}
@@ -88,7 +66,11 @@ def _compiled(splitter: Splitter, module: fx.GraphModule, weights: set[int]) -> 
         {i: node for i, node in enumerate(inputs) if i in weights and node in read}, constants
     ).plans_for
 
+    gradients = [place for place, node in enumerate(inputs) if node.name.startswith("tangents")]
+
     def run(arguments: list[Any]) -> Sequence[Any]:
+        for place in gradients:
+            arguments[place] = _in_memory(arguments[place])
         return function(plans_for(arguments), *arguments)
 
     run._boxed_call = True  # type: ignore[attr-defined]  # tells AOTAutograd to pass one list
@@ -105,7 +87,8 @@ class _Callbacks:
     def partition(self, joint: fx.GraphModule, inputs: Any, *, num_fwd_outputs: int, **options: Any) -> Any:
         self._returned = num_fwd_outputs
         results.keep_up_to(int(min(physical_memory(), sys.maxsize)) // _KEPT_SHARE)
-        _drop_unread_arguments(joint.graph)
+        drop_unread_arguments(joint.graph)
+        save_what_changed_inputs_gave(joint.graph)
         return min_cut_rematerialization_partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **options)
 
     def inference(self, module: fx.GraphModule, examples: Any) -> Any:

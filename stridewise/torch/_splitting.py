@@ -53,6 +53,11 @@ def _is_ordered(node: fx.Node) -> bool:
     return isinstance(node.target, torch._ops.HigherOrderOperator) or torch.Tag.nondeterministic_seeded in (tags or ())
 
 
+def _is_in_place(node: fx.Node) -> bool:
+    """AOTAutograd leaves such calls only at the end of a backward pass, for the inputs that it changes."""
+    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+
+
 class Splitter:
     def __init__(self, module: fx.GraphModule, *, returned: int | None, is_backward: bool, is_inference: bool) -> None:
         """The outputs after the first `returned` are saved for a backward pass, which takes them in any layout."""
@@ -102,6 +107,8 @@ class Splitter:
                 reads = [*reads, *[self._sources[each][0] for each in symbols_of(node)]]
             latest = max([outside[each] for each in reads], default=0)
             if not self._is_ours(node):
+                if _is_in_place(node):  # it waits for all that may read the old values
+                    latest = max(outside.values())
                 if _is_ordered(node):
                     latest = last_ordered = max(latest, last_ordered)
                 self._levels[node] = outside[node] = latest

@@ -179,6 +179,62 @@ def test_changes_to_inputs_are_made():
     assert_alike((compiled(function)(ours, randn(4)), ours), (function(theirs, randn(4)), theirs))
 
 
+def test_a_buffer_that_changes_after_it_is_read_gives_its_old_values_to_the_backward_pass():
+    class Queue(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.queue = nn.Buffer(randn(5, 4))
+
+        def forward(self, x):
+            scores = x @ self.queue.T.clone() + (x * (self.queue[0] * 2)).sum()
+            self.queue[:3] = x.detach()
+            return scores
+
+    check(Queue(), randn(3, 4, grad=True))
+
+
+def test_a_backward_pass_changes_an_input_only_after_reading_it():
+    class Consuming(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x, state):
+            context.save_for_backward(state)
+            return x * 2
+
+        @staticmethod
+        def backward(context, grad):
+            (state,) = context.saved_tensors
+            result = (grad + 1).sort().values * state
+            state.zero_()
+            return result, None
+
+    x, state = randn(4, grad=True), torch.full((4,), 3.0)
+    compiled(lambda x, state: Consuming.apply(x, state))(x, state).sum().backward()
+    assert x.grad.tolist() == [6] * 4 and not state.any()
+
+
+def test_gradients_that_are_not_in_memory():
+    ours, x = compiled(lambda x: x.exp()), randn(4, grad=True)
+    assert_alike(torch.autograd.grad(ours(x).sgn().sum(), x), [torch.zeros(4)])
+    assert_alike(torch.autograd.grad(ours(x), x, torch._neg_view(torch.ones(4))), [-x.exp()])
+
+
+def test_a_freed_storage_is_an_error():
+    ours, x = compiled(lambda x: x.exp()), randn(4)
+    ours(x)
+    x.untyped_storage().resize_(0)
+    with pytest.raises(TypeError, match="has no memory"):
+        ours(x)
+
+
+def test_an_operator_that_belies_its_fake_is_named():
+    halved = torch.library.custom_op(
+        "tests::halved", lambda x: x[:2] + 0, mutates_args=(), schema="(Tensor x) -> Tensor"
+    )
+    halved.register_fake(torch.empty_like)
+    with pytest.raises(ValueError, match=r"fake implementation did, among halved \(2,\)"):
+        compiled(lambda x: halved(x) * 2)(randn(4))
+
+
 def test_dropout_draws_eagers_masks_and_splits_nothing():
     model = nn.Sequential(nn.Linear(9, 20), nn.Dropout(0.3), nn.Tanh(), nn.Linear(20, 6), nn.Dropout(0.5))
     report = check(model, randn(7, 9, grad=True), left=["bernoulli"])

@@ -42,6 +42,33 @@ def test_attention(dtype, dynamic):
     check(attentions, x, memory, mask, dynamic=dynamic)
 
 
+def test_saved_results_that_are_not_the_forward_calls_own_are_heeded():
+    aten = torch.ops.aten
+
+    class Blockwise(torch.autograd.Function):
+        """As ring attention does, it passes each block the logsumexp of all the blocks."""
+
+        @staticmethod
+        def forward(context, q, k):
+            out, logsumexp = aten._scaled_dot_product_flash_attention_for_cpu(q, k, k)
+            context.save_for_backward(q, k, out, logsumexp + 1, functional.max_pool2d(k, 1, 2, return_indices=True)[1])
+            return out
+
+        @staticmethod
+        def backward(context, grad):
+            q, k, out, logsumexp, indices = context.saved_tensors
+            of_q = aten._scaled_dot_product_flash_attention_for_cpu_backward(grad, q, k, k, out, logsumexp, 0.0, False)[
+                0
+            ]
+            return of_q, aten.max_pool2d_with_indices_backward(
+                grad[..., ::2, ::2], q, [2], [2], [0], [1], False, indices
+            )
+
+    left = ["_scaled_dot_product_flash_attention_for_cpu", "max_pool2d_with_indices"]
+    q, k = randn(1, 2, 6, 8, grad=True), randn(1, 2, 6, 8).flip(2).requires_grad_()
+    check(lambda q, k: Blockwise.apply(q, k), q, k, left=left + [f"{each}_backward" for each in left])
+
+
 def test_gradients_go_from_attention_to_linear_layers_without_a_copy():
     def layer(x, *weights):
         q, k, v = (functional.linear(x, each).unflatten(2, (4, 8)).transpose(1, 2) for each in weights)

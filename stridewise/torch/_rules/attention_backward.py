@@ -13,6 +13,7 @@ def _attention(
     result: Result, grad: Tensor, q: Tensor, k: Tensor, v: Tensor, out: Tensor | None, logsumexp: Tensor | None,
     dropout_p: float, is_causal: bool, *, attn_mask: Tensor | None = None, scale: float | None = None,
 ) -> list[Tensor]:  # fmt: skip
+    require(logsumexp is None, "its logsumexp may not be that of its q and k")
     require(not dropout_p, "it has dropout")
     mask, causal = attention_options(q, k, attn_mask, is_causal)
     joined = call(ATTENTION_BACKWARD, grad, q, k, v, mask, scale=scale, causal=causal)

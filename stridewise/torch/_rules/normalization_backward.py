@@ -28,7 +28,7 @@ def _log_softmax(result: Result, grad: Tensor, y: Tensor, dim: int, input_dtype:
     return subtract(widened(grad), multiply(unary("exp", widened(y)), total))
 
 
-@translates("native_layer_norm_backward", unread="mean bias", from_forward={"rstd": "eps"})
+@translates("native_layer_norm_backward", unread="mean", from_forward={"rstd": "eps"})
 def _layer_norm(
     result: Result, grad: Tensor, x: Tensor, normalized_shape: Sequence[int], mean: None, eps: Any,
     weight: Tensor | None, *bias_and_mask: Any,

@@ -14,6 +14,7 @@ def _max_pool(
     dims: int, result: Result, grad: Tensor, x: Tensor, kernel_size: Ints, stride: Ints, padding: Ints, dilation: Ints,
     ceil_mode: bool, indices: Tensor | None,
 ) -> Tensor:  # fmt: skip
+    require(indices is None, "its indices may not be those of its x")
     options = pool_options(dims, kernel_size, stride, padding, ceil_mode)
     batched = [with_rank(each, dims + 2) for each in (grad, x)]
     return reshape(call(MAX_POOL_BACKWARD, *batched, dilation=per_dim(dilation, dims), **options), x.shape)

@@ -50,9 +50,9 @@ class Result(NamedTuple):
 RULES: dict[Any, Callable[..., Any]] = {}
 """By operator, or by the packet of all its overloads."""
 UNREAD: dict[Any, dict[str, str | None]] = {}
-"""For backward operators: the arguments that the rule does without, so that the forward pass need not make them.
+"""For backward operators: the forward operator's results that the rule does without, so that they need not be made.
 
-In the place of each it gets None, or the named argument of the forward operator which would have made it.
+In the place of each it gets None, or the named argument of the forward operator. If it gets a tensor, it must refuse.
 """
 
 
