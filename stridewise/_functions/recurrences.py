@@ -1,12 +1,11 @@
 """`sw.lstm`, `sw.gru` and `sw.rnn`: a `recurrence`, whose result is cut into what PyTorch's layers return."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from .._typing import TensorLike
-from ..dispatch.arguments import Symbol
+from ..dispatch.arguments import Symbol, call_within
 from ..primitives.attributes import FLAG, OneOf
 from ..primitives.errors import ArgumentError
 from ..primitives.tensors import view_of
@@ -71,8 +70,7 @@ def _layer(x: Any, tensors: tuple[Any, ...], *, lengths: Any, batch_first: bool,
         x, states = x[:, None], [_with_batch(each, name) for each, name in zip(tensors[4:], ("h0", "c0"))]
         tensors = *tensors[:4], *states
     x = x.swapaxes(0, 1) if batch_first else x
-    primitive: Any = partial(x._call, recurrence) if isinstance(x, Symbol) else recurrence
-    result = primitive(x, *tensors[:4], lengths, *tensors[4:], **attributes)
+    result = call_within(recurrence, x, *tensors[:4], lengths, *tensors[4:], **attributes)
     count = 2 if attributes["cell"] == "lstm" else 1
     if isinstance(result, Symbol):
         directions = 1 + (attributes["direction"].strip().lower() == "bidirectional")

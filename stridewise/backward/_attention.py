@@ -1,25 +1,12 @@
 """`sw.backward.attention`: the primitive's result, cut into its three gradients."""
 
-from functools import partial
-from typing import Any
-
 import numpy as np
 
 from .._typing import TensorLike
 from ..definitions.attention_backward import joined_gradients
-from ..dispatch.arguments import Symbol
-from ..primitives.errors import ArgumentError
-from ..primitives.memory import Dims
-from ..primitives.tensors import Constant, view_of
+from ..dispatch.arguments import call_within
 from ._generated import attention_joined
-
-
-def _shape(tensor: Any, argument: str) -> Dims:
-    if not isinstance(tensor, np.ndarray | Constant | Symbol):
-        return view_of(tensor, argument).shape
-    if (shape := getattr(tensor, "shape", None)) is None:
-        raise ArgumentError(f"the shape of {argument} is not known yet; in a graph, use backward.attention_joined")
-    return tuple(shape)
+from ._shapes import shape_of
 
 
 def attention(
@@ -30,10 +17,10 @@ def attention(
 
     They are views of one array. Each lies as (..., length, heads, dim), so merging its heads needs no copy.
     """
-    primitive: Any = partial(grad._call, attention_joined) if isinstance(grad, Symbol) else attention_joined
-    joined = primitive(grad, q, k, v, mask, scale=scale, causal=causal)
+    joined = call_within(attention_joined, grad, q, k, v, mask, scale=scale, causal=causal)
+    shapes = [shape_of(each, name, in_a_graph="backward.attention_joined") for each, name in zip((q, k, v), "qkv")]
     grad_q, grad_k, grad_v = [
         joined[each.start : each.stop].reshape(each.stored_shape).transpose(each.order)
-        for each in joined_gradients(_shape(q, "q"), _shape(k, "k"), _shape(v, "v"))
+        for each in joined_gradients(*shapes)
     ]
     return grad_q, grad_k, grad_v

@@ -7,8 +7,8 @@ import numpy as np
 from .._functions.generated import reduce
 from .._typing import TensorLike
 from ..primitives.errors import ArgumentError
-from ..primitives.tensors import view_of
 from ._generated import conv_data, conv_transpose_data, conv_transpose_weights, conv_weights
+from ._shapes import shape_of
 
 _Gradients = tuple[np.ndarray, np.ndarray, np.ndarray]
 
@@ -31,12 +31,9 @@ def conv_transpose(
     return _gradients(conv_transpose_data, conv_transpose_weights, grad=grad, x=x, w=w, options=options)
 
 
-def _shape(tensor: Any, argument: str) -> tuple[int, ...]:
-    return tuple((tensor if hasattr(tensor, "shape") else view_of(tensor, argument)).shape)
-
-
 def _gradients(by_data: Any, by_weights: Any, *, grad: Any, x: Any, w: Any, options: dict[str, Any]) -> _Gradients:
-    image, weights = _shape(x, "x"), _shape(w, "w")
+    primitives = f"backward.{by_data.__name__} and backward.{by_weights.__name__}"
+    image, weights = shape_of(x, "x", in_a_graph=primitives), shape_of(w, "w", in_a_graph=primitives)
     grad_x, grad_w = by_data(grad, w, image[2:], **options), by_weights(grad, x, weights[2:], **options)
     if grad_w.shape != weights:
         raise ArgumentError(f"w has shape {weights}, but x and grad go with weights of shape {grad_w.shape}")

@@ -1,14 +1,12 @@
 """All the gradients of each normalisation, from its two primitives."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from .._functions.generated import batch_statistics
 from .._typing import TensorLike
-from ..dispatch.arguments import Symbol
+from ..dispatch.arguments import call_within
 from ..primitives.attributes import FLAG
 from ..primitives.errors import ArgumentError
 from ..primitives.tensors import view_of
@@ -22,8 +20,8 @@ def layer_norm(
     grad: TensorLike, x: TensorLike, scale: _Optional = None, *, axis: int = -1, eps: float = 1e-5
 ) -> _Gradients:
     """The gradients of `x`, the scale and the bias. The last two have the shape of `scale`, or `x.shape[axis:]`."""
-    of_x = _called(primitives.layer_norm_data, grad, x, scale, axis=axis, eps=eps)
-    sums = _called(primitives.layer_norm_weights, grad, x, axis=axis, eps=eps)
+    of_x = call_within(primitives.layer_norm_data, grad, x, scale, axis=axis, eps=eps)
+    sums = call_within(primitives.layer_norm_weights, grad, x, axis=axis, eps=eps)
     return of_x, _shaped_like(scale, sums[0]), _shaped_like(scale, sums[1])
 
 
@@ -31,16 +29,16 @@ def rms_norm(
     grad: TensorLike, x: TensorLike, scale: _Optional = None, *, axis: int = -1, eps: float = 1e-5
 ) -> tuple[np.ndarray, np.ndarray]:
     """The gradients of `x` and the scale. The last has the shape of `scale`, or else `x.shape[axis:]`."""
-    of_x = _called(primitives.rms_norm_data, grad, x, scale, axis=axis, eps=eps)
-    return of_x, _shaped_like(scale, _called(primitives.rms_norm_weights, grad, x, axis=axis, eps=eps))
+    of_x = call_within(primitives.rms_norm_data, grad, x, scale, axis=axis, eps=eps)
+    return of_x, _shaped_like(scale, call_within(primitives.rms_norm_weights, grad, x, axis=axis, eps=eps))
 
 
 def group_norm(
     grad: TensorLike, x: TensorLike, scale: _Optional = None, *, groups: int, eps: float = 1e-5
 ) -> _Gradients:
     """The gradients of `x`, the scale and the bias. The last two have an entry for each channel."""
-    sums = _called(primitives.group_norm_weights, grad, x, groups=groups, eps=eps)
-    return _called(primitives.group_norm_data, grad, x, scale, groups=groups, eps=eps), sums[0], sums[1]
+    sums = call_within(primitives.group_norm_weights, grad, x, groups=groups, eps=eps)
+    return call_within(primitives.group_norm_data, grad, x, scale, groups=groups, eps=eps), sums[0], sums[1]
 
 
 def batch_norm(
@@ -56,18 +54,12 @@ def batch_norm(
         raise ArgumentError("mean and variance go together")
     training = FLAG.parse(training, "training")
     if mean is None or variance is None:
-        statistics = _called(batch_statistics, x)
+        statistics = call_within(batch_statistics, x)
         mean, variance, training = statistics[0], statistics[1], True
-    sums = _called(primitives.batch_norm_weights, grad, x, mean, variance, eps=eps)
+    sums = call_within(primitives.batch_norm_weights, grad, x, mean, variance, eps=eps)
     rows = sums[0], sums[1]
-    return _called(
-        primitives.batch_norm_data, grad, x, mean, variance, scale, *rows if training else (), eps=eps
-    ), *rows
-
-
-def _called(primitive: Callable[..., np.ndarray], first: Any, *others: Any, **attributes: Any) -> np.ndarray:
-    call: Any = partial(first._call, primitive) if isinstance(first, Symbol) else primitive
-    return call(first, *others, **attributes)
+    of_x = call_within(primitives.batch_norm_data, grad, x, mean, variance, scale, *rows if training else (), eps=eps)
+    return of_x, *rows
 
 
 def _shaped_like(scale: Any, gradient: np.ndarray) -> np.ndarray:

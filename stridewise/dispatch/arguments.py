@@ -43,6 +43,13 @@ class Symbol(ABC):
         return function(*args, **kwargs)
 
 
+def call_within(function: Callable[..., Any], first: Any, *others: Any, **keywords: Any) -> Any:
+    """For one of our functions that calls another, so that `sw.compile` follows it."""
+    if isinstance(first, Symbol):
+        return first._call(function, first, *others, **keywords)
+    return function(first, *others, **keywords)
+
+
 def symbol_in(call: Call) -> Symbol | None:
     post_ops = call.post_ops if isinstance(call.post_ops, list | tuple) else ()
     tensors = *call.tensors, *[getattr(each, "_tensor", None) for each in post_ops], call.out
