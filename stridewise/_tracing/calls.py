@@ -45,7 +45,7 @@ _ABOUT_TYPES = (
 )  # fmt: skip
 _MADE_OF_PRIMITIVES = (
     recurrences.lstm, recurrences.gru, recurrences.rnn, backward.attention, backward.layer_norm, backward.rms_norm,
-    backward.group_norm, backward.batch_norm,
+    backward.group_norm, backward.batch_norm, backward.conv, backward.conv_transpose,
 )  # fmt: skip
 """Each only calls primitives and takes views of their results."""
 _ABOUT_MEMORY = np.shares_memory, np.may_share_memory, np.isfortran, np.lib.stride_tricks.as_strided, np.require

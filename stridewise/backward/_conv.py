@@ -6,6 +6,7 @@ import numpy as np
 
 from .._functions.generated import reduce
 from .._typing import TensorLike
+from ..dispatch.arguments import call_within
 from ..primitives.errors import ArgumentError
 from ._generated import conv_data, conv_transpose_data, conv_transpose_weights, conv_weights
 from ._shapes import shape_of
@@ -34,7 +35,8 @@ def conv_transpose(
 def _gradients(by_data: Any, by_weights: Any, *, grad: Any, x: Any, w: Any, options: dict[str, Any]) -> _Gradients:
     primitives = f"backward.{by_data.__name__} and backward.{by_weights.__name__}"
     image, weights = shape_of(x, "x", in_a_graph=primitives), shape_of(w, "w", in_a_graph=primitives)
-    grad_x, grad_w = by_data(grad, w, image[2:], **options), by_weights(grad, x, weights[2:], **options)
+    grad_x = call_within(by_data, grad, w, image[2:], **options)
+    grad_w = call_within(by_weights, grad, x, weights[2:], **options)
     if grad_w.shape != weights:
         raise ArgumentError(f"w has shape {weights}, but x and grad go with weights of shape {grad_w.shape}")
-    return grad_x, grad_w, reduce("sum", grad, (0, *range(2, len(image))))
+    return grad_x, grad_w, call_within(reduce, "sum", grad, (0, *range(2, len(image))))

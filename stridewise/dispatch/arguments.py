@@ -43,11 +43,12 @@ class Symbol(ABC):
         return function(*args, **kwargs)
 
 
-def call_within(function: Callable[..., Any], first: Any, *others: Any, **keywords: Any) -> Any:
+def call_within(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """For one of our functions that calls another, so that `sw.compile` follows it."""
-    if isinstance(first, Symbol):
-        return first._call(function, first, *others, **keywords)
-    return function(first, *others, **keywords)
+    for each in args[:2]:  # the first tensor is among these
+        if isinstance(each, Symbol):
+            return each._call(function, *args, **kwargs)
+    return function(*args, **kwargs)
 
 
 def symbol_in(call: Call) -> Symbol | None:

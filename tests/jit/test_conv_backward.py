@@ -123,3 +123,21 @@ def test_weights_that_are_transformed_by_blocks_keep_the_guards(function):
     with sw.config(impls="jit:winograd*", num_threads=3):
         got = function(x, w, padding=1)
     np.testing.assert_allclose(got, on_reference(function, x, w, padding=1), 2e-3, 1e-5 * abs(got[1, :, :4]).max())
+
+
+def test_a_compiled_function_can_call_it():
+    def gradients(grad, x, w):
+        return *sw.backward.conv(grad, x, w), *sw.backward.conv_transpose(x, grad, w)
+
+    function, w = sw.compile(gradients), reals((4, 3, 3, 3))
+    for size in 6, 9:
+        tensors = reals((2, 4, size - 2, 5)), reals((2, 3, size, 7)), w
+        for got, expected in zip(function(*tensors), gradients(*tensors), strict=True):
+            np.testing.assert_allclose(got, expected, 1e-4, 1e-4, strict=True)
+    assert "NumPy" not in str(function.explain(*tensors))
+
+
+def test_a_graph_is_told_to_use_the_primitives():
+    graph = sw.Graph()
+    with pytest.raises(ValueError, match=r"use backward\.conv_data and backward\.conv_weights"):
+        sw.backward.conv(*[graph.input(slot, "float32", (1, 1, 1, 1)) for slot in range(3)])
