@@ -97,7 +97,8 @@ def _race(outcome: Outcome, rounds: dict[str, Callable[[], float]]) -> None:
     """Fills in `outcome.seconds`. A trial that misses a limit gets more rounds, for all who are near the best."""
     seconds = outcome.seconds
     for count in range(1, _ROUNDS_IF_CLOSE + 1):
-        for name, one_round in rounds.items():
+        # Every second round goes backwards, since whoever follows another of ours finds more of the data in the cache.
+        for name, one_round in list(rounds.items())[:: 1 if count % 2 else -1]:
             if name not in seconds or seconds[name] < (_HOPELESS if count <= _ROUNDS else 1.5) * seconds[PICK]:
                 seconds[name] = min(seconds.get(name, np.inf), one_round())
         if count >= _ROUNDS and not outcome.is_missed:

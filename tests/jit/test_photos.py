@@ -182,9 +182,9 @@ def test_correlate_names_what_is_wrong(shape, kernel, options, message):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int16", "complex64"])
-@pytest.mark.parametrize("kept", [2, 3, 4])
+@pytest.mark.parametrize("kept", [2, 3, 7])
 def test_some_channels_of_each_pixel(dtype, kept):
-    pixels = (np.arange(301 * 5) % 50).reshape(301, 5).astype(dtype)
+    pixels = (np.arange(301 * 9) % 50).reshape(301, 9).astype(dtype)
     a, b = pixels[:, :kept], pixels[::-1, 1 : 1 + kept]
     for implementation, result in results_everywhere(sw.subtract, a, b):
         np.testing.assert_array_equal(result, a - b, err_msg=implementation.name)

@@ -157,3 +157,11 @@ def test_interleaved_colours_are_resized_as_planes_are(target, *, colours, dtype
             size = (*[4] * (len(image) - 1), width)
             with sw.config(verify=True), target.forced():
                 assert_same(sw.resize(x, size, mode), sw.resize(np.ascontiguousarray(x), size, mode))
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("dtype", ["uint8", "float16"])
+def test_resizing_to_the_same_size_changes_nothing(mode, dtype):
+    x = np.arange(210).reshape(1, 3, 7, 10).astype(dtype)
+    with sw.config(verify=True):
+        np.testing.assert_array_equal(sw.resize(x, (7, 10), mode), x, strict=True)

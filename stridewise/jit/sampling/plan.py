@@ -9,6 +9,7 @@ from ...definitions.resize import LISTED, spacing
 from ...primitives.dtypes import FLOAT64
 from ...primitives.problem import Problem
 from .. import isa as machine
+from ..elementwise.plan import plan_steps
 from ..isa import Isa
 from ..schedule import LINE, NOTHING, Block, Plan, Schedule, ceil_div, even_step, register, whole
 from ..views import View, epilogue_of, input_view, merge_axes
@@ -136,6 +137,8 @@ def plan_resize(problem: Problem, isa: Isa, threads: int) -> Plan:
         return NOTHING
     if problem.details.mode == LISTED:
         return _plan_listed(problem, isa, threads)
+    if problem.own_inputs == 1 and problem.dst.shape == problem.inputs[0].shape:  # each pixel stays as it is
+        return plan_steps(problem, isa, threads)
     (images, channels, height, *widths), old = problem.dst.shape, problem.inputs[0].shape
     x, dtype, taps = input_view(problem, 0), problem.accumulator, TAPS[problem.details_as(SamplingDetails).mode]
     form, epilogue = TableFormat.of(isa, dtype, weighted=taps > 1), epilogue_of(problem)
