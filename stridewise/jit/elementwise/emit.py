@@ -42,10 +42,10 @@ _GATHERED_COLUMNS = 32
 _FAR_APART = Access.STRIDED, Access.EVERY_FOURTH
 """The operands that are worth transposing. Closer elements, as a photo's colours are, are shuffled when read."""
 
-_LONGEST_SHORT_ROW, _MOST_PLANES, _LONGEST_SPACED_ROW = 16, 4, 10
+_LONGEST_SHORT_ROW, _MOST_PLANES = 16, 4
 """Rows of a few elements, such as RGB pixels, would leave most lanes idle, so a special kernel runs several together.
-It can also weave rows from a few planes, or join those that have gaps between them. Longer ones take too many
-shuffles for that."""
+It can also join rows that have gaps between them, and weave rows from a few planes. For more of those, transposing
+takes fewer shuffles."""
 _NARROWEST_SPACED = 2
 """Bytes in an element. A vector of single bytes would be joined from too many rows."""
 _FEWEST_SHORT_ROWS = 256
@@ -196,13 +196,7 @@ def _short_rows(isa: Isa, blocks: Sequence[Block], views: list[View], written: l
     short = [how for view in views if (how := _short_row_access(view, length))]
     if len(short) < len(views) or any([how is not Access.DENSE for how, x in zip(short, written) if x]):
         return None
-    longest = (
-        _MOST_PLANES
-        if Access.PLANAR in short
-        else _LONGEST_SPACED_ROW
-        if Access.SPACED_ROWS in short
-        else _LONGEST_SHORT_ROW
-    )
+    longest = _MOST_PLANES if Access.PLANAR in short else _LONGEST_SHORT_ROW
     ragged = length % lanes_for(isa, [view.dtype for view in views])
     # With `and`, each condition on a run-time size would be a guard of the template. Their product is just one.
     return short if (length <= longest) * (rows.limit >= _FEWEST_SHORT_ROWS) * ragged else None
