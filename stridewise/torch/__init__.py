@@ -7,6 +7,7 @@ split into partitions, which become the graph engine's expressions, and the oper
 |---|---|
 | `_compiling.py` | The backend, and what it asks of AOTAutograd |
 | `_decompositions.py` | The operators that PyTorch spells out in simpler ones |
+| `_interpolation.py` | The one that PyTorch must not spell out |
 | `_saving.py` | What a forward pass need not save for the backward one, and what it must |
 | `_rules/` | Each operator that we have, as expressions |
 | `_lowering.py` | Applies those rules to a graph's nodes |

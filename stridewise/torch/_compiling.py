@@ -20,7 +20,8 @@ from ..jit.runtime import results
 from ..primitives.attributes import FLAG
 from ..primitives.errors import ArgumentError
 from ..primitives.pytorch import borrowed
-from ._decompositions import decompositions
+from ._decompositions import aten, decompositions
+from ._interpolation import keep_interpolations_whole
 from ._lowering import example_of
 from ._saving import drop_unread_arguments, save_what_changed_inputs_gave
 from ._splitting import Splitter
@@ -116,6 +117,7 @@ def backend(
     passes = _Callbacks(constant_weights=FLAG.parse(others.pop("constant_weights", True), "constant_weights"))
     if unknown := [*others, *["mode"] * (mode is not None)]:
         raise ArgumentError(f"the backend takes no {unknown[0]}; its one option is constant_weights")
+    keep_interpolations_whole(module)
     return aot_autograd(
         inference_compiler=passes.inference,
         fw_compiler=passes.forward,

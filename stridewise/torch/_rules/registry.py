@@ -59,11 +59,13 @@ In the place of each it gets None, or the named argument of the forward operator
 def translates(
     names: str, *, unread: str = "", from_forward: Mapping[str, str] = {}
 ) -> Callable[[_Function], _Function]:
-    """`names` are those within `torch.ops.aten`, such as "add.Tensor relu", or start with "prims."."""
+    """`names` are those within `torch.ops.aten`, such as "add.Tensor relu", or start with "prims." or "stridewise."."""
 
     def register(rule: _Function) -> _Function:
         for name in names.split():
-            target = operator.attrgetter(name if name.startswith("prims.") else f"aten.{name}")(torch.ops)
+            target = operator.attrgetter(name if name.startswith(("prims.", "stridewise.")) else f"aten.{name}")(
+                torch.ops
+            )
             RULES[target] = rule
             if unread or from_forward:
                 UNREAD[target] = {**dict.fromkeys(unread.split()), **from_forward}
