@@ -13,6 +13,8 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext, detect_fake_mode
 from torch._prims.rng_prims import run_with_rng_state
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
+from torch.utils._pytree import tree_leaves
 
 from ..dispatch.executable import physical_memory
 from ..graph.expressions.tensors import known
@@ -31,6 +33,7 @@ trace_rules.add("stridewise")  # so a plain call within compiled code is a graph
 
 _KEPT_SHARE = 4
 """Each step of training frees what it saved, and the next needs it again. Up to this part of the memory is kept."""
+_IN_PLACE = {aten.index_copy.default: aten.index_copy_.default, aten.index_put.default: aten.index_put_.default}
 
 
 def _describe_redrawn(graph: fx.Graph) -> None:
@@ -40,6 +43,24 @@ def _describe_redrawn(graph: fx.Graph) -> None:
         (_, draw, *arguments), keywords = fx.map_arg((node.args, node.kwargs), example_of)
         with mode, enable_python_dispatcher():
             node.meta["val"] = draw(*arguments, **keywords)
+
+
+def _update_in_place(graph: fx.Graph) -> None:
+    """A few new rows of an input, such as a cache of keys, then cost no copies of all of it.
+
+    The first outputs are the changed inputs' new values. AOTAutograd copies each back, unless it is the input.
+    """
+    context = TracingContext.try_get()
+    facts, inputs = context and context.fw_metadata, graph.find_nodes(op="placeholder")
+    if not facts or facts.tokens or len(inputs) != len(facts.input_info):
+        return
+    for place, new in zip(facts.mutated_inp_runtime_indices, graph.output_node().args[0]):
+        old, change = inputs[place], facts.input_info[place]
+        if new.target not in _IN_PLACE or change.requires_grad or change.mutates_metadata or list(old.users) != [new]:
+            continue
+        is_read = old in tree_leaves(new.args[1:])
+        if not is_read and statically_known_true(sym_eq(example_of(old).stride(), example_of(new).stride())):
+            new.target = _IN_PLACE[new.target]
 
 
 def _weight_places() -> set[int]:
@@ -93,6 +114,7 @@ class _Callbacks:
         return min_cut_rematerialization_partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **options)
 
     def inference(self, module: fx.GraphModule, examples: Any) -> Any:
+        _update_in_place(module.graph)
         splitter = Splitter(module, returned=None, is_backward=False, is_inference=True)
         return _compiled(splitter, module, _weight_places() if self._constant_weights else set())
 

@@ -235,6 +235,19 @@ def test_an_operator_that_belies_its_fake_is_named():
         compiled(lambda x: halved(x) * 2)(randn(4))
 
 
+def test_a_cache_is_filled_in_place_unless_its_old_values_are_read():
+    def step(keys, values, other, place, row):
+        before = other.exp()
+        keys[:, place] = row
+        return before, keys * values.index_copy_(1, place, row) + other.index_copy_(1, place, row)
+
+    ours, theirs = [[randn(2, 5, 3) + each for each in range(3)] for _ in range(2)]
+    news, results = (torch.tensor([3]), randn(2, 1, 3)), []
+    report = stridewise.torch.profile(lambda: results.extend(compiled(step)(*ours, *news)))
+    assert_alike([results, ours], [step(*theirs, *news), theirs])
+    assert left_to_pytorch(report) == {"index_put_", "index_copy_", "index_copy"}
+
+
 def test_dropout_draws_eagers_masks_and_splits_nothing():
     model = nn.Sequential(nn.Linear(9, 20), nn.Dropout(0.3), nn.Tanh(), nn.Linear(20, 6), nn.Dropout(0.5))
     report = check(model, randn(7, 9, grad=True), left=["bernoulli"])
