@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._decomp import core_aten_decompositions, get_decompositions
-from torch.fx.experimental.symbolic_shapes import optimization_hint, statically_known_true
+from torch._prims_common import compute_elementwise_output_logical_to_physical_perm
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import functional
 
 from ._rules import RULES
@@ -34,8 +35,11 @@ def _dropout(x: Tensor, p: float, train: bool | None) -> Any:
     """PyTorch draws the mask as in eager mode, so a seed gives the same one. That needs none of the values of `x`."""
     if train is False or not isinstance(p, float):
         return NotImplemented
-    order = sorted(range(x.ndim), key=lambda dim: -optimization_hint(x.stride(dim)))
-    kept = aten.bernoulli.p(torch.empty_permuted(x.shape, order, dtype=torch.bool), 1 - p)
+    order, dims = list(compute_elementwise_output_logical_to_physical_perm(x)[0]), list(range(x.ndim))
+    blank = torch.empty_permuted([x.shape[dim] for dim in order], dims, dtype=torch.bool, device=x.device)
+    # Eager mode fills the mask in the order of memory, and this operator always in C order.
+    drawn = aten.bernoulli.p(blank, 1 - p)
+    kept = drawn.permute([order.index(dim) for dim in dims])
     return x * kept * (1 / (1 - p) if p < 1 else 0), kept
 
 

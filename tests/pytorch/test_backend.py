@@ -254,6 +254,14 @@ def test_dropout_draws_eagers_masks_and_splits_nothing():
     assert [each.reason for each in report.partitions].count("") == 2
 
 
+def test_dropout_draws_eagers_masks_in_any_layout():
+    def dropped(x):
+        views = x.permute(1, 2, 0), x.transpose(0, 1)[:, 1:], x[:1].expand(3, 4, 5), x[0, 0, 0]
+        return [torch.nn.functional.dropout(each, 0.5) for each in views]
+
+    check(dropped, randn(3, 4, 5, grad=True), left=["bernoulli"])
+
+
 def test_a_checkpoint_draws_its_masks_again_and_leaves_running_statistics_alone():
     block = torch.nn.Sequential(torch.nn.BatchNorm1d(6), torch.nn.Dropout(0.3), torch.nn.Linear(6, 5))
     x = randn(8, 6, grad=True)
