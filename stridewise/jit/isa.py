@@ -42,6 +42,14 @@ class Isa:
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.itemsize
 
+    @property
+    def splits_vectors(self) -> bool:
+        """Whether a vector takes several registers, as when the tests give an ISA the features of a narrower CPU.
+
+        LLVM can then lower plain IR, but no intrinsic of that width.
+        """
+        return self.vector_bytes > (64 if "avx512f" in self.features else 32 if "avx" in self.features else 16)
+
 
 _AVX2 = ("avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
 _AVX512 = (*_AVX2, "avx512f", "avx512vl", "avx512bw", "avx512dq", "avx512cd")

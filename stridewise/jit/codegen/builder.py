@@ -135,6 +135,8 @@ class Builder:
 
     def settled(self, vector: Value) -> Value:
         """Has a register's worth computed by this point, where LLVM might put that off. It takes no instruction."""
+        if self.isa.splits_vectors:
+            return vector
         type_, register = vector.raw.type, "w" if self.isa.architecture == "aarch64" else "v"
         raw = self.code.asm(ir.FunctionType(type_, [type_]), "", f"={register},0", [vector.raw], side_effect=True)
         return Value(self.code, raw, vector.dtype)

@@ -78,7 +78,8 @@ class DotInstruction:
     def runs_on(self, isa: Isa) -> bool:
         if self.stand_in:
             return self.a in isa.extends_for
-        return not self.needs or any([each in self.needs for each in (isa.architecture, *isa.features)])
+        has_feature = any([each in self.needs for each in (isa.architecture, *isa.features)])
+        return not self.needs or (has_feature and not isa.splits_vectors)
 
 
 class _BrainFloat(ir.HalfType):
