@@ -21,6 +21,7 @@ from ..primitives.errors import ArgumentError, ScalarRangeError, TooLargeError
 from ..primitives.formulate import Signature, formulate
 from ..primitives.layout import memory_order
 from ..primitives.memory import MemoryDesc
+from ..primitives.primitive import PRIMITIVES
 from ..primitives.problem import Problem, Step
 from ..primitives.tensors import Constant
 from .selection import Choice
@@ -127,7 +128,7 @@ def _enter_with_scalars(entry: Entry, scalars: list[tuple[int, type, DType]], ou
 
 def entry_for(launcher: Launcher, signature: Signature, problem: Problem) -> Entry | None:
     """The entry that a repeated call can use directly. None if Python must check values, as a plan cannot."""
-    if _integer_powers(problem) or (signature.definition.primitive.limits(problem) and 0 in problem.dst.shape):
+    if _integer_powers(problem) or (0 in problem.dst.shape and PRIMITIVES[problem.primitive].limits(problem)):
         return None
     scalars = _scalars(signature, problem)
     return partial(_enter_with_scalars, launcher.entry, scalars) if scalars else launcher.entry
@@ -180,7 +181,7 @@ class Executable:
         for slot in self._exponents:
             if np.min(operands[slot]) < 0:
                 raise ArgumentError("power: integers cannot be raised to negative integer powers")
-        for limit in self.signature.definition.primitive.limits(self.problem):
+        for limit in PRIMITIVES[self.problem.primitive].limits(self.problem):
             limit.check(arrays_of(operands)[limit.slot])
         return operands
 
