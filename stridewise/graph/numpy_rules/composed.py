@@ -13,7 +13,7 @@ from .reductions import reduced
 from .registry import NAMED, Gives, fixed, promoted, require, tensor_of, translates
 
 
-def _floats(a: Any) -> Tensor:
+def _wide_floats_only(a: Any) -> Tensor:
     x = tensor_of(a)
     require(x.dtype.kind == "f" and x.dtype.itemsize > 2, "it is not given float32 or float64")
     return x
@@ -34,7 +34,7 @@ def _slope(x: Tensor, axis: int, spacing: Any) -> Tensor:
 
 @translates("gradient", Gives.ARRAY)
 def _gradient(f: Any, *spacings: Any, axis: Any = None) -> Tensor | tuple[Tensor, ...]:
-    x = _floats(f)
+    x = _wide_floats_only(f)
     axes = range(x.rank) if axis is None else axes_of(fixed(axis), x.rank)
     require(axes, "it has no axis")
     steps = spacings if len(spacings) > 1 else (spacings or (1.0,)) * len(axes)
@@ -64,7 +64,7 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Tensor:
 
 @translates("sinc")
 def _sinc(x: Any) -> Tensor:
-    angle = apply("multiply", np.pi, _floats(x))
+    angle = apply("multiply", np.pi, _wide_floats_only(x))
     return where(angle, apply("divide", apply("sin", angle), angle), 1.0)
 
 
@@ -80,7 +80,7 @@ def _cross(a: Any, b: Any) -> Tensor:
 
 @translates("trapezoid")
 def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Tensor:
-    values = _floats(y)
+    values = _wide_floats_only(y)
     (dim,) = axes_of([fixed(axis)], values.rank)
     if x is not None:
         require(tensor_of(x).rank == 1 and dim == values.rank - 1, "its points are not along the last axis")

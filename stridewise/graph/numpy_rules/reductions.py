@@ -82,7 +82,7 @@ for _name, _op in {"add": "sum", "multiply": "prod", "maximum": "max", "minimum"
     translates(f"{_name}.reduce")(partial(_by_ufunc, _op))
 
 
-def _floats(a: Any) -> Tensor:
+def _as_inexact(a: Any) -> Tensor:
     x = tensor_of(a)
     return x if dtypes.kind(x.dtype) in "fc" else calls.cast(x, FLOAT64)
 
@@ -95,7 +95,7 @@ def _squared_size(x: Tensor) -> Tensor:
 
 @translates("var ndarray.var")
 def _var(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Tensor:
-    x, ddof = _floats(a), size_of(ddof)
+    x, ddof = _as_inexact(a), size_of(ddof)
     squares = _squared_size(calls.subtract(x, reduced("mean", x, axis, keepdims=True)))
     if ddof == 0:
         return reduced("mean", squares, axis, keepdims=keepdims)
@@ -132,14 +132,14 @@ def _nansum(a: Any, axis: Any = None, *, keepdims: Any = False) -> Tensor:
 
 @translates("nanmean")
 def _nanmean(a: Any, axis: Any = None, *, keepdims: Any = False) -> Tensor:
-    total, count = [reduced("sum", each, axis, keepdims=keepdims) for each in _without_nan(_floats(a))]
+    total, count = [reduced("sum", each, axis, keepdims=keepdims) for each in _without_nan(_as_inexact(a))]
     assert count.dtype == INT64
     return calls.cast(apply("divide", total, count), total.dtype)
 
 
 @translates("linalg.norm")
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Tensor:
-    x, ord = _floats(x), fixed(ord)
+    x, ord = _as_inexact(x), fixed(ord)
     dims, fold = len(_axes(x, axis)), partial(reduced, axis=axis, keepdims=keepdims)
     if (ord is None and (axis is None or dims in (1, 2))) or (ord, dims) in ((2, 1), ("fro", 2)):
         return calls.unary("sqrt", fold("sum", _squared_size(x)))

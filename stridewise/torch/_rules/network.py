@@ -21,7 +21,7 @@ from .registry import Result, require, translates
 Ints = Sequence[int]
 
 
-def _floats(x: Tensor) -> None:
+def _require_floats(x: Tensor) -> None:
     require(dtypes.kind(x.dtype) == "f", "it is on integers")
 
 
@@ -57,7 +57,7 @@ def _convolution(
     result: Result, x: Tensor, w: Tensor, bias: Tensor | None, stride: Ints, padding: Ints, dilation: Ints,
     transposed: bool, output_padding: Ints, groups: int,
 ) -> Tensor:  # fmt: skip
-    _floats(x)
+    _require_floats(x)
     options = conv_options(x.rank, stride, padding, dilation, groups)
     if transposed:
         return call(CONV_TRANSPOSE, x, w, bias, output_padding=per_dim(output_padding, x.rank - 2), **options)
@@ -87,7 +87,7 @@ def _avg_pool(
     dims: int, result: Result, x: Tensor, kernel_size: Ints, stride: Ints = (), padding: Ints = (0,),
     ceil_mode: bool = False, count_include_pad: bool = True, divisor_override: int | None = None,
 ) -> Tensor:  # fmt: skip
-    _floats(x)
+    _require_floats(x)
     require(divisor_override is None, "it has a divisor of its own")
     options = pool_options(dims, kernel_size, stride, padding, ceil_mode)
     means = call(AVG_POOL, with_rank(x, dims + 2), count_include_pad=count_include_pad, **options)

@@ -38,7 +38,7 @@ def post_ops(text: str, policies: Policies, rank: int) -> list[str]:
     """`rank` is the result's."""
     found = []
     for word, fields in post_op_entries(text):
-        if word in fusions.BINARY_OPS and len(fields) > 1:  # type:policy[:tag[:strides]]
+        if word in fusions.BINARY_OPS and len(fields) > 1:  # dtype:policy[:tag[:strides]]
             fields[1] = _mask(fields[1], policies.get("binary", {}))
             fields[2:3] = ["" if tag.lower() == spelling.ANY else logged_tag(tag, rank) for tag in fields[2:3]]
         elif word == "prelu" and fields:
