@@ -17,7 +17,7 @@ def main(words: list[str]) -> int:
         lowered, fault = judge.outcome(case)
         passed += not fault
         passed_lowered += lowered and not fault
-        wrong_lowered += lowered and bool(fault) and not judge.draws(case.name) and not judge.is_disputed(case.name)
+        wrong_lowered += lowered and bool(fault) and not judge.may_fail(case.name)
         if fault:
             print(f"{case.name} ({'lowered' if lowered else 'onnx.reference'}): {fault}", flush=True)
     print(f"{passed:,} of {len(cases):,} cases pass, {passed_lowered:,} with fallback=False")

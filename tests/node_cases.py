@@ -27,6 +27,15 @@ def is_disputed(name):
     return name == "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 
 
+def expects_noise(name):
+    """Whether the case expects the rounding errors of NumPy's float32 transform, where the exact result is 0."""
+    return name in ("test_dft_inverse", "test_dft_inverse_opset19")
+
+
+def may_fail(name):
+    return draws(name) or is_disputed(name) or expects_noise(name)
+
+
 def value_of(given):
     if isinstance(given, onnx.TensorProto):
         return onnx.numpy_helper.to_array(given)

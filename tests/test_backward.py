@@ -1,5 +1,6 @@
 """What every backward primitive gets from its definition, tried on calls from its families, and finite differences."""
 
+import json
 import pickle
 from functools import partial
 from random import Random
@@ -44,6 +45,24 @@ def test_it_can_be_prepared_pickled_and_put_in_a_graph(call):
     assert_same(pickle.loads(pickle.dumps(sw.prepare(function, *tensors, **attributes)))(*tensors), expected)
     node = function(*[graph.input(slot, x.dtype, x.shape) for slot, x in enumerate(tensors)], **attributes)
     np.testing.assert_allclose(graph.compile(node)(*tensors), expected, 1e-5, 1e-5)
+
+
+def test_a_run_file_can_dispatch_it(call, tmp_path):
+    function, tensors, attributes = call
+    name = f"backward.{function.__name__}"
+    given = dict(zip([each["name"] for each in sw.schema()["operators"][name]["tensors"]], tensors))
+    document = {
+        "resources": {key: {"values": x.tolist(), "dtype": x.dtype.name} for key, x in given.items()},
+        "operators": {"it": {"op": name, "attributes": attributes}},
+        "commands": [
+            {"command": "dispatch", "operator": "it", "bindings": {key: key for key in given} | {"out": "result"}},
+            {"command": "print", "resource": "result"},
+        ],
+    }
+    (tmp_path / "run.json").write_text(json.dumps(document))
+    outcome = stridewise("run", "--json", tmp_path / "run.json")
+    assert outcome.status == 0, outcome
+    np.testing.assert_allclose(outcome.document["commands"][1]["values"], function(*tensors, **attributes), 1e-5, 1e-5)
 
 
 def test_a_user_can_implement_it(call):

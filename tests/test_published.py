@@ -17,7 +17,7 @@ def column(table, heading):
 
 def test_nothing_says_to_install_the_project_by_its_name():
     """It is not on PyPI, where that name could be a stranger's package."""
-    by_name = re.compile(r"""pip3? install\b[^\n#`]*[\s'"]stridewise(?![\w/.-]|(\[[\w,-]*\])?\s*@)""")
+    by_name = re.compile(r"""pip3? install\b[^\n#`]*[ \t'"]stridewise(?![\w/.-]|(\[[\w,-]*\])?\s*@)""")
     files = [ROOT / "README.md", ROOT / "run.py", *ROOT.glob("docs/*.md")]
     for folder in ("stridewise", "examples", "scripts", "benchmarks"):
         files += ROOT.glob(f"{folder}/**/*.py")

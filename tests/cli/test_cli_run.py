@@ -112,14 +112,17 @@ def test_descriptors_post_ops_and_writing(mode, run, tmp_path):
 def test_every_operator_in_the_schema_can_be_dispatched(mode, run, tmp_path):
     arrays = {"float32": f32([[[[0.75]]]]), "above_one": f32([[[[1.5]]]]), "int32": np.int32([[[[5]]]])}
     arrays |= {"grid": f32([[[[0.5, -0.25]]]]), "indices": np.int32([-1])}
+    arrays |= {"sequence": f32([[[0.5]]]), "w_ih": f32([[1], [2], [3], [4]]), "w_hh": f32([[4], [3], [2], [1]])}
     operators, commands, expected = {}, [], {}
     for name, entry in sw.schema()["operators"].items():
+        if name.startswith("backward."):  # they need shapes that fit, which test_backward.py has
+            continue
         attributes = {
             each["name"]: each["allowed"].get("enum", [1])[0] for each in entry["attributes"] if each["required"]
         }
         tensors = [each["name"] for each in entry["tensors"] if not each["optional"]]
         operators[name] = {"op": name, "attributes": attributes}
-        x = "above_one" if name == "arccosh" else usual_dtype(name)
+        x = {"arccosh": "above_one", "recurrence": "sequence"}.get(name) or usual_dtype(name)
         bound = {each: each if each in arrays else x for each in tensors}
         commands += [{"command": "dispatch", "operator": name, "bindings": bound | {"out": "y"}}]
         commands += [{"command": "print", "resource": "y"}]

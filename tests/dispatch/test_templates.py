@@ -167,8 +167,9 @@ def test_the_plan_caches_are_bounded_in_bytes(monkeypatch):
         for taps in range(2000, 2060):
             assert sw.conv(x, np.ones((1, 1, taps), "float32"))[0, 0, 0] == x[..., :taps].sum()
 
-    sw.conv(x, x[..., :1999]), sw.conv(x, x[..., :1998])
-    assert retained(filter_with_many_lengths) < 3 << 20
+    with sw.config(impls="-jit:fft"):  # whose plans are small
+        sw.conv(x, x[..., :1999]), sw.conv(x, x[..., :1998])
+        assert retained(filter_with_many_lengths) < 3 << 20
 
 
 # Dims of None

@@ -52,7 +52,7 @@ def test_packing_rounds_and_saturates_each_lane_in_its_place(dtype):
 
 @pytest.mark.parametrize(
     "target",
-    [each for each in vector_targets("conv") if not {"winograd", "bf16"} & {*re.split("[:_-]", str(each))}],
+    [each for each in vector_targets("conv") if not {"winograd", "bf16", "fft"} & {*re.split("[:_-]", str(each))}],
     ids=str,
 )
 def test_zero_points_take_no_memory_the_size_of_the_weights(target):

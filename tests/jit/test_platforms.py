@@ -28,12 +28,13 @@ def test_the_first_calls_need_nothing_that_windows_or_macos_lacks(tmp_path):
         sys.modules.update(dict.fromkeys(["fcntl", "resource", "pwd", "grp", "termios"]))
         for name in [name for name in sys.modules if name.startswith("stridewise")]:
             del sys.modules[name]
+        sys.modules["torch"] = None  # which is built for each system
         import stridewise as sw
 
         a = np.ones((200, 200), np.float32)
         print(sw.explain(sw.matmul, a, a).chosen[:4], sw.matmul(a, a).max(), sw.add(a, a).max())
         for module in pkgutil.walk_packages(sw.__path__, "stridewise."):
-            if not module.name.endswith("__main__"):
+            if not module.name.endswith("__main__") and ".torch" not in module.name:
                 importlib.import_module(module.name)
     """
     assert run_python(code, STRIDEWISE_CACHE_DIR=tmp_path).split() == ["jit:", "200.0", "2.0"]
@@ -93,5 +94,5 @@ def test_the_pool_compiles_for_other_systems(process, monkeypatch, triple, syste
     modules = [llvm.parse_assembly(kernel.generate()) for kernel in (EntryFunction(), FittingEntry(), Router())]
     functions = [each for module in modules for each in module.functions]
     needed = {each.name for each in functions if each.is_declaration and not each.name.startswith(("Py", "llvm"))}
-    assert needed == {"memcpy", clock, yielding}
+    assert needed == {"memcpy", "memmove", "memset", clock, yielding}
     assert float_mode in assembly_for(EntryFunction(), triple).lower()

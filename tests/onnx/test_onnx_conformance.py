@@ -10,7 +10,7 @@ import onnx
 import pytest
 from differential.judging import SAME, Trial, verdict
 from helpers import ROOT, needs_vector_isa
-from node_cases import all_cases, check, draws, is_disputed, outcome, value_of
+from node_cases import all_cases, check, draws, expects_noise, is_disputed, may_fail, outcome, value_of
 from onnx.reference import ReferenceEvaluator
 
 import stridewise as sw
@@ -44,7 +44,16 @@ def test_no_node_case_that_is_lowered_is_wrong(outcomes, published):
     if release(onnx.__version__) < published[0]:
         pytest.skip("older releases expect other results for some cases, such as Attention's")
     wrong = {name: fault for name, (lowered, fault) in outcomes.items() if lowered and fault}
-    assert not {name: fault for name, fault in wrong.items() if not draws(name) and not is_disputed(name)}
+    assert not {name: fault for name, fault in wrong.items() if not may_fail(name)}
+
+
+def test_a_case_that_expects_noise_gets_the_exact_transform():
+    cases = [each for each in all_cases() if expects_noise(each.name)]
+    assert cases
+    for case in cases:
+        inputs, names = case.data_sets[0][0], [each.name for each in case.model.graph.input]
+        exact = np.fft.ifft(inputs[0].astype(float).view(complex), axis=1).view(float)
+        np.testing.assert_allclose(InferenceSession(case.model).run(None, dict(zip(names, inputs)))[0], exact, 0, 1e-5)
 
 
 def test_a_disputed_case_gets_onnx_runtimes_result():

@@ -65,7 +65,7 @@ from onnxruntime import quantization
 assert quantization.calibrate.onnxruntime is ours
 batches = iter([feeds, None])
 reader = type("Reader", (quantization.CalibrationDataReader,), {"get_next": lambda self: next(batches)})()
-quantization.quantize_static(model, "small.onnx", reader)
+quantization.quantize_static(model, "small.onnx", reader, reduce_range=True)  # or its sums saturate without VNNI
 for runtime in (real, ours):
     assert abs(runtime.InferenceSession("small.onnx").run(None, feeds)[0] - 3) < 0.05
 """

@@ -46,7 +46,7 @@ def test_weights_alone_stay_bytes():
     table = m.DequantizeLinear(np.arange(24, dtype="int8").reshape(3, 8), 0.5)
     y = m.MatMul(m.Neg(m.Gather(table, m.input([2, 0]))), m.Transpose(weights(m, 5, 8)))
     gather, dequantizing, product = steps_of(m.session(y).explain(m.feeds))
-    assert (gather.op, dequantizing.op) == ("Gather", "multiply + negative") and product.impl.startswith("jit:dequant:")
+    assert (gather.op, dequantizing.op) == ("take", "multiply + negative") and product.impl.startswith("jit:dequant:")
     assert_same(m.run(y), m.run(y, options=AS_WRITTEN))
 
 
