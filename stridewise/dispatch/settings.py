@@ -154,9 +154,14 @@ def _values(within: Scope) -> Options:
     return _process_options() | {"registered": _registry} | within.overrides
 
 
+def _is_environment_read() -> bool:
+    """Until then `_process` holds no more than threadpoolctl's limit."""
+    return "cache_dir" in _process
+
+
 def _process_options() -> Options:
     global _default_threads
-    if "cache_dir" not in _process:  # until then it holds no more than threadpoolctl's limit
+    if not _is_environment_read():
         with importing("stridewise.dispatch.options"):
             from . import options
 
@@ -277,10 +282,9 @@ class OwnThreads:
 
 @contextlib.contextmanager
 def _overriding(changes: Options) -> Iterator[None]:
-    outer = scope.get()
-    token = scope.set(Scope(outer.overrides | changes))
+    token = scope.set(Scope(scope.get().overrides | changes))
     try:
-        if outer.settings:  # so that the block's first call finds its shortcut
+        if _is_environment_read():  # so that the block's first call finds its shortcut
             current()
         yield
     finally:

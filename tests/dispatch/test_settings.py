@@ -248,3 +248,15 @@ def test_set_config_reaches_every_thread_and_open_block(environment):
         assert (current().threads, other.submit(current).result().threads) == (3, 5)
     sw.set_config(impls="")
     assert sw.implementations("conv") == everything
+
+
+def test_a_program_that_calls_only_inside_blocks_repeats_a_call_unchecked():
+    code = """
+        from stridewise.dispatch import eager
+
+        for _ in range(2):
+            with sw.config(zero_strides="fold"):
+                print(sw.add(np.ones(3), np.ones(3)).sum())
+            eager._run_checked = None
+    """
+    assert run_python(code).split() == ["6.0", "6.0"]
