@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -71,11 +72,7 @@ def _fir(length: int, dtype: str = "float32") -> Pair:
 
 
 def _as_numpy(name: str, *arrays: np.ndarray) -> Pair:
-    def ours() -> np.ndarray:
-        with sw.config(zero_strides="fold"):
-            return getattr(sw, name)(*arrays)
-
-    return ours, f"numpy.{name}", lambda: getattr(np, name)(*arrays)
+    return partial(getattr(sw, name), *arrays), f"numpy.{name}", partial(getattr(np, name), *arrays)
 
 
 CASES: dict[str, Callable[[], Pair]] = {
@@ -107,7 +104,7 @@ def measure(name: str, threads: int) -> Row:
         wait_for_idle_threads()
         return median_seconds(run, ROUND_SECONDS)
 
-    with sw.config(num_threads=threads):
+    with sw.config(num_threads=threads, zero_strides="fold"):
         got, expected = ours().astype(complex), peer()
         if np.abs(got - expected).max() > (1 if expected.dtype.kind == "u" else 1e-4 * np.abs(expected).max()):
             return Row("science", name, {OURS: {"failure": f"the result is not that of {peer_name}"}}, {})

@@ -1,11 +1,13 @@
 """One contender in a process of its own. It reads a request per line, and answers with a time and an error."""
 
+import contextlib
 import json
 import os
 import statistics
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,12 +31,16 @@ def median_seconds(run: Callable[[], Any], budget: float) -> float:
 
 
 def wait_for_idle_threads() -> None:
-    """Each library's threads spin for a while after its last call, and would take a core from the next library."""
-    for _ in range(300):
-        used = time.process_time()
-        time.sleep(0.001)
-        if time.process_time() - used < 0.0003:
-            return
+    """Each library's threads spin for a while after its last call, and would take a core from the next library.
+
+    Only Linux tells which threads are running. The process's CPU time does not, as it lags by up to a timer tick.
+    """
+    for _ in range(600):
+        with contextlib.suppress(OSError):  # a thread has just ended
+            states = [each.read_bytes().rpartition(b")")[2][1:2] for each in Path("/proc/self/task").glob("*/stat")]
+            if states.count(b"R") <= 1:
+                return
+        time.sleep(0.0005)
 
 
 def answer(name: str, request: dict[str, Any], held: dict[str, Any]) -> dict[str, Any]:
