@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from llvmlite import ir
 
-from ...primitives.dtypes import BOOL, INT32, UINT8, DType, part_type
+from ...primitives.dtypes import BOOL, INT32, INT64, UINT8, DType, part_type
 from .builder import Builder, in_memory
 from .values import ADDRESS, Value, call_external, intrinsic_name, ir_type, joined
 
@@ -30,10 +30,25 @@ def load(k: Builder, address: Value, dtype: DType, lanes: int, count: Value | No
         return load(k, address, part_type(dtype), 2 * lanes, count * 2).as_complex()
     has_masked_load = 0 < k.isa.masked_load_bytes <= dtype.itemsize
     if not has_masked_load and lanes > _MOST_BRANCHED_LANES:
+        if dtype.itemsize < INT32.itemsize and lanes.bit_count() == 1:
+            return _load_by_words(k, address, lanes * dtype.itemsize, count.at_least(0) * dtype.itemsize).recast(dtype)
         return gather(k, address, k.integer(dtype.itemsize), dtype, lanes, count)
     zeros, mask = k.constant(0, dtype, lanes).raw, first_lanes(k, count, lanes).raw
     name = intrinsic_name("masked.load", zeros.type, ir_type(ADDRESS))
     return Value(k.code, call_external(k.code, name, zeros.type, address.raw, _UNALIGNED, mask, zeros), dtype)
+
+
+def _load_by_words(k: Builder, address: Value, size: int, count: Value) -> Value:
+    """The first `count` of `size` bytes, as int32 lanes. The up to three after the last whole lane come one by one."""
+    lanes, whole, rest = size // INT32.itemsize, count >> 2, count & 3
+    vector = k.variable(load(k, address, INT32, lanes, whole))
+    with k.when(rest.differs(0)):
+        last = k.integer(0)
+        for place in (k.integer(0), rest >> 1, rest - 1):
+            last |= k.load(address + (count - rest + place), UINT8).cast("zext", INT64) << (place * 8)
+        is_whole, is_read = first_lanes(k, whole, lanes), first_lanes(k, whole + 1, lanes)
+        vector.value = (is_read & ~is_whole).choose(last.cast("trunc", INT32).splat(lanes), vector.value)
+    return vector.value
 
 
 def store(k: Builder, stores: Sequence[tuple[Value, Value]], count: Value | None = None) -> None:
