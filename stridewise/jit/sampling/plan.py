@@ -20,6 +20,8 @@ _MOST_CHANNELS = 512
 """In a task. This bounds the scratch memory."""
 _MOST_COLOURS = 4
 """Up to so many interleaved channels, `resize` runs its lanes along the elements of a row, across the pixels."""
+_SIGNALS_IN_A_TASK = 16
+"""With one spatial dim, filling a task's table takes as long as following it for several signals, so they share it."""
 _L2_SHARE = 8
 """What one pass of `resize` leaves for the next may take this part of L2."""
 _CYCLES_PER_GATHERED_TAP, _CYCLES_PER_RESIZED_OUTPUT = 1, 0.5
@@ -162,10 +164,14 @@ def plan_resize(problem: Problem, isa: Isa, threads: int) -> Plan:
                 )
     room = machine.host_caches().l2 // (_L2_SHARE * dtype.itemsize)
     room = maximum(1, minimum(room, ceil_div(images * channels * height * row, schedule.threads)) // row)  # in rows
-    channel_block = even_step(channels, _MOST_CHANNELS if x.steps[1] == x.dtype.itemsize else room // height)
-    band = even_step(height, room // channel_block)
+    sharing = 1 if widths else _SIGNALS_IN_A_TASK
+    most_channels = _MOST_CHANNELS if x.steps[1] == x.dtype.itemsize else maximum(sharing, room // height)
+    channel_block = even_step(channels, most_channels)
+    image_block = 1 if widths else even_step(images, sharing // channel_block)
+    band = even_step(height, room // (image_block * channel_block))
     copies_pixels = taps == 1 and x.steps[1] == x.dtype.itemsize and channels * x.dtype.itemsize >= LINE
-    with schedule.tasks((images, 1), (channels, channel_block), (height, band)) as task, ExitStack() as loops:
+    cuts = (images, image_block), (channels, channel_block), (height, band)
+    with schedule.tasks(*cuts) as task, ExitStack() as loops:
         *leading, rows = task
         tables.insert(0, TapTable(form, schedule.scratch(form.size(band, taps)), taps))
         _fill(schedule, problem, tables[0], dim=2, outputs=rows)
