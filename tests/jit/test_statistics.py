@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import assert_same, channels_last, reals, results_everywhere
+from helpers import assert_everywhere, assert_same, channels_last, reals, results_everywhere
 
 import stridewise as sw
 
@@ -76,3 +76,13 @@ def test_many_short_rows_in_one_result(op, axis):
         expected = sw.reduce(op, x, axis)
     for implementation, result in results_everywhere(sw.reduce, op, x, axis):
         np.testing.assert_allclose(result, expected, 1e-6, err_msg=implementation.name)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "int64"])
+def test_a_search_finds_the_first_extreme_wherever_it_lies(dtype):
+    """Row i has its first at column i, and more after it. With NaN, that comes first whatever the others are."""
+    x = np.triu(np.ones((300, 300), dtype))
+    assert_everywhere(np.arange(300), sw.reduce, "argmax", x, axis=1)
+    assert_everywhere(np.arange(300), sw.reduce, "argmin", 1 - x, axis=1)
+    if dtype == "float32":
+        assert_everywhere(np.arange(300), sw.reduce, "argmax", np.where(x, np.nan, x + np.inf), axis=1)

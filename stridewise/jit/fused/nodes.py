@@ -141,4 +141,4 @@ class StepGraph:
         if dtypes.kind(x.dtype) == "f":
             found = stepped("add", BOOL, found, stepped("not_equal", x.dtype, x, x))
         nowhere = stepped("number", dtype, parameters=(int(np.iinfo(dtype).max),))
-        return converted(_folded("min", stepped("select", dtype, found, positions, nowhere), axes, dtype), INT64)
+        return converted(_folded("first", stepped("select", dtype, found, positions, nowhere), axes, dtype), INT64)

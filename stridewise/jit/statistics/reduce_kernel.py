@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ...primitives import dtypes
-from ...primitives.dtypes import COMPLEX64, FLOAT32, DType
+from ...primitives.dtypes import BOOL, COMPLEX64, FLOAT32, DType
 from ...primitives.problem import Step
 from ..codegen import access, complex_operations
 from ..codegen.builder import Builder
@@ -21,6 +21,8 @@ from ..schedule import Address, Expr
 from .line import CHAINS, Line, Spot, fold_for
 
 COMBINED_BY = {"sum": "sum", "mean": "sum", "l1": "sum", "l2": "sum", "prod": "prod", "max": "max", "min": "min"}
+COMBINED_BY["first"] = "min"
+"""The terms of "first" are their own positions, or else the identity. So a row need only be read up to its first."""
 SHORT_ROWS_AT_ONCE = 4
 """Combining the lanes of a vector is much of the work of folding a short row, so four rows share those shuffles."""
 _COSTLY_CHAINS = 2
@@ -94,12 +96,21 @@ class _ReduceGenerator:
             loops(starts, args.results + args.results_step * plane)
         return k.finish()
 
-    def terms(self, starts: list[Value], row: Value) -> _Terms:
+    def steps(self, starts: list[Value], row: Value) -> Callable[[Spot], list[Value]]:
+        """Gives all the values that make the terms at a spot of one row."""
         readers = [self.operands.reader(i, at + step * row) for i, (at, step) in enumerate(zip(starts, self.row_steps))]
 
-        def at(spot: Spot, dtype: DType) -> Value:
+        def at(spot: Spot) -> list[Value]:
             first, *others = [read(spot.place, spot.lanes // self.lanes, spot.kept) for read in readers]
-            term = convert(self.operands.compute(first, others)[-1], dtype)
+            return self.operands.compute(first, others)
+
+        return at
+
+    def terms(self, starts: list[Value], row: Value) -> _Terms:
+        steps = self.steps(starts, row)
+
+        def at(spot: Spot, dtype: DType) -> Value:
+            term = convert(steps(spot)[-1], dtype)
             return abs(term) if self.kernel.op == "l1" else term * term if self.kernel.op == "l2" else term
 
         return at
@@ -114,15 +125,36 @@ class _ReduceGenerator:
             result.value = _is_finite(result.value).choose(result.value, compute(self.dtype))
         return result.value
 
+    def deciding_columns(self, starts: list[Value], row: Value) -> tuple[Value, Value]:
+        """The first of a row's columns that its result depends on, and their count.
+
+        A search tests just the condition of its last step, which for narrow terms takes far fewer registers.
+        """
+        k, steps, columns, wide = self.k, self.kernel.steps, self.args.columns, self.chains * self.lanes
+        if self.kernel.op != "first" or not steps or steps[-1].op != "select":
+            return k.integer(0), columns
+        values, place, stop = self.steps(starts, row), k.variable(0), k.variable(columns - wide)
+        with k.repeat(lambda: place.value < stop.value):
+            is_found = values(Spot(k, wide, place=place.value, kept=None))[-1 - steps[-1].reads[0]]
+            with k.either(convert(is_found, BOOL).any()) as (found, missing):
+                with found:
+                    stop.value = place.value
+                with missing:
+                    place.value += wide
+        return place.value, (columns - place.value).at_most(wide)
+
     def columns(self, starts: list[Value], results: Value) -> None:
         """Folds the columns of each row to one result."""
-        k, fold, columns = self.k, self.fold, self.args.columns
+        k, fold = self.k, self.fold
         with k.loop(0, self.args.rows) as row:
             terms, result = self.terms(starts, row), results + row * self.dtype.itemsize
+            first, count = self.deciding_columns(starts, row)
 
             def of_row(dtype: DType) -> Value:
-                line = Line(k, dtype, self.lanes, columns)
-                return line.fold(fold, lambda spot: [terms(spot, dtype)], chains=self.chains)[0]
+                def at(spot: Spot) -> list[Value]:
+                    return [terms(spot._replace(place=first + spot.place), dtype)]
+
+                return Line(k, dtype, self.lanes, count).fold(fold, at, chains=self.chains)[0]
 
             total = self.partial(of_row)
             k.store(result, fold.combine(k.load(result, self.dtype), total.lane(0)))
