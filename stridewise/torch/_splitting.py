@@ -1,8 +1,9 @@
 """Splits a graph into partitions and the calls between them, and makes the function that runs all of those.
 
 Each node gets the lowest level that its arguments allow. At each level PyTorch runs its calls, and then we run one
-partition. A view, or a tensor of one number, has no level of its own: it is repeated wherever it is read. So a
-partition's outputs are always new tensors, and what shares memory in eager mode does so here.
+partition. A view, or a tensor of one number, has no level of its own: it is repeated wherever it is read, unless it is
+all that is read of its source. So a partition's outputs are always new tensors, and what shares memory in eager mode
+does so here.
 """
 
 import operator
@@ -13,6 +14,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ._lowering import example_of, is_part, is_tensor, obstacle, symbols_of
 from ._partition import FxPartition, dense_order
@@ -51,6 +53,10 @@ def _is_ordered(node: fx.Node) -> bool:
     """Whether it draws random numbers or may have other effects, and so keeps its place among such calls."""
     tags = getattr(node.target, "tags", None)
     return isinstance(node.target, torch._ops.HigherOrderOperator) or torch.Tag.nondeterministic_seeded in (tags or ())
+
+
+def _is_view(node: fx.Node) -> bool:
+    return getattr(node.target, "is_view", False) or node.target is aten._unsafe_view.default
 
 
 def _is_in_place(node: fx.Node) -> bool:
@@ -95,6 +101,18 @@ class Splitter:
             return [self._sources[each][0] for each in symbols_in(example_of(node))]
         return node.all_input_nodes
 
+    def _rearranges_a_result(self, view: fx.Node) -> bool:
+        """Whether it is the only way out for all that a node of ours gives. Its partition can then write it directly,
+        which spares a call of PyTorch's for each weight's gradient."""
+        source, last = view.all_input_nodes[0], view
+        if not self._is_ours(source) or source in self._repeated or len(source.users) > 1 or not is_tensor(view):
+            return False
+        while len(last.users) == 1 and _is_view(user := next(iter(last.users))):
+            last = user
+        if list(last.users) != [self._output] or last in self._saved or dense_order(view) is None:
+            return False
+        return statically_known_true(example_of(view).numel() == example_of(source).numel())
+
     def _classify(self) -> None:
         outside: dict[fx.Node, int] = {}
         """The first level at which PyTorch can read each value."""
@@ -115,11 +133,7 @@ class Splitter:
                 self._note_sources(node)
                 continue
             self._levels[node] = max([self._levels[each] for each in reads], default=0)
-            if (
-                node.target in _FILLS
-                or getattr(node.target, "is_view", False)
-                or node.target is aten._unsafe_view.default
-            ):
+            if node.target in _FILLS or (_is_view(node) and not self._rearranges_a_result(node)):
                 self._repeated.add(node)
             outside[node] = latest if node in self._repeated else self._levels[node] + 1
 
