@@ -25,13 +25,15 @@ from families import FAMILIES, QUANTIZED, Sizes
 from helpers import NUMPY_DTYPES, on_reference
 
 import stridewise as sw
+from stridewise._functions.making import FUNCTIONS
 
-Oracle = Callable[[Any, list[Any]], np.ndarray | None]
-"""From a case and its operands to the result, or None if it cannot tell."""
+Oracle = Callable[[str, Any, list[Any]], np.ndarray | None]
+"""From a function's name, a case and its operands to the result, or None if it cannot tell."""
+_DRAWS_FOR_AN_ATTEMPT = 10
 
 
-def by_numpy(case: Any, operands: list[Any]) -> np.ndarray | None:
-    name, options = case.function.__name__, dict(case.attributes)
+def by_numpy(name: str, case: Any, operands: list[Any]) -> np.ndarray | None:
+    options = dict(case.attributes)
     op = options.pop("op", None)
     if (
         name in ("where", "reduce", "arg_top_k") and operands[0].dtype.kind == "c"
@@ -59,9 +61,10 @@ def by_numpy(case: Any, operands: list[Any]) -> np.ndarray | None:
     return None
 
 
-def _cases(family: Any, dtypes: tuple[str, ...], seed: int) -> Iterator[Any]:
+def _cases(family: Any, dtypes: tuple[str, ...], attempts: int, seed: int) -> Iterator[Any]:
+    """A family that never has those dtypes gives none."""
     random = Random(f"{family.__name__} {seed}")
-    while True:
+    for _ in range(_DRAWS_FOR_AN_ATTEMPT * attempts):
         sizes = Sizes(*[random.randint(1, limit) for limit in (12, 12, 12, 4)])
         case = replace(any_case(random, family, sizes, random.choice(dtypes)), seed=random.randrange(2**32))
         case = replace(case, constants=(), out=None)
@@ -90,19 +93,20 @@ def check(library: str, oracle: Oracle, dtypes: tuple[str, ...], attempts: int, 
     checked: Counter[str] = Counter()
     failures = 0
     for family in itertools.chain(*FAMILIES.values()):
-        for case in itertools.islice(_cases(family, dtypes, seed), 0 if family in QUANTIZED else attempts):
+        for case in itertools.islice(_cases(family, dtypes, attempts, seed), 0 if family in QUANTIZED else attempts):
             operands, _ = placed(case, values_for(case), at_end=True)
+            name = FUNCTIONS[case.function].name if case.function in FUNCTIONS else case.function.__name__
             with np.errstate(all="ignore"):
                 try:
-                    expected = oracle(case, operands)
+                    expected = oracle(name, case, operands)
                 except TypeError:  # such as subtracting booleans
                     continue
             if expected is None:
                 continue
             args, kwargs = case.arguments(operands, None)
-            checked[case.function.__name__] += 1
+            checked[name] += 1
             if not _agrees(on_reference(case.function, *args, **kwargs), expected, oracle is by_numpy):
-                print(f"FAILED against {library}: {case.function.__name__} {case}")
+                print(f"FAILED against {library}: {name} {case}")
                 failures += 1
     print(f"{library}: {checked.total():,} problems, {failures} failures")
     print("  " + ", ".join(f"{name} {count}" for name, count in checked.items()))

@@ -13,7 +13,7 @@ Tensor = Any
 Pairs = tuple[tuple[int, int], ...]
 
 _ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
-    "conjugate": torch.conj,
+    "conjugate": torch.conj_physical,
     "imag": torch.zeros_like,
     "power": torch.pow,
     "equal": torch.eq,
@@ -41,12 +41,16 @@ def _biased(image: Tensor, bias: Tensor) -> Tensor:
     return image if bias is None else image + (bias.reshape(-1, *[1] * (image.ndim - 2)) if bias.ndim == 1 else bias)
 
 
-def _padded(image: Tensor, padding: Pairs, sign: int = 1) -> Tensor:
-    return functional.pad(image, [sign * each for pair in padding[::-1] for each in pair])
+def _padded(image: Tensor, padding: Pairs, sign: int = 1, mode: str = "constant") -> Tensor:
+    return functional.pad(image, [sign * each for pair in padding[::-1] for each in pair], mode)
 
 
 def _conv(x: Tensor, w: Tensor, bias: Tensor = None, *, padding: Pairs, **options: Any) -> Tensor:
-    return _biased(getattr(functional, f"conv{x.ndim - 2}d")(_padded(x, padding), w, **options), bias)
+    mode = options.pop("padding_mode", "zeros")
+    if mode != "zeros" and any(max(pair) >= size for pair, size in zip(padding, x.shape[2:])):
+        return None  # PyTorch goes round an image only once
+    x = _padded(x, padding, mode="constant" if mode == "zeros" else mode)
+    return _biased(getattr(functional, f"conv{x.ndim - 2}d")(x, w, **options), bias)
 
 
 def _conv_transpose(x: Tensor, w: Tensor, bias: Tensor = None, *, padding: Pairs, **options: Any) -> Tensor:
@@ -163,6 +167,61 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
 }
 
 
+def _gradients(forward: Callable[..., Tensor], grad: Tensor, *tensors: Tensor) -> Tensor:
+    """By autograd, one for each tensor."""
+    leaves = [each.clone().requires_grad_() for each in tensors]
+    result = forward(*leaves)
+    return None if result is None else torch.autograd.grad(result, leaves, grad)
+
+
+def _by_first(name: str, grad: Tensor, x: Tensor, *others: Tensor, **options: Any) -> Tensor:
+    found = _gradients(lambda x: _FUNCTIONS[name](x, *others, **options), grad, x)
+    return found and found[0]
+
+
+def _conv_data(name: str, grad: Tensor, w: Tensor, *, size: tuple[int, ...], **options: Any) -> Tensor:
+    channels = w.shape[1] * options["groups"] if name == "conv" else w.shape[0]
+    return _by_first(name, grad, grad.new_zeros(len(grad), channels, *size), w, **options)
+
+
+def _conv_weights(name: str, grad: Tensor, x: Tensor, *, kernel: tuple[int, ...], **options: Any) -> Tensor:
+    outer, inner = (grad, x) if name == "conv" else (x, grad)
+    w = x.new_zeros(outer.shape[1], inner.shape[1] // options["groups"], *kernel)
+    found = _gradients(partial(_FUNCTIONS[name], x, **options), grad, w)
+    return found and found[0]
+
+
+def _norm_weights(name: str, grad: Tensor, x: Tensor, *statistics: Tensor, **options: Any) -> Tensor:
+    ones = x.new_ones(x.shape[options["axis"] :] if "axis" in options else x.shape[1])
+    found = _gradients(partial(_FUNCTIONS[name], x, *statistics, **options), grad, ones, ones)
+    return found[0] if name == "rms_norm" else torch.stack(found)
+
+
+def _batch_norm_data(grad: Tensor, x: Tensor, *others: Tensor, **options: Any) -> Tensor:
+    """With the sums of training, the statistics would have to be those of `x`."""
+    return _by_first("batch_norm", grad, x, *others, **options) if len(others) <= 3 else None
+
+
+def _attention_joined(grad: Tensor, q: Tensor, k: Tensor, v: Tensor, mask: Tensor = None, **options: Any) -> Tensor:
+    found = _gradients(partial(_attention, mask=mask, **options), grad, q, k, v)
+    return torch.cat([(each.transpose(-2, -3) if each.ndim > 2 else each).flatten() for each in found])
+
+
+_CONVS, _NORMS = ("conv", "conv_transpose"), ("layer_norm", "rms_norm", "group_norm", "batch_norm")
+_FUNCTIONS |= {
+    **{f"backward.{name}_data": partial(_conv_data, name) for name in _CONVS},
+    **{f"backward.{name}_weights": partial(_conv_weights, name) for name in _CONVS},
+    **{f"backward.{name}_data": partial(_by_first, name) for name in _NORMS},
+    **{f"backward.{name}_weights": partial(_norm_weights, name) for name in _NORMS},
+    **{f"backward.{name}": partial(_by_first, name) for name in ("max_pool", "avg_pool")},
+    "backward.batch_norm_data": _batch_norm_data,
+    "backward.attention_joined": _attention_joined,
+    "backward.softmax": lambda grad, y, axis: torch._softmax_backward_data(grad, y, axis, y.dtype),
+    "backward.log_softmax": lambda grad, y, axis: torch._log_softmax_backward_data(grad, y, axis, y.dtype),
+    "batch_statistics": lambda x: torch.stack(torch.var_mean(x, [0, *range(2, x.ndim)], correction=0)[::-1]),
+}
+
+
 def _differs_by_design(op: str, x: Tensor, last: bool) -> bool:
     if x.dtype == torch.bool:  # the libraries promote these differently
         return True
@@ -179,10 +238,9 @@ def _differs_by_design(op: str, x: Tensor, last: bool) -> bool:
     return op == "gelu" and not last and bool((x < -3).any())  # it loses the tail, which a later step may magnify
 
 
-def by_torch(case: Any, operands: list[Any]) -> np.ndarray | None:
-    name = case.function.__name__
+def by_torch(name: str, case: Any, operands: list[Any]) -> np.ndarray | None:
     tensors = [torch.from_numpy(np.array(each, getattr(each, "dtype", float), order="C")) for each in operands]
-    masks = {"where": [0], "attention": [3], "recurrence": [5]}.get(name, [])
+    masks = {"where": [0], "attention": [3], "backward.attention_joined": [4], "recurrence": [5]}.get(name, [])
     other_types = any(each.dtype != torch.float64 for slot, each in enumerate(tensors) if slot not in masks)
     on_bits = any(re.match("bitwise|invert|.*shift", op or "") for op in case.operations)  # no float is taken
     if name not in _FUNCTIONS or other_types or on_bits or "out_dtype" in case.attributes:
