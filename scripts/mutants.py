@@ -40,9 +40,9 @@ MUTANTS = (
     Mutant("no zero-stride check", "dispatch/implementation.py", "zero_stride_dim(desc)", "None"),
     Mutant(
         "no mask on a tail's load",
-        "jit/elementwise/kernel.py",
-        "itemsize, dtype, lanes, count)",
-        "itemsize, dtype, lanes)",
+        "jit/elementwise/operands.py",
+        "access.load(k, address, dtype, lanes, count)",
+        "access.load(k, address, dtype, lanes)",
     ),
     Mutant("no mask on a tail's store", "jit/elementwise/kernel.py", "result)], stored)", "result)])"),
     Mutant(

@@ -134,11 +134,11 @@ def _faults(name: str, options: argparse.Namespace, scratch: Path) -> list[str]:
     python = _python_for(cpu, folder, cache)
     if cpu.platform == "aarch64" and python("-c", _IDENTITY.format(name=name, sve=sve)):
         return ["LLVM takes it for another CPU, so a run would prove too little"]
-    problems = ["scripts/random_problems.py", "--native", f"--count={options.count}", "--problems-per-kernel=3"]
-    if cpu.platform == "x86_64" and "avx2" in cpu.isas:
-        problems += ["--slack=32"]  # unlike hardware, QEMU 7.2 faults on the lanes that a masked load leaves out
+    # Unlike hardware, QEMU 7.2 faults on the lanes that a masked load leaves out.
+    slack = f"--slack={32 if cpu.platform == 'x86_64' and 'avx2' in cpu.isas else 0}"
+    problems = ["scripts/random_problems.py", "--native", f"--count={options.count}", "--problems-per-kernel=3", slack]
     usual = _WINDOWS_TESTS if cpu.platform == "windows" else _TESTS
-    tests = "-m", "pytest", "-q", "-p", "no:cacheprovider", *(options.tests or usual)
+    tests = "-m", "pytest", "-q", "-p", "no:cacheprovider", slack, *(options.tests or usual)
     if cpu.platform == "x86_64":  # compiling is ten times as fast here, and this CPU's code is the one to distrust
         native = _linux_python([sys.executable], cache)
         native(*problems)

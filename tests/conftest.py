@@ -26,6 +26,7 @@ hypothesis.settings.load_profile("stridewise")
 
 def pytest_addoption(parser):
     parser.addoption("--effort", type=int, default=1, help="multiply the number of problems that the battery generates")
+    parser.addoption("--slack", type=int, default=0, help="bytes between a tensor's end and its guard page")
     parser.addoption("--require-pytorch", action="store_true", help="fail, rather than skip, without PyTorch")
 
 
@@ -40,7 +41,10 @@ def pytest_configure(config):
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
 
 
-def pytest_collection_finish():
+def pytest_collection_finish(session):
+    from helpers import Fenced  # which reads the environment, so not before that is cleared
+
+    Fenced.slack = session.config.getoption("--slack")
     gc.freeze()  # generating kernels sets off many collections, which need not go through all that is loaded by now
 
 

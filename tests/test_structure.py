@@ -20,6 +20,12 @@ def test_no_class_name_has_two_meanings():
     assert [name for name, count in names.items() if count > 1] == []
 
 
+def test_each_mutant_has_one_place_in_the_code():
+    mutants = runpy.run_path(str(ROOT / "scripts" / "mutants.py"))["MUTANTS"]
+    counts = {each.fault: (ROOT / "stridewise" / each.file).read_text("utf-8").count(each.right) for each in mutants}
+    assert set(counts.values()) == {1}, counts
+
+
 def test_importing_leaves_compilers_graph_passes_and_tools_for_later():
     later = ["numba", "llvmlite", "onnx", "torch", "stridewise.onnx", "stridewise.cli", "stridewise.graph.lowering"]
     later += ["stridewise.jit.codegen", "stridewise.jit.printing", "stridewise.verbose.reading.benchdnn"]
