@@ -150,3 +150,7 @@ def test_the_gradients_of_parts(dynamic):
         return q * k + v.sin() + x[:, 1:3].sum() + x[..., :2].sum(-1, keepdim=True) * x[..., 2:4].sum(-1, keepdim=True)
 
     check(parts, randn(3, 5, 6, grad=True), dynamic=dynamic)
+
+
+def test_a_range_of_integers_with_fractional_ends_is_left_to_pytorch():
+    check(lambda x: x + torch.arange(-0.9, 2.1, 2.0, dtype=torch.int32), randn(2), left=["arange"])

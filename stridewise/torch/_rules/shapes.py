@@ -127,6 +127,7 @@ def _ones(result: Result, *shape: Any, **placement: Any) -> Tensor:
 def _arange(result: Result, *ends: Operand, **placement: Any) -> Tensor:
     start, _, step = (0, *ends, 1) if len(ends) == 1 else (*ends, 1)[:3]
     dtype = FLOAT64 if float in map(type_of, ends) else INT64
+    require(dtype == INT64 or result.dtype.kind not in "iu", "it rounds fractional ends to integers")
     return add(multiply(cast(positions(result.shape[0]), dtype), as_type(step, dtype)), as_type(start, dtype))
 
 
