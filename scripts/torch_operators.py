@@ -27,6 +27,7 @@ from stridewise.torch._rules import RULES
 
 _UNDEFINED = "*empty*", "resize*", "as_strided*"
 """These read memory that nothing has written."""
+_NARROW = torch.bfloat16, torch.float16
 
 
 def _as_function(operator: Any, sample: Any) -> tuple[Callable[..., Any], list[torch.Tensor]]:
@@ -52,13 +53,23 @@ def _outcome(function: Callable[..., Any], tensors: list[torch.Tensor]) -> list[
     return [each.detach() for each in (*results, *gradients)]
 
 
+def _in_float32(function: Callable[..., Any], tensors: list[torch.Tensor], dtype: torch.dtype) -> list[Any]:
+    """The outcome with only the ends in `dtype`. Some of PyTorch's kernels round their sums and places to it too."""
+
+    def widened(*given: torch.Tensor) -> list[Any]:
+        results = function(*[each.float() if each.dtype == dtype else each for each in given])
+        return [each.to(dtype) if each.dtype == torch.float32 else each for each in results]
+
+    return _outcome(widened, tensors)
+
+
 def _concerns_us(module: Any) -> bool:
     targets = [node.target for node in module.graph.nodes if hasattr(node.target, "overloadpacket")]
     known = [each in RULES or each.overloadpacket in RULES or each in decompositions() for each in targets]
     return any([is_known and not target.is_view for target, is_known in zip(targets, known)])
 
 
-def _differs(got: list[Any], wanted: list[Any], dtype: torch.dtype) -> str:
+def _differs(got: Any, wanted: Any, dtype: torch.dtype) -> str:
     tolerance = {torch.float64: 1e-7, torch.bfloat16: 5e-2, torch.float16: 1e-2}.get(dtype, 2e-4)
     try:
         torch.testing.assert_close(got, wanted, rtol=tolerance, atol=tolerance, equal_nan=True)
@@ -78,11 +89,16 @@ def verdict(operator: Any, sample: Any, dtype: torch.dtype) -> tuple[str, str]:
     if not _concerns_us(module):
         return "left to PyTorch", ""
     try:
-        problem = _differs(_outcome(stridewise.torch.backend(module, tensors), tensors), wanted, dtype)
+        got = _outcome(stridewise.torch.backend(module, tensors), tensors)
     except Exception as error:
         problem = f"{type(error).__name__}: {error}"
-    if not problem:
-        return "agree", ""
+    else:
+        if not (problem := _differs(got, wanted, dtype)):
+            return "agree", ""
+        if dtype in _NARROW:  # a result may be ours and its gradient PyTorch's
+            triples = zip(got, wanted, _in_float32(function, tensors, dtype), strict=True)
+            if not any([_differs(x, narrow, dtype) and _differs(x, wide, dtype) for x, narrow, wide in triples]):
+                return "agree with eager mode in float32", ""
     try:  # PyTorch's tracing and decompositions have faults of their own
         theirs = _outcome(torch._dynamo.lookup_backend("aot_eager_decomp_partition")(module, tensors), tensors)
     except Exception:
