@@ -135,7 +135,7 @@ def _faults(name: str, options: argparse.Namespace, scratch: Path) -> list[str]:
     if cpu.platform == "aarch64" and python("-c", _IDENTITY.format(name=name, sve=sve)):
         return ["LLVM takes it for another CPU, so a run would prove too little"]
     # Unlike hardware, QEMU 7.2 faults on the lanes that a masked load leaves out.
-    slack = f"--slack={32 if cpu.platform == 'x86_64' and 'avx2' in cpu.isas else 0}"
+    slack = f"--slack={64 if cpu.platform == 'x86_64' and 'avx2' in cpu.isas else 0}"
     problems = ["scripts/random_problems.py", "--native", f"--count={options.count}", "--problems-per-kernel=3", slack]
     usual = _WINDOWS_TESTS if cpu.platform == "windows" else _TESTS
     tests = "-m", "pytest", "-q", "-p", "no:cacheprovider", slack, *(options.tests or usual)

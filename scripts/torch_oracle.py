@@ -245,7 +245,7 @@ def by_torch(name: str, case: Any, operands: list[Any]) -> np.ndarray | None:
     on_bits = any(re.match("bitwise|invert|.*shift", op or "") for op in case.operations)  # no float is taken
     if name not in _FUNCTIONS or other_types or on_bits or "out_dtype" in case.attributes:
         return None
-    if name in ("grid_sample", "resize") and case.post_ops and not case.real:
+    if name.startswith(("grid_sample", "resize", "backward.")) and case.post_ops and not case.real:
         return None  # between small integers lie zeros and ties, which the libraries round to either side
     result, rest = (
         _FUNCTIONS[name](*tensors[: len(case.tensors)], **case.attributes),
