@@ -32,7 +32,7 @@ from .sums import Sums, cut_pixels
 
 _MOST_PAIRS = 4
 """Of a channel and a filter. Each reads the tensors again."""
-_MOST_TAPS = 9
+MOST_TAPS = 9
 """At a time. Each takes an integer register for its offset."""
 _MOST_GROUP_BYTES = 1024
 """Of a pixel, in a task."""
@@ -136,7 +136,7 @@ def plan(problem: Problem, isa: Isa, threads: int) -> Plan:
     x_steps, grad_steps = x_staging.pixel_steps, grad_staging.pixel_steps if grad_staging else list(grad.steps[:rank])
     x_lines, grad_lines = [write_grid(schedule, sides[:-1], steps[:-1]) for steps in (x_steps, grad_steps)]
     offsets = grid_offsets(x_staging.tap_offsets)
-    at_once = even_step(len(offsets), _MOST_TAPS)
+    at_once = even_step(len(offsets), MOST_TAPS)
     runs, vectors = gradient.box_runs(sides, task_groups, task_groups), ceil_div(task_groups, isa.lanes(dtype))
     x_rate, grad_rate = [minimum(run.size // (math.prod(sides) * vectors), _MOST_PREFETCHES * LINE) for run in runs]
     kernel = TapSums(isa, dtype, at_once, x_prefetches=pinned(ceil_div(x_rate, LINE)))
