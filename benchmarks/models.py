@@ -12,9 +12,12 @@ the model cache off (uncached), and with both filled (warm).
 
 import argparse
 import importlib.util
+import math
 import multiprocessing
 import os
+import re
 import statistics
+import sys
 import tempfile
 import time
 from collections import defaultdict
@@ -27,6 +30,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 RUNTIMES = "stridewise", "onnxruntime", "openvino"
+_INFINITE = r"\binf\b"
 STARTS = "cold", "uncached", "warm"
 Feed = dict[str, np.ndarray]
 Run = Callable[[Feed], Sequence[np.ndarray]]
@@ -83,7 +87,13 @@ def _measure_all(model: Path, peers: list[str], threads: int, rounds: int) -> di
 
     def measured(start: str) -> Measurement:
         os.environ["STRIDEWISE_MODEL_CACHE"] = "off" if start == "uncached" else "on"
-        return in_new_process(_measure, start if start in peers else "stridewise", model, threads)
+        if start not in peers:
+            return in_new_process(_measure, "stridewise", model, threads)
+        try:
+            return in_new_process(_measure, start, model, threads)
+        except RuntimeError as error:  # such as OpenVINO's for an operator that it lacks
+            print(f"{start} fails on {model.name}: {str(error).splitlines()[0]}", file=sys.stderr)
+            return Measurement(math.inf, math.inf, math.inf, np.array(math.nan))
 
     found = defaultdict[str, list[Measurement]](list)
     with tempfile.TemporaryDirectory() as cache:
@@ -113,7 +123,7 @@ def _start_row(found: dict[str, list[Measurement]], peers: list[str]) -> list[st
 
 
 def _line(cells: Sequence[str]) -> str:
-    return f"| {' | '.join(cells)} |"
+    return f"| {' | '.join([re.sub(_INFINITE, 'fails', each) for each in cells])} |"
 
 
 def _head(titles: Sequence[str]) -> str:
